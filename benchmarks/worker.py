@@ -1,0 +1,30 @@
+"""Times one library on one problem, in that library's own environment, and prints the result as JSON."""
+
+import importlib
+import json
+import sys
+import time
+
+import numpy as np
+from problems import PROBLEMS
+
+
+def measure(library, problem, n_particles, n_runs):
+    readings = PROBLEMS[problem]()
+    run = importlib.import_module(f"{library}_models").prepare(problem, readings, n_particles)
+    run(0)  # compiles, where the library does
+    seconds, log_likelihoods = [], []
+    for seed in range(1, n_runs + 1):
+        start = time.perf_counter()
+        log_likelihood, mean, std = run(seed)
+        seconds.append(time.perf_counter() - start)
+        log_likelihoods.append(float(log_likelihood))
+    return {
+        "nanoseconds": float(np.median(seconds)) / n_particles / len(readings) * 1e9,
+        "log_likelihoods": log_likelihoods,
+        "moments": None if mean is None else [np.ravel(mean).tolist(), np.ravel(std).tolist()],
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4]))))

@@ -1,0 +1,66 @@
+"""Makes the simulated data sets, and the true states behind them: python datasets/simulate.py"""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import smc
+
+FOLDER = Path(__file__).parent
+
+
+class Radar(smc.Observation):
+    columns = ["range", "bearing"]
+
+    def distribution(self, x, step):
+        return {"range": smc.Normal(np.hypot(x.x, x.y), 20.0), "bearing": smc.Normal(np.arctan2(x.y, x.x), 0.01)}
+
+
+def radar():
+    motion = smc.LinearGaussianTransition(
+        F=lambda step: np.kron(np.eye(2), [[1, step.dt], [0, 1]]),
+        Q=lambda step: 0.1 * np.kron(np.eye(2), [[step.dt**3 / 3, step.dt**2 / 2], [step.dt**2 / 2, step.dt]]),
+    )
+    start = {"x": -2500.0, "vx": 1.0, "y": 900.0, "vy": -7.0}
+    model = smc.StateSpaceModel(start, motion, Radar(), time_unit="1s", angles=["bearing"])
+    rng = np.random.default_rng(1)
+    seconds = np.cumsum(rng.choice([2, 2, 2, 4], 150))
+    truth, readings = model.simulate(pd.Timestamp("2024-06-01 12:00") + pd.to_timedelta(seconds, unit="s"), rng=rng)
+    readings.iloc[70:80] = np.nan
+    readings.loc[rng.random(len(readings)) < 0.05, "range"] = np.nan
+    return truth.round(3).rename_axis("time"), readings.round({"range": 2, "bearing": 5}).rename_axis("time")
+
+
+class Epidemic(smc.Transition):
+    max_dt = 0.25
+    accumulators = ["new_cases"]
+
+    def sample(self, x, step, rng):
+        infected = rng.binomial(x.S, -np.expm1(-0.5 * x.I / 10_000 * step.dt))
+        recovered = rng.binomial(x.I, -np.expm1(-0.25 * step.dt))
+        return {
+            "S": x.S - infected,
+            "I": x.I + infected - recovered,
+            "R": x.R + recovered,
+            "new_cases": x.new_cases + infected,
+        }
+
+
+class Reports(smc.Observation):
+    columns = ["cases"]
+
+    def distribution(self, x, step):
+        return {"cases": smc.NegativeBinomial(mean=0.6 * x.new_cases, size=20)}
+
+
+def outbreak():
+    model = smc.StateSpaceModel({"S": 9990, "I": 10, "R": 0, "new_cases": 0}, Epidemic(), Reports(), t0=0)
+    return model.simulate(pd.RangeIndex(1, 71, name="day"), rng=1)
+
+
+if __name__ == "__main__":
+    for make in (radar, outbreak):
+        truth, readings = make()
+        truth.to_csv(FOLDER / f"{make.__name__}_truth.csv")
+        readings.to_csv(FOLDER / f"{make.__name__}.csv")

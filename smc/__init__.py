@@ -1,0 +1,89 @@
+"""Sequential Monte Carlo for state-space models written in plain NumPy."""
+
+from smc import datasets, resampling, sampling, weights
+from smc.distributions import (
+    Bernoulli,
+    Beta,
+    Binomial,
+    Categorical,
+    Distribution,
+    Exponential,
+    Gamma,
+    HalfNormal,
+    InverseGamma,
+    Laplace,
+    LogNormal,
+    Mixture,
+    MultivariateNormal,
+    NegativeBinomial,
+    Normal,
+    Poisson,
+    StudentT,
+    TruncatedNormal,
+    Uniform,
+    VonMises,
+    WrappedNormal,
+)
+from smc.errors import ConvergenceWarning, DataError, DegeneracyWarning, ModelError, ZeroLikelihoodError
+from smc.filters import log_likelihood, particle_filter
+from smc.kalman import kalman_filter, kalman_smoother
+from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate
+from smc.results.sample import Sample
+from smc.ssm.components import Diffuse, Observation, Transition
+from smc.ssm.linear_gaussian import LinearGaussianObservation, LinearGaussianTransition
+from smc.ssm.model import StateSpaceModel
+from smc.ssm.views import Readings, States, Step
+from smc.tracing.tables import lookup
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Bernoulli",
+    "Beta",
+    "Binomial",
+    "Categorical",
+    "ConvergenceWarning",
+    "DataError",
+    "DegeneracyWarning",
+    "Diffuse",
+    "Distribution",
+    "Estimate",
+    "Exponential",
+    "Gamma",
+    "GaussianEstimate",
+    "HalfNormal",
+    "InverseGamma",
+    "Laplace",
+    "LinearGaussianObservation",
+    "LinearGaussianTransition",
+    "LogNormal",
+    "Mixture",
+    "ModelError",
+    "MultivariateNormal",
+    "NegativeBinomial",
+    "Normal",
+    "Observation",
+    "ParticleEstimate",
+    "Poisson",
+    "Readings",
+    "Sample",
+    "StateSpaceModel",
+    "States",
+    "Step",
+    "StudentT",
+    "Transition",
+    "TruncatedNormal",
+    "Uniform",
+    "VonMises",
+    "WrappedNormal",
+    "ZeroLikelihoodError",
+    "datasets",
+    "kalman_filter",
+    "kalman_smoother",
+    "log_likelihood",
+    "lookup",
+    "particle_filter",
+    "resampling",
+    "sampling",
+    "weights",
+]

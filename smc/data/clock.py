@@ -1,0 +1,129 @@
+"""Turns an index into elapsed times."""
+
+from __future__ import annotations
+
+import datetime
+import numbers
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from smc.data.frames import row_label
+from smc.errors import DataError, ModelError
+
+ROW = "row"
+_NANOSECONDS = {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1.0}
+
+
+class Clock(NamedTuple):
+    """For each row, the time since the previous one and since the start."""
+
+    dt: np.ndarray
+    t: np.ndarray
+    rounding: float  # how far the rounding of the index may have moved a gap
+    unreadable: ValueError | None  # what to raise if the model reads these times
+
+
+def unit_length(time_unit: Any) -> float:
+    """The length of a time unit, in nanoseconds."""
+    if isinstance(time_unit, str | datetime.timedelta | np.timedelta64) and not str(time_unit).isdigit():
+        try:
+            length = pd.Timedelta(f"1{time_unit}" if str(time_unit).isalpha() else time_unit)
+            if length > pd.Timedelta(0):
+                return length / pd.Timedelta(1, "ns")
+        except ValueError:
+            pass
+    raise ModelError(
+        f"time_unit must be a fixed duration, such as '1s', '1h' or '365.25D', or else 'row'; got {time_unit!r}."
+    )
+
+
+def read_clock(index: pd.Index, time_unit: Any, t0: Any, date_column: Hashable | None) -> Clock:
+    times, by_row = _times(index), time_unit == ROW
+    if times is None and not by_row:
+        raise DataError(
+            f"The index is the time, but it holds labels such as {index[0]!r}. Convert it with pd.to_datetime or "
+            "pd.to_numeric, or pass time_unit='row' to the model to make each row one step."
+        )
+    hint = "" if date_column is None else f"If column {date_column!r} is the time, use data.set_index({date_column!r})."
+    if times is not None and not (by_row and hint):
+        _check_order(index, times, hint)
+    if times is None or by_row:
+        t = np.arange(len(index), dtype=float) + (t0 is not None)
+        return Clock(np.diff(t, prepend=0.0), t, 0.0, None)
+    start = times[0] if t0 is None else _start(times, t0)
+    if isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex):
+        return _clock_of_durations(times - start, time_unit)
+    values = times.to_numpy()
+    whole = values.dtype.kind in "iu"  # integers are subtracted exactly, however large
+    rounding = 0.0 if whole else 2 * float(np.spacing(np.abs(values).max()))
+    values = values.astype(np.int64 if whole else float)
+    lead = float(values[0] - start) if t0 is not None else 0.0
+    problem = DataError(f"The model reads time, but the data have a default index. {hint}") if hint else None
+    return Clock(np.concatenate([[lead], np.diff(values)]), (values - values[0]) + lead, rounding, problem)
+
+
+def is_uneven(index: pd.Index, clock: Clock) -> bool:
+    """Whether the gaps between distinct times differ and follow no calendar frequency."""
+    gaps = clock.dt[1:][clock.dt[1:] > 0]
+    if len(gaps) < 2 or np.ptp(gaps) <= 2 * clock.rounding + 1e-3 * gaps.min():
+        return False
+    times = _times(index)
+    return not isinstance(times, pd.DatetimeIndex) or times.unique().inferred_freq is None
+
+
+def _times(index: pd.Index) -> pd.Index | None:
+    """The index as plain numbers, dates or durations, or None if it is none of these."""
+    if isinstance(index, pd.MultiIndex):
+        raise DataError(
+            f"The index has {index.nlevels} levels. Select one series, and keep only the time as its index."
+        )
+    if isinstance(index, pd.PeriodIndex):
+        return index.to_timestamp()
+    if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex):
+        return index
+    if isinstance(index.dtype, np.dtype) and index.dtype.kind in "iuf":
+        return index
+    plain = pd.Index(index.tolist())
+    if plain.inferred_type in ("date", "datetime") and not isinstance(plain, pd.DatetimeIndex):
+        return pd.to_datetime(plain, utc=getattr(plain[0], "tzinfo", None) is not None)
+    return plain if plain.dtype.kind in "iufMm" or plain.hasnans else None
+
+
+def _check_order(index: pd.Index, times: pd.Index, hint: str) -> None:
+    unusable = ~np.isfinite(times) if times.dtype.kind == "f" else times.isna()
+    if unusable.any():
+        place = int(np.argmax(unusable))
+        raise DataError(f"The time at position {place} is {index[place]}. Give that row a time, or drop it.")
+    if not times.is_monotonic_increasing:
+        row = int(np.argmax(times[1:] < times[:-1])) + 1
+        advice = hint or "Sort the data with data.sort_index(kind='stable')."
+        raise DataError(f"Time goes backwards at {row_label(index, row)}, which follows {index[row - 1]}. {advice}")
+
+
+def _start(times: pd.Index, t0: Any) -> Any:
+    try:
+        if isinstance(t0, numbers.Real) != (times.dtype.kind in "iuf") and not isinstance(t0, np.timedelta64):
+            raise TypeError
+        start = t0.start_time if isinstance(t0, pd.Period) else t0
+        start = start if times.dtype.kind in "iuf" else type(times[0])(start)
+        in_time = start <= times[0] and start != -np.inf
+    except (TypeError, ValueError):
+        raise DataError(f"t0={t0!r} is not a time like those of the index, such as {times[0]} (zones count).") from None
+    if not in_time:
+        raise DataError(f"t0={t0!r} must be a time no later than the first row, {times[0]}.")
+    return start
+
+
+def _clock_of_durations(elapsed: Any, time_unit: Any) -> Clock:
+    ticks, tick = elapsed.asi8, _NANOSECONDS[elapsed.unit]
+    problem = None
+    if time_unit is None:
+        problem = ModelError(
+            "The model reads time, and the index holds dates or durations, so it needs a unit: "
+            "pass time_unit='1s', '1h' or the like to StateSpaceModel, or 'row' for one step a row."
+        )
+    unit = 1.0 if time_unit is None else unit_length(time_unit)
+    return Clock(np.diff(ticks, prepend=0) * tick / unit, ticks * tick / unit, 0.0, problem)

@@ -1,0 +1,102 @@
+"""Takes whatever users pass as data, and reads columns from it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from smc.errors import DataError, suggest
+
+
+class Column(NamedTuple):
+    """Numbers, booleans or other objects, with a placeholder wherever `missing` is true."""
+
+    values: np.ndarray
+    missing: np.ndarray
+
+
+def as_frame(data: Any, columns: Sequence[Hashable]) -> pd.DataFrame:
+    """A frame as it is; a Series or array with the observed `columns` as its names."""
+    if isinstance(data, list | tuple) and any(isinstance(item, pd.DataFrame) for item in data):
+        if len(data) > 1:
+            raise DataError("Several frames cannot be merged yet. Pass one: pd.concat(frames).sort_index().")
+        data = data[0]
+    if isinstance(data, pd.DataFrame):
+        frame = data
+    else:
+        frame = data.to_frame() if isinstance(data, pd.Series) else _frame_of_array(data)
+        if frame.shape[1] != len(columns):
+            raise DataError(
+                f"The model observes the columns {list(columns)}, but the data have shape {np.shape(data)}."
+            )
+        frame = frame.set_axis(list(columns), axis=1)
+    if len(frame) == 0:
+        raise DataError("The data have no rows.")
+    return frame
+
+
+def _frame_of_array(data: Any) -> pd.DataFrame:
+    try:
+        array = np.ma.asarray(data)
+    except ValueError as error:
+        raise DataError("The rows of the data have different lengths.") from error
+    if array.ndim not in (1, 2):
+        what = f"an array of shape {array.shape}" if array.ndim else f"a {type(data).__name__}"
+        raise DataError(f"The data must be a DataFrame, a Series, or an array with one or two axes; got {what}.")
+    return pd.DataFrame(array if array.ndim == 2 else array[:, None])
+
+
+def row_label(index: pd.Index, row: int) -> str:
+    """How a message names a row."""
+    return f"row {index[row]}" if index.is_unique else f"row {index[row]} (position {row})"
+
+
+def read_column(frame: pd.DataFrame, name: Hashable) -> Column:
+    if name not in frame.columns:
+        hint = "It is the index; read step.t instead." if name == frame.index.name else suggest(name, frame.columns)
+        raise DataError(f"The data have no column {name!r}. {hint}")
+    series = frame[name]
+    if isinstance(series, pd.DataFrame):
+        raise DataError(f"The data have {series.shape[1]} columns named {name!r}. Keep one.")
+    missing = series.isna().to_numpy()
+    present = series[~missing] if missing.any() else series
+    if present.dtype.kind not in "biuf":
+        present = present.astype(object).infer_objects()
+    dtype = {"b": bool, "i": np.int64, "u": np.int64, "f": float}.get(present.dtype.kind, object)
+    values = np.zeros(len(series), dtype)
+    values[~missing] = present.to_numpy(dtype)
+    return Column(values, missing | np.isnan(values) if dtype is float else missing)
+
+
+def read_numbers(frame: pd.DataFrame, name: Hashable) -> np.ndarray:
+    """An observed column as floats, with NaN for each missing cell and for nothing else."""
+    values, missing = read_column(frame, name)
+    numbers = np.array([_number(value) for value in values]) if values.dtype == object else values.astype(float)
+    bad = np.flatnonzero(~np.isfinite(numbers) & ~missing)
+    if len(bad):
+        raise DataError(
+            f"Column {name!r} holds {values.item(bad[0])!r} in {row_label(frame.index, bad[0])}, which is not a "
+            f"finite number ({len(bad):,} such cells in all). Correct it, or mark it as missing with NaN."
+        )
+    return np.where(missing, np.nan, numbers)
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return np.nan
+
+
+def date_column(frame: pd.DataFrame) -> Hashable | None:
+    """A column of dates, parsed or not, that stands beside a default index: probably the forgotten time."""
+    if frame.index.name is not None or frame.index.dtype.kind not in "iu":
+        return None
+    for place, (name, dtype) in enumerate(frame.dtypes.items()):
+        if dtype.kind in "Mm" or (dtype.kind in "OU" and re.match(r"\d{4}-\d\d\b", str(frame.iloc[0, place]))):
+            return name
+    return None

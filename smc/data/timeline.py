@@ -1,0 +1,108 @@
+"""The data as a model sees them: a timeline of rows, and the steps at which each of its parts is called."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from smc.data.clock import read_clock
+from smc.data.frames import Column, date_column, read_column, read_numbers, row_label
+from smc.errors import DataError
+
+# What a model may read at a step: (TIME, "dt"), (TIME, "t"), (COVARIATE, column) or (READING, column).
+Key: TypeAlias = tuple[str, Hashable]
+TIME, COVARIATE, READING = "time", "covariate", "reading"
+DT: Key = (TIME, "dt")
+
+
+class Timeline:
+    """A frame with its clock. Covariates are parsed when the model first reads them."""
+
+    def __init__(self, frame: pd.DataFrame, observed: Sequence[Hashable], time_unit: Any, t0: Any) -> None:
+        self.index = frame.index
+        self.clock = read_clock(frame.index, time_unit, t0, date_column(frame))
+        self.readings = {name: read_numbers(frame, name) for name in observed}
+        self._frame = frame
+        self._covariates: dict[Hashable, Column] = {}
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def label(self, row: int) -> str:
+        return row_label(self.index, row)
+
+    def covariate(self, name: Hashable) -> Column:
+        if name not in self._covariates:
+            self._covariates[name] = read_column(self._frame, name)
+        return self._covariates[name]
+
+    def seen(self, columns: Iterable[Hashable]) -> np.ndarray:
+        """Which cells hold a reading, with shape (columns, rows)."""
+        return np.array([~np.isnan(self.readings[name]) for name in columns])
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The calls of one part of a model. `places` orders them within a row, and `read` collects what it has read."""
+
+    timeline: Timeline
+    rows: np.ndarray
+    places: np.ndarray
+    dt: np.ndarray
+    t: np.ndarray
+    read: set[Key]
+
+    @classmethod
+    def at_rows(cls, timeline: Timeline, chosen: np.ndarray, place: int) -> Steps:
+        """One call in each chosen row."""
+        rows = np.flatnonzero(chosen)
+        return cls(timeline, rows, np.full(len(rows), place), timeline.clock.dt[rows], timeline.clock.t[rows], set())
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, members: np.ndarray) -> Steps:
+        if len(members) == len(self):
+            return self
+        return Steps(
+            self.timeline, self.rows[members], self.places[members], self.dt[members], self.t[members], self.read
+        )
+
+    def label(self, member: int) -> str:
+        return self.timeline.label(self.rows[member])
+
+    def values(self, key: Key, members: int | slice = slice(None)) -> Any:
+        """What the model gets for `key` at some of the steps."""
+        values, missing = self._column(key, members)
+        if np.any(missing):
+            row = np.ravel(self.rows[members])[np.argmax(missing)]
+            raise DataError(
+                f"Column {key[1]!r} is missing in {self.timeline.label(row)}, where the model reads it. "
+                "Fill it in, with data.ffill() for instance: covariates are never interpolated unasked."
+            )
+        self.read.add(key)
+        return values
+
+    def groups(self, keys: Iterable[Key]) -> tuple[np.ndarray, np.ndarray]:
+        """Number the distinct values of some keys. Returns each group's first step, and each step's group."""
+        groups = np.zeros(len(self), np.int64)
+        for key in keys:
+            values, missing = self._column(key, slice(None))
+            codes = np.where(missing, -2, pd.factorize(values)[0]) + 2
+            groups = pd.factorize(groups * (codes.max() + 1) + codes)[0]
+        return np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1)), groups
+
+    def _column(self, key: Key, members: int | slice) -> tuple[Any, Any]:
+        kind, name = key
+        if kind == TIME:
+            if self.timeline.clock.unreadable is not None:
+                raise self.timeline.clock.unreadable
+            return (self.dt if key == DT else self.t)[members], False
+        if kind == READING:
+            return self.timeline.readings[name][self.rows[members]], False
+        values, missing = self.timeline.covariate(name)
+        return values[self.rows[members]], missing[self.rows[members]]

@@ -1,0 +1,34 @@
+"""Probability distributions that broadcast over particles. Each formula serves both engines."""
+
+from smc.distributions.base import Distribution
+from smc.distributions.bounded import Beta, TruncatedNormal, Uniform
+from smc.distributions.circular import VonMises, WrappedNormal
+from smc.distributions.discrete import Bernoulli, Binomial, Categorical, NegativeBinomial, Poisson
+from smc.distributions.mixture import Mixture
+from smc.distributions.multivariate import MultivariateNormal
+from smc.distributions.positive import Exponential, Gamma, HalfNormal, InverseGamma, LogNormal
+from smc.distributions.symmetric import Laplace, Normal, StudentT
+
+__all__ = [
+    "Bernoulli",
+    "Beta",
+    "Binomial",
+    "Categorical",
+    "Distribution",
+    "Exponential",
+    "Gamma",
+    "HalfNormal",
+    "InverseGamma",
+    "Laplace",
+    "LogNormal",
+    "Mixture",
+    "MultivariateNormal",
+    "NegativeBinomial",
+    "Normal",
+    "Poisson",
+    "StudentT",
+    "TruncatedNormal",
+    "Uniform",
+    "VonMises",
+    "WrappedNormal",
+]

@@ -1,0 +1,167 @@
+"""What all distributions share."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from smc.distributions.parameters import numeric
+from smc.distributions.special import invert
+from smc.errors import ModelError
+from smc.tracing.checks import PROBABILITY, require
+from smc.tracing.graph import Rule
+from smc.tracing.symbol import as_array
+
+Shape = tuple[int, ...]
+
+
+class Distribution(ABC):
+    """A probability law whose parameters broadcast, so that each particle may have its own.
+
+    Attributes
+    ----------
+    shape : tuple
+        The shape of one call of `sample` with no `size`.
+    event_ndim : int
+        1 if the last axis of a draw holds the components of one joint value, and otherwise 0.
+    discrete : bool
+        Whether the draws are integers.
+    support : tuple
+        The lowest and highest possible values.
+    mean, std : arrays
+        Infinite or NaN where the moment does not exist.
+    """
+
+    shape: Shape = ()
+    event_ndim = 0
+    discrete = False
+    _given: tuple[tuple[str, Any], ...] = ()  # the parameters, for the repr
+
+    def sample(self, size: int | Shape | None = None, rng: Any = None) -> Any:
+        """Draw values.
+
+        Parameters
+        ----------
+        size : int or tuple, optional
+            The shape of the result, to which the parameters must broadcast, as in NumPy. A joint law adds an
+            axis for its components.
+        rng : seed or numpy.random.Generator, optional
+        """
+        shape = self.shape
+        if size is not None:
+            shape = (*np.broadcast_shapes(size), *self.shape[len(self.shape) - self.event_ndim :])
+            pairs = zip(self.shape[::-1], shape[::-1], strict=False)
+            if len(self.shape) > len(shape) or any(have not in (1, want) for have, want in pairs):
+                raise ModelError(f"{type(self).__name__} of shape {self.shape} cannot give draws of shape {shape}.")
+        generator = rng if hasattr(rng, "standard_normal") else np.random.default_rng(rng)
+        with np.errstate(all="ignore"):
+            return _plain(self._sample(generator, shape))
+
+    def logpdf(self, value: Any) -> Any:
+        """The log-density, or log-probability, of values: ``-inf`` outside the support, NaN at NaN."""
+        with np.errstate(all="ignore"):
+            return _plain(self._logpdf(_floats(value)))
+
+    def cdf(self, value: Any) -> Any:
+        """The probability of a draw no greater than `value`."""
+        with np.errstate(all="ignore"):
+            return _plain(self._cdf(_floats(value)))
+
+    def icdf(self, q: Any) -> Any:
+        """The least value at which `cdf` reaches `q`. Levels 0 and 1 give the ends of the support."""
+        q = _floats(q)
+        require(q, PROBABILITY, "a quantile level")
+        low, high = self.support
+        with np.errstate(all="ignore"):
+            return _plain(np.where(q == 0, low, np.where(q == 1, high, self._icdf(q))))
+
+    @property
+    def support(self) -> tuple[Any, Any]:
+        return -math.inf, math.inf
+
+    @property
+    def mean(self) -> Any:
+        return self._spread_over_shape(self._mean)
+
+    @property
+    def std(self) -> Any:
+        return self._spread_over_shape(self._std)
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={brief(value)}" for name, value in self._given)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    @abstractmethod
+    def _sample(self, rng: Any, shape: Shape) -> Any: ...
+
+    @abstractmethod
+    def _logpdf(self, x: Any) -> Any: ...
+
+    @abstractmethod
+    def _mean(self) -> Any: ...
+
+    @abstractmethod
+    def _std(self) -> Any: ...
+
+    def _cdf(self, x: Any) -> Any:
+        raise ModelError(f"{type(self).__name__} has no cdf or icdf; take those of one component.")
+
+    def _icdf(self, q: Any) -> Any:
+        return invert(self._cdf, q, self.shape)
+
+    def _centre(self) -> Any:
+        """The value from which the residual of an angle is taken."""
+        return self._mean()
+
+    def _score(self, reading: Any, seen: Any, angular: np.ndarray) -> Any:
+        """`logpdf` for a sensor: cells not `seen` are marginalised out, and `angular` residuals wrap."""
+        density = self._logpdf(self._unwrapped(reading, angular))
+        return density if seen is None else np.where(seen, density, 0.0)
+
+    def _unwrapped(self, reading: Any, angular: np.ndarray) -> Any:
+        """The reading, with each angle turned by whole circles to lie nearest the centre."""
+        if not angular.any():
+            return reading
+        turns = np.rint((reading - self._centre()) * (1 / math.tau))
+        return np.where(angular, reading - math.tau * turns, reading)
+
+    def _parameter(self, name: str, value: Any, rule: Rule) -> Any:
+        """Check a parameter, and widen `shape` to hold it."""
+        subject = f"{name} of {type(self).__name__}"
+        array = numeric(value, subject).astype(float)
+        require(array, rule, subject)
+        self._widen(array.shape, subject)
+        self._given += ((name, array),)
+        return _plain(array)
+
+    def _widen(self, shape: Shape, subject: str) -> None:
+        if shape and shape != self.shape:
+            try:
+                self.shape = np.broadcast_shapes(self.shape, shape)
+            except ValueError:
+                raise ModelError(f"{subject} has shape {shape}, which does not match {self.shape}.") from None
+
+    def _spread_over_shape(self, moment: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return _plain(moment() + np.zeros(self.shape))
+
+
+def brief(value: Any) -> str:
+    """A parameter as it appears in a repr or a message."""
+    if isinstance(value, np.ndarray | np.generic):
+        return repr(value.tolist()) if value.size <= 9 else f"<array of shape {value.shape}>"
+    text = f"<{value.__name__}>" if hasattr(value, "__name__") else repr(value)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def _floats(value: Any) -> Any:
+    return numeric(value, "the value").astype(float, copy=False)
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy scalar in place of an array without axes."""
+    array = as_array(value)
+    return array[()] if isinstance(array, np.ndarray) else array

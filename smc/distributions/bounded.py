@@ -1,0 +1,143 @@
+"""Continuous laws on an interval."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from smc.distributions.base import Distribution, Shape
+from smc.distributions.special import LOG_ROOT_TWO_PI, integrate, log_beta
+from smc.tracing.checks import FINITE, NUMBER, POSITIVE, require
+
+_WIDTH = POSITIVE._replace(high=math.inf, words="positive")
+
+
+class Uniform(Distribution):
+    """The uniform law from `low` to `high`, both included."""
+
+    def __init__(self, low: Any, high: Any) -> None:
+        self.low = self._parameter("low", low, FINITE)
+        self.high = self._parameter("high", high, FINITE)
+        require(self.high - self.low, POSITIVE, "high - low of Uniform")
+
+    @property
+    def support(self) -> tuple[Any, Any]:
+        return self.low, self.high
+
+    def _sample(self, rng: Any, shape: Shape) -> Any:
+        return self._icdf(rng.random(shape))
+
+    def _logpdf(self, x: Any) -> Any:
+        inside = np.where(np.isnan(x), np.nan, -np.log(self.high - self.low))
+        return np.where((x < self.low) | (x > self.high), -np.inf, inside)
+
+    def _cdf(self, x: Any) -> Any:
+        return np.clip((x - self.low) / (self.high - self.low), 0.0, 1.0)
+
+    def _icdf(self, q: Any) -> Any:
+        return self.low + (self.high - self.low) * q
+
+    def _mean(self) -> Any:
+        return (self.low + self.high) / 2
+
+    def _std(self) -> Any:
+        return (self.high - self.low) / math.sqrt(12)
+
+
+class Beta(Distribution):
+    """The law on [0, 1] with density proportional to ``x**(a - 1) * (1 - x)**(b - 1)``."""
+
+    def __init__(self, a: Any, b: Any) -> None:
+        self.a = self._parameter("a", a, POSITIVE)
+        self.b = self._parameter("b", b, POSITIVE)
+
+    @property
+    def support(self) -> tuple[Any, Any]:
+        return 0.0, 1.0
+
+    def _sample(self, rng: Any, shape: Shape) -> Any:
+        return rng.beta(self.a, self.b, shape)
+
+    def _logpdf(self, x: Any) -> Any:
+        density = special.xlogy(self.a - 1, x) + special.xlog1py(self.b - 1, -x) - log_beta(self.a, self.b)
+        return np.where((x < 0) | (x > 1), -np.inf, density)
+
+    def _cdf(self, x: Any) -> Any:
+        return special.betainc(self.a, self.b, np.clip(x, 0.0, 1.0))
+
+    def _icdf(self, q: Any) -> Any:
+        return special.betaincinv(self.a, self.b, q)
+
+    def _mean(self) -> Any:
+        return self.a / (self.a + self.b)
+
+    def _std(self) -> Any:
+        return np.sqrt(self.a * self.b / (self.a + self.b + 1)) / (self.a + self.b)
+
+
+class TruncatedNormal(Distribution):
+    """``Normal(loc, scale)`` given that it lies from `low` to `high`.
+
+    The bounds are values, not numbers of deviations. Either may be infinite, or far in a tail.
+    """
+
+    def __init__(self, loc: Any, scale: Any, low: Any, high: Any) -> None:
+        self.loc = self._parameter("loc", loc, FINITE)
+        self.scale = self._parameter("scale", scale, POSITIVE)
+        self.low = self._parameter("low", low, NUMBER)
+        self.high = self._parameter("high", high, NUMBER)
+        with np.errstate(invalid="ignore"):
+            require(self.high - self.low, _WIDTH, "high - low of TruncatedNormal")
+        self._a, self._b = (self.low - self.loc) / self.scale, (self.high - self.loc) / self.scale
+
+    @property
+    def support(self) -> tuple[Any, Any]:
+        return self.low, self.high
+
+    def _sample(self, rng: Any, shape: Shape) -> Any:
+        return self._icdf(rng.random(shape))
+
+    def _logpdf(self, x: Any) -> Any:
+        z = (x - self.loc) / self.scale
+        density = -0.5 * (z * z) - (np.log(self.scale) + LOG_ROOT_TWO_PI) - _log_mass(self._a, self._b)
+        return np.where((x < self.low) | (x > self.high), -np.inf, density)
+
+    def _cdf(self, x: Any) -> Any:
+        z = np.clip((x - self.loc) / self.scale, self._a, self._b)
+        return np.where(z == self._a, 0.0, np.exp(_log_mass(self._a, z) - _log_mass(self._a, self._b)))
+
+    def _icdf(self, q: Any) -> Any:
+        mirrored = self._a > 0
+        log_below = special.log_ndtr(np.where(mirrored, -self._b, self._a))
+        log_share = np.where(mirrored, np.log1p(-q), np.log(q)) + _log_mass(self._a, self._b)
+        z = special.ndtri_exp(np.minimum(np.logaddexp(log_below, log_share), 0.0))
+        return np.clip(self.loc + self.scale * np.where(mirrored, -z, z), self.low, self.high)
+
+    def _centre(self) -> Any:
+        return np.clip(self.loc, self.low, self.high)
+
+    def _mean(self) -> Any:
+        return self._centre() + self.scale * self._moment(1)
+
+    def _std(self) -> Any:
+        return self.scale * np.sqrt(self._moment(2) - self._moment(1) ** 2)
+
+    def _moment(self, power: int) -> Any:
+        """About the mode, by quadrature: the closed forms cancel in a tail and on a narrow interval."""
+        mode = np.clip(0.0, self._a, self._b)
+        reach = 90 / (np.sqrt(mode**2 + 90) + np.abs(mode))  # where the density has fallen by exp(-45)
+        low, high = np.maximum(self._a - mode, -reach), np.minimum(self._b - mode, reach)
+
+        def total(k: int) -> Any:
+            return integrate(lambda d: d**k * np.exp(-d * (mode + d / 2)), low, high, self.shape)
+
+        return total(power) / total(0)
+
+
+def _log_mass(a: Any, b: Any) -> Any:
+    """The log-probability that a standard normal lies from a to b, taken in the left tail, where it is exact."""
+    log_upper = special.log_ndtr(np.where(a > 0, -a, b))
+    return log_upper + np.log(-np.expm1(special.log_ndtr(np.where(a > 0, -b, a)) - log_upper))

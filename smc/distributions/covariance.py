@@ -1,0 +1,95 @@
+"""Factors of covariance matrices, singular ones included.
+
+The work is done on the correlation matrix, so that no tolerance depends on the units of any component.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from smc.tracing.checks import FINITE, require
+from smc.tracing.evaluate import once_per_row
+from smc.tracing.graph import Rule
+from smc.tracing.symbol import Symbol
+
+_SYMMETRIC = Rule(0.0, 1e-8, "zero, as a covariance is symmetric")
+_SEMIDEFINITE = Rule(0.0, 1e-8, "zero, as a covariance is positive semi-definite")
+
+
+class Factors(NamedTuple):
+    """``root @ root.T`` is the covariance. At full rank, `whitener` is the inverse of `root`."""
+
+    root: Any
+    whitener: Any
+    log_det: Any
+    rank: Any
+    asymmetry: Any
+    remainder: Any
+
+
+def factorize(cov: Any, subject: str) -> Factors:
+    """Check and factor covariances of shape (..., d, d), real or symbolic."""
+    require(cov, FINITE, f"each entry of {subject}")
+    with np.errstate(all="ignore"):
+        if isinstance(cov, Symbol) and cov.axis is None and cov.ndim == 2:
+            factors = _factor_by_row(cov)
+        elif cov.ndim == 2:
+            factors = _factor_constant(cov.tobytes(), len(cov))
+        else:
+            factors = _eliminate(cov)
+    require(factors.asymmetry, _SYMMETRIC, f"the relative asymmetry of {subject}")
+    require(factors.remainder, _SEMIDEFINITE, f"the relative negative part of {subject}")
+    return factors
+
+
+@functools.lru_cache(maxsize=32)
+def _factor_constant(data: bytes, d: int) -> Factors:
+    return _eliminate(np.frombuffer(data).reshape(d, d))
+
+
+def _factor_by_row(cov: Symbol) -> Factors:
+    """Components that constant zeros keep apart stay apart in the factors, which spares the tape their products."""
+    linked = (cov.terms != 0.0) | np.eye(len(cov), dtype=bool)
+    for _ in range(len(cov).bit_length()):
+        linked = linked @ linked
+    parts: list[Any] = once_per_row(_eliminate, cov, [cov.shape, cov.shape, (), (), (), ()])
+    return Factors(np.where(linked, parts[0], 0.0), np.where(linked, parts[1], 0.0), *parts[2:])
+
+
+def _eliminate(cov: Any) -> Factors:
+    """Cholesky's method with diagonal pivoting, written without branches so that it can be traced."""
+    d = cov.shape[-1]
+    variances = np.diagonal(cov, axis1=-2, axis2=-1)
+    scale = np.where(variances == 0, 1e-150, np.sqrt(np.abs(variances)))  # exposes a covariance with a constant
+    rest = cov / scale[..., :, None] / scale[..., None, :]
+    asymmetry = np.max(np.abs(rest - np.swapaxes(rest, -1, -2)), axis=(-2, -1))
+    rest = (rest + np.swapaxes(rest, -1, -2)) / 2
+    reducer: Any = np.eye(d)
+    root: Any = 0.0
+    whitener: Any = 0.0
+    log_det, rank = 2 * np.sum(np.log(scale), axis=-1), 0.0
+    for _ in range(d):
+        left = np.diagonal(rest, axis1=-2, axis2=-1)
+        pivot = np.max(left, axis=-1, keepdims=True)
+        chosen = (left == pivot) & (np.cumsum(left == pivot, axis=-1) == 1)
+        usable = pivot > 4 * d * np.finfo(float).eps
+        pivot = np.where(usable, pivot, 1.0)
+        pick = (chosen * (usable / np.sqrt(pivot)))[..., :, None]
+        column, row = np.sum(pick * rest, axis=-2), np.sum(pick * reducer, axis=-2)
+        root, whitener = root + _outer(column, chosen), whitener + _outer(chosen, row)
+        rest, reducer = rest - _outer(column, column), reducer - _outer(column, row)
+        log_det, rank = log_det + np.log(pivot[..., 0]), rank + usable[..., 0]
+    remainder = np.max(np.abs(rest), axis=(-2, -1))
+    return Factors(root * scale[..., :, None], whitener / scale[..., None, :], log_det, rank, asymmetry, remainder)
+
+
+def _outer(a: Any, b: Any) -> Any:
+    return a[..., :, None] * b[..., None, :]
+
+
+def transform(matrix: Any, vectors: Any) -> Any:
+    """A matrix, or one for each vector, times vectors along the last axis."""
+    return vectors @ matrix.T if matrix.ndim == 2 else (matrix @ vectors[..., None])[..., 0]

@@ -1,0 +1,109 @@
+"""Lets a frozen SciPy distribution stand wherever one of ours does."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from smc.distributions.base import Distribution, Shape
+from smc.distributions.multivariate import MultivariateNormal
+from smc.distributions.symmetric import Normal
+from smc.errors import DataError, InvalidValueError, ModelError
+from smc.tracing.graph import UntraceableError
+from smc.tracing.symbol import graph_of
+
+
+def as_distribution(value: Any) -> Distribution | None:
+    """The value as a distribution, or None if it is no such thing.
+
+    SciPy's normal laws become ours, so that they compile and the Kalman routines know them.
+    """
+    if isinstance(value, Distribution):
+        return value
+    if not type(value).__module__.startswith("scipy.stats") or not hasattr(value, "rvs"):
+        return None
+    if callable(value):
+        raise ModelError("A SciPy distribution must be frozen, as in scipy.stats.gamma(2.0).")
+    if type(value).__name__ == "multivariate_normal_frozen":
+        return MultivariateNormal(value.mean, value.cov)
+    if not hasattr(value, "dist"):
+        return _JointFrozen(value)
+    if value.dist.name == "norm":
+        return Normal(
+            **{"loc": 0.0, "scale": 1.0, **dict(zip(("loc", "scale"), value.args, strict=False)), **value.kwds}
+        )
+    return _Frozen(value)
+
+
+class _Frozen(Distribution):
+    def __init__(self, law: Any) -> None:
+        self._law, self.discrete = law, hasattr(law, "logpmf") and hasattr(law.dist, "logpmf")
+        parameters = [*law.args, *law.kwds.values()]
+        self._refuse_tracing(*parameters)
+        self.shape = np.broadcast_shapes(*map(np.shape, parameters))
+        if np.isnan(law.support()).any():
+            raise InvalidValueError(f"{self!r} has parameters outside their range: {parameters!r:.200}.")
+
+    def __repr__(self) -> str:
+        return f"scipy.stats.{getattr(getattr(self._law, 'dist', None), 'name', type(self._law).__name__)}"
+
+    @property
+    def support(self) -> tuple[Any, Any]:
+        return self._law.support()
+
+    def _refuse_tracing(self, *values: Any, rng: Any = None) -> None:
+        if graph_of(*values) or not isinstance(rng, np.random.Generator | np.random.RandomState | None):
+            raise UntraceableError(f"the frozen distribution {self!r}")
+
+    def _sample(self, rng: Any, shape: Shape) -> Any:
+        self._refuse_tracing(rng=rng)
+        return self._law.rvs(size=shape, random_state=rng)
+
+    def _logpdf(self, x: Any) -> Any:
+        self._refuse_tracing(x)
+        return self._law.logpmf(x) if self.discrete else self._law.logpdf(x)
+
+    def _cdf(self, x: Any) -> Any:
+        return self._law.cdf(x)
+
+    def _icdf(self, q: Any) -> Any:
+        return self._law.ppf(q)
+
+    def _centre(self) -> Any:
+        return self._law.median()
+
+    def _mean(self) -> Any:
+        return self._law.mean()
+
+    def _std(self) -> Any:
+        return self._law.std()
+
+
+class _JointFrozen(_Frozen):
+    """A law of vectors, such as ``multivariate_t`` or ``dirichlet``."""
+
+    event_ndim = 1
+
+    def __init__(self, law: Any) -> None:
+        self._law, self.discrete = law, hasattr(law, "logpmf")
+        self.shape = (np.size(law.rvs(random_state=0)),)
+
+    def _sample(self, rng: Any, shape: Shape) -> Any:
+        self._refuse_tracing(rng=rng)
+        return np.reshape(self._law.rvs(size=math.prod(shape[:-1]), random_state=rng), shape)
+
+    def _logpdf(self, x: Any) -> Any:
+        components_first = type(self._law).__name__ == "dirichlet_frozen"
+        return super()._logpdf(x.T if components_first else x)
+
+    def _centre(self) -> Any:
+        return self._law.loc
+
+    def _score(self, reading: Any, seen: Any, angular: np.ndarray) -> Any:
+        if seen is not None and not seen.any():
+            return 0.0
+        if seen is not None and not seen.all():
+            raise DataError(f"The row is partly missing, and cells cannot be left out of {self!r}. Fill or empty it.")
+        return super()._score(reading, None, angular)

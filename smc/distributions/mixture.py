@@ -1,0 +1,90 @@
+"""Finite mixtures."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from smc.distributions.base import Distribution, Shape
+from smc.distributions.discrete import Categorical
+from smc.distributions.frozen import as_distribution
+from smc.distributions.parameters import numeric
+from smc.distributions.special import log_sum_exp
+from smc.errors import ModelError
+from smc.tracing.checks import NOT_NEGATIVE, POSITIVE, require
+
+
+class Mixture(Distribution):
+    """One of several laws, chosen at random.
+
+    Parameters
+    ----------
+    components : list of distributions
+        All joint, or none.
+    weights : array of shape (..., len(components)), or a list
+        Not negative, and of any scale.
+
+    Examples
+    --------
+    >>> with_outliers = smc.Mixture([smc.Normal(0, 1), smc.Normal(0, 10)], [0.95, 0.05])
+    >>> print(with_outliers.std.round(3))
+    2.439
+    """
+
+    def __init__(self, components: Sequence[Any], weights: Any) -> None:
+        laws = [as_distribution(component) for component in components]
+        self.components = [law for law in laws if law is not None]
+        if len(self.components) < len(laws) or len({law.event_ndim for law in self.components}) != 1:
+            raise ModelError(f"The components of Mixture must be distributions, all joint or none: {components!r:.200}")
+        shares = numeric(weights, "weights of Mixture").astype(float)
+        if shares.shape[-1:] != (len(laws),):
+            raise ModelError(f"Mixture has {len(laws)} components, but weights of shape {shares.shape}.")
+        require(shares, NOT_NEGATIVE, "weights of Mixture")
+        total = np.sum(shares, axis=-1, keepdims=True)
+        require(total, POSITIVE, "the sum of the weights of Mixture")
+        self.weights = shares / total
+        self._given = (("components", self.components), ("weights", shares))
+        self.event_ndim = self.components[0].event_ndim
+        self.discrete = all(law.discrete for law in self.components)
+        for law in self.components:
+            self._widen(law.shape, "a component of Mixture")
+        self._widen(shares.shape[:-1] + (1,) * self.event_ndim, "the part of Mixture's weights for one component")
+
+    @property
+    def support(self) -> tuple[Any, Any]:
+        lows, highs = zip(*(law.support for law in self.components), strict=True)
+        return functools.reduce(np.minimum, lows), functools.reduce(np.maximum, highs)
+
+    def _sample(self, rng: Any, shape: Shape) -> Any:
+        choice = self._over_components(Categorical(self.weights).sample(shape[: len(shape) - self.event_ndim], rng))
+        draws = [law._sample(rng, shape) for law in self.components]
+        return np.select([choice == k for k in range(len(draws))], draws)
+
+    def _logpdf(self, x: Any) -> Any:
+        return self._mix_logs(law._logpdf(x) for law in self.components)
+
+    def _score(self, reading: Any, seen: Any, angular: np.ndarray) -> Any:
+        return self._mix_logs(law._score(reading, seen, angular) for law in self.components)
+
+    def _cdf(self, x: Any) -> Any:
+        return self._mix(law._cdf(x) for law in self.components)
+
+    def _mean(self) -> Any:
+        return self._mix(law._mean() for law in self.components)
+
+    def _std(self) -> Any:
+        mean = self._mean()
+        return np.sqrt(self._mix(law._std() ** 2 + (law._mean() - mean) ** 2 for law in self.components))
+
+    def _over_components(self, value: Any) -> Any:
+        return value[..., None] if self.event_ndim else value
+
+    def _mix(self, values: Iterable[Any]) -> Any:
+        shares = (self._over_components(self.weights[..., k]) for k in range(len(self.components)))
+        return sum(np.where(share > 0, share * value, 0.0) for share, value in zip(shares, values, strict=True))
+
+    def _mix_logs(self, densities: Iterable[Any]) -> Any:
+        return log_sum_exp([np.log(self.weights[..., k]) + density for k, density in enumerate(densities)])

@@ -1,0 +1,81 @@
+"""The multivariate normal law."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from smc.distributions.base import Distribution, Shape
+from smc.distributions.covariance import Factors, factorize, transform
+from smc.distributions.parameters import matrix, numeric
+from smc.distributions.special import LOG_ROOT_TWO_PI
+from smc.distributions.symmetric import EXACT_SENSOR
+from smc.errors import ModelError
+from smc.tracing.checks import FINITE, require
+from smc.tracing.graph import Rule
+
+_FULL_RANK = Rule(0.0, 0.0, f"zero for a density to exist. {EXACT_SENSOR}")
+_COV = "cov of MultivariateNormal"
+
+
+class MultivariateNormal(Distribution):
+    """The joint normal law.
+
+    Parameters
+    ----------
+    mean : array of shape (..., d), or a list of the d components
+    cov : array of shape (..., d, d), or a list of its rows
+        Symmetric and positive semi-definite. A singular one can be sampled, but has no density.
+
+    Examples
+    --------
+    >>> position, speed = np.zeros(1000), np.ones(1000)
+    >>> smc.MultivariateNormal([position + speed, speed], [[0.25, 0.5], [0.5, 1.0]]).sample(rng=0).shape
+    (1000, 2)
+    """
+
+    event_ndim = 1
+
+    def __init__(self, mean: Any, cov: Any) -> None:
+        self._loc = numeric(mean, "mean of MultivariateNormal").astype(float)
+        self.cov = matrix(cov, _COV).astype(float)
+        if not self._loc.ndim or self.cov.shape[-2:] != self._loc.shape[-1:] * 2:
+            raise ModelError(
+                "MultivariateNormal needs a mean of shape (..., d) and a cov of shape (..., d, d), "
+                f"got {self._loc.shape} and {self.cov.shape}."
+            )
+        require(self._loc, FINITE, "mean of MultivariateNormal")
+        self.shape = self._loc.shape
+        self._widen(self.cov.shape[:-1], _COV)
+        self._given = (("mean", self._loc), ("cov", self.cov))
+        self._factors = factorize(self.cov, _COV)
+
+    def _sample(self, rng: Any, shape: Shape) -> Any:
+        return self._loc + transform(self._factors.root, rng.standard_normal(shape))
+
+    def _logpdf(self, x: Any) -> Any:
+        if x.shape[-1:] != self.shape[-1:]:
+            raise ModelError(f"MultivariateNormal of shape {self.shape} cannot weigh values of shape {x.shape}.")
+        density = _log_density(x - self._loc, self._factors, self.shape[-1])
+        return np.where(np.any(np.isinf(x), axis=-1), -np.inf, density)
+
+    def _score(self, reading: Any, seen: Any, angular: np.ndarray) -> Any:
+        residual = self._unwrapped(reading, angular) - self._loc
+        if seen is None:
+            return _log_density(residual, self._factors, self.shape[-1])
+        # An unseen cell becomes an independent unit normal at its mean, and is left out of the constant.
+        cov = np.where(seen[:, None] & seen[None, :], self.cov, np.eye(self.shape[-1]))
+        return _log_density(np.where(seen, residual, 0.0), factorize(cov, _COV), np.sum(seen))
+
+    def _mean(self) -> Any:
+        return self._loc
+
+    def _std(self) -> Any:
+        return np.sqrt(np.diagonal(self.cov, axis1=-2, axis2=-1))
+
+
+def _log_density(residual: Any, factors: Factors, n_seen: Any) -> Any:
+    require(residual.shape[-1] - factors.rank, _FULL_RANK, "the number of directions in which a covariance is singular")
+    white = transform(factors.whitener, residual)
+    return -0.5 * np.sum(white * white, axis=-1) - (0.5 * factors.log_det + n_seen * LOG_ROOT_TWO_PI)

@@ -1,0 +1,42 @@
+"""Turns what users pass as parameters into arrays, real or symbolic."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from smc.errors import ModelError
+from smc.tracing.symbol import as_array
+
+
+def numeric(value: Any, subject: str) -> Any:
+    """An array of numbers. A list gives the components of a vector, which become the last axis."""
+    if isinstance(value, list | tuple) and not _only_numbers(value):
+        return _stack([numeric(part, subject) for part in value], -1, subject)
+    try:
+        array = as_array(value)
+    except ValueError as error:
+        raise ModelError(f"{subject} has rows of different lengths: {value!r}.") from error
+    if array.dtype.kind not in "biuf":
+        raise ModelError(f"{subject} must be numbers, got {value!r:.80}.")
+    return array
+
+
+def matrix(value: Any, subject: str) -> Any:
+    """As `numeric`, where a list gives the rows of a matrix."""
+    if isinstance(value, list | tuple) and not _only_numbers(value):
+        return _stack([numeric(row, subject) for row in value], -2, subject)
+    return numeric(value, subject)
+
+
+def _only_numbers(values: Any) -> bool:
+    return all(_only_numbers(v) if isinstance(v, list | tuple) else isinstance(v, numbers.Real) for v in values)
+
+
+def _stack(parts: list[Any], axis: int, subject: str) -> Any:
+    try:
+        return np.stack(np.broadcast_arrays(*parts), axis)
+    except ValueError as error:
+        raise ModelError(f"The parts of {subject} have shapes {[part.shape for part in parts]}.") from error

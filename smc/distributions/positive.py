@@ -1,0 +1,163 @@
+"""Continuous laws on the positive half-line."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from smc.distributions.base import Distribution, Shape
+from smc.distributions.special import LOG_ROOT_TWO_PI
+from smc.errors import ModelError
+from smc.tracing.checks import FINITE, NOT_NEGATIVE, POSITIVE
+
+
+class _Positive(Distribution):
+    @property
+    def support(self) -> tuple[Any, Any]:
+        return 0.0, math.inf
+
+
+class LogNormal(_Positive):
+    """The law of ``exp(z)``, where z is normal with mean `mu` and standard deviation `sigma`."""
+
+    def __init__(self, mu: Any, sigma: Any) -> None:
+        self.mu = self._parameter("mu", mu, FINITE)
+        self.sigma = self._parameter("sigma", sigma, NOT_NEGATIVE)
+
+    def _sample(self, rng: Any, shape: Shape) -> Any:
+        return rng.lognormal(self.mu, self.sigma, shape)
+
+    def _logpdf(self, x: Any) -> Any:
+        z = (np.log(x) - self.mu) / self.sigma
+        return np.where(x <= 0, -np.inf, -0.5 * (z * z) - (np.log(x) + np.log(self.sigma) + LOG_ROOT_TWO_PI))
+
+    def _cdf(self, x: Any) -> Any:
+        return special.ndtr((np.log(np.maximum(x, 0)) - self.mu) / self.sigma)
+
+    def _icdf(self, q: Any) -> Any:
+        return np.exp(self.mu + self.sigma * special.ndtri(q))
+
+    def _mean(self) -> Any:
+        return np.exp(self.mu + self.sigma**2 / 2)
+
+    def _std(self) -> Any:
+        return self._mean() * np.sqrt(np.expm1(self.sigma**2))
+
+
+class HalfNormal(_Positive):
+    """The law of ``abs(z)``, where z is normal with mean zero and standard deviation `scale`."""
+
+    def __init__(self, scale: Any) -> None:
+        self.scale = self._parameter("scale", scale, POSITIVE)
+
+    def _sample(self, rng: Any, shape: Shape) -> Any:
+        return self.scale * np.abs(rng.standard_normal(shape))
+
+    def _logpdf(self, x: Any) -> Any:
+        return np.where(x < 0, -np.inf, -0.5 * (x / self.scale) ** 2 - (np.log(self.scale / 2) + LOG_ROOT_TWO_PI))
+
+    def _cdf(self, x: Any) -> Any:
+        return special.erf(np.maximum(x, 0) / (self.scale * math.sqrt(2)))
+
+    def _icdf(self, q: Any) -> Any:
+        return self.scale * math.sqrt(2) * special.erfinv(q)
+
+    def _mean(self) -> Any:
+        return self.scale * math.sqrt(2 / math.pi)
+
+    def _std(self) -> Any:
+        return self.scale * math.sqrt(1 - 2 / math.pi)
+
+
+class Exponential(_Positive):
+    """The exponential law with mean ``1 / rate``. The rate is given by name, since others take a scale."""
+
+    def __init__(self, *, rate: Any) -> None:
+        self.rate = self._parameter("rate", rate, POSITIVE)
+
+    def _sample(self, rng: Any, shape: Shape) -> Any:
+        return rng.standard_exponential(shape) / self.rate
+
+    def _logpdf(self, x: Any) -> Any:
+        return np.where(x < 0, -np.inf, np.log(self.rate) - self.rate * x)
+
+    def _cdf(self, x: Any) -> Any:
+        return -np.expm1(-self.rate * np.maximum(x, 0))
+
+    def _icdf(self, q: Any) -> Any:
+        return -np.log1p(-q) / self.rate
+
+    def _mean(self) -> Any:
+        return 1 / self.rate
+
+    def _std(self) -> Any:
+        return 1 / self.rate
+
+
+class Gamma(_Positive):
+    """The gamma law with mean ``shape / rate`` or ``shape * scale``. Name exactly one of the two.
+
+    The shape parameter is kept as `concentration`, since `shape` is that of the draws.
+    """
+
+    def __init__(self, shape: Any, *, rate: Any = None, scale: Any = None) -> None:
+        if (rate is None) == (scale is None):
+            raise ModelError("Gamma takes exactly one of rate= and scale=.")
+        self.concentration = self._parameter("shape", shape, POSITIVE)
+        if scale is None:
+            self.rate = self._parameter("rate", rate, POSITIVE)
+            self.scale = 1 / self.rate
+        else:
+            self.scale = self._parameter("scale", scale, POSITIVE)
+            self.rate = 1 / self.scale
+
+    def _sample(self, rng: Any, shape: Shape) -> Any:
+        return self.scale * rng.standard_gamma(self.concentration, shape)
+
+    def _logpdf(self, x: Any) -> Any:
+        z, a = x / self.scale, self.concentration
+        density = special.xlogy(a - 1, z) - z - (special.gammaln(a) + np.log(self.scale))
+        return np.where((z < 0) | (z == np.inf), -np.inf, density)
+
+    def _cdf(self, x: Any) -> Any:
+        return special.gammainc(self.concentration, np.maximum(x, 0) / self.scale)
+
+    def _icdf(self, q: Any) -> Any:
+        return self.scale * special.gammaincinv(self.concentration, q)
+
+    def _mean(self) -> Any:
+        return self.concentration * self.scale
+
+    def _std(self) -> Any:
+        return np.sqrt(self.concentration) * self.scale
+
+
+class InverseGamma(_Positive):
+    """The law of ``scale / g``, where g is ``Gamma(shape, scale=1)``. `shape` is kept as `concentration`."""
+
+    def __init__(self, shape: Any, *, scale: Any) -> None:
+        self.concentration = self._parameter("shape", shape, POSITIVE)
+        self.scale = self._parameter("scale", scale, POSITIVE)
+
+    def _sample(self, rng: Any, shape: Shape) -> Any:
+        return self.scale / rng.standard_gamma(self.concentration, shape)
+
+    def _logpdf(self, x: Any) -> Any:
+        z, a = self.scale / x, self.concentration
+        density = (a + 1) * np.log(z) - z - (special.gammaln(a) + np.log(self.scale))
+        return np.where((x <= 0) | (z == np.inf), -np.inf, density)
+
+    def _cdf(self, x: Any) -> Any:
+        return np.where(x <= 0, 0.0, special.gammaincc(self.concentration, self.scale / x))
+
+    def _icdf(self, q: Any) -> Any:
+        return self.scale / special.gammainccinv(self.concentration, q)
+
+    def _mean(self) -> Any:
+        return self.scale / np.maximum(self.concentration - 1, 0)
+
+    def _std(self) -> Any:
+        return self._mean() / np.sqrt(np.maximum(self.concentration - 2, 0))

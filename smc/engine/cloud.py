@@ -1,0 +1,50 @@
+"""Everything that one particle filter carries from row to row."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from smc.engine import sweep
+from smc.ssm.specification import Specification
+
+
+@dataclass
+class Cloud:
+    """Weighted particles. Resampling only chooses `ancestors`; they are gathered as the next row loads."""
+
+    key: int  # of the counter-based generator: tapes and resampling
+    rng: np.random.Generator  # the start, and the NumPy engine's moves
+    particles: np.ndarray  # (2, columns, n): the half in use, and the half that ancestors are gathered into
+    log_weights: np.ndarray
+    ancestors: np.ndarray
+    carry: np.ndarray
+    n_rows: int = 0
+
+    @classmethod
+    def start(cls, model: Specification, n: int, rng: np.random.Generator) -> Cloud:
+        """Equally weighted draws from the initial law. It takes one number from `rng`, which seeds all the rest."""
+        key = int(rng.integers(2**63))
+        own = np.random.default_rng(key)
+        particles = np.empty((2, len(model.layout.labels), n))
+        model.layout.pack(model.start(n, own), particles[0])
+        carry = np.zeros(4)
+        carry[sweep.LOG_TOTAL] = math.log(n)
+        return cls(key, own, particles, np.zeros(n), np.empty(n, np.int64), carry)
+
+    @property
+    def latest(self) -> np.ndarray:
+        """The particles that `log_weights` belongs to, before any resampling, with shape (columns, n)."""
+        return self.particles[int(self.carry[sweep.SIDE]) ^ int(self.carry[sweep.RESAMPLED])]
+
+    @property
+    def current(self) -> np.ndarray:
+        """The particles of a row that has been loaded and not yet settled."""
+        return self.particles[int(self.carry[sweep.SIDE])]
+
+    def weights(self) -> np.ndarray:
+        """The weights of `latest`, which sum to one."""
+        relative = np.exp(self.log_weights - self.carry[sweep.TOP])
+        return relative / relative.sum()

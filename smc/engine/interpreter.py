@@ -1,0 +1,204 @@
+"""Runs any tape over one block of particles. Each instruction is a loop that vectorises."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numba import types
+
+from smc.engine import opcodes as op
+from smc.kernels import elementary, philox, variates
+from smc.kernels.compiler import Pointer, callback, inlined, routine
+from smc.kernels.intrinsics import at, call_ufunc_loop, select
+
+_FLOATS, _INTEGER = types.CPointer(types.float64), types.int64
+
+
+@inlined
+def _scalar(index: int, constants: Pointer, values: Pointer) -> float:
+    return constants[index] if index >= 0 else values[~index]
+
+
+@routine
+def _arithmetic(code: int, out: Pointer, a: Pointer, b: Pointer, n: int) -> None:
+    if code == op.COPY:
+        for i in range(n):
+            out[i] = a[i]
+    elif code == op.ADD:
+        for i in range(n):
+            out[i] = a[i] + b[i]
+    elif code == op.SUBTRACT:
+        for i in range(n):
+            out[i] = a[i] - b[i]
+    elif code == op.MULTIPLY:
+        for i in range(n):
+            out[i] = a[i] * b[i]
+    elif code == op.DIVIDE:
+        for i in range(n):
+            out[i] = a[i] / b[i]
+    elif code == op.NEGATIVE:
+        for i in range(n):
+            out[i] = -a[i]
+    elif code == op.ABSOLUTE:
+        for i in range(n):
+            out[i] = abs(a[i])
+    elif code == op.SQRT:
+        for i in range(n):
+            out[i] = math.sqrt(a[i])
+    elif code == op.FLOOR:
+        for i in range(n):
+            out[i] = np.floor(a[i])
+    else:
+        for i in range(n):
+            out[i] = np.rint(a[i])
+
+
+@routine
+def _choice(code: int, out: Pointer, a: Pointer, b: Pointer, c: Pointer, n: int) -> None:
+    if code == op.MAXIMUM:
+        for i in range(n):
+            out[i] = select((a[i] > b[i]) | (a[i] != a[i]), a[i], b[i])
+    elif code == op.MINIMUM:
+        for i in range(n):
+            out[i] = select((a[i] < b[i]) | (a[i] != a[i]), a[i], b[i])
+    elif code == op.LESS:
+        for i in range(n):
+            out[i] = select(a[i] < b[i], 1.0, 0.0)
+    elif code == op.LESS_EQUAL:
+        for i in range(n):
+            out[i] = select(a[i] <= b[i], 1.0, 0.0)
+    elif code == op.EQUAL:
+        for i in range(n):
+            out[i] = select(a[i] == b[i], 1.0, 0.0)
+    else:
+        for i in range(n):
+            out[i] = select(a[i] != 0.0, b[i], c[i])
+
+
+@routine
+def _with_scalars(code: int, out: Pointer, a: Pointer, b: float, c: float, added: Pointer, n: int) -> None:
+    if code == op.FILL:
+        for i in range(n):
+            out[i] = b
+    elif code == op.AFFINE:
+        for i in range(n):
+            out[i] = a[i] * b + c
+    elif code == op.SCALE_AND_ADD:
+        for i in range(n):
+            out[i] = a[i] * b + added[i]
+    elif code == op.OVER_SCALAR:
+        for i in range(n):
+            out[i] = a[i] / b
+    else:
+        for i in range(n):
+            out[i] = b / a[i]
+
+
+@routine
+def _function(code: int, out: Pointer, a: Pointer, b: Pointer, n: int) -> None:
+    if code == op.EXP:
+        for i in range(n):
+            out[i] = elementary.exp(a[i])
+    elif code == op.EXPM1:
+        for i in range(n):
+            out[i] = elementary.expm1(a[i])
+    elif code == op.LOG:
+        for i in range(n):
+            out[i] = elementary.log(a[i])
+    elif code == op.LOG1P:
+        for i in range(n):
+            out[i] = elementary.log1p(a[i])
+    elif code <= op.COS:
+        elementary.sine_loop(out, a, code - op.SIN, n)
+    elif code == op.ARCTAN2:
+        elementary.arctan2_loop(out, a, b, n)
+    else:
+        elementary.hypot_loop(out, a, b, n)
+
+
+@routine
+def _table(code: int, out: Pointer, a: Pointer, table: Pointer, size: int, n: int) -> None:
+    for i in range(n):
+        if code == op.LOOKUP:
+            out[i] = table[int(a[i])] if 0.0 <= a[i] < size else math.nan
+        else:
+            low, high = 0, size
+            while low < high:
+                middle = (low + high) >> 1
+                low, high = (low, middle) if a[i] < table[middle] else (middle + 1, high)
+            out[i] = low
+
+
+@routine
+def _draw(code: int, out: Pointer, a: Pointer, b: Pointer, stream: philox.Stream, first: int, n: int) -> None:
+    if code == op.UNIFORM:
+        philox.fill_uniform(out, stream, first, n)
+    elif code == op.NORMAL:
+        philox.fill_normal(out, stream, first, n)
+    else:
+        for i in range(n):
+            if code == op.GAMMA:
+                out[i] = variates.gamma(a[i], stream, first + i)
+            elif code == op.POISSON:
+                out[i] = variates.poisson(a[i], stream, first + i)
+            elif code == op.BINOMIAL:
+                out[i] = variates.binomial(a[i], b[i], stream, first + i)
+            else:
+                out[i] = variates.von_mises(a[i], stream, first + i)
+
+
+@routine
+def _check(a: Pointer, low: float, high: float, n: int, report: Pointer) -> bool:
+    """Whether all values are in range. If not, reports how many are outside, and the first."""
+    inside = 0
+    for i in range(n):
+        inside += (a[i] >= low) & (a[i] <= high)
+    if inside < n:
+        i = 0
+        while low <= a[i] <= high:
+            i += 1
+        report[0], report[1] = n - inside, a[i]
+    return inside == n
+
+
+@callback(_INTEGER(types.CPointer(_INTEGER), *[_FLOATS] * 4, *[_INTEGER] * 5))
+def interpret(
+    tape: Pointer,
+    constants: Pointer,
+    values: Pointer,
+    registers: Pointer,
+    report: Pointer,
+    key: int,
+    row: int,
+    sub_step: int,
+    first: int,
+    n: int,
+) -> int:
+    """Run a tape on particles `first` to `first + n`. Returns the place of a failed check, or -1."""
+    place = 0
+    while True:
+        words = at(tape, place * op.WIDTH)
+        code, out, a = words[0], at(registers, words[1] * op.STRIDE), at(registers, words[2] * op.STRIDE)
+        b, c = at(registers, words[3] * op.STRIDE), at(registers, words[4] * op.STRIDE)
+        if code == op.STOP:
+            return -1
+        if code == op.CHECK:
+            if not _check(a, constants[words[3]], constants[words[4]], n, report):
+                return place
+        elif code < op.MAXIMUM:
+            _arithmetic(code, out, a, b, n)
+        elif code < op.FILL:
+            _choice(code, out, a, b, c, n)
+        elif code < op.EXP:
+            shift = _scalar(words[4], constants, values) if code == op.AFFINE else 0.0
+            _with_scalars(code, out, a, _scalar(words[3], constants, values), shift, c, n)
+        elif code < op.LOOKUP:
+            _function(code, out, a, b, n)
+        elif code < op.UFUNC:
+            _table(code, out, a, at(constants, words[4]), words[5], n)
+        elif code == op.UFUNC:
+            call_ufunc_loop(words[5], words[6], (a, b, c, out), n)
+        else:
+            _draw(code, out, a, b, (key, row, sub_step, words[5]), first, n)
+        place += 1

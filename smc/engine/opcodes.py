@@ -1,0 +1,33 @@
+"""The instruction set of a tape.
+
+An instruction is a row of `WIDTH` integers: the code, the output register, then operands a, b, c, d, e. A
+register holds one value for each particle of a block. A scalar operand is one value for all of them: an index
+into the tape's constants if it is not negative, and the complement of an index into the row's values if it is.
+"""
+
+from smc.kernels.weights import BLOCK
+
+WIDTH = 7
+STRIDE = BLOCK + 8  # registers a cache line apart from a power of two do not compete for the same cache sets
+
+STOP = 0
+CHECK = 1  # stop unless scalar b <= a <= scalar c throughout
+
+# Registers a, b and c
+COPY, ADD, SUBTRACT, MULTIPLY, DIVIDE, NEGATIVE, ABSOLUTE, SQRT, FLOOR, RINT = range(2, 12)
+MAXIMUM, MINIMUM, LESS, LESS_EQUAL, EQUAL, WHERE = range(12, 18)
+
+# Register a, with scalars b and c
+FILL = 18  # b
+AFFINE = 19  # a * b + c, rounded twice as NumPy does
+SCALE_AND_ADD = 20  # a * b + register c
+OVER_SCALAR = 21  # a / b
+SCALAR_OVER = 22  # b / a
+
+EXP, EXPM1, LOG, LOG1P, SIN, COS, ARCTAN2, HYPOT = range(23, 31)
+LOOKUP = 31  # item a of the table of d constants that starts at c
+SEARCH = 32  # how many items of that table are at most a
+UFUNC = 33  # NumPy's inner loop at address d, with data e, on a, b, c and the output
+
+# Draws, with parameters in registers a and b, and the draw's ordinal in d
+UNIFORM, NORMAL, GAMMA, POISSON, BINOMIAL, VON_MISES = range(34, 40)

@@ -1,0 +1,83 @@
+"""Joins a model's tapes, and the values that each call of them needs, into the arrays that the loop reads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from smc.engine import sweep
+from smc.engine.opcodes import WIDTH
+from smc.engine.tape import Tape, lower
+from smc.errors import InvalidValueError
+from smc.ssm.blame import located
+from smc.ssm.rehearsal import Rehearsal
+from smc.ssm.schedule import Schedule, sequence
+from smc.ssm.traces import Trace, trace_model
+from smc.tracing.checks import violation
+from smc.tracing.graph import STATE
+
+MAX_TAPES_PER_PART = 64
+
+
+@dataclass(frozen=True)
+class Program:
+    """The calls of row r are ``calls[first_call[r]:first_call[r + 1]]``. With none, the loop only gathers."""
+
+    first_call: np.ndarray
+    n_registers: int
+    calls: np.ndarray = field(default_factory=lambda: np.zeros((0, 4), np.int64))
+    instructions: np.ndarray = field(default_factory=lambda: np.zeros((0, WIDTH), np.int64))
+    constants: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    values: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    sources: dict[int, tuple[Trace, Tape]] = field(default_factory=dict)  # by each tape's first instruction
+    cost: float = 0.0  # instructions in an average row
+
+    def failure(self, faults: np.ndarray, row: int, n_particles: int) -> InvalidValueError:
+        """The error for the earliest check that stopped any block."""
+        stopped = faults[faults[:, sweep.COUNT] > 0]
+        call, place, _, example = stopped[np.lexsort((stopped[:, sweep.PLACE], stopped[:, sweep.CALL]))[0]]
+        count = stopped[(stopped[:, sweep.CALL] == call) & (stopped[:, sweep.PLACE] == place), sweep.COUNT].sum()
+        trace, tape = self.sources[self.calls[int(call), sweep.TAPE]]
+        check = tape.checks[int(place)]
+        message = violation(check.subject, check.rule, example, int(count), n_particles)
+        return InvalidValueError(located(trace.part.component, trace.part.steps.timeline.label(row), message))
+
+
+def compile_program(schedule: Schedule, rehearsal: Rehearsal) -> Program:
+    """Raises `UntraceableError` if any part of the model cannot be put on a tape."""
+    n_columns, n_rows = len(schedule.model.layout.labels), len(schedule.timeline)
+    traces = trace_model(schedule, rehearsal, MAX_TAPES_PER_PART)
+    order, first_call = sequence([trace.part.steps for trace in traces], n_rows)
+    if not traces:
+        return Program(first_call, n_columns + 1)
+    tapes = [_lower(trace, n_columns) for trace in traces]
+    tables = [trace.row_values(tape.row_terms) for trace, tape in zip(traces, tapes, strict=True)]
+    calls, sources, cost = [], {}, 0
+    n_instructions = n_constants = n_values = 0
+    for trace, tape, table in zip(traces, tapes, tables, strict=True):
+        starts = n_values + table.shape[1] * np.arange(len(table))
+        calls.append(np.column_stack(np.broadcast_arrays(n_instructions, n_constants, starts, trace.part.steps.places)))
+        sources[n_instructions] = trace, tape
+        n_instructions += len(tape.instructions)
+        n_constants += len(tape.constants)
+        n_values += table.size
+        cost += len(tape.instructions) * len(table)
+    return Program(
+        first_call,
+        max(tape.n_registers for tape in tapes),
+        np.concatenate(calls)[order],
+        np.concatenate([tape.instructions for tape in tapes]),
+        np.concatenate([tape.constants for tape in tapes]),
+        np.concatenate([table.ravel() for table in tables]),
+        sources,
+        cost / n_rows,
+    )
+
+
+def _lower(trace: Trace, n_columns: int) -> Tape:
+    """A move replaces the columns. A sensor adds to the log-weight, in the register after them."""
+    graph, outputs = trace.graph, dict(enumerate(trace.outputs))
+    if not trace.part.moves:
+        outputs = {n_columns: graph.apply(np.add, graph.node(STATE, detail=n_columns), trace.outputs[0])}
+    return lower(graph, outputs, trace.checks, n_columns + 1)

@@ -1,0 +1,202 @@
+"""Lowers a graph to a tape: instructions on as few registers as will do, so that a block stays in the cache."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from smc.engine import opcodes as op
+from smc.engine.ufunc_loops import find_loop
+from smc.tracing import graph as kinds
+from smc.tracing.graph import Check, Graph, Node, Term, ancestry, identity, is_wide
+
+_NATIVE: dict[Any, int] = {
+    **{np.add: op.ADD, np.subtract: op.SUBTRACT, np.multiply: op.MULTIPLY, np.divide: op.DIVIDE},
+    **{np.negative: op.NEGATIVE, np.absolute: op.ABSOLUTE, np.sqrt: op.SQRT, np.floor: op.FLOOR, np.rint: op.RINT},
+    **{np.maximum: op.MAXIMUM, np.minimum: op.MINIMUM, kinds.WHERE: op.WHERE},
+    **{np.less: op.LESS, np.less_equal: op.LESS_EQUAL, np.equal: op.EQUAL},
+    **{np.exp: op.EXP, np.expm1: op.EXPM1, np.log: op.LOG, np.log1p: op.LOG1P, np.sin: op.SIN, np.cos: op.COS},
+    **{np.arctan2: op.ARCTAN2, np.hypot: op.HYPOT, kinds.LOOKUP: op.LOOKUP, kinds.SEARCH: op.SEARCH},
+    **{"uniform": op.UNIFORM, "normal": op.NORMAL, "gamma": op.GAMMA, "poisson": op.POISSON},
+    **{"binomial": op.BINOMIAL, "von_mises": op.VON_MISES},
+}
+
+
+@dataclass(frozen=True)
+class Tape:
+    """`row_terms` are the values that each call must be given, and `checks` says what each CHECK is for."""
+
+    instructions: np.ndarray
+    constants: np.ndarray
+    row_terms: list[Node]
+    checks: dict[int, Check]
+    n_registers: int
+
+
+@dataclass
+class _Instruction:
+    """An instruction whose registers are still values: a word is a `_Value` or a literal integer."""
+
+    code: int
+    out: _Value | None
+    words: Sequence[Any]
+    check: Check | None = None
+
+
+@dataclass(eq=False)
+class _Value:
+    register: int | None = None
+    last_use: int = -1
+    scaled: tuple[_Value, Term] | None = field(default=None, repr=False)
+
+
+def lower(graph: Graph, outputs: Mapping[int, Term], checks: Sequence[Check], n_fixed: int) -> Tape:
+    """A tape that leaves each output in its register. The first `n_fixed` registers hold the particles' columns."""
+    lowering = _Lowering(graph, outputs, [check for check in checks if check.node.wide])
+    instructions, n_registers = _allocate(lowering.instructions, n_fixed)
+    places = {place: item.check for place, item in enumerate(lowering.instructions) if item.check}
+    return Tape(instructions, np.concatenate(lowering.constants), list(lowering.row_terms), places, n_registers)
+
+
+class _Lowering:
+    def __init__(self, graph: Graph, outputs: Mapping[int, Term], checks: list[Check]) -> None:
+        self.graph = graph
+        self.instructions: list[_Instruction] = []
+        self.constants: list[np.ndarray] = [np.zeros(1)]
+        self.row_terms: dict[Node, int] = {}
+        self._n_constants = 1
+        self._places: dict[Hashable, int] = {}
+        self._values: dict[Node, _Value] = {}
+
+        guards = collections.defaultdict(list)
+        for check in checks:
+            guards[check.node].append(check)
+        roots = [*outputs.values(), *guards]
+        nodes = [node for node in ancestry(roots) if node.wide]
+        self._uses = collections.Counter([*roots, *(arg for node in nodes for arg in node.args)])
+        for node in nodes:
+            self._values[node] = self._lower(node)
+            for check in guards[node]:
+                words = [
+                    self._register(node),
+                    self._scalar(float(check.rule.low)),
+                    self._scalar(float(check.rule.high)),
+                ]
+                self.instructions.append(_Instruction(op.CHECK, None, words, check))
+        self._write_back(outputs)
+
+    def _lower(self, node: Node) -> _Value:
+        if node.op is kinds.STATE:
+            return _Value(node.detail)
+        if node.op in (np.add, np.subtract, np.multiply, np.divide) and (value := self._with_scalars(node)):
+            return value
+        words: list[Any] = [*map(self._register, node.args), 0, 0, 0][:3]
+        if node.op is kinds.DRAW:
+            return self._emit(_NATIVE[node.detail[0]], *words, node.detail[1])
+        if node.op in (kinds.LOOKUP, kinds.SEARCH):
+            table = self.graph.tables[node.detail]
+            return self._emit(_NATIVE[node.op], words[0], 0, self._constant(node.detail, table), len(table))
+        if node.op in _NATIVE:
+            return self._emit(_NATIVE[node.op], *words)
+        out = _Value()
+        words[len(node.args) :] = [out] * (3 - len(node.args))  # an inner loop finds its output after its inputs
+        self.instructions.append(_Instruction(op.UFUNC, out, [*words, *find_loop(node.op)]))
+        return out
+
+    def _with_scalars(self, node: Node) -> _Value | None:
+        """Arithmetic with a scalar operand. A product used once waits, to be merged into the sum that uses it.
+
+        Every form rounds exactly as the separate operations would.
+        """
+        a, b = node.args
+        if node.op is np.divide:
+            if not is_wide(a):
+                return self._emit(op.SCALAR_OVER, self._register(b), self._scalar(a))
+            if isinstance(b, float) and abs(math.frexp(b)[0]) == 0.5 and 1e-300 < abs(b) < 1e300:
+                return self._product(node, a, 1 / b)
+            return None if is_wide(b) else self._emit(op.OVER_SCALAR, self._register(a), self._scalar(b))
+        if node.op is np.multiply:
+            return None if is_wide(a) and is_wide(b) else self._product(node, *((a, b) if is_wide(a) else (b, a)))
+        signs = (1.0, -1.0 if node.op is np.subtract else 1.0)
+        for (term, other), (sign, other_sign) in (((a, b), signs), ((b, a), signs[::-1])):
+            if not (isinstance(term, Node) and term.wide):
+                continue
+            waiting = self._values[term].scaled
+            if not is_wide(other):
+                source, factor = waiting or (self._register(term), 1.0)
+                return self._emit(op.AFFINE, source, self._scalar(factor, sign), self._scalar(other, other_sign))
+            if waiting and other_sign > 0:
+                return self._emit(op.SCALE_AND_ADD, waiting[0], self._scalar(waiting[1], sign), self._register(other))
+        return None
+
+    def _product(self, node: Node, wide: Term, factor: Term) -> _Value:
+        value = _Value(scaled=(self._register(wide), factor))
+        return value if self._uses[node] == 1 else self._computed(value)
+
+    def _computed(self, value: _Value) -> _Value:
+        if value.scaled is None:
+            return value
+        return self._emit(op.AFFINE, value.scaled[0], self._scalar(value.scaled[1]), self._scalar(-0.0))
+
+    def _register(self, term: Term) -> _Value:
+        if isinstance(term, Node) and term.wide:
+            return self._computed(self._values[term])
+        return self._emit(op.FILL, 0, self._scalar(term))
+
+    def _scalar(self, term: Term, sign: float = 1.0) -> int:
+        term = term if sign > 0 else self.graph.apply(np.negative, term)
+        if isinstance(term, Node):
+            return ~self.row_terms.setdefault(term, len(self.row_terms))
+        return self._constant(identity(term), np.array([term]))
+
+    def _constant(self, key: Hashable, values: np.ndarray) -> int:
+        if key not in self._places:
+            self._places[key] = self._n_constants
+            self.constants.append(values)
+            self._n_constants += len(values)
+        return self._places[key]
+
+    def _emit(self, code: int, *words: Any) -> _Value:
+        out = _Value()
+        self.instructions.append(_Instruction(code, out, words))
+        return out
+
+    def _write_back(self, outputs: Mapping[int, Term]) -> None:
+        sources = {register: self._register(term) for register, term in outputs.items()}
+        moving = {register: value for register, value in sources.items() if value.register != register}
+        # A state that becomes another is set aside first, as its own register may be overwritten.
+        staged = {to: value if value.register is None else self._emit(op.COPY, value) for to, value in moving.items()}
+        self.instructions += [_Instruction(op.COPY, _Value(to), [value]) for to, value in staged.items()]
+        self.instructions.append(_Instruction(op.STOP, None, []))
+
+
+def _allocate(instructions: list[_Instruction], n_fixed: int) -> tuple[np.ndarray, int]:
+    """Give each value a register. An output never shares one with an input, which would stop its loop vectorising."""
+    for place, instruction in enumerate(instructions):
+        for word in instruction.words:
+            if isinstance(word, _Value):
+                word.last_use = place
+    rows, free, n_registers = [], [], n_fixed
+    for place, instruction in enumerate(instructions):
+        out = instruction.out or _Value(0)
+        if out.register is None:
+            if not free:
+                free.append(n_registers)
+                n_registers += 1
+            out.register = free.pop()
+        words = [word.register if isinstance(word, _Value) else word for word in instruction.words]
+        rows.append([instruction.code, out.register, *words, *[0] * (op.WIDTH - 2 - len(words))])
+        for value in dict.fromkeys(word for word in instruction.words if isinstance(word, _Value)):
+            if (
+                value.last_use == place
+                and value is not out
+                and value.register is not None
+                and value.register >= n_fixed
+            ):
+                free.append(value.register)
+    return np.array(rows, np.int64), n_registers

@@ -1,0 +1,76 @@
+"""The errors and warnings of the library, and the wording that their messages share."""
+
+from __future__ import annotations
+
+import difflib
+import numbers
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from types import FrameType
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+class DataError(ValueError):
+    """The data cannot be used as they are."""
+
+
+class ModelError(ValueError):
+    """The model is ill formed, or does not suit the algorithm."""
+
+
+class InvalidValueError(ModelError):
+    """A model of the right form produced a value outside its range."""
+
+
+class ZeroLikelihoodError(ValueError):
+    """No particle, or no state at all, can explain a row."""
+
+
+class DegeneracyWarning(UserWarning):
+    """So few particles or draws carry weight that the answer is unreliable."""
+
+
+class ConvergenceWarning(UserWarning):
+    """An iterative method has not converged."""
+
+
+def in_library(frame: FrameType) -> bool:
+    """Whether a stack frame runs this package's code."""
+    return frame.f_code.co_filename.startswith(_PACKAGE)
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Issue a warning that points at the user's own line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and in_library(frame):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def suggest(name: object, known: Iterable[object]) -> str:
+    """A sentence that offers the known name nearest to `name`, or else lists them."""
+    spellings = {str(candidate).strip().lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(str(name).strip().lower(), spellings, n=1, cutoff=0.5)
+    if nearest:
+        return f"Did you mean {spellings[nearest[0]]!r}?"
+    listed = ", ".join(map(repr, list(spellings.values())[:12]))
+    return f"Known names: {listed or 'none'}{', ...' if len(spellings) > 12 else ''}."
+
+
+def check_choice(option: str, value: object, choices: Iterable[str]) -> None:
+    """Refuse a value that is not one of an option's `choices`."""
+    choices = list(choices)
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{option}={value!r} is not available. {suggest(value, choices)}")
+
+
+def check_count(option: str, value: object, most: int = 2**31 - 1) -> int:
+    """Return a positive whole number, which may be written as a float such as ``1e5``."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        if 1 <= number <= most and number.is_integer():
+            return int(number)
+    raise ValueError(f"{option} must be a whole number from 1 to {most:,}, got {value!r}.")

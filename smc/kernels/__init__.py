@@ -1,0 +1,1 @@
+"""Compiled numerical building blocks. They trust their arguments."""

@@ -1,0 +1,115 @@
+"""How kernels are compiled: on first use, for one signature, and cached on disk.
+
+No fast-math flag that changes a user's arithmetic is ever set. Fused multiply-adds are asked for by name, so a
+vectorised loop and its scalar remainder round alike.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba import types
+from numba.core import event
+
+Pointer = Any  # a raw pointer inside a kernel; it indexes like a one-dimensional array
+
+_INTERNAL: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_lock = threading.RLock()
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A scalar formula that melts into the loop that calls it, so that the loop vectorises."""
+    return numba.njit(forceinline=True, **_INTERNAL)(function)
+
+
+def routine(function: Callable[..., Any]) -> Any:
+    """A function that only other kernels call."""
+    return numba.njit(**_INTERNAL)(function)
+
+
+def reduction(function: Callable[..., Any]) -> Any:
+    """A routine whose sums may be regrouped. The grouping depends on the length alone, so it repeats exactly."""
+    return numba.njit(fastmath={"reassoc"}, **_INTERNAL)(function)
+
+
+def floats(ndim: int = 1, *, readonly: bool = False) -> Any:
+    """The type of a C-ordered float64 array. A read-only parameter takes writable arrays too."""
+    return types.Array(types.float64, ndim, "C", readonly=readonly)
+
+
+def integers(ndim: int = 1, *, readonly: bool = False) -> Any:
+    """The type of a C-ordered int64 array."""
+    return types.Array(types.int64, ndim, "C", readonly=readonly)
+
+
+@functools.cache
+def _source_digest() -> str:
+    package = Path(__file__).parent.parent
+    sources = sorted([*package.glob("kernels/*.py"), *package.glob("engine/*.py")])
+    settings = str(numba.config.BOUNDSCHECK).encode()
+    return hashlib.sha256(b"".join([settings, *map(Path.read_bytes, sources)])).hexdigest()[:12]
+
+
+class _Notice(event.Listener):
+    """Tells the user why the first call is slow. Numba fires the event only when the cache misses."""
+
+    given = False
+
+    def on_start(self, _: event.Event) -> None:
+        if not _Notice.given:
+            _Notice.given = True
+            print("smc: compiling numerical kernels; later runs load them from a cache.", file=sys.stderr)
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+class Kernel:
+    """A function that is compiled, or loaded from the cache, when it is first needed."""
+
+    def __init__(self, function: Callable[..., Any], decorator: Callable[..., Any]) -> None:
+        self._function, self._decorator = function, decorator
+        self._compiled: Any = None
+        self.__doc__ = function.__doc__
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.compiled(*arguments)
+
+    @property
+    def compiled(self) -> Any:
+        """Numba's object for the function."""
+        if self._compiled is None:
+            with _lock, event.install_listener("numba:compile", _Notice()):
+                if self._compiled is None:
+                    self._compiled = self._build()
+        return self._compiled
+
+    def _build(self) -> Any:
+        # Numba's cache watches only the file that defines a function, not those inlined into it.
+        # Its entries are named after the function, so a digest in the name retires stale ones.
+        self._function.__qualname__ = f"{self._function.__name__}_{_source_digest()}"
+        try:
+            return self._decorator(cache=True)(self._function)
+        except RuntimeError as error:
+            if "cannot cache" not in str(error):
+                raise
+            print("smc: no cache folder is writable; set NUMBA_CACHE_DIR to keep compiled kernels.", file=sys.stderr)
+            return self._decorator(cache=False)(self._function)
+
+
+def entry(*parameters: Any) -> Callable[[Callable[..., Any]], Kernel]:
+    """A kernel that Python calls. It releases the GIL."""
+    decorator = functools.partial(numba.njit, [parameters], nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    return lambda function: Kernel(function, decorator)
+
+
+def callback(signature: Any) -> Callable[[Callable[..., Any]], Kernel]:
+    """A kernel that others call by ``compiled.address``, which spares each of them from compiling it again."""
+    return lambda function: Kernel(function, functools.partial(numba.cfunc, signature, error_model="numpy"))

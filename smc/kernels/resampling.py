@@ -1,0 +1,119 @@
+"""The five resampling schemes, each O(N). They never draw a particle of zero weight.
+
+Weights sum to one, up to rounding. Ancestors come out in ascending order.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numba import types
+
+from smc.kernels.compiler import Pointer, entry, floats, inlined, integers, routine
+from smc.kernels.intrinsics import at
+
+SCHEMES = ("systematic", "stratified", "multinomial", "residual", "ssp")
+SYSTEMATIC, STRATIFIED, MULTINOMIAL, RESIDUAL, SSP = range(5)
+
+
+def uniforms_needed(scheme: int, n_weights: int, n: int) -> int:
+    """How many uniform draws a scheme may use."""
+    return 1 if scheme == SYSTEMATIC else max(n_weights, n) + 1
+
+
+@routine
+def _last_positive(weights: Pointer, m: int) -> int:
+    last = m - 1
+    while last > 0 and weights[last] == 0.0:
+        last -= 1
+    return last
+
+
+@routine
+def _one_per_stratum(weights: Pointer, m: int, uniforms: Pointer, stride: int, ancestors: Pointer, n: int) -> None:
+    """Points k + u[k * stride]. Marks where each particle's offspring begin and carries the marks forward."""
+    for k in range(n):
+        ancestors[k] = 0
+    position = 0.0
+    for i in range(_last_positive(weights, m)):
+        position += weights[i] * n
+        stratum = min(int(position), n)
+        start = stratum + (uniforms[stratum * stride] < position - stratum)
+        if start < n:
+            ancestors[start] = i + 1
+    ancestor = 0
+    for k in range(n):
+        ancestor = max(ancestor, ancestors[k])
+        ancestors[k] = ancestor
+
+
+@inlined
+def _whole_copies(expected: float) -> float:
+    """Rounded down, except that 49 times a weight of 1/49 is one copy."""
+    return np.floor(expected * (1.0 + 1e-12))
+
+
+@routine
+def _add_multinomial(weights: Pointer, m: int, uniforms: Pointer, n: int, copies: Pointer) -> None:
+    """Partial sums of exponentials are sorted uniforms, so one merge places them all."""
+    spacing = total = 0.0
+    for k in range(n + 1):
+        spacing -= math.log1p(-uniforms[k])
+        uniforms[k] = spacing
+    for i in range(m):
+        total += weights[i]
+    i, reached, last = 0, weights[0], _last_positive(weights, m)
+    for k in range(n):
+        while i < last and reached <= uniforms[k] * (total / spacing):
+            i += 1
+            reached += weights[i]
+        copies[i] += 1.0
+
+
+@routine
+def _add_pivotal(fractions: Pointer, m: int, uniforms: Pointer, n: int, copies: Pointer) -> None:
+    """Srinivasan's process (Gerber, Chopin and Whiteley, 2019): pairs trade fractions until one is 0 or 1."""
+    holder, held = 0, 0.0
+    for i in range(m):
+        joint = held + fractions[i]
+        if fractions[i] == 0.0:
+            continue
+        if joint < 1.0:
+            holder, held = (holder if uniforms[i] * joint < held else i), joint
+        elif n > 0:
+            holder_wins = uniforms[i] * (2.0 - joint) < 1.0 - fractions[i]
+            copies[holder if holder_wins else i] += 1.0
+            holder, held, n = (i if holder_wins else holder), joint - 1.0, n - 1
+    copies[holder] += n
+
+
+@routine
+def draw_ancestors(
+    scheme: int, weights: Pointer, m: int, uniforms: Pointer, ancestors: Pointer, n: int, work: Pointer
+) -> None:
+    """Draw `n` ancestors among `m` particles. Overwrites `uniforms`, and 2 m floats of `work`."""
+    if scheme <= STRATIFIED:
+        _one_per_stratum(weights, m, uniforms, scheme - SYSTEMATIC, ancestors, n)
+        return
+    copies, fractions, left = work, at(work, m), n
+    for i in range(m):
+        copies[i] = 0.0 if scheme == MULTINOMIAL else _whole_copies(weights[i] * n)
+        fractions[i] = max(weights[i] * n - copies[i], 0.0)
+        left -= int(copies[i])
+    if scheme == SSP:
+        _add_pivotal(fractions, m, uniforms, left, copies)
+    else:
+        _add_multinomial(fractions, m, uniforms, left, copies)
+    i = 0
+    for k in range(n):
+        while copies[i] < 1.0:
+            i += 1
+        copies[i] -= 1.0
+        ancestors[k] = i
+
+
+@entry(types.int64, floats(), floats(), integers(), floats())
+def resample(scheme: int, weights: np.ndarray, uniforms: np.ndarray, ancestors: np.ndarray, work: np.ndarray) -> None:
+    """`draw_ancestors`, for Python."""
+    draw_ancestors(scheme, at(weights, 0), len(weights), at(uniforms, 0), at(ancestors, 0), len(ancestors), at(work, 0))

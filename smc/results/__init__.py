@@ -1,0 +1,1 @@
+"""What the algorithms return. Results are immutable, and hold no model."""

@@ -1,0 +1,168 @@
+"""The estimate of a model's states that filters and smoothers return."""
+
+from __future__ import annotations
+
+import html
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from smc.results.arrays import read_only
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate(ABC):
+    """The states at each row of the data, and the log-likelihood.
+
+    Frames are on the index of the data, with a column for each state. Each access gives a new one.
+
+    Attributes
+    ----------
+    method : str
+        What made the estimate.
+    angles : tuple of str
+        The columns that are angles. Their means lie in [-pi, pi], and their quantiles lie around the mean,
+        beyond pi if need be.
+    """
+
+    method: str
+    angles: tuple[str, ...]
+    _index: pd.Index
+    _labels: tuple[str, ...]
+    _mean: np.ndarray
+    _std: np.ndarray
+    _log_likelihoods: np.ndarray
+
+    @property
+    def mean(self) -> pd.DataFrame:
+        """The mean of each state."""
+        return self._frame(self._mean)
+
+    @property
+    def std(self) -> pd.DataFrame:
+        """The standard deviation of each state."""
+        return self._frame(self._std)
+
+    @property
+    def cov(self) -> np.ndarray | None:
+        """The covariance matrices, with shape (rows, states, states), or None if they were not computed."""
+        return None
+
+    @property
+    def log_likelihood(self) -> float:
+        """The log-density of all the readings, constants included."""
+        return float(self._log_likelihoods.sum())
+
+    @property
+    def log_likelihoods(self) -> pd.Series:
+        """The log-density of each row's readings, given the earlier ones."""
+        return self._series(self._log_likelihoods, "log_likelihood")
+
+    @abstractmethod
+    def quantile(self, q: float) -> pd.DataFrame:
+        """The quantile of each state at level `q`, from 0 to 1."""
+
+    def to_frame(self) -> pd.DataFrame:
+        """One flat table: ``<state>_mean``, ``<state>_std`` and quantiles such as ``<state>_q5``, then each row's scores."""
+        frames = {"mean": self.mean, "std": self.std, **{f"q{100 * q:.10g}": self.quantile(q) for q in self._levels()}}
+        columns = {
+            f"{label}_{name}": frame[label].to_numpy() for label in self._labels for name, frame in frames.items()
+        }
+        return pd.DataFrame(columns | self._scores(), index=self._index.copy())
+
+    def __repr__(self) -> str:
+        return f"{self._headline()}\n{self.to_frame().to_string(max_rows=6, max_cols=8)}"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(self._headline())}</p>{self.to_frame().to_html(max_rows=10, max_cols=14)}"
+
+    def _headline(self) -> str:
+        return f"{self.method}, {len(self._index):,} rows: log-likelihood {self.log_likelihood:.4f}"
+
+    def _levels(self) -> tuple[float, ...]:
+        return 0.05, 0.95
+
+    def _scores(self) -> dict[str, np.ndarray]:
+        return {"log_likelihood": self._log_likelihoods}
+
+    def _frame(self, values: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(values, index=self._index.copy(), columns=list(self._labels), copy=True)
+
+    def _series(self, values: np.ndarray, name: str) -> pd.Series:
+        return pd.Series(values, index=self._index.copy(), name=name, copy=True)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GaussianEstimate(Estimate):
+    """The estimate of a Kalman routine.
+
+    While the data have not yet determined a diffuse state, its mean is NaN and its deviation infinite.
+    """
+
+    _cov: np.ndarray
+
+    @property
+    def cov(self) -> np.ndarray:
+        return read_only(self._cov)
+
+    def quantile(self, q: float) -> pd.DataFrame:
+        if not 0 <= q <= 1:
+            raise ValueError(f"A quantile level must lie from 0 to 1 (0.95, not 95), got {q!r}.")
+        with np.errstate(invalid="ignore"):
+            return self._frame(np.where(self._std == 0, self._mean, self._mean + special.ndtri(q) * self._std))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ParticleEstimate(Estimate):
+    """The estimate of a particle method. Summaries are weighted, and taken before resampling.
+
+    Attributes
+    ----------
+    engine : str
+        ``"compiled"`` or ``"numpy"``.
+    engine_reason : str or None
+        Why the NumPy engine ran, with the operation and line that could not be traced.
+    """
+
+    engine: str
+    engine_reason: str | None
+    _quantiles: dict[float, np.ndarray]
+    _ess: np.ndarray
+    _particles: pd.DataFrame
+    _weights: np.ndarray
+
+    @property
+    def ess(self) -> pd.Series:
+        """The effective sample size after each row's readings."""
+        return self._series(self._ess, "ess")
+
+    @property
+    def particles(self) -> pd.DataFrame:
+        """The particles at the last row, one to a row."""
+        return self._particles.copy()
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The weights of `particles`, which sum to one."""
+        return read_only(self._weights)
+
+    def quantile(self, q: float) -> pd.DataFrame:
+        for level, values in self._quantiles.items():
+            if abs(level - q) < 1e-12:
+                return self._frame(values)
+        raise ValueError(
+            f"The run kept the quantiles {self._levels()}, not {q!r}. Run it again with {q!r} in quantiles=."
+        )
+
+    def _headline(self) -> str:
+        details = f"{len(self._weights):,} particles, least ESS {self._ess.min():,.1f}, {self.engine} engine"
+        return f"{super()._headline()}\n{details}" + (f" ({self.engine_reason})" if self.engine_reason else "")
+
+    def _levels(self) -> tuple[float, ...]:
+        return tuple(self._quantiles)
+
+    def _scores(self) -> dict[str, np.ndarray]:
+        return super()._scores() | {"ess": self._ess}

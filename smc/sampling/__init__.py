@@ -1,0 +1,5 @@
+"""General Monte Carlo samplers."""
+
+from smc.sampling.importance_sampling import importance
+
+__all__ = ["importance"]

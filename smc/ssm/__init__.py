@@ -1,0 +1,1 @@
+"""State-space models: how they are declared, and what calling one means."""

@@ -1,0 +1,57 @@
+"""Says which part of a model failed, with which parameters, and at which row."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from smc.distributions.base import brief
+from smc.errors import InvalidValueError, ModelError
+
+
+def describe(component: Any) -> str:
+    """A component's class and parameters."""
+    if isinstance(component, str):
+        return component
+    is_record = dataclasses.is_dataclass(component)
+    names = [field.name for field in dataclasses.fields(component)] if is_record else list(vars(component))
+    values = {name: getattr(component, name, None) for name in names if not name.startswith("_")}
+    shown = [f"{name}={brief(value)}" for name, value in values.items() if value is not None]
+    return f"{type(component).__name__}({', '.join(shown)})"
+
+
+def located(component: Any, where: str, message: str) -> str:
+    return f"{describe(component)} at {where}: {message}"
+
+
+@contextlib.contextmanager
+def blame(component: Any, where: Callable[[], str]) -> Iterator[None]:
+    """Run a component's code. Values are checked, so NumPy's own warnings would only repeat, on one engine."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except Exception as error:
+        if hasattr(error, "smc_located"):
+            raise
+        failure = error
+        if isinstance(error, ModelError):
+            error.args = (located(component, where(), str(error)),)
+        elif isinstance(error, ValueError) and _from_generator(error):
+            failure = InvalidValueError(located(component, where(), f"rng was given a bad parameter: {error}."))
+        else:
+            error.add_note(f"Raised by {describe(component)} at {where()}.")
+        vars(failure)["smc_located"] = True
+        if failure is error:
+            raise
+        raise failure from error
+
+
+def _from_generator(error: Exception) -> bool:
+    """Whether NumPy's generator, which is written in Cython, refused a value rather than a shape."""
+    source = traceback.extract_tb(error.__traceback__)[-1].filename
+    return source.endswith(("_common.pyx", "_generator.pyx")) and "broadcast" not in str(error)

@@ -1,0 +1,94 @@
+"""The classes that users derive their models from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from smc.errors import check_count
+from smc.ssm.views import Readings, States, Step
+
+
+class Transition:
+    """How the states move from one row to the next. Define `distribution`, or else `sample`.
+
+    Attributes
+    ----------
+    max_dt : float, optional
+        A longer gap is crossed in equal sub-steps of at most this length.
+    accumulators : list of str
+        States that are set to zero just before the first move after each row, so that they count what happened
+        since that row.
+    divisible : bool
+        False for a move, such as one by odometry, that belongs to its row and cannot be cut in two.
+
+    Examples
+    --------
+    >>> class RandomWalk(smc.Transition):
+    ...     def distribution(self, x, step):
+    ...         return {"level": smc.Normal(x.level, np.sqrt(step.dt))}
+    """
+
+    # Declared without values, so that a dataclass may make any of them a required field.
+    max_dt: float | None
+    accumulators: Sequence[str]
+    divisible: bool
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        """The law of the next states: a distribution, or a plain array, for each name or tuple of names."""
+        raise NotImplementedError
+
+    def sample(self, x: States, step: Step, rng: np.random.Generator) -> Mapping[Any, Any]:
+        """A draw of the next states, one for each particle, from a simulator that has no density."""
+        raise NotImplementedError
+
+
+class Observation:
+    """How readings depend on the states. List `columns`, and define `distribution` or else `log_likelihood`.
+
+    Attributes
+    ----------
+    columns : list of str
+        The columns of the data that this sensor explains.
+    handles_missing : bool
+        True if `log_likelihood` takes rows in which only some of those columns are NaN.
+
+    Examples
+    --------
+    >>> class Gauge(smc.Observation):
+    ...     columns = ["volume"]
+    ...
+    ...     def distribution(self, x, step):
+    ...         return {"volume": smc.Normal(x.level, 120.0)}
+    """
+
+    columns: Sequence[Any]
+    handles_missing: bool
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        """The law of the readings: a distribution for each column or tuple of columns."""
+        raise NotImplementedError
+
+    def log_likelihood(self, y: Readings, x: States, step: Step) -> Any:
+        """The log-density of this row's readings under each particle, with shape (n,)."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Diffuse:
+    """A flat start, for the Kalman routines. `size` makes the state a vector of that length."""
+
+    size: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.size is not None:
+            object.__setattr__(self, "size", check_count("size", self.size))
+
+
+def defines(component: Transition | Observation, method: str) -> bool:
+    """Whether the user's class has its own version of a method."""
+    base = Transition if isinstance(component, Transition) else Observation
+    return getattr(getattr(component, method), "__func__", None) is not getattr(base, method)

@@ -1,0 +1,148 @@
+"""What it means to call a model: draw its states, move them, and weigh them.
+
+The same code runs on real arrays and on symbols, so both engines check the same things and follow the same rules.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from smc.distributions.frozen import as_distribution
+from smc.distributions.parameters import numeric
+from smc.distributions.special import wrap
+from smc.distributions.symmetric import EXACT_SENSOR
+from smc.errors import ModelError, suggest
+from smc.ssm.components import Observation, Transition, defines
+from smc.ssm.layout import Layout, Shapes, names_in
+from smc.ssm.views import Readings, States, Step
+from smc.tracing.checks import FINITE, LOG_DENSITY, require
+from smc.tracing.symbol import as_array
+from smc.tracing.ufuncs import BOOL, EXACT_INTEGER, FLOAT, INT
+
+DENSITY = "log-density"
+
+
+def draw(laws: Any, shapes: Shapes, n: int, rng: Any, noun: str) -> dict[Any, Any]:
+    """`n` values of each name in `shapes`, from a mapping of distributions and plain arrays."""
+    drawn = {}
+    for key, law, shape in _entries(laws, shapes, noun):
+        if (distribution := as_distribution(law)) is not None:
+            _check_shape(key, distribution.shape, shape, n, distribution.event_ndim)
+            values = distribution.sample((n, *shape)[: 1 + len(shape) - distribution.event_ndim], rng)
+        else:
+            values = numeric(law, f"The value of {key!r}")
+            if values.ndim:
+                _check_shape(key, values.shape, shape, n)
+            values = values if values.shape == (n, *shape) else np.broadcast_to(values, (n, *shape))
+        values = values.astype({"b": BOOL, "f": FLOAT}.get(values.dtype.kind, INT), copy=False)
+        for name, part in _split(key, values, shapes):
+            require(part, EXACT_INTEGER if part.dtype == INT else FINITE, f"{noun} {name!r}")
+            drawn[name] = part
+    return {name: drawn[name] for name in shapes}
+
+
+def wrap_angles(layout: Layout, values: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Drawn states or readings with their angles in [-pi, pi]. It stands apart so that a linear law stays linear."""
+    return {name: wrap(value) if name in layout.angles else value for name, value in values.items()}
+
+
+def move(layout: Layout, transition: Transition, x: States, step: Step, rng: Any) -> dict[str, Any]:
+    """The next states, before `wrap_angles`."""
+    laws = transition.distribution(x, step) if defines(transition, "distribution") else transition.sample(x, step, rng)
+    return draw(laws, layout.shapes, len(x), rng, "state")
+
+
+def move_and_wrap(layout: Layout, transition: Transition, x: States, step: Step, rng: Any) -> dict[str, Any]:
+    return wrap_angles(layout, move(layout, transition, x, step, rng))
+
+
+def reset(layout: Layout, transition: Transition, x: States, step: Step, rng: Any) -> dict[str, Any]:
+    """The states with their accumulators at zero."""
+    return {name: np.zeros_like(x[name]) if name in transition.accumulators else x[name] for name in x}
+
+
+def observe(layout: Layout, sensor: Observation, x: States, step: Step, rng: Any) -> dict[Any, Any]:
+    """A draw of a sensor's readings, before `wrap_angles`."""
+    if not defines(sensor, "distribution"):
+        raise ModelError(
+            f"The columns {list(sensor.columns)} have only a log_likelihood method. "
+            "Simulation and the Kalman routines need a distribution method."
+        )
+    return draw(sensor.distribution(x, step), dict.fromkeys(sensor.columns, ()), len(x), rng, "column")
+
+
+def weigh(layout: Layout, sensor: Observation, x: States, step: Step, rng: Any, *, partial: bool) -> dict[str, Any]:
+    """The log-density of a row's readings under each particle. If `partial`, some of them are missing."""
+    y, n = Readings(step, sensor.columns), len(x)
+    if defines(sensor, "distribution"):
+        entries = _entries(sensor.distribution(x, step), dict.fromkeys(sensor.columns, ()), "column")
+        scores = (_score(key, law, shape, y, layout.angles, n, partial) for key, law, shape in entries)
+        density = functools.reduce(operator.add, scores)
+        density = density if density.ndim else np.broadcast_to(density, (n,))
+    else:
+        density = as_array(sensor.log_likelihood(y, x, step))
+        if density.shape != (n,) or density.dtype.kind not in "iuf":
+            raise ModelError(
+                f"log_likelihood must return one number for each particle, shape {(n,)}; "
+                f"got {density.dtype} of shape {density.shape}."
+            )
+    require(density, LOG_DENSITY, "the log-density")
+    return {DENSITY: density}
+
+
+def _score(
+    key: Any, law: Any, shape: tuple[int, ...], y: Readings, angles: frozenset[Any], n: int, partial: bool
+) -> Any:
+    distribution = as_distribution(law)
+    if distribution is None:
+        raise ModelError(f"Column {key!r} is given a plain value, not a distribution. {EXACT_SENSOR}.")
+    _check_shape(key, distribution.shape, shape, n, distribution.event_ndim)
+    reading = as_array([y[column] for column in key] if shape else y[key])
+    seen = ~np.isnan(reading) if partial else None
+    angular = np.reshape([column in angles for column in names_in(key)], shape)
+    density = as_array(distribution._score(reading if seen is None else np.where(seen, reading, 0.0), seen, angular))
+    return np.sum(density, axis=-1) if len(shape) > distribution.event_ndim else density
+
+
+def _entries(laws: Any, shapes: Shapes, noun: str) -> list[tuple[Any, Any, tuple[int, ...]]]:
+    """Each key of a mapping with its law and the shape of one value, once every name is found exactly once."""
+    if not isinstance(laws, Mapping):
+        example = next(iter(shapes))
+        raise ModelError(f"Expected a mapping by {noun}, such as {{{example!r}: ...}}; got {type(laws).__name__}.")
+    named = [name for key in laws for name in names_in(key)]
+    for name in named:
+        if name not in shapes:
+            raise ModelError(f"There is no {noun} {name!r}. {suggest(name, shapes)}")
+    for name in shapes if len(named) != len(shapes) or len(set(named)) < len(named) else ():
+        if named.count(name) != 1:
+            hint = f" To keep it as it is, return x[{name!r}]." if noun == "state" and name not in named else ""
+            raise ModelError(f"The {noun} {name!r} must be given exactly once, but the keys are {list(laws)}.{hint}")
+    return [
+        (key, law, (sum(math.prod(shapes[name]) for name in key),) if isinstance(key, tuple) else shapes[key])
+        for key, law in laws.items()
+    ]
+
+
+def _check_shape(key: Any, got: tuple[int, ...], shape: tuple[int, ...], n: int, event_ndim: int = 0) -> None:
+    if got not in (shape, (n, *shape)) or event_ndim > len(shape):
+        raise ModelError(
+            f"{key!r} is given a {'joint law' if event_ndim else 'law or value'} of shape {got}, but needs shape "
+            f"{(n, *shape)} for {n} particles, or {shape} if they all share it."
+        )
+
+
+def _split(key: Any, values: Any, shapes: Shapes) -> Iterator[tuple[Any, Any]]:
+    if not isinstance(key, tuple):
+        yield key, values
+        return
+    start = 0
+    for name in key:
+        stop = start + math.prod(shapes[name])
+        yield name, values[:, start:stop] if shapes[name] else values[:, start]
+        start = stop

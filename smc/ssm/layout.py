@@ -1,0 +1,84 @@
+"""Where each named state lives among the columns of floats that the algorithms work on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smc.distributions.frozen import as_distribution
+from smc.distributions.parameters import numeric
+from smc.errors import ModelError
+from smc.ssm.components import Diffuse
+
+Shapes = Mapping[Any, tuple[int, ...]]
+
+
+def names_in(key: Any) -> tuple[Any, ...]:
+    """The names under one key of a mapping of laws."""
+    return key if isinstance(key, tuple) else (key,)
+
+
+class Layout:
+    """The states of a model, in the order of `initial`.
+
+    Attributes
+    ----------
+    shapes : dict
+        ``()`` for a scalar state and ``(k,)`` for a vector.
+    columns : dict
+        Each state's range of columns.
+    labels : list of str
+        Each column's name in a result.
+    angles : frozenset
+        The states and observed columns that are angles.
+    """
+
+    def __init__(self, initial: Mapping[Any, Any], angles: Iterable[Any]) -> None:
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        self.columns: dict[str, range] = {}
+        self.labels: list[str] = []
+        self.angles = frozenset(angles)
+        for key, law in initial.items():
+            for name in names_in(key):
+                if not isinstance(name, str) or name in self.shapes:
+                    raise ModelError(f"Each state in `initial` needs a name of its own, as a string; got {name!r}.")
+                shape = self.shapes[name] = () if isinstance(key, tuple) else _shape_of(name, law)
+                self.columns[name] = range(len(self.labels), len(self.labels) + math.prod(shape))
+                self.labels += [f"{name}[{k}]" for k in range(shape[0])] if shape else [name]
+
+    def angular(self) -> np.ndarray:
+        """For each column, whether it is an angle."""
+        return np.array([name in self.angles for name, columns in self.columns.items() for _ in columns])
+
+    def angle_labels(self) -> tuple[str, ...]:
+        return tuple(label for label, is_angle in zip(self.labels, self.angular(), strict=True) if is_angle)
+
+    def unpack(self, table: np.ndarray, dtypes: Mapping[str, np.dtype]) -> dict[str, np.ndarray]:
+        """Copies of the states in a table of shape (columns, n)."""
+        return {
+            name: (table[span.start : span.stop].T if self.shapes[name] else table[span.start]).astype(dtypes[name])
+            for name, span in self.columns.items()
+        }
+
+    def pack(self, states: Mapping[str, np.ndarray], table: np.ndarray) -> None:
+        """Write states into a table of shape (columns, n)."""
+        for name, span in self.columns.items():
+            table[span.start : span.stop] = states[name].T
+
+    def frame(self, table: np.ndarray, dtypes: Mapping[str, np.dtype], index: pd.Index | None = None) -> pd.DataFrame:
+        """A table of shape (columns, n) as a frame, in which integer states are integers."""
+        columns = {self.labels[k]: table[k].astype(dtypes[name]) for name, span in self.columns.items() for k in span}
+        return pd.DataFrame(columns, index=index, copy=False)
+
+
+def _shape_of(name: str, law: Any) -> tuple[int, ...]:
+    if isinstance(law, Diffuse):
+        return () if law.size is None else (law.size,)
+    shape: tuple[int, ...] = (as_distribution(law) or numeric(law, f"The initial value of {name!r}")).shape
+    if len(shape) > 1 or 0 in shape:
+        raise ModelError(f"The initial law of {name!r} has shape {shape}, but a state is a scalar or a vector.")
+    return shape

@@ -1,0 +1,135 @@
+"""Transitions and observations given by matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from smc.distributions import MultivariateNormal
+from smc.distributions.covariance import factorize
+from smc.distributions.parameters import matrix
+from smc.errors import ModelError
+from smc.ssm.components import Observation, Transition
+from smc.ssm.views import States, Step, on_real_values
+from smc.tracing.checks import FINITE, require
+
+
+class LinearGaussianTransition(Transition):
+    """``x' = F x + offset + noise``, where the noise is normal with covariance Q.
+
+    Parameters
+    ----------
+    F, Q : arrays of shape (d, d)
+    offset : array of shape (d,), optional
+        Each of the three may be a function of `step`, and a scalar if d is 1. A function is called once for each
+        distinct combination of the values that it reads.
+    states : list of str, optional
+        The states that the matrices refer to, in order; by default all, in the order of `initial`. States that
+        are left out do not move.
+
+    Examples
+    --------
+    >>> constant_velocity = smc.LinearGaussianTransition(
+    ...     F=lambda step: [[1, step.dt], [0, 1]],
+    ...     Q=lambda step: [[step.dt**3 / 3, step.dt**2 / 2], [step.dt**2 / 2, step.dt]],
+    ... )
+    """
+
+    def __init__(self, F: Any, Q: Any, offset: Any = None, *, states: Sequence[str] | None = None) -> None:
+        self.F, self.Q, self.offset, self.states = F, Q, offset, _names(states)
+        _check_early(Q, "Q")
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        names = tuple(self.states or x)
+        law = _linear_law(x, names, None, step, F=self.F, offset=self.offset, Q=self.Q)
+        return {names: law, **{name: x[name] for name in x if name not in names}}
+
+
+class LinearGaussianObservation(Observation):
+    """``y = H x + offset + noise``, where the noise is normal with covariance R.
+
+    Parameters
+    ----------
+    H : array of shape (k, d), or (d,) for one column
+    R : array of shape (k, k)
+    offset : array of shape (k,), optional
+        Each of the three may be a function of `step`, and a scalar if it has one entry.
+    columns : list of k column names
+    states : list of str, optional
+        The states that the columns of H refer to; by default all, in the order of `initial`.
+
+    Examples
+    --------
+    >>> gps = smc.LinearGaussianObservation(np.eye(2), 25 * np.eye(2), columns=["east", "north"], states=["x", "y"])
+    """
+
+    def __init__(
+        self, H: Any, R: Any, offset: Any = None, *, columns: Sequence[Any], states: Sequence[str] | None = None
+    ) -> None:
+        self.H, self.R, self.offset, self.states = H, R, offset, _names(states)
+        self.columns = _names(columns)
+        _check_early(R, "R")
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        names, columns = tuple(self.states or x), tuple(self.columns)
+        return {columns: _linear_law(x, names, columns, step, H=self.H, offset=self.offset, R=self.R)}
+
+
+def _names(names: Any) -> Any:
+    if names is None:
+        return None
+    listed = [names] if isinstance(names, str) else list(names)
+    if not listed or len(set(listed)) < len(listed):
+        raise ModelError(f"A list of states or columns must name at least one, and none twice; got {listed}.")
+    return listed
+
+
+def _check_early(cov: Any, name: str) -> None:
+    """Refuse a bad constant covariance at the line that gives it. Its size is checked against the states later."""
+    if not callable(cov):
+        array = np.atleast_2d(matrix(cov, name)).astype(float)
+        if array.shape == (len(array),) * 2:
+            factorize(array, name)
+
+
+@dataclass(frozen=True)
+class _Coefficient:
+    """A matrix, or a function that returns one, as a function of the step with a checked shape."""
+
+    name: str
+    identity: int  # of `given`, which may not be hashable
+    shape: tuple[int, ...]
+    purpose: str
+    given: Any
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.identity, self.shape))
+
+    def __call__(self, step: Step) -> np.ndarray:
+        array = matrix(self.given(step) if callable(self.given) else self.given, self.name).astype(float)
+        if (1,) * (len(self.shape) - array.ndim) + array.shape != self.shape:
+            raise ModelError(f"{self.name} has shape {array.shape}, but must have shape {self.shape} {self.purpose}.")
+        require(array, FINITE, f"each entry of {self.name}")
+        return array.reshape(self.shape)
+
+
+def _linear_law(
+    x: States, names: tuple[str, ...], columns: tuple[Any, ...] | None, step: Step, **given: Any
+) -> MultivariateNormal:
+    """`given` holds the gain, the offset and the covariance, in that order, under the names that users know."""
+    vector = np.column_stack([x[name] for name in names])
+    d = vector.shape[1]
+    k = d if columns is None else len(columns)
+    purpose = f"for the states {list(names)}" + ("" if columns is None else f" and the columns {list(columns)}")
+
+    def value(name: str, shape: tuple[int, ...]) -> Any:
+        coefficient = _Coefficient(name, id(given[name]), shape, purpose, given[name])
+        return on_real_values(coefficient, step) if callable(given[name]) else coefficient(step)
+
+    gain, offset, noise = given
+    mean, cov = vector @ value(gain, (k, d)).T, value(noise, (k, k))
+    factorize(cov, noise)  # so that an error names the matrix
+    return MultivariateNormal(mean if given[offset] is None else mean + value(offset, (k,)), cov)

@@ -1,0 +1,91 @@
+"""The state-space model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from smc.errors import ModelError
+from smc.ssm.blame import describe
+from smc.ssm.components import Observation, Transition
+from smc.ssm.simulation import simulate
+from smc.ssm.specification import Specification
+
+
+class StateSpaceModel:
+    """Hidden states that move in time, and the sensors that observe them.
+
+    Parameters
+    ----------
+    initial : mapping
+        From each state's name to a distribution or a constant: its law at the first row, or at `t0`. Its order is
+        the order of the states everywhere. A tuple of names takes a joint law, and one name with a vector law is
+        a vector state.
+    transition : Transition
+    observation : Observation, or a list of them
+        Sensors in a list are independent given the states.
+    time_unit : str, optional
+        The unit of ``step.dt`` for an index of dates or durations, such as ``"1h"``; or ``"row"``, to make each
+        row one step.
+    t0 : optional
+        The time at which `initial` holds, if that is before the first row.
+    angles : list of str
+        The states and observed columns that are angles, in radians.
+
+    Examples
+    --------
+    >>> model = smc.StateSpaceModel(
+    ...     {"level": smc.Normal(1000, 500)},
+    ...     smc.LinearGaussianTransition(1, 1469.1),
+    ...     smc.LinearGaussianObservation(1, 15099, columns=["volume"]),
+    ... )
+    >>> states, observations = model.simulate(50, rng=0)
+    >>> observations.shape
+    (50, 1)
+    """
+
+    def __init__(
+        self,
+        initial: Mapping[Any, Any],
+        transition: Transition,
+        observation: Observation | Sequence[Observation],
+        *,
+        time_unit: Any = None,
+        t0: Any = None,
+        angles: Sequence[Any] = (),
+    ) -> None:
+        self.initial, self.transition, self.observation = initial, transition, observation
+        self.time_unit, self.t0, self.angles = time_unit, t0, angles
+        Specification(self)  # refuses a bad model now; each run checks again, as attributes may change
+
+    def simulate(self, times: Any, *, rng: Any = None) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Draw one path of states, and readings of it.
+
+        Parameters
+        ----------
+        times : int, index or DataFrame
+            A number of rows, one time unit apart; their times; or a frame of covariates, indexed by time.
+        rng : seed or numpy.random.Generator, optional
+
+        Returns
+        -------
+        states, observations : DataFrame
+            The second keeps the covariates, so it is valid input to every filter.
+        """
+        return simulate(specify(self), times, rng)
+
+    def __repr__(self) -> str:
+        sensors = Specification(self).sensors
+        parts = [repr(dict(self.initial)), describe(self.transition), *map(describe, sensors)]
+        options = {"time_unit": self.time_unit, "t0": self.t0, "angles": self.angles or None}
+        parts += [f"{name}={value!r}" for name, value in options.items() if value is not None]
+        return "StateSpaceModel(\n" + "".join(f"    {part},\n" for part in parts) + ")"
+
+
+def specify(model: Any) -> Specification:
+    """A checked copy of a model, for one run."""
+    if not isinstance(model, StateSpaceModel):
+        raise ModelError(f"The first argument must be a StateSpaceModel, got {type(model).__name__}.")
+    return Specification(model).copy()

@@ -1,0 +1,95 @@
+"""Tries a model on real arrays before a run, to check its names and shapes and to learn its states' types."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from smc.errors import InvalidValueError
+from smc.ssm.schedule import Part, Schedule
+from smc.ssm.specification import private_copy
+from smc.tracing.ufuncs import FLOAT
+
+Arrays = dict[str, np.ndarray]
+_PRIMES = (131, 137, 139, 149, 151, 157)
+
+
+class Rehearsal(NamedTuple):
+    """Plausible particles, each state's type, and a second particle count for tracing."""
+
+    states: Arrays
+    dtypes: dict[str, np.dtype]
+    counts: tuple[int, int]
+
+
+def rehearse(schedule: Schedule) -> Rehearsal:
+    """Call each part once, on a copy, at a particle count unlike any dimension, so that nothing broadcasts by luck.
+
+    A value out of range is left for the run to report: it may come only from these made-up particles.
+    """
+    model = schedule.model
+    sizes = {
+        len(model.layout.labels),
+        *map(len, model.layout.columns.values()),
+        *(len(s.columns) for s in model.sensors),
+    }
+    n, other = ([prime for prime in _PRIMES if prime not in sizes] + [1009, 1013])[:2]
+    rng = np.random.default_rng(0)
+    states = model.draw_initial(n, rng)
+    parts = [dataclasses.replace(part, component=private_copy(part.component)) for part in schedule.parts]
+    dtypes = {name: array.dtype for name, array in states.items()}
+    for part in parts:
+        with contextlib.suppress(InvalidValueError):
+            if part.moves:
+                _promote(part, states, dtypes)
+                states = part.run(0, cast(states, dtypes), rng)
+            else:
+                part.run(0, cast(states, dtypes), rng)
+    return Rehearsal(cast(states, dtypes), dtypes, (n, other))
+
+
+def cast(states: Arrays, dtypes: dict[str, np.dtype]) -> Arrays:
+    return {name: array.astype(dtypes[name], copy=False) for name, array in states.items()}
+
+
+def widen(dtypes: dict[str, np.dtype], states: Arrays) -> bool:
+    """Promote each type to hold what a transition returned. Returns whether any changed."""
+    wider = {name: np.promote_types(dtype, states[name].dtype) for name, dtype in dtypes.items()}
+    changed = wider != dtypes
+    dtypes.update(wider)
+    return changed
+
+
+def _promote(part: Part, states: Arrays, dtypes: dict[str, np.dtype]) -> None:
+    """Settle which states are floats.
+
+    A start such as ``[0, 0]`` may be meant as floats, and then ``out = x.z.copy(); out[:, 0] = ...`` would
+    truncate in silence. So a state is also promoted if the transition fails, or answers otherwise, on integers.
+    """
+
+    def trial(**changes: np.dtype) -> Arrays | None:
+        try:
+            return part.run(0, cast(states, dtypes | changes), np.random.default_rng(0))
+        except (TypeError, IndexError, InvalidValueError):
+            return None
+
+    while whole := [name for name, dtype in dtypes.items() if dtype.kind == "i"]:
+        plain = trial()
+        if plain is not None and widen(dtypes, plain):
+            continue
+        for names in [[name] for name in whole] + [whole]:
+            other = trial(**dict.fromkeys(names, FLOAT))
+            if other is not None and (plain is None or _truncated(plain, other, names)):
+                dtypes.update(dict.fromkeys(names, FLOAT))
+                break
+        else:
+            break
+    while any(dtype.kind == "b" for dtype in dtypes.values()) and (plain := trial()) and widen(dtypes, plain):
+        pass
+
+
+def _truncated(plain: Arrays, other: Arrays, names: list[str]) -> bool:
+    return any(np.any(other[name] % 1 != 0) and np.all(plain[name] % 1 == 0) for name in names)

@@ -1,0 +1,60 @@
+"""Draws one path from a model."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smc.data.clock import ROW, unit_length
+from smc.data.timeline import Timeline
+from smc.errors import DataError, check_count
+from smc.ssm.laws import wrap_angles
+from smc.ssm.rehearsal import cast, rehearse, widen
+from smc.ssm.schedule import Schedule
+from smc.ssm.specification import Specification
+
+
+def simulate(model: Specification, times: Any, rng: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """See `StateSpaceModel.simulate`."""
+    model.require_proper_start("simulation")
+    frame, layout, generator = _frame(model, times), model.layout, np.random.default_rng(rng)
+    schedule = Schedule(model, Timeline(frame, (), model.time_unit, model.t0), "simulate")
+    dtypes = rehearse(schedule).dtypes
+    states = model.start(2, generator)  # a second particle keeps `squeeze` and the like from dropping the axis
+    path = np.empty((len(layout.labels), len(frame), 2))
+    readings: dict[Any, list[Any]] = {column: [] for column in model.columns}
+    for row, calls in enumerate(schedule.rows()):
+        for part, member in calls:
+            values = part.run(member, cast(states, dtypes), generator)
+            if part.moves:
+                states = values
+                widen(dtypes, states)
+            else:
+                for column, value in wrap_angles(layout, values).items():
+                    readings[column].append(value[0])
+        layout.pack(states, path[:, row])
+    schedule.warn_if_time_was_ignored()
+    observations = frame.copy()
+    for column, drawn in readings.items():
+        observations[column] = np.array(drawn)
+    return layout.frame(path[:, :, 0], dtypes, frame.index), observations
+
+
+def _frame(model: Specification, times: Any) -> pd.DataFrame:
+    if isinstance(times, numbers.Real):
+        steps = pd.RangeIndex(check_count("The number of rows", times))
+        if model.t0 is None or model.time_unit == ROW:
+            times = steps
+        elif isinstance(model.t0, numbers.Real):
+            times = steps + 1 + model.t0
+        elif model.time_unit is None:
+            raise DataError(f"Rows cannot be counted from t0={model.t0!r} without a time_unit. Pass their times.")
+        else:
+            times = pd.Timestamp(model.t0) + pd.to_timedelta((steps + 1) * unit_length(model.time_unit), unit="ns")
+    frame = times if isinstance(times, pd.DataFrame) else pd.DataFrame(index=pd.Index(times))
+    if len(frame) == 0:
+        raise DataError("There are no times to simulate at.")
+    return frame

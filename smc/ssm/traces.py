@@ -1,0 +1,230 @@
+"""Traces each part of a model, and makes sure that the graph says what the code does.
+
+What a part reads from `step` is symbolic at first. If the code needs a real value (a branch, a dictionary key,
+the math module), its steps are grouped by that value, and each group is traced on its own.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from smc.data.timeline import Key, Steps
+from smc.distributions.generator import LAWS, TracingGenerator, symbolic_source
+from smc.errors import DataError, InvalidValueError, ModelError, in_library
+from smc.ssm.blame import blame, located
+from smc.ssm.layout import Layout
+from smc.ssm.purity import snapshot
+from smc.ssm.rehearsal import Rehearsal, cast, widen
+from smc.ssm.schedule import Part, Schedule
+from smc.ssm.specification import private_copy
+from smc.ssm.views import States, Step
+from smc.tracing.checks import obeys, violation
+from smc.tracing.evaluate import evaluate
+from smc.tracing.graph import STATE, Check, Graph, Node, Term, UntraceableError, identity
+from smc.tracing.symbol import Symbol, pack, per_particle
+from smc.tracing.ufuncs import FLOAT
+
+_ROWS_AT_ONCE = 8192
+_VERIFIED_GROUPS = 64
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The graph of a part at some of its steps. `outputs` holds a term for each column of its result."""
+
+    part: Part
+    graph: Graph
+    outputs: list[Term]
+    checks: list[Check]
+
+    def row_values(self, terms: Sequence[Term]) -> np.ndarray:
+        """Terms that no particle enters, with shape (steps, terms). Makes the checks of that kind too."""
+        steps, checks = self.part.steps, [check for check in self.checks if not check.node.wide]
+        table = np.empty((len(steps), len(terms)))
+        for start in range(0, len(steps), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            values = evaluate(self.graph, [*(check.node for check in checks), *terms], rows)
+            for check, checked in zip(checks, values, strict=False):
+                if not (fine := obeys(checked, check.rule)).all():
+                    first = int(fine.argmin())
+                    message = violation(check.subject, check.rule, np.ravel(checked)[first])
+                    raise InvalidValueError(located(self.part.component, steps.label(start + first), message))
+            for column, value in enumerate(values[len(checks) :]):
+                table[rows, column] = value
+        return table
+
+
+def trace_model(schedule: Schedule, rehearsal: Rehearsal, most_groups: float) -> list[Trace]:
+    """Traces that cover every call of a schedule. Raises `UntraceableError` with the operation and the user's line."""
+    while True:
+        dtypes = dict(rehearsal.dtypes)
+        traces = [
+            t for part in schedule.parts for t in _trace_part(part, schedule.model.layout, rehearsal, most_groups)
+        ]
+        if dtypes == rehearsal.dtypes:
+            return traces
+
+
+def _trace_part(part: Part, layout: Layout, rehearsal: Rehearsal, most_groups: float) -> list[Trace]:
+    component, name = private_copy(part.component), type(part.component).__name__
+    before = snapshot(component)
+    real: set[Key] = set()
+    reason = ""
+    while True:
+        firsts, groups = part.steps.groups(real)
+        if len(firsts) > most_groups:
+            raise UntraceableError(reason)
+        traces = []
+        for members in np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1]):
+            tracer = _Tracer(Part(component, part.law, part.steps.take(members)), layout, rehearsal, real)
+            try:
+                traces.append(tracer.trace(verify=len(traces) < _VERIFIED_GROUPS))
+            except (DataError, ModelError):
+                raise
+            except Exception as error:  # code may fail on symbols in any way; real arrays decide if it is at fault
+                reason = f"{name}: {_explain(error)}"
+                needs = tracer.needs(error)
+                if not needs:
+                    raise UntraceableError(reason) from error
+                real |= needs
+                break
+        else:
+            if snapshot(component) != before:
+                raise UntraceableError(f"{name}: it changes its own attributes, or draws from a global generator")
+            return traces
+
+
+def _explain(error: Exception) -> str:
+    what = str(error) if isinstance(error, UntraceableError) else f"{type(error).__name__}: {error}"
+    frames = [
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not in_library(frame)
+        and not frame.f_globals.get("__name__", "").startswith(("numpy", "scipy", "contextlib"))
+    ]
+    return "{}, at {}, line {}".format(what, *frames[-1]) if frames else what
+
+
+class _Tracer:
+    """Traces a part at one group of its steps, all of which agree on the `real` keys."""
+
+    def __init__(self, part: Part, layout: Layout, rehearsal: Rehearsal, real: set[Key]) -> None:
+        self.part, self.layout, self.rehearsal, self.real = part, layout, rehearsal, real
+        self.graph = Graph()
+        self._symbolic: set[Key] = set()
+        self._tabulated: dict[Any, Any] = {}
+
+    def trace(self, verify: bool) -> Trace:
+        with blame(self.part.component, lambda: self.part.steps.label(0)):
+            n, other = self.rehearsal.counts
+            again = self._record(other) if verify else None
+            trace = self._record(n)
+            if again is not None:
+                if [*map(identity, again.outputs)] != [*map(identity, trace.outputs)]:
+                    raise UntraceableError("it draws its own random numbers, or depends on the number of particles")
+                self._compare_with_real_arrays(trace)
+            return trace
+
+    def needs(self, error: Exception) -> set[Key]:
+        """The keys whose real values might get the trace past an error."""
+        named = error.needs & self._symbolic if isinstance(error, UntraceableError) else set()
+        return named or self._symbolic
+
+    def _record(self, n: int) -> Trace:
+        graph = self.graph
+        graph.begin(n)
+        symbols = {}
+        for name, span in self.layout.columns.items():
+            terms = pack([graph.node(STATE, detail=column) for column in span], (1, *self.layout.shapes[name]))
+            symbols[name] = Symbol(graph, terms, self.rehearsal.dtypes[name], 0)
+        step, rng = Step(self._read, self._apply), TracingGenerator(symbolic_source(graph))
+        result = self.part.law(self.part.component, States(symbols, n), step, rng)
+        if self.part.moves:
+            widen(self.rehearsal.dtypes, result)
+        outputs = [term for value in result.values() for term in per_particle(graph, value).terms.flat]
+        return Trace(self.part, graph, outputs, list(graph.checks))
+
+    def _read(self, key: Key) -> Any:
+        if key in self.real:
+            return self.part.steps.values(key, 0)
+        self._symbolic.add(key)
+        values = self.part.steps.values(key)
+        if values.dtype == object:
+            raise UntraceableError(f"step[{key[1]!r}], a label with too many distinct values", [key])
+        return Symbol(self.graph, pack([self.graph.input(key, values)], ()), values.dtype, None)
+
+    def _apply(self, function: Callable[[Step], np.ndarray]) -> Any:
+        if function not in self._tabulated:
+            table, groups = _tabulate(function, self.part)
+            terms = [
+                float(entry[0]) if np.all(entry == entry[0]) else self.graph.input((function, k), entry[groups])
+                for k, entry in enumerate(table.reshape(len(table), -1).T)
+            ]
+            symbol = Symbol(self.graph, pack(terms, table.shape[1:]), FLOAT, None)
+            self._tabulated[function] = table[0] if Node not in map(type, terms) else symbol
+        return self._tabulated[function]
+
+    def _compare_with_real_arrays(self, trace: Trace) -> None:
+        """Run the graph and the code on the same particles and the same draws."""
+        n, rng = self.graph.n_particles, np.random.default_rng(0)
+        states = cast(self.rehearsal.states, self.rehearsal.dtypes)
+        table = np.empty((len(self.layout.labels), n))
+        self.layout.pack(states, table)
+
+        def leaf(node: Node, *parameters: Any) -> np.ndarray:
+            if node.op is STATE:
+                return table[node.detail]
+            with contextlib.suppress(ValueError):  # the code will refuse these parameters too
+                return LAWS[node.detail[0]](rng, n, *parameters).astype(float)
+            return np.zeros(n)
+
+        values = evaluate(self.graph, [*trace.outputs, *self.graph.draws], slice(0, 1), leaf)
+        replay = functools.partial(_replay, iter(values[len(trace.outputs) :]))
+        with contextlib.suppress(InvalidValueError):  # left for the run, as in the rehearsal
+            result = self.part.run(0, states, TracingGenerator(replay))
+            columns = [column for value in result.values() for column in np.reshape(value, (n, -1)).T]
+            if not all(map(_close, columns, values)):
+                raise UntraceableError("it gives other values on symbols than on real arrays")
+
+
+def _replay(draws: Iterator[np.ndarray], law: str, shape: tuple[int, ...], dtype: np.dtype, *_: Any) -> np.ndarray:
+    columns = [next(draws) for _ in np.ndindex(shape[1:])]
+    return np.stack(columns, axis=-1).reshape(shape).astype(dtype)
+
+
+def _close(real: np.ndarray, traced: Any) -> bool:
+    """Equal but for rounding, which is judged against the spread and the size of the values."""
+    finite = real[np.isfinite(real)].astype(float)
+    slack = 1e-6 * np.ptp(finite) + 1e-9 * np.abs(finite).max() if len(finite) else 0.0
+    return bool(np.all((real == traced) | (np.abs(real - traced) <= slack)))
+
+
+def _tabulate(function: Callable[[Step], np.ndarray], part: Part) -> tuple[np.ndarray, np.ndarray]:
+    """A function's result for each distinct combination of the values that it reads, and each step's place there."""
+    steps: Steps = part.steps
+    known: set[Key] = set()
+    read: set[Key] = set()
+    member = 0
+
+    def value(key: Key) -> Any:
+        read.add(key)
+        return steps.values(key, member)
+
+    with blame(part.component, lambda: steps.label(member)):
+        while True:
+            firsts, groups = steps.groups(known)
+            results = []
+            for member in firsts:  # noqa: B007 (`value` reads it)
+                results.append(function(Step(value)))
+                if read != known:
+                    known |= read
+                    break
+            else:
+                return np.array(results), groups

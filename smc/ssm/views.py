@@ -1,0 +1,97 @@
+"""What a model's methods are given: the states `x`, the `step`, and the readings `y`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from smc.data.timeline import COVARIATE, DT, READING, TIME, Key
+from smc.errors import ModelError, suggest
+
+
+class _UnknownNameError(ModelError, AttributeError):
+    """Also an `AttributeError`, so that `hasattr` and `copy` work."""
+
+
+class States:
+    """The particles. ``x.name`` or ``x["name"]`` is a read-only array of shape (n,) or (n, k); ``len(x)`` is n."""
+
+    __slots__ = ("_arrays", "_n")
+
+    def __init__(self, arrays: dict[str, Any], n: int) -> None:
+        self._arrays, self._n = arrays, n
+
+    def __len__(self) -> int:
+        return self._n
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __getitem__(self, name: str) -> Any:
+        if not isinstance(name, str) or name not in self._arrays:
+            raise _UnknownNameError(f"There is no state {name!r}. {suggest(name, self._arrays)}")
+        array = self._arrays[name]
+        if isinstance(array, np.ndarray):
+            array = array.view()
+            array.flags.writeable = False
+        return array
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name in self.__slots__:
+            raise AttributeError(name)
+        return self[name]
+
+    def __repr__(self) -> str:
+        return f"<{self._n} particles with states {', '.join(self._arrays)}>"
+
+
+class Step:
+    """One move or observation. ``step["name"]`` is this row's value of any column."""
+
+    __slots__ = ("_apply", "_read")
+
+    def __init__(self, read: Callable[[Key], Any], apply: Callable[[Any], Any] | None = None) -> None:
+        self._read, self._apply = read, apply
+
+    @property
+    def dt(self) -> Any:
+        """The time since the previous row, or the length of this sub-step."""
+        return self._read(DT)
+
+    @property
+    def t(self) -> Any:
+        """The time since the first row, or since `t0`; in a sub-step, that of its end."""
+        return self._read((TIME, "t"))
+
+    def __getitem__(self, column: Hashable) -> Any:
+        return self._read((COVARIATE, column))
+
+    def __iter__(self) -> Iterator[Any]:
+        raise ModelError("A step cannot be searched or listed. Read a column by its name, as step['name'].")
+
+    def __getattr__(self, name: str) -> Any:
+        raise _UnknownNameError(f"A step has dt and t, but no {name!r}. Read a column as step[{name!r}].")
+
+
+def on_real_values(function: Callable[[Step], np.ndarray], step: Step) -> Any:
+    """``function(step)``, which sees real numbers even while the model is traced."""
+    return function(step) if step._apply is None else step._apply(function)
+
+
+class Readings:
+    """One row of a sensor's columns. ``y["column"]`` is a number."""
+
+    __slots__ = ("_columns", "_step")
+
+    def __init__(self, step: Step, columns: Sequence[Hashable]) -> None:
+        self._step, self._columns = step, columns
+
+    def __getitem__(self, column: Hashable) -> Any:
+        if column not in self._columns:
+            raise ModelError(f"{column!r} is not among this sensor's columns. {suggest(column, self._columns)}")
+        return self._step._read((READING, column))
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._columns)

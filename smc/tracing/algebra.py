@@ -1,0 +1,91 @@
+"""What can be read from the form of a graph: linearity, and logarithms that need not be taken."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from typing import Any
+
+import numpy as np
+
+from smc.tracing.graph import DRAW, STATE, WHERE, Graph, Node, Term, is_wide
+from smc.tracing.symbol import Symbol, elementwise
+from smc.tracing.ufuncs import FLOAT
+
+
+class NotLinearError(Exception):
+    """A term is not linear in the states and in normal draws. The message says what stands in the way."""
+
+
+def linear_form(graph: Graph, term: Term) -> dict[Node | None, Term]:
+    """The coefficient of each state and normal draw in a term, with the constant under None.
+
+    No coefficient depends on the particle. They are accumulated backwards from the term, as in reverse-mode
+    differentiation, so the cost is that of one pass.
+    """
+    form: dict[Node | None, Term] = {}
+    waiting: list[tuple[int, Node]] = []
+
+    def add(part: Term, coefficient: Term) -> None:
+        key = part if isinstance(part, Node) and part.wide else None
+        if key is None:
+            coefficient = _product(graph, np.multiply, coefficient, part)
+        elif key not in form:
+            heapq.heappush(waiting, (-key.index, key))
+        form[key] = graph.apply(np.add, form[key], coefficient) if key in form else coefficient
+
+    add(term, 1.0)
+    while waiting:
+        _, node = heapq.heappop(waiting)
+        if node.op is not STATE and not (node.op is DRAW and node.detail[0] == "normal"):
+            for part, coefficient in _parts(graph, node, form.pop(node)):
+                add(part, coefficient)
+    return form
+
+
+def _parts(graph: Graph, node: Node, coefficient: Term) -> list[tuple[Term, Term]]:
+    op, args = node.op, node.args
+    if op is np.add:
+        return [(args[0], coefficient), (args[1], coefficient)]
+    if op is np.subtract:
+        return [(args[0], coefficient), (args[1], graph.apply(np.negative, coefficient))]
+    if op is np.negative:
+        return [(args[0], graph.apply(np.negative, coefficient))]
+    if op is np.multiply and not is_wide(args[0]):
+        return [(args[1], _product(graph, op, coefficient, args[0]))]
+    if (op is np.multiply or op is np.divide) and not is_wide(args[1]):
+        return [(args[0], _product(graph, op, coefficient, args[1]))]
+    if op is WHERE and not is_wide(args[0]):
+        taken, other = graph.apply(op, args[0], coefficient, 0.0), graph.apply(op, args[0], 0.0, coefficient)
+        return [(args[1], taken), (args[2], other)]
+    if op is DRAW:
+        raise NotLinearError("its noise is not Gaussian")
+    if op is np.multiply:
+        raise NotLinearError("it multiplies two quantities that depend on the state or the noise")
+    raise NotLinearError(f"it applies {getattr(op, '__name__', op)} to the state or the noise")
+
+
+def _product(graph: Graph, op: np.ufunc, coefficient: Term, other: Term) -> Term:
+    """A zero coefficient stays zero: it marks a branch not taken, where `other` may be NaN."""
+    return graph.apply(WHERE, coefficient, graph.apply(op, coefficient, other), 0.0)
+
+
+def log_of_scale(scale: Any) -> Any:
+    """The logarithm of a scale, kept finite at zero so that a point mass gives -inf, not NaN, away from its point.
+
+    A traced ``exp(h)`` or ``c * exp(h)``, the usual form of a scale that depends on the state, needs no logarithm.
+    """
+    if isinstance(scale, Symbol):
+        return elementwise(_log_of_term, FLOAT, scale)
+    return np.log(np.maximum(scale, math.ulp(0.0)))
+
+
+def _log_of_term(graph: Graph, term: Term) -> Term:
+    if isinstance(term, Node) and term.wide:
+        if term.op is np.exp:
+            return term.args[0]
+        if term.op is np.multiply:
+            for factor, other in (term.args, term.args[::-1]):
+                if isinstance(factor, Node) and factor.op is np.exp and not is_wide(other):
+                    return graph.apply(np.add, factor.args[0], _log_of_term(graph, other))
+    return graph.apply(np.log, graph.apply(np.maximum, term, math.ulp(0.0)))

@@ -1,0 +1,54 @@
+"""Range checks that read the same on both engines: made at once on real values, recorded on symbols."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from smc.errors import InvalidValueError
+from smc.tracing.graph import Check, Node, Rule
+from smc.tracing.symbol import Symbol
+
+_LARGEST, _SMALLEST = sys.float_info.max, math.ulp(0.0)
+
+NUMBER = Rule(-math.inf, math.inf, "a number")
+FINITE = Rule(-_LARGEST, _LARGEST, "finite")
+POSITIVE = Rule(_SMALLEST, _LARGEST, "positive and finite")
+NOT_NEGATIVE = Rule(0.0, _LARGEST, "finite and not negative")
+PROBABILITY = Rule(0.0, 1.0, "from 0 to 1")
+LOG_DENSITY = Rule(-math.inf, _LARGEST, "neither NaN nor +inf (a density of zero is -inf)")
+_NO_FRACTION = Rule(0.0, 0.0, "zero")
+
+
+def require(value: Any, rule: Rule, subject: str) -> None:
+    """Raise, now or when the tape runs, unless every item of `value` obeys the rule. NaN obeys none."""
+    if isinstance(value, Symbol):
+        for term in value.terms.flat:
+            if isinstance(term, Node):
+                value.graph.checks[Check(term, rule, subject)] = None
+            else:
+                require(term, rule, subject)
+        return
+    array = np.asarray(value)
+    if array.size and not (rule.low <= array.min() and array.max() <= rule.high):
+        bad = array[~obeys(array, rule)]
+        raise InvalidValueError(violation(subject, rule, bad[0], len(bad), array.size))
+
+
+def require_whole(value: Any, subject: str) -> None:
+    """As `require`, for whole numbers."""
+    if value.dtype.kind == "f":
+        require(value - np.floor(value), _NO_FRACTION, f"the fractional part of {subject}")
+
+
+def obeys(values: np.ndarray, rule: Rule) -> np.ndarray:
+    return (values >= rule.low) & (values <= rule.high)
+
+
+def violation(subject: str, rule: Rule, example: float, count: int = 1, size: int = 1) -> str:
+    """The message for a broken rule."""
+    extent = f" ({count:,} of {size:,} values)" if size > 1 else ""
+    return f"{subject} must be {rule.words}, got {float(example):.10g}{extent}."

@@ -1,0 +1,138 @@
+"""The graph that a trace builds. A node is one number for each particle, or one for each row."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+MAX_NODES = 200_000
+
+# The operations that are not ufuncs, with what each keeps in `Node.detail`.
+STATE = "state"  # its column
+INPUT = "input"  # its key in `Graph.inputs`
+DRAW = "draw"  # (law, ordinal)
+WHERE = "where"
+LOOKUP = "lookup"  # its place in `Graph.tables`
+SEARCH = "search"  # the same
+CALL = "call"  # (function, shape): a NumPy function of row-level values, which returns a vector for each row
+ITEM = "item"  # its place in that vector
+
+
+class UntraceableError(Exception):
+    """The code does something that a graph cannot express.
+
+    `needs` holds the keys of the inputs whose real values would let the trace go on.
+    """
+
+    def __init__(self, operation: str, needs: Iterable[Hashable] = ()) -> None:
+        super().__init__(operation)
+        self.needs = set(needs)
+
+
+class Node:
+    """One operation. It is `wide` if its value differs from particle to particle."""
+
+    __slots__ = ("args", "detail", "index", "op", "wide")
+
+    def __init__(self, op: Any, args: tuple[Term, ...], detail: Any, wide: bool, index: int) -> None:
+        self.op, self.args, self.detail, self.wide, self.index = op, args, detail, wide, index
+
+
+Term: TypeAlias = Node | float
+
+
+class Rule(NamedTuple):
+    """A closed range that a value must lie in, and the words for it."""
+
+    low: float
+    high: float
+    words: str
+
+
+class Check(NamedTuple):
+    """A rule that a node must obey, and what the node is called in a message."""
+
+    node: Node
+    rule: Rule
+    subject: str
+
+
+class Graph:
+    """Nodes in the order of their creation. Asking for the same operation twice gives the same node."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[Hashable, Node] = {}
+        self.inputs: dict[Hashable, np.ndarray] = {}
+        self.tables: list[np.ndarray] = []
+        self.begin(0)
+
+    def begin(self, n_particles: int) -> None:
+        """Start a trace. One that repeats an earlier trace meets the same nodes."""
+        self.n_particles = n_particles
+        self.draws: list[Node] = []
+        self.checks: dict[Check, None] = {}
+
+    def node(self, op: Any, *args: Term, detail: Any = None) -> Node:
+        key = (op, detail, *map(identity, args))
+        found = self._nodes.get(key)
+        if found is None:
+            if len(self._nodes) >= MAX_NODES:
+                raise UntraceableError(f"more than {MAX_NODES:,} scalar operations")
+            wide = op is STATE or op is DRAW or any(map(is_wide, args))
+            found = self._nodes[key] = Node(op, args, detail, wide, len(self._nodes))
+        return found
+
+    def apply(self, op: Any, *args: Term) -> Term:
+        """A ufunc or `WHERE`. Constants are folded, and only identities that hold exactly are used."""
+        if op is WHERE:
+            if isinstance(args[0], float):
+                return args[1] if args[0] != 0 else args[2]
+            if identity(args[1]) == identity(args[2]):
+                return args[1]
+        elif Node not in map(type, args):
+            return float(op(*args))
+        elif op is np.multiply and args[0] == 1.0:
+            return args[1]
+        elif (op is np.multiply or op is np.divide) and args[1] == 1.0:
+            return args[0]
+        return self.node(op, *args)
+
+    def input(self, key: Hashable, values: np.ndarray) -> Node:
+        """A value that is known for each row before the run."""
+        self.inputs[key] = values
+        return self.node(INPUT, detail=key)
+
+    def draw(self, law: str, *parameters: Term) -> Node:
+        self.draws.append(self.node(DRAW, *parameters, detail=(law, len(self.draws))))
+        return self.draws[-1]
+
+    def table(self, values: np.ndarray) -> int:
+        """The place of a flat array of floats among the graph's constant tables."""
+        for place, known in enumerate(self.tables):
+            if np.array_equal(known.view(np.int64), values.view(np.int64)):
+                return place
+        self.tables.append(values)
+        return len(self.tables) - 1
+
+
+def identity(term: Term) -> Hashable:
+    """A key that tells 0.0 from -0.0, and under which NaN equals itself."""
+    return term if isinstance(term, Node) else term.hex()
+
+
+def is_wide(term: Term) -> bool:
+    return isinstance(term, Node) and term.wide
+
+
+def ancestry(terms: Iterable[Term]) -> list[Node]:
+    """The nodes that the terms are made from, themselves included, each after its arguments."""
+    found: set[Node] = set()
+    waiting = list(terms)
+    while waiting:
+        term = waiting.pop()
+        if isinstance(term, Node) and term not in found:
+            found.add(term)
+            waiting.extend(term.args)
+    return sorted(found, key=lambda node: node.index)

@@ -1,0 +1,261 @@
+"""The symbolic array that stands in for particles and rows while a model is traced."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from smc.tracing.graph import INPUT, Graph, Term, UntraceableError, ancestry, identity
+from smc.tracing.ufuncs import BOOL, FLOAT, INT, resolve
+
+HANDLERS: dict[Any, Callable[..., Any]] = {}  # NumPy functions and generalised ufuncs, on symbols
+_METHODS = "sum prod max min mean any all cumsum cumprod clip dot round ravel squeeze swapaxes repeat take".split()
+_MOST_CONSTANTS = 100_000
+
+
+class Symbol(NDArrayOperatorsMixin):
+    """An array of terms. The particle axis, if it has one, is `axis`, and takes one place in `terms`."""
+
+    __slots__ = ("axis", "dtype", "graph", "terms")
+
+    def __init__(self, graph: Graph, terms: np.ndarray, dtype: np.dtype, axis: int | None) -> None:
+        self.graph, self.terms, self.dtype, self.axis = graph, terms, dtype, axis
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.graph.n_particles if k == self.axis else size for k, size in enumerate(self.terms.shape))
+
+    @property
+    def ndim(self) -> int:
+        return self.terms.ndim
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def T(self) -> Any:
+        return np.transpose(self)
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Symbol]:
+        return iter(unstack(self, 0))
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype} array of shape {self.shape}>"
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
+        if method != "__call__" or options or (out is not None and not isinstance(out[0], Symbol)):
+            raise UntraceableError(f"this use of {ufunc.__name__} (a method, an option or a plain output array)")
+        if ufunc in HANDLERS:
+            result = HANDLERS[ufunc](*inputs)
+        else:
+            operands = [lift(self.graph, value) for value in inputs]
+            result = elementwise(*resolve(ufunc, tuple(operand.dtype for operand in operands)), *operands)
+        if out is None or not out[0].ndim:  # `dt *= 2` rebinds a scalar, and changes nothing in place
+            return result
+        out[0][...] = result
+        return out[0]
+
+    def __array_function__(self, function: Any, _: Any, args: Any, options: Any) -> Any:
+        if function not in HANDLERS:
+            raise UntraceableError(f"{function.__module__}.{function.__name__}")
+        return HANDLERS[function](*args, **options)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        # `np.array([[1, step.dt], [0, 1]])` does not dispatch. It becomes an object array, which `lift` takes.
+        if self.axis is not None or dtype not in (None, object):
+            self._refuse("conversion to a plain array")
+        boxes = np.empty(self.shape, dtype=object)
+        for place in np.ndindex(self.shape):
+            boxes[place] = Symbol(self.graph, pack([self.terms[place]], ()), self.dtype, None)
+        return boxes
+
+    def __getitem__(self, key: Any) -> Symbol:
+        return rearrange(lambda labels: labels[key], self)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        def assign(labels: np.ndarray, new: np.ndarray) -> np.ndarray:
+            labels[key] = new
+            return labels
+
+        changed = rearrange(assign, self, lift(self.graph, value).astype(self.dtype))
+        self.terms, self.axis = changed.terms, changed.axis
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _METHODS:
+            raise AttributeError(f"the array attribute {name!r}")
+        return lambda *args, **options: getattr(np, name)(self, *args, **options)
+
+    def reshape(self, *shape: Any) -> Symbol:
+        return rearrange(lambda labels: labels.reshape(*shape), self)
+
+    def transpose(self, *axes: Any) -> Symbol:
+        return rearrange(lambda labels: labels.transpose(*axes), self)
+
+    def copy(self) -> Symbol:
+        return Symbol(self.graph, self.terms, self.dtype, self.axis)
+
+    def astype(self, dtype: Any, copy: bool = True) -> Symbol:
+        dtype = np.dtype(dtype)
+        if dtype not in (BOOL, INT, FLOAT):
+            raise UntraceableError(f"conversion to {dtype}")
+        converted: Any = self
+        if dtype == BOOL:
+            converted = self != 0
+        elif dtype == INT and self.dtype == FLOAT:
+            converted = np.trunc(self) + 0.0
+        return Symbol(self.graph, converted.terms, dtype, converted.axis)
+
+    def _refuse(self, operation: str) -> NoReturn:
+        nodes = ancestry(self.terms.flat) if self.axis is None else []
+        raise UntraceableError(operation, (node.detail for node in nodes if node.op is INPUT))
+
+    def __bool__(self) -> bool:
+        self._refuse("a Python branch on an array (np.where can be traced)")
+
+    def __float__(self) -> float:
+        self._refuse("conversion to a Python float, as the math module does")
+
+    def __index__(self) -> int:
+        self._refuse("use as a Python integer or an index (smc.lookup can be traced)")
+
+    def __hash__(self) -> int:
+        self._refuse("use as a dictionary key")
+
+    def __str__(self) -> str:
+        self._refuse("conversion to text")
+
+
+def pack(terms: Sequence[Term], shape: tuple[int, ...]) -> np.ndarray:
+    """An object array of terms."""
+    return np.fromiter(terms, dtype=object, count=len(terms)).reshape(shape)
+
+
+def graph_of(*values: Any) -> Graph | None:
+    """The graph of the first symbol among values, lists and object arrays."""
+    for value in values:
+        if isinstance(value, Symbol):
+            return value.graph
+        if isinstance(value, np.ndarray) and value.dtype == object:
+            value = value.ravel().tolist()
+        if isinstance(value, list | tuple) and (graph := graph_of(*value)):
+            return graph
+    return None
+
+
+def as_array(value: Any) -> Any:
+    """A symbol if the value holds any, and otherwise a plain array."""
+    graph = graph_of(value)
+    return np.asarray(value) if graph is None else lift(graph, value)
+
+
+def lift(graph: Graph, value: Any) -> Symbol:
+    """Any operand as a symbol."""
+    if isinstance(value, Symbol):
+        return value
+    if isinstance(value, float):
+        return Symbol(graph, pack([float(value)], ()), FLOAT, None)
+    if graph_of(value):
+        if isinstance(value, np.ndarray):
+            return lift(graph, value.tolist())
+        return rearrange(lambda *parts: np.stack(parts), *(lift(graph, part) for part in value))
+    array = np.asanyarray(value)
+    if type(array) is not np.ndarray or array.dtype.kind not in "biuf" or array.size > _MOST_CONSTANTS:
+        raise UntraceableError(f"an operand of type {type(value).__name__}, dtype {array.dtype}, shape {array.shape}")
+    dtype = {"b": BOOL, "f": FLOAT}.get(array.dtype.kind, INT)
+    return Symbol(graph, array.astype(float).astype(object), dtype, None)
+
+
+def align(*operands: Symbol) -> tuple[list[np.ndarray], int | None]:
+    """The operands' terms broadcast together, and the place of the particle axis among them."""
+    ndim = len(np.broadcast_shapes(*(operand.shape for operand in operands)))
+    axes = {operand.axis + ndim - operand.ndim for operand in operands if operand.axis is not None}
+    if len(axes) > 1:
+        raise UntraceableError("an operation between different particles")
+    axis = axes.pop() if axes else None
+    arrays = [operand.terms.reshape((1,) * (ndim - operand.ndim) + operand.terms.shape) for operand in operands]
+    if axis is not None:
+        arrays = [array if array.shape[axis] == 1 else _shared(array, axis) for array in arrays]
+    if any(array.shape != arrays[0].shape for array in arrays):
+        arrays = list(np.broadcast_arrays(*arrays))
+    return arrays, axis
+
+
+def _shared(terms: np.ndarray, axis: int) -> np.ndarray:
+    """A constant as long as the particle axis, such as ``np.zeros(len(x))``, cut to one place on it."""
+    first = terms.take([0], axis)
+    if not np.all(terms == first):
+        raise UntraceableError("an array that differs by particle and comes from neither the state nor `rng`")
+    return first
+
+
+def elementwise(formula: Callable[..., Term], dtype: np.dtype, *operands: Symbol) -> Symbol:
+    """``formula(graph, *terms)`` at each place of the broadcast operands."""
+    graph = operands[0].graph
+    arrays, axis = align(*operands)
+    terms = [formula(graph, *args) for args in zip(*(array.flat for array in arrays), strict=True)]
+    return Symbol(graph, pack(terms, arrays[0].shape), dtype, axis)
+
+
+def per_particle(graph: Graph, value: Any) -> Symbol:
+    """A value whose first axis is as long as the particle axis, with that axis marked."""
+    symbol = lift(graph, value)
+    marker = Symbol(graph, np.full((1,) * symbol.ndim, 0.0, dtype=object), FLOAT, 0)
+    return Symbol(graph, align(symbol, marker)[0][0], symbol.dtype, 0)
+
+
+def unstack(symbol: Symbol, axis: int) -> list[Symbol]:
+    """The slices along an axis, which must not be the particle axis."""
+    axis = range(symbol.ndim)[axis]
+    if axis == symbol.axis:
+        raise UntraceableError("a reduction or loop across particles")
+    remaining = None if symbol.axis is None else symbol.axis - (symbol.axis > axis)
+    terms = np.moveaxis(symbol.terms, axis, 0)
+    return [Symbol(symbol.graph, terms[k, ...], symbol.dtype, remaining) for k in range(len(terms))]
+
+
+def rearrange(function: Callable[..., Any], *operands: Symbol) -> Symbol:
+    """Apply a function that only moves items about.
+
+    NumPy itself runs it, on integer labels that say which term and which particle each item is, so slicing,
+    stacking and reshaping mean exactly what they mean for real arrays.
+    """
+    graph = operands[0].graph
+    n = graph.n_particles
+    terms = {identity(term): term for operand in operands for term in operand.terms.flat}
+    numbers = {key: number for number, key in enumerate(terms)}
+    labelled = []
+    for operand in operands:
+        labels = np.array([numbers[identity(term)] for term in operand.terms.flat], int).reshape(operand.terms.shape)
+        particle = n if operand.axis is None else _along(n, operand.axis, operand.ndim)  # n: any particle
+        labelled.append(np.asarray(labels * (n + 1) + particle))
+    number, owner = np.divmod(function(*labelled), n + 1)
+    axis = None
+    if np.any(owner != n):
+        axis = next((k for k in range(owner.ndim) if _is_particle_axis(number, owner, k, n)), None)
+        if axis is None:
+            raise UntraceableError("indexing or reshaping across particles")
+        number = number.take([0], axis)
+    listed = list(terms.values())
+    dtype = np.result_type(*(operand.dtype for operand in operands))
+    return Symbol(graph, pack([listed[k] for k in np.ravel(number)], np.shape(number)), dtype, axis)
+
+
+def _along(n: int, axis: int, ndim: int) -> np.ndarray:
+    return np.arange(n).reshape((n,) + (1,) * (ndim - axis - 1))
+
+
+def _is_particle_axis(number: np.ndarray, owner: np.ndarray, axis: int, n: int) -> bool:
+    if owner.shape[axis] != n:
+        return False
+    in_place = (owner == _along(n, axis, owner.ndim)) | (owner == n)
+    return bool(np.all(in_place & (number == number.take([0], axis))))
