@@ -12,7 +12,7 @@ from smc.distributions.parameters import matrix, numeric
 from smc.distributions.special import LOG_ROOT_TWO_PI
 from smc.distributions.symmetric import EXACT_SENSOR
 from smc.errors import ModelError
-from smc.tracing.checks import FINITE, require
+from smc.tracing.checks import LOCATION, require
 from smc.tracing.graph import Rule
 
 _FULL_RANK = Rule(0.0, 0.0, f"zero for a density to exist. {EXACT_SENSOR}")
@@ -45,7 +45,7 @@ class MultivariateNormal(Distribution):
                 "MultivariateNormal needs a mean of shape (..., d) and a cov of shape (..., d, d), "
                 f"got {self._loc.shape} and {self.cov.shape}."
             )
-        require(self._loc, FINITE, "mean of MultivariateNormal")
+        require(self._loc, LOCATION, "mean of MultivariateNormal")
         self.shape = self._loc.shape
         self._widen(self.cov.shape[:-1], _COV)
         self._given = (("mean", self._loc), ("cov", self.cov))

@@ -12,7 +12,7 @@ from scipy import special
 from smc.distributions.base import Distribution, Shape
 from smc.distributions.special import LOG_ROOT_TWO_PI, log_rising
 from smc.tracing.algebra import log_of_scale
-from smc.tracing.checks import FINITE, NOT_NEGATIVE, POSITIVE, require
+from smc.tracing.checks import FINITE, LOCATION, NOT_NEGATIVE, POSITIVE, require
 from smc.tracing.graph import Rule
 
 EXACT_SENSOR = (
@@ -27,14 +27,17 @@ class LocationScale(Distribution):
     """``loc + scale * z``, where a subclass gives the law of z."""
 
     def __init__(self, loc: Any, scale: Any) -> None:
-        self.loc = self._parameter("loc", loc, FINITE)
+        self.loc = self._parameter("loc", loc, FINITE if np.isscalar(loc) else LOCATION)
         self.scale = self._parameter("scale", scale, NOT_NEGATIVE if np.isscalar(scale) else _PARTICLE_SCALE)
 
     @abstractmethod
     def _standard_sample(self, rng: Any, shape: Shape) -> Any: ...
 
     @abstractmethod
-    def _standard_logpdf(self, z: Any) -> Any: ...
+    def _log_kernel(self, z: Any) -> Any: ...
+
+    @abstractmethod
+    def _log_normalizer(self) -> Any: ...
 
     @abstractmethod
     def _standard_cdf(self, z: Any) -> Any: ...
@@ -46,7 +49,8 @@ class LocationScale(Distribution):
         return self.loc + self.scale * self._standard_sample(rng, shape)
 
     def _logpdf(self, x: Any) -> Any:
-        return self._standard_logpdf((x - self.loc) / self.scale) - log_of_scale(self.scale)
+        z = (x - self.loc) / self.scale if self.scale.ndim else (x - self.loc) * (1 / self.scale)
+        return self._log_kernel(z) - (log_of_scale(self.scale) + self._log_normalizer())
 
     def _cdf(self, x: Any) -> Any:
         return self._standard_cdf(np.where((x == self.loc) & (self.scale == 0), np.inf, (x - self.loc) / self.scale))
@@ -78,8 +82,11 @@ class Normal(LocationScale):
     def _standard_sample(self, rng: Any, shape: Shape) -> Any:
         return rng.standard_normal(shape)
 
-    def _standard_logpdf(self, z: Any) -> Any:
-        return -0.5 * (z * z) - LOG_ROOT_TWO_PI
+    def _log_kernel(self, z: Any) -> Any:
+        return -0.5 * (z * z)
+
+    def _log_normalizer(self) -> Any:
+        return LOG_ROOT_TWO_PI
 
     def _standard_cdf(self, z: Any) -> Any:
         return special.ndtr(z)
@@ -101,9 +108,11 @@ class StudentT(LocationScale):
     def _standard_sample(self, rng: Any, shape: Shape) -> Any:
         return rng.standard_t(self.df, shape)
 
-    def _standard_logpdf(self, z: Any) -> Any:
-        constant = log_rising(self.df / 2, 0.5) - 0.5 * np.log(math.pi * self.df)
-        return constant - (self.df + 1) / 2 * np.log1p(z * z / self.df)
+    def _log_kernel(self, z: Any) -> Any:
+        return -(self.df + 1) / 2 * np.log1p(z * z / self.df)
+
+    def _log_normalizer(self) -> Any:
+        return 0.5 * np.log(math.pi * self.df) - log_rising(self.df / 2, 0.5)
 
     def _standard_cdf(self, z: Any) -> Any:
         return special.stdtr(self.df, z)
@@ -125,8 +134,11 @@ class Laplace(LocationScale):
     def _standard_sample(self, rng: Any, shape: Shape) -> Any:
         return rng.laplace(size=shape)
 
-    def _standard_logpdf(self, z: Any) -> Any:
-        return -np.abs(z) - math.log(2)
+    def _log_kernel(self, z: Any) -> Any:
+        return -np.abs(z)
+
+    def _log_normalizer(self) -> Any:
+        return math.log(2)
 
     def _standard_cdf(self, z: Any) -> Any:
         tail = 0.5 * np.exp(-np.abs(z))

@@ -49,9 +49,12 @@ def _arithmetic(code: int, out: Pointer, a: Pointer, b: Pointer, n: int) -> None
     elif code == op.FLOOR:
         for i in range(n):
             out[i] = np.floor(a[i])
-    else:
+    elif code == op.RINT:
         for i in range(n):
             out[i] = np.rint(a[i])
+    else:
+        for i in range(n):
+            out[i] += a[i]
 
 
 @routine

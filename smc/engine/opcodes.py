@@ -15,19 +15,20 @@ CHECK = 1  # stop unless scalar b <= a <= scalar c throughout
 
 # Registers a, b and c
 COPY, ADD, SUBTRACT, MULTIPLY, DIVIDE, NEGATIVE, ABSOLUTE, SQRT, FLOOR, RINT = range(2, 12)
-MAXIMUM, MINIMUM, LESS, LESS_EQUAL, EQUAL, WHERE = range(12, 18)
+ACCUMULATE = 12  # adds a to the output
+MAXIMUM, MINIMUM, LESS, LESS_EQUAL, EQUAL, WHERE = range(13, 19)
 
 # Register a, with scalars b and c
-FILL = 18  # b
-AFFINE = 19  # a * b + c, rounded twice as NumPy does
-SCALE_AND_ADD = 20  # a * b + register c
-OVER_SCALAR = 21  # a / b
-SCALAR_OVER = 22  # b / a
+FILL = 19  # b
+AFFINE = 20  # a * b + c, rounded twice as NumPy does
+SCALE_AND_ADD = 21  # a * b + register c
+OVER_SCALAR = 22  # a / b
+SCALAR_OVER = 23  # b / a
 
-EXP, EXPM1, LOG, LOG1P, SIN, COS, ARCTAN2, HYPOT = range(23, 31)
-LOOKUP = 31  # item a of the table of d constants that starts at c
-SEARCH = 32  # how many items of that table are at most a
-UFUNC = 33  # NumPy's inner loop at address d, with data e, on a, b, c and the output
+EXP, EXPM1, LOG, LOG1P, SIN, COS, ARCTAN2, HYPOT = range(24, 32)
+LOOKUP = 32  # item a of the table of d constants that starts at c
+SEARCH = 33  # how many items of that table are at most a
+UFUNC = 34  # NumPy's inner loop at address d, with data e, on a, b, c and the output
 
 # Draws, with parameters in registers a and b, and the draw's ordinal in d
-UNIFORM, NORMAL, GAMMA, POISSON, BINOMIAL, VON_MISES = range(34, 40)
+UNIFORM, NORMAL, GAMMA, POISSON, BINOMIAL, VON_MISES = range(35, 41)

@@ -15,7 +15,6 @@ from smc.ssm.rehearsal import Rehearsal
 from smc.ssm.schedule import Schedule, sequence
 from smc.ssm.traces import Trace, trace_model
 from smc.tracing.checks import violation
-from smc.tracing.graph import STATE
 
 MAX_TAPES_PER_PART = 64
 
@@ -51,7 +50,7 @@ def compile_program(schedule: Schedule, rehearsal: Rehearsal) -> Program:
     order, first_call = sequence([trace.part.steps for trace in traces], n_rows)
     if not traces:
         return Program(first_call, n_columns + 1)
-    tapes = [_lower(trace, n_columns) for trace in traces]
+    tapes = [lower(trace.graph, trace.outputs, trace.checks, n_columns, trace.part.moves) for trace in traces]
     tables = [trace.row_values(tape.row_terms) for trace, tape in zip(traces, tapes, strict=True)]
     calls, sources, cost = [], {}, 0
     n_instructions = n_constants = n_values = 0
@@ -73,11 +72,3 @@ def compile_program(schedule: Schedule, rehearsal: Rehearsal) -> Program:
         sources,
         cost / n_rows,
     )
-
-
-def _lower(trace: Trace, n_columns: int) -> Tape:
-    """A move replaces the columns. A sensor adds to the log-weight, in the register after them."""
-    graph, outputs = trace.graph, dict(enumerate(trace.outputs))
-    if not trace.part.moves:
-        outputs = {n_columns: graph.apply(np.add, graph.node(STATE, detail=n_columns), trace.outputs[0])}
-    return lower(graph, outputs, trace.checks, n_columns + 1)

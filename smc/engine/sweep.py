@@ -188,6 +188,6 @@ def sweep(
         if resample:
             stream, start = (key, rows_before + row, 0, RESAMPLING_ORDINAL), np.int64(0)
             fill_uniform(at(work, 0), stream, start, 1 if scheme == SYSTEMATIC else n + 1)
-            draw_ancestors(scheme, shares, n, at(work, 0), at(ancestors, 0), n, at(work, n + 2))
+            draw_ancestors(scheme, shares, n, at(work, 0), at(ancestors, 0), n, at(work, n + 1))
             carry[SIDE] = 1.0 - carry[SIDE]
     return -1

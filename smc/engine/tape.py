@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,14 +16,14 @@ from smc.tracing import graph as kinds
 from smc.tracing.graph import Check, Graph, Node, Term, ancestry, identity, is_wide
 
 _NATIVE: dict[Any, int] = {
-    **{np.add: op.ADD, np.subtract: op.SUBTRACT, np.multiply: op.MULTIPLY, np.divide: op.DIVIDE},
-    **{np.negative: op.NEGATIVE, np.absolute: op.ABSOLUTE, np.sqrt: op.SQRT, np.floor: op.FLOOR, np.rint: op.RINT},
-    **{np.maximum: op.MAXIMUM, np.minimum: op.MINIMUM, kinds.WHERE: op.WHERE},
-    **{np.less: op.LESS, np.less_equal: op.LESS_EQUAL, np.equal: op.EQUAL},
-    **{np.exp: op.EXP, np.expm1: op.EXPM1, np.log: op.LOG, np.log1p: op.LOG1P, np.sin: op.SIN, np.cos: op.COS},
-    **{np.arctan2: op.ARCTAN2, np.hypot: op.HYPOT, kinds.LOOKUP: op.LOOKUP, kinds.SEARCH: op.SEARCH},
-    **{"uniform": op.UNIFORM, "normal": op.NORMAL, "gamma": op.GAMMA, "poisson": op.POISSON},
-    **{"binomial": op.BINOMIAL, "von_mises": op.VON_MISES},
+    np.add: op.ADD, np.subtract: op.SUBTRACT, np.multiply: op.MULTIPLY, np.divide: op.DIVIDE,
+    np.negative: op.NEGATIVE, np.absolute: op.ABSOLUTE, np.sqrt: op.SQRT, np.floor: op.FLOOR, np.rint: op.RINT,
+    np.maximum: op.MAXIMUM, np.minimum: op.MINIMUM, kinds.WHERE: op.WHERE,
+    np.less: op.LESS, np.less_equal: op.LESS_EQUAL, np.equal: op.EQUAL,
+    np.exp: op.EXP, np.expm1: op.EXPM1, np.log: op.LOG, np.log1p: op.LOG1P, np.sin: op.SIN, np.cos: op.COS,
+    np.arctan2: op.ARCTAN2, np.hypot: op.HYPOT, kinds.LOOKUP: op.LOOKUP, kinds.SEARCH: op.SEARCH,
+    "uniform": op.UNIFORM, "normal": op.NORMAL, "gamma": op.GAMMA, "poisson": op.POISSON,
+    "binomial": op.BINOMIAL, "von_mises": op.VON_MISES,
 }
 
 
@@ -55,16 +55,20 @@ class _Value:
     scaled: tuple[_Value, Term] | None = field(default=None, repr=False)
 
 
-def lower(graph: Graph, outputs: Mapping[int, Term], checks: Sequence[Check], n_fixed: int) -> Tape:
-    """A tape that leaves each output in its register. The first `n_fixed` registers hold the particles' columns."""
+def lower(graph: Graph, outputs: Sequence[Term], checks: Sequence[Check], n_columns: int, moves: bool) -> Tape:
+    """If the tape `moves`, its outputs replace the columns. If not, its one output is added to the log-weight."""
     lowering = _Lowering(graph, outputs, [check for check in checks if check.node.wide])
-    instructions, n_registers = _allocate(lowering.instructions, n_fixed)
+    if moves:
+        lowering.write_back(outputs)
+    else:
+        lowering.add_to(n_columns, outputs[0])
+    instructions, n_registers = _allocate([*lowering.instructions, _Instruction(op.STOP, None, [])], n_columns + 1)
     places = {place: item.check for place, item in enumerate(lowering.instructions) if item.check}
     return Tape(instructions, np.concatenate(lowering.constants), list(lowering.row_terms), places, n_registers)
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, outputs: Mapping[int, Term], checks: list[Check]) -> None:
+    def __init__(self, graph: Graph, outputs: Sequence[Term], checks: list[Check]) -> None:
         self.graph = graph
         self.instructions: list[_Instruction] = []
         self.constants: list[np.ndarray] = [np.zeros(1)]
@@ -76,7 +80,7 @@ class _Lowering:
         guards = collections.defaultdict(list)
         for check in checks:
             guards[check.node].append(check)
-        roots = [*outputs.values(), *guards]
+        roots = [*outputs, *guards]
         nodes = [node for node in ancestry(roots) if node.wide]
         self._uses = collections.Counter([*roots, *(arg for node in nodes for arg in node.args)])
         for node in nodes:
@@ -88,7 +92,6 @@ class _Lowering:
                     self._scalar(float(check.rule.high)),
                 ]
                 self.instructions.append(_Instruction(op.CHECK, None, words, check))
-        self._write_back(outputs)
 
     def _lower(self, node: Node) -> _Value:
         if node.op is kinds.STATE:
@@ -166,21 +169,35 @@ class _Lowering:
         self.instructions.append(_Instruction(code, out, words))
         return out
 
-    def _write_back(self, outputs: Mapping[int, Term]) -> None:
-        sources = {register: self._register(term) for register, term in outputs.items()}
-        moving = {register: value for register, value in sources.items() if value.register != register}
+    def add_to(self, register: int, term: Term) -> None:
+        source = self._register(term)
+        self.instructions.append(_Instruction(op.ACCUMULATE, _Value(register), [source]))
+
+    def write_back(self, outputs: Sequence[Term]) -> None:
+        """Leave the new states in the registers of the old. One is computed in place if the old is dead by then."""
+        moving = {to: value for to, value in enumerate(map(self._register, outputs)) if value.register != to}
         # A state that becomes another is set aside first, as its own register may be overwritten.
         staged = {to: value if value.register is None else self._emit(op.COPY, value) for to, value in moving.items()}
-        self.instructions += [_Instruction(op.COPY, _Value(to), [value]) for to, value in staged.items()]
-        self.instructions.append(_Instruction(op.STOP, None, []))
+        _mark_last_uses(self.instructions)
+        born = {instruction.out: place for place, instruction in enumerate(self.instructions)}
+        last_read = {value.register: value.last_use for value in self._values.values()}
+        for to, value in staged.items():
+            if value.register is None and born[value] > last_read.get(to, -1):
+                value.register = to
+            else:
+                self.instructions.append(_Instruction(op.COPY, _Value(to), [value]))
 
 
-def _allocate(instructions: list[_Instruction], n_fixed: int) -> tuple[np.ndarray, int]:
-    """Give each value a register. An output never shares one with an input, which would stop its loop vectorising."""
+def _mark_last_uses(instructions: list[_Instruction]) -> None:
     for place, instruction in enumerate(instructions):
         for word in instruction.words:
             if isinstance(word, _Value):
                 word.last_use = place
+
+
+def _allocate(instructions: list[_Instruction], n_fixed: int) -> tuple[np.ndarray, int]:
+    """Give each value a register. An output never shares one with an input, which would stop its loop vectorising."""
+    _mark_last_uses(instructions)
     rows, free, n_registers = [], [], n_fixed
     for place, instruction in enumerate(instructions):
         out = instruction.out or _Value(0)

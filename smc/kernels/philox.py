@@ -8,12 +8,16 @@ draw's ordinal in the model.
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 
 from smc.kernels.compiler import Pointer, inlined, routine
 from smc.kernels.elementary import log_of_normal, sine_and_cosine
-from smc.kernels.intrinsics import at, bits_of, float_of, select
+from smc.kernels.intrinsics import at, bits_of, float_of, intrinsic, select
 
 U = np.uint64
 Stream = tuple[int, int, int, int]  # key, row, sub-step, ordinal
@@ -21,24 +25,69 @@ Stream = tuple[int, int, int, int]  # key, row, sub-step, ordinal
 ATTEMPT_BITS = 8
 MAX_SUB_STEPS = 2 ** (32 - ATTEMPT_BITS) - 1
 RESAMPLING_ORDINAL = 2**32 - 1
-_LOW = U(0xFFFFFFFF)
+LANES = 8  # counters in flight at once: the rounds of one alone would leave the multipliers idle
+_WORD = ir.IntType(64)
+
+
+def _rounds(builder: Any, counter: list[Any], key: Any) -> list[Any]:
+    """Emit the ten rounds, on one counter or a vector of them. Returns four 32-bit words, joined in pairs.
+
+    Each word sits in a 64-bit lane, whose upper half is ignored.
+    """
+    c0, c1, c2, c3 = counter
+    kind = key.type
+
+    def constant(value: int) -> Any:
+        return kind([value] * kind.count if isinstance(kind, ir.VectorType) else value)
+
+    low, half = constant(0xFFFFFFFF), constant(32)
+    k0, k1 = key, builder.lshr(key, half)
+    for _ in range(10):
+        p0 = builder.mul(builder.and_(c0, low), constant(0xD2511F53))
+        p1 = builder.mul(builder.and_(c2, low), constant(0xCD9E8D57))
+        c0, c1 = builder.xor(builder.lshr(p1, half), builder.xor(c1, k0)), p1
+        c2, c3 = builder.xor(builder.lshr(p0, half), builder.xor(c3, k1)), p0
+        k0, k1 = builder.add(k0, constant(0x9E3779B9)), builder.add(k1, constant(0xBB67AE85))
+    return [builder.or_(builder.shl(a, half), builder.and_(b, low)) for a, b in ((c0, c1), (c2, c3))]
+
+
+@intrinsic
+def philox(_: Any, counter: Any, key: Any) -> Any:
+    """The 128 bits for a counter of four words."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return cgutils.pack_array(builder, _rounds(builder, cgutils.unpack_tuple(builder, args[0]), args[1]))
+
+    return types.UniTuple(types.uint64, 2)(types.UniTuple(types.int64, 4), types.int64), build
+
+
+@intrinsic
+def _philox_lanes(_: Any, counter: Any, key: Any, left: Any, right: Any) -> Any:
+    """Store the bits for `LANES` counters, whose first words count up."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(_WORD, LANES)
+        first_lane = ir.VectorType(ir.IntType(32), LANES)(None)
+        *words, keys = (
+            builder.shuffle_vector(builder.insert_element(kind(None), word, _WORD(0)), kind(None), first_lane)
+            for word in (*cgutils.unpack_tuple(builder, args[0]), args[1])
+        )
+        words[0] = builder.add(words[0], kind(list(range(LANES))))
+        for bits, pointer in zip(_rounds(builder, words, keys), args[2:], strict=True):
+            builder.store(bits, builder.bitcast(pointer, kind.as_pointer()), align=8)
+
+    return types.void(types.UniTuple(types.int64, 4), types.int64, left, right), build
 
 
 @inlined
-def philox(c0: U, c1: U, c2: U, c3: U, key: U) -> tuple[U, U]:
-    """Four 32-bit words, returned in pairs. They sit in 64-bit lanes whose upper halves are ignored."""
-    k0, k1 = key, key >> U(32)
-    for _ in range(10):
-        p0, p1 = U(0xD2511F53) * (c0 & _LOW), U(0xCD9E8D57) * (c2 & _LOW)
-        c0, c1, c2, c3 = (p1 >> U(32)) ^ c1 ^ k0, p1, (p0 >> U(32)) ^ c3 ^ k1, p0
-        k0, k1 = k0 + U(0x9E3779B9), k1 + U(0xBB67AE85)
-    return (c0 << U(32)) | (c1 & _LOW), (c2 << U(32)) | (c3 & _LOW)
+def _counter(stream: Stream, particle: int, attempt: int) -> tuple[int, int, int, int]:
+    _, row, sub_step, ordinal = stream
+    return particle, row, (sub_step << ATTEMPT_BITS) | attempt, ordinal
 
 
 @inlined
 def random_bits(stream: Stream, particle: int, attempt: int) -> tuple[U, U]:
-    key, row, sub_step, ordinal = stream
-    return philox(U(particle), U(row), U((sub_step << ATTEMPT_BITS) | attempt), U(ordinal), U(key))
+    return philox(_counter(stream, particle, attempt), stream[0])
 
 
 @inlined
@@ -68,27 +117,26 @@ def normal(first_bits: U, second_bits: U) -> float:
 
 
 @routine
-def _fill_bits(left: Pointer, right: Pointer, stream: Stream, first: int, n: int) -> None:
-    for i in range(n):
-        a, b = random_bits(stream, first + i, 0)
-        left[i], right[i] = float_of(a), float_of(b)
+def _fill_bits(out: Pointer, stream: Stream, first: int, n: int) -> int:
+    """Fill two halves, a counter serving one place in each. Returns their length, a multiple of `LANES`."""
+    half = -(-n // (2 * LANES)) * LANES
+    for i in range(0, half, LANES):
+        _philox_lanes(_counter(stream, first + i, 0), stream[0], at(out, i), at(out, half + i))
+    return half
 
 
 @routine
 def fill_uniform(out: Pointer, stream: Stream, first: int, n: int) -> None:
-    """Draws for particles `first` onwards. One counter serves two, so an odd `n` writes one spare."""
-    half = (n + 1) // 2
-    _fill_bits(out, at(out, half), stream, first, half)
-    for i in range(2 * half):
+    """Draws for particles `first` onwards. `out` needs room for `n` rounded up to a multiple of ``2 * LANES``."""
+    for i in range(2 * _fill_bits(out, stream, first, n)):
         out[i] = uniform(bits_of(out[i]))
 
 
 @routine
 def fill_normal(out: Pointer, stream: Stream, first: int, n: int) -> None:
     """As `fill_uniform`. Three short loops overlap in the processor better than one long one."""
-    half = (n + 1) // 2
+    half = _fill_bits(out, stream, first, n)
     second = at(out, half)
-    _fill_bits(out, second, stream, first, half)
     for i in range(half):
         out[i] = _radius(bits_of(out[i]))
     for i in range(half):

@@ -15,6 +15,8 @@ from smc.tracing.symbol import Symbol
 _LARGEST, _SMALLEST = sys.float_info.max, math.ulp(0.0)
 
 NUMBER = Rule(-math.inf, math.inf, "a number")
+# For a value that passes any NaN on to a state or a density, which is checked: the tape need not look twice.
+LOCATION = Rule(-math.inf, math.inf, "a number, not NaN")
 FINITE = Rule(-_LARGEST, _LARGEST, "finite")
 POSITIVE = Rule(_SMALLEST, _LARGEST, "positive and finite")
 NOT_NEGATIVE = Rule(0.0, _LARGEST, "finite and not negative")
@@ -27,10 +29,10 @@ def require(value: Any, rule: Rule, subject: str) -> None:
     """Raise, now or when the tape runs, unless every item of `value` obeys the rule. NaN obeys none."""
     if isinstance(value, Symbol):
         for term in value.terms.flat:
-            if isinstance(term, Node):
-                value.graph.checks[Check(term, rule, subject)] = None
-            else:
+            if not isinstance(term, Node):
                 require(term, rule, subject)
+            elif not (rule is LOCATION and term.wide):
+                value.graph.checks[Check(term, rule, subject)] = None
         return
     array = np.asarray(value)
     if array.size and not (rule.low <= array.min() and array.max() <= rule.high):

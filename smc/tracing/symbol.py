@@ -13,7 +13,7 @@ from smc.tracing.graph import INPUT, Graph, Term, UntraceableError, ancestry, id
 from smc.tracing.ufuncs import BOOL, FLOAT, INT, resolve
 
 HANDLERS: dict[Any, Callable[..., Any]] = {}  # NumPy functions and generalised ufuncs, on symbols
-_METHODS = "sum prod max min mean any all cumsum cumprod clip dot round ravel squeeze swapaxes repeat take".split()
+_METHODS = ["sum", "prod", "max", "min", "mean", "any", "all", "cumsum", "cumprod", "clip", "dot", "round", "ravel", "squeeze", "swapaxes", "repeat", "take"]
 _MOST_CONSTANTS = 100_000
 
 
@@ -80,6 +80,9 @@ class Symbol(NDArrayOperatorsMixin):
         return boxes
 
     def __getitem__(self, key: Any) -> Symbol:
+        plain = isinstance(key, tuple) and all(part is None or type(part) in (int, slice) for part in key)
+        if plain and self.axis == 0 and key[:1] == (slice(None),):  # as in `z[:, 0]`, which is most indexing
+            return Symbol(self.graph, self.terms[key], self.dtype, 0)
         return rearrange(lambda labels: labels[key], self)
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -201,14 +204,23 @@ def _shared(terms: np.ndarray, axis: int) -> np.ndarray:
 def elementwise(formula: Callable[..., Term], dtype: np.dtype, *operands: Symbol) -> Symbol:
     """``formula(graph, *terms)`` at each place of the broadcast operands."""
     graph = operands[0].graph
-    arrays, axis = align(*operands)
-    terms = [formula(graph, *args) for args in zip(*(array.flat for array in arrays), strict=True)]
-    return Symbol(graph, pack(terms, arrays[0].shape), dtype, axis)
+    shaped = {(operand.terms.shape, operand.axis) for operand in operands if operand.terms.ndim}
+    if len(shaped) <= 1:  # the usual case, in which nothing but scalars need broadcasting
+        shape, axis = shaped.pop() if shaped else ((), None)
+        size = math.prod(shape)
+        columns = [operand.terms.flat if operand.terms.ndim else [operand.terms[()]] * size for operand in operands]
+    else:
+        arrays, axis = align(*operands)
+        shape, columns = arrays[0].shape, [array.flat for array in arrays]
+    terms = [formula(graph, *args) for args in zip(*columns, strict=True)]
+    return Symbol(graph, pack(terms, shape), dtype, axis)
 
 
 def per_particle(graph: Graph, value: Any) -> Symbol:
     """A value whose first axis is as long as the particle axis, with that axis marked."""
     symbol = lift(graph, value)
+    if symbol.axis == 0:
+        return symbol
     marker = Symbol(graph, np.full((1,) * symbol.ndim, 0.0, dtype=object), FLOAT, 0)
     return Symbol(graph, align(symbol, marker)[0][0], symbol.dtype, 0)
 
