@@ -16,14 +16,37 @@ from smc.tracing import graph as kinds
 from smc.tracing.graph import Check, Graph, Node, Term, ancestry, identity, is_wide
 
 _NATIVE: dict[Any, int] = {
-    np.add: op.ADD, np.subtract: op.SUBTRACT, np.multiply: op.MULTIPLY, np.divide: op.DIVIDE,
-    np.negative: op.NEGATIVE, np.absolute: op.ABSOLUTE, np.sqrt: op.SQRT, np.floor: op.FLOOR, np.rint: op.RINT,
-    np.maximum: op.MAXIMUM, np.minimum: op.MINIMUM, kinds.WHERE: op.WHERE,
-    np.less: op.LESS, np.less_equal: op.LESS_EQUAL, np.equal: op.EQUAL,
-    np.exp: op.EXP, np.expm1: op.EXPM1, np.log: op.LOG, np.log1p: op.LOG1P, np.sin: op.SIN, np.cos: op.COS,
-    np.arctan2: op.ARCTAN2, np.hypot: op.HYPOT, kinds.LOOKUP: op.LOOKUP, kinds.SEARCH: op.SEARCH,
-    "uniform": op.UNIFORM, "normal": op.NORMAL, "gamma": op.GAMMA, "poisson": op.POISSON,
-    "binomial": op.BINOMIAL, "von_mises": op.VON_MISES,
+    np.add: op.ADD,
+    np.subtract: op.SUBTRACT,
+    np.multiply: op.MULTIPLY,
+    np.divide: op.DIVIDE,
+    np.negative: op.NEGATIVE,
+    np.absolute: op.ABSOLUTE,
+    np.sqrt: op.SQRT,
+    np.floor: op.FLOOR,
+    np.rint: op.RINT,
+    np.maximum: op.MAXIMUM,
+    np.minimum: op.MINIMUM,
+    kinds.WHERE: op.WHERE,
+    np.less: op.LESS,
+    np.less_equal: op.LESS_EQUAL,
+    np.equal: op.EQUAL,
+    np.exp: op.EXP,
+    np.expm1: op.EXPM1,
+    np.log: op.LOG,
+    np.log1p: op.LOG1P,
+    np.sin: op.SIN,
+    np.cos: op.COS,
+    np.arctan2: op.ARCTAN2,
+    np.hypot: op.HYPOT,
+    kinds.LOOKUP: op.LOOKUP,
+    kinds.SEARCH: op.SEARCH,
+    "uniform": op.UNIFORM,
+    "normal": op.NORMAL,
+    "gamma": op.GAMMA,
+    "poisson": op.POISSON,
+    "binomial": op.BINOMIAL,
+    "von_mises": op.VON_MISES,
 }
 
 
@@ -198,7 +221,8 @@ def _mark_last_uses(instructions: list[_Instruction]) -> None:
 def _allocate(instructions: list[_Instruction], n_fixed: int) -> tuple[np.ndarray, int]:
     """Give each value a register. An output never shares one with an input, which would stop its loop vectorising."""
     _mark_last_uses(instructions)
-    rows, free, n_registers = [], [], n_fixed
+    rows, n_registers = [], n_fixed
+    free: list[int] = []
     for place, instruction in enumerate(instructions):
         out = instruction.out or _Value(0)
         if out.register is None:

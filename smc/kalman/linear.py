@@ -109,7 +109,7 @@ class _Filtered:
 
     def estimate(self, method: str) -> GaussianEstimate:
         layout = self.schedule.model.layout
-        unknown = self.factors[:, :, : self.n_flat].any(axis=2)
+        unknown = np.count_nonzero(self.factors[:, :, : self.n_flat], axis=2) > 0
         cov = self.factors @ self.factors.swapaxes(1, 2)
         cov[unknown[:, :, None] | unknown[:, None, :]] = np.nan
         rows, states = np.nonzero(unknown)
@@ -147,5 +147,5 @@ class _Filtered:
         ]
         names = still or [label for label, left in zip(diffuse, flat, strict=True) if left]
         return ModelError(
-            f"The data never determine the diffuse start of {names}. Give a proper initial law instead, or add readings."
+            f"The data never determine the diffuse start of {names}. Give it a proper law instead, or add readings."
         )

@@ -66,7 +66,7 @@ class Estimate(ABC):
         """The quantile of each state at level `q`, from 0 to 1."""
 
     def to_frame(self) -> pd.DataFrame:
-        """One flat table: ``<state>_mean``, ``<state>_std`` and quantiles such as ``<state>_q5``, then each row's scores."""
+        """One table: ``<state>_mean``, ``<state>_std``, quantiles such as ``<state>_q5``, and each row's scores."""
         frames = {"mean": self.mean, "std": self.std, **{f"q{100 * q:.10g}": self.quantile(q) for q in self._levels()}}
         columns = {
             f"{label}_{name}": frame[label].to_numpy() for label in self._labels for name, frame in frames.items()

@@ -117,7 +117,7 @@ def _moves(model: Specification, timeline: Timeline) -> Steps:
     return Steps(timeline, rows, counts[rows] - to_come, dt, clock.t[rows] - to_come * dt, set())
 
 
-def _sensor_rows(sensor: Observation, timeline: Timeline, purpose: Purpose) -> list[tuple[Any, np.ndarray]]:
+def _sensor_rows(sensor: Observation, timeline: Timeline, purpose: Purpose) -> list[tuple[Any, Any]]:
     if purpose == "simulate":
         return [(laws.observe, np.ones(len(timeline), bool))]
     seen = timeline.seen(sensor.columns)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
@@ -40,7 +39,7 @@ class Specification:
         self.accumulators = _known("accumulators", getattr(self.transition, "accumulators", ()), states)
         self.diffuse = [name for key, law in self.initial.items() if isinstance(law, Diffuse) for name in names_in(key)]
         self.max_dt: Any = getattr(self.transition, "max_dt", None)
-        if self.max_dt is not None and not (isinstance(self.max_dt, numbers.Real) and 0 < self.max_dt <= math.inf):
+        if self.max_dt is not None and not (isinstance(self.max_dt, numbers.Real) and float(self.max_dt) > 0):
             raise ModelError(f"max_dt must be a positive number, in the model's time unit; got {self.max_dt!r}.")
 
     def copy(self) -> Specification:

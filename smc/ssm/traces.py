@@ -81,7 +81,7 @@ def _trace_part(part: Part, layout: Layout, rehearsal: Rehearsal, most_groups: f
         firsts, groups = part.steps.groups(real)
         if len(firsts) > most_groups:
             raise UntraceableError(reason)
-        traces = []
+        traces: list[Trace] = []
         for members in np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1]):
             tracer = _Tracer(Part(component, part.law, part.steps.take(members)), layout, rehearsal, real)
             try:
@@ -134,7 +134,7 @@ class _Tracer:
 
     def needs(self, error: Exception) -> set[Key]:
         """The keys whose real values might get the trace past an error."""
-        named = error.needs & self._symbolic if isinstance(error, UntraceableError) else set()
+        named = self._symbolic & error.needs if isinstance(error, UntraceableError) else set()
         return named or self._symbolic
 
     def _record(self, n: int) -> Trace:

@@ -101,7 +101,7 @@ def _round(array: Any, decimals: int = 0) -> Any:
     return np.rint(array * 10.0**decimals) / 10.0**decimals if array.dtype == FLOAT else array
 
 
-def _inner_product(graph: Graph, left: Sequence[Term], right: Sequence[Term]) -> Term:
+def _inner_product(graph: Graph, left: np.ndarray, right: np.ndarray) -> Term:
     """Constant zeros are skipped, which keeps a sparse matrix cheap."""
     products = [graph.apply(np.multiply, a, b) for a, b in zip(left, right, strict=True) if a != 0.0 and b != 0.0]
     return functools.reduce(functools.partial(graph.apply, np.add), products) if products else 0.0

@@ -13,7 +13,8 @@ from smc.tracing.graph import INPUT, Graph, Term, UntraceableError, ancestry, id
 from smc.tracing.ufuncs import BOOL, FLOAT, INT, resolve
 
 HANDLERS: dict[Any, Callable[..., Any]] = {}  # NumPy functions and generalised ufuncs, on symbols
-_METHODS = ["sum", "prod", "max", "min", "mean", "any", "all", "cumsum", "cumprod", "clip", "dot", "round", "ravel", "squeeze", "swapaxes", "repeat", "take"]
+_METHODS = {"sum", "prod", "max", "min", "mean", "any", "all", "cumsum", "cumprod", "clip", "dot", "round"}
+_METHODS |= {"ravel", "squeeze", "swapaxes", "repeat", "take"}
 _MOST_CONSTANTS = 100_000
 
 
@@ -76,7 +77,7 @@ class Symbol(NDArrayOperatorsMixin):
             self._refuse("conversion to a plain array")
         boxes = np.empty(self.shape, dtype=object)
         for place in np.ndindex(self.shape):
-            boxes[place] = Symbol(self.graph, pack([self.terms[place]], ()), self.dtype, None)
+            boxes[place] = Symbol(self.graph, pack([self.terms.item(place)], ()), self.dtype, None)
         return boxes
 
     def __getitem__(self, key: Any) -> Symbol:

@@ -86,9 +86,9 @@ def resolve(ufunc: np.ufunc, dtypes: tuple[np.dtype, ...]) -> tuple[Formula, np.
         raise UntraceableError(f"{ufunc.__name__} of {', '.join(map(str, dtypes))}")
     if dtype == BOOL:
         ufunc = _ON_BOOLEANS.get(ufunc, ufunc)
-    if ufunc not in _REWRITES and ufunc not in _NATIVE_TESTS:
-        if ufunc.nin > 3 or float_signature(ufunc) not in ufunc.types:
-            raise UntraceableError(f"the ufunc {ufunc.__name__}")
+    has_loop = ufunc.nin <= 3 and float_signature(ufunc) in ufunc.types
+    if not (has_loop or ufunc in _REWRITES or ufunc in _NATIVE_TESTS):
+        raise UntraceableError(f"the ufunc {ufunc.__name__}")
     formula = _REWRITES.get(ufunc) or (lambda g, *args: g.apply(ufunc, *args))
     return (functools.partial(_on_integers, ufunc, formula) if dtype == INT else formula), dtype
 

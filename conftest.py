@@ -1,0 +1,24 @@
+"""Settings for the tests and for the examples in docstrings."""
+
+import os
+
+os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")  # read when Numba is imported
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import smc
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _names_for_docstrings(doctest_namespace):
+    doctest_namespace.update(np=np, smc=smc)
+
+
+@pytest.fixture(params=["compiled", "numpy"])
+def engine(request):
+    return request.param

@@ -1,0 +1,110 @@
+"""The bootstrap filter is right as a Monte Carlo method."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import smc
+from smc.engine import sweep
+from smc.engine.cloud import Cloud
+from smc.engine.loop import Settings, advance, prepare
+from smc.kernels.resampling import SCHEMES
+from smc.ssm.model import specify
+from smc.ssm.schedule import Schedule
+from tests.models import custom, frame, sensor, transition, walk
+from tests.oracles import assert_filter_matches, assert_mean
+from tests.test_published import local_level
+
+MODEL, Y = walk(Q=0.3), [0.8, -0.4, np.nan, 1.2, 0.5]
+
+
+def likelihood_ratios(scheme, threshold, engine, n_runs):
+    """Many filters of four particles on one plan, which spares tracing the model for each."""
+    plan = prepare(Schedule.on_data(specify(MODEL), Y, "filter"), engine)
+    settings, rng = Settings(SCHEMES.index(scheme), threshold, np.zeros(0), np.zeros(0), 1), np.random.default_rng(0)
+    runs = [advance(Cloud.start(plan.schedule.model, 4, rng), plan, settings) for _ in range(n_runs)]
+    return np.exp(np.array(runs)[:, :, sweep.LOG_LIKELIHOOD].sum(axis=1) - smc.kalman_filter(MODEL, Y).log_likelihood)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("threshold", [0.0, 0.5, 0.8, 1.0])
+@pytest.mark.parametrize("n_runs", [5000, pytest.param(200_000, marks=pytest.mark.slow)])
+def test_the_likelihood_is_unbiased_with_four_particles(scheme, threshold, n_runs):
+    assert_mean(likelihood_ratios(scheme, threshold, "compiled", n_runs), 1.0)
+
+
+def test_unbiased_on_the_numpy_engine_and_the_check_can_fail():
+    ratios = likelihood_ratios("systematic", 0.8, "numpy", 3000)
+    assert_mean(ratios, 1.0)
+    with pytest.raises(AssertionError):
+        assert_mean(np.log(ratios), 0.0)  # the logarithm is biased
+
+
+def test_the_error_falls_as_the_root_of_n():
+    model, nile = local_level(smc.Normal(1100, 200)), smc.datasets.load("nile")
+    exact, sizes, errors = smc.kalman_filter(model, nile).mean, [500, 2000, 8000, 32_000], []
+    for n in sizes:
+        runs = (smc.particle_filter(model, nile, n_particles=n, quantiles=(), rng=[n, seed]) for seed in range(25))
+        errors += [(np.log(n), np.log(((run.mean - exact) ** 2).to_numpy().mean()) / 2) for run in runs]
+    fit = stats.linregress(*zip(*errors, strict=True))
+    assert fit.stderr < 0.02
+    assert fit.slope == pytest.approx(-0.5, abs=4 * fit.stderr)
+
+
+def test_quantiles_match_kalman(engine):
+    runs = [
+        smc.particle_filter(MODEL, Y, n_particles=4000, quantiles=[0.1, 0.5], engine=engine, rng=s) for s in range(16)
+    ]
+    for level in (0.1, 0.5):
+        assert_mean([run.quantile(level) for run in runs], smc.kalman_filter(MODEL, Y).quantile(level).to_numpy())
+
+
+def test_everything_at_once(engine):
+    """Sub-steps, an accumulator, a covariate, a vector state, two sensors, missing cells, equal and uneven times."""
+
+    def move(x, step):
+        drift = x.z + step.dt * (np.roll(x.z, 1, axis=1) * [0.2, -0.3] + step["u"])
+        return {"z": smc.Normal(drift, np.sqrt(step.dt) * (0.3 + step.t / 20)), "total": x.total + x.z[:, 0] * step.dt}
+
+    def pair(x, step):
+        return {("a", "b"): smc.MultivariateNormal(x.z, [[step["var"], 0.4], [0.4, 1]])}
+
+    model = smc.StateSpaceModel(
+        {"z": smc.Normal([0, 1], 1), "total": 0},
+        transition(move, max_dt=0.4, accumulators=["total"]),
+        [sensor(pair, ["a", "b"]), sensor(lambda x, step: {"y": smc.Normal(x.total, 2.0)})],
+        t0=-0.5,
+    )
+    _, data = model.simulate(
+        frame(0, [0, 1, 1, 2.5, 2.6, 4], u=[1, -1, np.nan, 0, 2, 0.5], var=[1, 2, 1, 3, 1, 1]), rng=0
+    )
+    data.iloc[1, data.columns.get_indexer(["a"])] = np.nan
+    data.iloc[3, data.columns.get_indexer(["a", "b", "y", "var"])] = np.nan
+    data.iloc[4, data.columns.get_indexer(["b", "y"])] = np.nan
+    assert_filter_matches(model, data, engine)
+
+
+def test_a_hidden_markov_model_matches_enumeration(engine):
+    switching, rates, counts = np.array([[0.9, 0.1], [0.3, 0.7]]), np.array([1.0, 6.0]), [0, 7, 5, 1]
+    model = custom(
+        lambda x, step: {"x": smc.Categorical(smc.lookup(switching, x.x))},
+        lambda x, step: {"y": smc.Poisson(smc.lookup(rates, x.x))},
+        {"x": smc.Bernoulli(0.5)},
+    )
+    joint = np.full(2, 0.5) * stats.poisson.pmf(counts[0], rates)
+    for count in counts[1:]:
+        joint = joint @ switching * stats.poisson.pmf(count, rates)
+    runs = [smc.particle_filter(model, counts, engine=engine, rng=seed) for seed in range(40)]
+    assert runs[0].particles.x.dtype == np.int64
+    assert_mean([np.exp(run.log_likelihood) for run in runs], joint.sum())
+    assert_mean([run.mean.x[3] for run in runs], joint[1] / joint.sum())
+
+
+def test_a_joint_mixture_with_a_missing_cell_and_an_angle(engine):
+    def parts(x, step):
+        laws = [smc.MultivariateNormal([x.x, 3.0], s * np.array([[1, 0.5], [0.5, 1]])) for s in (0.1, 1)]
+        return {("a", "b"): smc.Mixture(laws, [0.7, 0.3])}
+
+    model = custom(observe=sensor(parts, ["a", "b"]), initial={"x": 0.0}, angles=["b"])
+    expected = np.log(stats.norm.pdf(2 * np.pi - 6, scale=np.sqrt([0.1, 1])) @ [0.7, 0.3])
+    assert smc.log_likelihood(model, [[np.nan, -3.0]], engine=engine) == pytest.approx(expected)

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import smc
+from smc.sampling import importance
+from tests.oracles import assert_mean
+
+
+@pytest.mark.parametrize("normalized", [False, True])
+@pytest.mark.parametrize("proposal", [smc.StudentT(5, 0, 2), stats.t(5, 0, 2)])
+def test_estimates_and_their_errors(normalized, proposal):
+    shift = 0.0 if normalized else -5000.0
+    options = {"n_samples": 2000, "normalized": normalized}
+    runs = [
+        importance(lambda x: smc.Normal(1, 1).logpdf(x) + shift, proposal, rng=seed, **options) for seed in range(300)
+    ]
+    values, errors = np.array([run.expectation(np.square) for run in runs]).T
+    assert_mean(values, 2.0)
+    assert_mean(((values - 2) / errors) ** 2, 1.0)
+    assert_mean([np.exp(run.log_normalizer - shift) for run in runs], 1.0)
+    assert_mean([((run.log_normalizer - shift) / run.log_normalizer_se) ** 2 for run in runs], 1.0)
+
+
+@pytest.mark.parametrize(
+    "proposal",
+    [smc.Normal([0, 0], 2), smc.MultivariateNormal([0, 0], 4 * np.eye(2)), stats.multivariate_t([0, 0], df=3)],
+)
+def test_vectors(proposal):
+    sample = importance(smc.MultivariateNormal([1, -1], [[1, 0.5], [0.5, 1]]).logpdf, proposal, rng=0)
+    value, se = sample.expectation()
+    assert sample.samples.shape == (10_000, 2)
+    assert np.all(np.abs(value - [1, -1]) < 4 * se)
+
+
+def test_f_need_not_exist_outside_the_target():
+    sample = importance(smc.Exponential(rate=1).logpdf, smc.Laplace(0, 2), rng=0)
+    value, se = sample.expectation(lambda x: np.where(x > 0, np.log(np.abs(x)), np.nan))
+    assert abs(value + np.euler_gamma) < 4 * se
+
+
+@pytest.mark.parametrize(
+    ("log_target", "message"),
+    [(lambda x: x[:, None], "shape"), (np.sum, "shape"), (lambda x: x * np.nan, "NaN"), (lambda x: x - np.inf, "zero")],
+)
+def test_bad_targets(log_target, message):
+    with pytest.raises(ValueError, match=message):
+        importance(log_target, smc.Normal(0, 1), rng=0)
+
+
+def test_collapse_warns():
+    with pytest.warns(smc.DegeneracyWarning):
+        importance(smc.Normal(30, 1).logpdf, smc.Normal(0, 1), rng=0)

@@ -1,0 +1,88 @@
+"""Real data with published or independently recomputed answers."""
+
+import numpy as np
+import pytest
+
+import smc
+from tests.models import sensor, transition
+from tests.oracles import assert_mean, reference_frame
+
+
+def local_level(start):
+    gauge = smc.LinearGaussianObservation(1, 15099, columns=["volume"])
+    return smc.StateSpaceModel({"level": start}, smc.LinearGaussianTransition(1, 1469.1), gauge)
+
+
+@pytest.mark.parametrize(("start", "expected"), [(smc.Normal(0, 1e7**0.5), -641.585578), (smc.Diffuse(), -632.545625)])
+def test_nile(start, expected):
+    result = smc.kalman_filter(local_level(start), smc.datasets.load("nile"))
+    assert result.log_likelihood == pytest.approx(expected, abs=1e-6)
+
+
+def test_macro_series_against_kfas():
+    data, eye = reference_frame("macro_diffs_missing", index_col=0), np.eye(3)
+    model = smc.StateSpaceModel(
+        {"z": smc.Normal(np.zeros(3), 1000)},
+        smc.LinearGaussianTransition(eye, eye),
+        smc.LinearGaussianObservation(eye, eye, columns=data.columns),
+        time_unit="row",
+    )
+    result = smc.kalman_smoother(model, data)
+    assert result.log_likelihood == pytest.approx(-205310.9767, abs=1e-4)
+    np.testing.assert_allclose(result.mean, reference_frame("macro_diffs_smoothed_kfas"), rtol=1e-8)
+
+
+class CorrelatedWalk(smc.Transition):
+    def distribution(self, x, step):
+        s, b, d = np.exp(8.932), np.exp(-2.233), step.dt
+        once, twice = -np.expm1(-b * d), -np.expm1(-2 * b * d)
+        cov = s**2 * np.array([[d - 2 * once / b + twice / (2 * b), once**2 / 2], [once**2 / 2, b * twice / 2]])
+        pairs = [("x", "vx"), ("y", "vy")]
+        return {(p, v): smc.MultivariateNormal([x[p] + x[v] * once / b, x[v] * (1 - once)], cov) for p, v in pairs}
+
+
+def test_fur_seal():
+    data = reference_frame("fur_seal_argos", index_col="hours", dtype={"argos_class": str})
+    noise = {"3": 250, "2": 500, "1": 1500, "0": np.exp(7.375), "A": np.exp(7.336)}
+    argos = sensor(
+        lambda x, step: {("x_m", "y_m"): smc.Normal([x.x, x.y], noise[step["argos_class"]])}, columns=["x_m", "y_m"]
+    )
+    start = smc.Normal([data.x_m.iloc[0], 0, data.y_m.iloc[0], 0], [10_000, 54_000, 10_000, 5_400])
+    model = smc.StateSpaceModel({("x", "vx", "y", "vy"): start}, CorrelatedWalk(), argos)
+    assert smc.kalman_filter(model, data).log_likelihood == pytest.approx(-15581.7753, abs=1e-4)
+
+
+def test_pound_dollar():
+    returns = reference_frame("gbpusd_1981_85").return_pct
+    phi, sigma, mu = 0.97779, 0.15850, 2 * np.log(0.64733)
+    model = smc.StateSpaceModel(
+        {"h": smc.Normal(mu, sigma / np.sqrt(1 - phi**2))},
+        transition(lambda x, step: {"h": smc.Normal(mu + phi * (x.h - mu), sigma)}),
+        sensor(lambda x, step: {"y": smc.Normal(0, np.exp(x.h / 2))}),
+    )
+    options = {"n_particles": 20_000, "engine": "compiled"}
+    estimates = np.array(
+        [smc.log_likelihood(model, returns - returns.mean(), rng=seed, **options) for seed in range(20)]
+    )
+    assert_mean(np.exp(estimates + 918.7325), 1.0)
+
+
+class Influenza(smc.Transition):
+    max_dt = 1 / 12
+
+    def sample(self, x, step, rng):
+        infected = rng.binomial(x.S, 1 - np.exp(-3.3031 * x.I * step.dt / 763))
+        to_bed = rng.binomial(x.I, 1 - np.exp(-1.9055 * step.dt))
+        out_of_bed = rng.binomial(x.R, 1 - np.exp(-step.dt * 512 / 1540))
+        return {"S": x.S - infected, "I": x.I + infected - to_bed, "R": x.R + to_bed - out_of_bed}
+
+
+@pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
+def test_influenza():
+    data = reference_frame("bsflu", index_col="day")
+    beds = sensor(lambda x, step: {"in_bed": smc.Poisson(0.8842 * x.R + 1e-6)}, columns=["in_bed"])
+    model = smc.StateSpaceModel({"S": 762, "I": 1, "R": 0}, Influenza(), beds, t0=0)
+    estimates = [
+        smc.log_likelihood(model, data, n_particles=200_000, engine="compiled", rng=seed) for seed in range(10)
+    ]
+    assert np.mean(estimates) == pytest.approx(-75.84, abs=1)
