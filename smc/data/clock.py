@@ -61,7 +61,11 @@ def read_clock(index: pd.Index, time_unit: Any, t0: Any, date_column: Hashable |
     rounding = 0.0 if whole else 2 * float(np.spacing(np.abs(values).max()))
     values = values.astype(np.int64 if whole else float)
     lead = float(values[0] - start) if t0 is not None else 0.0
-    problem = DataError(f"The model reads time, but the data have a default index. {hint}") if hint else None
+    problem = (
+        DataError(f"The model reads time, but the data have a default index. {hint} If not, name the index.")
+        if hint
+        else None
+    )
     return Clock(np.concatenate([[lead], np.diff(values)]), (values - values[0]) + lead, rounding, problem)
 
 
@@ -71,7 +75,7 @@ def is_uneven(index: pd.Index, clock: Clock) -> bool:
     if len(gaps) < 2 or np.ptp(gaps) <= 2 * clock.rounding + 1e-3 * gaps.min():
         return False
     times = _times(index)
-    return not isinstance(times, pd.DatetimeIndex) or times.unique().inferred_freq is None
+    return not isinstance(times, pd.DatetimeIndex) or pd.DatetimeIndex(times.unique(), freq="infer").freq is None
 
 
 def _times(index: pd.Index) -> pd.Index | None:
@@ -86,7 +90,7 @@ def _times(index: pd.Index) -> pd.Index | None:
         return index
     if isinstance(index.dtype, np.dtype) and index.dtype.kind in "iuf":
         return index
-    plain = pd.Index(index.tolist())
+    plain = pd.Index(index.tolist(), dtype=np.float32 if index.dtype == "Float32" and not index.hasnans else None)
     if plain.inferred_type in ("date", "datetime") and not isinstance(plain, pd.DatetimeIndex):
         return pd.to_datetime(plain, utc=getattr(plain[0], "tzinfo", None) is not None)
     return plain if plain.dtype.kind in "iufMm" or plain.hasnans else None

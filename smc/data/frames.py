@@ -11,6 +11,8 @@ import pandas as pd
 
 from smc.errors import DataError, suggest
 
+_DATE = re.compile(r"\d{4}-\d\d\b|\d{1,4}([/.-])\d\d?\1\d{2,4}\b")
+
 
 class Column(NamedTuple):
     """Numbers, booleans or other objects, with a placeholder wherever `missing` is true."""
@@ -97,6 +99,8 @@ def date_column(frame: pd.DataFrame) -> Hashable | None:
     if frame.index.name is not None or frame.index.dtype.kind not in "iu":
         return None
     for place, (name, dtype) in enumerate(frame.dtypes.items()):
-        if dtype.kind in "Mm" or (dtype.kind in "OU" and re.match(r"\d{4}-\d\d\b", str(frame.iloc[0, place]))):
+        if dtype.kind in "Mm" or isinstance(dtype, pd.PeriodDtype):
+            return name
+        if dtype.kind in "OU" and _DATE.match(str(frame.iloc[0, place])):
             return name
     return None

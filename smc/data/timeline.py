@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -54,13 +54,14 @@ class Steps:
     places: np.ndarray
     dt: np.ndarray
     t: np.ndarray
-    read: set[Key]
+    read: set[Key] = field(default_factory=set)
+    stand_ins: dict[Key, Any] = field(default_factory=dict)  # for missing covariates that are read but not needed
 
     @classmethod
     def at_rows(cls, timeline: Timeline, chosen: np.ndarray, place: int) -> Steps:
         """One call in each chosen row."""
         rows = np.flatnonzero(chosen)
-        return cls(timeline, rows, np.full(len(rows), place), timeline.clock.dt[rows], timeline.clock.t[rows], set())
+        return cls(timeline, rows, np.full(len(rows), place), timeline.clock.dt[rows], timeline.clock.t[rows])
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -68,8 +69,8 @@ class Steps:
     def take(self, members: np.ndarray) -> Steps:
         if len(members) == len(self):
             return self
-        return Steps(
-            self.timeline, self.rows[members], self.places[members], self.dt[members], self.t[members], self.read
+        return replace(
+            self, rows=self.rows[members], places=self.places[members], dt=self.dt[members], t=self.t[members]
         )
 
     def label(self, member: int) -> str:
@@ -78,14 +79,18 @@ class Steps:
     def values(self, key: Key, members: int | slice = slice(None)) -> Any:
         """What the model gets for `key` at some of the steps."""
         values, missing = self._column(key, members)
-        if np.any(missing):
-            row = np.ravel(self.rows[members])[np.argmax(missing)]
-            raise DataError(
-                f"Column {key[1]!r} is missing in {self.timeline.label(row)}, where the model reads it. "
-                "Fill it in, with data.ffill() for instance: covariates are never interpolated unasked."
-            )
         self.read.add(key)
+        if np.any(missing):
+            if key not in self.stand_ins:
+                raise self.missing_error(key, np.ravel(self.rows[members])[np.argmax(missing)])
+            return np.where(missing, self.stand_ins[key], values)[()]
         return values
+
+    def missing_error(self, key: Key, row: int) -> DataError:
+        return DataError(
+            f"Column {key[1]!r} is missing in {self.timeline.label(row)}, where the model needs it. "
+            "Fill it in, with data.ffill() for instance: covariates are never interpolated unasked."
+        )
 
     def groups(self, keys: Iterable[Key]) -> tuple[np.ndarray, np.ndarray]:
         """Number the distinct values of some keys. Returns each group's first step, and each step's group."""

@@ -63,7 +63,9 @@ class TracingGenerator:
         self._source = source
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"rng.{name}")
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise UntraceableError(f"rng.{name}")
 
     def random(self, size: Any = None) -> Any:
         return self._source("uniform", _shape(size), FLOAT)

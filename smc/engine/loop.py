@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from smc.errors import ModelError, ZeroLikelihoodError
 from smc.kernels.quantiles import workspace_size
 from smc.kernels.weights import BLOCK, MOMENTS
 from smc.ssm.laws import DENSITY
+from smc.ssm.randomness import warn_if_unrepeatable
 from smc.ssm.rehearsal import cast, rehearse, widen
 from smc.ssm.schedule import Schedule
 from smc.tracing.graph import UntraceableError
@@ -29,6 +31,7 @@ ENGINES = ("auto", "compiled", "numpy")
 _LOOP_COST = 10  # of the loop's own steps
 _WORK_PER_CHUNK = 100_000_000  # compiled code hears Ctrl-C only when it returns
 _WORK_PER_THREAD = 600_000  # in a row; less does not pay for waking a thread
+_PARTICLES_PER_TRACE = 50_000  # moving this many on the NumPy engine costs about as much as one trace
 
 
 class Settings(NamedTuple):
@@ -51,15 +54,19 @@ class Plan:
     reason: str | None
 
 
-def prepare(schedule: Schedule, engine: str) -> Plan:
+def prepare(schedule: Schedule, engine: str, n_particles: int) -> Plan:
+    """A part that needs real values from `step` gets a tape for each distinct one, if "auto" finds that it pays."""
+    worthwhile = max(64, n_particles * len(schedule.timeline) // _PARTICLES_PER_TRACE)
+    most_tapes = math.inf if engine == "compiled" else worthwhile
     rehearsal, reason = rehearse(schedule), "engine='numpy' was asked for"
     if engine != "numpy":
         try:
-            return Plan(schedule, rehearsal.dtypes, compile_program(schedule, rehearsal), None)
+            return Plan(schedule, rehearsal.dtypes, compile_program(schedule, rehearsal, most_tapes), None)
         except UntraceableError as error:
             reason = f"cannot trace {error}"
             if engine == "compiled":
                 raise ModelError(f"The compiled engine {reason}. Rewrite that, or use engine='auto'.") from error
+    warn_if_unrepeatable(schedule, rehearsal.states)
     no_calls = Program(np.zeros(len(schedule.timeline) + 1, np.int64), len(schedule.model.layout.labels) + 1)
     return Plan(schedule, rehearsal.dtypes, no_calls, reason)
 
@@ -149,7 +156,9 @@ class _Run:
         readings = {name: float(values[row]) for name, values in timeline.readings.items() if not np.isnan(values[row])}
         raise ZeroLikelihoodError(
             f"None of the {n:,} particles can explain {timeline.label(row)}, which reads {readings}. Check that row "
-            "and its units; if it is right, use more particles, or a sensor whose noise has heavier tails."
+            "and its units: it may lie outside the sensor's support, as a fractional count does. If it is right, use "
+            "more particles, or a sensor whose noise has heavier tails."
+            + ("" if timeline.clock.t[row] else " No move has been made yet; pass t0 if the start is earlier.")
         )
 
     def _new_registers(self) -> np.ndarray:

@@ -16,8 +16,6 @@ from smc.ssm.schedule import Schedule, sequence
 from smc.ssm.traces import Trace, trace_model
 from smc.tracing.checks import violation
 
-MAX_TAPES_PER_PART = 64
-
 
 @dataclass(frozen=True)
 class Program:
@@ -43,10 +41,10 @@ class Program:
         return InvalidValueError(located(trace.part.component, trace.part.steps.timeline.label(row), message))
 
 
-def compile_program(schedule: Schedule, rehearsal: Rehearsal) -> Program:
+def compile_program(schedule: Schedule, rehearsal: Rehearsal, most_tapes: float) -> Program:
     """Raises `UntraceableError` if any part of the model cannot be put on a tape."""
     n_columns, n_rows = len(schedule.model.layout.labels), len(schedule.timeline)
-    traces = trace_model(schedule, rehearsal, MAX_TAPES_PER_PART)
+    traces = trace_model(schedule, rehearsal, most_tapes)
     order, first_call = sequence([trace.part.steps for trace in traces], n_rows)
     if not traces:
         return Program(first_call, n_columns + 1)

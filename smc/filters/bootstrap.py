@@ -155,7 +155,7 @@ def _run(
     generator, specification = np.random.default_rng(rng), specify(model)
     specification.require_proper_start("a particle filter")
     schedule = Schedule.on_data(specification, data, "filter")
-    plan = prepare(schedule, engine)
+    plan = prepare(schedule, engine, n)
     summaries = (np.zeros(0), np.zeros(0)) if levels is None else (specification.layout.angular(), levels)
     cloud = Cloud.start(specification, n, generator)
     out = advance(cloud, plan, Settings(SCHEMES.index(resampling), float(ess_threshold), *summaries, threads))

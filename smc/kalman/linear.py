@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from smc.distributions.special import wrap
 from smc.errors import InvalidValueError, ModelError, ZeroLikelihoodError
@@ -75,41 +76,42 @@ class _Filtered:
         system = linear_system(self.schedule)
         self.schedule.warn_if_time_was_ignored()
         n_rows, d = len(timeline), len(layout.labels)
-        self.n_flat = p = system.start.shape[1] - 1 - d
+        p = system.start.shape[1] - 1 - d
         r = p + d if keep_links else 0
         n_outputs, n_noises = (system.maps[:, k].max(initial=0) for k in (gaussian.OUTPUTS, gaussian.NOISES))
-        W, mean = np.zeros((d + r + n_outputs, p + d + r + n_noises)), np.zeros(d + r + n_outputs)
+        W = np.zeros((d + r + 2 * p + n_outputs, p + d + r + n_noises))
+        mean = np.zeros(len(W))
         mean[:d], W[:d, : p + d] = system.start[:, 0], system.start[:, 1:]
-        flat = np.ones(p, np.int64)
+        self.flat = np.full(p, gaussian.OPEN)
+        self.equations, self.misfits = W[d + r : d + r + p, :p], mean[d + r : d + r + p]
         self.log_likelihoods, self.means = np.empty(n_rows), np.empty((n_rows, d))
         self.factors, self.links = np.empty((n_rows, d, p + d)), np.empty((n_rows, r, 1 + 2 * r))
         readings = np.column_stack(list(timeline.readings.values()))
         angular = np.array([name in layout.angles for name in timeline.readings], np.int64)
-        inputs = system.pool, system.maps, system.first_map, readings, angular, layout.angular().astype(np.int64)
+        inputs = system.pool, system.maps, system.first_map, readings, angular, W, mean, np.abs(mean), self.flat
         for rows in self._chunks():
-            row = gaussian.forward(
-                *inputs, W, mean, flat, self.log_likelihoods, self.means, self.factors, self.links, *rows
-            )
+            row = gaussian.forward(*inputs, self.log_likelihoods, self.means, self.factors, self.links, *rows)
             if row >= 0:
                 raise ZeroLikelihoodError(
                     f"A reading in {timeline.label(row)} has no noise, and contradicts what is known exactly by then. "
                     "Check that row, or add noise to the sensor or the transition."
                 )
-        self._check_overflow()
-        if flat.any():
-            raise self._undetermined(flat)
+            self._check_overflow(mean[:d], *rows)
+        if gaussian.OPEN in self.flat:
+            raise self._undetermined(W[:d, :p])
 
     def smooth(self) -> None:
         d, r = self.means.shape[1], self.links.shape[1]
         U = np.zeros((r, 1 + 2 * r))
-        U[self.n_flat :, 1 + self.n_flat : 1 + r] = np.eye(d)
+        U[r - d :, 1 + r - d : 1 + r] = np.eye(d)
+        if len(free := np.flatnonzero(self.flat == gaussian.DETERMINED)):
+            sides = np.column_stack([-self.misfits[free], np.eye(len(free))])
+            U[np.ix_(free, np.append(0, 1 + free))] = linalg.solve_triangular(self.equations[np.ix_(free, free)], sides)
         for rows in reversed(list(self._chunks())):
             gaussian.backward(self.means, self.factors, self.links, U, np.empty((d + r, 1 + r)), *rows)
-        self.n_flat = 0
 
     def estimate(self, method: str) -> GaussianEstimate:
-        layout = self.schedule.model.layout
-        unknown = np.count_nonzero(self.factors[:, :, : self.n_flat], axis=2) > 0
+        layout, unknown = self.schedule.model.layout, np.isnan(self.means)
         cov = self.factors @ self.factors.swapaxes(1, 2)
         cov[unknown[:, :, None] | unknown[:, None, :]] = np.nan
         rows, states = np.nonzero(unknown)
@@ -119,7 +121,7 @@ class _Filtered:
             angles=layout.angle_labels(),
             _index=self.schedule.timeline.index.copy(),
             _labels=tuple(layout.labels),
-            _mean=np.where(unknown, np.nan, np.where(layout.angular(), wrap(self.means), self.means)),
+            _mean=np.where(layout.angular(), wrap(self.means), self.means),
             _std=np.sqrt(np.diagonal(cov, axis1=1, axis2=2)),
             _log_likelihoods=self.log_likelihoods,
             _cov=cov,
@@ -130,22 +132,21 @@ class _Filtered:
         size = max(1, _WORK_PER_CHUNK // (d + 4) ** 3)
         return ((first, min(first + size, n_rows)) for first in range(0, n_rows, size))
 
-    def _check_overflow(self) -> None:
-        overflowed = ~(np.isfinite(self.means) & (np.abs(self.factors) < 1e150).all(axis=2))
+    def _check_overflow(self, mean: np.ndarray, first: int, stop: int) -> None:
+        overflowed = np.isinf(self.means[first:stop]) | ~(np.abs(self.factors[first:stop]) < 1e150).all(axis=2)
+        overflowed[-1] |= ~np.isfinite(mean)
         if overflowed.any():
             row, state = np.argwhere(overflowed)[0]
             raise InvalidValueError(
                 f"The state {self.schedule.model.layout.labels[state]!r} overflows at "
-                f"{self.schedule.timeline.label(row)}. Check that the transition is stable, and its time unit."
+                f"{self.schedule.timeline.label(first + row)}. Check that the transition is stable, and its time unit."
             )
 
-    def _undetermined(self, flat: np.ndarray) -> ModelError:
-        model = self.schedule.model
+    def _undetermined(self, A: np.ndarray) -> ModelError:
+        model, left = self.schedule.model, self.flat == gaussian.OPEN
         diffuse = [model.layout.labels[column] for name in model.diffuse for column in model.layout.columns[name]]
-        still = [
-            label for label, row in zip(model.layout.labels, self.factors[-1], strict=True) if row[: len(flat)].any()
-        ]
-        names = still or [label for label, left in zip(diffuse, flat, strict=True) if left]
+        names = [label for label, row in zip(model.layout.labels, A, strict=True) if row[left].any()]
         return ModelError(
-            f"The data never determine the diffuse start of {names}. Give it a proper law instead, or add readings."
+            f"The data never determine the diffuse start of {names or diffuse}, to working precision. Give it a "
+            "proper law instead, add readings, or centre any regressor that lies far from zero."
         )

@@ -88,6 +88,16 @@ def _matrices(trace: Trace, model: Specification) -> np.ndarray:
         step, output, _ = np.argwhere(~np.isfinite(matrices))[0]
         message = f"The law of {names[output]} has a coefficient that is NaN or infinite."
         raise InvalidValueError(located(part.component, part.steps.label(step), message))
+    angular = model.layout.angular()
+    periodic = angular if part.moves else np.array([c in model.layout.angles for c in part.component.columns])
+    gains = matrices[:, :, 1 : 1 + len(labels)]
+    jumps = angular & np.where(periodic[:, None], gains % 1 != 0, gains != 0)
+    if jumps.any():
+        _, output, state = np.argwhere(jumps)[0]
+        raise ModelError(
+            f"The {names[output]} is not linear-Gaussian: it jumps when the angle {labels[state]!r} wraps. An angle "
+            f"may only be added to other angles, which must be listed in `angles` too. {_ADVICE}"
+        )
     return matrices
 
 

@@ -57,15 +57,16 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join([settings, *map(Path.read_bytes, sources)])).hexdigest()[:12]
 
 
+@functools.cache
+def _tell_once(message: str) -> None:
+    print(f"smc: {message}", file=sys.stderr)
+
+
 class _Notice(event.Listener):
     """Tells the user why the first call is slow. Numba fires the event only when the cache misses."""
 
-    given = False
-
     def on_start(self, _: event.Event) -> None:
-        if not _Notice.given:
-            _Notice.given = True
-            print("smc: compiling numerical kernels; later runs load them from a cache.", file=sys.stderr)
+        _tell_once("compiling numerical kernels; later runs load them from a cache.")
 
     def on_end(self, _: event.Event) -> None:
         pass
@@ -100,7 +101,7 @@ class Kernel:
         except RuntimeError as error:
             if "cannot cache" not in str(error):
                 raise
-            print("smc: no cache folder is writable; set NUMBA_CACHE_DIR to keep compiled kernels.", file=sys.stderr)
+            _tell_once("no cache folder is writable; set NUMBA_CACHE_DIR to keep compiled kernels.")
             return self._decorator(cache=False)(self._function)
 
 

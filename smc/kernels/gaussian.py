@@ -1,12 +1,17 @@
 """The square-root Kalman filter and smoother, with an exact diffuse start.
 
 The state is held as ``mean + A delta + L xi``: delta is flat, xi is standard normal, and `W` is ``[A | L]``.
-Rotating the columns of A, or of L, changes nothing. So a reading is rotated until it depends on one variable
-alone; it then fixes that variable, whose column is dropped. No matrix is inverted and no variances are
-subtracted, so singular noise, exact sensors and vague starts need no special care.
+Rotating the columns of A, or of L, changes nothing. So a reading is rotated until it depends on one noise alone;
+it then fixes that noise, whose column is dropped. No variances are subtracted, so singular noise, exact sensors
+and vague starts need no special care.
 
-For smoothing, the previous row's variables ride along as extra rows of `W`. At the end of a row these say how
-they depend on the new variables, and the backward pass only multiplies those links together.
+What readings say of delta is gathered apart, as a triangular least-squares problem (de Jong, 1991). Fixing delta
+from the first few readings instead would divide by tiny pivots whenever those barely tell its components apart,
+as with yearly harmonics of daily data.
+
+The rows of `W` and `mean` are: d states; r variables of the previous row, when smoothing; p equations for delta,
+each saying that its value is standard normal; and the outputs of the map being applied. The r extra rows end up
+saying how the previous row's variables depend on this row's, and the backward pass multiplies those links together.
 """
 
 from __future__ import annotations
@@ -23,20 +28,33 @@ from smc.kernels.elementary import wrap
 # outputs, its noise variables, and the first column of the readings that it predicts (or MOVE).
 START, OUTPUTS, NOISES, COLUMN = range(4)
 MOVE = -1
+Shape = tuple[int, int, int]  # the states, the diffuse variables, and where the columns in use stop
+FIXED, OPEN, DETERMINED = range(3)  # what `flat` says of each diffuse variable
 
-_CANCELLED = 1e-12
+_CANCELLED = 1e-13  # a sum this much smaller than its terms is rounding
+_UNDERFLOW = 2.0**-1022  # entries that decay stop here, as subnormal arithmetic is slow
+_CONSISTENT = 1e-11  # an exact reading may miss by this share of its terms, as rounding builds up over the rows
+_RESOLVED = 1e-10  # a diffuse variable is determined once this share of its column lies outside the earlier ones
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 @inlined
 def _significant(total: float, size: float) -> float:
     """A sum, or exactly zero if its terms, whose sizes add up to `size`, cancelled down to rounding."""
-    return 0.0 if abs(total) < _CANCELLED * size else total
+    return 0.0 if abs(total) < _CANCELLED * size + _UNDERFLOW else total
 
 
 @inlined
 def _sum(a: float, b: float) -> float:
     return _significant(a + b, abs(a) + abs(b))
+
+
+@inlined
+def _rotation(p: float, q: float) -> tuple[float, float, float]:
+    """The length of (p, q), without overflow or underflow, and the cosine and sine of its angle."""
+    larger = max(abs(p), abs(q))
+    length = larger * math.sqrt(1.0 + (min(abs(p), abs(q)) / larger) ** 2)
+    return length, p / length, q / length
 
 
 @routine
@@ -46,9 +64,7 @@ def _gather(W: np.ndarray, row: int, into: int, first: int, stop: int, top: int,
         p, q = W[row, into], W[row, column]
         if q == 0.0 or column == into:
             continue
-        larger = max(abs(p), abs(q))
-        length = larger * math.sqrt(1.0 + (min(abs(p), abs(q)) / larger) ** 2)
-        cos, sin = p / length, q / length
+        length, cos, sin = _rotation(p, q)
         for i in range(top, bottom):
             a, b = W[i, into], W[i, column]
             W[i, into], W[i, column] = _sum(cos * a, sin * b), _sum(cos * b, -sin * a)
@@ -64,76 +80,140 @@ def _triangularise(W: np.ndarray, n_rows: int, first: int, stop: int) -> int:
 
 
 @routine
-def _apply(
-    pool: np.ndarray, start: int, k: int, m: int, W: np.ndarray, mean: np.ndarray, d: int, n: int, stop: int
-) -> None:
-    """Write the `k` outputs of a map in the rows from `n` on, with its `m` noises in new columns from `stop` on."""
-    for i in range(n):
-        for column in range(stop, stop + m):
-            W[i, column] = 0.0
-    for j in range(k):
-        at = start + j * (1 + d + m)
-        mean[n + j] = pool[at]
-        for i in range(d):
-            mean[n + j] += pool[at + 1 + i] * mean[i]
-        for column in range(stop):
-            total = size = 0.0
-            for i in range(d):
-                term = pool[at + 1 + i] * W[i, column]
-                total, size = total + term, size + abs(term)
-            W[n + j, column] = _significant(total, size)
-        for column in range(m):
-            W[n + j, stop + column] = pool[at + 1 + d + column]
-
-
-@routine
-def _size(pool: np.ndarray, at: int, mean: np.ndarray, d: int) -> float:
-    """The sizes of the terms of one output's mean, added up: the scale of its rounding."""
-    size = abs(pool[at])
+def _apply(pool: np.ndarray, at: int, m: int, W: np.ndarray, mean: np.ndarray, row: int, shape: Shape) -> float:
+    """Write one output of a map in `row`, with its `m` noises in new columns. Returns the size of its terms in L."""
+    d, p, stop = shape
+    mean[row], largest = pool[at], 0.0
     for i in range(d):
-        size += abs(pool[at + 1 + i] * mean[i])
-    return size
+        mean[row] += pool[at + 1 + i] * mean[i]
+    for column in range(stop):
+        total = size = 0.0
+        for i in range(d):
+            term = pool[at + 1 + i] * W[i, column]
+            total, size = total + term, size + abs(term)
+        W[row, column] = _significant(total, size)
+        largest = max(largest, size) if column >= p else largest
+    for column in range(m):
+        W[row, stop + column] = pool[at + 1 + d + column]
+    return largest
 
 
 @routine
-def _fix(W: np.ndarray, mean: np.ndarray, row: int, column: int, residual: float, n_rows: int, stop: int) -> None:
-    """Solve a reading's equation for the variable of `column`, and substitute it into all other rows."""
+def _drop_residue(W: np.ndarray, row: int, first: int, stop: int, m: int, size: float) -> None:
+    """A reading with no noise of its own has no variance if all that it inherits is rounding."""
+    for column in range(first, stop + m):
+        if abs(W[row, column]) > (10 * _CANCELLED * size if column < stop else 0.0):
+            return
+    for column in range(first, stop):
+        W[row, column] = 0.0
+
+
+@routine
+def _fix(W: np.ndarray, mean: np.ndarray, peaks: np.ndarray, row: int, column: int, n_rows: int, stop: int) -> None:
+    """Solve "`row` is zero" for the variable of `column`, and substitute that into all other rows."""
     for i in range(n_rows):
         if i != row and W[i, column] != 0.0:
             gain = W[i, column] / W[row, column]
-            updated = mean[i] + gain * residual
-            mean[i] = 0.0 if abs(updated) < 1e-15 * abs(mean[i]) else updated  # an exact zero stays exact
+            peaks[i] = max(peaks[i], abs(mean[i]) + abs(gain * mean[row]))
+            mean[i] -= gain * mean[row]
             for other in range(stop):
                 W[i, other] = 0.0 if other == column else _sum(W[i, other], -gain * W[row, other])
-    for other in range(stop):
-        W[row, other] = 0.0
+
+
+@routine
+def _add_equation(W: np.ndarray, mean: np.ndarray, row: int, top: int, p: int) -> float:
+    """Rotate `row` into the triangle of equations at `top`, emptying it. Returns the log-density of its misfit."""
+    for j in range(p):
+        if W[row, j] != 0.0:
+            slot = top + j
+            length, cos, sin = _rotation(W[slot, j], W[row, j])
+            for column in range(j + 1, p):
+                a, b = W[slot, column], W[row, column]
+                W[slot, column], W[row, column] = _sum(cos * a, sin * b), _sum(cos * b, -sin * a)
+            mean[slot], mean[row] = cos * mean[slot] + sin * mean[row], cos * mean[row] - sin * mean[slot]
+            W[slot, j], W[row, j] = length, 0.0
+    misfit, mean[row] = mean[row], 0.0
+    return -0.5 * misfit * misfit
+
+
+@routine
+def _log_volume(W: np.ndarray, top: int, p: int) -> float:
+    """The log of the equations' integral over the diffuse variables that they involve."""
+    total = 0.0
+    for j in range(p):
+        total += _LOG_ROOT_TWO_PI - math.log(abs(W[top + j, j])) if W[top + j, j] != 0.0 else 0.0
+    return total
 
 
 @routine
 def _condition(
-    W: np.ndarray, mean: np.ndarray, flat: np.ndarray, row: int, residual: float, n_rows: int, stop: int
+    W: np.ndarray, mean: np.ndarray, peaks: np.ndarray, flat: np.ndarray, row: int, top: int, n_rows: int, stop: int
 ) -> tuple[float, int]:
-    """Take in one reading. Returns its log-density (NaN if it had no variance), and where the columns now stop."""
-    p = len(flat)
-    for column in range(p):
-        if W[row, column] != 0.0:
-            _gather(W, row, column, column, p, 0, n_rows)
-            density = -math.log(abs(W[row, column]))
-            _fix(W, mean, row, column, residual, n_rows, stop)
-            flat[column] = 0
-            return density, stop
+    """Take in that `row` is zero. Returns the log-density (NaN if it is a constant), and where the columns stop."""
+    p, density = len(flat), math.nan
     if stop > p:
-        _gather(W, row, stop - 1, p, stop, 0, n_rows)
+        _gather(W, row, stop - 1, p, stop, np.int64(0), n_rows)
+    if stop > p and W[row, stop - 1] != 0.0:
         deviation = abs(W[row, stop - 1])
-        if deviation > 0.0:
-            _fix(W, mean, row, stop - 1, residual, n_rows, stop)
-            return -0.5 * (residual / deviation) ** 2 - math.log(deviation) - _LOG_ROOT_TWO_PI, stop - 1
-    return math.nan, stop
+        _fix(W, mean, peaks, row, stop - 1, n_rows, stop)
+        stop -= 1
+        mean[row], W[row, stop] = mean[row] / deviation, 0.0
+        for column in range(p):
+            W[row, column] /= deviation
+        return _add_equation(W, mean, row, top, p) - math.log(deviation) - _LOG_ROOT_TWO_PI, stop
+    for column in range(p):
+        if W[row, column] != 0.0:  # a reading without noise fixes a diffuse variable outright
+            _gather(W, row, column, column, p, np.int64(0), n_rows)
+            density, flat[column] = -math.log(abs(W[row, column])), FIXED
+            _fix(W, mean, peaks, row, column, n_rows, stop)
+            for slot in range(top, top + p):  # which has spoilt the triangle of equations
+                spare = n_rows + slot - top
+                mean[spare], mean[slot] = mean[slot], 0.0
+                for j in range(p):
+                    W[spare, j], W[slot, j] = W[slot, j], 0.0
+            for spare in range(n_rows, n_rows + p):
+                density += _add_equation(W, mean, spare, top, p)
+            break
+    return density, stop
+
+
+@routine
+def _untouched(W: np.ndarray, flat: np.ndarray, top: int) -> bool:
+    """Whether there are diffuse variables, and no reading has said anything of them."""
+    for j in range(len(flat)):
+        if flat[j] == FIXED or W[top + j, j] != 0.0:
+            return False
+    return len(flat) > 0
+
+
+@routine
+def _resolved(W: np.ndarray, top: int, j: int) -> bool:
+    largest = 0.0
+    for i in range(j + 1):
+        largest = max(largest, abs(W[top + i, j]))
+    return abs(W[top + j, j]) > _RESOLVED * largest
+
+
+@routine
+def _integrate(W: np.ndarray, mean: np.ndarray, row: int, top: int, p: int, factor: np.ndarray) -> float:
+    """The mean of a row given the equations, or NaN if they leave it open. Writes the factor that they add."""
+    value = mean[row]
+    for j in range(p):
+        left, size = W[row, j], abs(W[row, j])
+        for i in range(j):
+            left, size = left - factor[i] * W[top + i, j], size + abs(factor[i] * W[top + i, j])
+        factor[j] = 0.0
+        if _resolved(W, top, j):
+            factor[j] = left / W[top + j, j]
+            value -= factor[j] * mean[top + j]
+        elif abs(left) > _RESOLVED * size:
+            return math.nan
+    return value
 
 
 @entry(
-    *(floats(), integers(2), integers(), floats(2), integers(), integers()),
-    *(floats(2), floats(), integers()),
+    *(floats(), integers(2), integers(), floats(2), integers()),
+    *(floats(2), floats(), floats(), integers()),
     *(floats(), floats(2), floats(3), floats(3), types.int64, types.int64),
 )
 def forward(
@@ -142,13 +222,13 @@ def forward(
     maps: np.ndarray,
     first_map: np.ndarray,
     readings: np.ndarray,
-    angular_readings: np.ndarray,
-    angular_states: np.ndarray,
-    # The state: `flat` marks the diffuse variables that no reading has fixed yet
+    angular: np.ndarray,
+    # The state. `peaks` holds the largest size that each mean has had, which is the scale of its rounding.
     W: np.ndarray,
     mean: np.ndarray,
+    peaks: np.ndarray,
     flat: np.ndarray,
-    # Results for each row; `links` has no rows of its own unless a backward pass is to follow
+    # Results for each row. If `links` has room, a backward pass is to follow, and delta is not integrated out.
     log_likelihoods: np.ndarray,
     means: np.ndarray,
     factors: np.ndarray,
@@ -158,44 +238,59 @@ def forward(
 ) -> int:
     """Filter some rows. Returns the row of a reading that contradicts what is known exactly, or -1."""
     d, p, r = means.shape[1], len(flat), links.shape[1]
-    n = d + r
+    top, n = d + r, d + r + p
     for t in range(first_row, stop_row):
-        stop, total = p + d, 0.0
+        stop, total, volume = p + d, 0.0, _log_volume(W, top, p)
         for i in range(r):
             mean[d + i] = 0.0
             for column in range(stop):
                 W[d + i, column] = 1.0 if column == i else 0.0
         for call in range(first_map[t], first_map[t + 1]):
             k, m, first_column = maps[call, OUTPUTS], maps[call, NOISES], maps[call, COLUMN]
-            _apply(pool, maps[call, START], k, m, W, mean, d, n, stop)
+            for i in range(n):
+                for column in range(stop, stop + m):
+                    W[i, column] = 0.0
+            for j in range(k):
+                size = _apply(pool, maps[call, START] + j * (1 + d + m), m, W, mean, n + j, (d, p, stop))
+                if first_column != MOVE:
+                    _drop_residue(W, n + j, p, stop, m, size)
             stop += m
             for j in range(k):
                 if first_column == MOVE:
-                    mean[j] = mean[n + j]
+                    mean[j], peaks[j] = mean[n + j], max(peaks[j], abs(mean[n + j]))
                     for column in range(stop):
                         W[j, column] = W[n + j, column]
                 elif not math.isnan(readings[t, first_column + j]):
-                    residual = readings[t, first_column + j] - mean[n + j]
-                    residual = wrap(residual) if angular_readings[first_column + j] else residual
-                    density, stop = _condition(W, mean, flat, n + j, residual, n + k, stop)
-                    if not math.isnan(density):
+                    mean[n + j] -= readings[t, first_column + j]
+                    if angular[first_column + j]:
+                        miss = _integrate(W, mean, n + j, top, p, factors[t, 0])
+                        mean[n + j] += 0.0 if math.isnan(miss) else wrap(miss) - miss
+                    density, stop = _condition(W, mean, peaks, flat, n + j, top, n + k, stop)
+                    if math.isnan(density):
+                        at = maps[call, START] + j * (1 + d + m)
+                        size = abs(readings[t, first_column + j]) + abs(pool[at])
+                        for i in range(d):
+                            size += abs(pool[at + 1 + i]) * peaks[i]
+                        if abs(mean[n + j]) > _CONSISTENT * size:
+                            return t
+                    else:
                         total += density
-                    elif abs(residual) > _CANCELLED * _size(pool, maps[call, START] + j * (1 + d + m), mean, d):
-                        return t
-            for i in range(d):
-                mean[i] = wrap(mean[i]) if angular_states[i] else mean[i]
-            if stop > p + n:
-                stop = _triangularise(W, n, p, stop)
+            if first_column == MOVE and _untouched(W, flat, top):
+                _triangularise(W, top, np.int64(0), p)  # or a long gap would turn A's columns parallel
+            if stop > p + top:
+                stop = _triangularise(W, top, p, stop)
         if r:
-            stop = _triangularise(W, n, p, stop)
-        for i in range(n):
-            for column in range(stop, p + n):
+            stop = _triangularise(W, top, p, stop)
+        for i in range(top):
+            for column in range(stop, p + top):
                 W[i, column] = 0.0
-        log_likelihoods[t] = total
+        for j in range(p):
+            flat[j] = FIXED if flat[j] == FIXED else DETERMINED if _resolved(W, top, j) else OPEN
+        log_likelihoods[t] = total + (_log_volume(W, top, p) - volume)
         for i in range(d):
-            means[t, i] = mean[i]
             for column in range(p + d):
                 factors[t, i, column] = W[i, column]
+            means[t, i] = mean[i] if r else _integrate(W, mean, i, top, p, factors[t, i])
         for i in range(r):
             links[t, i, 0] = mean[d + i]
             for column in range(2 * r):

@@ -59,7 +59,7 @@ def _add_multinomial(weights: Pointer, m: int, uniforms: Pointer, n: int, copies
     """Partial sums of exponentials are sorted uniforms, so one merge places them all."""
     spacing = total = 0.0
     for k in range(n + 1):
-        spacing -= math.log1p(-uniforms[k])
+        spacing -= math.log1p(-max(uniforms[k], 2.0**-54))
         uniforms[k] = spacing
     for i in range(m):
         total += weights[i]

@@ -6,6 +6,7 @@ The same code runs on real arrays and on symbols, so both engines check the same
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Iterator, Mapping
@@ -22,10 +23,13 @@ from smc.ssm.components import Observation, Transition, defines
 from smc.ssm.layout import Layout, Shapes, names_in
 from smc.ssm.views import Readings, States, Step
 from smc.tracing.checks import FINITE, LOG_DENSITY, require
+from smc.tracing.graph import Rule
 from smc.tracing.symbol import as_array
 from smc.tracing.ufuncs import BOOL, EXACT_INTEGER, FLOAT, INT
 
 DENSITY = "log-density"
+_BOOLEAN = Rule(0, 1, "0 or 1, since it starts as a boolean")
+_MOST_ANGLES = 3
 
 
 def draw(laws: Any, shapes: Shapes, n: int, rng: Any, noun: str) -> dict[Any, Any]:
@@ -55,7 +59,12 @@ def wrap_angles(layout: Layout, values: Mapping[Any, Any]) -> dict[Any, Any]:
 def move(layout: Layout, transition: Transition, x: States, step: Step, rng: Any) -> dict[str, Any]:
     """The next states, before `wrap_angles`."""
     laws = transition.distribution(x, step) if defines(transition, "distribution") else transition.sample(x, step, rng)
-    return draw(laws, layout.shapes, len(x), rng, "state")
+    states = draw(laws, layout.shapes, len(x), rng, "state")
+    for name, value in states.items():
+        if value.dtype == INT and x[name].dtype == BOOL:  # as after Bernoulli; on integers, `~x.name` is never false
+            require(value, _BOOLEAN, f"state {name!r}")
+            states[name] = value.astype(BOOL)
+    return states
 
 
 def move_and_wrap(layout: Layout, transition: Transition, x: States, step: Step, rng: Any) -> dict[str, Any]:
@@ -86,14 +95,28 @@ def weigh(layout: Layout, sensor: Observation, x: States, step: Step, rng: Any, 
         density = functools.reduce(operator.add, scores)
         density = density if density.ndim else np.broadcast_to(density, (n,))
     else:
-        density = as_array(sensor.log_likelihood(y, x, step))
-        if density.shape != (n,) or density.dtype.kind not in "iuf":
-            raise ModelError(
-                f"log_likelihood must return one number for each particle, shape {(n,)}; "
-                f"got {density.dtype} of shape {density.shape}."
-            )
+        density = _own_density(sensor, [column for column in sensor.columns if column in layout.angles], x, step)
     require(density, LOG_DENSITY, "the log-density")
     return {DENSITY: density}
+
+
+def _own_density(sensor: Observation, angles: list[Any], x: States, step: Step) -> Any:
+    """A `log_likelihood` method hides its residuals, so each angle is tried a turn either way, and the best kept."""
+    if len(angles) > _MOST_ANGLES:
+        raise ModelError(
+            f"log_likelihood can take {_MOST_ANGLES} angles at most. Split the sensor, or define distribution."
+        )
+    densities = []
+    for turns in itertools.product((-1, 0, 1), repeat=len(angles)):
+        y = Readings(step, sensor.columns, dict(zip(angles, turns, strict=True)))
+        density = as_array(sensor.log_likelihood(y, x, step))
+        if density.shape != (len(x),) or density.dtype.kind not in "iuf":
+            raise ModelError(
+                f"log_likelihood must return one number for each particle, shape {(len(x),)}; "
+                f"got {density.dtype} of shape {density.shape}."
+            )
+        densities.append(density)
+    return functools.reduce(np.maximum, densities)
 
 
 def _score(

@@ -82,8 +82,8 @@ def _names(names: Any) -> Any:
     if names is None:
         return None
     listed = [names] if isinstance(names, str) else list(names)
-    if not listed or len(set(listed)) < len(listed):
-        raise ModelError(f"A list of states or columns must name at least one, and none twice; got {listed}.")
+    if not listed or len(set(listed)) < len(listed) or isinstance(names, set):
+        raise ModelError(f"States and columns are given as an ordered list, with no name twice; got {names!r}.")
     return listed
 
 

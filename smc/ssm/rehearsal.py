@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from smc.errors import InvalidValueError
+from smc.ssm.covariates import excuse_unneeded_covariates
+from smc.ssm.randomness import check_draws_are_per_particle
 from smc.ssm.schedule import Part, Schedule
 from smc.ssm.specification import private_copy
 from smc.tracing.ufuncs import FLOAT
@@ -45,8 +47,11 @@ def rehearse(schedule: Schedule) -> Rehearsal:
         with contextlib.suppress(InvalidValueError):
             if part.moves:
                 _promote(part, states, dtypes)
+                check_draws_are_per_particle(part, cast(states, dtypes))
                 states = part.run(0, cast(states, dtypes), rng)
+                widen(dtypes, states)
             else:
+                excuse_unneeded_covariates(part, model.layout, cast(states, dtypes))
                 part.run(0, cast(states, dtypes), rng)
     return Rehearsal(cast(states, dtypes), dtypes, (n, other))
 
@@ -63,6 +68,15 @@ def widen(dtypes: dict[str, np.dtype], states: Arrays) -> bool:
     return changed
 
 
+class _Watched(np.ndarray):
+    """An array that, like its copies, refuses floats where NumPy would truncate them."""
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self.dtype.kind == "i" and np.asarray(value).dtype.kind == "f":
+            raise TypeError("floats were written into an array of integers")
+        super().__setitem__(key, value)
+
+
 def _promote(part: Part, states: Arrays, dtypes: dict[str, np.dtype]) -> None:
     """Settle which states are floats.
 
@@ -72,7 +86,8 @@ def _promote(part: Part, states: Arrays, dtypes: dict[str, np.dtype]) -> None:
 
     def trial(**changes: np.dtype) -> Arrays | None:
         try:
-            return part.run(0, cast(states, dtypes | changes), np.random.default_rng(0))
+            watched: Arrays = {name: array.view(_Watched) for name, array in cast(states, dtypes | changes).items()}
+            return part.run(0, watched, np.random.default_rng(0))
         except (TypeError, IndexError, InvalidValueError):
             return None
 

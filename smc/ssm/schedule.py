@@ -114,16 +114,16 @@ def _moves(model: Specification, timeline: Timeline) -> Steps:
     rows = np.repeat(np.arange(len(counts)), counts)
     to_come = np.cumsum(counts)[rows] - np.arange(len(rows)) - 1
     dt = clock.dt[rows] / counts[rows]
-    return Steps(timeline, rows, counts[rows] - to_come, dt, clock.t[rows] - to_come * dt, set())
+    return Steps(timeline, rows, counts[rows] - to_come, dt, clock.t[rows] - to_come * dt)
 
 
 def _sensor_rows(sensor: Observation, timeline: Timeline, purpose: Purpose) -> list[tuple[Any, Any]]:
     if purpose == "simulate":
         return [(laws.observe, np.ones(len(timeline), bool))]
     seen = timeline.seen(sensor.columns)
-    if purpose == "linear":
-        return [(laws.observe, seen.any(axis=0))]
     whole, partial = seen.all(axis=0), seen.any(axis=0) & ~seen.all(axis=0)
+    if purpose == "linear":
+        return [(laws.observe, whole), (laws.observe, partial)]
     if partial.any() and not defines(sensor, "distribution") and not getattr(sensor, "handles_missing", False):
         row = int(partial.argmax())
         empty = [column for column, present in zip(sensor.columns, seen[:, row], strict=True) if not present]

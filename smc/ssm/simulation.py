@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import numbers
 from typing import Any
 
@@ -53,7 +54,9 @@ def _frame(model: Specification, times: Any) -> pd.DataFrame:
         elif model.time_unit is None:
             raise DataError(f"Rows cannot be counted from t0={model.t0!r} without a time_unit. Pass their times.")
         else:
-            times = pd.Timestamp(model.t0) + pd.to_timedelta((steps + 1) * unit_length(model.time_unit), unit="ns")
+            start = getattr(model.t0, "start_time", model.t0)
+            start = start if isinstance(start, datetime.timedelta | np.timedelta64) else pd.Timestamp(start)
+            times = pd.to_timedelta((steps + 1) * unit_length(model.time_unit), unit="ns") + start
     frame = times if isinstance(times, pd.DataFrame) else pd.DataFrame(index=pd.Index(times))
     if len(frame) == 0:
         raise DataError("There are no times to simulate at.")

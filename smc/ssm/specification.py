@@ -35,7 +35,7 @@ class Specification:
         if self.time_unit not in (None, ROW):
             unit_length(self.time_unit)
         states = [name for key in self.initial for name in names_in(key)]
-        self.layout = Layout(self.initial, _known("angles", model.angles, states + self.columns))
+        self.layout = Layout(self.initial, _known("angles", model.angles or (), states + self.columns))
         self.accumulators = _known("accumulators", getattr(self.transition, "accumulators", ()), states)
         self.diffuse = [name for key, law in self.initial.items() if isinstance(law, Diffuse) for name in names_in(key)]
         self.max_dt: Any = getattr(self.transition, "max_dt", None)

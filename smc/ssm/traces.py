@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from smc.data.timeline import Key, Steps
+from smc.data.timeline import READING, Key, Steps
 from smc.distributions.generator import LAWS, TracingGenerator, symbolic_source
 from smc.errors import DataError, InvalidValueError, ModelError, in_library
 from smc.ssm.blame import blame, located
@@ -27,9 +27,9 @@ from smc.ssm.specification import private_copy
 from smc.ssm.views import States, Step
 from smc.tracing.checks import obeys, violation
 from smc.tracing.evaluate import evaluate
-from smc.tracing.graph import STATE, Check, Graph, Node, Term, UntraceableError, identity
+from smc.tracing.graph import STATE, Check, Graph, Node, Term, UntraceableError, identity, refusals_stand
 from smc.tracing.symbol import Symbol, pack, per_particle
-from smc.tracing.ufuncs import FLOAT
+from smc.tracing.ufuncs import EXACT_INTEGER, FLOAT, INT
 
 _ROWS_AT_ONCE = 8192
 _VERIFIED_GROUPS = 64
@@ -92,6 +92,8 @@ def _trace_part(part: Part, layout: Layout, rehearsal: Rehearsal, most_groups: f
                 reason = f"{name}: {_explain(error)}"
                 needs = tracer.needs(error)
                 if not needs:
+                    with contextlib.suppress(InvalidValueError):  # a plain bug fails on real arrays too
+                        tracer.part.run(0, rehearsal.states, np.random.default_rng(0))
                     raise UntraceableError(reason) from error
                 real |= needs
                 break
@@ -129,7 +131,8 @@ class _Tracer:
             if again is not None:
                 if [*map(identity, again.outputs)] != [*map(identity, trace.outputs)]:
                     raise UntraceableError("it draws its own random numbers, or depends on the number of particles")
-                self._compare_with_real_arrays(trace)
+                for member in self._telling_steps():
+                    self._compare_with_real_arrays(trace, member)
             return trace
 
     def needs(self, error: Exception) -> set[Key]:
@@ -145,7 +148,8 @@ class _Tracer:
             terms = pack([graph.node(STATE, detail=column) for column in span], (1, *self.layout.shapes[name]))
             symbols[name] = Symbol(graph, terms, self.rehearsal.dtypes[name], 0)
         step, rng = Step(self._read, self._apply), TracingGenerator(symbolic_source(graph))
-        result = self.part.law(self.part.component, States(symbols, n), step, rng)
+        with refusals_stand():
+            result = self.part.law(self.part.component, States(symbols, n), step, rng)
         if self.part.moves:
             widen(self.rehearsal.dtypes, result)
         outputs = [term for value in result.values() for term in per_particle(graph, value).terms.flat]
@@ -156,8 +160,8 @@ class _Tracer:
             return self.part.steps.values(key, 0)
         self._symbolic.add(key)
         values = self.part.steps.values(key)
-        if values.dtype == object:
-            raise UntraceableError(f"step[{key[1]!r}], a label with too many distinct values", [key])
+        if values.dtype == object or (values.dtype == INT and not obeys(values, EXACT_INTEGER).all()):
+            raise UntraceableError(f"step[{key[1]!r}], with many distinct values that floats cannot hold", [key])
         return Symbol(self.graph, pack([self.graph.input(key, values)], ()), values.dtype, None)
 
     def _apply(self, function: Callable[[Step], np.ndarray]) -> Any:
@@ -171,8 +175,13 @@ class _Tracer:
             self._tabulated[function] = table[0] if Node not in map(type, terms) else symbol
         return self._tabulated[function]
 
-    def _compare_with_real_arrays(self, trace: Trace) -> None:
-        """Run the graph and the code on the same particles and the same draws."""
+    def _telling_steps(self) -> list[int]:
+        """Where the values read are largest: a control that starts at zero would hide its own misuse."""
+        keys = [key for key in self._symbolic if key[0] != READING] or sorted(self._symbolic, key=repr)[:1]
+        return sorted({int(np.argmax(np.nan_to_num(np.abs(self.graph.inputs[key])))) for key in keys}) or [0]
+
+    def _compare_with_real_arrays(self, trace: Trace, member: int) -> None:
+        """Run the graph and the code at one step, on the same particles and the same draws."""
         n, rng = self.graph.n_particles, np.random.default_rng(0)
         states = cast(self.rehearsal.states, self.rehearsal.dtypes)
         table = np.empty((len(self.layout.labels), n))
@@ -185,10 +194,10 @@ class _Tracer:
                 return LAWS[node.detail[0]](rng, n, *parameters).astype(float)
             return np.zeros(n)
 
-        values = evaluate(self.graph, [*trace.outputs, *self.graph.draws], slice(0, 1), leaf)
+        values = evaluate(self.graph, [*trace.outputs, *self.graph.draws], slice(member, member + 1), leaf)
         replay = functools.partial(_replay, iter(values[len(trace.outputs) :]))
         with contextlib.suppress(InvalidValueError):  # left for the run, as in the rehearsal
-            result = self.part.run(0, states, TracingGenerator(replay))
+            result = self.part.run(member, states, TracingGenerator(replay))
             columns = [column for value in result.values() for column in np.reshape(value, (n, -1)).T]
             if not all(map(_close, columns, values)):
                 raise UntraceableError("it gives other values on symbols than on real arrays")

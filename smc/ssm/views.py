@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from smc.data.timeline import COVARIATE, DT, READING, TIME, Key
+from smc.distributions.special import wrap
 from smc.errors import ModelError, suggest
 
 
-class _UnknownNameError(ModelError, AttributeError):
+class UnknownNameError(ModelError, AttributeError):
     """Also an `AttributeError`, so that `hasattr` and `copy` work."""
 
 
@@ -29,9 +31,13 @@ class States:
     def __iter__(self) -> Iterator[str]:
         return iter(self._arrays)
 
+    def keys(self) -> list[str]:
+        """The names, so that ``{**x, "name": ...}`` keeps the other states as they are."""
+        return list(self._arrays)
+
     def __getitem__(self, name: str) -> Any:
         if not isinstance(name, str) or name not in self._arrays:
-            raise _UnknownNameError(f"There is no state {name!r}. {suggest(name, self._arrays)}")
+            raise UnknownNameError(f"There is no state {name!r}. {suggest(name, self._arrays)}")
         array = self._arrays[name]
         if isinstance(array, np.ndarray):
             array = array.view()
@@ -72,7 +78,7 @@ class Step:
         raise ModelError("A step cannot be searched or listed. Read a column by its name, as step['name'].")
 
     def __getattr__(self, name: str) -> Any:
-        raise _UnknownNameError(f"A step has dt and t, but no {name!r}. Read a column as step[{name!r}].")
+        raise UnknownNameError(f"A step has dt and t, but no {name!r}. Columns are read by name, as step['name'].")
 
 
 def on_real_values(function: Callable[[Step], np.ndarray], step: Step) -> Any:
@@ -81,17 +87,23 @@ def on_real_values(function: Callable[[Step], np.ndarray], step: Step) -> Any:
 
 
 class Readings:
-    """One row of a sensor's columns. ``y["column"]`` is a number."""
+    """One row of a sensor's columns. ``y["column"]`` or ``y.column`` is a number."""
 
-    __slots__ = ("_columns", "_step")
+    __slots__ = ("_columns", "_step", "_turns")
 
-    def __init__(self, step: Step, columns: Sequence[Hashable]) -> None:
-        self._step, self._columns = step, columns
+    def __init__(self, step: Step, columns: Sequence[Hashable], turns: dict[Hashable, int] | None = None) -> None:
+        self._step, self._columns, self._turns = step, columns, turns or {}
 
     def __getitem__(self, column: Hashable) -> Any:
         if column not in self._columns:
-            raise ModelError(f"{column!r} is not among this sensor's columns. {suggest(column, self._columns)}")
-        return self._step._read((READING, column))
+            raise UnknownNameError(f"{column!r} is not among this sensor's columns. {suggest(column, self._columns)}")
+        value = self._step._read((READING, column))
+        return wrap(value) + math.tau * self._turns[column] if column in self._turns else value
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name in self.__slots__:
+            raise AttributeError(name)
+        return self[name]
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self._columns)

@@ -183,6 +183,7 @@ HANDLERS.update(
         np.round: _round,
         np.around: _round,
         np.sinc: lambda x: np.where(x == 0, 1.0, np.sin(np.pi * x) / (np.pi * x)),
+        np.polyval: lambda p, x: functools.reduce(lambda total, coefficient: total * x + coefficient, p, 0 * x),
         np.matmul: _matmul,
         np.dot: _dot,
         np.outer: lambda a, b: np.ravel(a)[:, None] * np.ravel(b),

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+import contextlib
+from collections.abc import Hashable, Iterable, Iterator
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,6 +21,8 @@ SEARCH = "search"  # the same
 CALL = "call"  # (function, shape): a NumPy function of row-level values, which returns a vector for each row
 ITEM = "item"  # its place in that vector
 
+_refusals: ContextVar[list[UntraceableError]] = ContextVar("refusals")
+
 
 class UntraceableError(Exception):
     """The code does something that a graph cannot express.
@@ -29,6 +33,20 @@ class UntraceableError(Exception):
     def __init__(self, operation: str, needs: Iterable[Hashable] = ()) -> None:
         super().__init__(operation)
         self.needs = set(needs)
+        _refusals.get([]).append(self)
+
+
+@contextlib.contextmanager
+def refusals_stand() -> Iterator[None]:
+    """Raise a refusal again if the user's own ``except`` swallowed it, and so took a path that real arrays do not."""
+    raised: list[UntraceableError] = []
+    token = _refusals.set(raised)
+    try:
+        yield
+    finally:
+        _refusals.reset(token)
+    if raised:
+        raise raised[0]
 
 
 class Node:

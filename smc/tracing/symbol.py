@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -21,7 +22,8 @@ _MOST_CONSTANTS = 100_000
 class Symbol(NDArrayOperatorsMixin):
     """An array of terms. The particle axis, if it has one, is `axis`, and takes one place in `terms`."""
 
-    __slots__ = ("axis", "dtype", "graph", "terms")
+    _window: tuple[Symbol, Callable[[np.ndarray], np.ndarray]] | None = None  # a view's owner, and its part of that
+    _views: tuple[weakref.ref[Symbol], ...] = ()
 
     def __init__(self, graph: Graph, terms: np.ndarray, dtype: np.dtype, axis: int | None) -> None:
         self.graph, self.terms, self.dtype, self.axis = graph, terms, dtype, axis
@@ -48,7 +50,9 @@ class Symbol(NDArrayOperatorsMixin):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Symbol]:
-        return iter(unstack(self, 0))
+        if self.axis == 0:
+            raise UntraceableError("a loop across particles")
+        return (self[k] for k in range(len(self)))
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype} array of shape {self.shape}>"
@@ -74,7 +78,7 @@ class Symbol(NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         # `np.array([[1, step.dt], [0, 1]])` does not dispatch. It becomes an object array, which `lift` takes.
         if self.axis is not None or dtype not in (None, object):
-            self._refuse("conversion to a plain array")
+            self._refuse("conversion to a plain array (np.stack, np.empty_like and smc.lookup can be traced)")
         boxes = np.empty(self.shape, dtype=object)
         for place in np.ndindex(self.shape):
             boxes[place] = Symbol(self.graph, pack([self.terms.item(place)], ()), self.dtype, None)
@@ -83,20 +87,39 @@ class Symbol(NDArrayOperatorsMixin):
     def __getitem__(self, key: Any) -> Symbol:
         plain = isinstance(key, tuple) and all(part is None or type(part) in (int, slice) for part in key)
         if plain and self.axis == 0 and key[:1] == (slice(None),):  # as in `z[:, 0]`, which is most indexing
-            return Symbol(self.graph, self.terms[key], self.dtype, 0)
+            return Symbol(self.graph, self.terms[key], self.dtype, 0)._as_view(self, lambda labels: labels[key])
         return rearrange(lambda labels: labels[key], self)
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        value = lift(self.graph, value).astype(self.dtype)
+        if isinstance(key, Symbol) and key.dtype == BOOL and key.shape == self.shape and not value.ndim:
+            key, value = ..., np.where(key, value, self)
+        owner, window = self._window or (self, lambda labels: labels)
+
         def assign(labels: np.ndarray, new: np.ndarray) -> np.ndarray:
-            labels[key] = new
+            window(labels)[key] = new
             return labels
 
-        changed = rearrange(assign, self, lift(self.graph, value).astype(self.dtype))
-        self.terms, self.axis = changed.terms, changed.axis
+        owner._become(rearrange(assign, owner, value))
+        for reference in list(owner._views):
+            if (view := reference()) is not None and view._window is not None:
+                view._become(rearrange(view._window[1], owner.copy()))
+
+    def _as_view(self, source: Symbol, function: Callable[[np.ndarray], np.ndarray]) -> Symbol:
+        """Note that NumPy would share this array's memory with `source`, so that a write to either reaches both."""
+        owner, outer = source._window or (source, lambda labels: labels)
+        self._window = owner, lambda labels: function(outer(labels))
+        owner._views += (weakref.ref(self),)
+        return self
+
+    def _become(self, other: Symbol) -> None:
+        self.terms, self.axis = other.terms, other.axis
 
     def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(name)
         if name not in _METHODS:
-            raise AttributeError(f"the array attribute {name!r}")
+            self._refuse(f"the array attribute {name!r}")
         return lambda *args, **options: getattr(np, name)(self, *args, **options)
 
     def reshape(self, *shape: Any) -> Symbol:
@@ -108,10 +131,15 @@ class Symbol(NDArrayOperatorsMixin):
     def copy(self) -> Symbol:
         return Symbol(self.graph, self.terms, self.dtype, self.axis)
 
+    def flatten(self) -> Symbol:
+        return self.reshape(-1).copy()
+
     def astype(self, dtype: Any, copy: bool = True) -> Symbol:
         dtype = np.dtype(dtype)
         if dtype not in (BOOL, INT, FLOAT):
             raise UntraceableError(f"conversion to {dtype}")
+        if dtype == self.dtype and not copy:
+            return self
         converted: Any = self
         if dtype == BOOL:
             converted = self != 0
@@ -251,7 +279,8 @@ def rearrange(function: Callable[..., Any], *operands: Symbol) -> Symbol:
         labels = np.array([numbers[identity(term)] for term in operand.terms.flat], int).reshape(operand.terms.shape)
         particle = n if operand.axis is None else _along(n, operand.axis, operand.ndim)  # n: any particle
         labelled.append(np.asarray(labels * (n + 1) + particle))
-    number, owner = np.divmod(function(*labelled), n + 1)
+    moved = function(*labelled)
+    number, owner = np.divmod(moved, n + 1)
     axis = None
     if np.any(owner != n):
         axis = next((k for k in range(owner.ndim) if _is_particle_axis(number, owner, k, n)), None)
@@ -260,7 +289,9 @@ def rearrange(function: Callable[..., Any], *operands: Symbol) -> Symbol:
         number = number.take([0], axis)
     listed = list(terms.values())
     dtype = np.result_type(*(operand.dtype for operand in operands))
-    return Symbol(graph, pack([listed[k] for k in np.ravel(number)], np.shape(number)), dtype, axis)
+    result = Symbol(graph, pack([listed[k] for k in np.ravel(number)], np.shape(number)), dtype, axis)
+    is_view = len(operands) == 1 and np.may_share_memory(moved, labelled[0])
+    return result._as_view(operands[0], function) if is_view else result
 
 
 def _along(n: int, axis: int, ndim: int) -> np.ndarray:

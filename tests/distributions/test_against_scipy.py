@@ -20,7 +20,8 @@ def truncated(loc, scale, a, b):
 FAMILIES = {
     "Normal": (smc.Normal, stats.norm, [(0, -3.5), SCALES]),
     "StudentT": (smc.StudentT, stats.t, [(0.5, 1.5, 4, 300, 3e4), (0,), SCALES]),
-    "Laplace": (smc.Laplace, stats.laplace, [(0, 2), SCALES]),
+    # SciPy's plain laplace takes the log of a density that has underflowed.
+    "Laplace": (smc.Laplace, lambda loc, s: stats.laplace_asymmetric(1, loc, s), [(0, 2), SCALES]),
     "Uniform": (smc.Uniform, lambda a, b: stats.uniform(a, b - a), [(-4, 0), (0.5, 2**30)]),
     "LogNormal": (smc.LogNormal, lambda m, s: stats.lognorm(s, scale=np.exp(m)), [(-20, 0, 7), (0.01, 1, 4)]),
     "HalfNormal": (smc.HalfNormal, lambda s: stats.halfnorm(scale=s), [SCALES]),

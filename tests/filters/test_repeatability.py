@@ -49,7 +49,9 @@ def test_a_cloud_advanced_in_two_parts_equals_one_run(engine):
     settings = loop.Settings(0, 0.5, np.zeros(1), np.zeros(0), 1)
 
     def advance(cloud, model, data):
-        return loop.advance(cloud, loop.prepare(Schedule.on_data(specify(model), data, "filter"), engine), settings)
+        return loop.advance(
+            cloud, loop.prepare(Schedule.on_data(specify(model), data, "filter"), engine, 500), settings
+        )
 
     whole, split = (Cloud.start(specify(walk()), 500, np.random.default_rng(0)) for _ in range(2))
     parts = [advance(split, walk(), DATA[:5]), advance(split, walk(t0=4), DATA[5:])]

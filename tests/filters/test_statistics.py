@@ -20,7 +20,7 @@ MODEL, Y = walk(Q=0.3), [0.8, -0.4, np.nan, 1.2, 0.5]
 
 def likelihood_ratios(scheme, threshold, engine, n_runs):
     """Many filters of four particles on one plan, which spares tracing the model for each."""
-    plan = prepare(Schedule.on_data(specify(MODEL), Y, "filter"), engine)
+    plan = prepare(Schedule.on_data(specify(MODEL), Y, "filter"), engine, 4)
     settings, rng = Settings(SCHEMES.index(scheme), threshold, np.zeros(0), np.zeros(0), 1), np.random.default_rng(0)
     runs = [advance(Cloud.start(plan.schedule.model, 4, rng), plan, settings) for _ in range(n_runs)]
     return np.exp(np.array(runs)[:, :, sweep.LOG_LIKELIHOOD].sum(axis=1) - smc.kalman_filter(MODEL, Y).log_likelihood)

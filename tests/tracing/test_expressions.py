@@ -24,8 +24,22 @@ def assigned(z, a, k):
     return out
 
 
+def through_views(z, a, k):
+    out = z.copy()
+    old, (first, *_), rest = out[:, 1], out.T, out[:, 2:]
+    first += a
+    out[:, 1] += k
+    rest[:, 0][:] = np.minimum(old, first)
+    copied = out[:, [3]]
+    copied += 100
+    out[out < -1] = 0
+    return out + old[:, None]
+
+
 ARRAY_CODE = [
     assigned,
+    through_views,
+    lambda z, a, k: np.polyval([2, 0, -1], a) + z[:, :1].flatten(),
     lambda z, a, k: z @ M.T + (M @ z.T).T + z.dot(M.T) + np.einsum("ij,nj->ni", M, z),
     lambda z, a, k: z @ M[0] + (z[:, None, :] @ z[:, :, None])[:, 0, 0],
     lambda z, a, k: (

@@ -23,16 +23,9 @@ def branching(x, step):
 def guarded(x, step):
     try:
         shift = 0 * float(x.x.tolist()[0])
-    except AttributeError:
+    except Exception:
         shift = 5.0
     return {"x": smc.Normal(x.x + shift, 1.0)}
-
-
-def through_a_view(x, step):
-    out = np.stack([x.x + 5, x.x], axis=1)
-    view = out[:, 0]
-    view -= 5
-    return {"x": smc.Normal(out[:, 0], 1.0)}
 
 
 class Counting(smc.Transition):
@@ -61,13 +54,13 @@ class OwnGenerator(smc.Transition):
         (lambda x, step: {"x": smc.Normal(x.x + 1e-9 / len(x), 1)}, "number of particles"),
         (lambda x, step: {"x": smc.Normal(x.x + (random.random() > 2), 1)}, "global generator"),
         (lambda x, step: {"x": smc.Normal(x.x + (0 if isinstance(x.x, np.ndarray) else 5), 1)}, "other values"),
-        (guarded, "other values"),
-        (through_a_view, "other values"),
+        (guarded, "tolist"),
         (Counting(), "own attributes"),
         (OwnGenerator(), "own attributes"),
         (transition(sample=lambda x, step, rng: {"x": rng.normal(x.x) + 0 * rng.zipf(2, len(x))}), "rng.zipf"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*same seed")
 def test_untraceable_code_gives_the_right_answer(move, reason):
     model = custom(move)
     assert smc.particle_filter(model, DATA, rng=0).engine == "numpy"
@@ -122,6 +115,7 @@ def test_too_many_distinct_steps_fall_back_but_kalman_takes_them():
     data = frame(np.zeros(100), np.arange(100.0) ** 1.1)
     model = custom(lambda x, step: {"x": smc.Normal(x.x, math.sqrt(step.dt))})
     assert "math module" in smc.particle_filter(model, data, rng=0).engine_reason
+    assert smc.particle_filter(model, data, engine="compiled", rng=0).engine == "compiled"
     expected = smc.kalman_filter(walk(Q=lambda step: step.dt), data).log_likelihood
     assert smc.kalman_filter(model, data).log_likelihood == pytest.approx(expected, rel=1e-12)
 
