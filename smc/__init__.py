@@ -1,6 +1,6 @@
 """Sequential Monte Carlo for state-space models written in plain NumPy."""
 
-from smc import datasets, resampling, sampling, weights
+from smc import datasets, diagnostics, markov, mcmc, resampling, sampling, weights
 from smc.distributions import (
     Bernoulli,
     Beta,
@@ -28,7 +28,8 @@ from smc.errors import ConvergenceWarning, DataError, DegeneracyWarning, ModelEr
 from smc.filters import log_likelihood, particle_filter
 from smc.kalman import kalman_filter, kalman_smoother
 from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate
-from smc.results.sample import Sample
+from smc.results.posterior import Posterior
+from smc.sampling.sample import Sample
 from smc.ssm.components import Diffuse, Observation, Transition
 from smc.ssm.linear_gaussian import LinearGaussianObservation, LinearGaussianTransition
 from smc.ssm.model import StateSpaceModel
@@ -65,6 +66,7 @@ __all__ = [
     "Observation",
     "ParticleEstimate",
     "Poisson",
+    "Posterior",
     "Readings",
     "Sample",
     "StateSpaceModel",
@@ -78,10 +80,13 @@ __all__ = [
     "WrappedNormal",
     "ZeroLikelihoodError",
     "datasets",
+    "diagnostics",
     "kalman_filter",
     "kalman_smoother",
     "log_likelihood",
     "lookup",
+    "markov",
+    "mcmc",
     "particle_filter",
     "resampling",
     "sampling",

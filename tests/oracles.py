@@ -114,3 +114,16 @@ def condition_jointly(m0, P0, Fs, Qs, H, R, y):
                 mean, cov = mean + cov[at] * (residual / variance), cov - np.outer(cov[at], cov[at] / variance)
             filtered.append(moments(t))
         return float(log_likelihood), filtered, [moments(t) for t in range(T)]
+
+
+def assert_within_error(estimate, expected):
+    """An estimate that reports its own standard error is within 4.5 of them."""
+    assert np.all(np.abs(estimate.value - np.asarray(expected)) <= 4.5 * estimate.se + 1e-12), (estimate, expected)
+
+
+def assert_moments(posterior, means, stds=None):
+    """A posterior has converged, and has these means and deviations within its Monte Carlo error."""
+    assert posterior.converged
+    assert_within_error(posterior.expectation(lambda draws: draws), means)
+    if stds is not None:
+        assert_within_error(posterior.expectation(lambda draws: (draws - means) ** 2), np.square(stds))

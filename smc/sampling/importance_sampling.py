@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from smc import weights
-from smc.distributions.frozen import as_distribution
-from smc.errors import DegeneracyWarning, ModelError, ZeroLikelihoodError, check_count, warn
-from smc.results.sample import Sample
-from smc.tracing.checks import FINITE, LOG_DENSITY, require
+from smc.diagnostics import pareto_k
+from smc.errors import DegeneracyWarning, ZeroLikelihoodError, check_count, warn
+from smc.sampling.sample import Sample
+from smc.sampling.targets import as_law, draw, log_ratios
+
+MOST_PARETO_K = 0.7
 
 
 def importance(
@@ -39,7 +41,7 @@ def importance(
     Warns
     -----
     DegeneracyWarning
-        If the weight falls on only a few draws.
+        If the weights' Pareto k is over 0.7, or the weight falls on only a few draws.
 
     Examples
     --------
@@ -47,25 +49,23 @@ def importance(
     >>> print(sample.expectation(np.square).value.round(2))
     0.34
     """
-    n, law = check_count("n_samples", n_samples), as_distribution(proposal)
-    if law is None or len(law.shape) > 1:
-        raise ModelError(f"The proposal must be a distribution of numbers or of vectors, got {proposal!r:.80}.")
-    draws = law.sample((n, *law.shape)[: 1 + len(law.shape) - law.event_ndim], np.random.default_rng(rng))
-    draws.flags.writeable = False
-    log_proposal = law.logpdf(draws).reshape(n, -1).sum(axis=1)
-    require(log_proposal, FINITE, "The proposal's log-density at its own draws")
-    log_density = np.asarray(log_target(draws), dtype=float)
-    if log_density.shape != (n,):
-        raise ModelError(
-            f"log_target must return shape {(n,)} for draws of shape {draws.shape}, got {log_density.shape}."
+    law = as_law(proposal, "The proposal")
+    draws = draw(law, check_count("n_samples", n_samples), np.random.default_rng(rng))
+    advice = "Use a proposal that is closer to the target, with heavier tails."
+    return Sample(draws, normalized=normalized, **weigh(log_ratios(log_target, law, draws), advice))
+
+
+def weigh(log_weights: np.ndarray, advice: str) -> dict[str, Any]:
+    """The fields of a `Sample` with these importance weights. Warns if they cannot be trusted."""
+    n = len(log_weights)
+    if log_weights.max() == -np.inf:
+        raise ZeroLikelihoodError(f"The target is zero at all {n:,} draws. {advice}")
+    (shares, log_total, ess), k = weights.normalize(log_weights), pareto_k(log_weights)
+    if k > MOST_PARETO_K or ess < weights.collapse_threshold(n):
+        warn(
+            f"The weights have a Pareto k of {k:.2f} (up to {MOST_PARETO_K} is safe) and fall on {ess:,.1f} effective "
+            f"draws of {n:,}, so the estimates and their errors may be far off. {advice}",
+            DegeneracyWarning,
         )
-    require(log_density, LOG_DENSITY, "log_target")
-    if log_density.max() == -np.inf:
-        raise ZeroLikelihoodError(f"The target is zero at all {n:,} draws. Use a proposal that covers it.")
-    shares, log_total, ess = weights.normalize(log_density - log_proposal)
-    if ess < weights.collapse_threshold(n):
-        message = (
-            f"The weight falls on {ess:.1f} effective draws of {n:,}, so the estimates and their errors may be far off."
-        )
-        warn(f"{message} Use a proposal that is closer to the target, with heavier tails.", DegeneracyWarning)
-    return Sample(ess, log_total - math.log(n), normalized, draws, shares)
+    se = math.sqrt(max(n / ess - 1, 0) / (n - 1)) if n > 1 else math.inf
+    return {"_weights": shares, "log_normalizer": log_total - math.log(n), "log_normalizer_se": se, "pareto_k": k}

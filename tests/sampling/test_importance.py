@@ -4,7 +4,7 @@ from scipy import stats
 
 import smc
 from smc.sampling import importance
-from tests.oracles import assert_mean
+from tests.oracles import RARE, assert_mean
 
 
 @pytest.mark.parametrize("normalized", [False, True])
@@ -51,3 +51,32 @@ def test_bad_targets(log_target, message):
 def test_collapse_warns():
     with pytest.warns(smc.DegeneracyWarning):
         importance(smc.Normal(30, 1).logpdf, smc.Normal(0, 1), rng=0)
+
+
+def test_the_proposal_proportional_to_p_times_f_has_no_variance():
+    sample = importance(smc.Gamma(3, rate=2).logpdf, smc.Gamma(4, rate=2), normalized=True, rng=0)
+    assert sample.expectation(lambda x: x) == pytest.approx((1.5, 0), abs=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
+@pytest.mark.parametrize("n", [5, 20, 80])
+def test_the_self_normalised_bias_falls_as_one_over_n(n):
+    """For p(x) = (2 x + 1) / 2 and uniform q, n times the bias of the mean tends to -E[w² (x - 7/12)] = -11/144."""
+    rng, scaled = np.random.default_rng(n), []
+    for _ in range(3000):
+        sample = importance(lambda x: np.log(x + 0.5), smc.Uniform(0, 1), n_samples=n, rng=rng)
+        noise = np.mean((sample.samples + 0.5) * (sample.samples - 7 / 12))  # its mean is zero
+        scaled.append(n * (sample.expectation().value - 7 / 12 - noise))
+    assert_mean(scaled, -11 / 144, slack=11 / 144 / n)  # the next term of the expansion
+    assert np.mean(scaled) < -8 * stats.sem(scaled)
+
+
+def test_a_narrow_proposal_sets_off_the_pareto_warning():
+    with pytest.warns(smc.DegeneracyWarning, match="Pareto k"):
+        sample = importance(smc.Normal(0, 1).logpdf, smc.Normal(0, 0.2), n_samples=100_000, rng=0)
+    assert sample.pareto_k > 0.7 and sample.ess > 10
+
+
+def test_resampling_gives_equally_weighted_draws():
+    sample = importance(smc.Normal(1, 1).logpdf, smc.Normal(0, 3), n_samples=200_000, rng=0)
+    assert stats.kstest(sample.resample(2000, rng=0), stats.norm(1, 1).cdf).pvalue > RARE

@@ -1,0 +1,124 @@
+"""Named parameters as one flat vector, and the user's functions of them."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from smc.distributions.base import brief
+from smc.distributions.parameters import numeric
+from smc.errors import InvalidValueError, ModelError, suggest
+
+Values = dict[str, Any]
+
+
+class Space:
+    """The names and shapes of some parameters. `whole` marks the places of those that start as integers."""
+
+    def __init__(self, example: Mapping[str, Any]) -> None:
+        if not isinstance(example, Mapping) or not example or not all(isinstance(name, str) for name in example):
+            raise ModelError(f"start must map each parameter's name to a value, got {example!r:.80}.")
+        arrays = {name: numeric(value, f"The start of {name!r}") for name, value in example.items()}
+        self.shapes = {name: array.shape for name, array in arrays.items()}
+        self.labels = [
+            f"{name}[{','.join(map(str, place))}]" if place else name
+            for name, shape in self.shapes.items()
+            for place in np.ndindex(shape)
+        ]
+        self.whole = np.concatenate([np.full(array.size, array.dtype.kind != "f") for array in arrays.values()])
+        stops = np.cumsum([array.size for array in arrays.values()]).tolist()
+        self._spans = list(zip(self.shapes.items(), [0, *stops], stops, strict=False))
+
+    def checked(self, values: Mapping[str, Any]) -> Values:
+        """Copies of some parameters, of the right shapes: Python numbers and read-only arrays."""
+        result = {}
+        for name, value in values.items():
+            if name not in self.shapes:
+                raise ModelError(f"There is no parameter {name!r}. {suggest(name, self.shapes)}")
+            array = np.array(value)
+            if array.shape != self.shapes[name]:
+                raise ModelError(f"{name!r} has shape {self.shapes[name]}, but got a value of shape {array.shape}.")
+            if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+                raise InvalidValueError(f"{name!r} must be finite numbers, got {brief(array)}.")
+            array.flags.writeable = False
+            result[name] = array if array.ndim else array.item()
+        return result
+
+    def complete(self, values: Mapping[str, Any]) -> Values:
+        """As `checked`, for all the parameters."""
+        result = self.checked(values)
+        if missing := [name for name in self.shapes if name not in result]:
+            raise ModelError(f"No value was given for {missing}.")
+        return {name: result[name] for name in self.shapes}
+
+    def flatten(self, values: Mapping[str, Any]) -> np.ndarray:
+        return np.concatenate([values[name] for name in self.shapes], axis=None, dtype=float)
+
+    def unflatten(self, vector: np.ndarray) -> Values:
+        return {
+            name: vector[start:stop].reshape(shape).copy() if shape else vector.item(start)
+            for (name, shape), start, stop in self._spans
+        }
+
+
+class Named:
+    """A function that is called with just those of the available names that it asks for."""
+
+    def __init__(self, function: Callable[..., Any], available: Collection[str], subject: str) -> None:
+        if not callable(function):
+            raise ModelError(f"{subject} must be a function of the parameters, got {function!r:.80}.")
+        self.function, self.subject = function, subject
+        asked = inspect.signature(function).parameters.values()
+        for parameter in asked:
+            required = parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD
+            if required and parameter.name not in available:
+                raise ModelError(
+                    f"{subject} takes {parameter.name!r}, which is not known. {suggest(parameter.name, available)}"
+                )
+        named = {parameter.name for parameter in asked}
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in asked)
+        self.names = [name for name in available if name in named or (takes_all and name != "rng")]
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        try:
+            return self.function(**{name: values[name] for name in self.names})
+        except Exception as error:
+            error.add_note(f"Raised by {self.subject} at {show({name: values[name] for name in self.names})}.")
+            raise
+
+
+class LogDensity(Named):
+    """A log-density of named parameters: a float, which may be -inf but neither NaN nor +inf."""
+
+    def __call__(self, values: Mapping[str, Any]) -> float:
+        result = super().__call__(values)
+        if not isinstance(result, float):
+            if np.shape(result) != () or np.asarray(result).dtype.kind not in "iuf":
+                raise ModelError(f"{self.subject} must return one number (a sum over the data), got {brief(result)}.")
+            result = float(result)
+        if not result < math.inf:
+            raise InvalidValueError(
+                f"{self.subject} is {result} at {show(values)}. Return -inf where the density is zero."
+            )
+        return result
+
+    def at_start(self, values: Mapping[str, Any]) -> float:
+        density = self(values)
+        if density == -math.inf:
+            raise ModelError(
+                f"{self.subject} is -inf at the start, {show(values)}. Start where the density is positive."
+            )
+        return density
+
+    def require(self, names: Collection[str]) -> LogDensity:
+        if ignored := [name for name in names if name not in self.names]:
+            raise ModelError(f"{self.subject} does not take {ignored}, so the chain would drift without bound.")
+        return self
+
+
+def show(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={brief(value)}" for name, value in values.items() if name != "rng")

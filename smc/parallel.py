@@ -1,0 +1,42 @@
+"""Runs tasks on joblib's workers, and brings their warnings back."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+Mapper = Callable[[Callable[..., Any], Sequence[tuple[Any, ...]]], list[Any]]
+
+
+@contextlib.contextmanager
+def workers(n_jobs: int) -> Iterator[Mapper]:
+    """Gives ``map(function, argument_tuples)``. With one job, joblib is not used."""
+    if not isinstance(n_jobs, numbers.Integral) or n_jobs == 0:
+        raise ValueError(f"n_jobs must be a number of workers, or -1 for one on each core; got {n_jobs!r}.")
+    if n_jobs == 1:
+        yield lambda function, tasks: [function(*task) for task in tasks]
+        return
+    import joblib  # slow to load, and not needed by serial runs
+
+    told: set[tuple[str, type[Warning]]] = set()
+    with joblib.Parallel(n_jobs, max_nbytes=None) as pool:
+
+        def run(function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> list[Any]:
+            outcomes = pool(joblib.delayed(_with_warnings)(function, task) for task in tasks)
+            for _, caught in outcomes:
+                for warning in caught:
+                    if warning not in told:
+                        told.add(warning)
+                        warnings.warn(*warning, stacklevel=2)
+            return [result for result, _ in outcomes]
+
+        yield run
+
+
+def _with_warnings(function: Callable[..., Any], task: tuple[Any, ...]) -> tuple[Any, list[tuple[str, type[Warning]]]]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        return function(*task), [(str(warning.message), warning.category) for warning in caught]

@@ -1,0 +1,40 @@
+"""A Monte Carlo estimate with its error."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+_MOST_VALUES = 1000
+
+
+class Expectation(NamedTuple):
+    """A Monte Carlo estimate and its standard error."""
+
+    value: Any
+    se: Any
+
+
+def values_of(f: Callable[[Any], Any], draws: Any, counted: Any = True) -> np.ndarray:
+    """``f(draws)``, checked to hold finite numbers for each draw that is `counted`, and zero for the others."""
+    n, values = len(draws), np.asarray(f(draws), dtype=float)
+    if values.shape[:1] != (n,):
+        raise ValueError(f"f must return a value for each draw, shape ({n}, ...); got shape {values.shape}.")
+    values = np.where(counted, values.T, 0.0).T
+    if bad := np.count_nonzero(~np.isfinite(values).reshape(n, -1).all(axis=1)):
+        raise ValueError(f"f is NaN or infinite at {bad:,} of {n:,} draws.")
+    return values
+
+
+def marginal_table(column: pd.Series, expectation: Callable[[Any], Expectation]) -> pd.DataFrame:
+    """The probability of each value in a discrete column of draws, with its standard error."""
+    values = np.unique(column)
+    if len(values) > _MOST_VALUES:
+        raise ValueError(f"{column.name!r} takes {len(values):,} values. For a continuous one, use expectation.")
+    estimates = [expectation(lambda _, value=value: column == value) for value in values]
+    return pd.DataFrame(estimates, index=pd.Index(values, name=column.name), dtype=float).set_axis(
+        ["probability", "se"], axis=1
+    )

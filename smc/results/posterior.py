@@ -1,0 +1,110 @@
+"""The draws of Markov chains."""
+
+from __future__ import annotations
+
+import functools
+import html
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smc import diagnostics
+from smc.errors import check_choice
+from smc.results.expectation import Expectation, marginal_table, values_of
+
+MOST_R_HAT, LEAST_ESS = 1.01, 400
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """Draws from several chains, with warm-up left out.
+
+    Attributes
+    ----------
+    method : str
+    interrupted : bool
+        Whether the run was stopped early, and holds only the draws made by then.
+    """
+
+    method: str
+    interrupted: bool
+    _draws: pd.DataFrame
+    _statistics: pd.DataFrame
+
+    @property
+    def draws(self) -> pd.DataFrame:
+        """A frame indexed by chain and draw. A vector parameter has the columns ``name[0]``, ``name[1]``, ..."""
+        return self._draws.copy()
+
+    @property
+    def statistics(self) -> pd.DataFrame:
+        """What the sampler measured of itself after warm-up, such as ``acceptance_rate``, for each chain."""
+        return self._statistics.copy()
+
+    @property
+    def converged(self) -> bool:
+        """Whether no chain is stuck, every R-hat is at most 1.01, and every effective sample size at least 400."""
+        return self.problem is None
+
+    @functools.cached_property
+    def problem(self) -> str | None:
+        """Why the chains are not `converged`."""
+        table, chains = self._summary, self._by_chain(self._draws.to_numpy(float))
+        still = np.ptp(chains, axis=1) == 0
+        whole = np.array([dtype.kind != "f" for dtype in self._draws.dtypes])  # these may rightly never change
+        if (stuck := still & (~whole | still.all(axis=1, keepdims=True))).any():
+            chain, column = np.argwhere(stuck)[0]
+            return f"chain {chain} is stuck: {table.index[column]!r} never moved"
+        if table.r_hat.max() > MOST_R_HAT:
+            return (
+                f"the chains disagree on {table.r_hat.idxmax()!r}: R-hat is {table.r_hat.max():.3f}, over {MOST_R_HAT}"
+            )
+        sizes = table[["ess_bulk", "ess_tail"]].min(axis=1).fillna(0)
+        if sizes.min() < LEAST_ESS:
+            return f"{sizes.idxmin()!r} has an effective sample size of {sizes.min():.0f}, under {LEAST_ESS}"
+        return None
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each parameter: mean, std, mcse, ess_bulk, ess_tail, r_hat, and the quantiles q5, q50 and q95."""
+        return self._summary.copy()
+
+    def expectation(self, f: Callable[[pd.DataFrame], Any]) -> Expectation:
+        """The mean of ``f(draws)``, with a standard error that allows for autocorrelation."""
+        values = values_of(f, self.draws)
+        errors = [diagnostics.mcse(self._by_chain(column)) for column in values.reshape(len(values), -1).T]
+        return Expectation(values.mean(axis=0), np.reshape(errors, values.shape[1:])[()])
+
+    def marginal(self, name: str) -> pd.DataFrame:
+        """The probability of each value of a discrete parameter, with its standard error."""
+        check_choice("name", name, self._draws.columns)
+        return marginal_table(self._draws[name], self.expectation)
+
+    def autocorrelation(self, max_lag: int = 100) -> pd.DataFrame:
+        """Each parameter's autocorrelation by lag, averaged over the chains."""
+        by_lag = diagnostics.autocorrelation(self._by_chain(self._draws.to_numpy(float)).swapaxes(1, 2)).mean(axis=0)
+        return pd.DataFrame(by_lag.T[: max_lag + 1], columns=self._draws.columns).rename_axis("lag")
+
+    def __repr__(self) -> str:
+        return f"{self._headline()}\n{self._summary.to_string(max_rows=20, float_format='{:.4g}'.format)}"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(self._headline())}</p>{self._summary.to_html(max_rows=30)}"
+
+    def _headline(self) -> str:
+        n_chains = len(self._statistics)
+        verdict = "converged" if self.converged else f"not converged, as {self.problem}"
+        return f"{self.method}, {n_chains} chains of {len(self._draws) // n_chains:,} draws: {verdict}"
+
+    def _by_chain(self, values: np.ndarray) -> np.ndarray:
+        return values.reshape(len(self._statistics), -1, *values.shape[1:])
+
+    @functools.cached_property
+    def _summary(self) -> pd.DataFrame:
+        draws = self._draws.astype(float)
+        measures = diagnostics.mcse, diagnostics.ess_bulk, diagnostics.ess_tail, diagnostics.r_hat
+        columns = {"mean": draws.mean(), "std": draws.std()}
+        columns |= {f.__name__: [f(self._by_chain(column)) for column in draws.to_numpy().T] for f in measures}
+        return pd.DataFrame(columns | {f"q{level}": draws.quantile(level / 100) for level in (5, 50, 95)})

@@ -1,0 +1,197 @@
+"""Bayesian networks: ancestral sampling, and three ways to condition on evidence."""
+
+from __future__ import annotations
+
+import functools
+import graphlib
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from smc import resampling
+from smc.distributions import Distribution
+from smc.distributions.frozen import as_distribution
+from smc.errors import DataError, ModelError, ZeroLikelihoodError, check_choice, check_count
+from smc.mcmc.gibbs_sampling import Exact, Gibbs
+from smc.mcmc.parameters import Named, Space, Values
+from smc.mcmc.runner import Chain, Options, run_chains
+from smc.mcmc.slicing import Slice
+from smc.results.expectation import marginal_table
+from smc.results.posterior import Posterior
+from smc.sampling.importance_sampling import weigh
+from smc.sampling.rejection_sampling import keep_accepted
+from smc.sampling.sample import Sample
+from smc.tracing.checks import LOG_DENSITY, require
+
+_MOST_VALUES = 1_000_000
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class NetworkSample(Sample):
+    """A `Sample` whose `expectation` hands `f` a frame with a column for each node.
+
+    Its `log_normalizer` is the log-probability of the evidence.
+    """
+
+    _dtypes: dict[str, np.dtype]
+
+    @property
+    def draws(self) -> pd.DataFrame:
+        """The draws, to be read together with `weights`."""
+        return pd.DataFrame(self._samples, columns=list(self._dtypes)).astype(self._dtypes)
+
+    def marginal(self, name: str) -> pd.DataFrame:
+        """The probability of each value of a discrete node, with its standard error."""
+        check_choice("name", name, self._dtypes)
+        return marginal_table(self.draws[name], self.expectation)
+
+    def _draws(self) -> pd.DataFrame:
+        return self.draws
+
+
+class BayesianNetwork:
+    """A joint law given by each node's law given its parents.
+
+    Parameters
+    ----------
+    nodes : mapping
+        From each name, in any order, to a distribution of one number, or to a function that returns one. The
+        function's arguments name the parents, and each is an array with a value for each draw.
+
+    Examples
+    --------
+    >>> network = smc.sampling.BayesianNetwork(
+    ...     {"rain": smc.Bernoulli(0.2), "wet": lambda rain: smc.Bernoulli(smc.lookup([0.1, 0.9], rain))}
+    ... )
+    >>> network.likelihood_weighting({"wet": 1}, rng=0).marginal("rain").probability.round(1).tolist()
+    [0.3, 0.7]
+    """
+
+    def __init__(self, nodes: Mapping[str, Any]) -> None:
+        self._space = Space(dict.fromkeys(nodes, 0))
+        self._nodes = {
+            name: Named(rule if callable(rule) else lambda rule=rule: rule, list(nodes), f"The node {name!r}")
+            for name, rule in nodes.items()
+        }
+        try:
+            self._order = list(graphlib.TopologicalSorter({n: f.names for n, f in self._nodes.items()}).static_order())
+        except graphlib.CycleError as error:
+            raise ModelError(f"The network has a cycle: {' -> '.join(error.args[1])}.") from None
+        self._dtypes = {
+            name: array.dtype for name, array in self._forward({}, 131, np.random.default_rng(0))[0].items()
+        }
+
+    def sample(self, *, n_samples: int = 10_000, rng: Any = None) -> NetworkSample:
+        """Ancestral sampling: exact draws from the joint law, parents first."""
+        values, _ = self._forward({}, check_count("n_samples", n_samples), np.random.default_rng(rng))
+        return NetworkSample(self._table(values), _dtypes=self._dtypes)
+
+    def logic_sampling(
+        self, evidence: Mapping[str, Any], *, n_samples: int = 10_000, max_proposals: int = 100_000_000, rng: Any = None
+    ) -> NetworkSample:
+        """Exact draws given the values of some discrete nodes: ancestral draws that disagree are rejected."""
+        given = self._evidence(evidence)
+        if continuous := [name for name in given if self._dtypes[name].kind == "f"]:
+            raise ModelError(f"No draw matches the continuous {continuous} exactly. Use likelihood_weighting or gibbs.")
+
+        def propose(n: int, generator: np.random.Generator) -> np.ndarray:
+            values, _ = self._forward({}, n, generator)
+            return self._table(values)[np.all([np.full(n, True), *(values[k] == v for k, v in given.items())], axis=0)]
+
+        table, fields = keep_accepted(propose, len(self._nodes), n_samples, max_proposals, rng)
+        return NetworkSample(table, _dtypes=self._dtypes, **fields)
+
+    def likelihood_weighting(
+        self, evidence: Mapping[str, Any], *, n_samples: int = 10_000, rng: Any = None
+    ) -> NetworkSample:
+        """Importance sampling: the other nodes are drawn ancestrally, and weighed by the density of the evidence."""
+        n = check_count("n_samples", n_samples)
+        values, log_weights = self._forward(self._evidence(evidence), n, np.random.default_rng(rng))
+        advice = "Check the evidence; if it is only unlikely, use more draws or the gibbs method."
+        return NetworkSample(self._table(values), _dtypes=self._dtypes, **weigh(log_weights, advice))
+
+    def gibbs(
+        self, evidence: Mapping[str, Any], *, log_concave: Collection[str] = (), **options: Unpack[Options]
+    ) -> Posterior:
+        """Gibbs sampling of the other nodes, each given its Markov blanket. See `smc.mcmc` for the options.
+
+        A discrete node is drawn by enumeration. A continuous one is drawn by adaptive rejection if it is listed in
+        `log_concave`, and otherwise by slice sampling. Each chain starts from its own likelihood-weighted draw.
+        """
+        given = self._evidence(evidence)
+        free = [name for name in self._nodes if name not in given]
+        if not free:
+            raise DataError("The evidence fixes every node, so there is nothing to draw.")
+        for name in log_concave:
+            check_choice("log_concave", name, free)
+        space = Space({name: np.zeros((), self._dtypes[name]) for name in free})
+
+        def make(_: Values, n_warmup: int, rng: np.random.Generator) -> Chain:
+            values, log_weights = self._forward(given, 10_000, rng)
+            if log_weights.max() == -np.inf:
+                raise ZeroLikelihoodError("None of 10,000 draws is consistent with the evidence. Is it possible?")
+            chosen = resampling.multinomial(np.exp(log_weights - log_weights.max()), 1, rng)[0]
+            samplers = {name: Exact((-math.inf, math.inf)) if name in log_concave else Slice(n_warmup) for name in free}
+            updates: Any = {(name,): functools.partial(self._update, name, samplers[name]) for name in free}
+            return Gibbs(updates, space, {name: array[chosen] for name, array in values.items()}, random=False)
+
+        return run_chains("Gibbs on a network", make, space, None, **options)
+
+    def _evidence(self, evidence: Mapping[str, Any]) -> Values:
+        given = self._space.checked(evidence)
+        for name, value in given.items():
+            if self._dtypes[name].kind != "f" and value % 1:
+                raise DataError(f"{name!r} is discrete, so its evidence must be a whole number; got {value!r}.")
+        return {name: self._dtypes[name].type(value) for name, value in given.items()}
+
+    def _law(self, name: str, values: Values, n: int) -> Distribution:
+        node = self._nodes[name]
+        result = node({parent: np.broadcast_to(values[parent], n) for parent in node.names})
+        law = as_distribution(result)
+        if law is None or law.event_ndim or law.shape not in ((), (n,)):
+            raise ModelError(f"The node {name!r} must give a distribution of shape () or {(n,)}, got {result!r:.120}.")
+        return law
+
+    def _forward(self, given: Values, n: int, rng: np.random.Generator) -> tuple[Values, np.ndarray]:
+        values: Values = {}
+        log_weights = np.zeros(n)
+        for name in self._order:
+            law = self._law(name, values, n)
+            values[name] = np.full(n, given[name]) if name in given else law.sample(n, rng)
+            if name in given:
+                log_weights += law.logpdf(values[name])
+        require(log_weights, LOG_DENSITY, "The log-density of the evidence")
+        return {name: values[name] for name in self._nodes}, log_weights
+
+    def _table(self, values: Values) -> np.ndarray:
+        return np.column_stack(list(values.values())).astype(float)
+
+    def _update(self, name: str, sampler: Any, values: Values, rng: np.random.Generator) -> Values:
+        prior = self._law(name, values, 1)
+        children = [child for child, node in self._nodes.items() if name in node.names]
+
+        def log_density(candidates: np.ndarray) -> np.ndarray:
+            total = np.array(prior.logpdf(candidates))
+            inside = total > -np.inf  # the children need not be defined elsewhere
+            for child in children if inside.any() else ():
+                law = self._law(child, values | {name: candidates[inside]}, int(inside.sum()))
+                total[inside] += law.logpdf(values[child])
+            require(total, LOG_DENSITY, f"The log-density of {name!r} given its Markov blanket")
+            return total
+
+        if not prior.discrete:
+            return {name: sampler.step(lambda x: log_density(np.array([x]))[0], float(values[name]), rng)}
+        low, high = (float(np.ravel(end)[0]) for end in prior.support)
+        reach = 4096 if high - low <= 4096 else 64
+        while True:  # a wider support is enumerated outwards, until what lies beyond has no mass to speak of
+            first, last = max(low, values[name] - reach), min(high, values[name] + reach)
+            candidates = np.arange(int(first), int(last) + 1)
+            density = log_density(candidates)
+            if np.all(density[[0, -1]][[first > low, last < high]] < density.max() - 40):
+                return {name: candidates[np.argmax(density + rng.gumbel(size=len(density)))]}
+            if (reach := 4 * reach) > _MOST_VALUES:
+                raise ModelError(f"{name!r} has too many likely values to enumerate. Use likelihood_weighting.")

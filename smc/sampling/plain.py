@@ -1,0 +1,111 @@
+"""Plain Monte Carlo: the mean of independent draws, with the standard error sqrt(var f / n)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from smc.distributions import Uniform
+from smc.errors import ConvergenceWarning, check_count, warn
+from smc.results.expectation import values_of
+from smc.sampling.targets import as_law, draw
+
+_BATCH = 65_536
+_CONSTANT_AFTER = 1_000_000  # until then, a sample without spread may only have missed a rare event
+
+
+@dataclass(frozen=True)
+class Average:
+    """An estimate, its standard error, and the number of draws behind them."""
+
+    value: Any
+    se: Any
+    n_samples: int
+
+
+class Effort(TypedDict, total=False):
+    """See `monte_carlo`."""
+
+    n_samples: int
+    tolerance: float | None
+    max_samples: int
+    rng: Any
+
+
+def monte_carlo(f: Callable[[np.ndarray], Any], distribution: Any, **effort: Unpack[Effort]) -> Average:
+    """The mean of ``f(x)``, for x drawn from a distribution.
+
+    Parameters
+    ----------
+    f : function
+        Takes draws of shape (n,) or (n, k), and returns shape (n,) or (n, ...).
+    distribution : one of ours, or a frozen one of SciPy's
+    n_samples : int
+        The number of draws, 10,000 by default; with a tolerance, the least number.
+    tolerance : float, optional
+        Go on until every standard error is at most this.
+    max_samples : int
+        Give up on the tolerance, with a `ConvergenceWarning`, after this many: 100 million by default.
+    rng : seed or numpy.random.Generator, optional
+
+    Examples
+    --------
+    >>> result = smc.sampling.monte_carlo(np.cos, smc.Normal(0, 1), tolerance=1e-3, rng=0)
+    >>> print(result.value.round(2), result.se <= 1e-3)
+    0.61 True
+    """
+    law = as_law(distribution, "distribution")
+    return _average(f, lambda n, rng: draw(law, n, rng), 1.0, **effort)
+
+
+def integral(f: Callable[[np.ndarray], Any], low: ArrayLike, high: ArrayLike, **effort: Unpack[Effort]) -> Average:
+    """The integral of `f` over an interval or a box, from uniform points. See `monte_carlo` for the options."""
+    law = as_law(box := Uniform(low, high), "The box")
+    return _average(f, lambda n, rng: draw(law, n, rng), float(np.prod(box.high - box.low)), **effort)
+
+
+def large_sum(term: Callable[[np.ndarray], Any], n_terms: int, **effort: Unpack[Effort]) -> Average:
+    """The sum of ``term(i)`` for i below `n_terms`, from indices drawn with replacement. See `monte_carlo`."""
+    count = check_count("n_terms", n_terms, 2**63 - 1)
+    return _average(term, lambda n, rng: rng.integers(count, size=n), float(count), **effort)
+
+
+def _average(
+    f: Callable[[np.ndarray], Any],
+    source: Callable[[int, np.random.Generator], np.ndarray],
+    factor: float,
+    *,
+    n_samples: int = 10_000,
+    tolerance: float | None = None,
+    max_samples: int = 100_000_000,
+    rng: Any = None,
+) -> Average:
+    if tolerance is not None and not tolerance > 0:
+        raise ValueError(f"tolerance must be positive, got {tolerance!r}.")
+    goal, most = check_count("n_samples", n_samples, 2**53), check_count("max_samples", max_samples, 2**53)
+    generator, n = np.random.default_rng(rng), 0
+    mean: Any = 0.0
+    squares: Any = 0.0
+    while True:
+        while n < goal:
+            values = values_of(f, source(min(goal - n, _BATCH), generator))
+            gap, share = values.mean(axis=0) - mean, len(values) / (n + len(values))
+            mean, squares = mean + share * gap, squares + len(values) * values.var(axis=0) + n * share * gap**2
+            n += len(values)
+        se = factor * np.sqrt(squares / (n * (n - 1))) if n > 1 else mean + np.inf
+        worst = float(np.max(se))
+        if tolerance is None or (worst <= tolerance and (np.min(se) > 0 or n >= min(_CONSTANT_AFTER, most))):
+            break
+        if n >= most:
+            warn(
+                f"After max_samples={most:,}, the standard error is {worst:.3g}, over {tolerance:.3g}.",
+                ConvergenceWarning,
+            )
+            break
+        goal = min(most, math.ceil(n * (min(1.1 * (worst / tolerance) ** 2, 16.0) if worst > tolerance else 4.0)))
+    return Average(factor * mean, se, n)

@@ -1,0 +1,99 @@
+"""A weighted sample from a target distribution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from smc import resampling
+from smc.errors import check_choice
+from smc.results.arrays import read_only
+from smc.results.expectation import Expectation, values_of
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sample:
+    """Draws from a target, with weights.
+
+    Attributes
+    ----------
+    log_normalizer, log_normalizer_se : float
+        An estimate of the logarithm of the target's integral, and its standard error.
+    normalized : bool
+        Whether the target was declared to integrate to one.
+    acceptance_rate : float or None
+        The share of proposals that a rejection method kept.
+    pareto_k : float or None
+        For importance weights, see `smc.diagnostics.pareto_k`.
+    """
+
+    _samples: np.ndarray
+    _weights: np.ndarray | None = None
+    _: KW_ONLY
+    log_normalizer: float = 0.0
+    log_normalizer_se: float = 0.0
+    normalized: bool = False
+    acceptance_rate: float | None = None
+    pareto_k: float | None = None
+    _families: tuple[np.ndarray, ...] = ()  # ways to group dependent draws; the largest error among them is given
+
+    @property
+    def samples(self) -> np.ndarray:
+        """The draws, with shape (n,) or (n, k)."""
+        return read_only(self._samples)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The weights of the draws, which sum to one."""
+        n = len(self._samples)
+        return read_only(np.full(n, 1 / n) if self._weights is None else self._weights)
+
+    @property
+    def ess(self) -> float:
+        """The effective sample size of the weights."""
+        return float(len(self._samples) if self._weights is None else 1 / (self._weights @ self._weights))
+
+    def expectation(self, f: Callable[[Any], Any] = lambda draws: draws) -> Expectation:
+        """The mean of ``f(draws)`` under the target; by default, that of the draws.
+
+        `f` returns shape (n,) or (n, ...). With unequal weights the estimate is unbiased if the target is
+        `normalized`. Otherwise it has a bias of order 1/n, and its standard error comes from the delta method.
+        """
+        n, weights = len(self._samples), self.weights
+        values = values_of(f, self._draws(), weights > 0)
+        weights = weights.reshape(n, *[1] * (values.ndim - 1))
+        terms = weights * values * (math.exp(self.log_normalizer) if self.normalized else 1.0)
+        value = terms.sum(axis=0)
+        errors = terms - value * (1 / n if self.normalized else weights)
+        groupings = [_totals(errors, family) for family in self._families] or [errors]
+        spreads = [(g**2).sum(axis=0) * len(g) / (len(g) - 1) if len(g) > 1 else value + np.inf for g in groupings]
+        return Expectation(value, np.sqrt(np.max(spreads, axis=0)))
+
+    def resample(self, n: int | None = None, *, scheme: str = "systematic", rng: Any = None) -> Any:
+        """`n` equally weighted draws, in random order, among which the heavier ones repeat."""
+        check_choice("scheme", scheme, resampling.__all__)
+        generator = np.random.default_rng(rng)
+        return self._draws().take(
+            generator.permutation(getattr(resampling, scheme)(self.weights, n, generator)), axis=0
+        )
+
+    def __repr__(self) -> str:
+        parts = [f"ESS {self.ess:,.1f}", f"log-normalizer {self.log_normalizer:.4f} ± {self.log_normalizer_se:.2g}"]
+        extras = {"acceptance rate": self.acceptance_rate, "Pareto k": self.pareto_k}
+        parts += [f"{name} {value:.3g}" for name, value in extras.items() if value is not None]
+        return f"Sample of shape {self._samples.shape}: {', '.join(parts)}"
+
+    def _draws(self) -> Any:
+        """The draws as users' functions take them."""
+        return self.samples
+
+
+def _totals(errors: np.ndarray, family: np.ndarray) -> np.ndarray:
+    names, members = np.unique(family, return_inverse=True)
+    totals = np.zeros((len(names), *errors.shape[1:]))
+    np.add.at(totals, members, errors)
+    return totals

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from scipy import sparse, stats
+
+from smc import markov
+from smc.markov import MarkovChain
+from tests.oracles import RARE
+
+P = np.array([[0.8, 0.2, 0.0], [0.1, 0.6, 0.3], [0.2, 0.1, 0.7]])
+
+
+def ladder(n, up=0.2, down=0.4):
+    moves = sparse.diags_array([np.full(n - 1, down), np.full(n - 1, up)], offsets=[-1, 1])
+    return moves + sparse.diags_array(1 - moves.sum(axis=1))
+
+
+def test_powers_converge_at_the_rate_of_the_second_eigenvalue():
+    chain = MarkovChain(ladder(4).toarray())
+    second = 0.4 + 2 * np.sqrt(0.08) * np.cos(np.pi / 4)
+    distances = [np.abs(chain.distribution(t, start=3) - chain.stationary).sum() for t in (40, 41)]
+    assert chain.is_ergodic and 1 - chain.spectral_gap == pytest.approx(second)
+    assert distances[1] / distances[0] == pytest.approx(second, rel=1e-6)
+
+
+@pytest.mark.parametrize("epsilon", [0.25, 1e-3, 1e-9])
+def test_mixing_time_matches_its_definition(epsilon):
+    chain = MarkovChain(P)
+    distances = np.array([np.abs(np.linalg.matrix_power(P, t) - chain.stationary).sum(axis=1) / 2 for t in range(99)])
+    assert chain.mixing_time(epsilon) == np.argmax(distances.max(axis=1) <= epsilon)
+    assert chain.mixing_time(epsilon, start=1) == np.argmax(distances[:, 1] <= epsilon)
+    np.testing.assert_allclose(chain.distribution(2**50), chain.stationary @ P)
+
+
+def test_sparse_methods_agree_with_dense_ones(monkeypatch):
+    def measure(matrix):
+        chain = MarkovChain(matrix)
+        return [
+            chain.spectral_gap,
+            chain.mixing_time(),
+            chain.is_reversible,
+            *chain.stationary,
+            *chain.distribution(500),
+        ]
+
+    matrices = ladder(120, 0.3, 0.31), 0.9 * ladder(120) + 0.1 * np.roll(np.eye(120), 7, axis=1)
+    dense = [measure(matrix) for matrix in matrices]
+    monkeypatch.setattr(markov, "_MOST_DENSE", 10)
+    np.testing.assert_allclose([measure(sparse.csr_matrix(matrix)) for matrix in matrices], dense, atol=1e-10)
+    assert [row[2] for row in dense] == [True, False]
+
+
+def test_tiny_stationary_probabilities_keep_their_digits():
+    law = MarkovChain(ladder(300)).stationary
+    np.testing.assert_allclose(law[1:] / law[:-1], 0.5, rtol=1e-12)
+    np.testing.assert_allclose(MarkovChain([[1, 1e-20], [3e-20, 1]]).stationary, [0.75, 0.25])
+
+
+def test_periodic_and_reducible_chains():
+    cycle = MarkovChain(np.roll(np.eye(6), 1, axis=1))
+    assert (cycle.period, cycle.spectral_gap, cycle.mixing_time(), cycle.is_reversible) == (6, 0, np.inf, False)
+    absorbing = MarkovChain([[0.5, 0.5], [0, 1]])
+    assert not absorbing.is_irreducible and absorbing.stationary.tolist() == [0, 1] and absorbing.period == 1
+    with pytest.raises(ValueError, match="2 classes"):
+        MarkovChain(np.eye(2)).stationary  # noqa: B018
+
+
+def test_simulation():
+    path = MarkovChain(P).simulate(50_000, start=2, rng=0)
+    counts = np.bincount(3 * path[:-1] + path[1:], minlength=9).reshape(3, 3)
+    assert path[0] == 2 and counts[0, 2] == 0
+    assert stats.chisquare(counts[P > 0], (counts.sum(axis=1, keepdims=True) * P)[P > 0], ddof=2).pvalue > RARE
+
+
+@pytest.mark.parametrize(
+    ("matrix", "message"),
+    [(P.T, "transpose"), (2 * P, "sums to 2"), (P[:2], "square"), ([[2, -1], [0, 1]], "-1"), ([[np.nan]], "nan")],
+)
+def test_bad_matrices(matrix, message):
+    with pytest.raises(ValueError, match=message):
+        MarkovChain(matrix)
