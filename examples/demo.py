@@ -1,15 +1,10 @@
 """Runs the Nile and radar examples, and draws both in output/demo.png."""
 
-from pathlib import Path
-
 import nile
 import radar
-from matplotlib.figure import Figure
+from figures import BLUE, GREY, ORANGE, panels, save
 
-BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#777777"
-
-figure = Figure(figsize=(11, 4.4), layout="constrained")
-left, right = figure.subplots(1, 2, width_ratios=[3, 2])
+figure, (left, right) = panels(1, 2, (11, 4.4), width_ratios=[3, 2])
 
 band = nile.estimate.quantile(0.05).level, nile.estimate.quantile(0.95).level
 left.plot(nile.data.volume, ".", color=GREY, label="readings")
@@ -24,11 +19,4 @@ right.plot(radar.truth.x, radar.truth.y, "--", color=ORANGE, label="truth")
 right.set(title="A simulated radar track", xlabel="east of the radar (m)", ylabel="north of the radar (m)")
 right.set_aspect("equal", adjustable="datalim")
 
-for axes in (left, right):
-    axes.legend(frameon=False)
-    axes.spines[["top", "right"]].set_visible(False)
-
-path = Path("output/demo.png")
-path.parent.mkdir(exist_ok=True)
-figure.savefig(path, dpi=130)
-print(f"Saved {path}")
+save(figure, "demo")

@@ -59,6 +59,14 @@ def test_the_outbreak_example_follows_the_truth():
     assert estimate.engine == "compiled" and np.abs(errors).max() < 4
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["samplers", "graphical_models", "chains"])
+def test_the_toolbox_examples(name, tmp_path):
+    done = python(ROOT / f"examples/{name}.py", cwd=tmp_path)
+    assert "Warning" not in done.stderr and (tmp_path / f"output/{name}.png").stat().st_size > 10_000
+    assert all(float(errors) < 4.5 for errors in re.findall(r"at most ([\d.]+) standard errors", done.stdout))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_code_in_the_manual_runs(page, capsys):
     text, names = page.read_text("utf-8"), {"np": np, "pd": pd, "smc": smc, "__name__": __name__}
