@@ -33,8 +33,8 @@ def autocorrelation_time(ratio, thin=1, **options):
 
 
 # A step fixed at the smallest length scale must diffuse along the largest. A learnt covariance need not.
-ratios = np.array([2, 4, 8, 16])
-fixed = [autocorrelation_time(ratio, thin=ratio, step_size=1.0, n_warmup=2000) for ratio in ratios]
+ratios = np.array([2, 4, 6, 9])
+fixed = [autocorrelation_time(ratio, thin=ratio**2 // 2, step_size=1.0, n_warmup=2000) for ratio in ratios]
 walk.loglog(ratios, fixed[1] * (ratios / 4) ** 2, color=GREY, label="slope 2")
 walk.loglog(ratios, fixed, "o", color=ORANGE, label="fixed step")
 walk.loglog(ratios, [autocorrelation_time(ratio) for ratio in ratios], "s", color=BLUE, label="learnt in warm-up")

@@ -42,6 +42,8 @@ for n in sizes:
     )
 bias.loglog(sizes, 11 / 144 / sizes, color=GREY, label="theory, 0.076 / n")
 bias.loglog(sizes, biases, "o", color=BLUE, label="measured")
+bias.set_xticks(sizes, sizes)
+bias.set_xticks([], minor=True)
 bias.set(title="Self-normalised bias", xlabel="draws n", ylabel="size of the bias")
 
 # A proposal narrower than the target gives heavy-tailed weights, which Pareto k detects.

@@ -9,9 +9,9 @@ import numbers
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
-from smc.errors import ModelError, check_count
+from smc.errors import ConvergenceWarning, ModelError, check_count, warn
 
 __all__ = ["MarkovChain"]
 
@@ -111,22 +111,23 @@ class MarkovChain:
     @property
     def is_reversible(self) -> bool:
         """Whether detailed balance holds: in the stationary law, as much flows from i to j as from j to i."""
-        flows = self._P.multiply(self._stationary[:, None]).tocsr()
-        rounding = 1e-300 if self.n_states <= _MOST_DENSE else 1e-12 * flows.max()
-        return bool((abs(flows - flows.T) - 1e-9 * (flows + flows.T)).max() <= rounding)
+        return self._balanced_law is not None
 
     @functools.cached_property
     def spectral_gap(self) -> float:
         """One less the second largest modulus of an eigenvalue: the rate at which the start is forgotten."""
-        from scipy.sparse.linalg import eigs
-
         if len(self._closed_classes) > 1 or self.period > 1:
             return 0.0
-        if self.n_states <= _MOST_DENSE:
-            values = np.linalg.eigvals(self._P.toarray())
-        else:
-            values = eigs(self._P, k=4, ncv=80, v0=np.random.default_rng(0).random(self.n_states))[0]
-        return max(0.0, 1.0 - float(np.sort(np.abs([0.0, *values]))[-2]))
+        if self.is_irreducible and self.is_reversible:  # a symmetric matrix has the same spectrum, and is well behaved
+            return _gap(_symmetric_spectrum(self._P.sqrt().multiply(self._P.T.sqrt())))
+        order = np.random.default_rng(0).permutation(self.n_states)
+        gap, again = _gap(_spectrum(self._P)), _gap(_spectrum(self._P[order][:, order].T))
+        if abs(gap - again) > 1e-4 * gap + 1e-12:
+            warn(
+                f"Rounding disturbs this chain's eigenvalues: its gap came out as {gap:.4g} and {again:.4g}.",
+                ConvergenceWarning,
+            )
+        return gap
 
     def mixing_time(self, epsilon: float = 0.25, *, start: Any = None) -> float:
         """The fewest steps that bring the law within `epsilon` of the stationary one, in total variation.
@@ -184,9 +185,33 @@ class MarkovChain:
     @functools.cached_property
     def _stationary(self) -> np.ndarray:
         states, law = self._recurrent("stationary law"), np.zeros(self.n_states)
-        moves = self._P[states][:, states]
-        law[states] = _censor(moves.toarray()) if len(states) <= _MOST_DENSE else _solve_balance(moves)
+        moves, balanced = self._P[states][:, states], self._balanced_law
+        if len(states) <= _MOST_DENSE:
+            law[states] = _censor(moves.toarray())
+        else:
+            law[states] = _solve_balance(moves) if balanced is None else balanced
         return law
+
+    @functools.cached_property
+    def _balanced_law(self) -> np.ndarray | None:
+        """The law on the recurrent states that detailed balance gives along a tree, if it holds on every edge."""
+        from scipy.sparse import csgraph
+
+        states = self._recurrent("stationary law")
+        moves = self._P[states][:, states]
+        if ((moves > 0) != (moves.T > 0)).nnz:
+            return None
+
+        def log_ratios(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+            return np.log(moves[sources, targets]) - np.log(moves[targets, sources]) if len(sources) else np.zeros(0)
+
+        order, parents = csgraph.breadth_first_order(moves, 0)
+        log_law = np.zeros(len(states))
+        for state, rise in zip(order[1:], log_ratios(parents[order[1:]], order[1:]), strict=True):
+            log_law[state] = log_law[parents[state]] + rise
+        sources, targets = moves.nonzero()
+        imbalance = np.abs(log_law[sources] + log_ratios(sources, targets) - log_law[targets]).max()
+        return special.softmax(log_law) if imbalance <= 1e-9 + 1e-13 * np.abs(log_law).max() else None
 
     def _law(self, start: Any) -> np.ndarray:
         if isinstance(start, numbers.Integral) and 0 <= int(start) < self.n_states:
@@ -218,9 +243,42 @@ def _censor(P: np.ndarray) -> np.ndarray:
 
 
 def _solve_balance(P: Any) -> np.ndarray:
+    """By sparse elimination, which cancels when the chain has deep traps. So it is done in two orders."""
     from scipy.sparse.linalg import spsolve
 
-    n, moves = P.shape[0], P - sparse.diags_array(P.diagonal())
-    balance = (moves - sparse.diags_array(moves.sum(axis=1))).T.tocsr()
-    law = np.maximum(spsolve(sparse.vstack([balance[:-1], np.ones((1, n))], format="csc"), np.eye(1, n, n - 1)[0]), 0)
-    return law / law.sum()
+    n, laws = P.shape[0], []
+    for order in (np.arange(n), np.random.default_rng(0).permutation(n)):
+        moves = (P - sparse.diags_array(P.diagonal())).tocsr()[order][:, order]
+        balance = (moves - sparse.diags_array(moves.sum(axis=1))).T.tocsr()
+        system = sparse.vstack([balance[:-1], np.ones((1, n))], format="csc")
+        laws.append(spsolve(system, np.eye(1, n, n - 1)[0])[np.argsort(order)])
+    if not np.abs(laws[0] - laws[1]).sum() <= 1e-7:
+        raise ModelError(
+            f"The chain mixes too slowly for rounding to spare its stationary law beyond {_MOST_DENSE:,} states."
+        )
+    return np.maximum(laws[0], 0)
+
+
+def _gap(eigenvalues: np.ndarray) -> float:
+    return max(0.0, 1.0 - float(np.sort(np.abs([0.0, *eigenvalues]))[-2]))
+
+
+def _spectrum(P: Any) -> np.ndarray:
+    """The eigenvalues, or for a large matrix those of largest modulus."""
+    from scipy.sparse.linalg import eigs
+
+    if P.shape[0] <= _MOST_DENSE:
+        return np.linalg.eigvals(P.toarray())
+    return eigs(P, k=4, ncv=80, v0=np.random.default_rng(0).random(P.shape[0]))[0]
+
+
+def _symmetric_spectrum(S: Any) -> np.ndarray:
+    """The eigenvalues, or for a large matrix the two highest and the lowest."""
+    from scipy.sparse.linalg import eigsh
+
+    if S.shape[0] <= _MOST_DENSE:
+        return np.linalg.eigvalsh(S.toarray())
+    start = np.random.default_rng(0).random(S.shape[0])
+    return np.concatenate(
+        [eigsh(S.tocsc(), k, sigma=end, v0=start, ncv=80)[0] for k, end in ((2, 1 + 1e-9), (1, -1 - 1e-9))]
+    )

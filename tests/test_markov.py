@@ -78,3 +78,17 @@ def test_simulation():
 def test_bad_matrices(matrix, message):
     with pytest.raises(ValueError, match=message):
         MarkovChain(matrix)
+
+
+@pytest.mark.parametrize("n", [200, 2000])
+def test_the_gap_of_a_biased_walk(n):
+    assert MarkovChain(ladder(n, 0.3, 0.7)).spectral_gap == pytest.approx(1 - 2 * 0.21**0.5 * np.cos(np.pi / n))
+
+
+def test_a_large_chain_with_two_deep_wells():
+    energy = 40 * (np.linspace(-1.5, 1.5, 2000) ** 2 - 1) ** 2
+    moves = sparse.diags_array([np.minimum(1, np.exp(sign * np.diff(energy))) / 3 for sign in (1, -1)], offsets=[-1, 1])
+    assert MarkovChain(moves + sparse.diags_array(1 - moves.sum(axis=1))).stationary[:1000].sum() == pytest.approx(0.5)
+    moves = moves + sparse.diags_array(np.full(1998, 1e-9), offsets=2)  # no longer reversible
+    with pytest.raises(ValueError, match="too slowly"):
+        MarkovChain(moves + sparse.diags_array(1 - moves.sum(axis=1))).stationary  # noqa: B018

@@ -51,7 +51,7 @@ class RestrictedBoltzmannMachine:
             values = values or {name: rng.integers(2, size=shape) for name, shape in self._space.shapes.items()}
             return Gibbs({("hidden",): hidden, ("visible",): visible}, self._space, values, random=False)
 
-        return run_chains("Block Gibbs", make, self._space, start, **options)
+        return run_chains("Block Gibbs", make, self._space, start, may_rest=self._space.shapes, **options)
 
     def log_partition_gradient(self, posterior: Posterior) -> dict[str, Expectation]:
         """The derivatives of log Z by ``weights``, ``visible_bias`` and ``hidden_bias``.

@@ -72,7 +72,9 @@ class MarkovRandomField:
                 raise ModelError("The start has zero probability. Pass a start that no potential forbids.")
             return chain
 
-        return run_chains("Gibbs on a field", make, self._space, start, **options)
+        # Forbidden combinations can wall a variable in, so one of theirs that never moves is reported.
+        walled = {name for key, table in self._tables.items() if table.min() == -np.inf for name in self._cliques[key]}
+        return run_chains("Gibbs on a field", make, self._space, start, may_rest=set(self._sizes) - walled, **options)
 
     def log_partition_gradient(self, posterior: Posterior) -> dict[Any, Expectation]:
         """The derivative of log Z by each entry of each table, which is the probability of that entry."""

@@ -90,7 +90,8 @@ def gibbs(
         steps = {names: _update(rule, names, space, values, n_warmup) for names, rule in blocks.items()}
         return Gibbs(steps, space, values, scan == "random")
 
-    return run_chains("Gibbs", make, space, start, **options)
+    drawn = [name for names, rule in blocks.items() if callable(rule) for name in names]
+    return run_chains("Gibbs", make, space, start, may_rest=drawn, **options)
 
 
 class Gibbs(Chain):

@@ -85,6 +85,10 @@ class _Hastings(Chain):
             log_ratio = sum(
                 np.sum(backward[n].logpdf(self.values[n]) - forward[n].logpdf(candidate[n])) for n in forward
             )
+        if np.ndim(log_ratio):
+            raise ModelError(
+                f"The log of the Hastings ratio must be one number, a sum; got shape {np.shape(log_ratio)}."
+            )
         if math.isnan(log_ratio):
             raise InvalidValueError(f"The Hastings ratio is NaN from {show(self.values)} to {show(candidate)}.")
         if rng.random() < math.exp(min(0.0, density - self.density + log_ratio)):

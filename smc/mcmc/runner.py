@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
@@ -61,12 +61,19 @@ class _Progress:
 
 
 def run_chains(
-    method: str, make: Maker, space: Space, start: Start | None, *, continuous: bool = False, **options: Unpack[Options]
+    method: str,
+    make: Maker,
+    space: Space,
+    start: Start | None,
+    *,
+    continuous: bool = False,
+    may_rest: Collection[str] = (),
+    **options: Unpack[Options],
 ) -> Posterior:
     """Run chains from a start, from one start each, or from starts that `make` finds itself.
 
     Chains advance in rounds, between which the bar moves and Ctrl-C is heard. Each has its own generator, so the
-    draws depend neither on the rounds nor on the workers.
+    draws depend neither on the rounds nor on the workers. `may_rest` names discrete parameters that may never change.
     """
     for name in options:
         if name not in Options.__annotations__:
@@ -97,7 +104,8 @@ def run_chains(
         dict.fromkeys(np.array(space.labels)[whole].tolist(), np.int64)
     )
     statistics = pd.DataFrame([run.chain.statistics() for run in runs], index=pd.RangeIndex(len(runs), name="chain"))
-    posterior = Posterior(method, interrupted, draws, statistics)
+    resting = tuple(label for label in space.labels if label in may_rest or label.partition("[")[0] in may_rest)
+    posterior = Posterior(method, interrupted, draws, statistics, resting)
     if interrupted:
         warn(f"Interrupted. The result holds the {n_draws:,} draws that each chain had made.")
     if not posterior.converged:

@@ -13,6 +13,8 @@ class Slice:
     """A slice sampler whose width follows the size of its own moves during warm-up."""
 
     def __init__(self, n_warmup: int, width: float = 1.0) -> None:
+        if not 0 < width < np.inf:
+            raise ValueError(f"width must be positive, got {width!r}.")
         self.left_to_tune, self.width = n_warmup, width
 
     def step(self, log_density: Callable[[float], float], x: float, rng: np.random.Generator) -> float:

@@ -8,6 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from smc.diagnostics import pareto_k
+from smc.errors import DegeneracyWarning, warn
+
+MOST_PARETO_K = 0.7
+_LEAST_FOR_TAILS = 1000
 _MOST_VALUES = 1000
 
 
@@ -27,6 +32,19 @@ def values_of(f: Callable[[Any], Any], draws: Any, counted: Any = True) -> np.nd
     if bad := np.count_nonzero(~np.isfinite(values).reshape(n, -1).all(axis=1)):
         raise ValueError(f"f is NaN or infinite at {bad:,} of {n:,} draws.")
     return values
+
+
+def warn_if_heavy_tailed(terms: np.ndarray) -> None:
+    """Warn if the independent terms of a mean, with shape (n, ...), have tails too heavy to trust its error."""
+    for column in np.abs(terms).reshape(len(terms), -1).T:
+        sizes = column[column > 0]
+        if len(sizes) >= _LEAST_FOR_TAILS and (k := pareto_k(np.log(sizes))) > MOST_PARETO_K:
+            warn(
+                f"The values being averaged have a Pareto k of {k:.2f} (up to {MOST_PARETO_K} is safe), so the "
+                "estimate and its error may be far off, if the mean exists. Draw more often where f is large.",
+                DegeneracyWarning,
+            )
+            return
 
 
 def marginal_table(column: pd.Series, expectation: Callable[[Any], Expectation]) -> pd.DataFrame:

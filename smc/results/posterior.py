@@ -33,6 +33,7 @@ class Posterior:
     interrupted: bool
     _draws: pd.DataFrame
     _statistics: pd.DataFrame
+    _may_rest: tuple[str, ...] = ()  # discrete columns that are drawn exactly, so that a constant one is near certain
 
     @property
     def draws(self) -> pd.DataFrame:
@@ -54,10 +55,11 @@ class Posterior:
         """Why the chains are not `converged`."""
         table, chains = self._summary, self._by_chain(self._draws.to_numpy(float))
         still = np.ptp(chains, axis=1) == 0
-        whole = np.array([dtype.kind != "f" for dtype in self._draws.dtypes])  # these may rightly never change
-        if (stuck := still & (~whole | still.all(axis=1, keepdims=True))).any():
+        whole = np.array([dtype.kind != "f" for dtype in self._draws.dtypes])
+        excused = whole & (table.index.isin(self._may_rest) | (table["std"].to_numpy() > 0))  # R-hat judges the latter
+        if (stuck := still & (~excused | still.all(axis=1, keepdims=True))).any():
             chain, column = np.argwhere(stuck)[0]
-            return f"chain {chain} is stuck: {table.index[column]!r} never moved"
+            return f"chain {chain} may be stuck: {table.index[column]!r} never moved"
         if table.r_hat.max() > MOST_R_HAT:
             return (
                 f"the chains disagree on {table.r_hat.idxmax()!r}: R-hat is {table.r_hat.max():.3f}, over {MOST_R_HAT}"

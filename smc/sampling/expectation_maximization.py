@@ -62,7 +62,7 @@ def monte_carlo_em(
     """Maximise the likelihood of a model with latent variables, whose E step is done by sampling.
 
     Each update's gain in the expected log-density is measured on fresh draws. The sample doubles whenever that
-    gain is not clearly positive, and the run ends when it is clearly within the tolerance of zero.
+    gain is not clearly positive, and the run ends when the gain still to come is clearly under the tolerance.
 
     Parameters
     ----------
@@ -110,11 +110,11 @@ def monte_carlo_em(
         before = scores(fresh, values)
         if before.min() == -np.inf:
             raise InvalidValueError(f"log_joint is -inf at a draw of sample_latent, with {show(values)}.")
-        values = update(z, values)
+        old, values = values, update(z, values)
         gains = [batch.mean() for batch in np.array_split(scores(fresh, values) - before, _BATCHES)]
         gain, se = np.mean(gains), np.std(gains, ddof=1) / math.sqrt(_BATCHES)
         rows.append([*space.flatten(values), n, gain, se])
-        if converged := bool(abs(gain) + 2 * se < tolerance):
+        if converged := bool((abs(gain) + 2 * se) * _gains_to_come(scores(z, values) - scores(z, old)) < tolerance):
             break
         n = n if gain > 2 * se else max(n, min(2 * n, most))
     else:
@@ -124,6 +124,18 @@ def monte_carlo_em(
     mcse = pd.Series(np.std(parts, axis=0, ddof=1) / math.sqrt(_BATCHES), space.labels, name="mcse")
     history = pd.DataFrame(rows, columns=[*space.labels, "n_samples", "gain", "gain_se"]).rename_axis("iteration")
     return EMFit(converged, history, mcse)
+
+
+def _gains_to_come(gains: np.ndarray) -> float:
+    """How many times this update's gain is still to be had; at least 1.
+
+    EM converges at the rate r, the share of the information that is missing. Along the update, that is the variance
+    of the draws' gains over twice their mean (Louis, 1982). It is taken at the top of its sampling error.
+    """
+    if not np.ptp(gains):
+        return 1.0
+    rate = gains.var() / (2 * gains.mean()) * (1 + 2 * math.sqrt(2 / len(gains))) if gains.mean() > 0 else 1.0
+    return max(1.0, rate**2 / (1 - rate)) if rate < 1 else math.inf
 
 
 def _limits(space: Space, bounds: Mapping[str, tuple[float, float]]) -> np.ndarray:

@@ -10,11 +10,10 @@ import numpy as np
 
 from smc import weights
 from smc.diagnostics import pareto_k
-from smc.errors import DegeneracyWarning, ZeroLikelihoodError, check_count, warn
+from smc.errors import DegeneracyWarning, ModelError, ZeroLikelihoodError, check_count, warn
+from smc.results.expectation import MOST_PARETO_K
 from smc.sampling.sample import Sample
 from smc.sampling.targets import as_law, draw, log_ratios
-
-MOST_PARETO_K = 0.7
 
 
 def importance(
@@ -52,7 +51,13 @@ def importance(
     law = as_law(proposal, "The proposal")
     draws = draw(law, check_count("n_samples", n_samples), np.random.default_rng(rng))
     advice = "Use a proposal that is closer to the target, with heavier tails."
-    return Sample(draws, normalized=normalized, **weigh(log_ratios(log_target, law, draws), advice))
+    sample = Sample(draws, normalized=normalized, **weigh(log_ratios(log_target, law, draws), advice))
+    # An integral under one proves nothing: a proposal for a rare event rightly misses most of the target.
+    if normalized and sample.log_normalizer > 6 * sample.log_normalizer_se + 20 / len(draws):
+        raise ModelError(
+            f"normalized=True, but the log of the target's integral is about {sample.log_normalizer:.3g}, not 0."
+        )
+    return sample
 
 
 def weigh(log_weights: np.ndarray, advice: str) -> dict[str, Any]:

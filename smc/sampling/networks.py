@@ -120,7 +120,8 @@ class BayesianNetwork:
         """Gibbs sampling of the other nodes, each given its Markov blanket. See `smc.mcmc` for the options.
 
         A discrete node is drawn by enumeration. A continuous one is drawn by adaptive rejection if it is listed in
-        `log_concave`, and otherwise by slice sampling. Each chain starts from its own likelihood-weighted draw.
+        `log_concave`, and otherwise by slice sampling. Each chain starts from its own likelihood-weighted draw,
+        and after each sweep proposes a fresh one, since no single node can change across a link such as an OR gate.
         """
         given = self._evidence(evidence)
         free = [name for name in self._nodes if name not in given]
@@ -137,6 +138,7 @@ class BayesianNetwork:
             chosen = resampling.multinomial(np.exp(log_weights - log_weights.max()), 1, rng)[0]
             samplers = {name: Exact((-math.inf, math.inf)) if name in log_concave else Slice(n_warmup) for name in free}
             updates: Any = {(name,): functools.partial(self._update, name, samplers[name]) for name in free}
+            updates[()] = functools.partial(self._jump, given)
             return Gibbs(updates, space, {name: array[chosen] for name, array in values.items()}, random=False)
 
         return run_chains("Gibbs on a network", make, space, None, **options)
@@ -169,6 +171,13 @@ class BayesianNetwork:
 
     def _table(self, values: Values) -> np.ndarray:
         return np.column_stack(list(values.values())).astype(float)
+
+    def _jump(self, given: Values, values: Values, rng: np.random.Generator) -> Values:
+        """An independence Metropolis step from the likelihood-weighting proposal. It crosses certain links."""
+        proposed, log_weight = self._forward(given, 1, rng)
+        current = sum(self._law(name, values, 1).logpdf(values[name]) for name in given)
+        accepted = log_weight - current > -rng.standard_exponential()
+        return {name: array[0] for name, array in proposed.items()} if accepted.all() else {}
 
     def _update(self, name: str, sampler: Any, values: Values, rng: np.random.Generator) -> Values:
         prior = self._law(name, values, 1)

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from smc.distributions import Uniform
-from smc.errors import ConvergenceWarning, check_count, warn
-from smc.results.expectation import values_of
+from smc.errors import ConvergenceWarning, DegeneracyWarning, check_count, warn
+from smc.results.expectation import values_of, warn_if_heavy_tailed
 from smc.sampling.targets import as_law, draw
 
 _BATCH = 65_536
@@ -72,7 +72,20 @@ def integral(f: Callable[[np.ndarray], Any], low: ArrayLike, high: ArrayLike, **
 def large_sum(term: Callable[[np.ndarray], Any], n_terms: int, **effort: Unpack[Effort]) -> Average:
     """The sum of ``term(i)`` for i below `n_terms`, from indices drawn with replacement. See `monte_carlo`."""
     count = check_count("n_terms", n_terms, 2**63 - 1)
+    _check_overflow(term, np.array([count // 3, count - 1]))
     return _average(term, lambda n, rng: rng.integers(count, size=n), float(count), **effort)
+
+
+def _check_overflow(term: Callable[[np.ndarray], Any], indices: np.ndarray) -> None:
+    """NumPy's integers wrap around in silence, so compare with Python's, or failing that with floats."""
+    for dtype in (object, float):
+        try:
+            exact = np.asarray(term(indices.astype(dtype)), dtype=float)
+        except (TypeError, IndexError, ZeroDivisionError):
+            continue
+        if not np.allclose(term(indices), exact, rtol=1e-6, atol=0) and np.allclose(term(indices), term(indices)):
+            raise ValueError("term overflows 64-bit integers at large indices. Begin it with i = i.astype(float).")
+        return
 
 
 def _average(
@@ -94,6 +107,8 @@ def _average(
     while True:
         while n < goal:
             values = values_of(f, source(min(goal - n, _BATCH), generator))
+            if n == 0:
+                warn_if_heavy_tailed(values)
             gap, share = values.mean(axis=0) - mean, len(values) / (n + len(values))
             mean, squares = mean + share * gap, squares + len(values) * values.var(axis=0) + n * share * gap**2
             n += len(values)
@@ -108,4 +123,8 @@ def _average(
             )
             break
         goal = min(most, math.ceil(n * (min(1.1 * (worst / tolerance) ** 2, 16.0) if worst > tolerance else 4.0)))
+    if not np.any(mean) and not np.any(se):
+        warn(
+            f"f was zero at all {n:,} draws, so the error of 0 means nothing if it is ever nonzero.", DegeneracyWarning
+        )
     return Average(factor * mean, se, n)

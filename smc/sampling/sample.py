@@ -12,7 +12,7 @@ import numpy as np
 from smc import resampling
 from smc.errors import check_choice
 from smc.results.arrays import read_only
-from smc.results.expectation import Expectation, values_of
+from smc.results.expectation import Expectation, values_of, warn_if_heavy_tailed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,7 +54,7 @@ class Sample:
 
     @property
     def ess(self) -> float:
-        """The effective sample size of the weights."""
+        """The effective sample size of the weights alone. It does not allow for dependence between draws."""
         return float(len(self._samples) if self._weights is None else 1 / (self._weights @ self._weights))
 
     def expectation(self, f: Callable[[Any], Any] = lambda draws: draws) -> Expectation:
@@ -68,6 +68,8 @@ class Sample:
         weights = weights.reshape(n, *[1] * (values.ndim - 1))
         terms = weights * values * (math.exp(self.log_normalizer) if self.normalized else 1.0)
         value = terms.sum(axis=0)
+        if not self._families:
+            warn_if_heavy_tailed(terms)
         errors = terms - value * (1 / n if self.normalized else weights)
         groupings = [_totals(errors, family) for family in self._families] or [errors]
         spreads = [(g**2).sum(axis=0) * len(g) / (len(g) - 1) if len(g) > 1 else value + np.inf for g in groupings]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from smc.distributions import Distribution
 from smc.distributions.base import Shape
@@ -167,6 +168,10 @@ class Transformed(Distribution):
         if not isinstance(x, np.ndarray):  # being traced; the rehearsal has checked it on real values
             return
         with np.errstate(all="ignore"):
+            if not self.event_ndim:
+                rises = np.diff(self.forward(self.base.icdf(special.expit(np.linspace(-16, 16, 129)))))
+                if np.any(rises > 0) and np.any(rises < 0):
+                    raise ModelError("forward must be one-to-one and continuous wherever base has mass, but it turns.")
             y, spread = self.forward(x), np.median(np.abs(x - np.median(x, axis=0)), axis=0)
             if not np.all(np.quantile(np.abs(self.inverse(y) - x) / spread, 0.8, axis=0, method="lower") < 1e-4):
                 raise ModelError("inverse does not undo forward, or forward is not one-to-one.")

@@ -192,3 +192,14 @@ def test_a_boltzmann_machine_matches_enumeration():
     assert_moments(posterior, p @ units)
     for name, exact in {"weights": (v.T * p) @ h, "visible_bias": p @ v, "hidden_bias": p @ h}.items():
         assert_within_error(machine.log_partition_gradient(posterior)[name], exact)
+
+
+def test_a_discrete_variable_that_cannot_move_is_reported():
+    field = mcmc.MarkovRandomField({("a", "b"): [[0, -np.inf], [-np.inf, 0]], "c": [0, 0]})
+    with pytest.warns(smc.ConvergenceWarning, match="'a' never moved"):
+        field.sample({"a": 0, "b": 0, "c": 0}, n_draws=500, n_warmup=0, rng=0)
+    with pytest.warns(smc.ConvergenceWarning, match="'b' never moved"):
+        mcmc.metropolis_hastings(
+            tilted, {"a": 0, "b": 1}, proposal=lambda a: {"a": smc.Normal(a, 2)}, n_draws=99, rng=0
+        )
+    assert mcmc.MarkovRandomField({"a": [0, 99], "c": [0, 0]}).sample(n_draws=500, n_warmup=5, rng=0).converged

@@ -182,3 +182,29 @@ def test_tempered_smc_warns_of_short_chains():
         sampling.tempered_smc(
             lambda x: -50 * (x**2).sum(axis=1), smc.Normal(np.zeros(20), 1), n_samples=4000, chain_length=4, rng=0
         )
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: sampling.integral(np.reciprocal, 0, 1, rng=0),
+        lambda: sampling.monte_carlo(lambda x: np.exp(5 * x), smc.Normal(0, 1), rng=0),
+        lambda: sampling.monte_carlo(lambda x: x > 7, smc.Normal(0, 1), rng=0),
+        lambda: sampling.inverse_cdf(icdf=stats.cauchy.ppf, rng=0).expectation(),
+    ],
+)
+def test_an_error_that_cannot_be_trusted_warns(call):
+    with pytest.warns(smc.DegeneracyWarning):
+        call()
+
+
+def test_a_term_that_overflows_is_refused():
+    with pytest.raises(ValueError, match="overflows"):
+        sampling.large_sum(lambda i: i**3, 10**7)
+    assert_within_error(sampling.large_sum(lambda i: i * i % 4, 10**9, rng=0), 5e8)
+    assert_within_error(sampling.large_sum(np.arange(1000.0).take, 1000, rng=0), 499_500)
+
+
+def test_a_change_of_variables_that_folds_in_a_tail():
+    with pytest.raises(smc.ModelError, match="one-to-one"):
+        sampling.Transformed(smc.Normal(3, 1), np.square, np.sqrt, lambda y: -np.log(2 * np.sqrt(y)))

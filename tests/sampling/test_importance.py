@@ -77,6 +77,11 @@ def test_a_narrow_proposal_sets_off_the_pareto_warning():
     assert sample.pareto_k > 0.7 and sample.ess > 10
 
 
+def test_a_target_that_is_not_normalized_as_declared():
+    with pytest.raises(smc.ModelError, match=r"about 0\.9"):
+        importance(lambda x: -x * x / 2, smc.Normal(0, 2), normalized=True, rng=0)
+
+
 def test_resampling_gives_equally_weighted_draws():
     sample = importance(smc.Normal(1, 1).logpdf, smc.Normal(0, 3), n_samples=200_000, rng=0)
     assert stats.kstest(sample.resample(2000, rng=0), stats.norm(1, 1).cdf).pvalue > RARE

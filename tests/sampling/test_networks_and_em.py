@@ -119,3 +119,25 @@ def test_the_error_of_an_update_and_the_warning():
     exact = special.softmax(log_terms(**START), axis=1)[:, 1].mean()
     assert_mean([(fit.parameters["share"] - exact) ** 2 - fit.mcse["share"] ** 2 for fit in fits], 0.0)
     assert not fits[0].converged
+
+
+def test_gibbs_crosses_a_certain_link():
+    nodes = {"a": smc.Bernoulli(0.1), "b": smc.Bernoulli(0.2), "either": lambda a, b: smc.Bernoulli(a | b)}
+    network = BayesianNetwork(nodes | {"seen": lambda either: smc.Bernoulli(0.2 + 0.6 * either)})
+    total = 0.28 * 0.8 + 0.72 * 0.2
+    posterior = network.gibbs({"seen": 1}, n_draws=1000, n_warmup=20, rng=0)
+    assert_moments(posterior, 0.8 * np.array([0.1, 0.2, 0.28]) / total)
+
+
+def test_slow_em_is_not_taken_for_converged():
+    """The latent values barely differ from their mean, so each update covers a thousandth of the way."""
+    y, variance = np.full(20, 2.8), 1e-3
+
+    def latent(n, rng, mu):
+        return rng.normal(mu + (y - mu) * variance / (1 + variance), np.sqrt(variance / (1 + variance)), (n, 20))
+
+    def joint(z, mu):
+        return -((z - mu) ** 2).sum(axis=1) / (2 * variance)
+
+    with pytest.warns(smc.ConvergenceWarning):
+        monte_carlo_em(joint, latent, {"mu": 2.7}, maximize=lambda z: {"mu": z.mean()}, max_iterations=10, rng=0)
