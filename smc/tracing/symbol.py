@@ -14,7 +14,7 @@ from smc.tracing.graph import INPUT, Graph, Term, UntraceableError, ancestry, id
 from smc.tracing.ufuncs import BOOL, FLOAT, INT, resolve
 
 HANDLERS: dict[Any, Callable[..., Any]] = {}  # NumPy functions and generalised ufuncs, on symbols
-_METHODS = {"sum", "prod", "max", "min", "mean", "any", "all", "cumsum", "cumprod", "clip", "dot", "round"}
+_METHODS = {"sum", "prod", "max", "min", "mean", "any", "all", "cumsum", "cumprod", "dot", "round"}
 _METHODS |= {"ravel", "squeeze", "swapaxes", "repeat", "take"}
 _MOST_CONSTANTS = 100_000
 
@@ -130,6 +130,9 @@ class Symbol(NDArrayOperatorsMixin):
 
     def copy(self) -> Symbol:
         return Symbol(self.graph, self.terms, self.dtype, self.axis)
+
+    def clip(self, min: Any = None, max: Any = None) -> Any:
+        return np.clip(self, min, max)
 
     def flatten(self) -> Symbol:
         return self.reshape(-1).copy()
