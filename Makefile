@@ -20,9 +20,7 @@ lint: $(VENV)/.lint
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/.benchmark .peers/particles/.ready .peers/jax/.ready
-	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/footprint.py
-	$(BIN)/python benchmarks/metropolis.py
+	status=0; for name in speed footprint metropolis; do $(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
