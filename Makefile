@@ -8,10 +8,10 @@ demo: $(VENV)/.runtime
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n auto
 
 test-slow: $(VENV)/.test
-	$(BIN)/python -m pytest -q -m slow
+	$(BIN)/python -m pytest -q -n auto -m slow
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -20,7 +20,7 @@ lint: $(VENV)/.lint
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/.benchmark .peers/particles/.ready .peers/jax/.ready
-	status=0; for name in speed footprint metropolis; do $(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
+	status=0; for name in speed footprint metropolis peers methods; do $(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -26,11 +26,19 @@ from smc.distributions import (
 )
 from smc.errors import ConvergenceWarning, DataError, DegeneracyWarning, ModelError, ZeroLikelihoodError
 from smc.filters import log_likelihood, particle_filter
-from smc.kalman import kalman_filter, kalman_smoother
-from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate
+from smc.kalman import (
+    extended_kalman_filter,
+    extended_kalman_smoother,
+    kalman_filter,
+    kalman_smoother,
+    unscented_kalman_filter,
+    unscented_kalman_smoother,
+)
+from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate, SmoothedEstimate
 from smc.results.posterior import Posterior
 from smc.sampling.sample import Sample
-from smc.ssm.components import Diffuse, Observation, Transition
+from smc.smoothing import particle_smoother
+from smc.ssm.components import Diffuse, Observation, Proposal, Transition
 from smc.ssm.linear_gaussian import LinearGaussianObservation, LinearGaussianTransition
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.views import Readings, States, Step
@@ -67,8 +75,10 @@ __all__ = [
     "ParticleEstimate",
     "Poisson",
     "Posterior",
+    "Proposal",
     "Readings",
     "Sample",
+    "SmoothedEstimate",
     "StateSpaceModel",
     "States",
     "Step",
@@ -81,6 +91,8 @@ __all__ = [
     "ZeroLikelihoodError",
     "datasets",
     "diagnostics",
+    "extended_kalman_filter",
+    "extended_kalman_smoother",
     "kalman_filter",
     "kalman_smoother",
     "log_likelihood",
@@ -88,7 +100,10 @@ __all__ = [
     "markov",
     "mcmc",
     "particle_filter",
+    "particle_smoother",
     "resampling",
     "sampling",
+    "unscented_kalman_filter",
+    "unscented_kalman_smoother",
     "weights",
 ]

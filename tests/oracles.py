@@ -11,10 +11,16 @@ from scipy import stats
 
 import smc
 from smc.distributions.generator import TracingGenerator, symbolic_source
+from smc.engine import sweep
+from smc.engine.cloud import Cloud
 from smc.engine.interpreter import interpret
+from smc.engine.loop import Run
 from smc.engine.opcodes import STRIDE
 from smc.engine.tape import lower
+from smc.filters.running import Filter, Options
 from smc.kernels.weights import BLOCK
+from smc.ssm.model import specify
+from smc.ssm.schedule import Schedule
 from smc.tracing.graph import STATE, Graph
 from smc.tracing.symbol import Symbol, pack, per_particle
 
@@ -35,15 +41,24 @@ def assert_mean(draws, expected, slack=0.0):
     assert np.all(np.abs(draws.mean(axis=0) - expected) <= limit), (draws.mean(axis=0), expected, limit)
 
 
-def assert_filter_matches(model, data, engine, exact=None, n_particles=4000, n_runs=16):
+def assert_filter_matches(model, data, engine, exact=None, n_particles=4000, n_runs=16, **options):
     """The particle filter's likelihood, means and deviations are the exact ones, within Monte Carlo error."""
     exact = exact or smc.kalman_filter(model, data)
-    options = {"n_particles": n_particles, "engine": engine, "quantiles": ()}
+    options |= {"n_particles": n_particles, "engine": engine, "quantiles": ()}
     runs = [smc.particle_filter(model, data, rng=seed, **options) for seed in range(n_runs)]
     assert_mean([np.exp(run.log_likelihood - exact.log_likelihood) for run in runs], 1.0, slack=1e-9)
     rounding = 1e-14 * np.abs(exact.mean.to_numpy())
     assert_mean([run.mean for run in runs], exact.mean.to_numpy(), slack=rounding)
     assert_mean([run.std for run in runs], exact.std.to_numpy(), slack=rounding)
+
+
+def many_log_likelihoods(model, data, n_runs, **options):
+    """Many filters, of four particles by default, on one plan, which spares tracing the model for each."""
+    defaults = {"n_particles": 4, "method": "bootstrap", "resampling": "systematic", "ess_threshold": 0.8}
+    options, rng = Options(**defaults | {"engine": "compiled", "n_threads": 1} | options), np.random.default_rng(0)
+    plan = Filter(Schedule.on_data(specify(model), data, "filter"), options).plan
+    runs = (Run(Cloud.start(plan, options.n_particles, rng), plan, options.settings(None)) for _ in range(n_runs))
+    return np.array([run.advance()[:, sweep.LOG_LIKELIHOOD].sum() for run in runs])
 
 
 def on_tape(function, *arrays, n=None, key=0, row=0, sub_step=0):
@@ -58,7 +73,7 @@ def on_tape(function, *arrays, n=None, key=0, row=0, sub_step=0):
         extras = [] if n is None else [131, TracingGenerator(symbolic_source(graph))]
         result = per_particle(graph, function(*symbols, *extras))
     outputs, n = list(result.terms.flat), n or len(arrays[0])
-    tape = lower(graph, outputs, [], max(len(columns), len(outputs)), moves=True)
+    tape = lower(graph, outputs, None, [], max(len(columns), len(outputs)))
     run = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 5)(interpret.compiled.address)
     registers, out = np.zeros((tape.n_registers, STRIDE)), np.empty((len(outputs), n))
     memory = tape.instructions.ctypes.data, tape.constants.ctypes.data, None, registers.ctypes.data, None
@@ -127,3 +142,20 @@ def assert_moments(posterior, means, stds=None):
     assert_within_error(posterior.expectation(lambda draws: draws), means)
     if stds is not None:
         assert_within_error(posterior.expectation(lambda draws: (draws - means) ** 2), np.square(stds))
+
+
+def on_a_grid(grid, start, move, likelihoods):
+    """The log-likelihood and the filtered and smoothed means of a scalar model, by quadrature.
+
+    `start` is a density on the grid, ``move[i, j]`` that of going from point i to j, and `likelihoods` one a row.
+    """
+    width, filtered, total = grid[1] - grid[0], [], 0.0
+    for likelihood in likelihoods:
+        joint = (filtered[-1] @ move if filtered else start) * width * likelihood
+        total += np.log(joint.sum())
+        filtered.append(joint / joint.sum())
+    smoothed, later = [], np.ones(len(grid))
+    for weights, likelihood in zip(filtered[::-1], likelihoods[::-1], strict=True):
+        smoothed.insert(0, weights * later / (weights @ later))
+        later = move @ (later * likelihood)
+    return total, np.array(filtered), np.array(smoothed)

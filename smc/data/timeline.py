@@ -14,8 +14,9 @@ from smc.data.frames import Column, date_column, read_column, read_numbers, row_
 from smc.errors import DataError
 
 # What a model may read at a step: (TIME, "dt"), (TIME, "t"), (COVARIATE, column) or (READING, column).
-Key: TypeAlias = tuple[str, Hashable]
-TIME, COVARIATE, READING = "time", "covariate", "reading"
+# A part that calls several components reads for the others by (PEER, (its place among the peers, key)).
+Key: TypeAlias = tuple[str, Any]
+TIME, COVARIATE, READING, PEER = "time", "covariate", "reading", "peer"
 DT: Key = (TIME, "dt")
 
 
@@ -56,6 +57,7 @@ class Steps:
     t: np.ndarray
     read: set[Key] = field(default_factory=set)
     stand_ins: dict[Key, Any] = field(default_factory=dict)  # for missing covariates that are read but not needed
+    peers: tuple[Steps, ...] = ()  # the steps of other components, one to each of these
 
     @classmethod
     def at_rows(cls, timeline: Timeline, chosen: np.ndarray, place: int) -> Steps:
@@ -69,15 +71,16 @@ class Steps:
     def take(self, members: np.ndarray) -> Steps:
         if len(members) == len(self):
             return self
-        return replace(
-            self, rows=self.rows[members], places=self.places[members], dt=self.dt[members], t=self.t[members]
-        )
+        chosen = {name: getattr(self, name)[members] for name in ("rows", "places", "dt", "t")}
+        return replace(self, **chosen, peers=tuple(peer.take(members) for peer in self.peers))
 
     def label(self, member: int) -> str:
         return self.timeline.label(self.rows[member])
 
     def values(self, key: Key, members: int | slice = slice(None)) -> Any:
         """What the model gets for `key` at some of the steps."""
+        if key[0] == PEER:
+            return self.peers[key[1][0]].values(key[1][1], members)
         values, missing = self._column(key, members)
         self.read.add(key)
         if np.any(missing):
@@ -103,6 +106,8 @@ class Steps:
 
     def _column(self, key: Key, members: int | slice) -> tuple[Any, Any]:
         kind, name = key
+        if kind == PEER:
+            return self.peers[name[0]]._column(name[1], members)
         if kind == TIME:
             if self.timeline.clock.unreadable is not None:
                 raise self.timeline.clock.unreadable

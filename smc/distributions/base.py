@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from smc.distributions.parameters import numeric
-from smc.distributions.special import invert
+from smc.distributions.special import invert, log_sum_exp
 from smc.errors import ModelError
 from smc.tracing.checks import PROBABILITY, require
 from smc.tracing.graph import Rule
@@ -120,6 +121,23 @@ class Distribution(ABC):
         """`logpdf` for a sensor: cells not `seen` are marginalised out, and `angular` residuals wrap."""
         density = self._logpdf(self._unwrapped(reading, angular))
         return density if seen is None else np.where(seen, density, 0.0)
+
+    def _wound_logpdf(self, value: Any, angular: np.ndarray) -> Any:
+        """`logpdf` of draws whose `angular` components have been wrapped: a sum over the turns they may have lost."""
+        if not angular.any():
+            return self._logpdf(value)
+        nearest = self._unwrapped(value, angular)
+        if self.event_ndim:
+            turns = [np.array(turn) for turn in itertools.product(*((-1, 0, 1) if a else (0,) for a in angular))]
+            return log_sum_exp([self._logpdf(nearest + math.tau * turn) for turn in turns])
+        wound = log_sum_exp([self._logpdf(nearest + math.tau * turn) for turn in range(-2, 3)])
+        return np.where(angular, wound, self._logpdf(value))
+
+    def _gaussian(self) -> Distribution:
+        """The normal law with the same mean and covariance."""
+        from smc.distributions.symmetric import Normal  # which derives from this class
+
+        return Normal(self.mean, self.std)
 
     def _unwrapped(self, reading: Any, angular: np.ndarray) -> Any:
         """The reading, with each angle turned by whole circles to lie nearest the centre."""

@@ -15,6 +15,7 @@ from scipy import special
 
 from smc.distributions.base import Distribution, Shape
 from smc.distributions.special import LOG_ROOT_TWO_PI, integrate, invert, wrap
+from smc.distributions.symmetric import Normal
 from smc.tracing.checks import FINITE, NOT_NEGATIVE, POSITIVE
 
 
@@ -34,6 +35,9 @@ class _Circular(Distribution):
 
     def _logpdf(self, x: Any) -> Any:
         return self._log_density(wrap(x - self.loc))
+
+    def _wound_logpdf(self, value: Any, angular: np.ndarray) -> Any:
+        return self._logpdf(value)
 
     def _cdf(self, x: Any) -> Any:
         deviation = wrap(x - self.loc)
@@ -76,6 +80,9 @@ class WrappedNormal(_Circular):
     def _reach(self) -> Any:
         return np.minimum(12 * self.scale, math.pi)
 
+    def _gaussian(self) -> Distribution:
+        return Normal(self.loc, self.scale)
+
 
 class VonMises(_Circular):
     """The law with density proportional to ``exp(kappa * cos(x - loc))``."""
@@ -92,3 +99,8 @@ class VonMises(_Circular):
 
     def _reach(self) -> Any:
         return 2 * np.arcsin(np.minimum(6 / np.sqrt(self.kappa), 1.0))
+
+    def _gaussian(self) -> Distribution:
+        """The normal law that, once wrapped, has the same mean resultant length."""
+        resultant = np.maximum(special.i1e(self.kappa) / special.i0e(self.kappa), 1e-3)
+        return Normal(self.loc, np.sqrt(np.where(self.kappa > 1e6, 1 / self.kappa, -2 * np.log(resultant))))

@@ -101,6 +101,9 @@ class _JointFrozen(_Frozen):
     def _centre(self) -> Any:
         return self._law.loc
 
+    def _gaussian(self) -> Distribution:
+        raise ModelError(f"{self!r} cannot be replaced by a Gaussian. Use the bootstrap particle filter.")
+
     def _score(self, reading: Any, seen: Any, angular: np.ndarray) -> Any:
         if seen is not None and not seen.any():
             return 0.0

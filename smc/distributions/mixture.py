@@ -11,8 +11,10 @@ import numpy as np
 from smc.distributions.base import Distribution, Shape
 from smc.distributions.discrete import Categorical
 from smc.distributions.frozen import as_distribution
+from smc.distributions.multivariate import MultivariateNormal
 from smc.distributions.parameters import numeric
 from smc.distributions.special import log_sum_exp
+from smc.distributions.symmetric import Normal
 from smc.errors import ModelError
 from smc.tracing.checks import NOT_NEGATIVE, POSITIVE, require
 
@@ -68,6 +70,18 @@ class Mixture(Distribution):
 
     def _score(self, reading: Any, seen: Any, angular: np.ndarray) -> Any:
         return self._mix_logs(law._score(reading, seen, angular) for law in self.components)
+
+    def _wound_logpdf(self, value: Any, angular: np.ndarray) -> Any:
+        return self._mix_logs(law._wound_logpdf(value, angular) for law in self.components)
+
+    def _gaussian(self) -> Distribution:
+        laws: list[Any] = [law._gaussian() for law in self.components]
+        mean = self._mix(law._mean() for law in laws)
+        gaps = [law._mean() - mean for law in laws]
+        if not self.event_ndim:
+            return Normal(mean, np.sqrt(self._mix(law.scale**2 + gap**2 for law, gap in zip(laws, gaps, strict=True))))
+        spreads = (law.cov + gap[..., :, None] * gap[..., None, :] for law, gap in zip(laws, gaps, strict=True))
+        return MultivariateNormal(mean, sum(self.weights[..., k, None, None] * s for k, s in enumerate(spreads)))
 
     def _cdf(self, x: Any) -> Any:
         return self._mix(law._cdf(x) for law in self.components)

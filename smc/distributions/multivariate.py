@@ -57,16 +57,25 @@ class MultivariateNormal(Distribution):
     def _logpdf(self, x: Any) -> Any:
         if x.shape[-1:] != self.shape[-1:]:
             raise ModelError(f"MultivariateNormal of shape {self.shape} cannot weigh values of shape {x.shape}.")
-        density = _log_density(x - self._loc, self._factors, self.shape[-1])
+        density = _log_density(x - self._loc, self._seen_factors(None), self.shape[-1])
         return np.where(np.any(np.isinf(x), axis=-1), -np.inf, density)
 
     def _score(self, reading: Any, seen: Any, angular: np.ndarray) -> Any:
         residual = self._unwrapped(reading, angular) - self._loc
         if seen is None:
-            return _log_density(residual, self._factors, self.shape[-1])
-        # An unseen cell becomes an independent unit normal at its mean, and is left out of the constant.
-        cov = np.where(seen[:, None] & seen[None, :], self.cov, np.eye(self.shape[-1]))
-        return _log_density(np.where(seen, residual, 0.0), factorize(cov, _COV), np.sum(seen))
+            return _log_density(residual, self._seen_factors(seen), self.shape[-1])
+        return _log_density(np.where(seen, residual, 0.0), self._seen_factors(seen), np.sum(seen))
+
+    def _seen_factors(self, seen: Any) -> Factors:
+        """Factors of full rank. A cell that is not `seen` becomes an independent unit normal."""
+        factors, d = self._factors, self.shape[-1]
+        if seen is not None:
+            factors = factorize(np.where(seen[:, None] & seen[None, :], self.cov, np.eye(d)), _COV)
+        require(d - factors.rank, _FULL_RANK, "the number of directions in which a covariance is singular")
+        return factors
+
+    def _gaussian(self) -> Distribution:
+        return self
 
     def _mean(self) -> Any:
         return self._loc
@@ -76,6 +85,5 @@ class MultivariateNormal(Distribution):
 
 
 def _log_density(residual: Any, factors: Factors, n_seen: Any) -> Any:
-    require(residual.shape[-1] - factors.rank, _FULL_RANK, "the number of directions in which a covariance is singular")
     white = transform(factors.whitener, residual)
     return -0.5 * np.sum(white * white, axis=-1) - (0.5 * factors.log_det + n_seen * LOG_ROOT_TWO_PI)

@@ -66,8 +66,14 @@ class LocationScale(Distribution):
 
     def _score(self, reading: Any, seen: Any, angular: np.ndarray) -> Any:
         if self.scale.ndim <= reading.ndim:  # the same for every particle
-            require(self.scale if seen is None else np.where(seen, self.scale, 1.0), NOISY, "the scale of a sensor")
+            self._noisy_scale(seen)
         return super()._score(reading, seen, angular)
+
+    def _noisy_scale(self, seen: Any) -> Any:
+        """The scale of each cell, which is 1 where it is not `seen`."""
+        scale = self.scale if seen is None else np.where(seen, self.scale, 1.0)
+        require(scale, NOISY, "the scale of a sensor")
+        return scale
 
 
 class Normal(LocationScale):
@@ -96,6 +102,9 @@ class Normal(LocationScale):
 
     def _std(self) -> Any:
         return self.scale
+
+    def _gaussian(self) -> Distribution:
+        return self
 
 
 class StudentT(LocationScale):
@@ -127,6 +136,11 @@ class StudentT(LocationScale):
         heavy = np.where(self.df > 1, np.inf, np.nan)
         return np.where(self.df > 2, self.scale * np.sqrt(self.df / (self.df - 2)), heavy)
 
+    def _gaussian(self) -> Distribution:
+        """Below three degrees of freedom the variance explodes, so that of three is used."""
+        df = np.maximum(self.df, 3.0)
+        return Normal(self.loc + np.zeros(self.shape), self.scale * np.sqrt(df / (df - 2)))
+
 
 class Laplace(LocationScale):
     """The law with density ``exp(-abs(x - loc) / scale) / (2 scale)``."""
@@ -152,4 +166,4 @@ class Laplace(LocationScale):
 
 
 def laplace_icdf(q: Any) -> Any:
-    return np.where(q < 0.5, 1.0, -1.0) * np.log(2 * np.minimum(q, 1 - q))
+    return np.where(q < 0.5, 1.0, -1.0) * np.log(2 * np.where(q < 0.5, q, 1 - q))

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from smc.engine import sweep
-from smc.ssm.specification import Specification
+from smc.engine.plan import Plan
+from smc.ssm.laws import DENSITY
 
 
 @dataclass
@@ -24,15 +25,15 @@ class Cloud:
     n_rows: int = 0
 
     @classmethod
-    def start(cls, model: Specification, n: int, rng: np.random.Generator) -> Cloud:
-        """Equally weighted draws from the initial law. It takes one number from `rng`, which seeds all the rest."""
+    def start(cls, plan: Plan, n: int, rng: np.random.Generator) -> Cloud:
+        """The first particles. It takes one number from `rng`, which seeds all the rest."""
         key = int(rng.integers(2**63))
         own = np.random.default_rng(key)
-        particles = np.empty((2, len(model.layout.labels), n))
-        model.layout.pack(model.start(n, own), particles[0])
+        particles, states = np.zeros((2, plan.program.n_columns, n)), plan.recipe.start(n, own)
+        plan.schedule.layout.pack(states, particles[0])
         carry = np.zeros(4)
         carry[sweep.LOG_TOTAL] = math.log(n)
-        return cls(key, own, particles, np.zeros(n), np.empty(n, np.int64), carry)
+        return cls(key, own, particles, np.zeros(n) + states.get(DENSITY, 0.0), np.empty(n, np.int64), carry)
 
     @property
     def latest(self) -> np.ndarray:

@@ -11,17 +11,17 @@ from smc.engine.opcodes import WIDTH
 from smc.engine.tape import Tape, lower
 from smc.errors import InvalidValueError
 from smc.ssm.blame import located
-from smc.ssm.rehearsal import Rehearsal
-from smc.ssm.schedule import Schedule, sequence
-from smc.ssm.traces import Trace, trace_model
+from smc.ssm.schedule import Schedule
+from smc.ssm.traces import Trace
 from smc.tracing.checks import violation
 
 
 @dataclass(frozen=True)
 class Program:
-    """The calls of row r are ``calls[first_call[r]:first_call[r + 1]]``. With none, the loop only gathers."""
+    """The calls of stage s are ``calls[first_call[s]:first_call[s + 1]]``. With none, the loop only gathers."""
 
     first_call: np.ndarray
+    n_columns: int
     n_registers: int
     calls: np.ndarray = field(default_factory=lambda: np.zeros((0, 4), np.int64))
     instructions: np.ndarray = field(default_factory=lambda: np.zeros((0, WIDTH), np.int64))
@@ -30,25 +30,23 @@ class Program:
     sources: dict[int, tuple[Trace, Tape]] = field(default_factory=dict)  # by each tape's first instruction
     cost: float = 0.0  # instructions in an average row
 
-    def failure(self, faults: np.ndarray, row: int, n_particles: int) -> InvalidValueError:
+    def failure(self, faults: np.ndarray, row: int, n_particles: int | None) -> InvalidValueError:
         """The error for the earliest check that stopped any block."""
         stopped = faults[faults[:, sweep.COUNT] > 0]
         call, place, _, example = stopped[np.lexsort((stopped[:, sweep.PLACE], stopped[:, sweep.CALL]))[0]]
         count = stopped[(stopped[:, sweep.CALL] == call) & (stopped[:, sweep.PLACE] == place), sweep.COUNT].sum()
         trace, tape = self.sources[self.calls[int(call), sweep.TAPE]]
         check = tape.checks[int(place)]
-        message = violation(check.subject, check.rule, example, int(count), n_particles)
+        message = violation(check.subject, check.rule, example, int(count), n_particles or 1)
         return InvalidValueError(located(trace.part.component, trace.part.steps.timeline.label(row), message))
 
 
-def compile_program(schedule: Schedule, rehearsal: Rehearsal, most_tapes: float) -> Program:
-    """Raises `UntraceableError` if any part of the model cannot be put on a tape."""
-    n_columns, n_rows = len(schedule.model.layout.labels), len(schedule.timeline)
-    traces = trace_model(schedule, rehearsal, most_tapes)
-    order, first_call = sequence([trace.part.steps for trace in traces], n_rows)
+def link(schedule: Schedule, traces: list[Trace], n_columns: int) -> Program:
+    """Raises `UntraceableError` if any trace cannot be put on a tape."""
+    order, first_call = schedule.sequence([trace.part for trace in traces])
     if not traces:
-        return Program(first_call, n_columns + 1)
-    tapes = [lower(trace.graph, trace.outputs, trace.checks, n_columns, trace.part.moves) for trace in traces]
+        return Program(first_call, n_columns, n_columns + 1)
+    tapes = [lower(trace.graph, trace.outputs, trace.density, trace.checks, n_columns) for trace in traces]
     tables = [trace.row_values(tape.row_terms) for trace, tape in zip(traces, tapes, strict=True)]
     calls, sources, cost = [], {}, 0
     n_instructions = n_constants = n_values = 0
@@ -62,11 +60,12 @@ def compile_program(schedule: Schedule, rehearsal: Rehearsal, most_tapes: float)
         cost += len(tape.instructions) * len(table)
     return Program(
         first_call,
+        n_columns,
         max(tape.n_registers for tape in tapes),
         np.concatenate(calls)[order],
         np.concatenate([tape.instructions for tape in tapes]),
         np.concatenate([tape.constants for tape in tapes]),
         np.concatenate([table.ravel() for table in tables]),
         sources,
-        cost / n_rows,
+        cost / len(schedule.timeline),
     )

@@ -1,7 +1,8 @@
 """The compiled Feynman-Kac loop: for each row, gather ancestors, move, weigh, summarise and resample.
 
 A block of particles passes through the first four steps while it is in the cache. The registers that tapes work
-on begin with the particles' columns, followed by their log-weight.
+on begin with the particles' columns, followed by their log-weight. A row may have two stages: the first looks ahead
+and resamples, and the second moves, weighs and summarises.
 """
 
 from __future__ import annotations
@@ -16,11 +17,11 @@ from smc.kernels import weights as sums
 from smc.kernels.compiler import Pointer, entry, floats, integers, routine
 from smc.kernels.intrinsics import at, call_address
 from smc.kernels.philox import RESAMPLING_ORDINAL, fill_uniform
-from smc.kernels.quantiles import weighted_quantiles
 from smc.kernels.resampling import SYSTEMATIC, draw_ancestors
+from smc.kernels.summaries import summarise, summarise_mixture
 from smc.kernels.weights import BLOCK
 
-# Stages. Threads share out the blocks for the first two; the NumPy engine runs the model between them.
+# Tasks. Threads share out the blocks for the first two; the NumPy engine runs the model between them.
 PROPAGATE, SUMMARISE, SETTLE = 1, 2, 4
 # `carry`, from row to row: the half of `particles` to write, whether ancestors wait to be gathered from the
 # other half, the largest log-weight, and the logarithm of the weights' sum relative to that.
@@ -74,36 +75,29 @@ def _summarise_block(
 
 
 @routine
-def _summarise_row(
+def _record(
+    history: tuple[np.ndarray, np.ndarray, np.ndarray],
+    row: int,
     x: Pointer,
     weights: Pointer,
-    n: int,
-    blocks: np.ndarray,
-    scales: np.ndarray,
-    angular: np.ndarray,
-    levels: np.ndarray,
-    out: Pointer,
-    work: Pointer,
+    ancestors: Pointer,
+    resampled: bool,
 ) -> None:
-    for column in range(len(angular)):
-        values, summary = at(x, column * n), at(out, column * (2 + len(levels)))
-        if angular[column]:
-            mean, std = sums.circular_moments(weights, values, n, work)
-            values, origin = work, mean
-        else:
-            mean, std = sums.combine_moments(blocks, scales, column)
-            origin = 0.0
-        summary[0], summary[1] = mean, std
-        if len(levels):
-            weighted_quantiles(weights, values, n, mean - origin, std, levels, at(summary, 2), at(work, n))
-            for q in range(len(levels)):
-                summary[2 + q] += origin
+    particles, past_weights, parents = history
+    n_rows, n_columns, n = particles.shape
+    slot = row % n_rows
+    _copy(at(particles, slot * n_columns * n), x, n_columns * n)
+    _copy(at(past_weights, slot * n), weights, n)
+    target = at(parents, slot * n)
+    for i in range(n):
+        target[i] = ancestors[i] if resampled else i
 
 
 @entry(
     *(types.int64, integers(2), floats(), floats(), integers(2), integers()),
     *(types.int64, floats(3), floats(), floats(), integers(), floats()),
-    *(types.int64, types.float64, integers(), floats(), floats(2)),
+    *(types.int64, types.float64, integers(), integers(), floats(), floats(), floats(2)),
+    types.Tuple([floats(3), floats(2), integers(2)]),
     *(floats(2), floats(), floats(2), floats(), floats()),
     *[types.int64] * 6,
 )
@@ -126,8 +120,11 @@ def sweep(
     scheme: int,
     least_ess: float,
     angular: np.ndarray,
+    variances: np.ndarray,
     levels: np.ndarray,
+    scores: np.ndarray,
     out: np.ndarray,
+    history: tuple[np.ndarray, np.ndarray, np.ndarray],
     # Working memory
     blocks: np.ndarray,
     scales: np.ndarray,
@@ -135,58 +132,72 @@ def sweep(
     work: np.ndarray,
     registers: np.ndarray,
     # What to do
-    stages: int,
+    tasks: int,
     rows_before: int,
-    first_row: int,
-    stop_row: int,
+    first_stage: int,
+    stop_stage: int,
     first_block: int,
     stop_block: int,
 ) -> int:
-    """Run some stages on some rows and blocks. Returns the row at which a fault or zero weight stopped it, or -1."""
+    """Do some tasks on some stages and blocks. Returns the row at which a fault or zero weight stopped it, or -1."""
     _, n_columns, n = particles.shape
-    local, shares = at(registers, 0), at(weights, 0)
-    summaries_need_weights = len(levels) > 0
+    local, shares, n_stages = at(registers, 0), at(weights, 0), (len(first_call) - 1) // len(out)
+    needs_weights = len(levels) > 0 or len(history[0]) > 0
     for column in range(len(angular)):
-        summaries_need_weights |= angular[column] != 0
+        needs_weights |= angular[column] != 0 or variances[column] >= 0
 
-    for row in range(first_row, stop_row):
+    for stage in range(first_stage, stop_stage):
+        row, count = stage // n_stages, rows_before * n_stages + stage
+        early = stage % n_stages < n_stages - 1
         x, failed = at(particles, int(carry[SIDE]) * n_columns * n), False
         for b in range(first_block, stop_block):
             first = b * BLOCK
             size, block_log_weights = min(BLOCK, n - first), at(log_weights, first)
-            if stages & PROPAGATE:
+            if tasks & PROPAGATE:
                 _load(local, particles, block_log_weights, at(ancestors, first), carry, first, size)
-                for c in range(first_call[row], first_call[row + 1]):
+                for c in range(first_call[stage], first_call[stage + 1]):
                     code = at(instructions, calls[c, TAPE] * WIDTH), at(constants, calls[c, CONSTANTS])
                     memory = at(values, calls[c, VALUES]), local, at(faults, b * faults.shape[1] + COUNT)
-                    counter = key, rows_before + row, calls[c, SUB_STEP], first, size
-                    place = call_address(interpreter, code + memory + counter)
+                    place = call_address(interpreter, code + memory + (key, count, calls[c, SUB_STEP], first, size))
                     if place >= 0:
                         faults[b, CALL], faults[b, PLACE], failed = c, place, True
                         break
                 for column in range(n_columns):
                     _copy(at(x, column * n + first), at(local, column * STRIDE), size)
                 _copy(block_log_weights, at(local, n_columns * STRIDE), size)
-            if stages & SUMMARISE:
-                summary = at(blocks, b * blocks.shape[1])
-                _summarise_block(at(x, first), n, len(angular), block_log_weights, at(shares, first), size, summary)
+            if tasks & SUMMARISE:
+                summary, n_summaries = at(blocks, b * blocks.shape[1]), 0 if early else len(angular)
+                _summarise_block(at(x, first), n, n_summaries, block_log_weights, at(shares, first), size, summary)
         if failed:
             return row
-        if not stages & SETTLE:
+        if not tasks & SETTLE:
             continue
 
         top, total, ess = sums.combine_weights(blocks, scales)
         if top == -math.inf:
             return row
-        out[row, LOG_LIKELIHOOD], out[row, ESS] = top + (math.log(total) - carry[LOG_TOTAL]), ess
-        resample = ess < least_ess
-        if resample or summaries_need_weights:
+        if stage % n_stages == 0:
+            out[row, LOG_LIKELIHOOD], out[row, ESS] = 0.0, math.inf
+        out[row, LOG_LIKELIHOOD] += top + (math.log(total) - carry[LOG_TOTAL])
+        resample = False
+        if count > 0 or not early or first_call[stage + 1] > first_call[stage]:  # else a guided start awaits its row
+            out[row, ESS] = min(out[row, ESS], ess)
+            resample = ess < least_ess and (early or n_stages == 1)
+        if resample or needs_weights:
             sums.rescale(shares, n, scales)
-        summaries = at(out, row * out.shape[1] + SUMMARIES)
-        _summarise_row(x, shares, n, blocks, scales, angular, levels, summaries, at(work, 0))
+        for column in range(0 if early else len(angular)):
+            moments = sums.combine_moments(blocks, scales, column)
+            mine, summary = at(x, column * n), at(out, row * out.shape[1] + SUMMARIES + column * (2 + len(levels)))
+            if variances[column] < 0:
+                summarise(mine, shares, n, moments, angular[column] != 0, levels, summary, at(work, 0))
+            else:
+                spreads = at(x, variances[column] * n)
+                summarise_mixture(mine, spreads, shares, n, moments, levels, scores, summary, at(work, 0))
+        if len(history[0]) and not early:
+            _record(history, rows_before + row, x, shares, at(ancestors, 0), carry[RESAMPLED] != 0.0)
         carry[RESAMPLED], carry[TOP], carry[LOG_TOTAL] = resample, top, math.log(n if resample else total)
         if resample:
-            stream, start = (key, rows_before + row, 0, RESAMPLING_ORDINAL), np.int64(0)
+            stream, start = (key, count, 0, RESAMPLING_ORDINAL), np.int64(0)
             fill_uniform(at(work, 0), stream, start, 1 if scheme == SYSTEMATIC else n + 1)
             draw_ancestors(scheme, shares, n, at(work, 0), at(ancestors, 0), n, at(work, n + 1))
             carry[SIDE] = 1.0 - carry[SIDE]

@@ -78,13 +78,13 @@ class _Value:
     scaled: tuple[_Value, Term] | None = field(default=None, repr=False)
 
 
-def lower(graph: Graph, outputs: Sequence[Term], checks: Sequence[Check], n_columns: int, moves: bool) -> Tape:
-    """If the tape `moves`, its outputs replace the columns. If not, its one output is added to the log-weight."""
-    lowering = _Lowering(graph, outputs, [check for check in checks if check.node.wide])
-    if moves:
-        lowering.write_back(outputs)
-    else:
-        lowering.add_to(n_columns, outputs[0])
+def lower(graph: Graph, outputs: Sequence[Term], density: Term | None, checks: Sequence[Check], n_columns: int) -> Tape:
+    """The outputs replace the first columns. The density is added to the log-weight, which follows the last."""
+    results = outputs if density is None else [*outputs, density]
+    lowering = _Lowering(graph, results, [check for check in checks if check.node.wide])
+    if density is not None:
+        lowering.add_to(n_columns, density)
+    lowering.write_back(outputs)
     instructions, n_registers = _allocate([*lowering.instructions, _Instruction(op.STOP, None, [])], n_columns + 1)
     places = {place: item.check for place, item in enumerate(lowering.instructions) if item.check}
     return Tape(instructions, np.concatenate(lowering.constants), list(lowering.row_terms), places, n_registers)

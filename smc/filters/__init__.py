@@ -1,5 +1,5 @@
 """Particle filters."""
 
-from smc.filters.bootstrap import log_likelihood, particle_filter
+from smc.filters.filtering import log_likelihood, particle_filter
 
 __all__ = ["log_likelihood", "particle_filter"]

@@ -17,14 +17,14 @@ from smc.errors import InvalidValueError, ModelError
 from smc.kernels.gaussian import MOVE
 from smc.ssm.blame import describe, located
 from smc.ssm.rehearsal import rehearse
-from smc.ssm.schedule import Schedule, sequence
+from smc.ssm.schedule import Schedule
 from smc.ssm.specification import Specification
-from smc.ssm.traces import Trace, trace_model
+from smc.ssm.traces import Trace, trace_parts
 from smc.tracing.algebra import NotLinearError, linear_form
 from smc.tracing.graph import STATE, Graph, Node, Term, UntraceableError
 from smc.tracing.symbol import per_particle
 
-_ADVICE = "The Kalman routines need a linear-Gaussian model; smc.particle_filter takes any."
+_ADVICE = "This routine needs a linear-Gaussian model. Use smc.particle_filter, or smc.unscented_kalman_filter."
 
 
 class System(NamedTuple):
@@ -41,7 +41,7 @@ def linear_system(schedule: Schedule) -> System:
     model, rehearsal = schedule.model, rehearse(schedule)
     try:
         start = _start(model, rehearsal.counts[0])
-        traces = trace_model(schedule, rehearsal, math.inf)
+        traces = trace_parts(schedule.parts, rehearsal, math.inf)
     except UntraceableError as error:
         raise ModelError(f"The model cannot be shown to be linear-Gaussian: cannot trace {error}. {_ADVICE}") from error
     pool, maps, size = [np.zeros(0)], [np.zeros((0, 4), np.int64)], 0
@@ -53,7 +53,7 @@ def linear_system(schedule: Schedule) -> System:
         maps.append(np.column_stack(np.broadcast_arrays(starts, k, width - 1 - len(start), column)))
         pool.append(matrices.ravel())
         size += matrices.size
-    order, first_map = sequence([trace.part.steps for trace in traces], len(schedule.timeline))
+    order, first_map = schedule.sequence([trace.part for trace in traces])
     return System(start, np.concatenate(pool), np.concatenate(maps)[order], first_map)
 
 

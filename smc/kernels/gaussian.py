@@ -33,7 +33,7 @@ FIXED, OPEN, DETERMINED = range(3)  # what `flat` says of each diffuse variable
 
 _CANCELLED = 1e-13  # a sum this much smaller than its terms is rounding
 _UNDERFLOW = 2.0**-1022  # entries that decay stop here, as subnormal arithmetic is slow
-_CONSISTENT = 1e-11  # an exact reading may miss by this share of its terms, as rounding builds up over the rows
+CONSISTENT = 1e-11  # an exact reading may miss by this share of its terms, as rounding builds up over the rows
 _RESOLVED = 1e-10  # a diffuse variable is determined once this share of its column lies outside the earlier ones
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -99,7 +99,7 @@ def _apply(pool: np.ndarray, at: int, m: int, W: np.ndarray, mean: np.ndarray, r
 
 
 @routine
-def _drop_residue(W: np.ndarray, row: int, first: int, stop: int, m: int, size: float) -> None:
+def drop_residue(W: np.ndarray, row: int, first: int, stop: int, m: int, size: float) -> None:
     """A reading with no noise of its own has no variance if all that it inherits is rounding."""
     for column in range(first, stop + m):
         if abs(W[row, column]) > (10 * _CANCELLED * size if column < stop else 0.0):
@@ -146,7 +146,7 @@ def _log_volume(W: np.ndarray, top: int, p: int) -> float:
 
 
 @routine
-def _condition(
+def condition(
     W: np.ndarray, mean: np.ndarray, peaks: np.ndarray, flat: np.ndarray, row: int, top: int, n_rows: int, stop: int
 ) -> tuple[float, int]:
     """Take in that `row` is zero. Returns the log-density (NaN if it is a constant), and where the columns stop."""
@@ -211,6 +211,37 @@ def _integrate(W: np.ndarray, mean: np.ndarray, row: int, top: int, p: int, fact
     return value
 
 
+@routine
+def begin_row(W: np.ndarray, mean: np.ndarray, d: int, r: int, stop: int) -> None:
+    """Let the `r` rows after the states stand for the variables that the states are now made of."""
+    for i in range(r):
+        mean[d + i] = 0.0
+        for column in range(stop):
+            W[d + i, column] = 1.0 if column == i else 0.0
+
+
+@routine
+def close_columns(W: np.ndarray, top: int, p: int, stop: int) -> int:
+    """Triangularise the first `top` rows of L, and zero the columns that are not in use. Returns where those begin."""
+    stop = _triangularise(W, top, p, stop)
+    for i in range(top):
+        for column in range(stop, p + top):
+            W[i, column] = 0.0
+    return stop
+
+
+@routine
+def end_row(W: np.ndarray, mean: np.ndarray, d: int, factor: np.ndarray, link: np.ndarray) -> None:
+    """Keep the states' factor, and the link to the previous row."""
+    for i in range(d):
+        for column in range(factor.shape[1]):
+            factor[i, column] = W[i, column]
+    for i in range(len(link)):
+        link[i, 0] = mean[d + i]
+        for column in range(2 * len(link)):
+            link[i, 1 + column] = W[d + i, column]
+
+
 @entry(
     *(floats(), integers(2), integers(), floats(2), integers()),
     *(floats(2), floats(), floats(), integers()),
@@ -241,10 +272,7 @@ def forward(
     top, n = d + r, d + r + p
     for t in range(first_row, stop_row):
         stop, total, volume = p + d, 0.0, _log_volume(W, top, p)
-        for i in range(r):
-            mean[d + i] = 0.0
-            for column in range(stop):
-                W[d + i, column] = 1.0 if column == i else 0.0
+        begin_row(W, mean, d, r, stop)
         for call in range(first_map[t], first_map[t + 1]):
             k, m, first_column = maps[call, OUTPUTS], maps[call, NOISES], maps[call, COLUMN]
             for i in range(n):
@@ -253,7 +281,7 @@ def forward(
             for j in range(k):
                 size = _apply(pool, maps[call, START] + j * (1 + d + m), m, W, mean, n + j, (d, p, stop))
                 if first_column != MOVE:
-                    _drop_residue(W, n + j, p, stop, m, size)
+                    drop_residue(W, n + j, p, stop, m, size)
             stop += m
             for j in range(k):
                 if first_column == MOVE:
@@ -265,13 +293,13 @@ def forward(
                     if angular[first_column + j]:
                         miss = _integrate(W, mean, n + j, top, p, factors[t, 0])
                         mean[n + j] += 0.0 if math.isnan(miss) else wrap(miss) - miss
-                    density, stop = _condition(W, mean, peaks, flat, n + j, top, n + k, stop)
+                    density, stop = condition(W, mean, peaks, flat, n + j, top, n + k, stop)
                     if math.isnan(density):
                         at = maps[call, START] + j * (1 + d + m)
                         size = abs(readings[t, first_column + j]) + abs(pool[at])
                         for i in range(d):
                             size += abs(pool[at + 1 + i]) * peaks[i]
-                        if abs(mean[n + j]) > _CONSISTENT * size:
+                        if abs(mean[n + j]) > CONSISTENT * size:
                             return t
                     else:
                         total += density
@@ -279,22 +307,13 @@ def forward(
                 _triangularise(W, top, np.int64(0), p)  # or a long gap would turn A's columns parallel
             if stop > p + top:
                 stop = _triangularise(W, top, p, stop)
-        if r:
-            stop = _triangularise(W, top, p, stop)
-        for i in range(top):
-            for column in range(stop, p + top):
-                W[i, column] = 0.0
+        close_columns(W, top, p, stop)
         for j in range(p):
             flat[j] = FIXED if flat[j] == FIXED else DETERMINED if _resolved(W, top, j) else OPEN
         log_likelihoods[t] = total + (_log_volume(W, top, p) - volume)
+        end_row(W, mean, d, factors[t], links[t])
         for i in range(d):
-            for column in range(p + d):
-                factors[t, i, column] = W[i, column]
             means[t, i] = mean[i] if r else _integrate(W, mean, i, top, p, factors[t, i])
-        for i in range(r):
-            links[t, i, 0] = mean[d + i]
-            for column in range(2 * r):
-                links[t, i, 1 + column] = W[d + i, column]
     return -1
 
 

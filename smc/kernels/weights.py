@@ -35,6 +35,14 @@ def _sums(weights: Pointer, n: int) -> tuple[float, float]:
     return total, squares
 
 
+@reduction
+def weighted_sum(weights: Pointer, x: Pointer, n: int) -> float:
+    total = 0.0
+    for i in range(n):
+        total += weights[i] * x[i]
+    return total
+
+
 @routine
 def weigh_block(log_weights: Pointer, weights: Pointer, n: int, summary: Pointer) -> None:
     """Write a block's weights, relative to its largest, and their sums."""
@@ -59,10 +67,7 @@ def block_moments(weights: Pointer, x: Pointer, n: int, total: float) -> tuple[f
     """The mean and the sum of squared deviations, in two passes so that a distant origin costs nothing."""
     if total == 0.0:
         return 0.0, 0.0
-    centre = first = second = 0.0
-    for i in range(n):
-        centre += weights[i] * x[i]
-    centre /= total
+    centre, first, second = weighted_sum(weights, x, n) / total, 0.0, 0.0
     for i in range(n):
         deviation = _difference(x[i], centre)
         weighted = weights[i] * deviation

@@ -35,6 +35,7 @@ class Estimate(ABC):
     _mean: np.ndarray
     _std: np.ndarray
     _log_likelihoods: np.ndarray
+    _paths: dict[str, np.ndarray] | None  # for each state, with shape (paths, rows)
 
     @property
     def mean(self) -> pd.DataFrame:
@@ -60,6 +61,16 @@ class Estimate(ABC):
     def log_likelihoods(self) -> pd.Series:
         """The log-density of each row's readings, given the earlier ones."""
         return self._series(self._log_likelihoods, "log_likelihood")
+
+    @property
+    def paths(self) -> pd.DataFrame | None:
+        """A smoother's draws of the whole path, indexed by path and time; or None if none were drawn."""
+        if self._paths is None:
+            return None
+        n_paths, n_rows = next(iter(self._paths.values())).shape
+        levels = [np.repeat(np.arange(n_paths), n_rows), self._index.take(np.tile(np.arange(n_rows), n_paths))]
+        index = pd.MultiIndex.from_arrays(levels, names=["path", self._index.name])
+        return pd.DataFrame({label: values.flatten() for label, values in self._paths.items()}, index=index)
 
     @abstractmethod
     def quantile(self, q: float) -> pd.DataFrame:
@@ -125,10 +136,13 @@ class ParticleEstimate(Estimate):
         ``"compiled"`` or ``"numpy"``.
     engine_reason : str or None
         Why the NumPy engine ran, with the operation and line that could not be traced.
+    linear_states : tuple of str
+        Those that a Rao-Blackwellised filter integrated out.
     """
 
     engine: str
     engine_reason: str | None
+    linear_states: tuple[str, ...]
     _quantiles: dict[float, np.ndarray]
     _ess: np.ndarray
     _particles: pd.DataFrame
@@ -166,3 +180,21 @@ class ParticleEstimate(Estimate):
 
     def _scores(self) -> dict[str, np.ndarray]:
         return super()._scores() | {"ess": self._ess}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SmoothedEstimate(ParticleEstimate):
+    """The estimate of a particle smoother. The likelihood, `ess`, `particles` and `weights` are its filter's."""
+
+    _n_distinct: np.ndarray
+
+    @property
+    def n_distinct(self) -> pd.Series:
+        """How many different particles the paths pass through at each row."""
+        return self._series(self._n_distinct, "n_distinct")
+
+    def _headline(self) -> str:
+        return f"{super()._headline()}; at least {self._n_distinct.min():,} distinct paths at each row"
+
+    def _scores(self) -> dict[str, np.ndarray]:
+        return super()._scores() | {"n_distinct": self._n_distinct}

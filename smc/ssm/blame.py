@@ -18,6 +18,8 @@ def describe(component: Any) -> str:
     """A component's class and parameters."""
     if isinstance(component, str):
         return component
+    if isinstance(component, tuple):
+        return " with ".join(map(describe, component))
     is_record = dataclasses.is_dataclass(component)
     names = [field.name for field in dataclasses.fields(component)] if is_record else list(vars(component))
     values = {name: getattr(component, name, None) for name in names if not name.startswith("_")}

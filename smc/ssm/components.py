@@ -77,6 +77,30 @@ class Observation:
         raise NotImplementedError
 
 
+class Proposal:
+    """Where a guided filter should put the next states, once it has seen the readings. Define `distribution`.
+
+    It must cover every state that the transition can reach and the readings allow. The weights correct for it.
+
+    Attributes
+    ----------
+    columns : list of str, optional
+        The observed columns that it reads; by default all. It is used in the rows where none of them is missing.
+
+    Examples
+    --------
+    >>> class NearTheGauge(smc.Proposal):
+    ...     def distribution(self, y, x, step):
+    ...         return {"level": smc.Normal(0.9 * x.level + 0.1 * y["volume"], 40.0)}
+    """
+
+    columns: Sequence[Any]
+
+    def distribution(self, y: Readings, x: States, step: Step) -> Mapping[Any, Any]:
+        """The law of the next states, given the previous ones, `x`. Those left out move by the transition."""
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class Diffuse:
     """A flat start, for the Kalman routines. `size` makes the state a vector of that length."""
@@ -88,7 +112,7 @@ class Diffuse:
             object.__setattr__(self, "size", check_count("size", self.size))
 
 
-def defines(component: Transition | Observation, method: str) -> bool:
+def defines(component: Transition | Observation | Proposal, method: str) -> bool:
     """Whether the user's class has its own version of a method."""
-    base = Transition if isinstance(component, Transition) else Observation
+    base = next(kind for kind in (Transition, Observation, Proposal) if isinstance(component, kind))
     return getattr(getattr(component, method), "__func__", None) is not getattr(base, method)

@@ -11,11 +11,10 @@ import numpy as np
 from smc.data.timeline import COVARIATE, Key, Steps
 from smc.errors import DataError, InvalidValueError
 from smc.ssm import laws
-from smc.ssm.layout import Layout
 from smc.ssm.schedule import Part
 
 
-def excuse_unneeded_covariates(part: Part, layout: Layout, states: dict[str, np.ndarray]) -> None:
+def excuse_unneeded_covariates(part: Part, states: dict[str, np.ndarray]) -> None:
     """Give stand-ins to a sensor's partly missing rows, once it is shown that their densities ignore them.
 
     The method is tried with two different stand-ins, for each pattern of missing cells and covariates.
@@ -26,7 +25,7 @@ def excuse_unneeded_covariates(part: Part, layout: Layout, states: dict[str, np.
     seen = steps.timeline.seen(part.component.columns)[:, steps.rows]
     if seen.all():
         return
-    weighing = Part(part.component, functools.partial(laws.weigh, layout, partial=True), steps)
+    weighing = dataclasses.replace(part, law=functools.partial(laws.weigh, partial=True))
     _find_stand_ins(weighing, states)
     gaps = {key: steps.timeline.covariate(key[1]).missing[steps.rows] for key in steps.stand_ins}
     for member in np.unique(np.vstack([seen, *gaps.values()]), axis=1, return_index=True)[1]:

@@ -9,11 +9,12 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from smc.distributions.base import Distribution
 from smc.distributions.frozen import as_distribution
 from smc.distributions.parameters import numeric
 from smc.distributions.special import wrap
@@ -30,6 +31,27 @@ from smc.tracing.ufuncs import BOOL, EXACT_INTEGER, FLOAT, INT
 DENSITY = "log-density"
 _BOOLEAN = Rule(0, 1, "0 or 1, since it starts as a boolean")
 _MOST_ANGLES = 3
+
+
+class NoDensityError(ModelError):
+    """A transition has no density, where an algorithm needs one."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class Entry(NamedTuple):
+    """One key of a sensor's mapping. `seen` is None in a row that lacks nothing, and unseen readings are zero."""
+
+    law: Distribution
+    reading: Any
+    seen: Any
+    angular: np.ndarray
+
+    def score(self) -> Any:
+        density = as_array(self.law._score(self.reading, self.seen, self.angular))
+        return np.sum(density, axis=-1) if self.angular.ndim > self.law.event_ndim else density
 
 
 def draw(laws: Any, shapes: Shapes, n: int, rng: Any, noun: str) -> dict[Any, Any]:
@@ -59,7 +81,11 @@ def wrap_angles(layout: Layout, values: Mapping[Any, Any]) -> dict[Any, Any]:
 def move(layout: Layout, transition: Transition, x: States, step: Step, rng: Any) -> dict[str, Any]:
     """The next states, before `wrap_angles`."""
     laws = transition.distribution(x, step) if defines(transition, "distribution") else transition.sample(x, step, rng)
-    states = draw(laws, layout.shapes, len(x), rng, "state")
+    return keep_booleans(x, draw(laws, layout.shapes, len(x), rng, "state"))
+
+
+def keep_booleans(x: States, states: dict[str, Any]) -> dict[str, Any]:
+    """New states in which those that were booleans still are."""
     for name, value in states.items():
         if value.dtype == INT and x[name].dtype == BOOL:  # as after Bernoulli; on integers, `~x.name` is never false
             require(value, _BOOLEAN, f"state {name!r}")
@@ -88,16 +114,49 @@ def observe(layout: Layout, sensor: Observation, x: States, step: Step, rng: Any
 
 def weigh(layout: Layout, sensor: Observation, x: States, step: Step, rng: Any, *, partial: bool) -> dict[str, Any]:
     """The log-density of a row's readings under each particle. If `partial`, some of them are missing."""
-    y, n = Readings(step, sensor.columns), len(x)
     if defines(sensor, "distribution"):
-        entries = _entries(sensor.distribution(x, step), dict.fromkeys(sensor.columns, ()), "column")
-        scores = (_score(key, law, shape, y, layout.angles, n, partial) for key, law, shape in entries)
-        density = functools.reduce(operator.add, scores)
-        density = density if density.ndim else np.broadcast_to(density, (n,))
+        density = total((entry.score() for entry in sensor_entries(layout, sensor, x, step, partial)), len(x))
     else:
         density = _own_density(sensor, [column for column in sensor.columns if column in layout.angles], x, step)
     require(density, LOG_DENSITY, "the log-density")
     return {DENSITY: density}
+
+
+def sensor_entries(layout: Layout, sensor: Observation, x: States, step: Step, partial: bool) -> list[Entry]:
+    """Each law of a sensor that defines `distribution`, with this row's readings."""
+    y, entries = Readings(step, sensor.columns), []
+    for key, law, shape in _entries(sensor.distribution(x, step), dict.fromkeys(sensor.columns, ()), "column"):
+        distribution = as_distribution(law)
+        if distribution is None:
+            raise ModelError(f"Column {key!r} is given a plain value, not a distribution. {EXACT_SENSOR}.")
+        _check_shape(key, distribution.shape, shape, len(x), distribution.event_ndim)
+        reading = as_array([y[column] for column in key] if shape else y[key])
+        seen = ~np.isnan(reading) if partial else None
+        angular = np.reshape([column in layout.angles for column in names_in(key)], shape)
+        entries.append(Entry(distribution, reading if seen is None else np.where(seen, reading, 0.0), seen, angular))
+    return entries
+
+
+def state_density(layout: Layout, laws: Any, states: Mapping[str, Any], n: int) -> Any:
+    """The log-density of some states, whose angles have been wrapped, under a mapping of laws for just those."""
+    densities = []
+    for key, law, shape in _entries(laws, {name: layout.shapes[name] for name in states}, "state"):
+        if (distribution := as_distribution(law)) is None:
+            raise NoDensityError(f"the state {key!r} moves without noise")
+        _check_shape(key, distribution.shape, shape, n, distribution.event_ndim)
+        value = np.column_stack([states[name] for name in key]) if isinstance(key, tuple) else states[key]
+        angular = np.reshape([name in layout.angles for name in names_in(key) for _ in layout.columns[name]], shape)
+        density = as_array(distribution._wound_logpdf(value.astype(FLOAT), angular))
+        densities.append(np.sum(density, axis=-1) if len(shape) > distribution.event_ndim else density)
+    density = total(densities, n)
+    require(density, LOG_DENSITY, "the log-density of the move")
+    return density
+
+
+def total(densities: Iterable[Any], n: int) -> Any:
+    """The sum of some log-densities, with shape (n,) even if no particle enters it."""
+    density = as_array(functools.reduce(operator.add, densities))
+    return density if density.ndim else np.broadcast_to(density, (n,))
 
 
 def _own_density(sensor: Observation, angles: list[Any], x: States, step: Step) -> Any:
@@ -117,20 +176,6 @@ def _own_density(sensor: Observation, angles: list[Any], x: States, step: Step) 
             )
         densities.append(density)
     return functools.reduce(np.maximum, densities)
-
-
-def _score(
-    key: Any, law: Any, shape: tuple[int, ...], y: Readings, angles: frozenset[Any], n: int, partial: bool
-) -> Any:
-    distribution = as_distribution(law)
-    if distribution is None:
-        raise ModelError(f"Column {key!r} is given a plain value, not a distribution. {EXACT_SENSOR}.")
-    _check_shape(key, distribution.shape, shape, n, distribution.event_ndim)
-    reading = as_array([y[column] for column in key] if shape else y[key])
-    seen = ~np.isnan(reading) if partial else None
-    angular = np.reshape([column in angles for column in names_in(key)], shape)
-    density = as_array(distribution._score(reading if seen is None else np.where(seen, reading, 0.0), seen, angular))
-    return np.sum(density, axis=-1) if len(shape) > distribution.event_ndim else density
 
 
 def _entries(laws: Any, shapes: Shapes, noun: str) -> list[tuple[Any, Any, tuple[int, ...]]]:

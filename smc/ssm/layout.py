@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -46,9 +47,30 @@ class Layout:
             for name in names_in(key):
                 if not isinstance(name, str) or name in self.shapes:
                     raise ModelError(f"Each state in `initial` needs a name of its own, as a string; got {name!r}.")
-                shape = self.shapes[name] = () if isinstance(key, tuple) else _shape_of(name, law)
-                self.columns[name] = range(len(self.labels), len(self.labels) + math.prod(shape))
-                self.labels += [f"{name}[{k}]" for k in range(shape[0])] if shape else [name]
+                self._append(name, () if isinstance(key, tuple) else _shape_of(name, law))
+
+    def _append(self, name: str, shape: tuple[int, ...]) -> None:
+        self.shapes[name] = shape
+        self.columns[name] = range(len(self.labels), len(self.labels) + math.prod(shape))
+        self.labels += [f"{name}[{k}]" for k in range(shape[0])] if shape else [name]
+
+    def extended(self, shapes: Shapes) -> Layout:
+        """With further columns after the states, for what an algorithm keeps beside each particle."""
+        twin = copy.deepcopy(self)
+        for name, shape in shapes.items():
+            twin._append(name, shape)
+        return twin
+
+    def join(self, states: Any) -> Any:
+        """The states side by side, as floats of shape (n, columns). They may be symbols."""
+        return np.column_stack([states[name].astype(float) for name in self.shapes])
+
+    def split(self, table: Any, dtypes: Mapping[str, np.dtype]) -> dict[str, Any]:
+        """The inverse of `join`."""
+        return {
+            name: table[:, slice(span.start, span.stop) if self.shapes[name] else span.start].astype(dtypes[name])
+            for name, span in self.columns.items()
+        }
 
     def angular(self) -> np.ndarray:
         """For each column, whether it is an angle."""
@@ -59,15 +81,13 @@ class Layout:
 
     def unpack(self, table: np.ndarray, dtypes: Mapping[str, np.dtype]) -> dict[str, np.ndarray]:
         """Copies of the states in a table of shape (columns, n)."""
-        return {
-            name: (table[span.start : span.stop].T if self.shapes[name] else table[span.start]).astype(dtypes[name])
-            for name, span in self.columns.items()
-        }
+        return self.split(table.T, dtypes)
 
     def pack(self, states: Mapping[str, np.ndarray], table: np.ndarray) -> None:
-        """Write states into a table of shape (columns, n)."""
+        """Write those of the states that are given, and have room, into a table of shape (columns, n)."""
         for name, span in self.columns.items():
-            table[span.start : span.stop] = states[name].T
+            if name in states and span.start < len(table):
+                table[span.start : span.stop] = states[name].T
 
     def frame(self, table: np.ndarray, dtypes: Mapping[str, np.dtype], index: pd.Index | None = None) -> pd.DataFrame:
         """A table of shape (columns, n) as a frame, in which integer states are integers."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from smc.errors import InvalidValueError
 from smc.ssm.covariates import excuse_unneeded_covariates
+from smc.ssm.layout import Layout
 from smc.ssm.randomness import check_draws_are_per_particle
 from smc.ssm.schedule import Part, Schedule
 from smc.ssm.specification import private_copy
@@ -25,6 +26,11 @@ class Rehearsal(NamedTuple):
     states: Arrays
     dtypes: dict[str, np.dtype]
     counts: tuple[int, int]
+
+    def extended(self, layout: Layout) -> Rehearsal:
+        """With zeros for the further columns of a layout."""
+        zeros = {name: np.zeros((self.counts[0], *shape)) for name, shape in layout.shapes.items()}
+        return Rehearsal(zeros | self.states, dict.fromkeys(zeros, FLOAT) | self.dtypes, self.counts)
 
 
 def rehearse(schedule: Schedule) -> Rehearsal:
@@ -51,7 +57,7 @@ def rehearse(schedule: Schedule) -> Rehearsal:
                 states = part.run(0, cast(states, dtypes), rng)
                 widen(dtypes, states)
             else:
-                excuse_unneeded_covariates(part, model.layout, cast(states, dtypes))
+                excuse_unneeded_covariates(part, cast(states, dtypes))
                 part.run(0, cast(states, dtypes), rng)
     return Rehearsal(cast(states, dtypes), dtypes, (n, other))
 
@@ -62,8 +68,8 @@ def cast(states: Arrays, dtypes: dict[str, np.dtype]) -> Arrays:
 
 def widen(dtypes: dict[str, np.dtype], states: Arrays) -> bool:
     """Promote each type to hold what a transition returned. Returns whether any changed."""
-    wider = {name: np.promote_types(dtype, states[name].dtype) for name, dtype in dtypes.items()}
-    changed = wider != dtypes
+    wider = {name: np.promote_types(dtype, states[name].dtype) for name, dtype in dtypes.items() if name in states}
+    changed = dtypes | wider != dtypes
     dtypes.update(wider)
     return changed
 

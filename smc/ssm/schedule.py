@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -17,6 +19,7 @@ from smc.kernels.philox import MAX_SUB_STEPS
 from smc.ssm import laws
 from smc.ssm.blame import blame
 from smc.ssm.components import Observation, Transition, defines
+from smc.ssm.layout import Layout
 from smc.ssm.specification import Specification
 from smc.ssm.views import States, Step
 
@@ -24,24 +27,45 @@ MAX_MOVES = 100_000_000
 Purpose = Literal["filter", "simulate", "linear"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Part:
-    """A component, what is done with it (a function of `laws`), and the steps at which that is done."""
+    """A component, what is done with it, and the steps at which that is done.
+
+    Attributes
+    ----------
+    law : function
+        Takes the layout, the component, the states, the step and a generator, like those in `laws`. What it returns
+        replaces the first columns, in order, except for a `laws.DENSITY`, which is added to the log-weight.
+    layout : Layout
+        The columns that the law is given.
+    partial : bool
+        For a sensor, whether its rows lack some of its cells.
+    derived : bool
+        The law takes Jacobians of parts that are checked on their own, so its trace is not compared with real arrays.
+    early : bool
+        In a schedule of two stages, it belongs to the first.
+    """
 
     component: Any
-    law: Callable[[Any, States, Step, Any], dict[Any, Any]]
+    law: Callable[..., dict[Any, Any]]
     steps: Steps
+    layout: Layout
+    partial: bool = False
+    derived: bool = False
+    early: bool = False
 
     @property
     def moves(self) -> bool:
-        """Whether the results are the next states."""
         return isinstance(self.component, Transition)
+
+    def call(self, states: dict[str, Any], step: Step, rng: Any) -> dict[Any, Any]:
+        x = States({name: states[name] for name in self.layout.shapes}, len(next(iter(states.values()))))
+        return self.law(self.layout, self.component, x, step, rng)
 
     def run(self, member: int, states: dict[str, Any], rng: Any) -> dict[Any, Any]:
         """One step, on real arrays."""
-        x = States(states, len(next(iter(states.values()))))
         with blame(self.component, lambda: self.steps.label(member)):
-            return self.law(self.component, x, Step(lambda key: self.steps.values(key, member)), rng)
+            return self.call(states, Step(lambda key: self.steps.values(key, member)), rng)
 
 
 class Schedule:
@@ -50,34 +74,56 @@ class Schedule:
     Within a row, accumulators are zeroed, then come the sub-steps, then the sensors. To "filter", sensors weigh
     the row's readings. To "simulate", they draw readings in every row. For a "linear" analysis they draw in the rows
     that have readings, and angles are left unwrapped.
+
+    An algorithm may `revise` the parts. If some are early, each row has two stages, with resampling between them.
     """
 
     def __init__(self, model: Specification, timeline: Timeline, purpose: Purpose) -> None:
-        self.model, self.timeline = model, timeline
+        self.model, self.timeline, self.layout = model, timeline, model.layout
         self._moves = _moves(model, timeline)
         after_a_row = (timeline.clock.dt > 0) & (np.arange(len(timeline)) > 0) & bool(model.accumulators)
-        uses: list[tuple[Any, Any, Steps]] = [
-            (model.transition, laws.reset, Steps.at_rows(timeline, after_a_row, 0)),
-            (model.transition, laws.move if purpose == "linear" else laws.move_and_wrap, self._moves),
+        parts = [
+            Part(model.transition, laws.reset, Steps.at_rows(timeline, after_a_row, 0), self.layout),
+            Part(model.transition, laws.move if purpose == "linear" else laws.move_and_wrap, self._moves, self.layout),
         ]
         for place, sensor in enumerate(model.sensors, MAX_SUB_STEPS + 1):
-            for law, rows in _sensor_rows(sensor, timeline, purpose):
-                uses.append((sensor, law, Steps.at_rows(timeline, rows, place)))
-        self.parts = [Part(who, functools.partial(law, model.layout), steps) for who, law, steps in uses if len(steps)]
+            for partial, (law, rows) in enumerate(_sensor_rows(sensor, timeline, purpose)):
+                parts.append(Part(sensor, law, Steps.at_rows(timeline, rows, place), self.layout, bool(partial)))
+        self.parts = [part for part in parts if len(part.steps)]
 
     @classmethod
     def on_data(cls, model: Specification, data: Any, purpose: Purpose) -> Schedule:
         """For whatever a user passed as data."""
         return cls(model, Timeline(as_frame(data, model.columns), model.columns, model.time_unit, model.t0), purpose)
 
-    def rows(self) -> Iterator[list[tuple[Part, int]]]:
-        """For each row, its calls: a part, and which of that part's steps."""
-        order, first_call = sequence([part.steps for part in self.parts], len(self.timeline))
+    def revise(self, parts: Sequence[Part], layout: Layout | None = None) -> Schedule:
+        twin = copy.copy(self)
+        twin.parts, twin.layout = [part for part in parts if len(part.steps)], layout or self.layout
+        return twin
+
+    @property
+    def n_stages(self) -> int:
+        return 1 + any(part.early for part in self.parts)
+
+    def sequence(self, parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
+        """The order in which the steps of some parts, laid end to end, are taken; and where each stage begins in it."""
+        nothing, n_stages = [np.zeros(0, np.int64)], self.n_stages
+        stages = np.concatenate(nothing + [(part.steps.rows + 1) * n_stages - 1 - part.early for part in parts])
+        order = np.lexsort((np.concatenate(nothing + [part.steps.places for part in parts]), stages))
+        return order, np.searchsorted(stages[order], np.arange(len(self.timeline) * n_stages + 1))
+
+    def calls(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each call in turn, its part's place and which of that part's steps it is; and where each stage begins."""
+        order, first_call = self.sequence(self.parts)
         starts = np.cumsum([0] + [len(part.steps) for part in self.parts])
         owners = np.searchsorted(starts, order, side="right") - 1
-        members = order - starts[owners]
-        for row in range(len(self.timeline)):
-            yield [(self.parts[owners[call]], members[call]) for call in range(first_call[row], first_call[row + 1])]
+        return owners, order - starts[owners], first_call
+
+    def stages(self) -> Iterator[list[tuple[Part, int]]]:
+        """The same calls, stage by stage."""
+        owners, members, first_call = self.calls()
+        for first, stop in itertools.pairwise(first_call):
+            yield [(self.parts[owners[call]], members[call]) for call in range(first, stop)]
 
     def warn_if_time_was_ignored(self) -> None:
         """Call it after the transition has been run or traced."""
@@ -87,14 +133,6 @@ class Schedule:
                 f"The rows are unevenly spaced in time, but {type(self.model.transition).__name__} never reads "
                 "step.dt, so every gap counts as one step. Use step.dt, or pass time_unit='row' if that is meant."
             )
-
-
-def sequence(steps: Sequence[Steps], n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """The order in which several sets of steps, laid end to end, are taken; and where each row begins in it."""
-    nothing = [np.zeros(0, np.int64)]
-    rows = np.concatenate(nothing + [some.rows for some in steps])
-    order = np.lexsort((np.concatenate(nothing + [some.places for some in steps]), rows))
-    return order, np.searchsorted(rows[order], np.arange(n_rows + 1))
 
 
 def _moves(model: Specification, timeline: Timeline) -> Steps:

@@ -27,7 +27,7 @@ def simulate(model: Specification, times: Any, rng: Any) -> tuple[pd.DataFrame, 
     states = model.start(2, generator)  # a second particle keeps `squeeze` and the like from dropping the axis
     path = np.empty((len(layout.labels), len(frame), 2))
     readings: dict[Any, list[Any]] = {column: [] for column in model.columns}
-    for row, calls in enumerate(schedule.rows()):
+    for row, calls in enumerate(schedule.stages()):
         for part, member in calls:
             values = part.run(member, cast(states, dtypes), generator)
             if part.moves:

@@ -14,7 +14,7 @@ from smc.distributions import Normal
 from smc.errors import ModelError, suggest
 from smc.ssm import laws
 from smc.ssm.blame import blame
-from smc.ssm.components import Diffuse, Observation, Transition, defines
+from smc.ssm.components import Diffuse, Observation, Proposal, Transition, defines
 from smc.ssm.layout import Layout, names_in
 
 T = TypeVar("T")
@@ -77,7 +77,7 @@ def private_copy(value: T) -> T:
     except TypeError:
         if isinstance(value, list | tuple):
             return type(value)(map(private_copy, value))
-        if not isinstance(value, Transition | Observation):
+        if not isinstance(value, Transition | Observation | Proposal):
             return value
         twin = copy.copy(value)
         vars(twin).update({name: private_copy(item) for name, item in vars(value).items()})

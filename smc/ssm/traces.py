@@ -7,6 +7,7 @@ the math module), its steps are grouped by that value, and each group is traced 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -19,12 +20,12 @@ from smc.data.timeline import READING, Key, Steps
 from smc.distributions.generator import LAWS, TracingGenerator, symbolic_source
 from smc.errors import DataError, InvalidValueError, ModelError, in_library
 from smc.ssm.blame import blame, located
-from smc.ssm.layout import Layout
+from smc.ssm.laws import DENSITY
 from smc.ssm.purity import snapshot
 from smc.ssm.rehearsal import Rehearsal, cast, widen
-from smc.ssm.schedule import Part, Schedule
+from smc.ssm.schedule import Part
 from smc.ssm.specification import private_copy
-from smc.ssm.views import States, Step
+from smc.ssm.views import Step
 from smc.tracing.checks import obeys, violation
 from smc.tracing.evaluate import evaluate
 from smc.tracing.graph import STATE, Check, Graph, Node, Term, UntraceableError, identity, refusals_stand
@@ -43,6 +44,7 @@ class Trace:
     graph: Graph
     outputs: list[Term]
     checks: list[Check]
+    density: Term | None
 
     def row_values(self, terms: Sequence[Term]) -> np.ndarray:
         """Terms that no particle enters, with shape (steps, terms). Makes the checks of that kind too."""
@@ -61,19 +63,18 @@ class Trace:
         return table
 
 
-def trace_model(schedule: Schedule, rehearsal: Rehearsal, most_groups: float) -> list[Trace]:
-    """Traces that cover every call of a schedule. Raises `UntraceableError` with the operation and the user's line."""
+def trace_parts(parts: Sequence[Part], rehearsal: Rehearsal, most_groups: float) -> list[Trace]:
+    """Traces that cover every call of some parts. Raises `UntraceableError` with the operation and the user's line."""
     while True:
         dtypes = dict(rehearsal.dtypes)
-        traces = [
-            t for part in schedule.parts for t in _trace_part(part, schedule.model.layout, rehearsal, most_groups)
-        ]
+        traces = [trace for part in parts for trace in _trace_part(part, rehearsal, most_groups)]
         if dtypes == rehearsal.dtypes:
             return traces
 
 
-def _trace_part(part: Part, layout: Layout, rehearsal: Rehearsal, most_groups: float) -> list[Trace]:
-    component, name = private_copy(part.component), type(part.component).__name__
+def _trace_part(part: Part, rehearsal: Rehearsal, most_groups: float) -> list[Trace]:
+    component = private_copy(part.component)
+    name = type(component[0] if isinstance(component, tuple) else component).__name__
     before = snapshot(component)
     real: set[Key] = set()
     reason = ""
@@ -83,9 +84,11 @@ def _trace_part(part: Part, layout: Layout, rehearsal: Rehearsal, most_groups: f
             raise UntraceableError(reason)
         traces: list[Trace] = []
         for members in np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1]):
-            tracer = _Tracer(Part(component, part.law, part.steps.take(members)), layout, rehearsal, real)
+            tracer = _Tracer(
+                dataclasses.replace(part, component=component, steps=part.steps.take(members)), rehearsal, real
+            )
             try:
-                traces.append(tracer.trace(verify=len(traces) < _VERIFIED_GROUPS))
+                traces.append(tracer.trace(verify=len(traces) < _VERIFIED_GROUPS and not part.derived))
             except (DataError, ModelError):
                 raise
             except Exception as error:  # code may fail on symbols in any way; real arrays decide if it is at fault
@@ -117,8 +120,8 @@ def _explain(error: Exception) -> str:
 class _Tracer:
     """Traces a part at one group of its steps, all of which agree on the `real` keys."""
 
-    def __init__(self, part: Part, layout: Layout, rehearsal: Rehearsal, real: set[Key]) -> None:
-        self.part, self.layout, self.rehearsal, self.real = part, layout, rehearsal, real
+    def __init__(self, part: Part, rehearsal: Rehearsal, real: set[Key]) -> None:
+        self.part, self.layout, self.rehearsal, self.real = part, part.layout, rehearsal, real
         self.graph = Graph()
         self._symbolic: set[Key] = set()
         self._tabulated: dict[Any, Any] = {}
@@ -129,7 +132,7 @@ class _Tracer:
             again = self._record(other) if verify else None
             trace = self._record(n)
             if again is not None:
-                if [*map(identity, again.outputs)] != [*map(identity, trace.outputs)]:
+                if [*map(identity, _results(again))] != [*map(identity, _results(trace))]:
                     raise UntraceableError("it draws its own random numbers, or depends on the number of particles")
                 for member in self._telling_steps():
                     self._compare_with_real_arrays(trace, member)
@@ -149,11 +152,12 @@ class _Tracer:
             symbols[name] = Symbol(graph, terms, self.rehearsal.dtypes[name], 0)
         step, rng = Step(self._read, self._apply), TracingGenerator(symbolic_source(graph))
         with refusals_stand():
-            result = self.part.law(self.part.component, States(symbols, n), step, rng)
+            result = self.part.call(symbols, step, rng)
         if self.part.moves:
             widen(self.rehearsal.dtypes, result)
+        density = per_particle(graph, result.pop(DENSITY)).terms.item() if DENSITY in result else None
         outputs = [term for value in result.values() for term in per_particle(graph, value).terms.flat]
-        return Trace(self.part, graph, outputs, list(graph.checks))
+        return Trace(self.part, graph, outputs, list(graph.checks), density)
 
     def _read(self, key: Key) -> Any:
         if key in self.real:
@@ -194,13 +198,17 @@ class _Tracer:
                 return LAWS[node.detail[0]](rng, n, *parameters).astype(float)
             return np.zeros(n)
 
-        values = evaluate(self.graph, [*trace.outputs, *self.graph.draws], slice(member, member + 1), leaf)
-        replay = functools.partial(_replay, iter(values[len(trace.outputs) :]))
+        values = evaluate(self.graph, [*_results(trace), *self.graph.draws], slice(member, member + 1), leaf)
+        replay = functools.partial(_replay, iter(values[len(_results(trace)) :]))
         with contextlib.suppress(InvalidValueError):  # left for the run, as in the rehearsal
             result = self.part.run(member, states, TracingGenerator(replay))
             columns = [column for value in result.values() for column in np.reshape(value, (n, -1)).T]
             if not all(map(_close, columns, values)):
                 raise UntraceableError("it gives other values on symbols than on real arrays")
+
+
+def _results(trace: Trace) -> list[Term]:
+    return trace.outputs if trace.density is None else [*trace.outputs, trace.density]
 
 
 def _replay(draws: Iterator[np.ndarray], law: str, shape: tuple[int, ...], dtype: np.dtype, *_: Any) -> np.ndarray:

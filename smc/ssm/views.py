@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from smc.data.timeline import COVARIATE, DT, READING, TIME, Key
+from smc.data.timeline import COVARIATE, DT, PEER, READING, TIME, Key
 from smc.distributions.special import wrap
 from smc.errors import ModelError, suggest
+from smc.tracing.graph import Graph
+from smc.tracing.symbol import graph_of
 
 
 class UnknownNameError(ModelError, AttributeError):
@@ -84,6 +86,30 @@ class Step:
 def on_real_values(function: Callable[[Step], np.ndarray], step: Step) -> Any:
     """``function(step)``, which sees real numbers even while the model is traced."""
     return function(step) if step._apply is None else step._apply(function)
+
+
+def peer_step(step: Step, place: int) -> Step:
+    """The step of one of a part's peers."""
+    apply = step._apply
+    return Step(lambda key: step._read((PEER, (place, key))), apply and (lambda f: apply(_OfPeer(f, place))))
+
+
+class _OfPeer(NamedTuple):
+    function: Callable[[Step], np.ndarray]
+    place: int
+
+    def __call__(self, step: Step) -> np.ndarray:
+        return self.function(peer_step(step, self.place))
+
+
+def graph_in(x: States) -> Graph | None:
+    """The graph that is being traced, if the states are symbols."""
+    return graph_of(*x._arrays.values())
+
+
+def only(names: Iterable[str], x: States) -> States:
+    """The model's own states, without the columns that an algorithm keeps beside them."""
+    return States({name: x[name] for name in names}, len(x))
 
 
 class Readings:

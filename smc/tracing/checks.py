@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -24,9 +27,23 @@ PROBABILITY = Rule(0.0, 1.0, "from 0 to 1")
 LOG_DENSITY = Rule(-math.inf, _LARGEST, "neither NaN nor +inf (a density of zero is -inf)")
 _NO_FRACTION = Rule(0.0, 0.0, "zero")
 
+_checking: ContextVar[bool] = ContextVar("checking", default=True)
+
+
+@contextlib.contextmanager
+def unchecked() -> Iterator[None]:
+    """Suspend `require`, while a model is tried at points that no particle takes."""
+    token = _checking.set(False)
+    try:
+        yield
+    finally:
+        _checking.reset(token)
+
 
 def require(value: Any, rule: Rule, subject: str) -> None:
     """Raise, now or when the tape runs, unless every item of `value` obeys the rule. NaN obeys none."""
+    if not _checking.get():
+        return
     if isinstance(value, Symbol):
         for term in value.terms.flat:
             if not isinstance(term, Node):

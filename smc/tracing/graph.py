@@ -15,6 +15,7 @@ MAX_NODES = 200_000
 STATE = "state"  # its column
 INPUT = "input"  # its key in `Graph.inputs`
 DRAW = "draw"  # (law, ordinal)
+VARIABLE = "variable"  # its place among the arguments of a function that is being differentiated
 WHERE = "where"
 LOOKUP = "lookup"  # its place in `Graph.tables`
 SEARCH = "search"  # the same
@@ -84,6 +85,7 @@ class Graph:
         self._nodes: dict[Hashable, Node] = {}
         self.inputs: dict[Hashable, np.ndarray] = {}
         self.tables: list[np.ndarray] = []
+        self.sparse = False  # see `sparse_algebra`
         self.begin(0)
 
     def begin(self, n_particles: int) -> None:
@@ -98,7 +100,7 @@ class Graph:
         if found is None:
             if len(self._nodes) >= MAX_NODES:
                 raise UntraceableError(f"more than {MAX_NODES:,} scalar operations")
-            wide = op is STATE or op is DRAW or any(map(is_wide, args))
+            wide = op is STATE or op is DRAW or op is VARIABLE or any(map(is_wide, args))
             found = self._nodes[key] = Node(op, args, detail, wide, len(self._nodes))
         return found
 
@@ -115,6 +117,11 @@ class Graph:
             return args[1]
         elif (op is np.multiply or op is np.divide) and args[1] == 1.0:
             return args[0]
+        elif self.sparse and 0.0 in args:
+            if op is np.multiply or (op is np.divide and args[0] == 0.0):
+                return 0.0
+            if op is np.add or (op is np.subtract and args[1] == 0.0):
+                return args[0] if args[1] == 0.0 else args[1]
         return self.node(op, *args)
 
     def input(self, key: Hashable, values: np.ndarray) -> Node:
@@ -133,6 +140,19 @@ class Graph:
                 return place
         self.tables.append(values)
         return len(self.tables) - 1
+
+
+@contextlib.contextmanager
+def sparse_algebra(graph: Graph | None) -> Iterator[None]:
+    """Let constant zeros vanish from sums and products. It is not for users' code, where 0 * inf must stay NaN."""
+    if graph is None:
+        yield
+        return
+    before, graph.sparse = graph.sparse, True
+    try:
+        yield
+    finally:
+        graph.sparse = before
 
 
 def identity(term: Term) -> Hashable:

@@ -257,6 +257,15 @@ def per_particle(graph: Graph, value: Any) -> Symbol:
     return Symbol(graph, align(symbol, marker)[0][0], symbol.dtype, 0)
 
 
+def spread(graph: Graph | None, value: Any, shape: tuple[int, ...]) -> Any:
+    """A value broadcast to a shape whose first axis is the particles'. It is a symbol if there is a graph."""
+    if graph is None:
+        return np.broadcast_to(value, shape)
+    frame = Symbol(graph, np.full((1, *shape[1:]), 0.0, dtype=object), FLOAT, 0)
+    symbol = lift(graph, value)
+    return Symbol(graph, align(symbol, frame)[0][0], symbol.dtype, 0)
+
+
 def unstack(symbol: Symbol, axis: int) -> list[Symbol]:
     """The slices along an axis, which must not be the particle axis."""
     axis = range(symbol.ndim)[axis]

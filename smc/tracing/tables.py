@@ -53,7 +53,8 @@ def lookup(table: ArrayLike, *indices: Any) -> Any:
     dtype = {"b": BOOL, "f": FLOAT}.get(values.dtype.kind, INT)
     if isinstance(place, Symbol):
         return _read(LOOKUP, values, place, dtype)
-    return values[np.unravel_index(place.astype(np.intp), values.shape)].astype(dtype)
+    inside = np.clip(place.astype(np.intp), 0, values.size - 1)  # it is, unless checks are suspended
+    return values[np.unravel_index(inside, values.shape)].astype(dtype)
 
 
 def _read(op: str, table: np.ndarray, argument: Symbol, dtype: np.dtype) -> Any:

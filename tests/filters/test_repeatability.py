@@ -11,6 +11,7 @@ import pytest
 import smc
 from smc.engine import loop
 from smc.engine.cloud import Cloud
+from smc.engine.plan import Planner
 from smc.ssm.model import specify
 from smc.ssm.schedule import Schedule
 from tests.models import custom, frame, walk
@@ -46,14 +47,13 @@ def test_a_fault_on_another_thread_is_reported(monkeypatch):
 
 
 def test_a_cloud_advanced_in_two_parts_equals_one_run(engine):
-    settings = loop.Settings(0, 0.5, np.zeros(1), np.zeros(0), 1)
+    def plan(model, data):
+        return Planner(Schedule.on_data(specify(model), data, "filter"), engine, 500).plan()
 
     def advance(cloud, model, data):
-        return loop.advance(
-            cloud, loop.prepare(Schedule.on_data(specify(model), data, "filter"), engine, 500), settings
-        )
+        return loop.Run(cloud, plan(model, data), loop.Settings(0, 0.5, np.zeros(0), 1)).advance()
 
-    whole, split = (Cloud.start(specify(walk()), 500, np.random.default_rng(0)) for _ in range(2))
+    whole, split = (Cloud.start(plan(walk(), DATA), 500, np.random.default_rng(0)) for _ in range(2))
     parts = [advance(split, walk(), DATA[:5]), advance(split, walk(t0=4), DATA[5:])]
     assert np.array_equal(advance(whole, walk(), DATA), np.vstack(parts))
 

@@ -5,25 +5,17 @@ import pytest
 from scipy import stats
 
 import smc
-from smc.engine import sweep
-from smc.engine.cloud import Cloud
-from smc.engine.loop import Settings, advance, prepare
 from smc.kernels.resampling import SCHEMES
-from smc.ssm.model import specify
-from smc.ssm.schedule import Schedule
-from tests.models import custom, frame, sensor, transition, walk
-from tests.oracles import assert_filter_matches, assert_mean
+from tests.models import custom, everything, sensor, walk
+from tests.oracles import assert_filter_matches, assert_mean, many_log_likelihoods
 from tests.test_published import local_level
 
 MODEL, Y = walk(Q=0.3), [0.8, -0.4, np.nan, 1.2, 0.5]
 
 
 def likelihood_ratios(scheme, threshold, engine, n_runs):
-    """Many filters of four particles on one plan, which spares tracing the model for each."""
-    plan = prepare(Schedule.on_data(specify(MODEL), Y, "filter"), engine, 4)
-    settings, rng = Settings(SCHEMES.index(scheme), threshold, np.zeros(0), np.zeros(0), 1), np.random.default_rng(0)
-    runs = [advance(Cloud.start(plan.schedule.model, 4, rng), plan, settings) for _ in range(n_runs)]
-    return np.exp(np.array(runs)[:, :, sweep.LOG_LIKELIHOOD].sum(axis=1) - smc.kalman_filter(MODEL, Y).log_likelihood)
+    options = {"resampling": scheme, "ess_threshold": threshold, "engine": engine}
+    return np.exp(many_log_likelihoods(MODEL, Y, n_runs, **options) - smc.kalman_filter(MODEL, Y).log_likelihood)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
@@ -59,29 +51,9 @@ def test_quantiles_match_kalman(engine):
         assert_mean([run.quantile(level) for run in runs], smc.kalman_filter(MODEL, Y).quantile(level).to_numpy())
 
 
-def test_everything_at_once(engine):
-    """Sub-steps, an accumulator, a covariate, a vector state, two sensors, missing cells, equal and uneven times."""
-
-    def move(x, step):
-        drift = x.z + step.dt * (np.roll(x.z, 1, axis=1) * [0.2, -0.3] + step["u"])
-        return {"z": smc.Normal(drift, np.sqrt(step.dt) * (0.3 + step.t / 20)), "total": x.total + x.z[:, 0] * step.dt}
-
-    def pair(x, step):
-        return {("a", "b"): smc.MultivariateNormal(x.z, [[step["var"], 0.4], [0.4, 1]])}
-
-    model = smc.StateSpaceModel(
-        {"z": smc.Normal([0, 1], 1), "total": 0},
-        transition(move, max_dt=0.4, accumulators=["total"]),
-        [sensor(pair, ["a", "b"]), sensor(lambda x, step: {"y": smc.Normal(x.total, 2.0)})],
-        t0=-0.5,
-    )
-    _, data = model.simulate(
-        frame(0, [0, 1, 1, 2.5, 2.6, 4], u=[1, -1, np.nan, 0, 2, 0.5], var=[1, 2, 1, 3, 1, 1]), rng=0
-    )
-    data.iloc[1, data.columns.get_indexer(["a"])] = np.nan
-    data.iloc[3, data.columns.get_indexer(["a", "b", "y", "var"])] = np.nan
-    data.iloc[4, data.columns.get_indexer(["b", "y"])] = np.nan
-    assert_filter_matches(model, data, engine)
+@pytest.mark.parametrize("method", ["bootstrap", "guided", "auxiliary"])
+def test_everything_at_once(method, engine):
+    assert_filter_matches(*everything(), engine, method=method)
 
 
 def test_a_hidden_markov_model_matches_enumeration(engine):

@@ -1,0 +1,26 @@
+"""Times backward sampling with one Metropolis step in `particles`, and prints the result as JSON."""
+
+import json
+import sys
+
+import numpy as np
+import particles
+import problems
+from particles import state_space_models as ssm
+from particles_models import Volatility
+from timing import timed
+
+n, readings = int(sys.argv[1]), list(problems.volatility())
+
+
+def forward(seed):
+    np.random.seed(seed)  # noqa: NPY002 (particles has no other way)
+    run = particles.SMC(fk=ssm.Bootstrap(ssm=Volatility(), data=readings), N=n, ESSrmin=0.5, store_history=True)
+    run.run()
+    return run.hist
+
+
+whole, paths = timed(lambda seed: forward(seed).backward_sampling_mcmc(n, nsteps=1), 3)
+history = forward(0)
+backward, _ = timed(lambda seed: history.backward_sampling_mcmc(n, nsteps=1), 3)
+print(json.dumps({"whole": whole, "backward": backward, "mean": np.mean(paths[-1], axis=1).tolist()}))

@@ -1,0 +1,83 @@
+"""Times the smoother beside `particles`, and the unscented filter beside FilterPy. It fails if a target is missed."""
+
+import sys
+
+import numpy as np
+import pandas as pd
+import problems as p
+import smc_models
+from filterpy.kalman import JulierSigmaPoints, UnscentedKalmanFilter
+from timing import in_peer, table, timed
+
+import smc
+from smc.engine.cloud import Cloud
+from smc.engine.history import History
+from smc.engine.loop import Run
+from smc.filters.running import Filter, Options
+from smc.smoothing.paths import backward_places, pair_scorer
+from smc.ssm.model import specify
+from smc.ssm.schedule import Schedule
+
+
+def backward_pass(model, frame, n):
+    """The part of `particle_smoother` that `backward_sampling_mcmc` does: from a history to the paths' states."""
+    options = Options(n, "bootstrap", "systematic", 0.5, "compiled", 1)
+    forward, history = (
+        Filter(Schedule.on_data(specify(model), frame, "filter"), options),
+        History.empty(len(frame), 1, n),
+    )
+    cloud = Cloud.start(forward.plan, n, np.random.default_rng(0))
+    Run(cloud, forward.plan, options.settings(None), history).advance()
+
+    def run(seed):
+        last = cloud.rng.choice(n, n, p=history.weights[-1])
+        places = backward_places(pair_scorer(forward.planner), history, last, seed, 1)
+        return np.take_along_axis(history.particles[:, 0], places, 1)
+
+    return run
+
+
+def smoothing(n):
+    model, frame = smc_models.volatility(), pd.DataFrame({"ret": p.volatility()})
+    options = {"n_particles": n, "n_paths": n, "n_steps": 1, "quantiles": (), "n_threads": 1}
+    whole, results = timed(lambda seed: smc.particle_smoother(model, frame, rng=seed, **options).mean.h, 9)
+    backward, _ = timed(backward_pass(model, frame, n), 9)
+    peer = in_peer("particles", "particles_smoother.py", n)
+    agree = np.sqrt(np.mean(((peer["mean"] - np.mean(results, axis=0)) / np.std(results, axis=0, ddof=1)) ** 2)) < 2
+    yield f"Backward sampling, {n:,} particles and paths", "particles", backward, peer["backward"], 10, agree
+    yield "The same, with its filter and summaries", "particles", whole, peer["whole"], None, agree
+
+
+def unscented():
+    readings = p.range_bearing(2000)
+    frame = pd.DataFrame(readings, columns=["range", "bearing"])
+
+    def filterpy(_):
+        def observe(x):
+            return np.array([np.hypot(x[0], x[2]), np.arctan2(x[2], x[0])])
+
+        ukf = UnscentedKalmanFilter(4, 2, 1.0, observe, lambda x, dt: p.F @ x, JulierSigmaPoints(4))
+        ukf.x, ukf.P, ukf.Q, ukf.R = p.START.copy(), p.START_COV, p.Q, np.diag([p.RANGE_SD, p.BEARING_SD]) ** 2
+        return ukf.batch_filter(readings)[0]
+
+    ours, (result, *_) = timed(lambda _: smc.unscented_kalman_filter(smc_models.range_bearing(), frame), 9)
+    theirs, (means, *_) = timed(filterpy, 3)
+    agree = (
+        np.abs((result.mean - means) / result.std).iloc[50:].max().max() < 0.1
+    )  # FilterPy moves before its first row
+    yield "Unscented filter, range-bearing, 2,000 rows", "FilterPy", ours, theirs, 20, agree
+
+
+def main():
+    results = [*smoothing(1000), *smoothing(10_000), *unscented()]
+    rows = [
+        [work, peer, f"{ours * 1e3:,.1f}", f"{theirs * 1e3:,.0f}", f"{theirs / ours:.1f}", str(target or "")]
+        for work, peer, ours, theirs, target, _ in results
+    ]
+    table(["Work", "Peer", "smc (ms)", "Peer (ms)", "Ratio", "Target"], rows, n_left=2)
+    failures = [work for work, _, ours, theirs, target, agree in results if theirs / ours < (target or 0) or not agree]
+    sys.exit("\n".join(f"Too slow, or off: {work}" for work in failures) or None)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""Makes a model ready for a timeline: rehearses it, derives an algorithm's parts, and compiles them if it can."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from smc.engine.program import Program, link
+from smc.errors import ModelError
+from smc.ssm.randomness import warn_if_unrepeatable
+from smc.ssm.rehearsal import Rehearsal, rehearse
+from smc.ssm.schedule import Schedule
+from smc.ssm.traces import Trace, trace_parts
+from smc.tracing.graph import UntraceableError
+
+ENGINES = ("auto", "compiled", "numpy")
+_PARTICLES_PER_TRACE = 50_000  # moving this many on the NumPy engine costs about as much as one trace
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """An algorithm, as the parts that the loop is to call.
+
+    Attributes
+    ----------
+    start : function of a count and a generator
+        The first particles, with a `laws.DENSITY` if they begin with unequal weights.
+    variances : dict
+        For a state's column that holds only a mean, the column that holds its variance.
+    simplify : function, optional
+        Given the traces, returns others that do the same on fewer columns, and how many those are.
+    realise : function, optional
+        Given the last particles, of shape (columns, n), and a generator, returns draws of the states from them.
+    """
+
+    schedule: Schedule
+    start: Callable[[int, np.random.Generator], dict[str, Any]]
+    variances: dict[int, int] = field(default_factory=dict)
+    simplify: Callable[[list[Trace]], tuple[list[Trace], int]] | None = None
+    realise: Callable[[np.ndarray, np.random.Generator], np.ndarray] | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`reason` says why the parts run on the NumPy engine, if they do."""
+
+    recipe: Recipe
+    dtypes: dict[str, np.dtype]
+    program: Program
+    reason: str | None
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.recipe.schedule
+
+    @property
+    def engine(self) -> str:
+        return "compiled" if self.reason is None else "numpy"
+
+
+class Planner:
+    """Tries a model on real arrays and, unless `engine` is "numpy", on symbols.
+
+    A part that needs real values from `step` gets a tape for each distinct one, if "auto" finds that it pays.
+    """
+
+    def __init__(self, schedule: Schedule, engine: str, n_particles: int) -> None:
+        self.schedule, self.engine = schedule, engine
+        worthwhile = max(64, n_particles * len(schedule.timeline) // _PARTICLES_PER_TRACE)
+        self.most_tapes = math.inf if engine == "compiled" else worthwhile
+        self.rehearsal: Rehearsal = rehearse(schedule)
+        self.reason = "engine='numpy' was asked for" if engine == "numpy" else None
+        self._traces = self._attempt(lambda: trace_parts(schedule.parts, self.rehearsal, self.most_tapes))
+        if self.reason is not None:
+            warn_if_unrepeatable(schedule, self.rehearsal.states)
+
+    def plan(self, recipe: Recipe | None = None) -> Plan:
+        """With no recipe, the model's own parts are called: that is the bootstrap filter."""
+        chosen = recipe or Recipe(self.schedule, self.schedule.model.start)
+        schedule, rehearsal = chosen.schedule, self.rehearsal.extended(chosen.schedule.layout)
+        n_columns, reason = len(schedule.layout.labels), self.reason
+
+        def compile_parts() -> Program:
+            traces = self._traces if recipe is None else trace_parts(schedule.parts, rehearsal, self.most_tapes)
+            assert traces is not None
+            return link(schedule, *(chosen.simplify(traces) if chosen.simplify else (traces, n_columns)))
+
+        program = self._attempt(compile_parts) or link(schedule, [], n_columns)
+        plan, self.reason = Plan(chosen, rehearsal.dtypes, program, self.reason), reason
+        return plan
+
+    def _attempt(self, tracing: Callable[[], T]) -> T | None:
+        try:
+            return tracing() if self.reason is None else None
+        except UntraceableError as error:
+            self.reason = f"cannot trace {error}"
+            if self.engine == "compiled":
+                raise ModelError(f"The compiled engine {self.reason}. Rewrite that, or use engine='auto'.") from error
+            return None

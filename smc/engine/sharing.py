@@ -1,0 +1,54 @@
+"""Takes out of the cloud some columns that are the same for every particle, such as a shared covariance."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from smc.engine.calling import Caller, repeat_for_one
+from smc.engine.plan import Plan, Recipe
+from smc.engine.program import link
+from smc.ssm.schedule import Schedule
+from smc.ssm.traces import Trace
+from smc.tracing.derivatives import substitute
+from smc.tracing.graph import DRAW, STATE, Node, ancestry
+
+
+def are_shared(traces: list[Trace], first: int) -> bool:
+    """Whether the columns from `first` on are made only from each other, and from values of the row."""
+    nodes = (node for trace in traces for node in ancestry(trace.outputs[first:]))
+    return not any(node.op is DRAW or (node.op is STATE and node.detail < first) for node in nodes)
+
+
+def share(schedule: Schedule, traces: list[Trace], first: int, start: np.ndarray) -> tuple[list[Trace], np.ndarray]:
+    """Work out those columns once, from their `start`. Returns traces that read them as row values, and their end."""
+    n_columns = first + len(start)
+    alone = [
+        dataclasses.replace(
+            trace,
+            outputs=[trace.graph.node(STATE, detail=k) for k in range(first)] + trace.outputs[first:],
+            checks=[check for check in trace.checks if not check.node.wide],
+            density=None,
+        )
+        for trace in traces
+    ]
+    caller = Caller(Plan(Recipe(schedule, schedule.model.start), {}, link(schedule, alone, n_columns), None))
+    values = np.empty((len(caller.plan.program.calls) + 1, len(start)))
+    values[0] = start
+    repeat_for_one(caller.arguments, first, values)
+    order, _ = schedule.sequence([trace.part for trace in traces])
+    before = np.split(values[np.argsort(order)], np.cumsum([len(trace.part.steps) for trace in traces])[:-1])
+    return [_reading(trace, first, table) for trace, table in zip(traces, before, strict=True)], values[-1]
+
+
+def _reading(trace: Trace, first: int, table: np.ndarray) -> Trace:
+    graph = trace.graph
+    known = {
+        graph.node(STATE, detail=first + k): graph.input(("shared", k), column) for k, column in enumerate(table.T)
+    }
+    kept = trace.outputs[:first]
+    terms = substitute(graph, [*kept, *(check.node for check in trace.checks), trace.density or 0.0], known)
+    nodes = zip(trace.checks, terms[len(kept) :], strict=False)
+    checks = [check._replace(node=node) for check, node in nodes if isinstance(node, Node)]
+    return Trace(trace.part, graph, terms[: len(kept)], checks, None if trace.density is None else terms[-1])

@@ -1,0 +1,180 @@
+"""A Kalman filter inside each particle, for the states that are linear-Gaussian given the others.
+
+Those states' columns hold their mean, and further columns a factor of their covariance. A move is affine in that
+factor's variables and in its own normal draws. Triangularising its slopes, sampled states first, splits it into
+what must be drawn now and what stays Gaussian. So a sampled state may itself depend on the linear ones, and its
+noise may be singular, or correlated with theirs (Schön, Gustafsson and Nordlund, 2005).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from smc.errors import ModelError
+from smc.filters.factors import condition, times, triangularise
+from smc.ssm import laws
+from smc.ssm.components import Observation, Transition, defines
+from smc.ssm.gaussians import GaussianReading, initial_moments, is_gaussian, whiten_all
+from smc.ssm.layout import Layout
+from smc.ssm.specification import Specification
+from smc.ssm.steering import Steering
+from smc.ssm.views import States, Step, graph_in, only
+from smc.tracing.checks import FINITE, LOG_DENSITY, require, unchecked
+from smc.tracing.derivatives import AFFINE, jacobian
+from smc.tracing.graph import sparse_algebra
+from smc.tracing.symbol import spread
+from smc.tracing.ufuncs import FLOAT
+
+VARIANCES, FACTOR = "variances of the linear states", "factor of the linear states"
+
+
+def split_readings(
+    layout: Layout, sensor: Observation, x: States, step: Step, partial: bool
+) -> tuple[list[GaussianReading], Any]:
+    """A sensor's Gaussian laws, and the log-density under its others."""
+    if not defines(sensor, "distribution"):
+        return [], laws.weigh(layout, sensor, x, step, None, partial=partial)[laws.DENSITY]
+    entries = laws.sensor_entries(layout, sensor, x, step, partial)
+    others = laws.total([0.0, *(entry.score() for entry in entries if not is_gaussian(entry.law))], len(x))
+    return [GaussianReading.of(entry, x) for entry in entries if is_gaussian(entry.law)], others
+
+
+def fixed_parts(readings: list[GaussianReading], others: Any, x: States) -> Any:
+    """What may not depend on the linear states, side by side."""
+    scales = [reading.whiten(np.ones_like(reading.mean[:, :, None]))[:, :, 0] for reading in readings]
+    return np.concatenate([spread(graph_in(x), others, (len(x),))[:, None], *scales], axis=1)
+
+
+def is_affine(function: Callable[[Any], Any], value: Any, slopes: Any) -> bool:
+    """Whether a function of real arrays is what its slopes say, at a point well away from zero."""
+    n, _, m = slopes.shape
+    point = 2.5 * np.cos(np.arange(n * m) ** 2.0).reshape(n, m)
+    with unchecked():
+        found, change = function(point), times(slopes, point)
+    slack = 1e-6 * times(np.abs(slopes), np.abs(point)) + 1e-13 * m * (np.abs(value) + np.abs(found))
+    return bool(np.all((found == value + change) | (np.abs(found - value - change) <= slack)))
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """`linear` lists the columns that are integrated out. Unless that is `proven`, each call tests it."""
+
+    layout: Layout
+    dtypes: dict[str, np.dtype]
+    linear: list[int]
+    proven: bool
+
+    @property
+    def sampled(self) -> list[int]:
+        """The other columns of floats."""
+        floats = (k for name, span in self.layout.columns.items() for k in span if self.dtypes[name] == FLOAT)
+        return [column for column in floats if column not in self.linear]
+
+    def extended(self) -> Layout:
+        return self.layout.extended({VARIANCES: (len(self.linear),), FACTOR: (len(self.linear) ** 2,)})
+
+    def start_factor(self, model: Specification) -> np.ndarray:
+        """Of the sampled columns, then the linear ones."""
+        return triangularise(initial_moments(self.layout, model.initial)[1][None, self.sampled + self.linear])[0]
+
+    def start(self, model: Specification, n: int, rng: np.random.Generator) -> dict[str, Any]:
+        """States with a Gaussian start are conditioned on the sampled ones. Any others are known once drawn."""
+        mean, _, gaussian = initial_moments(self.layout, model.initial)
+        drawn = model.draw_initial(n, rng)
+        table = np.where(gaussian, mean, self.layout.join(drawn))
+        with np.errstate(all="ignore"):
+            lower = self.start_factor(model)
+        return self._settle(self.layout.split(table, self.dtypes), np.broadcast_to(lower, (n, *lower.shape)), rng)
+
+    def move(
+        self, law: Any, held: Container[int], _: Layout, transition: Transition, x: States, step: Step, rng: Any
+    ) -> dict[str, Any]:
+        own, d, order = only(self.layout.shapes, x), len(self.linear), self.sampled + self.linear
+        steering = Steering(lambda x, rng: law(self.layout, transition, x, step, rng), own, rng, held)
+
+        def nearby(offset: Any) -> Any:
+            return self._columns(steering.probe(offset[:, d:], self._displaced(x, offset[:, :d])), order, x)
+
+        slopes = self._slopes(nearby, self._columns(steering.centre, order, x), d + steering.size, x)
+        with sparse_algebra(steering.graph):
+            return self._settle(steering.centre, triangularise(slopes), rng)
+
+    def weigh(self, partial: bool, _: Layout, sensor: Observation, x: States, step: Step, rng: Any) -> dict[str, Any]:
+        own = only(self.layout.shapes, x)
+        readings, density = split_readings(self.layout, sensor, own, step, partial)
+
+        def split_nearby(offset: Any) -> tuple[list[GaussianReading], Any]:
+            return split_readings(self.layout, sensor, self._displaced(x, offset), step, partial)
+
+        if not self.proven:
+            fixed = fixed_parts(readings, density, x)
+            flat = np.zeros((*fixed.shape, len(self.linear)))
+            self._require(is_affine(lambda offset: fixed_parts(*split_nearby(offset), x), fixed, flat))
+        result: dict[str, Any] = {}
+        if readings:
+            slopes = self._slopes(lambda offset: _means(split_nearby(offset)[0]), _means(readings), len(self.linear), x)
+            residuals = np.concatenate([reading.residual() for reading in readings], axis=1)
+            with sparse_algebra(graph_in(x)):
+                white = whiten_all(readings, np.concatenate([residuals[:, :, None], slopes], axis=2))
+                given = condition(white[:, :, 1:], white[:, :, 0], self._factor(x))
+                density = density + sum(r.log_constant() for r in readings) - 0.5 * (given.misfit + given.log_det)
+                result = self._shifted(own, self.linear, given.shift) | self._spreads(given.rows)
+        require(density, LOG_DENSITY, "the log-density")
+        return result | {laws.DENSITY: density}
+
+    def _slopes(self, function: Callable[[Any], Any], value: Any, m: int, x: States) -> Any:
+        slopes = jacobian(function, value, (len(x), m), graph_in(x), AFFINE)
+        self._require(self.proven or is_affine(function, value, slopes))
+        return slopes
+
+    def _require(self, affine: bool) -> None:
+        if not affine:
+            raise ModelError(
+                f"It is not linear-Gaussian in {[self.layout.labels[k] for k in self.linear]}, given the other states. "
+                "Name fewer in linear_states, or use method='guided' or 'bootstrap'."
+            )
+
+    def _settle(self, centre: dict[str, Any], lower: Any, rng: Any) -> dict[str, Any]:
+        """Draw the variables that the sampled states are made of. The rest stay in the factor."""
+        n, s = len(lower), len(self.sampled)
+        if s:
+            shift = times(lower[:, :, :s], rng.standard_normal((n, s)))
+            centre = self._shifted(centre, self.sampled + self.linear, shift)
+        return laws.wrap_angles(self.layout, centre) | self._spreads(lower[:, s:, s:])
+
+    def _spreads(self, factor: Any) -> dict[str, Any]:
+        variances = np.sum(factor * factor, axis=-1)
+        require(variances, FINITE, "the variance of a linear state")
+        return {VARIANCES: variances, FACTOR: factor.reshape(len(factor), -1)}
+
+    def _factor(self, x: States) -> Any:
+        return x[FACTOR].reshape(len(x), len(self.linear), len(self.linear))
+
+    def _displaced(self, x: States, offset: Any) -> States:
+        return States(self._shifted(x, self.linear, times(self._factor(x), offset)), len(x))
+
+    def _shifted(self, states: Any, columns: list[int], shift: Any) -> dict[str, Any]:
+        result = {}
+        for name, span in self.layout.columns.items():
+            result[name] = value = states[name]
+            if not set(span).isdisjoint(columns):
+                parts = [value[:, k] for k in range(len(span))] if self.layout.shapes[name] else [value]
+                parts = [
+                    v + shift[:, columns.index(k)] if k in columns else v for k, v in zip(span, parts, strict=True)
+                ]
+                result[name] = np.stack(parts, axis=1) if self.layout.shapes[name] else parts[0]
+        return result
+
+    def _columns(self, states: dict[str, Any], columns: list[int], x: States) -> Any:
+        shapes, graph = self.layout.shapes, graph_in(x)
+        return self.layout.join({name: spread(graph, states[name], (len(x), *shapes[name])) for name in shapes})[
+            :, columns
+        ]
+
+
+def _means(readings: list[GaussianReading]) -> Any:
+    return np.concatenate([reading.mean for reading in readings], axis=1)

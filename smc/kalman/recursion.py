@@ -1,0 +1,127 @@
+"""What the exact and the approximate Kalman routines share: the forward pass's arrays, smoothing, and results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from smc.distributions.special import wrap
+from smc.errors import InvalidValueError, ModelError, ZeroLikelihoodError, check_count
+from smc.kernels import gaussian
+from smc.memory import require_room
+from smc.results.estimate import GaussianEstimate
+from smc.ssm.schedule import Schedule
+
+_WORK_PER_CHUNK = 20_000_000  # rows times states cubed; compiled code hears Ctrl-C only when it returns
+
+
+class Recursion:
+    """See `kernels.gaussian` for what the arrays hold.
+
+    `start` is [mean | diffuse columns | noise factor], and `room` the most outputs and noises of any one map.
+    """
+
+    def __init__(self, schedule: Schedule, start: np.ndarray, room: tuple[int, int], keep_links: bool) -> None:
+        self.schedule, timeline, layout = schedule, schedule.timeline, schedule.model.layout
+        n_rows, d = len(timeline), len(layout.labels)
+        p = start.shape[1] - 1 - d
+        r = p + d if keep_links else 0
+        size = 8 * n_rows * (2 * d * (p + d) + r * (1 + 2 * r))
+        require_room(size, f"The covariances of {d:,} states at {n_rows:,} rows", "Use fewer rows at a time.")
+        self.W = np.zeros((d + r + 2 * p + room[0], p + d + r + room[1]))
+        self.mean = np.zeros(len(self.W))
+        self.mean[:d], self.W[:d, : p + d] = start[:, 0], start[:, 1:]
+        self.peaks, self.flat = np.abs(self.mean), np.full(p, gaussian.OPEN)
+        self.readings = np.column_stack(list(timeline.readings.values()))
+        self.angular = np.array([name in layout.angles for name in timeline.readings], np.int64)
+        self.log_likelihoods, self.means = np.empty(n_rows), np.empty((n_rows, d))
+        self.factors, self.links = np.empty((n_rows, d, p + d)), np.empty((n_rows, r, 1 + 2 * r))
+        self.paths: np.ndarray | None = None
+
+    def filter(self, forward: Callable[..., int], failure: Callable[[int], BaseException | None] | None = None) -> None:
+        """`forward` takes the arrays of results and a range of rows, and returns the row that stopped it, or -1."""
+        d, p = self.means.shape[1], len(self.flat)
+        for first, stop in self._chunks():
+            row = forward(self.log_likelihoods, self.means, self.factors, self.links, first, stop)
+            self._check_overflow(first, stop if row < 0 else row)
+            if row >= 0:
+                raise (failure and failure(row)) or ZeroLikelihoodError(
+                    f"A reading in {self.schedule.timeline.label(row)} has no noise, and contradicts what is known "
+                    "exactly by then. Check that row, or add noise to the sensor or the transition."
+                )
+        self.schedule.warn_if_time_was_ignored()
+        if gaussian.OPEN in self.flat:
+            raise self._undetermined(self.W[:d, :p])
+
+    def smooth(self, n_paths: int | None, rng: Any) -> None:
+        d, r, p = self.means.shape[1], self.links.shape[1], len(self.flat)
+        U = np.zeros((r, 1 + 2 * r))
+        U[r - d :, 1 + r - d : 1 + r] = np.eye(d)
+        if len(free := np.flatnonzero(self.flat == gaussian.DETERMINED)):
+            equations, misfits = self.W[d + r : d + r + p, :p], self.mean[d + r : d + r + p]
+            sides = np.column_stack([-misfits[free], np.eye(len(free))])
+            U[np.ix_(free, np.append(0, 1 + free))] = linalg.solve_triangular(equations[np.ix_(free, free)], sides)
+        if n_paths is not None:
+            self.paths = self._draw_paths(U, check_count("n_paths", n_paths), np.random.default_rng(rng))
+        for rows in reversed(list(self._chunks())):
+            gaussian.backward(self.means, self.factors, self.links, U, np.empty((d + r, 1 + r)), *rows)
+
+    def estimate(self, method: str) -> GaussianEstimate:
+        layout, unknown = self.schedule.model.layout, np.isnan(self.means)
+        cov = self.factors @ self.factors.swapaxes(1, 2)
+        cov[unknown[:, :, None] | unknown[:, None, :]] = np.nan
+        rows, states = np.nonzero(unknown)
+        cov[rows, states, states] = np.inf
+        return GaussianEstimate(
+            method=method,
+            angles=layout.angle_labels(),
+            _index=self.schedule.timeline.index.copy(),
+            _labels=tuple(layout.labels),
+            _mean=np.where(layout.angular(), wrap(self.means), self.means),
+            _std=np.sqrt(np.diagonal(cov, axis1=1, axis2=2)),
+            _log_likelihoods=self.log_likelihoods,
+            _paths=None if self.paths is None else dict(zip(layout.labels, self.paths, strict=True)),
+            _cov=cov,
+        )
+
+    def _draw_paths(self, U: np.ndarray, n_paths: int, rng: np.random.Generator) -> np.ndarray:
+        """With shape (states, paths, rows). The last row's variables are drawn, and the links followed back."""
+        (n_rows, d), r = self.means.shape, self.links.shape[1]
+        require_room(16 * d * n_paths * n_rows, f"{n_paths:,} paths of {n_rows:,} rows", "Ask for fewer paths.")
+        paths, variables = (
+            np.empty((d, n_paths, n_rows)),
+            U[:, :1] + U[:, 1 : 1 + r] @ rng.standard_normal((r, n_paths)),
+        )
+        for t in reversed(range(n_rows)):
+            paths[:, :, t] = self.means[t, :, None] + self.factors[t] @ variables
+            variables = self.links[t] @ np.vstack([np.ones(n_paths), variables, rng.standard_normal((r, n_paths))])
+        angular = self.schedule.model.layout.angular()
+        paths[angular] = wrap(paths[angular])
+        return paths
+
+    def _chunks(self) -> Iterator[tuple[int, int]]:
+        n_rows, d = self.means.shape
+        size = max(1, _WORK_PER_CHUNK // (d + 4) ** 3)
+        return ((first, min(first + size, n_rows)) for first in range(0, n_rows, size))
+
+    def _check_overflow(self, first: int, stop: int) -> None:
+        overflowed = np.isinf(self.means[first:stop]) | ~(np.abs(self.factors[first:stop]) < 1e150).all(axis=2)
+        overflowed[-1:] |= ~np.isfinite(self.mean[: self.means.shape[1]])
+        if overflowed.any():
+            row, state = np.argwhere(overflowed)[0]
+            raise InvalidValueError(
+                f"The state {self.schedule.model.layout.labels[state]!r} overflows at "
+                f"{self.schedule.timeline.label(first + row)}. Check that the transition is stable, and its time unit."
+            )
+
+    def _undetermined(self, A: np.ndarray) -> ModelError:
+        model, left = self.schedule.model, self.flat == gaussian.OPEN
+        diffuse = [model.layout.labels[column] for name in model.diffuse for column in model.layout.columns[name]]
+        names = [label for label, row in zip(model.layout.labels, A, strict=True) if row[left].any()]
+        return ModelError(
+            f"The data never determine the diffuse start of {names or diffuse}, to working precision. Give it a "
+            "proper law instead, add readings, or centre any regressor that lies far from zero."
+        )

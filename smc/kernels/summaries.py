@@ -1,0 +1,133 @@
+"""The mean, deviation and quantiles of one state at one row."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from smc.kernels import weights as sums
+from smc.kernels.compiler import Pointer, entry, floats, inlined, integers, reduction, routine
+from smc.kernels.elementary import exp_of_nonpositive
+from smc.kernels.intrinsics import at, polynomial, select
+from smc.kernels.quantiles import weighted_quantiles, workspace_size
+
+# Abramowitz and Stegun, 26.2.17: the normal tail to within 7.5e-8.
+_TAIL, _TAIL_RATE = (1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.319381530), 0.2316419
+_CLOSE_ENOUGH = 1e-3  # of a tail's mass; the Newton step that follows squares it
+
+
+@routine
+def summarise(
+    x: Pointer,
+    weights: Pointer,
+    n: int,
+    moments: tuple[float, float],
+    angular: bool,
+    levels: np.ndarray,
+    out: Pointer,
+    work: Pointer,
+) -> None:
+    """Write the mean, the deviation and the quantiles. Those of an angle replace the `moments` given."""
+    mean, std = moments
+    values, origin = x, 0.0
+    if angular:
+        mean, std = sums.circular_moments(weights, x, n, work)
+        values, origin = work, mean
+    out[0], out[1] = mean, std
+    if len(levels):
+        weighted_quantiles(weights, values, n, mean - origin, std, levels, at(out, 2), at(work, n))
+        for q in range(len(levels)):
+            out[2 + q] += origin
+
+
+@inlined
+def _normal_law(z: float) -> tuple[float, float]:
+    """The distribution function and the density."""
+    density, t = exp_of_nonpositive(-0.5 * z * z) / math.sqrt(math.tau), 1.0 / (1.0 + _TAIL_RATE * abs(z))
+    tail = density * t * polynomial(_TAIL, t)
+    return select(z < 0.0, tail, 1.0 - tail), density
+
+
+@inlined
+def _standardised(point: float, mean: float, precision: float) -> float:
+    """Compiled apart from the reduction, whose licence to regroup must not reach it."""
+    return (point - mean) * precision
+
+
+@reduction
+def _mixture_law(point: float, means: Pointer, precisions: Pointer, weights: Pointer, n: int) -> tuple[float, float]:
+    mass = density = 0.0
+    for i in range(n):
+        below, height = _normal_law(_standardised(point, means[i], precisions[i]))
+        mass += weights[i] * below
+        density += weights[i] * height * precisions[i]
+    return mass, density
+
+
+@routine
+def summarise_mixture(
+    means: Pointer,
+    variances: Pointer,
+    weights: Pointer,
+    n: int,
+    moments: tuple[float, float],
+    levels: np.ndarray,
+    scores: np.ndarray,
+    out: Pointer,
+    work: Pointer,
+) -> None:
+    """As `summarise`, for a mixture of normal laws. `scores` are the standard normal's quantiles at the levels."""
+    mean, spread = moments
+    std = math.sqrt(spread * spread + sums.weighted_sum(weights, variances, n))
+    out[0], out[1] = mean, std
+    for i in range(n if len(levels) else 0):
+        work[i] = 1.0 / math.sqrt(max(variances[i], 1e-30 * std * std))
+    for q in range(len(levels)):
+        level, point = levels[q], mean + scores[q] * std if std > 0.0 else mean
+        if std > 0.0 and 0.0 < level < 1.0:
+            # Newton's method, kept inside a bracket that starts from Cantelli's inequality.
+            low, high = mean - std * math.sqrt((1 - level) / level), mean + std * math.sqrt(level / (1 - level))
+            for _ in range(40):
+                mass, density = _mixture_law(point, means, work, weights, n)
+                if abs(mass - level) < 1e-7:
+                    break
+                low, high = (point, high) if mass < level else (low, point)
+                point -= (mass - level) / density
+                if not low < point < high:
+                    point = 0.5 * (low + high)
+                elif abs(mass - level) < _CLOSE_ENOUGH * min(level, 1 - level):
+                    break
+        out[2 + q] = point
+
+
+def workspace(n: int) -> np.ndarray:
+    """The working memory that these routines need."""
+    return np.empty(n + workspace_size(n))
+
+
+@entry(floats(3), floats(2), integers(), floats(), floats(3), floats())
+def summarise_rows(
+    particles: np.ndarray,
+    weights: np.ndarray,
+    angular: np.ndarray,
+    levels: np.ndarray,
+    out: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    """`summarise` each of the first columns of particles of shape (rows, columns, n)."""
+    n = weights.shape[1]
+    for t in range(len(particles)):
+        for column in range(len(angular)):
+            x, shares = at(particles[t, column], 0), at(weights[t], 0)
+            mean, spread = sums.block_moments(shares, x, n, 1.0)
+            summarise(
+                x,
+                shares,
+                n,
+                (mean, math.sqrt(spread)),
+                angular[column] != 0,
+                levels,
+                at(out[t, column], 0),
+                at(work, 0),
+            )
