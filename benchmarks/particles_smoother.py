@@ -20,7 +20,7 @@ def forward(seed):
     return run.hist
 
 
-whole, paths = timed(lambda seed: forward(seed).backward_sampling_mcmc(n, nsteps=1), 3)
+whole, means = timed(lambda seed: [row.mean() for row in forward(seed).backward_sampling_mcmc(n, nsteps=1)], 3)
 history = forward(0)
-backward, _ = timed(lambda seed: history.backward_sampling_mcmc(n, nsteps=1), 3)
-print(json.dumps({"whole": whole, "backward": backward, "mean": np.mean(paths[-1], axis=1).tolist()}))
+backward, _ = timed(lambda seed: len(history.backward_sampling_mcmc(n, nsteps=1)), 3)
+print(json.dumps({"whole": whole, "backward": backward, "mean": means[-1]}))

@@ -1,6 +1,7 @@
 """Times the smoother beside `particles`, and the unscented filter beside FilterPy. It fails if a target is missed."""
 
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -14,13 +15,13 @@ from smc.engine.cloud import Cloud
 from smc.engine.history import History
 from smc.engine.loop import Run
 from smc.filters.running import Filter, Options
-from smc.smoothing.paths import backward_places, pair_scorer
+from smc.smoothing.paths import draw_paths, pair_scorer
 from smc.ssm.model import specify
 from smc.ssm.schedule import Schedule
 
 
 def backward_pass(model, frame, n):
-    """The part of `particle_smoother` that `backward_sampling_mcmc` does: from a history to the paths' states."""
+    """Times the part of `particle_smoother` that `backward_sampling_mcmc` does: from a history to the paths' states."""
     options = Options(n, "bootstrap", "systematic", 0.5, "compiled", 1)
     forward, history = (
         Filter(Schedule.on_data(specify(model), frame, "filter"), options),
@@ -28,20 +29,19 @@ def backward_pass(model, frame, n):
     )
     cloud = Cloud.start(forward.plan, n, np.random.default_rng(0))
     Run(cloud, forward.plan, options.settings(None), history).advance()
+    weights = history.weights.copy()
 
     def run(seed):
-        last = cloud.rng.choice(n, n, p=history.weights[-1])
-        places = backward_places(pair_scorer(forward.planner), history, last, seed, 1)
-        return np.take_along_axis(history.particles[:, 0], places, 1)
+        draw_paths(pair_scorer(forward.planner), history, cloud.rng.choice(n, n, p=weights[-1]), seed, 1)
 
-    return run
+    return timed(run, 9, prepare=lambda: np.copyto(history.weights, weights))[0]  # each call overwrites them
 
 
 def smoothing(n):
     model, frame = smc_models.volatility(), pd.DataFrame({"ret": p.volatility()})
     options = {"n_particles": n, "n_paths": n, "n_steps": 1, "quantiles": (), "n_threads": 1}
     whole, results = timed(lambda seed: smc.particle_smoother(model, frame, rng=seed, **options).mean.h, 9)
-    backward, _ = timed(backward_pass(model, frame, n), 9)
+    backward = backward_pass(model, frame, n)
     peer = in_peer("particles", "particles_smoother.py", n)
     agree = np.sqrt(np.mean(((peer["mean"] - np.mean(results, axis=0)) / np.std(results, axis=0, ddof=1)) ** 2)) < 2
     yield f"Backward sampling, {n:,} particles and paths", "particles", backward, peer["backward"], 10, agree
@@ -69,6 +69,7 @@ def unscented():
 
 
 def main():
+    warnings.simplefilter("ignore", smc.DegeneracyWarning)
     results = [*smoothing(1000), *smoothing(10_000), *unscented()]
     rows = [
         [work, peer, f"{ours * 1e3:,.1f}", f"{theirs * 1e3:,.0f}", f"{theirs / ours:.1f}", str(target or "")]

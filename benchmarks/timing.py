@@ -10,11 +10,12 @@ import numpy as np
 HERE = Path(__file__).parent
 
 
-def timed(call, n_runs):
+def timed(call, n_runs, prepare=lambda: None):
     """The median seconds of ``call(seed)``, after one call to warm it up; and its results."""
     call(0)
     seconds, results = [], []
     for seed in range(1, n_runs + 1):
+        prepare()
         start = time.perf_counter()
         results.append(call(seed))
         seconds.append(time.perf_counter() - start)

@@ -6,35 +6,33 @@ move between them.
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 from numba import types
 
 from smc.engine.calling import CALLER, Arguments, call, lanes_of
-from smc.kernels.compiler import entry, floats, integers, routine
-from smc.kernels.elementary import exp_of_nonpositive, log
-from smc.kernels.intrinsics import at
-from smc.kernels.philox import RESAMPLING_ORDINAL, fill_uniform
+from smc.kernels.compiler import Pointer, entry, floats, integers, routine
+from smc.kernels.elementary import log, log_of_normal
+from smc.kernels.intrinsics import at, select
+from smc.kernels.philox import RESAMPLING_ORDINAL, Stream, fill_uniform
+from smc.kernels.resampling import one_per_stratum
+from smc.kernels.weights import MOMENTS, TOTAL, weigh_block
 
-_PAD = 16  # `fill_uniform` writes in multiples of this
+Span = tuple[int, int]
+Rows = tuple[np.ndarray, np.ndarray]  # the particles of a row and of the next
+Places = tuple[np.ndarray, np.ndarray]  # each path's place in those
+Work = tuple[np.ndarray, np.ndarray]  # floats and integers
+_PAD = 32  # `fill_uniform` rounds its count up
 
 
 @routine
 def _score(
-    caller: Arguments,
-    calls: tuple[int, int],
-    before: np.ndarray,
-    after: np.ndarray,
-    earlier: np.ndarray,
-    later: np.ndarray,
-    out: np.ndarray,
+    caller: Arguments, calls: Span, rows: Rows, earlier: Pointer, later: Pointer, count: int, out: Pointer
 ) -> bool:
     """The log-density of each move from particle ``earlier[i]`` of one row to ``later[i]`` of the next."""
     registers, room = lanes_of(caller)
-    d = len(before)
-    for first in range(0, len(later), room):
-        n = min(room, len(later) - first)
+    (before, after), d = rows, len(rows[0])
+    for first in range(0, count, room):
+        n = min(room, count - first)
         for half in range(2):
             places = at(later, first) if half else at(earlier, first)
             for column in range(d):
@@ -54,122 +52,118 @@ def _score(
 
 
 @routine
-def _index(weights: np.ndarray, totals: np.ndarray, guide: np.ndarray) -> None:
-    """Running totals, and for each of n equal strata the first particle that reaches into it (Chen and Asau)."""
-    n, total = len(weights), 0.0
-    for i in range(n):
-        guide[i] = 0
-    for i in range(n):
-        total += weights[i]
-        totals[i] = total
-        stratum = int(total * n) + 1
-        if stratum < n:
-            guide[stratum] = i + 1
-    last = n - 1
-    while weights[last] == 0.0:
-        last -= 1
-    totals[last] = math.inf  # rounding may have left it short of a uniform
-    reached = 0
-    for k in range(n):
-        reached = max(reached, guide[k])
-        guide[k] = min(reached, last)
-
-
-@entry(CALLER, integers(), floats(3), floats(2), integers(2), integers(2), *[types.int64] * 4)
-def metropolis(
+def _metropolis(
     caller: Arguments,
-    first_call: np.ndarray,
-    particles: np.ndarray,
+    calls: Span,
+    rows: Rows,
     weights: np.ndarray,
-    parents: np.ndarray,
-    paths: np.ndarray,
-    key: int,
+    places: Places,
+    stream: Stream,
     n_steps: int,
-    first_row: int,
-    stop_row: int,
-) -> int:
-    """From each path's place in some rows, last first, choose its place a row earlier. Returns a failed row, or -1.
+    work: Work,
+) -> bool:
+    """Take Metropolis steps from each parent, with proposals from the filter's weights.
 
-    The choice starts at the particle's own parent, and takes `n_steps` with proposals from the filter's weights.
+    The proposals are a systematic resample, rotated by a random amount. Each has just that law, and needs no search.
     """
-    n, n_paths, zero = weights.shape[1], paths.shape[1], np.int64(0)
-    totals, guide, proposed = np.empty(n), np.empty(n, np.int64), np.empty(n_paths, np.int64)
-    held, offered, uniforms = np.empty(n_paths), np.empty(n_paths), np.empty(n_paths + _PAD)
-    for t in range(stop_row - 1, first_row - 1, -1):
-        earlier, later, calls = paths[t - 1], paths[t], (first_call[t], first_call[t + 1])
-        for i in range(n_paths):
-            earlier[i] = parents[t, later[i]]
-        if calls[0] == calls[1]:
-            continue
-        _index(weights[t - 1], totals, guide)
-        if not _score(caller, calls, particles[t - 1], particles[t], earlier, later, held):
-            return t
-        for step in range(n_steps):
-            fill_uniform(at(uniforms, 0), (key, t, 1 + step, RESAMPLING_ORDINAL), zero, n_paths)
-            for i in range(n_paths):
-                j = guide[min(int(uniforms[i] * n), n - 1)]
-                j += totals[j] <= uniforms[i]
-                while totals[j] <= uniforms[i]:
-                    j += 1
-                proposed[i] = j
-            if not _score(caller, calls, particles[t - 1], particles[t], proposed, later, offered):
-                return t
-            fill_uniform(at(uniforms, 0), (key, t, 1 + step, RESAMPLING_ORDINAL - 1), zero, n_paths)
-            for i in range(n_paths):
-                taken = log(uniforms[i]) + held[i] < offered[i]
-                earlier[i], held[i] = proposed[i] if taken else earlier[i], offered[i] if taken else held[i]
-    return -1
+    (earlier, later), (numbers, whole) = places, work
+    m, zero = len(later), np.int64(0)
+    held, offered, uniforms = at(numbers[0], 0), at(numbers[1], 0), at(numbers[2], 0)
+    pool, chosen = at(whole, 0), at(earlier, 0)  # the pool takes both rows of integers
+    if not _score(caller, calls, rows, chosen, at(later, 0), m, held):
+        return False
+    for step in range(n_steps):
+        fill_uniform(uniforms, (stream[0], stream[1], stream[2] + step, stream[3]), zero, m + 2)
+        one_per_stratum(at(weights, 0), len(weights), at(uniforms, m), zero, pool, m)
+        turn = int(uniforms[m + 1] * m)
+        proposed, again = at(pool, turn), at(pool, m)
+        for i in range(turn):
+            again[i] = pool[i]
+        for i in range(m):
+            uniforms[i] = log_of_normal(uniforms[i], 0.0)
+        if not _score(caller, calls, rows, proposed, at(later, 0), m, offered):
+            return False
+        for i in range(m):
+            taken = uniforms[i] + held[i] < offered[i]
+            chosen[i] += taken * (proposed[i] - chosen[i])
+            held[i] = select(taken, offered[i], held[i])
+    return True
 
 
-@entry(CALLER, integers(), floats(3), floats(2), integers(2), integers(2), *[types.int64] * 4)
-def exact(
+@routine
+def _exact(
+    caller: Arguments, calls: Span, rows: Rows, weights: np.ndarray, places: Places, stream: Stream, work: Work
+) -> bool:
+    """Weigh every particle of the earlier row, for a batch of paths at a time."""
+    (earlier, later), (numbers, whole) = places, work
+    n, batch = len(weights), numbers.shape[1] // len(weights)
+    scores, log_weights, uniforms = at(numbers[0], 0), at(numbers[1], 0), at(numbers[2], 0)
+    everyone, repeated = at(whole[0], 0), at(whole[1], 0)
+    for j in range(n):
+        log_weights[j] = log(weights[j])
+    fill_uniform(uniforms, stream, np.int64(0), len(later))
+    for first in range(0, len(later), batch):
+        size = min(batch, len(later) - first)
+        for i in range(size):
+            for j in range(n):
+                everyone[i * n + j], repeated[i * n + j] = j, later[first + i]
+        if not _score(caller, calls, rows, everyone, repeated, size * n, scores):
+            return False
+        for i in range(size):
+            mine, summary = at(scores, i * n), at(numbers[3], 0)
+            for j in range(n):
+                mine[j] += log_weights[j]
+            weigh_block(mine, at(summary, MOMENTS), n, summary)
+            left = uniforms[first + i] * summary[TOTAL]
+            for j in range(n):
+                if summary[MOMENTS + j] > 0.0:
+                    earlier[first + i], left = j, left - summary[MOMENTS + j]
+                    if left < 0.0:
+                        break
+    return True
+
+
+@entry(CALLER, integers(), floats(3), floats(2), integers(2), integers(), floats(3), *[types.int64] * 4)
+def walk_back(
     caller: Arguments,
     first_call: np.ndarray,
     particles: np.ndarray,
     weights: np.ndarray,
     parents: np.ndarray,
+    places: np.ndarray,
     paths: np.ndarray,
     key: int,
     n_steps: int,
     first_row: int,
     stop_row: int,
 ) -> int:
-    """As `metropolis`, but each choice weighs every particle of the earlier row."""
-    n, n_paths = weights.shape[1], paths.shape[1]
-    batch = max(1, lanes_of(caller)[1] // n)  # paths scored together
-    everyone, repeated, scores = np.empty(batch * n, np.int64), np.empty(batch * n, np.int64), np.empty(batch * n)
-    log_weights, uniforms = np.empty(n), np.empty(n_paths + _PAD)
-    for i in range(batch * n):
-        everyone[i] = i % n
+    """Take paths back through some rows, from their `places` in the last. Returns a row whose call failed, or -1.
+
+    Each row's states go into `paths`, and its `weights` become the share of the paths at each particle. A row with no
+    calls leads back to the parents. With no Metropolis steps, the choices are exact.
+    """
+    n, m = weights.shape[1], len(places)
+    room = max(m, 0 if n_steps else max(n, lanes_of(caller)[1])) + _PAD
+    work, earlier = (np.empty((4, room)), np.empty((2, room), np.int64)), np.empty(m, np.int64)
+    later, chosen = at(places, 0), at(earlier, 0)
     for t in range(stop_row - 1, first_row - 1, -1):
-        earlier, later, calls = paths[t - 1], paths[t], (first_call[t], first_call[t + 1])
-        for i in range(n_paths):
-            earlier[i] = parents[t, later[i]]
-        if calls[0] == calls[1]:
-            continue
+        shares, own_parents = at(weights, t * n), at(parents, t * n)
         for j in range(n):
-            log_weights[j] = log(weights[t - 1, j])
-        fill_uniform(at(uniforms, 0), (key, t, np.int64(1), RESAMPLING_ORDINAL), np.int64(0), n_paths)
-        for first in range(0, n_paths, batch):
-            size = min(batch, n_paths - first)
-            for i in range(size):
-                for j in range(n):
-                    repeated[i * n + j] = later[first + i]
-            if not _score(caller, calls, particles[t - 1], particles[t], everyone, repeated[: size * n], scores):
+            shares[j] = 0.0
+        for i in range(m):
+            shares[later[i]] += 1.0 / m
+            chosen[i] = own_parents[later[i]]
+        for column in range(paths.shape[1]):
+            target, source = at(paths[t, column], 0), at(particles[t, column], 0)
+            for i in range(m):
+                target[i] = source[later[i]]
+        calls, stream = (first_call[t], first_call[t + 1]), (key, t, np.int64(1), RESAMPLING_ORDINAL)
+        if t > 0 and calls[0] < calls[1]:
+            rows, pair = (particles[t - 1], particles[t]), (earlier, places)
+            if n_steps and not _metropolis(caller, calls, rows, weights[t - 1], pair, stream, n_steps, work):
                 return t
-            for i in range(size):
-                mine, top, total = at(scores, i * n), -math.inf, 0.0
-                for j in range(n):
-                    mine[j] += log_weights[j]
-                    top = max(top, mine[j])
-                for j in range(n):
-                    mine[j] = exp_of_nonpositive(mine[j] - top)
-                for j in range(n):
-                    total += mine[j]
-                left = uniforms[first + i] * total
-                for j in range(n):
-                    if mine[j] > 0.0:
-                        earlier[first + i], left = j, left - mine[j]
-                        if left < 0.0:
-                            break
+            if not n_steps and not _exact(caller, calls, rows, weights[t - 1], pair, stream, work):
+                return t
+        for i in range(m):
+            later[i] = chosen[i]
     return -1

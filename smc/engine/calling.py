@@ -39,7 +39,7 @@ class Caller:
         self._error: BaseException | None = None
         if plan.reason is None:
             self._registers, calls = np.zeros((program.n_registers, STRIDE)), program.calls
-            head = interpret.compiled.address, BLOCK
+            head = interpret.compiled.address if len(calls) else 0, BLOCK
         else:
             self._registers = np.zeros((program.n_registers, _NUMPY_LANES))
             calls = np.zeros((len(self.owners), 4), np.int64)

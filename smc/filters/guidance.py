@@ -24,7 +24,7 @@ from smc.ssm.views import States, Step, peer_step
 from smc.tracing.checks import unchecked
 from smc.tracing.derivatives import ROUGH, jacobian
 from smc.tracing.graph import sparse_algebra
-from smc.tracing.symbol import spread
+from smc.tracing.symbol import is_zero, spread
 
 DEFENSIVE_SHARE = 0.1
 _TAIL_DEGREES = 4.0  # of the Student law that stands in for a predictive density which is only approximate
@@ -56,6 +56,8 @@ class Guide:
         around = None
         for _ in range(self.n_passes):
             line = self._linearise(steering, step, around)
+            if around is None and is_zero(line.slopes):  # as when the states set only the readings' spread
+                return laws.wrap_angles(self.layout, steering.finish(rng.standard_normal((n, m))))
             with sparse_algebra(graph):
                 given = condition(line.slopes, line.residuals, spread(graph, np.eye(m), (n, m, m)))
             usable = np.isfinite(given.misfit + given.log_det)

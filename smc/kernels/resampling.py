@@ -31,8 +31,8 @@ def _last_positive(weights: Pointer, m: int) -> int:
 
 
 @routine
-def _one_per_stratum(weights: Pointer, m: int, uniforms: Pointer, stride: int, ancestors: Pointer, n: int) -> None:
-    """Points k + u[k * stride]. Marks where each particle's offspring begin and carries the marks forward."""
+def one_per_stratum(weights: Pointer, m: int, uniforms: Pointer, stride: int, ancestors: Pointer, n: int) -> None:
+    """Points k + u[k * stride]. Marks where each particle's offspring end, and adds up the marks."""
     for k in range(n):
         ancestors[k] = 0
     position = 0.0
@@ -41,10 +41,10 @@ def _one_per_stratum(weights: Pointer, m: int, uniforms: Pointer, stride: int, a
         stratum = min(int(position), n)
         start = stratum + (uniforms[stratum * stride] < position - stratum)
         if start < n:
-            ancestors[start] = i + 1
+            ancestors[start] += 1
     ancestor = 0
     for k in range(n):
-        ancestor = max(ancestor, ancestors[k])
+        ancestor += ancestors[k]
         ancestors[k] = ancestor
 
 
@@ -94,7 +94,7 @@ def draw_ancestors(
 ) -> None:
     """Draw `n` ancestors among `m` particles. Overwrites `uniforms`, and 2 m floats of `work`."""
     if scheme <= STRATIFIED:
-        _one_per_stratum(weights, m, uniforms, scheme - SYSTEMATIC, ancestors, n)
+        one_per_stratum(weights, m, uniforms, scheme - SYSTEMATIC, ancestors, n)
         return
     copies, fractions, left = work, at(work, m), n
     for i in range(m):

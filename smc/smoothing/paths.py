@@ -47,30 +47,23 @@ def pair_scorer(planner: Planner) -> Caller:
         raise NoDensityError("its noise is singular") from error
 
 
-def backward_places(caller: Caller, history: History, last: np.ndarray, key: int, n_steps: int | None) -> np.ndarray:
-    """Each path's place among each row's particles, with shape (rows, paths). With no `n_steps`, choices are exact."""
-    n_rows, n = history.weights.shape
-    places = np.empty((n_rows, len(last)), np.int64)
-    places[-1] = last
-    kernel, pairs = (
-        (backward.exact, n * len(last)) if n_steps is None else (backward.metropolis, n + n_steps * len(last))
-    )
-    size = max(1, _PAIRS_PER_CHUNK // pairs)
-    for stop in range(n_rows, 1, -size):
-        row = kernel(
-            caller.arguments, caller.first_call, *history, places, key, n_steps or 0, max(1, stop - size), stop
-        )
+def ancestry(planner: Planner) -> Caller:
+    """No calls at all, so that each path follows its own ancestors."""
+    return Caller(planner.plan(Recipe(planner.schedule.revise([]), planner.schedule.model.start)))
+
+
+def draw_paths(caller: Caller, history: History, last: np.ndarray, key: int, n_steps: int) -> np.ndarray:
+    """Paths of shape (rows, states, paths), from their `last` places. With no Metropolis steps, choices are exact.
+
+    The history's weights become those that the paths give its particles.
+    """
+    (n_rows, d, n), places = history.particles.shape, last.copy()
+    paths, size = np.empty((n_rows, d, len(last))), max(1, _PAIRS_PER_CHUNK // (n + (n_steps or n) * len(last)))
+    for stop in range(n_rows, 0, -size):
+        rows = max(0, stop - size), stop
+        row = backward.walk_back(caller.arguments, caller.first_call, *history, places, paths, key, n_steps, *rows)
         if row >= 0 and (error := caller.failure(row)) is not None:
             if isinstance(error, InvalidValueError):
                 raise NoDensityError(f"its noise is singular at {caller.plan.schedule.timeline.label(row)}") from error
             raise error
-    return places
-
-
-def ancestral_places(history: History, last: np.ndarray) -> np.ndarray:
-    """As `backward_places`, with each path following its own ancestors."""
-    places = np.empty((len(history.weights), len(last)), np.int64)
-    places[-1] = last
-    for row in range(len(places) - 1, 0, -1):
-        places[row - 1] = history.parents[row, places[row]]
-    return places
+    return paths

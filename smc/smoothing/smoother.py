@@ -14,7 +14,7 @@ from smc.errors import ModelError, check_choice, check_count
 from smc.filters.running import Filter, Options
 from smc.memory import require_room
 from smc.results.estimate import SmoothedEstimate
-from smc.smoothing.paths import ancestral_places, backward_places, pair_scorer
+from smc.smoothing.paths import ancestry, draw_paths, pair_scorer
 from smc.smoothing.summaries import Summaries
 from smc.ssm.components import Proposal
 from smc.ssm.laws import NoDensityError
@@ -119,7 +119,7 @@ def particle_smoother(
     layout, n_rows = schedule.layout, len(schedule.timeline)
     n_kept = n_rows if lag is None else min(lag + 1, n_rows)
     require_room(
-        History.size(n_kept, len(layout.labels), n) + 8 * n_rows * n_paths * (2 * len(layout.labels) + 1),
+        History.size(n_kept, len(layout.labels), n) + 8 * n_rows * n_paths * len(layout.labels),
         f"The history of {n:,} particles over {n_kept:,} rows",
         "Use fewer particles or paths, or method='fixed_lag' with a short lag.",
     )
@@ -136,18 +136,15 @@ def particle_smoother(
         summaries.add_lagged(run, history, lag)
     else:
         run.advance()
-        last, places = cloud.rng.choice(n, n_paths, p=history.weights[-1]), None
+        last, table = cloud.rng.choice(n, n_paths, p=history.weights[-1]), None
         if scorer is not None:
-            steps = None if method == "exact" else n_steps
-            places = _or_explain(method, schedule, lambda: backward_places(scorer, history, last, cloud.key, steps))
-        method = method if method != "auto" else "genealogy" if places is None else "metropolis"
-        places = ancestral_places(history, last) if places is None else places
-        summaries.add_paths(history, places)
-        paths = {
-            layout.labels[k]: np.take_along_axis(history.particles[:, k], places, 1).T.astype(forward.plan.dtypes[name])
-            for name, span in layout.columns.items()
-            for k in span
-        }
+            steps = 0 if method == "exact" else n_steps
+            table = _or_explain(method, schedule, lambda: draw_paths(scorer, history, last, cloud.key, steps))
+        method = method if method != "auto" else "genealogy" if table is None else "metropolis"
+        table = draw_paths(ancestry(forward.planner), history, last, cloud.key, 1) if table is None else table
+        summaries.add(0, history.particles, history.weights)
+        dtypes = [forward.plan.dtypes[name] for name, span in layout.columns.items() for _ in span]
+        paths = {label: table[:, k].T.astype(dtypes[k], copy=False) for k, label in enumerate(layout.labels)}
     if not forward.review(run.out):
         summaries.warn_of_collapse(min(n, n_paths or n), _ADVICE[method])
     reason = forward.plan.reason or (scorer and scorer.plan.reason)

@@ -30,14 +30,6 @@ class Summaries:
         self.n_distinct[rows] = np.count_nonzero(weights, axis=1)
         self.effective[rows] = 1 / np.einsum("ij,ij->i", weights, weights)
 
-    def add_paths(self, history: History, places: np.ndarray) -> None:
-        n, n_paths = history.weights.shape[1], places.shape[1]
-        size = max(1, 100_000 // max(n, n_paths))
-        for first in range(0, len(places), size):
-            some = places[first : first + size]
-            counts = np.bincount((some + n * np.arange(len(some))[:, None]).ravel(), minlength=n * len(some))
-            self.add(first, history.particles[first : first + size], counts.reshape(-1, n) / n_paths)
-
     def add_lagged(self, run: Run, history: History, lag: int) -> None:
         """Run the filter, and weigh each row's particles by their descendants `lag` rows later, or at the end."""
         n_rows, (length, n) = len(self.table), history.weights.shape

@@ -266,6 +266,11 @@ def spread(graph: Graph | None, value: Any, shape: tuple[int, ...]) -> Any:
     return Symbol(graph, align(symbol, frame)[0][0], symbol.dtype, 0)
 
 
+def is_zero(value: Any) -> bool:
+    """Whether every item is known to be zero."""
+    return bool(np.all((value.terms if isinstance(value, Symbol) else value) == 0.0))
+
+
 def unstack(symbol: Symbol, axis: int) -> list[Symbol]:
     """The slices along an axis, which must not be the particle axis."""
     axis = range(symbol.ndim)[axis]

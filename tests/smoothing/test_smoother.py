@@ -149,7 +149,7 @@ def test_one_row():
 
 def test_a_history_too_large_is_refused_before_the_model_is_called():
     never = custom(lambda x, step: {"x": opaque(1 / 0)})
-    with pytest.raises(ValueError, match=r"10,000,000 particles over 100,000 rows would take 24,002.4 GB.*fixed_lag"):
+    with pytest.raises(ValueError, match=r"10,000,000 particles over 100,000 rows would take 24,000.8 GB.*fixed_lag"):
         smc.particle_smoother(never, np.zeros(100_000), n_particles=10_000_000)
 
 
