@@ -48,8 +48,8 @@ def smoothing(n):
     yield "The same, with its filter and summaries", "particles", whole, peer["whole"], None, agree
 
 
-def unscented():
-    readings = p.range_bearing(2000)
+def unscented(n_rows):
+    readings = p.range_bearing(n_rows)
     frame = pd.DataFrame(readings, columns=["range", "bearing"])
 
     def filterpy(_):
@@ -65,12 +65,12 @@ def unscented():
     agree = (
         np.abs((result.mean - means) / result.std).iloc[50:].max().max() < 0.1
     )  # FilterPy moves before its first row
-    yield "Unscented filter, range-bearing, 2,000 rows", "FilterPy", ours, theirs, 20, agree
+    yield f"Unscented filter, range-bearing, {n_rows:,} rows", "FilterPy", ours, theirs, 20, agree
 
 
 def main():
     warnings.simplefilter("ignore", smc.DegeneracyWarning)
-    results = [*smoothing(1000), *smoothing(10_000), *unscented()]
+    results = [*smoothing(1000), *smoothing(10_000), *unscented(2000)]
     rows = [
         [work, peer, f"{ours * 1e3:,.1f}", f"{theirs * 1e3:,.0f}", f"{theirs / ours:.1f}", str(target or "")]
         for work, peer, ours, theirs, target, _ in results

@@ -18,28 +18,28 @@ from smc.kernels.resampling import one_per_stratum
 from smc.kernels.weights import MOMENTS, TOTAL, weigh_block
 
 Span = tuple[int, int]
-Rows = tuple[np.ndarray, np.ndarray]  # the particles of a row and of the next
-Places = tuple[np.ndarray, np.ndarray]  # each path's place in those
+Rows = tuple[np.ndarray, np.ndarray]  # the particles of a row, and the paths' states at the next
 Work = tuple[np.ndarray, np.ndarray]  # floats and integers
 _PAD = 32  # `fill_uniform` rounds its count up
 
 
 @routine
-def _score(
-    caller: Arguments, calls: Span, rows: Rows, earlier: Pointer, later: Pointer, count: int, out: Pointer
-) -> bool:
-    """The log-density of each move from particle ``earlier[i]`` of one row to ``later[i]`` of the next."""
+def _score(caller: Arguments, calls: Span, rows: Rows, earlier: Pointer, count: int, out: Pointer) -> bool:
+    """The log-density of each move from particle ``earlier[i]`` of one row to state i of the next."""
     registers, room = lanes_of(caller)
     (before, after), d = rows, len(rows[0])
     for first in range(0, count, room):
-        n = min(room, count - first)
-        for half in range(2):
-            places = at(later, first) if half else at(earlier, first)
-            for column in range(d):
-                target = at(registers, (half * d + column) * registers.shape[1])
-                source = at(after, column * after.shape[1]) if half else at(before, column * before.shape[1])
-                for i in range(n):
-                    target[i] = source[places[i]]
+        n, places = min(room, count - first), at(earlier, first)
+        for column in range(d):
+            target, source = at(registers, column * registers.shape[1]), at(before, column * before.shape[1])
+            for i in range(n):
+                target[i] = source[places[i]]
+            target, source = (
+                at(registers, (d + column) * registers.shape[1]),
+                at(after, column * after.shape[1] + first),
+            )
+            for i in range(n):
+                target[i] = source[i]
         density, result = at(registers, 2 * d * registers.shape[1]), at(out, first)
         for i in range(n):
             density[i] = 0.0
@@ -57,7 +57,7 @@ def _metropolis(
     calls: Span,
     rows: Rows,
     weights: np.ndarray,
-    places: Places,
+    earlier: np.ndarray,
     stream: Stream,
     n_steps: int,
     work: Work,
@@ -66,11 +66,11 @@ def _metropolis(
 
     The proposals are a systematic resample, rotated by a random amount. Each has just that law, and needs no search.
     """
-    (earlier, later), (numbers, whole) = places, work
-    m, zero = len(later), np.int64(0)
+    numbers, whole = work
+    m, zero = len(earlier), np.int64(0)
     held, offered, uniforms = at(numbers[0], 0), at(numbers[1], 0), at(numbers[2], 0)
-    pool, chosen = at(whole, 0), at(earlier, 0)  # the pool takes both rows of integers
-    if not _score(caller, calls, rows, chosen, at(later, 0), m, held):
+    pool, chosen = at(whole, 0), at(earlier, 0)
+    if not _score(caller, calls, rows, chosen, m, held):
         return False
     for step in range(n_steps):
         fill_uniform(uniforms, (stream[0], stream[1], stream[2] + step, stream[3]), zero, m + 2)
@@ -81,7 +81,7 @@ def _metropolis(
             again[i] = pool[i]
         for i in range(m):
             uniforms[i] = log_of_normal(uniforms[i], 0.0)
-        if not _score(caller, calls, rows, proposed, at(later, 0), m, offered):
+        if not _score(caller, calls, rows, proposed, m, offered):
             return False
         for i in range(m):
             taken = uniforms[i] + held[i] < offered[i]
@@ -92,22 +92,26 @@ def _metropolis(
 
 @routine
 def _exact(
-    caller: Arguments, calls: Span, rows: Rows, weights: np.ndarray, places: Places, stream: Stream, work: Work
+    caller: Arguments, calls: Span, rows: Rows, weights: np.ndarray, earlier: np.ndarray, stream: Stream, work: Work
 ) -> bool:
     """Weigh every particle of the earlier row, for a batch of paths at a time."""
-    (earlier, later), (numbers, whole) = places, work
+    numbers, whole = work
     n, batch = len(weights), numbers.shape[1] // len(weights)
     scores, log_weights, uniforms = at(numbers[0], 0), at(numbers[1], 0), at(numbers[2], 0)
-    everyone, repeated = at(whole[0], 0), at(whole[1], 0)
+    everyone, repeated = at(whole, 0), np.empty((len(rows[1]), batch * n))
     for j in range(n):
         log_weights[j] = log(weights[j])
-    fill_uniform(uniforms, stream, np.int64(0), len(later))
-    for first in range(0, len(later), batch):
-        size = min(batch, len(later) - first)
+    fill_uniform(uniforms, stream, np.int64(0), len(earlier))
+    for first in range(0, len(earlier), batch):
+        size = min(batch, len(earlier) - first)
         for i in range(size):
             for j in range(n):
-                everyone[i * n + j], repeated[i * n + j] = j, later[first + i]
-        if not _score(caller, calls, rows, everyone, repeated, size * n, scores):
+                everyone[i * n + j] = j
+            for column in range(len(repeated)):
+                target, value = at(repeated[column], i * n), rows[1][column, first + i]
+                for j in range(n):
+                    target[j] = value
+        if not _score(caller, calls, (rows[0], repeated), everyone, size * n, scores):
             return False
         for i in range(size):
             mine, summary = at(scores, i * n), at(numbers[3], 0)
@@ -144,7 +148,7 @@ def walk_back(
     """
     n, m = weights.shape[1], len(places)
     room = max(m, 0 if n_steps else max(n, lanes_of(caller)[1])) + _PAD
-    work, earlier = (np.empty((4, room)), np.empty((2, room), np.int64)), np.empty(m, np.int64)
+    work, earlier = (np.empty((4, room)), np.empty(2 * room, np.int64)), np.empty(m, np.int64)
     later, chosen = at(places, 0), at(earlier, 0)
     for t in range(stop_row - 1, first_row - 1, -1):
         shares, own_parents = at(weights, t * n), at(parents, t * n)
@@ -159,10 +163,10 @@ def walk_back(
                 target[i] = source[later[i]]
         calls, stream = (first_call[t], first_call[t + 1]), (key, t, np.int64(1), RESAMPLING_ORDINAL)
         if t > 0 and calls[0] < calls[1]:
-            rows, pair = (particles[t - 1], particles[t]), (earlier, places)
-            if n_steps and not _metropolis(caller, calls, rows, weights[t - 1], pair, stream, n_steps, work):
+            rows = particles[t - 1], paths[t]
+            if n_steps and not _metropolis(caller, calls, rows, weights[t - 1], earlier, stream, n_steps, work):
                 return t
-            if not n_steps and not _exact(caller, calls, rows, weights[t - 1], pair, stream, work):
+            if not n_steps and not _exact(caller, calls, rows, weights[t - 1], earlier, stream, work):
                 return t
         for i in range(m):
             later[i] = chosen[i]

@@ -35,7 +35,7 @@ class Steering:
         self.n, self.graph = len(x), graph_in(x)
         self._move, self._x, self._rng, self._held = move, x, rng, held
         self._made: list[tuple[Any, Any, Any]] = []  # each held draw's kind, parameters and values
-        self._first = True
+        self._first, self._zero = True, spread(self.graph, 0.0, (self.n,))
         self.centre = self._run(None, x, final=False)
         self.size, self.has_other_draws, self._first = self._n_steered, bool(self._made), False
 
@@ -55,7 +55,8 @@ class Steering:
     def _source(self, law: str, shape: tuple[int, ...], dtype: np.dtype, *parameters: Any) -> Any:
         if law != "normal" or shape[:1] != (self.n,) or not math.prod(shape):
             return self._primitive(law, shape, dtype, *parameters)
-        return np.stack([self._normal() for _ in range(math.prod(shape[1:]))], axis=-1).reshape(shape)
+        draws = [self._normal() for _ in range(math.prod(shape[1:]))]
+        return np.stack(draws, axis=-1).reshape(shape) if shape[1:] else _copy(draws[0])
 
     def _normal(self) -> Any:
         self._n_normals += 1
@@ -63,7 +64,7 @@ class Steering:
         if spare or self._n_normals - 1 in self._held:
             return self._primitive("normal", (self.n,), np.dtype(float))
         self._n_steered += 1
-        return spread(self.graph, 0.0, (self.n,)) if self._noise is None else self._noise[:, self._n_steered - 1]
+        return self._zero if self._noise is None else self._noise[:, self._n_steered - 1]
 
     def _primitive(self, law: str, shape: tuple[int, ...], dtype: np.dtype, *parameters: Any) -> Any:
         if self.graph is not None:

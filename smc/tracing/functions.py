@@ -27,7 +27,16 @@ def _moving(function: Callable[..., Any]) -> Callable[..., Symbol]:
 
 def _joining(function: Callable[..., Any]) -> Callable[..., Symbol]:
     def handler(arrays: Sequence[Any], *args: Any, **options: Any) -> Symbol:
-        return rearrange(lambda *labels: function(labels, *args, **options), *_lift_all(*arrays))
+        symbols, axis = _lift_all(*arrays), (*args, options.get("axis", 0))[0]
+        sideways = (
+            function is np.column_stack
+            or axis in (1, 2)
+            or (axis == -1 and (function is np.stack or symbols[0].ndim > 1))
+        )
+        if sideways and set(options) <= {"axis"} and all(symbol.axis == 0 for symbol in symbols):  # the usual case
+            terms = function([symbol.terms for symbol in symbols], *args, **options)
+            return Symbol(symbols[0].graph, terms, np.result_type(*(symbol.dtype for symbol in symbols)), 0)
+        return rearrange(lambda *labels: function(labels, *args, **options), *symbols)
 
     return handler
 

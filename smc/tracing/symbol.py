@@ -85,10 +85,19 @@ class Symbol(NDArrayOperatorsMixin):
         return boxes
 
     def __getitem__(self, key: Any) -> Symbol:
-        plain = isinstance(key, tuple) and all(part is None or type(part) in (int, slice) for part in key)
-        if plain and self.axis == 0 and key[:1] == (slice(None),):  # as in `z[:, 0]`, which is most indexing
-            return Symbol(self.graph, self.terms[key], self.dtype, 0)._as_view(self, lambda labels: labels[key])
+        if self._spares_particles(key):  # as in `z[:, 0]`, which is most indexing
+            return Symbol(self.graph, self.terms[key], self.dtype, self.axis)._as_view(self, lambda labels: labels[key])
         return rearrange(lambda labels: labels[key], self)
+
+    def _spares_particles(self, key: Any) -> bool:
+        """Whether a key is made of slices, integers and new axes, and leaves the particles first and whole."""
+        if self.axis != 0 or not isinstance(key, tuple) or not key:
+            return False
+        if not all(part is None or type(part) in (int, slice) for part in key[1:]):
+            return False
+        if key[0] is Ellipsis:
+            return sum(part is not None for part in key[1:]) < self.ndim
+        return type(key[0]) is slice and key[0] == slice(None)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         value = lift(self.graph, value).astype(self.dtype)
@@ -123,6 +132,8 @@ class Symbol(NDArrayOperatorsMixin):
         return lambda *args, **options: getattr(np, name)(self, *args, **options)
 
     def reshape(self, *shape: Any) -> Symbol:
+        if shape == (self.shape,):
+            return self
         return rearrange(lambda labels: labels.reshape(*shape), self)
 
     def transpose(self, *axes: Any) -> Symbol:
