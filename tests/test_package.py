@@ -60,8 +60,8 @@ def test_the_outbreak_example_follows_the_truth():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["samplers", "graphical_models", "chains"])
-def test_the_toolbox_examples(name, tmp_path):
+@pytest.mark.parametrize("name", ["samplers", "graphical_models", "chains", "single_site_gibbs"])
+def test_the_longer_examples(name, tmp_path):
     done = python(ROOT / f"examples/{name}.py", cwd=tmp_path)
     assert "Warning" not in done.stderr and (tmp_path / f"output/{name}.png").stat().st_size > 10_000
     assert all(float(errors) < 4.5 for errors in re.findall(r"at most ([\d.]+) standard errors", done.stdout))

@@ -56,7 +56,7 @@ def guided_recipe(planner: Planner, proposal: Any, look_ahead: bool) -> Recipe:
             part = dataclasses.replace(last, steps=steps)
             parts += _looking_ahead(planner, part, guide, layout) if look_ahead and guide.sensors else []
             if columns is not None:
-                covered = schedule.timeline.seen(columns).all(axis=0)[steps.rows]
+                covered = schedule.timeline.seen(columns)[:, steps.rows].all(axis=0)
                 parts += _proposing(planner, part, np.flatnonzero(covered), proposal, columns)
                 part = dataclasses.replace(part, steps=steps.take(np.flatnonzero(~covered)))
             parts.append(_steered(planner, part, guide) if guide.sensors and len(part.steps) else part)

@@ -34,7 +34,8 @@ class RaoBlackwell:
 
     def __init__(self, planner: Planner, named: Sequence[str] | None) -> None:
         schedule, model = planner.schedule, planner.schedule.model
-        self._planner, self.shared = planner, None
+        self._planner = planner
+        self.shared: Any = None
         unwrapped = [
             dataclasses.replace(part, law=laws.move) if part.law is laws.move_and_wrap else part
             for part in schedule.parts
@@ -53,9 +54,11 @@ class RaoBlackwell:
         self.marginal = marginal = Marginal(model.layout, planner.rehearsal.dtypes, linear, proven)
         layout, parts = marginal.extended(), []
         for part, held in calls:
-            law = functools.partial(
-                *((marginal.move, part.law, held) if part.moves else (marginal.weigh, part.partial))
+            move, weigh = (
+                functools.partial(marginal.move, part.law, held),
+                functools.partial(marginal.weigh, part.partial),
             )
+            law = move if part.moves else weigh
             parts.append(dataclasses.replace(part, law=law, layout=layout, derived=True))
         self._schedule = schedule.revise(parts, layout)
         variances = dict(zip(linear, layout.columns[VARIANCES], strict=True))

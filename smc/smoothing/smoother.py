@@ -148,16 +148,10 @@ def particle_smoother(
     if not forward.review(run.out):
         summaries.warn_of_collapse(min(n, n_paths or n), _ADVICE[method])
     reason = forward.plan.reason or (scorer and scorer.plan.reason)
-    return SmoothedEstimate(
-        **forward.fields(cloud, run.out, summaries.table, levels)
-        | {
-            "method": f"Particle smoother by {METHODS[method]}" + ("" if lag is None else f" of {lag}"),
-            "engine": "numpy" if reason else "compiled",
-            "engine_reason": reason or None,
-            "_paths": paths,
-        },
-        _n_distinct=summaries.n_distinct,
-    )
+    fields = forward.fields(cloud, run.out, summaries.table, levels)
+    fields["method"] = f"Particle smoother by {METHODS[method]}" + ("" if lag is None else f" of {lag}")
+    fields.update(engine="numpy" if reason else "compiled", engine_reason=reason or None, _paths=paths)
+    return SmoothedEstimate(**fields, _n_distinct=summaries.n_distinct)
 
 
 def _lag_and_paths(method: str, lag: int | None, n_paths: int | None, n: int) -> tuple[int | None, int]:

@@ -119,4 +119,5 @@ def _copy(value: Any) -> Any:
 
 
 def _same(a: Any, b: Any) -> bool:
-    return np.array_equal(*(value.terms if isinstance(value, Symbol) else value for value in (a, b)))
+    first, second = (value.terms if isinstance(value, Symbol) else value for value in (a, b))
+    return np.array_equal(first, second)
