@@ -27,7 +27,7 @@ def backward_pass(model, frame, n):
         Filter(Schedule.on_data(specify(model), frame, "filter"), options),
         History.empty(len(frame), 1, n),
     )
-    cloud = Cloud.start(forward.plan, n, np.random.default_rng(0))
+    cloud = Cloud.start(forward.plan, n, 0)
     Run(cloud, forward.plan, options.settings(None), history).advance()
     weights = history.weights.copy()
 

@@ -1,6 +1,6 @@
 """Sequential Monte Carlo for state-space models written in plain NumPy."""
 
-from smc import datasets, diagnostics, markov, mcmc, resampling, sampling, weights
+from smc import datasets, diagnostics, markov, mcmc, models, resampling, sampling, weights
 from smc.distributions import (
     Bernoulli,
     Beta,
@@ -26,6 +26,7 @@ from smc.distributions import (
 )
 from smc.errors import ConvergenceWarning, DataError, DegeneracyWarning, ModelError, ZeroLikelihoodError
 from smc.filters import log_likelihood, particle_filter
+from smc.forecasting import Forecast, forecast
 from smc.kalman import (
     extended_kalman_filter,
     extended_kalman_smoother,
@@ -34,14 +35,16 @@ from smc.kalman import (
     unscented_kalman_filter,
     unscented_kalman_smoother,
 )
+from smc.live import KalmanFilter, ParticleFilter
 from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate, SmoothedEstimate
 from smc.results.posterior import Posterior
+from smc.results.tracks import Tracks
 from smc.sampling.sample import Sample
 from smc.smoothing import particle_smoother
 from smc.ssm.components import Diffuse, Observation, Proposal, Transition
 from smc.ssm.linear_gaussian import LinearGaussianObservation, LinearGaussianTransition
 from smc.ssm.model import StateSpaceModel
-from smc.ssm.views import Readings, States, Step
+from smc.ssm.views import Readings, Returns, States, Step
 from smc.tracing.tables import lookup
 
 __version__ = "0.1.0"
@@ -58,10 +61,12 @@ __all__ = [
     "Distribution",
     "Estimate",
     "Exponential",
+    "Forecast",
     "Gamma",
     "GaussianEstimate",
     "HalfNormal",
     "InverseGamma",
+    "KalmanFilter",
     "Laplace",
     "LinearGaussianObservation",
     "LinearGaussianTransition",
@@ -73,16 +78,19 @@ __all__ = [
     "Normal",
     "Observation",
     "ParticleEstimate",
+    "ParticleFilter",
     "Poisson",
     "Posterior",
     "Proposal",
     "Readings",
+    "Returns",
     "Sample",
     "SmoothedEstimate",
     "StateSpaceModel",
     "States",
     "Step",
     "StudentT",
+    "Tracks",
     "Transition",
     "TruncatedNormal",
     "Uniform",
@@ -93,12 +101,14 @@ __all__ = [
     "diagnostics",
     "extended_kalman_filter",
     "extended_kalman_smoother",
+    "forecast",
     "kalman_filter",
     "kalman_smoother",
     "log_likelihood",
     "lookup",
     "markov",
     "mcmc",
+    "models",
     "particle_filter",
     "particle_smoother",
     "resampling",

@@ -17,6 +17,14 @@ class DataError(ValueError):
     """The data cannot be used as they are."""
 
 
+class NoColumnError(DataError):
+    """The model reads a column that the data lack."""
+
+    def __init__(self, message: str, name: object = None) -> None:
+        super().__init__(message)
+        self.name = name
+
+
 class ModelError(ValueError):
     """The model is ill formed, or does not suit the algorithm."""
 

@@ -12,7 +12,7 @@ from scipy import stats
 import smc
 from smc.distributions.generator import TracingGenerator, symbolic_source
 from smc.engine import sweep
-from smc.engine.cloud import Cloud
+from smc.engine.cloud import Cloud, new_key
 from smc.engine.interpreter import interpret
 from smc.engine.loop import Run
 from smc.engine.opcodes import STRIDE
@@ -57,7 +57,9 @@ def many_log_likelihoods(model, data, n_runs, **options):
     defaults = {"n_particles": 4, "method": "bootstrap", "resampling": "systematic", "ess_threshold": 0.8}
     options, rng = Options(**defaults | {"engine": "compiled", "n_threads": 1} | options), np.random.default_rng(0)
     plan = Filter(Schedule.on_data(specify(model), data, "filter"), options).plan
-    runs = (Run(Cloud.start(plan, options.n_particles, rng), plan, options.settings(None)) for _ in range(n_runs))
+    runs = (
+        Run(Cloud.start(plan, options.n_particles, new_key(rng)), plan, options.settings(None)) for _ in range(n_runs)
+    )
     return np.array([run.advance()[:, sweep.LOG_LIKELIHOOD].sum() for run in runs])
 
 

@@ -86,3 +86,42 @@ def test_influenza():
         smc.log_likelihood(model, data, n_particles=200_000, engine="compiled", rng=seed) for seed in range(10)
     ]
     assert np.mean(estimates) == pytest.approx(-75.84, abs=1)
+
+
+def test_the_fur_seal_from_ready_made_parts():
+    seal = reference_frame("fur_seal_argos", dtype={"argos_class": str}).set_index("hours")
+    seal["sd"] = seal.argos_class.map({"3": 250, "2": 500, "1": 1500, "0": np.exp(7.375), "A": np.exp(7.336)})
+    start = {
+        ("x", "y"): smc.Normal(seal[["x_m", "y_m"]].iloc[0].tolist(), 1e4),
+        ("vx", "vy"): smc.Normal(0, [54_000, 5400]),
+    }
+    motion = smc.models.CorrelatedRandomWalk(np.exp(8.932 - 2.233), np.exp(-2.233))
+    model = smc.StateSpaceModel(start, motion, smc.models.Position("sd", columns=["x_m", "y_m"]))
+    assert smc.kalman_filter(model, seal).log_likelihood == pytest.approx(-15581.7753, abs=5e-5)
+
+
+def test_the_plaza_robot_from_its_two_frames():
+    beacons, odometry, ranges, truth = (
+        reference_frame(f"plaza2_{name}", index_col=0) for name in ("beacons", "odometry", "ranges", "truth")
+    )
+    model = smc.StateSpaceModel(
+        {"x": truth.x_m.iloc[0], "y": truth.y_m.iloc[0], "heading": 1.1205},
+        smc.models.Odometry(0.02, 0.01, distance="distance_m", turn="dheading_rad"),
+        smc.models.BeaconRange(beacons, 0.6, column="range_m", gain=1.0696),
+    )
+    result = smc.particle_filter(model, [odometry, ranges], n_particles=2000, engine="compiled", rng=0)
+    track = result.mean.groupby(level=0).last().loc[odometry.index]
+    error = np.sqrt(np.mean(np.sum((track[["x", "y"]].to_numpy() - truth[["x_m", "y_m"]].to_numpy()[1:]) ** 2, axis=1)))
+    assert error < 0.5
+
+
+def test_the_ferrys_speed_from_latitude_and_longitude():
+    ferry = reference_frame("ferry_ais", index_col="time", parse_dates=True, date_format="ISO8601")
+    fixes = smc.models.LocalPlane.around(ferry).to_metres(ferry)
+    start = dict.fromkeys(["x", "y", "vx", "vy"], smc.Diffuse())
+    model = smc.StateSpaceModel(start, smc.models.ConstantVelocity(0.3), smc.models.Position(5.0), time_unit="1s")
+    for routine in (smc.kalman_filter, smc.kalman_smoother):
+        mean = routine(model, fixes).mean
+        knots = np.hypot(mean.vx, mean.vy) * 3600 / 1852
+        error = np.sqrt(np.nanmean((knots.to_numpy() - ferry.sog_knots.to_numpy()) ** 2))
+        assert error < ferry.sog_knots.std() / 10

@@ -14,7 +14,7 @@ from smc.data.frames import row_label
 from smc.errors import DataError, ModelError
 
 ROW = "row"
-_NANOSECONDS = {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1.0}
+NANOSECONDS = {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1.0}
 
 
 class Clock(NamedTuple):
@@ -22,7 +22,7 @@ class Clock(NamedTuple):
 
     dt: np.ndarray
     t: np.ndarray
-    rounding: float  # how far the rounding of the index may have moved a gap
+    rounding: Any  # how far the rounding of the index may have moved a gap
     unreadable: ValueError | None  # what to raise if the model reads these times
 
 
@@ -41,7 +41,7 @@ def unit_length(time_unit: Any) -> float:
 
 
 def read_clock(index: pd.Index, time_unit: Any, t0: Any, date_column: Hashable | None) -> Clock:
-    times, by_row = _times(index), time_unit == ROW
+    times, by_row = as_times(index), time_unit == ROW
     if times is None and not by_row:
         raise DataError(
             f"The index is the time, but it holds labels such as {index[0]!r}. Convert it with pd.to_datetime or "
@@ -58,7 +58,7 @@ def read_clock(index: pd.Index, time_unit: Any, t0: Any, date_column: Hashable |
         return _clock_of_durations(times - start, time_unit)
     values = times.to_numpy()
     whole = values.dtype.kind in "iu"  # integers are subtracted exactly, however large
-    rounding = 0.0 if whole else 2 * float(np.spacing(np.abs(values).max()))
+    rounding = 0.0 if whole else rounding_of(values, np.append(values[0], values[:-1]))
     values = values.astype(np.int64 if whole else float)
     lead = float(values[0] - start) if t0 is not None else 0.0
     problem = (
@@ -69,16 +69,22 @@ def read_clock(index: pd.Index, time_unit: Any, t0: Any, date_column: Hashable |
     return Clock(np.concatenate([[lead], np.diff(values)]), (values - values[0]) + lead, rounding, problem)
 
 
-def is_uneven(index: pd.Index, clock: Clock) -> bool:
+def rounding_of(times: Any, previous: Any) -> Any:
+    """How far the rounding of float times may have moved the gaps between them."""
+    return 2 * np.spacing(np.maximum(np.abs(times), np.abs(previous))).astype(float)
+
+
+def is_uneven(index: pd.Index) -> bool:
     """Whether the gaps between distinct times differ and follow no calendar frequency."""
-    gaps = clock.dt[1:][clock.dt[1:] > 0]
-    if len(gaps) < 2 or np.ptp(gaps) <= 2 * clock.rounding + 1e-3 * gaps.min():
+    clock = read_clock(index, "1s", None, None)
+    gaps = clock.dt[clock.dt > 0]
+    if len(gaps) < 2 or np.ptp(gaps) <= 2 * np.max(clock.rounding) + 1e-3 * gaps.min():
         return False
-    times = _times(index)
+    times = as_times(index)
     return not isinstance(times, pd.DatetimeIndex) or pd.DatetimeIndex(times.unique(), freq="infer").freq is None
 
 
-def _times(index: pd.Index) -> pd.Index | None:
+def as_times(index: pd.Index) -> pd.Index | None:
     """The index as plain numbers, dates or durations, or None if it is none of these."""
     if isinstance(index, pd.MultiIndex):
         raise DataError(
@@ -122,12 +128,13 @@ def _start(times: pd.Index, t0: Any) -> Any:
 
 
 def _clock_of_durations(elapsed: Any, time_unit: Any) -> Clock:
-    ticks, tick = elapsed.asi8, _NANOSECONDS[elapsed.unit]
-    problem = None
-    if time_unit is None:
-        problem = ModelError(
-            "The model reads time, and the index holds dates or durations, so it needs a unit: "
-            "pass time_unit='1s', '1h' or the like to StateSpaceModel, or 'row' for one step a row."
-        )
-    unit = 1.0 if time_unit is None else unit_length(time_unit)
+    ticks, tick = elapsed.asi8, NANOSECONDS[elapsed.unit]
+    unit, problem = (1.0, needs_a_unit()) if time_unit is None else (unit_length(time_unit), None)
     return Clock(np.diff(ticks, prepend=0) * tick / unit, ticks * tick / unit, 0.0, problem)
+
+
+def needs_a_unit() -> ModelError:
+    return ModelError(
+        "The model reads time, and the index holds dates or durations, so it needs a unit: "
+        "pass time_unit='1s', '1h' or the like to StateSpaceModel, or 'row' for one step a row."
+    )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from smc.errors import DataError, suggest
+from smc.errors import DataError, NoColumnError, suggest
 
 _DATE = re.compile(r"\d{4}-\d\d\b|\d{1,4}([/.-])\d\d?\1\d{2,4}\b")
 
@@ -21,12 +21,20 @@ class Column(NamedTuple):
     missing: np.ndarray
 
 
-def as_frame(data: Any, columns: Sequence[Hashable]) -> pd.DataFrame:
+def as_frames(data: Any, columns: Sequence[Hashable]) -> list[pd.DataFrame]:
+    """The frames of a list, or else the one frame of the data."""
+    if not isinstance(data, list | tuple) or not any(isinstance(item, pd.DataFrame) for item in data):
+        return [_as_frame(data, columns)]
+    frames = [item.to_frame() if isinstance(item, pd.Series) else item for item in data]
+    if not all(isinstance(frame, pd.DataFrame) for frame in frames):
+        raise DataError(f"A list of frames holds only frames and Series; got {[type(item).__name__ for item in data]}.")
+    if not any(map(len, frames)):
+        raise DataError("The data have no rows.")
+    return frames
+
+
+def _as_frame(data: Any, columns: Sequence[Hashable]) -> pd.DataFrame:
     """A frame as it is; a Series or array with the observed `columns` as its names."""
-    if isinstance(data, list | tuple) and any(isinstance(item, pd.DataFrame) for item in data):
-        if len(data) > 1:
-            raise DataError("Several frames cannot be merged yet. Pass one: pd.concat(frames).sort_index().")
-        data = data[0]
     if isinstance(data, pd.DataFrame):
         frame = data
     else:
@@ -60,7 +68,7 @@ def row_label(index: pd.Index, row: int) -> str:
 def read_column(frame: pd.DataFrame, name: Hashable) -> Column:
     if name not in frame.columns:
         hint = "It is the index; read step.t instead." if name == frame.index.name else suggest(name, frame.columns)
-        raise DataError(f"The data have no column {name!r}. {hint}")
+        raise NoColumnError(f"The data have no column {name!r}. {hint}", name)
     series = frame[name]
     if isinstance(series, pd.DataFrame):
         raise DataError(f"The data have {series.shape[1]} columns named {name!r}. Keep one.")
@@ -77,7 +85,7 @@ def read_column(frame: pd.DataFrame, name: Hashable) -> Column:
 def read_numbers(frame: pd.DataFrame, name: Hashable) -> np.ndarray:
     """An observed column as floats, with NaN for each missing cell and for nothing else."""
     values, missing = read_column(frame, name)
-    numbers = np.array([_number(value) for value in values]) if values.dtype == object else values.astype(float)
+    numbers = np.array([as_number(value) for value in values]) if values.dtype == object else values.astype(float)
     bad = np.flatnonzero(~np.isfinite(numbers) & ~missing)
     if len(bad):
         raise DataError(
@@ -87,7 +95,7 @@ def read_numbers(frame: pd.DataFrame, name: Hashable) -> np.ndarray:
     return np.where(missing, np.nan, numbers)
 
 
-def _number(value: Any) -> float:
+def as_number(value: Any) -> float:
     try:
         return float(value)
     except (TypeError, ValueError):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
@@ -9,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from smc.data.clock import read_clock
+from smc.data.clock import Clock, read_clock
 from smc.data.frames import Column, date_column, read_column, read_numbers, row_label
 from smc.errors import DataError
 
@@ -21,11 +22,22 @@ DT: Key = (TIME, "dt")
 
 
 class Timeline:
-    """A frame with its clock. Covariates are parsed when the model first reads them."""
+    """A frame with its clock. Covariates are parsed when the model first reads them.
 
-    def __init__(self, frame: pd.DataFrame, observed: Sequence[Hashable], time_unit: Any, t0: Any) -> None:
+    `past` is the index of the rows that came before, if there were any.
+    """
+
+    reusable = False  # whether its values will be replaced, so that no trace may take one for a constant
+    degrees: Sequence[Hashable] = ()
+
+    def __init__(
+        self, frame: pd.DataFrame, observed: Sequence[Hashable], time_unit: Any, t0: Any, past: pd.Index | None = None
+    ) -> None:
         self.index = frame.index
-        self.clock = read_clock(frame.index, time_unit, t0, date_column(frame))
+        whole, first = (frame.index, 0) if past is None else (past.append(frame.index), len(past))
+        self.so_far = whole
+        dt, t, rounding, unreadable = read_clock(whole, time_unit, t0, date_column(frame))
+        self.clock = Clock(dt[first:], t[first:], np.broadcast_to(rounding, len(whole))[first:], unreadable)
         self.readings = {name: read_numbers(frame, name) for name in observed}
         self._frame = frame
         self._covariates: dict[Hashable, Column] = {}
@@ -41,7 +53,16 @@ class Timeline:
             self._covariates[name] = read_column(self._frame, name)
         return self._covariates[name]
 
-    def seen(self, columns: Iterable[Hashable]) -> np.ndarray:
+    def take_as_degrees(self, columns: Sequence[Hashable]) -> None:
+        """Turn some readings into radians."""
+        self.degrees = columns
+        self.readings.update({name: np.radians(self.readings[name]) for name in columns})
+
+    def log_units(self) -> Any:
+        """What each row adds to a log-likelihood, to make it that of the readings in their own units."""
+        return math.log(math.pi / 180) * self.seen(self.degrees).sum(axis=0) if self.degrees else 0.0
+
+    def seen(self, columns: Iterable[Hashable]) -> Any:
         """Which cells hold a reading, with shape (columns, rows)."""
         return np.array([~np.isnan(self.readings[name]) for name in columns])
 
@@ -51,19 +72,21 @@ class Steps:
     """The calls of one part of a model. `places` orders them within a row, and `read` collects what it has read."""
 
     timeline: Timeline
+    clock: Clock
     rows: np.ndarray
     places: np.ndarray
-    dt: np.ndarray
-    t: np.ndarray
+    counts: np.ndarray  # of the sub-steps that share each one's gap
+    to_come: np.ndarray  # how many of those follow it
     read: set[Key] = field(default_factory=set)
     stand_ins: dict[Key, Any] = field(default_factory=dict)  # for missing covariates that are read but not needed
     peers: tuple[Steps, ...] = ()  # the steps of other components, one to each of these
 
     @classmethod
-    def at_rows(cls, timeline: Timeline, chosen: np.ndarray, place: int) -> Steps:
+    def at_rows(cls, timeline: Timeline, chosen: np.ndarray, place: int, clock: Clock | None = None) -> Steps:
         """One call in each chosen row."""
         rows = np.flatnonzero(chosen)
-        return cls(timeline, rows, np.full(len(rows), place), timeline.clock.dt[rows], timeline.clock.t[rows])
+        places, counts, to_come = (np.full(len(rows), value) for value in (place, 1, 0))
+        return cls(timeline, clock or timeline.clock, rows, places, counts, to_come)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -71,7 +94,7 @@ class Steps:
     def take(self, members: np.ndarray) -> Steps:
         if len(members) == len(self):
             return self
-        chosen = {name: getattr(self, name)[members] for name in ("rows", "places", "dt", "t")}
+        chosen = {name: getattr(self, name)[members] for name in ("rows", "places", "counts", "to_come")}
         return replace(self, **chosen, peers=tuple(peer.take(members) for peer in self.peers))
 
     def label(self, member: int) -> str:
@@ -83,7 +106,7 @@ class Steps:
             return self.peers[key[1][0]].values(key[1][1], members)
         values, missing = self._column(key, members)
         self.read.add(key)
-        if np.any(missing):
+        if missing is not False and missing.any():
             if key not in self.stand_ins:
                 raise self.missing_error(key, np.ravel(self.rows[members])[np.argmax(missing)])
             return np.where(missing, self.stand_ins[key], values)[()]
@@ -92,7 +115,8 @@ class Steps:
     def missing_error(self, key: Key, row: int) -> DataError:
         return DataError(
             f"Column {key[1]!r} is missing in {self.timeline.label(row)}, where the model needs it. "
-            "Fill it in, with data.ffill() for instance: covariates are never interpolated unasked."
+            "Fill it in, with data.ffill() for instance, or add a later row to its frame if it has its own: covariates "
+            "are never interpolated unasked."
         )
 
     def groups(self, keys: Iterable[Key]) -> tuple[np.ndarray, np.ndarray]:
@@ -109,9 +133,10 @@ class Steps:
         if kind == PEER:
             return self.peers[name[0]]._column(name[1], members)
         if kind == TIME:
-            if self.timeline.clock.unreadable is not None:
-                raise self.timeline.clock.unreadable
-            return (self.dt if key == DT else self.t)[members], False
+            if self.clock.unreadable is not None:
+                raise self.clock.unreadable
+            dt = self.clock.dt[self.rows[members]] / self.counts[members]
+            return (dt if key == DT else self.clock.t[self.rows[members]] - self.to_come[members] * dt), False
         if kind == READING:
             return self.timeline.readings[name][self.rows[members]], False
         values, missing = self.timeline.covariate(name)

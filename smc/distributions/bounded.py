@@ -10,6 +10,7 @@ from scipy import special
 
 from smc.distributions.base import Distribution, Shape
 from smc.distributions.special import LOG_ROOT_TWO_PI, integrate, log_beta
+from smc.distributions.symmetric import Normal
 from smc.tracing.checks import FINITE, NUMBER, POSITIVE, require
 
 _WIDTH = POSITIVE._replace(high=math.inf, words="positive")
@@ -124,6 +125,18 @@ class TruncatedNormal(Distribution):
 
     def _std(self) -> Any:
         return self.scale * np.sqrt(self._moment(2) - self._moment(1) ** 2)
+
+    def _gaussian(self) -> Distribution:
+        """By the closed forms, which can be traced; or, where they cancel, by the exponential or flat law it nears."""
+        a, b = np.clip(self._a, -1e100, 1e100), np.clip(self._b, -1e100, 1e100)
+        at_a, at_b = (np.exp(-0.5 * z * z - LOG_ROOT_TWO_PI - _log_mass(self._a, self._b)) for z in (a, b))
+        mean, variance = at_a - at_b, 1 + a * at_a - b * at_b - (at_a - at_b) ** 2
+        mode = np.clip(0.0, a, b)
+        reach = np.minimum(1 / np.maximum(np.abs(mode), 1e-100), (b - a) / 2)
+        limit = mode + reach * np.sign(mode), reach**2 * np.where(reach < (b - a) / 2, 1.0, 1 / 3)
+        cancels = (np.abs(mode) > 100) | (b - a < 1e-3)
+        mean, variance = np.where(cancels, limit[0], mean), np.where(cancels, limit[1], variance)
+        return Normal(self.loc + self.scale * mean, self.scale * np.sqrt(np.abs(variance)))
 
     def _moment(self, power: int) -> Any:
         """About the mode, by quadrature: the closed forms cancel in a tail and on a narrow interval."""

@@ -12,8 +12,8 @@ import numpy as np
 
 from smc.tracing.checks import FINITE, require
 from smc.tracing.evaluate import once_per_row
-from smc.tracing.graph import Rule
-from smc.tracing.symbol import Symbol
+from smc.tracing.graph import Rule, sparse_algebra
+from smc.tracing.symbol import Symbol, graph_of
 
 _SYMMETRIC = Rule(0.0, 1e-8, "zero, as a covariance is symmetric")
 _SEMIDEFINITE = Rule(0.0, 1e-8, "zero, as a covariance is positive semi-definite")
@@ -43,6 +43,19 @@ def factorize(cov: Any, subject: str) -> Factors:
     require(factors.asymmetry, _SYMMETRIC, f"the relative asymmetry of {subject}")
     require(factors.remainder, _SEMIDEFINITE, f"the relative negative part of {subject}")
     return factors
+
+
+def from_triangle(root: Any) -> Factors:
+    """The factors of a lower-triangular root, by forward substitution."""
+    d = root.shape[-1]
+    rows: list[Any] = []
+    diagonal = np.diagonal(root, axis1=-2, axis2=-1)
+    with np.errstate(all="ignore"), sparse_algebra(graph_of(root)):
+        for i, row in enumerate(np.eye(d)):
+            known = sum(root[..., i, j, None] * rows[j] for j in range(i))
+            rows.append((row - known) * (1 / diagonal[..., i, None]))
+        log_det = 2 * np.sum(np.log(np.abs(diagonal)), axis=-1)
+    return Factors(root, np.stack(rows, axis=-2), log_det, np.sum(diagonal != 0, axis=-1), 0.0, 0.0)
 
 
 @functools.lru_cache(maxsize=32)

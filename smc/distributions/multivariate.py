@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from smc.distributions.base import Distribution, Shape
-from smc.distributions.covariance import Factors, factorize, transform
+from smc.distributions.covariance import Factors, factorize, from_triangle, transform
 from smc.distributions.parameters import matrix, numeric
 from smc.distributions.special import LOG_ROOT_TWO_PI
 from smc.distributions.symmetric import EXACT_SENSOR
 from smc.errors import ModelError
-from smc.tracing.checks import LOCATION, require
+from smc.tracing.checks import FINITE, LOCATION, require
 from smc.tracing.graph import Rule
 
 _FULL_RANK = Rule(0.0, 0.0, f"zero for a density to exist. {EXACT_SENSOR}")
+_ZERO = Rule(0.0, 0.0, "zero")
 _COV = "cov of MultivariateNormal"
 
 
@@ -27,6 +29,8 @@ class MultivariateNormal(Distribution):
     mean : array of shape (..., d), or a list of the d components
     cov : array of shape (..., d, d), or a list of its rows
         Symmetric and positive semi-definite. A singular one can be sampled, but has no density.
+    factor : array of shape (..., d, d), or a list of its rows
+        In place of `cov`, a lower-triangular matrix L with ``cov = L @ L.T``. It spares a factorisation.
 
     Examples
     --------
@@ -37,22 +41,42 @@ class MultivariateNormal(Distribution):
 
     event_ndim = 1
 
-    def __init__(self, mean: Any, cov: Any) -> None:
-        self._loc = numeric(mean, "mean of MultivariateNormal").astype(float)
-        self.cov = matrix(cov, _COV).astype(float)
-        if not self._loc.ndim or self.cov.shape[-2:] != self._loc.shape[-1:] * 2:
+    def __init__(self, mean: Any, cov: Any = None, *, factor: Any = None) -> None:
+        if (cov is None) == (factor is None):
+            raise ModelError("MultivariateNormal needs a cov, or else a factor.")
+        name, given = ("cov", cov) if factor is None else ("factor", factor)
+        subject = f"{name} of MultivariateNormal"
+        self._loc, square = (
+            numeric(mean, "mean of MultivariateNormal").astype(float),
+            matrix(given, subject).astype(float),
+        )
+        if not self._loc.ndim or square.shape[-2:] != self._loc.shape[-1:] * 2:
             raise ModelError(
-                "MultivariateNormal needs a mean of shape (..., d) and a cov of shape (..., d, d), "
-                f"got {self._loc.shape} and {self.cov.shape}."
+                f"MultivariateNormal needs a mean of shape (..., d) and a {name} of shape (..., d, d), "
+                f"got {self._loc.shape} and {square.shape}."
             )
         require(self._loc, LOCATION, "mean of MultivariateNormal")
         self.shape = self._loc.shape
-        self._widen(self.cov.shape[:-1], _COV)
-        self._given = (("mean", self._loc), ("cov", self.cov))
-        self._factors = factorize(self.cov, _COV)
+        self._widen(square.shape[:-1], subject)
+        self._given = (("mean", self._loc), (name, square))
+        if factor is None:
+            vars(self).update(cov=square, _factors=factorize(square, _COV))
+        else:
+            require(square, FINITE, f"each entry of {subject}")
+            above = np.triu(np.ones(square.shape[-2:], bool), 1)
+            require(np.where(above, square, 0.0), _ZERO, f"each entry above the diagonal of {subject}")
+        self._root = self._factors.root if factor is None else square
+
+    @functools.cached_property
+    def cov(self) -> Any:
+        return self._root @ np.swapaxes(self._root, -1, -2)
+
+    @functools.cached_property
+    def _factors(self) -> Factors:
+        return from_triangle(self._root)
 
     def _sample(self, rng: Any, shape: Shape) -> Any:
-        return self._loc + transform(self._factors.root, rng.standard_normal(shape))
+        return self._loc + transform(self._root, rng.standard_normal(shape))
 
     def _logpdf(self, x: Any) -> Any:
         if x.shape[-1:] != self.shape[-1:]:

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from smc.engine import sweep
 from smc.engine.plan import Plan
 from smc.ssm.laws import DENSITY
+
+
+def new_key(rng: np.random.Generator) -> int:
+    """The one number that a run takes from the user's generator. It seeds all the rest."""
+    return int(rng.integers(2**63))
 
 
 @dataclass
@@ -25,15 +31,25 @@ class Cloud:
     n_rows: int = 0
 
     @classmethod
-    def start(cls, plan: Plan, n: int, rng: np.random.Generator) -> Cloud:
-        """The first particles. It takes one number from `rng`, which seeds all the rest."""
-        key = int(rng.integers(2**63))
+    def start(cls, plan: Plan, n: int, key: int) -> Cloud:
+        """The first particles."""
         own = np.random.default_rng(key)
         particles, states = np.zeros((2, plan.program.n_columns, n)), plan.recipe.start(n, own)
         plan.schedule.layout.pack(states, particles[0])
         carry = np.zeros(4)
         carry[sweep.LOG_TOTAL] = math.log(n)
-        return cls(key, own, particles, np.zeros(n) + states.get(DENSITY, 0.0), np.empty(n, np.int64), carry)
+        return cls(key, own, particles, np.zeros(n) + states.get(DENSITY, 0.0), np.zeros(n, np.int64), carry)
+
+    def snapshot(self) -> tuple[Cloud, Any]:
+        """What `restored` needs to undo whatever happens next."""
+        arrays = self.particles.copy(), self.log_weights.copy(), self.ancestors.copy(), self.carry.copy()
+        return Cloud(self.key, self.rng, *arrays, self.n_rows), self.rng.bit_generator.state
+
+    @staticmethod
+    def restored(snapshot: tuple[Cloud, Any]) -> Cloud:
+        cloud, state = snapshot
+        cloud.rng.bit_generator.state = state
+        return cloud
 
     @property
     def latest(self) -> np.ndarray:

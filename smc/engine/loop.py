@@ -48,7 +48,11 @@ class Run:
         self.cloud, self.plan, self.done = cloud, plan, 0
         program, n, schedule = plan.program, len(cloud.log_weights), plan.schedule
         levels = np.zeros(0) if settings.levels is None else settings.levels
-        angular = schedule.model.layout.angular()[: 0 if settings.levels is None else None].astype(np.int64)
+        angular = (
+            (plan.recipe.summarised or schedule.model.layout)
+            .angular()[: 0 if settings.levels is None else None]
+            .astype(np.int64)
+        )
         variances = np.array([plan.recipe.variances.get(column, -1) for column in range(len(angular))], np.int64)
         self.out = np.empty((len(schedule.timeline), kernel.SUMMARIES + len(angular) * (2 + len(levels))))
         self._n_blocks, self._n_stages, self._stages = -(-n // BLOCK), schedule.n_stages, schedule.stages()
@@ -82,6 +86,11 @@ class Run:
                 self._sweep(PROPAGATE | SUMMARISE | SETTLE, first, min(first + size, stages.stop))
         self.done, self.cloud.n_rows = stop, self._rows_before + stop
         return self.out
+
+    def again(self) -> np.ndarray:
+        """Go on through all the same rows, once a reusable timeline has new values."""
+        self.done, self._rows_before, self._stages = 0, self.cloud.n_rows, self.plan.schedule.stages()
+        return self.advance()
 
     def _across_threads(self, stages: range) -> None:
         edges = [self._n_blocks * k // self._n_threads for k in range(self._n_threads + 1)]
@@ -127,7 +136,11 @@ class Run:
             f"None of the {n:,} particles can explain {timeline.label(row)}, which reads {readings}. Check that row "
             "and its units: it may lie outside the sensor's support, as a fractional count does. If it is right, use "
             "more particles, or a sensor whose noise has heavier tails."
-            + ("" if timeline.clock.t[row] else " No move has been made yet; pass t0 if the start is earlier.")
+            + (
+                ""
+                if self.plan.schedule.timing.moves.t[row]
+                else " No move has been made yet; pass t0 if the start is earlier."
+            )
         )
 
     def _new_registers(self) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 
 from smc.engine.program import Program, link
 from smc.errors import ModelError
+from smc.ssm.layout import Layout
 from smc.ssm.randomness import warn_if_unrepeatable
 from smc.ssm.rehearsal import Rehearsal, rehearse
 from smc.ssm.schedule import Schedule
@@ -36,6 +37,8 @@ class Recipe:
         Given the traces, returns others that do the same on fewer columns, and how many those are.
     realise : function, optional
         Given the last particles, of shape (columns, n), and a generator, returns draws of the states from them.
+    summarised : Layout, optional
+        The columns to summarise, if they are more than the states.
     """
 
     schedule: Schedule
@@ -43,6 +46,7 @@ class Recipe:
     variances: dict[int, int] = field(default_factory=dict)
     simplify: Callable[[list[Trace]], tuple[list[Trace], int]] | None = None
     realise: Callable[[np.ndarray, np.random.Generator], np.ndarray] | None = None
+    summarised: Layout | None = None
 
 
 @dataclass(frozen=True)
@@ -69,11 +73,13 @@ class Planner:
     A part that needs real values from `step` gets a tape for each distinct one, if "auto" finds that it pays.
     """
 
-    def __init__(self, schedule: Schedule, engine: str, n_particles: int) -> None:
+    def __init__(
+        self, schedule: Schedule, engine: str, n_particles: int, known: dict[str, np.dtype] | None = None
+    ) -> None:
         self.schedule, self.engine = schedule, engine
         worthwhile = max(64, n_particles * len(schedule.timeline) // _PARTICLES_PER_TRACE)
         self.most_tapes = math.inf if engine == "compiled" else worthwhile
-        self.rehearsal: Rehearsal = rehearse(schedule)
+        self.rehearsal: Rehearsal = rehearse(schedule, known)
         self.reason = "engine='numpy' was asked for" if engine == "numpy" else None
         self._traces = self._attempt(lambda: trace_parts(schedule.parts, self.rehearsal, self.most_tapes))
         if self.reason is not None:

@@ -19,6 +19,7 @@ from smc.kernels.elementary import wrap
 from smc.kernels.gaussian import COLUMN, MOVE, NOISES, OUTPUTS
 
 _NOISE_SPREAD = math.sqrt(3.0)  # matches a normal's fourth moment
+_OFFSETS = (1.0, -1.0, 2.0**-10)  # of two sigma points, and of a near one that tells how far an angle has turned
 _ROUNDING = 2e-15
 
 
@@ -37,14 +38,14 @@ def _spread(d: int) -> float:
 def _probe(
     caller: Arguments, c: int, W: np.ndarray, centre: np.ndarray, m: int, unscented: bool, found: np.ndarray, k: int
 ) -> bool:
-    """Fill `k` rows of `found`. Direction j has lane j; or, if unscented, lanes 2j and 2j + 1, with the centre last."""
+    """Fill `k` rows of `found`. Direction j has lane j; or, if unscented, three from 3j, with the centre last."""
     registers, room = lanes_of(caller)
     d = len(centre)
-    n_lanes = 2 * (d + m) + 1 if unscented else d + m
+    n_lanes = 3 * (d + m) + 1 if unscented else d + m
     for first in range(0, n_lanes, room):
         n = min(room, n_lanes - first)
         for lane in range(n):
-            j, sign = ((first + lane) >> 1, 1.0 - 2.0 * ((first + lane) & 1)) if unscented else (first + lane, 1.0)
+            j, sign = ((first + lane) // 3, _OFFSETS[(first + lane) % 3]) if unscented else (first + lane, 1.0)
             for i in range(d):
                 along = sign * W[i, j] if j < d else 0.0
                 registers[i, lane] = centre[i] + _spread(d) * along if unscented else centre[i]
@@ -62,14 +63,18 @@ def _probe(
 @routine
 def _unscented_row(values: np.ndarray, d: int, m: int, angular: bool, row: np.ndarray, stop: int) -> float:
     """An output's mean. Writes its slopes, and from `stop` on the spread that they leave out."""
-    centre, weight, shift = values[2 * (d + m)], 0.5 / _spread(d) ** 2, 0.0
+    centre, weight, shift = values[3 * (d + m)], 0.5 / _spread(d) ** 2, 0.0
     noise_shift = 0.0
     for j in range(d + m):
-        above, below = values[2 * j] - centre, values[2 * j + 1] - centre
-        if angular and abs(above + below) > math.pi:  # a jump of a whole turn, as opposed to a wide, even spread
-            above, below = wrap(above), wrap(below)
+        above, below = values[3 * j] - centre, values[3 * j + 1] - centre
+        if angular:
+            turned = wrap(values[3 * j + 2] - centre) / _OFFSETS[2]
+            if abs(wrap(above - turned)) + abs(wrap(below + turned)) > 0.2:  # not a steady turn, so the shorter way
+                turned = 0.0
+            above -= math.tau * np.rint((above - turned) / math.tau)
+            below -= math.tau * np.rint((below + turned) / math.tau)
         bend = above + below
-        if abs(bend) < _ROUNDING * (abs(values[2 * j]) + abs(values[2 * j + 1]) + 2 * abs(centre)):
+        if abs(bend) < _ROUNDING * (abs(values[3 * j]) + abs(values[3 * j + 1]) + 2 * abs(centre)):
             bend = 0.0
         if j < d:
             row[j], row[stop + j] = (above - below) / (2 * _spread(d)), bend / 2

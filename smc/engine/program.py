@@ -12,7 +12,7 @@ from smc.engine.tape import Tape, lower
 from smc.errors import InvalidValueError
 from smc.ssm.blame import located
 from smc.ssm.schedule import Schedule
-from smc.ssm.traces import Trace
+from smc.ssm.traces import RowValues, Trace
 from smc.tracing.checks import violation
 
 
@@ -27,15 +27,25 @@ class Program:
     instructions: np.ndarray = field(default_factory=lambda: np.zeros((0, WIDTH), np.int64))
     constants: np.ndarray = field(default_factory=lambda: np.zeros(0))
     values: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    sources: dict[int, tuple[Trace, Tape]] = field(default_factory=dict)  # by each tape's first instruction
+    sources: dict[int, tuple[Trace, Tape, RowValues]] = field(default_factory=dict)  # by each tape's first instruction
     cost: float = 0.0  # instructions in an average row
+
+    def refresh(self) -> bool:
+        """Take in the new values of a reusable timeline. Returns whether the tapes still hold."""
+        first = 0
+        for trace, _, row_values in self.sources.values():
+            if not trace.reread():
+                return False
+            table = row_values()
+            self.values[first : first + table.size], first = table.ravel(), first + table.size
+        return True
 
     def failure(self, faults: np.ndarray, row: int, n_particles: int | None) -> InvalidValueError:
         """The error for the earliest check that stopped any block."""
         stopped = faults[faults[:, sweep.COUNT] > 0]
         call, place, _, example = stopped[np.lexsort((stopped[:, sweep.PLACE], stopped[:, sweep.CALL]))[0]]
         count = stopped[(stopped[:, sweep.CALL] == call) & (stopped[:, sweep.PLACE] == place), sweep.COUNT].sum()
-        trace, tape = self.sources[self.calls[int(call), sweep.TAPE]]
+        trace, tape, _ = self.sources[self.calls[int(call), sweep.TAPE]]
         check = tape.checks[int(place)]
         message = violation(check.subject, check.rule, example, int(count), n_particles or 1)
         return InvalidValueError(located(trace.part.component, trace.part.steps.timeline.label(row), message))
@@ -47,13 +57,14 @@ def link(schedule: Schedule, traces: list[Trace], n_columns: int) -> Program:
     if not traces:
         return Program(first_call, n_columns, n_columns + 1)
     tapes = [lower(trace.graph, trace.outputs, trace.density, trace.checks, n_columns) for trace in traces]
-    tables = [trace.row_values(tape.row_terms) for trace, tape in zip(traces, tapes, strict=True)]
+    makers = [RowValues(trace, tape.row_terms) for trace, tape in zip(traces, tapes, strict=True)]
+    tables = [row_values() for row_values in makers]
     calls, sources, cost = [], {}, 0
     n_instructions = n_constants = n_values = 0
-    for trace, tape, table in zip(traces, tapes, tables, strict=True):
+    for trace, tape, row_values, table in zip(traces, tapes, makers, tables, strict=True):
         starts = n_values + table.shape[1] * np.arange(len(table))
         calls.append(np.column_stack(np.broadcast_arrays(n_instructions, n_constants, starts, trace.part.steps.places)))
-        sources[n_instructions] = trace, tape
+        sources[n_instructions] = trace, tape, row_values
         n_instructions += len(tape.instructions)
         n_constants += len(tape.constants)
         n_values += table.size

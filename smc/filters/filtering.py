@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from smc.engine import sweep
-from smc.engine.cloud import Cloud
+from smc.engine.cloud import Cloud, new_key
 from smc.engine.loop import Run
 from smc.errors import ZeroLikelihoodError
 from smc.filters.running import Filter, Options
-from smc.results.estimate import ParticleEstimate
+from smc.results.estimate import ParticleEstimate, running_total
 from smc.ssm.components import Proposal
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.schedule import Schedule
+from smc.tracks import per_track
 from smc.weights import check_levels
 
 
+@per_track
 def particle_filter(
     model: StateSpaceModel,
     data: Any,
@@ -35,13 +37,15 @@ def particle_filter(
     engine: str = "auto",
     n_threads: int | None = None,
     rng: Any = None,
+    by: Hashable = None,
+    n_jobs: int = 1,
 ) -> ParticleEstimate:
     """Estimate the states at each row from the readings up to it, and the likelihood of all the readings.
 
     Parameters
     ----------
     model : StateSpaceModel
-    data : DataFrame, Series or array
+    data : DataFrame, Series, array, or a list of frames on their own clocks
         Indexed by time. An array's columns are the observed columns, in order.
     n_particles : int
     method : {"bootstrap", "guided", "auxiliary", "rao_blackwell"}
@@ -64,6 +68,11 @@ def particle_filter(
     n_threads : int, optional
         The most threads to use; by default, one for each core. The answer does not depend on it.
     rng : seed or numpy.random.Generator, optional
+    by : column or index level, optional
+        Tells apart the tracks in one long frame. The result is then a `Tracks`, and `model` may be a function that
+        builds each track's model from its rows.
+    n_jobs : int
+        How many workers share out those tracks; -1 is one for each core.
 
     Returns
     -------
@@ -127,7 +136,7 @@ def log_likelihood(
         *_, out = _run(model, data, options, None, rng)
     except ZeroLikelihoodError:
         return -math.inf
-    return float(out[:, sweep.LOG_LIKELIHOOD].sum())
+    return running_total(out[:, sweep.LOG_LIKELIHOOD])
 
 
 def _run(
@@ -135,7 +144,7 @@ def _run(
 ) -> tuple[Filter, Cloud, np.ndarray]:
     generator = np.random.default_rng(rng)
     planned = Filter(Schedule.on_data(specify(model), data, "filter"), options)
-    cloud = Cloud.start(planned.plan, options.n_particles, generator)
+    cloud = Cloud.start(planned.plan, options.n_particles, new_key(generator))
     out = Run(cloud, planned.plan, options.settings(levels)).advance()
     planned.review(out)
     return planned, cloud, out

@@ -7,7 +7,6 @@ every weight bounded (Hesterberg, 1995).
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -24,9 +23,11 @@ from smc.ssm.views import States, Step, peer_step
 from smc.tracing.checks import unchecked
 from smc.tracing.derivatives import ROUGH, jacobian
 from smc.tracing.graph import sparse_algebra
+from smc.tracing.linearity import is_affine
 from smc.tracing.symbol import is_zero, spread
 
 DEFENSIVE_SHARE = 0.1
+_STRIDE = 2.0  # in deviations of a draw
 _TAIL_DEGREES = 4.0  # of the Student law that stands in for a predictive density which is only approximate
 
 
@@ -36,6 +37,7 @@ class Linearised(NamedTuple):
     residuals: Any
     slopes: Any
     log_constant: Any
+    gaussian: bool  # whether the sensors' own laws are
 
 
 @dataclass(frozen=True)
@@ -45,61 +47,61 @@ class Guide:
     layout: Layout
     dtypes: dict[str, np.dtype]
     sensors: tuple[tuple[Observation, bool], ...]
-    n_passes: int = 1
-    exact: bool = False
 
-    def steer(self, steering: Steering, step: Step, rng: Any) -> dict[str, Any]:
-        """The moved states, with the log of the ratio of the prior's density to the proposal's."""
+    def steer(self, steering: Steering, step: Step, rng: Any, n_passes: int) -> dict[str, Any]:
+        """The moved states, with the log of the ratio of the prior's density to the proposal's.
+
+        A linearisation that is not exact is repeated around its own answer, which may stray only so far at a time.
+        """
         n, m, graph = steering.n, steering.size, steering.graph
         if not m:
             return laws.wrap_angles(self.layout, steering.centre)
-        around = None
-        for _ in range(self.n_passes):
-            line = self._linearise(steering, step, around)
-            if around is None and is_zero(line.slopes):  # as when the states set only the readings' spread
-                return laws.wrap_angles(self.layout, steering.finish(rng.standard_normal((n, m))))
+        line = self._linearise(steering, step, None)
+        if is_zero(line.slopes):  # as when the states set only the readings' spread
+            return laws.wrap_angles(self.layout, steering.finish(rng.standard_normal((n, m))))
+        exact = line.gaussian and self._is_exact(steering, step)
+        for done in range(1, n_passes + 1):
             with sparse_algebra(graph):
                 given = condition(line.slopes, line.residuals, spread(graph, np.eye(m), (n, m, m)))
             usable = np.isfinite(given.misfit + given.log_det)
-            around = np.where(usable[:, None], given.shift, 0.0)
+            if exact or done == n_passes:
+                break
+            around = np.clip(given.shift, -_STRIDE * done, _STRIDE * done)
+            line = self._linearise(steering, step, np.where(usable[:, None], around, 0.0))
         plain = rng.standard_normal((n, m))
-        steered = usable if self.exact else usable & (rng.random(n) >= DEFENSIVE_SHARE)
+        steered = usable if exact else usable & (rng.random(n) >= DEFENSIVE_SHARE)
         with sparse_algebra(graph):
             draws = np.where(steered[:, None], given.shift + times(given.rows, plain), plain)
             # The proposal's density over the prior's is the linearised likelihood over its integral.
             miss = line.residuals - times(line.slopes, draws)
             log_ratio = 0.5 * (given.log_det + given.misfit - np.sum(miss * miss, axis=-1))
-        if not self.exact:
+        if not exact:
             excess = log_ratio + math.log(1 / DEFENSIVE_SHARE - 1)
             log_ratio = math.log(DEFENSIVE_SHARE) + np.maximum(excess, 0.0) + np.log1p(np.exp(-np.abs(excess)))
         states = laws.wrap_angles(self.layout, steering.finish(draws))
         return states | {laws.DENSITY: np.where(usable, -log_ratio, 0.0)}
 
-    def predict(self, steering: Steering, step: Step) -> Any:
+    def predict(self, steering: Steering, step: Step, gaussian_move: bool) -> Any:
         """The log-density of the readings before the move is made. It is finite, so that no particle is ruled out."""
         line = self._linearise(steering, step, None)
         with sparse_algebra(steering.graph):
             misfit, log_det = np.sum(line.residuals * line.residuals, axis=-1), 0.0
             if steering.size:
                 *_, misfit, log_det = condition(line.slopes, line.residuals, np.zeros_like(line.slopes[:, :1]))
-        if not self.exact:
+        if not (gaussian_move and line.gaussian and self._is_exact(steering, step)):
             misfit = (_TAIL_DEGREES + line.residuals.shape[1]) * np.log1p(misfit / _TAIL_DEGREES)
         density = line.log_constant - 0.5 * (misfit + log_det)
         return np.where(np.isfinite(density), density, 0.0)
 
-    def fitted(self, steering: Steering, step: Step, n_passes: int) -> Guide:
-        """This guide, marked `exact` if trial draws find it so. A mistake here costs precision, never correctness."""
-        draws = 3 * np.random.default_rng(0).standard_normal((steering.n, steering.size))
-        with unchecked():
-            line, far = self._linearise(steering, step, None), self._readings(steering.probe(draws), step)
-            residuals = whiten_all(far, np.concatenate([reading.residual() for reading in far], axis=1)[:, :, None])
-            expected = line.residuals - (times(line.slopes, draws) if steering.size else 0.0)
-            exact = (
-                all(is_gaussian(reading.entry.law) for reading in far)
-                and np.allclose(residuals[:, :, 0], expected, rtol=1e-4, atol=1e-4)
-                and np.allclose(sum(reading.log_constant() for reading in far), line.log_constant, rtol=0, atol=1e-6)
-            )
-        return dataclasses.replace(self, exact=exact, n_passes=1 if exact else n_passes)
+    def _is_exact(self, steering: Steering, step: Step) -> bool:
+        """Whether the readings' means are linear in the draws, and their spreads free of them."""
+
+        def exposed(draws: Any) -> tuple[Any, Any]:
+            readings = self._readings(steering.probe(draws), step)
+            means, fixed = zip(*((reading.mean, reading.fixed()) for reading in readings), strict=True)
+            return np.concatenate(means, axis=1), np.concatenate(fixed, axis=1)
+
+        return not steering.size or is_affine(exposed, (steering.n, steering.size), steering.graph)
 
     def _linearise(self, steering: Steering, step: Step, around: Any) -> Linearised:
         n, m, graph = steering.n, steering.size, steering.graph
@@ -117,7 +119,10 @@ class Guide:
             with sparse_algebra(graph):
                 white = whiten_all(readings, np.concatenate(table, axis=2))
                 at_zero = white[:, :, 0] if around is None else white[:, :, 0] + times(white[:, :, 1:], around)
-                return Linearised(at_zero, white[:, :, 1:], sum(reading.log_constant() for reading in readings))
+                constant = sum(reading.log_constant() for reading in readings)
+        return Linearised(
+            at_zero, white[:, :, 1:], constant, all(is_gaussian(reading.entry.law) for reading in readings)
+        )
 
     def _readings(self, states: dict[str, Any], step: Step) -> list[GaussianReading]:
         wrapped = laws.wrap_angles(self.layout, states)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from smc.data.timeline import Steps
+from smc.distributions import Distribution
 from smc.engine.plan import Planner, Recipe
 from smc.errors import InvalidValueError, ModelError
 from smc.filters.guidance import Guide
@@ -21,7 +22,7 @@ from smc.filters.proposals import columns_read, propose
 from smc.ssm import laws
 from smc.ssm.blame import blame
 from smc.ssm.components import Transition, defines
-from smc.ssm.gaussians import changed_move, matched, replaced, transported
+from smc.ssm.gaussians import changed_move, is_gaussian, matched, replaced, transported
 from smc.ssm.layout import Layout
 from smc.ssm.schedule import Part
 from smc.ssm.specification import Specification, private_copy
@@ -29,7 +30,7 @@ from smc.ssm.steering import Steering
 from smc.ssm.views import States, Step, only
 
 _AHEAD = "log of the look-ahead weight"
-# A linearisation is repeated around its own answer. The start is often vague, and is drawn only once.
+# The start is often vague, and is drawn only once.
 _PASSES_OF_A_MOVE, _PASSES_OF_THE_START = 2, 5
 
 
@@ -45,7 +46,7 @@ def guided_recipe(planner: Planner, proposal: Any, look_ahead: bool) -> Recipe:
             "Pass a proposal, or use method='bootstrap'."
         )
     columns = None if proposal is None else columns_read(proposal, model)
-    for move in [part for part in parts if part.law is laws.move_and_wrap]:
+    for move in [part for part in parts if part.role == "move"]:
         parts.remove(move)
         is_last = np.diff(move.steps.rows, append=-1) != 0
         parts.append(dataclasses.replace(move, steps=move.steps.take(np.flatnonzero(~is_last))))
@@ -59,8 +60,8 @@ def guided_recipe(planner: Planner, proposal: Any, look_ahead: bool) -> Recipe:
                 covered = schedule.timeline.seen(columns)[:, steps.rows].all(axis=0)
                 parts += _proposing(planner, part, np.flatnonzero(covered), proposal, columns)
                 part = dataclasses.replace(part, steps=steps.take(np.flatnonzero(~covered)))
-            parts.append(_steered(planner, part, guide) if guide.sensors and len(part.steps) else part)
-    return Recipe(schedule.revise(parts, layout), _start(planner, sensors))
+            parts.append(_steered(part, guide) if guide.sensors and len(part.steps) else part)
+    return Recipe(schedule.revise(parts, layout, 1 + look_ahead), _start(planner, sensors))
 
 
 def _by_sensors(planner: Planner, steps: Steps, sensors: list[Part]) -> Iterator[tuple[Steps, Guide]]:
@@ -90,29 +91,20 @@ def _trial(planner: Planner, part: Part, law: Any, seed: int = 0) -> Any:
     return None
 
 
-def _fitted(planner: Planner, part: Part, guide: Guide, change: Any) -> Guide:
-    def fit(layout: Layout, transition: Transition, x: States, step: Step, rng: Any) -> Guide:
-        return guide.fitted(_steering(change, layout, transition, x, step, rng), step, _PASSES_OF_A_MOVE)
-
-    return _trial(planner, part, fit) or guide
-
-
 def _require_normal_draws(planner: Planner, part: Part) -> None:
     reads_step = bool(part.steps.read)  # then other rows may draw otherwise
     steering = _trial(planner, part, functools.partial(_steering, transported))
     if steering is not None and not steering.size and (steering.has_other_draws or not reads_step):
         raise ModelError(
             f"method='guided' steers a transition's continuous noise, and {type(part.component).__name__} has none "
-            "that it can steer: no continuous distribution, and no normal draw from rng. Pass a proposal, or use "
-            "method='auxiliary' or 'bootstrap'."
+            "that it can steer. That takes one of smc's continuous distributions, or normal draws from rng with the "
+            "particles on their first axis. Pass a proposal, or use method='auxiliary' or 'bootstrap'."
         )
 
 
-def _steered(planner: Planner, part: Part, guide: Guide) -> Part:
-    fitted = _fitted(planner, part, guide, transported)
-
+def _steered(part: Part, guide: Guide) -> Part:
     def law(layout: Layout, transition: Transition, x: States, step: Step, rng: Any) -> dict[str, Any]:
-        return fitted.steer(_steering(transported, layout, transition, x, step, rng), step, rng)
+        return guide.steer(_steering(transported, layout, transition, x, step, rng), step, rng, _PASSES_OF_A_MOVE)
 
     return dataclasses.replace(part, law=law, derived=True)
 
@@ -121,7 +113,7 @@ def _proposing(planner: Planner, part: Part, members: np.ndarray, proposal: Any,
     if not len(members):
         return []
     pair = private_copy(proposal), part.component
-    proposing = Part(pair, functools.partial(propose, columns), part.steps.take(members), part.layout)
+    proposing = Part(pair, functools.partial(propose, columns), part.steps.take(members), part.layout, "move")
     _trial(planner, proposing, proposing.law)
     return [proposing]
 
@@ -132,25 +124,31 @@ def _looking_ahead(planner: Planner, part: Part, guide: Guide, extended: Layout)
     There are none if that density hangs on draws which cannot be made Gaussian: resampling by it would add noise.
     """
 
-    def predict(guide: Guide, _: Layout, transition: Transition, x: States, step: Step, rng: Any) -> Any:
-        return guide.predict(_steering(matched, part.layout, transition, x, step, rng), step)
+    def predict(_: Layout, transition: Transition, x: States, step: Step, rng: Any) -> Any:
+        met: list[Distribution] = []
+
+        def change(law: Distribution) -> Distribution:
+            met.append(law)
+            return matched(law)
+
+        steering = _steering(change, part.layout, transition, x, step, rng)
+        return guide.predict(steering, step, all(is_gaussian(law) or matched(law) is law for law in met))
 
     try:
-        first, second = (_trial(planner, part, functools.partial(predict, guide), seed) for seed in (0, 1))
+        first, second = (_trial(planner, part, predict, seed) for seed in (0, 1))
     except (IndexError, TypeError):  # a sensor needs whole numbers
         return []
     if first is None or not np.array_equal(first, second):
         return []
-    exact = _fitted(planner, part, guide, transported)
 
     def look(*call: Any) -> dict[str, Any]:
-        density, x = predict(exact, *call), call[2]
+        density, x = predict(*call), call[2]
         return {**only(part.layout.shapes, x), _AHEAD: density, laws.DENSITY: density}
 
     def forget(_: Layout, transition: Transition, x: States, step: Step, rng: Any) -> dict[str, Any]:
         return {laws.DENSITY: -x[_AHEAD]}
 
-    common = {"component": part.component, "steps": part.steps, "layout": extended, "derived": True}
+    common = {"component": part.component, "steps": part.steps, "layout": extended, "role": "move", "derived": True}
     return [Part(law=look, early=True, **common), Part(law=forget, **common)]
 
 
@@ -158,16 +156,13 @@ def _start(planner: Planner, sensors: list[Part]) -> Any:
     """The initial law, guided by the first row if no move comes between."""
     model, timeline = planner.schedule.model, planner.schedule.timeline
     steps, guide = next(_by_sensors(planner, Steps.at_rows(timeline, np.arange(len(timeline)) == 0, 0), sensors))
-    if timeline.clock.dt[0] > 0 or not guide.sensors:
+    if planner.schedule.timing.moves.dt[0] > 0 or not guide.sensors:
         return model.start
     step = Step(lambda key: steps.values(key, 0))
-    with blame("`initial`", lambda: "the start"):
-        trial = _initial(model, planner.rehearsal.counts[0], np.random.default_rng(0))
-        guide = guide.fitted(trial, step, _PASSES_OF_THE_START)
 
     def start(n: int, rng: np.random.Generator) -> dict[str, Any]:
         with blame("`initial`", lambda: "the start"):
-            return guide.steer(_initial(model, n, rng), step, rng)
+            return guide.steer(_initial(model, n, rng), step, rng, _PASSES_OF_THE_START)
 
     return start
 

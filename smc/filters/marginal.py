@@ -8,7 +8,7 @@ noise may be singular, or correlated with theirs (Schön, Gustafsson and Nordlun
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,43 +20,35 @@ from smc.ssm import laws
 from smc.ssm.components import Observation, Transition, defines
 from smc.ssm.gaussians import GaussianReading, initial_moments, is_gaussian, whiten_all
 from smc.ssm.layout import Layout
+from smc.ssm.schedule import Part
 from smc.ssm.specification import Specification
 from smc.ssm.steering import Steering
 from smc.ssm.views import States, Step, graph_in, only
-from smc.tracing.checks import FINITE, LOG_DENSITY, require, unchecked
+from smc.tracing.checks import FINITE, LOG_DENSITY, require
 from smc.tracing.derivatives import AFFINE, jacobian
 from smc.tracing.graph import sparse_algebra
+from smc.tracing.linearity import is_affine
 from smc.tracing.symbol import spread
 from smc.tracing.ufuncs import FLOAT
 
 VARIANCES, FACTOR = "variances of the linear states", "factor of the linear states"
 
 
-def split_readings(
-    layout: Layout, sensor: Observation, x: States, step: Step, partial: bool
-) -> tuple[list[GaussianReading], Any]:
+def split_readings(part: Part, sensor: Observation, x: States, step: Step) -> tuple[list[GaussianReading], Any]:
     """A sensor's Gaussian laws, and the log-density under its others."""
     if not defines(sensor, "distribution"):
-        return [], laws.weigh(layout, sensor, x, step, None, partial=partial)[laws.DENSITY]
-    entries = laws.sensor_entries(layout, sensor, x, step, partial)
+        return [], part.law(part.layout, sensor, x, step, None)[laws.DENSITY]
+    entries = laws.sensor_entries(part.layout, sensor, x, step, part.partial)
     others = laws.total([0.0, *(entry.score() for entry in entries if not is_gaussian(entry.law))], len(x))
     return [GaussianReading.of(entry, x) for entry in entries if is_gaussian(entry.law)], others
 
 
-def fixed_parts(readings: list[GaussianReading], others: Any, x: States) -> Any:
-    """What may not depend on the linear states, side by side."""
-    scales = [reading.whiten(np.ones_like(reading.mean[:, :, None]))[:, :, 0] for reading in readings]
-    return np.concatenate([spread(graph_in(x), others, (len(x),))[:, None], *scales], axis=1)
-
-
-def is_affine(function: Callable[[Any], Any], value: Any, slopes: Any) -> bool:
-    """Whether a function of real arrays is what its slopes say, at a point well away from zero."""
-    n, _, m = slopes.shape
-    point = 2.5 * np.cos(np.arange(n * m) ** 2.0).reshape(n, m)
-    with unchecked():
-        found, change = function(point), times(slopes, point)
-    slack = 1e-6 * times(np.abs(slopes), np.abs(point)) + 1e-13 * m * (np.abs(value) + np.abs(found))
-    return bool(np.all((found == value + change) | (np.abs(found - value - change) <= slack)))
+def exposed(part: Part, sensor: Observation, x: States, step: Step) -> tuple[Any, Any]:
+    """What of a sensor must be affine in the linear states, and what must be free of them."""
+    readings, others = split_readings(part, sensor, x, step)
+    others = spread(graph_in(x), others, (len(x),))[:, None]
+    means = _means(readings) if readings else np.zeros_like(others)
+    return means, np.concatenate([others, *(reading.fixed() for reading in readings)], axis=1)
 
 
 @dataclass(frozen=True)
@@ -99,24 +91,30 @@ class Marginal:
         def nearby(offset: Any) -> Any:
             return self._columns(steering.probe(offset[:, d:], self._displaced(x, offset[:, :d])), order, x)
 
-        slopes = self._slopes(nearby, self._columns(steering.centre, order, x), d + steering.size, x)
+        def in_full(offset: Any) -> tuple[Any, Any]:
+            table = self.layout.join(steering.finish(offset[:, d:], self._displaced(x, offset[:, :d])))
+            return table[:, order], np.delete(table, order, axis=1)
+
+        shape = len(x), d + steering.size
+        self._require(self.proven or is_affine(in_full, shape, None))
+        slopes = jacobian(nearby, self._columns(steering.centre, order, x), shape, steering.graph, AFFINE)
         with sparse_algebra(steering.graph):
             return self._settle(steering.centre, triangularise(slopes), rng)
 
-    def weigh(self, partial: bool, _: Layout, sensor: Observation, x: States, step: Step, rng: Any) -> dict[str, Any]:
+    def weigh(self, part: Part, _: Layout, sensor: Observation, x: States, step: Step, rng: Any) -> dict[str, Any]:
         own = only(self.layout.shapes, x)
-        readings, density = split_readings(self.layout, sensor, own, step, partial)
+        readings, density = split_readings(part, sensor, own, step)
 
-        def split_nearby(offset: Any) -> tuple[list[GaussianReading], Any]:
-            return split_readings(self.layout, sensor, self._displaced(x, offset), step, partial)
+        def nearby(offset: Any) -> Any:
+            return _means(split_readings(part, sensor, self._displaced(x, offset), step)[0])
 
-        if not self.proven:
-            fixed = fixed_parts(readings, density, x)
-            flat = np.zeros((*fixed.shape, len(self.linear)))
-            self._require(is_affine(lambda offset: fixed_parts(*split_nearby(offset), x), fixed, flat))
+        shape = len(x), len(self.linear)
+        self._require(
+            self.proven or is_affine(lambda w: exposed(part, sensor, self._displaced(x, w), step), shape, None)
+        )
         result: dict[str, Any] = {}
         if readings:
-            slopes = self._slopes(lambda offset: _means(split_nearby(offset)[0]), _means(readings), len(self.linear), x)
+            slopes = jacobian(nearby, _means(readings), shape, graph_in(x), AFFINE)
             residuals = np.concatenate([reading.residual() for reading in readings], axis=1)
             with sparse_algebra(graph_in(x)):
                 white = whiten_all(readings, np.concatenate([residuals[:, :, None], slopes], axis=2))
@@ -125,11 +123,6 @@ class Marginal:
                 result = self._shifted(own, self.linear, given.shift) | self._spreads(given.rows)
         require(density, LOG_DENSITY, "the log-density")
         return result | {laws.DENSITY: density}
-
-    def _slopes(self, function: Callable[[Any], Any], value: Any, m: int, x: States) -> Any:
-        slopes = jacobian(function, value, (len(x), m), graph_in(x), AFFINE)
-        self._require(self.proven or is_affine(function, value, slopes))
-        return slopes
 
     def _require(self, affine: bool) -> None:
         if not affine:

@@ -12,8 +12,7 @@ import numpy as np
 from smc.engine.plan import Planner, Recipe
 from smc.engine.sharing import are_shared, share
 from smc.errors import ModelError, suggest
-from smc.filters.marginal import FACTOR, VARIANCES, Marginal, fixed_parts, is_affine, split_readings
-from smc.ssm import laws
+from smc.filters.marginal import FACTOR, VARIANCES, Marginal, exposed
 from smc.ssm.blame import describe
 from smc.ssm.components import Observation, Transition
 from smc.ssm.layout import Layout
@@ -21,9 +20,8 @@ from smc.ssm.schedule import Part
 from smc.ssm.steering import Steering
 from smc.ssm.traces import Trace, trace_parts
 from smc.ssm.views import States, Step
-from smc.tracing.derivatives import AFFINE, jacobian
 from smc.tracing.graph import UntraceableError
-from smc.tracing.linearity import affine_part
+from smc.tracing.linearity import affine_part, is_affine, must_be_fixed
 from smc.tracing.ufuncs import FLOAT
 
 _ADVICE = "Use method='guided' or 'bootstrap'."
@@ -36,10 +34,7 @@ class RaoBlackwell:
         schedule, model = planner.schedule, planner.schedule.model
         self._planner = planner
         self.shared: Any = None
-        unwrapped = [
-            dataclasses.replace(part, law=laws.move) if part.law is laws.move_and_wrap else part
-            for part in schedule.parts
-        ]
+        unwrapped = schedule.unwrapped().parts
         candidates = _candidates(model.layout, planner.rehearsal.dtypes, named)
         try:
             linear, calls = self._from_the_tape(unwrapped, candidates, named is not None)
@@ -56,7 +51,7 @@ class RaoBlackwell:
         for part, held in calls:
             move, weigh = (
                 functools.partial(marginal.move, part.law, held),
-                functools.partial(marginal.weigh, part.partial),
+                functools.partial(marginal.weigh, part),
             )
             law = move if part.moves else weigh
             parts.append(dataclasses.replace(part, law=law, layout=layout, derived=True))
@@ -71,8 +66,7 @@ class RaoBlackwell:
         """The linear columns; and each part, split as it traces, with the ordinals of the normal draws to sample."""
         planner, labels = self._planner, self._planner.schedule.layout.labels
         probes = [
-            part if part.moves else dataclasses.replace(part, law=functools.partial(_expose, part.partial))
-            for part in parts
+            part if part.moves else dataclasses.replace(part, law=functools.partial(_expose, part)) for part in parts
         ]
         pairs = [
             (part, trace)
@@ -99,14 +93,16 @@ class RaoBlackwell:
 
         def law(layout: Layout, transition: Transition, x: States, step: Step, rng: Any) -> Any:
             steering = Steering(lambda x, rng: part.law(layout, transition, x, step, rng), x, rng)
-            value, kept = layout.join(steering.centre), np.zeros(steering.size, bool)
+            kept = np.zeros(steering.size, bool)
+            whole = [k for name, span in layout.columns.items() for k in span if x[name].dtype != FLOAT]
 
-            def nearby(offset: np.ndarray) -> np.ndarray:
-                return layout.join(steering.probe(offset * kept))
+            def nearby(offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+                table = layout.join(steering.finish(offset * kept))
+                return table, table[:, whole]
 
             for k in reversed(range(steering.size)):
                 kept[k] = True
-                kept[k] = is_affine(nearby, value, jacobian(nearby, value, (len(x), steering.size), None, AFFINE))
+                kept[k] = is_affine(nearby, (len(x), steering.size), None)
             return set(np.flatnonzero(~kept).tolist())
 
         held: Any = dataclasses.replace(part, law=law).run(0, self._planner.rehearsal.states, np.random.default_rng(0))
@@ -129,10 +125,9 @@ class RaoBlackwell:
         return states
 
 
-def _expose(partial: bool, layout: Layout, sensor: Observation, x: States, step: Step, rng: Any) -> dict[Any, Any]:
-    """What must be affine in the linear states, and, marked by a nonlinear function, what must be free of them."""
-    readings, others = split_readings(layout, sensor, x, step, partial)
-    return dict(enumerate([*(reading.mean for reading in readings), np.spacing(fixed_parts(readings, others, x))]))
+def _expose(part: Part, layout: Layout, sensor: Observation, x: States, step: Step, rng: Any) -> dict[Any, Any]:
+    straight, fixed = exposed(part, sensor, x, step)
+    return {"straight": straight, "fixed": must_be_fixed(fixed)}
 
 
 def _candidates(layout: Layout, dtypes: dict[str, np.dtype], named: Sequence[str] | None) -> list[int]:

@@ -54,12 +54,19 @@ class Options:
         return Settings(SCHEMES.index(self.resampling), float(self.ess_threshold), levels, self.n_threads)
 
 
+def tidy_likelihoods(schedule: Schedule, out: np.ndarray) -> None:
+    """Make those of rows that no sensor weighs zero, not merely to rounding; and put all in the readings' units."""
+    out[~schedule.weighed, sweep.LOG_LIKELIHOOD] = 0.0
+    if schedule.timeline.degrees:
+        out[:, sweep.LOG_LIKELIHOOD] += schedule.timeline.log_units()
+
+
 class Filter:
     """A method, planned for a model and its data."""
 
-    def __init__(self, schedule: Schedule, options: Options) -> None:
+    def __init__(self, schedule: Schedule, options: Options, dtypes: dict[str, np.dtype] | None = None) -> None:
         schedule.model.require_proper_start("a particle filter")
-        self.planner, self.options = Planner(schedule, options.engine, options.n_particles), options
+        self.planner, self.options = Planner(schedule, options.engine, options.n_particles, dtypes), options
         self.name = f"{METHODS[options.method]} particle filter"
         self.linear_states: tuple[str, ...] = ()
         self.plan: Plan
@@ -85,7 +92,7 @@ class Filter:
             "engine": plan.engine,
             "engine_reason": plan.reason,
             "linear_states": self.linear_states,
-            "_index": plan.schedule.timeline.index.copy(),
+            **plan.schedule.placement(),
             "_labels": tuple(layout.labels),
             "_mean": summaries[..., 0],
             "_std": summaries[..., 1],
@@ -99,11 +106,13 @@ class Filter:
 
     def review(self, out: np.ndarray) -> bool:
         """Tidy a finished run's results, and give its warnings. Returns whether it collapsed."""
+        tidy_likelihoods(self.plan.schedule, out)
+        self.plan.schedule.review_time()
+        return self.warn_of_collapse(out)
+
+    def warn_of_collapse(self, out: np.ndarray) -> bool:
         schedule, n = self.plan.schedule, self.options.n_particles
-        informative = schedule.timeline.seen(schedule.model.columns).any(axis=0)
-        out[~informative, sweep.LOG_LIKELIHOOD] = 0.0  # not merely to rounding
-        schedule.warn_if_time_was_ignored()
-        collapsed = np.flatnonzero(informative & (out[:, sweep.ESS] < collapse_threshold(n)))
+        (collapsed,) = (schedule.weighed & (out[:, sweep.ESS] < collapse_threshold(n))).nonzero()
         if len(collapsed):
             first = collapsed[0]
             warn(

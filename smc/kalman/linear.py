@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Hashable
 from typing import Any
 
-from smc.kalman.recursion import Recursion
-from smc.kalman.system import linear_system
+from smc.kalman.recursion import Recursion, State
+from smc.kalman.system import LinearSystem, linear_start
 from smc.kernels import gaussian
 from smc.results.estimate import GaussianEstimate
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.schedule import Schedule
+from smc.tracks import per_track
 
 
-def kalman_filter(model: StateSpaceModel, data: Any) -> GaussianEstimate:
+@per_track
+def kalman_filter(model: StateSpaceModel, data: Any, *, by: Hashable = None, n_jobs: int = 1) -> GaussianEstimate:
     """The exact law of the states at each row given the readings up to it, and the exact log-likelihood.
 
     Parameters
@@ -23,6 +26,11 @@ def kalman_filter(model: StateSpaceModel, data: Any) -> GaussianEstimate:
         start from `Diffuse`.
     data : DataFrame, Series or array
         Indexed by time. Any cell may be missing.
+    by : column or index level, optional
+        Tells apart the tracks in one long frame. The result is then a `Tracks`, and `model` may be a function that
+        builds each track's model from its rows.
+    n_jobs : int
+        How many workers share out those tracks; -1 is one for each core.
 
     Returns
     -------
@@ -53,8 +61,15 @@ def kalman_filter(model: StateSpaceModel, data: Any) -> GaussianEstimate:
     return exact_recursion(Schedule.on_data(specify(model), data, "linear"), keep_links=False).estimate("Kalman filter")
 
 
+@per_track
 def kalman_smoother(
-    model: StateSpaceModel, data: Any, *, n_paths: int | None = None, rng: Any = None
+    model: StateSpaceModel,
+    data: Any,
+    *,
+    n_paths: int | None = None,
+    rng: Any = None,
+    by: Hashable = None,
+    n_jobs: int = 1,
 ) -> GaussianEstimate:
     """As `kalman_filter`, with the states at each row given all the readings, later ones included.
 
@@ -67,9 +82,14 @@ def kalman_smoother(
 
 def exact_recursion(schedule: Schedule, keep_links: bool) -> Recursion:
     """The finished forward pass of a linear-Gaussian model."""
-    system = linear_system(schedule)
-    n_outputs, n_noises = (system.maps[:, k].max(initial=0) for k in (gaussian.OUTPUTS, gaussian.NOISES))
-    run = Recursion(schedule, system.start, (n_outputs, n_noises), keep_links)
+    start = linear_start(schedule.model)
+    run = run_system(LinearSystem(schedule), State.at(start), keep_links)
+    run.review()
+    return run
+
+
+def run_system(system: LinearSystem, state: State, keep_links: bool) -> Recursion:
+    run = Recursion(system.schedule, state, system.room, keep_links)
     inputs = system.pool, system.maps, system.first_map, run.readings, run.angular
     run.filter(functools.partial(gaussian.forward, *inputs, run.W, run.mean, run.peaks, run.flat))
     return run

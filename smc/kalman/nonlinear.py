@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -13,30 +14,34 @@ from smc.distributions.special import wrap
 from smc.engine import probing
 from smc.engine.calling import Caller
 from smc.engine.plan import ENGINES, Planner, Recipe
-from smc.errors import InvalidValueError, ModelError, check_choice
+from smc.errors import InvalidValueError, ModelError, check_choice, warn
 from smc.kalman.linear import exact_recursion
-from smc.kalman.recursion import Recursion
+from smc.kalman.recursion import Recursion, State
 from smc.kernels.gaussian import MOVE
 from smc.results.estimate import GaussianEstimate
 from smc.ssm import laws
 from smc.ssm.components import Observation, defines
-from smc.ssm.gaussians import changed_move, initial_moments, matched, replaced
+from smc.ssm.gaussians import GaussianReading, changed_move, initial_moments, matched, replaced
 from smc.ssm.layout import Layout, names_in
 from smc.ssm.model import StateSpaceModel, specify
+from smc.ssm.rehearsal import rehearse
 from smc.ssm.schedule import Part, Schedule
 from smc.ssm.steering import Steering
 from smc.ssm.views import States, Step, only
-from smc.tracing.checks import FINITE, require
+from smc.tracing.checks import FINITE, require, unchecked
 from smc.tracing.derivatives import FINE, jacobian
 from smc.tracing.symbol import spread
 from smc.tracing.ufuncs import FLOAT
+from smc.tracks import per_track
 
 _DIRECTION, _NOISE = "direction of the probe", "noise of the probe"
 _ADVICE = "Use smc.particle_filter, with method='rao_blackwell' if some states are linear."
-_WHOLE = "The state {!r} is a random whole number, which a Gaussian cannot stand for. " + _ADVICE
 
 
-def extended_kalman_filter(model: StateSpaceModel, data: Any, *, engine: str = "auto") -> GaussianEstimate:
+@per_track
+def extended_kalman_filter(
+    model: StateSpaceModel, data: Any, *, engine: str = "auto", by: Hashable = None, n_jobs: int = 1
+) -> GaussianEstimate:
     """A Gaussian approximation to the filter, with the model linearised at each step around the current mean.
 
     Jacobians are exact if the model can be traced, and are taken by finite differences if not. A continuous law
@@ -50,6 +55,11 @@ def extended_kalman_filter(model: StateSpaceModel, data: Any, *, engine: str = "
         With states that are real numbers, and sensors that define `distribution`. A simulator may draw only normals.
     data : DataFrame, Series or array
     engine : {"auto", "compiled", "numpy"}
+    by : column or index level, optional
+        Tells apart the tracks in one long frame. The result is then a `Tracks`, and `model` may be a function that
+        builds each track's model from its rows.
+    n_jobs : int
+        How many workers share out those tracks; -1 is one for each core.
 
     Returns
     -------
@@ -73,7 +83,10 @@ def extended_kalman_filter(model: StateSpaceModel, data: Any, *, engine: str = "
     return _filter(model, data, engine, unscented=False, keep_links=False).estimate("Extended Kalman filter")
 
 
-def unscented_kalman_filter(model: StateSpaceModel, data: Any, *, engine: str = "auto") -> GaussianEstimate:
+@per_track
+def unscented_kalman_filter(
+    model: StateSpaceModel, data: Any, *, engine: str = "auto", by: Hashable = None, n_jobs: int = 1
+) -> GaussianEstimate:
     """As `extended_kalman_filter`, with means and covariances taken over sigma points instead of by Jacobians.
 
     For d states, the 2d + 1 points lie ``sqrt(max(d, 3))`` deviations out, so that no weight is negative.
@@ -81,8 +94,16 @@ def unscented_kalman_filter(model: StateSpaceModel, data: Any, *, engine: str = 
     return _filter(model, data, engine, unscented=True, keep_links=False).estimate("Unscented Kalman filter")
 
 
+@per_track
 def extended_kalman_smoother(
-    model: StateSpaceModel, data: Any, *, n_paths: int | None = None, engine: str = "auto", rng: Any = None
+    model: StateSpaceModel,
+    data: Any,
+    *,
+    n_paths: int | None = None,
+    engine: str = "auto",
+    rng: Any = None,
+    by: Hashable = None,
+    n_jobs: int = 1,
 ) -> GaussianEstimate:
     """As `kalman_smoother`, on the linearisation that `extended_kalman_filter` makes."""
     run = _filter(model, data, engine, unscented=False, keep_links=True)
@@ -90,8 +111,16 @@ def extended_kalman_smoother(
     return run.estimate("Extended Kalman smoother")
 
 
+@per_track
 def unscented_kalman_smoother(
-    model: StateSpaceModel, data: Any, *, n_paths: int | None = None, engine: str = "auto", rng: Any = None
+    model: StateSpaceModel,
+    data: Any,
+    *,
+    n_paths: int | None = None,
+    engine: str = "auto",
+    rng: Any = None,
+    by: Hashable = None,
+    n_jobs: int = 1,
 ) -> GaussianEstimate:
     """As `kalman_smoother`, on the linearisation that `unscented_kalman_filter` makes."""
     run = _filter(model, data, engine, unscented=True, keep_links=True)
@@ -119,17 +148,57 @@ def _filter(model: StateSpaceModel, data: Any, engine: str, unscented: bool, kee
     for sensor in specification.sensors:
         if not defines(sensor, "distribution"):
             raise ModelError(f"{type(sensor).__name__} has only log_likelihood, so its mean is not known. {_ADVICE}")
-    planner = Planner(Schedule.on_data(specification, data, "linear"), engine, 1000)
-    for key, law in specification.initial.items():
-        for name in names_in(key):
-            if planner.rehearsal.dtypes[name] != FLOAT and as_distribution(law) is not None:
-                raise ModelError(_WHOLE.format(name))
+    floats = dict.fromkeys(specification.layout.shapes, FLOAT)
+    schedule = Schedule.on_data(specification, data, "linear")
+    _refuse_whole_numbers(schedule)
+    planner = Planner(schedule, engine, 1000, floats)
+    _warn_of_blind_sensors(planner)
     n_noises = 0
     while True:
         try:
             return _run(planner, n_noises, unscented, keep_links)
         except _MoreNoiseError as error:
             n_noises = error.size
+
+
+def _refuse_whole_numbers(schedule: Schedule) -> None:
+    model, rehearsal = schedule.model, rehearse(schedule)
+    for key, law in model.initial.items():
+        for name in names_in(key):
+            drawn = getattr(as_distribution(law), "discrete", False)
+            if drawn or (rehearsal.dtypes[name] != FLOAT and _stays_whole(schedule, rehearsal.states, name)):
+                raise ModelError(f"The state {name!r} is a whole number, which a Gaussian cannot stand for. {_ADVICE}")
+
+
+def _stays_whole(schedule: Schedule, states: dict[str, np.ndarray], name: str) -> bool:
+    """Whether the transition makes it one, as opposed to passing on a start that was written without a point."""
+    given = states | {name: states[name].astype(FLOAT)}
+    try:
+        moves = (part.run(0, given, np.random.default_rng(0)) for part in schedule.parts if part.role == "move")
+        return states[name].dtype == bool or any(moved[name].dtype != FLOAT for moved in moves)
+    except (IndexError, TypeError):
+        return True
+
+
+def _warn_of_blind_sensors(planner: Planner) -> None:
+    """A Gaussian filter learns only from a reading's mean, so it ignores a state that sets only its spread."""
+
+    def moments(layout: Layout, sensor: Observation, x: States, step: Step, rng: Any) -> Any:
+        return [GaussianReading.of(entry, x).law for entry in laws.sensor_entries(layout, sensor, x, step, True)]
+
+    states = planner.rehearsal.states
+    others = {name: 1.5 * value + 0.7 for name, value in states.items()}
+    for part in {id(part.component): part for part in planner.schedule.parts if not part.moves}.values():
+        with unchecked():
+            pairs = zip(
+                *(dataclasses.replace(part, law=moments).run(0, x, None) for x in (states, others)), strict=True
+            )
+        if any(np.array_equal(a.mean, b.mean) and not np.allclose(a.std, b.std, atol=0) for a, b in pairs):
+            warn(
+                f"The states set only the spread of a reading of {type(part.component).__name__}, not its mean, so "
+                f"this filter learns nothing from it. {_ADVICE}"
+            )
+            return
 
 
 def _run(planner: Planner, n_noises: int, unscented: bool, keep_links: bool) -> Recursion:
@@ -146,17 +215,20 @@ def _run(planner: Planner, n_noises: int, unscented: bool, keep_links: bool) -> 
     mean, root, gaussian = initial_moments(layout, replaced(model.initial, matched))
     if not gaussian.all():
         raise ModelError(f"The start of {layout.labels[gaussian.argmin()]!r} draws labels. {_ADVICE}")
-    run = Recursion(planner.schedule, np.column_stack([mean, root]), (k, probing.n_new_columns(d, m)), keep_links)
+    run = Recursion(
+        planner.schedule, State.at(np.column_stack([mean, root])), (k, probing.n_new_columns(d, m)), keep_links
+    )
     maps = np.array([(0, *size) for size in sizes], np.int64).reshape(-1, 4)[caller.owners]
     inputs = caller.arguments, unscented, maps, caller.first_call, run.readings, run.angular
     state = layout.angular().astype(np.int64), run.W, run.mean, run.peaks, np.zeros(len(model.columns))
-    found = np.empty((2 * k, 2 * (d + m) + 1))
+    found = np.empty((2 * k, 3 * (d + m) + 1))
     try:
         run.filter(functools.partial(probing.forward, *inputs, *state, found), caller.failure)
     except InvalidValueError as error:
         where = "at sigma points, a few deviations from the mean" if unscented else "at the mean"
         error.add_note(f"This filter calls the model {where}, whatever the range of the states. {_ADVICE}")
         raise
+    run.review()
     return run
 
 
@@ -178,7 +250,9 @@ class _Probe:
         own, noise = only(layout.shapes, x), x[_NOISE][:, : self.n_noises]
         steering = Steering(lambda x, rng: self._draw(component, x, step, rng), own, rng or np.random.default_rng(0))
         if steering.has_other_draws:
-            raise ModelError(f"It draws labels, or calls rng for noise that is not normal. {_ADVICE}")
+            raise ModelError(
+                f"It draws labels, or noise from rng that is not normal or lacks the particles' axis first. {_ADVICE}"
+            )
         if steering.size > self.n_noises:
             error = _MoreNoiseError()
             error.size = steering.size
@@ -195,11 +269,11 @@ class _Probe:
 
         def change(length: Any) -> Any:
             shifts = layout.split(length * x[_DIRECTION], dict.fromkeys(layout.shapes, FLOAT))
-            moved = {name: own[name] + shifts[name] if own[name].dtype == FLOAT else own[name] for name in own}
-            difference = outputs(steering.probe(length * noise, States(moved, n))) - values
-            return np.where(angular, wrap(difference), difference)
+            moved = {name: own[name] + shifts[name] for name in own}
+            found = outputs(steering.probe(length * noise, States(moved, n)))
+            return np.where(angular, values + wrap(found - values), found)
 
-        slopes = jacobian(change, 0.0, (n, 1), steering.graph, FINE)[:, :, 0]
+        slopes = jacobian(change, values, (n, 1), steering.graph, FINE)[:, :, 0]
         require(slopes, FINITE, "each slope at the mean (the unscented filter needs none)")
         return {"values": values, "slopes": slopes}
 
@@ -208,10 +282,6 @@ class _Probe:
         if isinstance(component, Observation):
             gaussians = replaced(component.distribution(x, step), lambda law: law._gaussian())
             return laws.draw(gaussians, dict.fromkeys(component.columns, ()), len(x), rng, "column")
-        if self.part.law is laws.reset:
-            return laws.reset(layout, component, x, step, rng)
-        states = changed_move(matched, layout, component, x, step, rng)
-        for name, value in states.items():
-            if value.dtype == FLOAT != x[name].dtype:
-                raise ModelError(_WHOLE.format(name))
-        return states
+        if self.part.role == "reset":
+            return self.part.law(layout, component, x, step, rng)
+        return changed_move(matched, layout, component, x, step, rng)

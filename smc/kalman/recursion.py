@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -13,37 +13,60 @@ from smc.errors import InvalidValueError, ModelError, ZeroLikelihoodError, check
 from smc.kernels import gaussian
 from smc.memory import require_room
 from smc.results.estimate import GaussianEstimate
+from smc.ssm.layout import Layout
 from smc.ssm.schedule import Schedule
 
 _WORK_PER_CHUNK = 20_000_000  # rows times states cubed; compiled code hears Ctrl-C only when it returns
 
 
+class State(NamedTuple):
+    """What passes from row to row: the rows of the states, then of the diffuse equations. Checkpoints store these."""
+
+    W: np.ndarray
+    mean: np.ndarray
+    peaks: np.ndarray
+    flat: np.ndarray
+
+    @classmethod
+    def at(cls, start: np.ndarray) -> State:
+        """From [mean | diffuse columns | noise factor]."""
+        p = start.shape[1] - 1 - len(start)
+        rows = np.vstack([start, np.zeros((p, start.shape[1]))])
+        return cls(rows[:, 1:], rows[:, 0], np.abs(rows[:, 0]), np.full(p, gaussian.OPEN))
+
+
+def moments_of(layout: Layout, means: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The means, deviations and covariances of some rows. A NaN mean marks a state that is still diffuse."""
+    cov, unknown = factors @ factors.swapaxes(1, 2), np.isnan(means)
+    if unknown.any():
+        cov[unknown[:, :, None] | unknown[:, None, :]] = np.nan
+        rows, states = np.nonzero(unknown)
+        cov[rows, states, states] = np.inf
+    return np.where(layout.angular(), wrap(means), means), np.sqrt(np.diagonal(cov, axis1=1, axis2=2)), cov
+
+
 class Recursion:
-    """See `kernels.gaussian` for what the arrays hold.
+    """See `kernels.gaussian` for what the arrays hold. `room` is the most outputs and noises of any one map."""
 
-    `start` is [mean | diffuse columns | noise factor], and `room` the most outputs and noises of any one map.
-    """
-
-    def __init__(self, schedule: Schedule, start: np.ndarray, room: tuple[int, int], keep_links: bool) -> None:
+    def __init__(self, schedule: Schedule, state: State, room: tuple[int, int], keep_links: bool) -> None:
         self.schedule, timeline, layout = schedule, schedule.timeline, schedule.model.layout
-        n_rows, d = len(timeline), len(layout.labels)
-        p = start.shape[1] - 1 - d
+        n_rows, d, p = len(timeline), len(layout.labels), len(state.flat)
         r = p + d if keep_links else 0
         size = 8 * n_rows * (2 * d * (p + d) + r * (1 + 2 * r))
         require_room(size, f"The covariances of {d:,} states at {n_rows:,} rows", "Use fewer rows at a time.")
         self.W = np.zeros((d + r + 2 * p + room[0], p + d + r + room[1]))
-        self.mean = np.zeros(len(self.W))
-        self.mean[:d], self.W[:d, : p + d] = start[:, 0], start[:, 1:]
-        self.peaks, self.flat = np.abs(self.mean), np.full(p, gaussian.OPEN)
-        self.readings = np.column_stack(list(timeline.readings.values()))
-        self.angular = np.array([name in layout.angles for name in timeline.readings], np.int64)
+        self.mean, self.peaks, self.flat = np.zeros(len(self.W)), np.zeros(len(self.W)), state.flat.copy()
+        self._kept = kept = [*range(d), *range(d + r, d + r + p)]
+        self.W[kept, : p + d], self.mean[kept], self.peaks[kept] = state.W, state.mean, state.peaks
+        columns, nothing = schedule.model.columns, np.full(n_rows, np.nan)
+        self.readings = np.column_stack([timeline.readings.get(name, nothing) for name in columns])
+        self.angular = np.array([name in layout.angles for name in columns], np.int64)
         self.log_likelihoods, self.means = np.empty(n_rows), np.empty((n_rows, d))
         self.factors, self.links = np.empty((n_rows, d, p + d)), np.empty((n_rows, r, 1 + 2 * r))
         self.paths: np.ndarray | None = None
 
     def filter(self, forward: Callable[..., int], failure: Callable[[int], BaseException | None] | None = None) -> None:
         """`forward` takes the arrays of results and a range of rows, and returns the row that stopped it, or -1."""
-        d, p = self.means.shape[1], len(self.flat)
         for first, stop in self._chunks():
             row = forward(self.log_likelihoods, self.means, self.factors, self.links, first, stop)
             self._check_overflow(first, stop if row < 0 else row)
@@ -52,7 +75,15 @@ class Recursion:
                     f"A reading in {self.schedule.timeline.label(row)} has no noise, and contradicts what is known "
                     "exactly by then. Check that row, or add noise to the sensor or the transition."
                 )
-        self.schedule.warn_if_time_was_ignored()
+
+    @property
+    def state(self) -> State:
+        return State(self.W[self._kept, : len(self._kept)], self.mean[self._kept], self.peaks[self._kept], self.flat)
+
+    def review(self) -> None:
+        """Once all the data have been taken."""
+        d, p = self.means.shape[1], len(self.flat)
+        self.schedule.review_time()
         if gaussian.OPEN in self.flat:
             raise self._undetermined(self.W[:d, :p])
 
@@ -70,19 +101,16 @@ class Recursion:
             gaussian.backward(self.means, self.factors, self.links, U, np.empty((d + r, 1 + r)), *rows)
 
     def estimate(self, method: str) -> GaussianEstimate:
-        layout, unknown = self.schedule.model.layout, np.isnan(self.means)
-        cov = self.factors @ self.factors.swapaxes(1, 2)
-        cov[unknown[:, :, None] | unknown[:, None, :]] = np.nan
-        rows, states = np.nonzero(unknown)
-        cov[rows, states, states] = np.inf
+        layout = self.schedule.model.layout
+        mean, std, cov = moments_of(layout, self.means, self.factors)
         return GaussianEstimate(
             method=method,
             angles=layout.angle_labels(),
-            _index=self.schedule.timeline.index.copy(),
+            **self.schedule.placement(),
             _labels=tuple(layout.labels),
-            _mean=np.where(layout.angular(), wrap(self.means), self.means),
-            _std=np.sqrt(np.diagonal(cov, axis1=1, axis2=2)),
-            _log_likelihoods=self.log_likelihoods,
+            _mean=mean,
+            _std=std,
+            _log_likelihoods=self.log_likelihoods + self.schedule.timeline.log_units(),
             _paths=None if self.paths is None else dict(zip(layout.labels, self.paths, strict=True)),
             _cov=cov,
         )

@@ -6,20 +6,21 @@ linear in the states and in standard normal draws, and the draws' coefficients a
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from smc.distributions.generator import TracingGenerator, symbolic_source
 from smc.errors import InvalidValueError, ModelError
-from smc.kernels.gaussian import MOVE
+from smc.kernels.gaussian import MOVE, NOISES, OUTPUTS
 from smc.ssm.blame import describe, located
 from smc.ssm.rehearsal import rehearse
 from smc.ssm.schedule import Schedule
 from smc.ssm.specification import Specification
-from smc.ssm.traces import Trace, trace_parts
+from smc.ssm.traces import RowValues, Trace, trace_parts
 from smc.tracing.algebra import NotLinearError, linear_form
 from smc.tracing.graph import STATE, Graph, Node, Term, UntraceableError
 from smc.tracing.symbol import per_particle
@@ -27,40 +28,60 @@ from smc.tracing.symbol import per_particle
 _ADVICE = "This routine needs a linear-Gaussian model. Use smc.particle_filter, or smc.unscented_kalman_filter."
 
 
-class System(NamedTuple):
-    """`start` is [mean | diffuse columns | noise factor]. The rest is as `kernels.gaussian` reads it."""
-
-    start: np.ndarray
-    pool: np.ndarray
-    maps: np.ndarray
-    first_map: np.ndarray
+class NotLinearGaussianError(ModelError):
+    """It names the state or column at fault."""
 
 
-def linear_system(schedule: Schedule) -> System:
-    """Raises a `ModelError` that names the state or column which is not linear-Gaussian."""
-    model, rehearsal = schedule.model, rehearse(schedule)
+class LinearSystem:
+    """`pool`, `maps` and `first_map` are as `kernels.gaussian` reads them.
+
+    Each trace's `matrices` are [constant | gain | noise factor] for each step, or once if it is the same for all.
+    """
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule, model = schedule, schedule.model
+        with _explaining():
+            self.traces = trace_parts(schedule.parts, rehearse(schedule), math.inf)
+        self._maps = [_Map(trace, model) for trace in self.traces]
+        self.matrices = [one.evaluate() for one in self._maps]
+        maps, size = [np.zeros((0, 4), np.int64)], 0
+        for trace, matrices in zip(self.traces, self.matrices, strict=True):
+            _, k, width = matrices.shape
+            starts = size + np.arange(len(trace.part.steps)) * (k * width if len(matrices) > 1 else 0)
+            column = MOVE if trace.part.moves else model.columns.index(next(iter(trace.part.component.columns)))
+            maps.append(np.column_stack(np.broadcast_arrays(starts, k, width - 1 - len(model.layout.labels), column)))
+            size += matrices.size
+        order, self.first_map = schedule.sequence([trace.part for trace in self.traces])
+        self.maps = np.concatenate(maps)[order]
+        self.room = self.maps[:, OUTPUTS].max(initial=0), self.maps[:, NOISES].max(initial=0)
+
+    @property
+    def pool(self) -> np.ndarray:
+        return np.concatenate([np.zeros(0), *self.matrices], axis=None)
+
+    def refresh(self) -> bool:
+        """Take in the new values of a reusable timeline. Returns whether the traces still hold."""
+        if not all(trace.reread() for trace in self.traces):
+            return False
+        self.matrices = [one.evaluate() for one in self._maps]
+        return True
+
+
+@contextlib.contextmanager
+def _explaining() -> Iterator[None]:
     try:
-        start = _start(model, rehearsal.counts[0])
-        traces = trace_parts(schedule.parts, rehearsal, math.inf)
+        yield
     except UntraceableError as error:
-        raise ModelError(f"The model cannot be shown to be linear-Gaussian: cannot trace {error}. {_ADVICE}") from error
-    pool, maps, size = [np.zeros(0)], [np.zeros((0, 4), np.int64)], 0
-    for trace in traces:
-        matrices = _matrices(trace, model)
-        _, k, width = matrices.shape
-        starts = size + np.arange(len(trace.part.steps)) * (k * width if len(matrices) > 1 else 0)
-        column = MOVE if trace.part.moves else model.columns.index(next(iter(trace.part.component.columns)))
-        maps.append(np.column_stack(np.broadcast_arrays(starts, k, width - 1 - len(start), column)))
-        pool.append(matrices.ravel())
-        size += matrices.size
-    order, first_map = schedule.sequence([trace.part for trace in traces])
-    return System(start, np.concatenate(pool), np.concatenate(maps)[order], first_map)
+        message = f"The model cannot be shown to be linear-Gaussian: cannot trace {error}. {_ADVICE}"
+        raise NotLinearGaussianError(message) from error
 
 
-def _start(model: Specification, n: int) -> np.ndarray:
+def linear_start(model: Specification) -> np.ndarray:
+    """The initial law, as [mean | diffuse columns | noise factor]."""
     graph, layout = Graph(), model.layout
-    graph.begin(n)
-    states = model.draw_initial(n, TracingGenerator(symbolic_source(graph)))
+    graph.begin(131 if len(layout.labels) < 131 else len(layout.labels) + 1)  # unlike any dimension
+    with _explaining():
+        states = model.draw_initial(graph.n_particles, TracingGenerator(symbolic_source(graph)))
     outputs = [term for value in states.values() for term in per_particle(graph, value).terms.flat]
     d, flat = len(outputs), [column for name in model.diffuse for column in layout.columns[name]]
     matrix = _coefficients(graph, outputs, d, [f"initial law of {label!r}" for label in layout.labels]).astype(float)
@@ -70,35 +91,41 @@ def _start(model: Specification, n: int) -> np.ndarray:
     return np.hstack([matrix[:, :1], np.eye(d)[:, flat], noise])
 
 
-def _matrices(trace: Trace, model: Specification) -> np.ndarray:
-    """[constant | gain | noise factor] for each step, or once if it is the same for all."""
-    part, labels = trace.part, model.layout.labels
-    names = (
-        [f"state {label!r}" for label in labels] if part.moves else [f"column {c!r}" for c in part.component.columns]
-    )
-    terms = _coefficients(
-        trace.graph, trace.outputs, len(labels), [f"{n} in {describe(part.component)}" for n in names]
-    )
-    varies = np.array([isinstance(term, Node) for term in terms.flat]).reshape(terms.shape)
-    values = trace.row_values(terms[varies].tolist())
-    values = values[:1] if np.all(values == values[:1]) else values
-    matrices = np.repeat(np.where(varies, 0.0, terms).astype(float)[None], len(values), axis=0)
-    matrices[:, varies] = values
-    if not np.isfinite(matrices).all():
-        step, output, _ = np.argwhere(~np.isfinite(matrices))[0]
-        message = f"The law of {names[output]} has a coefficient that is NaN or infinite."
-        raise InvalidValueError(located(part.component, part.steps.label(step), message))
-    angular = model.layout.angular()
-    periodic = angular if part.moves else np.array([c in model.layout.angles for c in part.component.columns])
-    gains = matrices[:, :, 1 : 1 + len(labels)]
-    jumps = angular & np.where(periodic[:, None], gains % 1 != 0, gains != 0)
-    if jumps.any():
-        _, output, state = np.argwhere(jumps)[0]
-        raise ModelError(
-            f"The {names[output]} is not linear-Gaussian: it jumps when the angle {labels[state]!r} wraps. An angle "
-            f"may only be added to other angles, which must be listed in `angles` too. {_ADVICE}"
-        )
-    return matrices
+class _Map:
+    """The matrix of one trace, as terms."""
+
+    def __init__(self, trace: Trace, model: Specification) -> None:
+        part, layout = trace.part, model.layout
+        outputs = layout.labels if part.moves else list(part.component.columns)
+        self._trace, self._labels, self._angular = trace, layout.labels, layout.angular()
+        self._periodic = self._angular if part.moves else np.array([column in layout.angles for column in outputs])
+        self._names = [f"{'state' if part.moves else 'column'} {name!r}" for name in outputs]
+        places = [f"{name} in {describe(part.component)}" for name in self._names]
+        terms = _coefficients(trace.graph, trace.outputs, len(layout.labels), places)
+        self._varies = np.array([isinstance(term, Node) for term in terms.flat]).reshape(terms.shape)
+        self._values = RowValues(trace, terms[self._varies].tolist())
+        self._fixed = np.where(self._varies, 0.0, terms).astype(float)
+
+    def evaluate(self) -> np.ndarray:
+        part, values = self._trace.part, self._values()
+        values = values[:1] if not part.steps.timeline.reusable and np.all(values == values[:1]) else values
+        matrices = np.repeat(self._fixed[None], len(values), axis=0)
+        matrices[:, self._varies] = values
+        if not np.isfinite(matrices).all():
+            step, output, _ = np.argwhere(~np.isfinite(matrices))[0]
+            message = f"The law of {self._names[output]} has a coefficient that is NaN or infinite."
+            raise InvalidValueError(located(part.component, part.steps.label(step), message))
+        if self._angular.any():
+            gains = matrices[:, :, 1 : 1 + len(self._labels)]
+            for _, output, state in np.argwhere(
+                self._angular & np.where(self._periodic[:, None], gains % 1, gains).astype(bool)
+            ):
+                raise NotLinearGaussianError(
+                    f"The {self._names[output]} is not linear-Gaussian: it jumps when the angle "
+                    f"{self._labels[state]!r} wraps. An angle may only be added to other angles, which must be listed "
+                    f"in `angles` too. {_ADVICE}"
+                )
+        return matrices
 
 
 def _coefficients(graph: Graph, outputs: Sequence[Term], d: int, names: Sequence[str]) -> np.ndarray:
@@ -107,7 +134,7 @@ def _coefficients(graph: Graph, outputs: Sequence[Term], d: int, names: Sequence
         try:
             form = linear_form(graph, output)
         except NotLinearError as error:
-            raise ModelError(f"The {name} is not linear-Gaussian: {error}. {_ADVICE}") from None
+            raise NotLinearGaussianError(f"The {name} is not linear-Gaussian: {error}. {_ADVICE}") from None
         for node, coefficient in form.items():
             terms[row, 0 if node is None else 1 + (node.detail if node.op is STATE else d + node.detail[1])] = (
                 coefficient

@@ -23,7 +23,6 @@ U = np.uint64
 Stream = tuple[int, int, int, int]  # key, row, sub-step, ordinal
 
 ATTEMPT_BITS = 8
-MAX_SUB_STEPS = 2 ** (32 - ATTEMPT_BITS) - 1
 RESAMPLING_ORDINAL = 2**32 - 1
 LANES = 8  # counters in flight at once: the rounds of one alone would leave the multipliers idle
 _WORD = ir.IntType(64)

@@ -5,12 +5,25 @@ from __future__ import annotations
 import html
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from smc.results.arrays import read_only
+
+
+class Ending(NamedTuple):
+    """What a forecast must know of the last row: the time since the last move, and the accumulators to zero next."""
+
+    idle: float
+    due: tuple[str, ...]
+
+
+def running_total(values: np.ndarray) -> float:
+    """Summed in order, as a live filter sums."""
+    return float(np.cumsum(values)[-1])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +48,8 @@ class Estimate(ABC):
     _mean: np.ndarray
     _std: np.ndarray
     _log_likelihoods: np.ndarray
+    _past: pd.Index  # every row since the start, which is more than the index if this is a forecast
+    _ending: Ending
     _paths: dict[str, np.ndarray] | None  # for each state, with shape (paths, rows)
 
     @property
@@ -55,7 +70,7 @@ class Estimate(ABC):
     @property
     def log_likelihood(self) -> float:
         """The log-density of all the readings, constants included."""
-        return float(self._log_likelihoods.sum())
+        return running_total(self._log_likelihoods)
 
     @property
     def log_likelihoods(self) -> pd.Series:

@@ -33,7 +33,7 @@ def pair_scorer(planner: Planner) -> Caller:
 
     parts = []
     for part in schedule.parts:
-        if part.law is laws.move_and_wrap:
+        if part.role == "move":
             if not defines(part.component, "distribution"):
                 raise NoDensityError("it defines only sample")
             if not np.diff(part.steps.rows).all():

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from smc.engine.cloud import Cloud
+from smc.engine.cloud import Cloud, new_key
 from smc.engine.history import History
 from smc.engine.loop import Run
 from smc.errors import ModelError, check_choice, check_count
@@ -20,6 +20,7 @@ from smc.ssm.components import Proposal
 from smc.ssm.laws import NoDensityError
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.schedule import Schedule
+from smc.tracks import per_track
 from smc.weights import check_levels
 
 METHODS = {
@@ -28,14 +29,16 @@ METHODS = {
     "genealogy": "the genealogy",
     "fixed_lag": "a fixed lag",
 }
+_PATHS_FOR_BANDS = 200
 _ADVICE = {
     "metropolis": "Use more particles or n_steps; or unscented_kalman_smoother, if the noise is small.",
     "exact": "Use more particles; or unscented_kalman_smoother, if the noise is small.",
     "genealogy": "Use more particles, or method='fixed_lag'.",
-    "fixed_lag": "Use more particles, or a shorter lag.",
+    "fixed_lag": "Use more particles, or a shorter lag; or unscented_kalman_smoother, if the noise is small.",
 }
 
 
+@per_track
 def particle_smoother(
     model: StateSpaceModel,
     data: Any,
@@ -53,13 +56,16 @@ def particle_smoother(
     engine: str = "auto",
     n_threads: int | None = None,
     rng: Any = None,
+    by: Hashable = None,
+    n_jobs: int = 1,
 ) -> SmoothedEstimate:
     """Estimate the states at each row from all the readings, and draw whole paths.
 
     Parameters
     ----------
     n_paths : int, optional
-        By default as many as there are particles, up to 1000.
+        By default as many as there are particles, up to 1000. If fewer than 200 are asked for, the summaries still
+        rest on 200.
     method : {"auto", "metropolis", "exact", "genealogy", "fixed_lag"}
         The first two sample backwards, and need the transition's density: by Metropolis steps that start at each
         particle's own ancestor, or exactly, at a cost of ``n_particles * n_paths`` a row. "genealogy" follows the
@@ -71,6 +77,11 @@ def particle_smoother(
         Metropolis steps for each path and row. Any number is valid; more give more distinct paths.
     filter : {"bootstrap", "guided", "auxiliary"}
         The method of the forward pass. See `particle_filter` for this and the other parameters.
+    by : column or index level, optional
+        Tells apart the tracks in one long frame. The result is then a `Tracks`, and `model` may be a function that
+        builds each track's model from its rows.
+    n_jobs : int
+        How many workers share out those tracks; -1 is one for each core.
 
     Returns
     -------
@@ -114,19 +125,20 @@ def particle_smoother(
         np.random.default_rng(rng),
     )
     lag, n_paths = _lag_and_paths(method, lag, n_paths, n)
+    n_drawn = n_paths and max(n_paths, min(n, _PATHS_FOR_BANDS))
     n_steps = check_count("n_steps", n_steps, most=10_000)
     schedule = Schedule.on_data(specify(model), data, "filter")
     layout, n_rows = schedule.layout, len(schedule.timeline)
-    n_kept = n_rows if lag is None else min(lag + 1, n_rows)
+    n_kept = n_rows if lag is None else min(max(lag, 1) + 1, n_rows)
     require_room(
-        History.size(n_kept, len(layout.labels), n) + 8 * n_rows * n_paths * len(layout.labels),
+        History.size(n_kept, len(layout.labels), n) + 8 * n_rows * n_drawn * len(layout.labels),
         f"The history of {n:,} particles over {n_kept:,} rows",
         "Use fewer particles or paths, or method='fixed_lag' with a short lag.",
     )
 
     forward = Filter(schedule, options)
     scorer = _or_explain(method, schedule, lambda: pair_scorer(forward.planner))
-    cloud, history = Cloud.start(forward.plan, n, generator), History.empty(n_kept, len(layout.labels), n)
+    cloud, history = Cloud.start(forward.plan, n, new_key(generator)), History.empty(n_kept, len(layout.labels), n)
     run, summaries, paths = (
         Run(cloud, forward.plan, options.settings(None), history),
         Summaries(schedule, levels, n),
@@ -136,7 +148,7 @@ def particle_smoother(
         summaries.add_lagged(run, history, lag)
     else:
         run.advance()
-        last, table = cloud.rng.choice(n, n_paths, p=history.weights[-1]), None
+        last, table = cloud.rng.choice(n, n_drawn, p=history.weights[-1]), None
         if scorer is not None:
             steps = 0 if method == "exact" else n_steps
             table = _or_explain(method, schedule, lambda: draw_paths(scorer, history, last, cloud.key, steps))
@@ -144,9 +156,9 @@ def particle_smoother(
         table = draw_paths(ancestry(forward.planner), history, last, cloud.key, 1) if table is None else table
         summaries.add(0, history.particles, history.weights)
         dtypes = [forward.plan.dtypes[name] for name, span in layout.columns.items() for _ in span]
-        paths = {label: table[:, k].T.astype(dtypes[k], copy=False) for k, label in enumerate(layout.labels)}
+        paths = {label: table[:, k, :n_paths].T.astype(dtypes[k], copy=False) for k, label in enumerate(layout.labels)}
     if not forward.review(run.out):
-        summaries.warn_of_collapse(min(n, n_paths or n), _ADVICE[method])
+        summaries.warn_of_collapse(min(n, n_drawn or n), _ADVICE[method])
     reason = forward.plan.reason or (scorer and scorer.plan.reason)
     fields = forward.fields(cloud, run.out, summaries.table, levels)
     fields["method"] = f"Particle smoother by {METHODS[method]}" + ("" if lag is None else f" of {lag}")

@@ -24,6 +24,8 @@ class Transition:
         since that row.
     divisible : bool
         False for a move, such as one by odometry, that belongs to its row and cannot be cut in two.
+    angles : list of str
+        States that are angles, in addition to those that the model names.
 
     Examples
     --------
@@ -36,6 +38,7 @@ class Transition:
     max_dt: float | None
     accumulators: Sequence[str]
     divisible: bool
+    angles: Sequence[str]
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         """The law of the next states: a distribution, or a plain array, for each name or tuple of names."""
@@ -55,6 +58,11 @@ class Observation:
         The columns of the data that this sensor explains.
     handles_missing : bool
         True if `log_likelihood` takes rows in which only some of those columns are NaN.
+    grouped : bool
+        True if `log_likelihood` takes all the rows of one time at once, as `Returns`, even if they hold no reading.
+    angles, degrees : list of str
+        Columns that are angles, in addition to those that the model names; and those among them that the data give
+        in degrees. The methods see radians.
 
     Examples
     --------
@@ -67,13 +75,16 @@ class Observation:
 
     columns: Sequence[Any]
     handles_missing: bool
+    grouped: bool
+    angles: Sequence[Any]
+    degrees: Sequence[Any]
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         """The law of the readings: a distribution for each column or tuple of columns."""
         raise NotImplementedError
 
-    def log_likelihood(self, y: Readings, x: States, step: Step) -> Any:
-        """The log-density of this row's readings under each particle, with shape (n,)."""
+    def log_likelihood(self, y: Any, x: States, step: Step) -> Any:
+        """The log-density of this row's `Readings` under each particle, with shape (n,)."""
         raise NotImplementedError
 
 

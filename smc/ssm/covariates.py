@@ -20,11 +20,9 @@ def excuse_unneeded_covariates(part: Part, states: dict[str, np.ndarray]) -> Non
     The method is tried with two different stand-ins, for each pattern of missing cells and covariates.
     """
     steps = part.steps
-    if not steps.timeline.readings:  # a simulation
+    if not steps.timeline.readings or not part.partial:  # a simulation, or whole rows
         return
     seen = steps.timeline.seen(part.component.columns)[:, steps.rows]
-    if seen.all():
-        return
     weighing = dataclasses.replace(part, law=functools.partial(laws.weigh, partial=True))
     _find_stand_ins(weighing, states)
     gaps = {key: steps.timeline.covariate(key[1]).missing[steps.rows] for key in steps.stand_ins}

@@ -81,7 +81,7 @@ def initial_moments(layout: Layout, initial: Mapping[Any, Any]) -> tuple[np.ndar
         covered += [is_gaussian(law)] * size
         law = law if is_gaussian(law) else Normal(0.0, 0.0)
         means.append(np.broadcast_to(law.mean, size))
-        roots.append(law._factors.root if law.event_ndim else np.diag(np.broadcast_to(law.scale, size)))
+        roots.append(law._root if law.event_ndim else np.diag(np.broadcast_to(law.scale, size)))
     return np.concatenate(means), linalg.block_diag(*roots), np.array(covered)
 
 
@@ -94,7 +94,9 @@ class GaussianReading(NamedTuple):
 
     @classmethod
     def of(cls, entry: laws.Entry, x: States) -> GaussianReading:
-        law = entry.law._gaussian()
+        law: Any = entry.law._gaussian()
+        if entry.law.discrete and not law.event_ndim:  # a probability never exceeds one, so nor may this density
+            law = Normal(law.loc, np.sqrt(law.scale**2 + 1 / math.tau))
         mean = law._centre() if entry.angular.ndim else law._centre()[..., None]
         return cls(spread(graph_in(x), mean, (len(x), entry.angular.size)), entry, law)
 
@@ -102,6 +104,12 @@ class GaussianReading(NamedTuple):
         """With shape (n, k), and with angles wrapped."""
         residual = np.reshape(self.entry.reading, -1) - self.mean
         return np.where(self.entry.angular, wrap(residual), residual)
+
+    def fixed(self) -> Any:
+        """What must not vary with a variable in which this reading is linear-Gaussian: its scales, and its turns."""
+        scales = self.whiten(np.ones_like(self.mean[:, :, None]))[:, :, 0]
+        turns = np.rint((np.reshape(self.entry.reading, -1) - self.mean) / math.tau)
+        return np.concatenate([scales, np.where(self.entry.angular, turns, 0.0)], axis=1)
 
     def whiten(self, columns: Any) -> Any:
         """Columns of shape (n, k, m), in units that make the noise standard normal."""

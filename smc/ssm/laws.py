@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from smc.distributions.symmetric import EXACT_SENSOR
 from smc.errors import ModelError, suggest
 from smc.ssm.components import Observation, Transition, defines
 from smc.ssm.layout import Layout, Shapes, names_in
-from smc.ssm.views import Readings, States, Step
+from smc.ssm.views import Readings, Returns, States, Step, peer_step
 from smc.tracing.checks import FINITE, LOG_DENSITY, require
 from smc.tracing.graph import Rule
 from smc.tracing.symbol import as_array
@@ -97,9 +97,9 @@ def move_and_wrap(layout: Layout, transition: Transition, x: States, step: Step,
     return wrap_angles(layout, move(layout, transition, x, step, rng))
 
 
-def reset(layout: Layout, transition: Transition, x: States, step: Step, rng: Any) -> dict[str, Any]:
-    """The states with their accumulators at zero."""
-    return {name: np.zeros_like(x[name]) if name in transition.accumulators else x[name] for name in x}
+def reset(accumulator: str, layout: Layout, transition: Transition, x: States, step: Step, rng: Any) -> dict[str, Any]:
+    """The states with one accumulator at zero."""
+    return {name: np.zeros_like(x[name]) if name == accumulator else x[name] for name in x}
 
 
 def observe(layout: Layout, sensor: Observation, x: States, step: Step, rng: Any) -> dict[Any, Any]:
@@ -110,6 +110,30 @@ def observe(layout: Layout, sensor: Observation, x: States, step: Step, rng: Any
             "Simulation and the Kalman routines need a distribution method."
         )
     return draw(sensor.distribution(x, step), dict.fromkeys(sensor.columns, ()), len(x), rng, "column")
+
+
+def weigher(sensor: Observation, *, partial: bool = False, n_returns: int = 0) -> Callable[..., dict[str, Any]]:
+    """`weigh`, or for a grouped sensor `weigh_returns`, as the law of a part."""
+    if getattr(sensor, "grouped", False):
+        return functools.partial(weigh_returns, partial=partial, n_returns=n_returns)
+    return functools.partial(weigh, partial=partial)
+
+
+def weigh_returns(
+    layout: Layout, sensor: Observation, x: States, step: Step, rng: Any, *, partial: bool, n_returns: int
+) -> dict[str, Any]:
+    """The log-density of all a grouped sensor's returns at one time. Each is in the row of one of the step's peers."""
+    returns = [Readings(peer_step(step, place), sensor.columns) for place in range(n_returns)]
+
+    def logpdf(laws: Any) -> Any:
+        each = [total((e.score() for e in _paired(layout, sensor, laws, y, len(x), partial)), len(x)) for y in returns]
+        return np.stack(each, axis=1) if each else np.zeros((len(x), 0))
+
+    density = _checked_density(
+        sensor.log_likelihood(Returns(returns, sensor.columns, layout.angles, logpdf), x, step), x
+    )
+    require(density, LOG_DENSITY, "the log-density")
+    return {DENSITY: density}
 
 
 def weigh(layout: Layout, sensor: Observation, x: States, step: Step, rng: Any, *, partial: bool) -> dict[str, Any]:
@@ -124,12 +148,16 @@ def weigh(layout: Layout, sensor: Observation, x: States, step: Step, rng: Any, 
 
 def sensor_entries(layout: Layout, sensor: Observation, x: States, step: Step, partial: bool) -> list[Entry]:
     """Each law of a sensor that defines `distribution`, with this row's readings."""
-    y, entries = Readings(step, sensor.columns), []
-    for key, law, shape in _entries(sensor.distribution(x, step), dict.fromkeys(sensor.columns, ()), "column"):
+    return _paired(layout, sensor, sensor.distribution(x, step), Readings(step, sensor.columns), len(x), partial)
+
+
+def _paired(layout: Layout, sensor: Observation, laws: Any, y: Readings, n: int, partial: bool) -> list[Entry]:
+    entries = []
+    for key, law, shape in _entries(laws, dict.fromkeys(sensor.columns, ()), "column"):
         distribution = as_distribution(law)
         if distribution is None:
             raise ModelError(f"Column {key!r} is given a plain value, not a distribution. {EXACT_SENSOR}.")
-        _check_shape(key, distribution.shape, shape, len(x), distribution.event_ndim)
+        _check_shape(key, distribution.shape, shape, n, distribution.event_ndim)
         reading = as_array([y[column] for column in key] if shape else y[key])
         seen = ~np.isnan(reading) if partial else None
         angular = np.reshape([column in layout.angles for column in names_in(key)], shape)
@@ -168,14 +196,18 @@ def _own_density(sensor: Observation, angles: list[Any], x: States, step: Step) 
     densities = []
     for turns in itertools.product((-1, 0, 1), repeat=len(angles)):
         y = Readings(step, sensor.columns, dict(zip(angles, turns, strict=True)))
-        density = as_array(sensor.log_likelihood(y, x, step))
-        if density.shape != (len(x),) or density.dtype.kind not in "iuf":
-            raise ModelError(
-                f"log_likelihood must return one number for each particle, shape {(len(x),)}; "
-                f"got {density.dtype} of shape {density.shape}."
-            )
-        densities.append(density)
+        densities.append(_checked_density(sensor.log_likelihood(y, x, step), x))
     return functools.reduce(np.maximum, densities)
+
+
+def _checked_density(value: Any, x: States) -> Any:
+    density = as_array(value)
+    if density.shape != (len(x),) or density.dtype.kind not in "iuf":
+        raise ModelError(
+            f"log_likelihood must return one number for each particle, shape {(len(x),)}; "
+            f"got {density.dtype} of shape {density.shape}."
+        )
+    return density
 
 
 def _entries(laws: Any, shapes: Shapes, noun: str) -> list[tuple[Any, Any, tuple[int, ...]]]:

@@ -13,7 +13,7 @@ from smc.distributions.covariance import factorize
 from smc.distributions.parameters import matrix
 from smc.errors import ModelError
 from smc.ssm.components import Observation, Transition
-from smc.ssm.views import States, Step, on_real_values
+from smc.ssm.views import States, Step
 from smc.tracing.checks import FINITE, require
 
 
@@ -127,7 +127,7 @@ def _linear_law(
 
     def value(name: str, shape: tuple[int, ...]) -> Any:
         coefficient = _Coefficient(name, id(given[name]), shape, purpose, given[name])
-        return on_real_values(coefficient, step) if callable(given[name]) else coefficient(step)
+        return step.evaluate(coefficient) if callable(given[name]) else coefficient(step)
 
     gain, offset, noise = given
     mean, cov = vector @ value(gain, (k, d)).T, value(noise, (k, k))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,10 +34,11 @@ class Rehearsal(NamedTuple):
         return Rehearsal(zeros | self.states, dict.fromkeys(zeros, FLOAT) | self.dtypes, self.counts)
 
 
-def rehearse(schedule: Schedule) -> Rehearsal:
+def rehearse(schedule: Schedule, known: Mapping[str, np.dtype] | None = None) -> Rehearsal:
     """Call each part once, on a copy, at a particle count unlike any dimension, so that nothing broadcasts by luck.
 
-    A value out of range is left for the run to report: it may come only from these made-up particles.
+    A value out of range is left for the run to report: it may come only from these made-up particles. `known`
+    holds the types that earlier rows have settled.
     """
     model = schedule.model
     sizes = {
@@ -48,7 +50,7 @@ def rehearse(schedule: Schedule) -> Rehearsal:
     rng = np.random.default_rng(0)
     states = model.draw_initial(n, rng)
     parts = [dataclasses.replace(part, component=private_copy(part.component)) for part in schedule.parts]
-    dtypes = {name: array.dtype for name, array in states.items()}
+    dtypes = {name: array.dtype for name, array in states.items()} | dict(known or {})
     for part in parts:
         with contextlib.suppress(InvalidValueError):
             if part.moves:

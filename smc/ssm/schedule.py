@@ -6,25 +6,26 @@ import copy
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from smc.data.clock import is_uneven
-from smc.data.frames import as_frame
+from smc.data.clock import ROW, Clock, is_uneven
+from smc.data.frames import as_frames
+from smc.data.merging import timeline_of
 from smc.data.timeline import DT, Steps, Timeline
-from smc.errors import DataError, ModelError, warn
-from smc.kernels.philox import MAX_SUB_STEPS
+from smc.errors import ModelError, warn
 from smc.ssm import laws
 from smc.ssm.blame import blame
-from smc.ssm.components import Observation, Transition, defines
 from smc.ssm.layout import Layout
+from smc.ssm.sensor_calls import Purpose, sensor_calls
 from smc.ssm.specification import Specification
+from smc.ssm.timing import Timing, find_timing
 from smc.ssm.views import States, Step
 
 MAX_MOVES = 100_000_000
-Purpose = Literal["filter", "simulate", "linear"]
+MAX_SUB_STEPS = 16_000_000  # the sensors take the places after them, of the 2**24 that a random counter tells apart
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,13 +51,14 @@ class Part:
     law: Callable[..., dict[Any, Any]]
     steps: Steps
     layout: Layout
+    role: Literal["reset", "move", "sensor"]
     partial: bool = False
     derived: bool = False
     early: bool = False
 
     @property
     def moves(self) -> bool:
-        return isinstance(self.component, Transition)
+        return self.role != "sensor"
 
     def call(self, states: dict[str, Any], step: Step, rng: Any) -> dict[Any, Any]:
         x = States({name: states[name] for name in self.layout.shapes}, len(next(iter(states.values()))))
@@ -75,35 +77,61 @@ class Schedule:
     the row's readings. To "simulate", they draw readings in every row. For a "linear" analysis they draw in the rows
     that have readings, and angles are left unwrapped.
 
-    An algorithm may `revise` the parts. If some are early, each row has two stages, with resampling between them.
+    An algorithm may `revise` the parts, and may give each row two stages, with resampling between them.
     """
 
-    def __init__(self, model: Specification, timeline: Timeline, purpose: Purpose) -> None:
-        self.model, self.timeline, self.layout = model, timeline, model.layout
-        self._moves = _moves(model, timeline)
-        after_a_row = (timeline.clock.dt > 0) & (np.arange(len(timeline)) > 0) & bool(model.accumulators)
+    def __init__(
+        self, model: Specification, timeline: Timeline, purpose: Purpose, timing: Timing | None = None
+    ) -> None:
+        self.model, self.timeline, self.layout, self.n_stages = model, timeline, model.layout, 1
+        self.timing = timing = timing or find_timing(model, timeline)
+        self._moves = _moves(model, timeline, timing.moves)
         parts = [
-            Part(model.transition, laws.reset, Steps.at_rows(timeline, after_a_row, 0), self.layout),
-            Part(model.transition, laws.move if purpose == "linear" else laws.move_and_wrap, self._moves, self.layout),
+            Part(
+                model.transition,
+                functools.partial(laws.reset, name),
+                Steps.at_rows(timeline, rows, 0),
+                self.layout,
+                "reset",
+            )
+            for name, rows in timing.resets.items()
         ]
-        for place, sensor in enumerate(model.sensors, MAX_SUB_STEPS + 1):
-            for partial, (law, rows) in enumerate(_sensor_rows(sensor, timeline, purpose)):
-                parts.append(Part(sensor, law, Steps.at_rows(timeline, rows, place), self.layout, bool(partial)))
+        move = laws.move if purpose == "linear" else laws.move_and_wrap
+        parts.append(Part(model.transition, move, self._moves, self.layout, "move"))
+        for place, (sensor, (clock, own)) in enumerate(
+            zip(model.sensors, timing.sensors, strict=True), MAX_SUB_STEPS + 1
+        ):
+            for law, steps, partial in sensor_calls(sensor, Steps.at_rows(timeline, own, place, clock), purpose):
+                parts.append(Part(sensor, law, steps, self.layout, "sensor", partial))
         self.parts = [part for part in parts if len(part.steps)]
+        self.weighed = np.zeros(len(timeline), bool)  # the rows in which some sensor is called
+        for part in self.parts:
+            self.weighed[part.steps.rows] |= not part.moves
 
     @classmethod
     def on_data(cls, model: Specification, data: Any, purpose: Purpose) -> Schedule:
         """For whatever a user passed as data."""
-        return cls(model, Timeline(as_frame(data, model.columns), model.columns, model.time_unit, model.t0), purpose)
+        timeline = timeline_of(as_frames(data, model.columns), model.columns, model.time_unit, model.t0)
+        timeline.take_as_degrees(model.degrees)
+        return cls(model, timeline, purpose)
 
-    def revise(self, parts: Sequence[Part], layout: Layout | None = None) -> Schedule:
+    def revise(self, parts: Sequence[Part], layout: Layout | None = None, n_stages: int = 1) -> Schedule:
         twin = copy.copy(self)
-        twin.parts, twin.layout = [part for part in parts if len(part.steps)], layout or self.layout
+        twin.parts = [part for part in parts if len(part.steps)]
+        twin.layout, twin.n_stages = layout or self.layout, n_stages
         return twin
 
-    @property
-    def n_stages(self) -> int:
-        return 1 + any(part.early for part in self.parts)
+    def unwrapped(self) -> Schedule:
+        """With moves that leave angles as they fall, so that a linear law stays linear."""
+        return self.revise([replace(part, law=laws.move) if part.role == "move" else part for part in self.parts])
+
+    def placement(self) -> dict[str, Any]:
+        """The fields that place an estimate in time."""
+        return {
+            "_index": self.timeline.index.copy(),
+            "_past": self.timeline.so_far.copy(),
+            "_ending": self.timing.ending,
+        }
 
     def sequence(self, parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
         """The order in which the steps of some parts, laid end to end, are taken; and where each stage begins in it."""
@@ -125,23 +153,41 @@ class Schedule:
         for first, stop in itertools.pairwise(first_call):
             yield [(self.parts[owners[call]], members[call]) for call in range(first, stop)]
 
-    def warn_if_time_was_ignored(self) -> None:
+    @property
+    def ignores_time(self) -> bool:
+        """Whether the transition has moved without asking how far, and has not said that it means to."""
+        meant = getattr(self.model.transition, "divisible", None) is False or self.model.max_dt is not None
+        return len(self._moves) > 0 and DT not in self._moves.read and not meant
+
+    def review_time(self) -> None:
         """Call it after the transition has been run or traced."""
-        ignored = DT not in self._moves.read and self.model.max_dt is None
-        if ignored and is_uneven(self.timeline.index, self.timeline.clock):
-            warn(
-                f"The rows are unevenly spaced in time, but {type(self.model.transition).__name__} never reads "
-                "step.dt, so every gap counts as one step. Use step.dt, or pass time_unit='row' if that is meant."
+        name, split = type(self.model.transition).__name__, self.timing.split
+        unsure = split is False and DT in self._moves.read and not hasattr(self.model.transition, "divisible")
+        if (split and self.ignores_time) or (unsure and self.model.time_unit != ROW):
+            raise ModelError(
+                f"{name} reads step.dt only in some rows, or never, so it is not clear whether the rows of other "
+                "frames may cut its moves in two. Read step.dt in every move, or say divisible = False."
             )
+        if self.ignores_time and self.model.time_unit != ROW and is_uneven(self.timing.index):
+            warn(ignored_time(name))
 
 
-def _moves(model: Specification, timeline: Timeline) -> Steps:
-    clock = timeline.clock
-    if model.max_dt is None:
-        return Steps.at_rows(timeline, clock.dt > 0, 1)
-    if clock.unreadable is not None:
+def ignored_time(name: str) -> str:
+    return (
+        f"The rows are unevenly spaced in time, but {name} never reads step.dt, so every gap counts as one step. "
+        "Use step.dt, or pass time_unit='row' if that is meant."
+    )
+
+
+def count_sub_steps(max_dt: float | None, dt: Any, rounding: Any) -> Any:
+    """For each gap. Rounding in the times does not add one."""
+    return 1.0 * (dt > 0) if max_dt is None else np.maximum(np.ceil((dt - rounding) / max_dt * (1 - 1e-9)), dt > 0)
+
+
+def _moves(model: Specification, timeline: Timeline, clock: Clock) -> Steps:
+    if model.max_dt is not None and clock.unreadable is not None:
         raise clock.unreadable
-    needed = np.maximum(np.ceil((clock.dt - clock.rounding) / model.max_dt * (1 - 1e-9)), clock.dt > 0)
+    needed = count_sub_steps(model.max_dt, clock.dt, clock.rounding)
     if needed.max() > MAX_SUB_STEPS or needed.sum() > MAX_MOVES:
         raise ModelError(
             f"max_dt={model.max_dt} asks for {needed.sum():,.0f} sub-steps, {needed.max():,.0f} of them before "
@@ -151,23 +197,4 @@ def _moves(model: Specification, timeline: Timeline) -> Steps:
     counts = needed.astype(np.int64)
     rows = np.repeat(np.arange(len(counts)), counts)
     to_come = np.cumsum(counts)[rows] - np.arange(len(rows)) - 1
-    dt = clock.dt[rows] / counts[rows]
-    return Steps(timeline, rows, counts[rows] - to_come, dt, clock.t[rows] - to_come * dt)
-
-
-def _sensor_rows(sensor: Observation, timeline: Timeline, purpose: Purpose) -> list[tuple[Any, Any]]:
-    if purpose == "simulate":
-        return [(laws.observe, np.ones(len(timeline), bool))]
-    seen = timeline.seen(sensor.columns)
-    whole, partial = seen.all(axis=0), seen.any(axis=0) & ~seen.all(axis=0)
-    if purpose == "linear":
-        return [(laws.observe, whole), (laws.observe, partial)]
-    if partial.any() and not defines(sensor, "distribution") and not getattr(sensor, "handles_missing", False):
-        row = int(partial.argmax())
-        empty = [column for column, present in zip(sensor.columns, seen[:, row], strict=True) if not present]
-        raise DataError(
-            f"The cells {empty} are missing in {timeline.label(row)}, and the log_likelihood method of "
-            f"{type(sensor).__name__} cannot leave them out. Define distribution instead, or say "
-            "handles_missing = True and take the NaN."
-        )
-    return [(functools.partial(laws.weigh, partial=flag), rows) for flag, rows in ((False, whole), (True, partial))]
+    return Steps(timeline, clock, rows, counts[rows] - to_come, counts[rows], to_come)

@@ -37,10 +37,10 @@ def simulate(model: Specification, times: Any, rng: Any) -> tuple[pd.DataFrame, 
                 for column, value in wrap_angles(layout, values).items():
                     readings[column].append(value[0])
         layout.pack(states, path[:, row])
-    schedule.warn_if_time_was_ignored()
+    schedule.review_time()
     observations = frame.copy()
     for column, drawn in readings.items():
-        observations[column] = np.array(drawn)
+        observations[column] = np.degrees(drawn) if column in model.degrees else np.array(drawn)
     return layout.frame(path[:, :, 0], dtypes, frame.index), observations
 
 

@@ -35,7 +35,12 @@ class Specification:
         if self.time_unit not in (None, ROW):
             unit_length(self.time_unit)
         states = [name for key in self.initial for name in names_in(key)]
-        self.layout = Layout(self.initial, _known("angles", model.angles or (), states + self.columns))
+        self.degrees = [
+            c for sensor in self.sensors for c in _known("degrees", _declared(sensor, "degrees"), self.columns)
+        ]
+        angles = [name for part in (self.transition, *self.sensors) for name in _declared(part, "angles")]
+        named = _known("angles", model.angles or (), states + self.columns)
+        self.layout = Layout(self.initial, named + _known("angles", angles, states + self.columns) + self.degrees)
         self.accumulators = _known("accumulators", getattr(self.transition, "accumulators", ()), states)
         self.diffuse = [name for key, law in self.initial.items() if isinstance(law, Diffuse) for name in names_in(key)]
         self.max_dt: Any = getattr(self.transition, "max_dt", None)
@@ -101,8 +106,10 @@ def _columns(sensors: list[Observation]) -> list[Any]:
         name, listed = type(sensor).__name__, getattr(sensor, "columns", None)
         if isinstance(listed, str) or not isinstance(listed, Iterable) or not len(list(listed)):
             raise ModelError(f"{name} must list the columns that it observes, as in columns = ['y']; got {listed!r}.")
-        if getattr(sensor, "grouped", False):
-            raise ModelError(f"{name} says grouped = True, but grouped sensors are not available yet.")
+        if getattr(sensor, "grouped", False) and (
+            defines(sensor, "distribution") or not defines(sensor, "log_likelihood")
+        ):
+            raise ModelError(f"{name} says grouped = True, so it must define log_likelihood, and not distribution.")
         for column in listed:
             if column in columns:
                 raise ModelError(f"Column {column!r} is observed twice, which would count its evidence twice.")
@@ -110,6 +117,12 @@ def _columns(sensors: list[Observation]) -> list[Any]:
     if not columns:
         raise ModelError("A model needs at least one Observation.")
     return columns
+
+
+def _declared(component: Any, attribute: str) -> list[str]:
+    """A component's list of names. An attribute of that name which holds anything else is the user's own."""
+    names = getattr(component, attribute, ())
+    return list(names) if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names) else []
 
 
 def _known(option: str, names: Any, known: list[Any]) -> list[Any]:

@@ -43,9 +43,9 @@ class Steering:
         """The result for steered draws of shape (n, size), and perhaps other states, with the other draws held."""
         return self._run(noise, x or self._x, final=False)
 
-    def finish(self, noise: Any) -> dict[Any, Any]:
+    def finish(self, noise: Any, x: States | None = None) -> dict[Any, Any]:
         """As `probe`, but a draw whose law the steering has changed is made afresh."""
-        return self._run(noise, self._x, final=True)
+        return self._run(noise, x or self._x, final=True)
 
     def _run(self, noise: Any, x: States, final: bool) -> dict[Any, Any]:
         self._noise, self._final = noise, final

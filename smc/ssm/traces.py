@@ -11,12 +11,12 @@ import dataclasses
 import functools
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from smc.data.timeline import READING, Key, Steps
+from smc.data.timeline import PEER, READING, Key, Steps
 from smc.distributions.generator import LAWS, TracingGenerator, symbolic_source
 from smc.errors import DataError, InvalidValueError, ModelError, in_library
 from smc.ssm.blame import blame, located
@@ -28,7 +28,7 @@ from smc.ssm.specification import private_copy
 from smc.ssm.views import Step
 from smc.tracing.checks import obeys, violation
 from smc.tracing.evaluate import evaluate
-from smc.tracing.graph import STATE, Check, Graph, Node, Term, UntraceableError, identity, refusals_stand
+from smc.tracing.graph import STATE, Check, Graph, Node, Term, UntraceableError, ancestry, identity, refusals_stand
 from smc.tracing.symbol import Symbol, pack, per_particle
 from smc.tracing.ufuncs import EXACT_INTEGER, FLOAT, INT
 
@@ -45,21 +45,45 @@ class Trace:
     outputs: list[Term]
     checks: list[Check]
     density: Term | None
+    real: dict[Key, Any] = field(default_factory=dict)  # the values that the code was given, rather than symbols
 
-    def row_values(self, terms: Sequence[Term]) -> np.ndarray:
-        """Terms that no particle enters, with shape (steps, terms). Makes the checks of that kind too."""
-        steps, checks = self.part.steps, [check for check in self.checks if not check.node.wide]
-        table = np.empty((len(steps), len(terms)))
-        for start in range(0, len(steps), _ROWS_AT_ONCE):
+    def reread(self) -> bool:
+        """Take the inputs again from a timeline whose values have changed. Returns whether the graph still holds."""
+        steps, inputs = self.part.steps, self.graph.inputs
+        if not all(np.all(steps.values(key) == value) for key, value in self.real.items()):
+            return False
+        for key in inputs:
+            if not callable(key[0]):
+                inputs[key] = steps.values(key)
+            elif key[1] == 0:
+                table, groups = _tabulate(key[0], self.part)
+                inputs.update({(key[0], k): entry for k, entry in enumerate(table.reshape(len(table), -1)[groups].T)})
+        return True
+
+
+class RowValues:
+    """Terms of a trace that no particle enters. A call gives them, with shape (steps, terms), and checks them."""
+
+    def __init__(self, trace: Trace, terms: Sequence[Term]) -> None:
+        self._part, self._graph, self._n_terms = trace.part, trace.graph, len(terms)
+        self._checks = [check for check in trace.checks if not check.node.wide]
+        self._terms = [*terms, *(check.node for check in self._checks)]
+        self._order = ancestry(self._terms)
+        self._lows, self._highs = (np.array([check.rule[end] for check in self._checks], float) for end in (0, 1))
+
+    def __call__(self) -> np.ndarray:
+        steps = self._part.steps
+        table = np.empty((len(steps), self._n_terms))
+        for start in range(0, len(steps) if self._terms else 0, _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
-            values = evaluate(self.graph, [*(check.node for check in checks), *terms], rows)
-            for check, checked in zip(checks, values, strict=False):
-                if not (fine := obeys(checked, check.rule)).all():
-                    first = int(fine.argmin())
-                    message = violation(check.subject, check.rule, np.ravel(checked)[first])
-                    raise InvalidValueError(located(self.part.component, steps.label(start + first), message))
-            for column, value in enumerate(values[len(checks) :]):
-                table[rows, column] = value
+            block = np.empty((len(self._terms), len(table[rows])))
+            for place, value in enumerate(evaluate(self._graph, self._terms, rows, order=self._order)):
+                block[place] = value
+            table[rows], checked = block[: self._n_terms].T, block[self._n_terms :].T
+            if self._checks and not (fine := (checked >= self._lows) & (checked <= self._highs)).all():
+                place, row = np.argwhere(~fine.T)[0]
+                message = violation(self._checks[place].subject, self._checks[place].rule, checked[row, place])
+                raise InvalidValueError(located(self._part.component, steps.label(start + row), message))
         return table
 
 
@@ -124,6 +148,7 @@ class _Tracer:
         self.part, self.layout, self.rehearsal, self.real = part, part.layout, rehearsal, real
         self.graph = Graph()
         self._symbolic: set[Key] = set()
+        self._given: dict[Key, Any] = {}
         self._tabulated: dict[Any, Any] = {}
 
     def trace(self, verify: bool) -> Trace:
@@ -157,11 +182,11 @@ class _Tracer:
             widen(self.rehearsal.dtypes, result)
         density = per_particle(graph, result.pop(DENSITY)).terms.item() if DENSITY in result else None
         outputs = [term for value in result.values() for term in per_particle(graph, value).terms.flat]
-        return Trace(self.part, graph, outputs, list(graph.checks), density)
+        return Trace(self.part, graph, outputs, list(graph.checks), density, self._given)
 
     def _read(self, key: Key) -> Any:
         if key in self.real:
-            return self.part.steps.values(key, 0)
+            return self._given.setdefault(key, self.part.steps.values(key, 0))
         self._symbolic.add(key)
         values = self.part.steps.values(key)
         if values.dtype == object or (values.dtype == INT and not obeys(values, EXACT_INTEGER).all()):
@@ -171,8 +196,11 @@ class _Tracer:
     def _apply(self, function: Callable[[Step], np.ndarray]) -> Any:
         if function not in self._tabulated:
             table, groups = _tabulate(function, self.part)
+            folds = not self.part.steps.timeline.reusable
             terms = [
-                float(entry[0]) if np.all(entry == entry[0]) else self.graph.input((function, k), entry[groups])
+                float(entry[0])
+                if folds and np.all(entry == entry[0])
+                else self.graph.input((function, k), entry[groups])
                 for k, entry in enumerate(table.reshape(len(table), -1).T)
             ]
             symbol = Symbol(self.graph, pack(terms, table.shape[1:]), FLOAT, None)
@@ -181,7 +209,7 @@ class _Tracer:
 
     def _telling_steps(self) -> list[int]:
         """Where the values read are largest: a control that starts at zero would hide its own misuse."""
-        keys = [key for key in self._symbolic if key[0] != READING] or sorted(self._symbolic, key=repr)[:1]
+        keys = [key for key in self._symbolic if not _is_reading(key)] or sorted(self._symbolic, key=repr)[:1]
         return sorted({int(np.argmax(np.nan_to_num(np.abs(self.graph.inputs[key])))) for key in keys}) or [0]
 
     def _compare_with_real_arrays(self, trace: Trace, member: int) -> None:
@@ -205,6 +233,10 @@ class _Tracer:
             columns = [column for value in result.values() for column in np.reshape(value, (n, -1)).T]
             if not all(map(_close, columns, values)):
                 raise UntraceableError("it gives other values on symbols than on real arrays")
+
+
+def _is_reading(key: Key) -> bool:
+    return _is_reading(key[1][1]) if key[0] == PEER else key[0] == READING
 
 
 def _results(trace: Trace) -> list[Term]:
@@ -235,6 +267,8 @@ def _tabulate(function: Callable[[Step], np.ndarray], part: Part) -> tuple[np.nd
         return steps.values(key, member)
 
     with blame(part.component, lambda: steps.label(member)):
+        if len(steps) == 1:
+            return np.array([function(Step(value))], dtype=float), np.zeros(1, np.int64)
         while True:
             firsts, groups = steps.groups(known)
             results = []
@@ -244,4 +278,4 @@ def _tabulate(function: Callable[[Step], np.ndarray], part: Part) -> tuple[np.nd
                     known |= read
                     break
             else:
-                return np.array(results), groups
+                return np.array(results, dtype=float), groups

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from smc.data.timeline import COVARIATE, DT, PEER, READING, TIME, Key
 from smc.distributions.special import wrap
 from smc.errors import ModelError, suggest
 from smc.tracing.graph import Graph
-from smc.tracing.symbol import graph_of
+from smc.tracing.symbol import as_array, graph_of
 
 
 class UnknownNameError(ModelError, AttributeError):
@@ -76,16 +76,19 @@ class Step:
     def __getitem__(self, column: Hashable) -> Any:
         return self._read((COVARIATE, column))
 
+    def evaluate(self, function: Callable[[Step], Any]) -> Any:
+        """``function(step)`` as an array of floats. It sees real values, even while the model is traced.
+
+        So it may branch, look in a dictionary or call SciPy, at the cost of one call for each distinct combination of
+        the values that it reads. It must depend on nothing but the step.
+        """
+        return np.asarray(function(self), dtype=float) if self._apply is None else self._apply(function)
+
     def __iter__(self) -> Iterator[Any]:
         raise ModelError("A step cannot be searched or listed. Read a column by its name, as step['name'].")
 
     def __getattr__(self, name: str) -> Any:
         raise UnknownNameError(f"A step has dt and t, but no {name!r}. Columns are read by name, as step['name'].")
-
-
-def on_real_values(function: Callable[[Step], np.ndarray], step: Step) -> Any:
-    """``function(step)``, which sees real numbers even while the model is traced."""
-    return function(step) if step._apply is None else step._apply(function)
 
 
 def peer_step(step: Step, place: int) -> Step:
@@ -133,3 +136,38 @@ class Readings:
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self._columns)
+
+
+class Returns:
+    """All of a grouped sensor's readings at one time. ``len(y)`` is their count m, and ``y["column"]`` has shape (m,).
+
+    Attributes
+    ----------
+    logpdf : function
+        Takes a mapping of laws, like that of `Observation.distribution`, and gives each particle's log-density of each
+        return, with shape (n, m). It wraps angles and leaves out missing cells.
+    """
+
+    def __init__(
+        self,
+        returns: list[Readings],
+        columns: Sequence[Hashable],
+        angles: Container[Hashable],
+        logpdf: Callable[[Any], Any],
+    ) -> None:
+        self._returns, self._columns, self._angles, self.logpdf = returns, columns, angles, logpdf
+
+    def __len__(self) -> int:
+        return len(self._returns)
+
+    def __getitem__(self, column: Hashable) -> Any:
+        if column not in self._columns:
+            raise UnknownNameError(f"{column!r} is not among this sensor's columns. {suggest(column, self._columns)}")
+        if column in self._angles:
+            raise ModelError(f"{column!r} is an angle, whose residuals must wrap. Weigh it by y.logpdf(laws).")
+        return as_array([readings[column] for readings in self._returns])
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self[name]

@@ -15,11 +15,8 @@ from smc.tracing.graph import VARIABLE, WHERE, Graph, Node, Term, ancestry, iden
 from smc.tracing.symbol import Symbol, pack, per_particle
 from smc.tracing.ufuncs import FLOAT
 
-# A stencil lists (offset, weight) for differences from the value at zero. Offsets are in standard deviations.
-Stencil = Sequence[tuple[float, float]]
-AFFINE: Stencil = ((1.0, 1.0),)
-ROUGH: Stencil = ((1 / 64, 64.0),)
-FINE: Stencil = ((1 / 64, 128 / 3), (-1 / 64, -128 / 3), (1 / 32, -16 / 3), (-1 / 32, 16 / 3))
+# The step of a difference, in standard deviations. FINE stands for central differences that choose their own.
+AFFINE, ROUGH, FINE = 1.0, 1 / 64, 0.0
 
 
 def _reciprocal(value: Any) -> Any:
@@ -71,7 +68,7 @@ _FLAT = {*_STEPWISE, kinds.LOOKUP, kinds.SEARCH, kinds.DRAW}
 
 
 def jacobian(
-    function: Callable[[Any], Any], value: Any, shape: tuple[int, int], graph: Graph | None, stencil: Stencil
+    function: Callable[[Any], Any], value: Any, shape: tuple[int, int], graph: Graph | None, step: float
 ) -> Any:
     """The slopes at zero, with shape (n, k, m), of a function from (n, m) to (n, k) whose `value` there is known.
 
@@ -81,11 +78,10 @@ def jacobian(
     n, m = shape
     with unchecked():
         if graph is None:
-            probes = (
-                sum(weight * (function(np.tile(offset * unit, (n, 1))) - value) for offset, weight in stencil)
-                for unit in np.eye(m)
+            lines = (lambda length, unit=unit: function(np.tile(length * unit, (n, 1))) for unit in np.eye(m))
+            return np.stack(
+                [(line(step) - value) / step if step else _fine_slope(line, value) for line in lines], axis=-1
             )
-            return np.stack(list(probes), axis=-1)
         variables, checks = [graph.node(VARIABLE, detail=k) for k in range(m)], dict(graph.checks)
         outputs = list(per_particle(graph, function(Symbol(graph, pack(variables, (1, m)), FLOAT, 0))).terms.flat)
         graph.checks = checks
@@ -93,6 +89,21 @@ def jacobian(
         slopes = [row.get(variable, 0.0) for row in _differentiate(graph, outputs) for variable in variables]
         slopes = substitute(graph, slopes, dict.fromkeys(variables, 0.0))
     return Symbol(graph, pack(slopes, (1, len(outputs), m)), FLOAT, 0)
+
+
+def _fine_slope(line: Callable[[float], Any], value: Any) -> Any:
+    """Richardson's extrapolation of two central differences. Where those disagree, shorter steps are tried."""
+    slope, doubt, step = np.array(np.nan), np.array(np.inf), ROUGH
+    for _ in range(5):
+        near, far = ((line(length) - line(-length)) / (2 * length) for length in (step, 2 * step))
+        gap = np.nan_to_num(np.abs(near - far), nan=np.inf)
+        better = gap < doubt
+        slope = np.where(better, (4 * near - far) / 3, slope)
+        settled = gap <= 1e-5 * np.abs(near) + 1e-14 * np.abs(value) / step
+        doubt, step = np.where(settled, -1.0, np.minimum(gap, doubt)), step / 32
+        if np.all(doubt < 0):
+            break
+    return slope
 
 
 def substitute(graph: Graph, terms: Sequence[Term], replacements: Mapping[Node, Term]) -> list[Term]:
@@ -141,10 +152,10 @@ def _own_slopes(graph: Graph, node: Node) -> Sequence[Term]:
 
 
 def _central_slopes(ufunc: np.ufunc, args: list[Any]) -> list[Any]:
-    """For a special function with no rule here. Its arguments have no units, so one relative step serves."""
+    """For a special function with no rule here. Its arguments have no units, so one rule for the step serves."""
     slopes = []
     for k, arg in enumerate(args):
-        step = 6e-6 * np.where(arg == 0, 1.0, np.abs(arg))
+        step = 6e-6 * np.maximum(np.abs(arg), 1e-3)
         above, below = (ufunc(*args[:k], arg + sign * step, *args[k + 1 :]) for sign in (1, -1))
         slopes.append((above - below) / (2 * step))
     return slopes

@@ -16,13 +16,15 @@ from smc.tracing.ufuncs import FLOAT
 Leaf = Callable[..., Any]  # gives the value of a state or a draw, from the node and its arguments' values
 
 
-def evaluate(graph: Graph, terms: Iterable[Term], rows: slice, leaf: Leaf | None = None) -> list[Any]:
-    """The value of each term at some rows of the graph's inputs."""
+def evaluate(
+    graph: Graph, terms: Iterable[Term], rows: slice, leaf: Leaf | None = None, order: Sequence[Node] | None = None
+) -> list[Any]:
+    """The value of each term at some rows of the graph's inputs. `order` is their ancestry, if it is known."""
     terms = list(terms)
     values: dict[Node, Any] = {}
     with np.errstate(all="ignore"):
-        for node in ancestry(terms):
-            args = [values[arg] if isinstance(arg, Node) else arg for arg in node.args]
+        for node in ancestry(terms) if order is None else order:
+            args = [values[arg] if type(arg) is Node else arg for arg in node.args]
             if node.op is ops.STATE or node.op is ops.DRAW:
                 assert leaf is not None
                 values[node] = leaf(node, *args)

@@ -60,7 +60,16 @@ def _reduce(ufunc: np.ufunc, array: Symbol, axis: Any = None, *, keepdims: bool 
     axes = range(array.ndim) if axis is None else [range(array.ndim)[k] for k in np.atleast_1d(axis)]
     result: Any = _counted(ufunc, array)
     for k in sorted(axes, reverse=True):
-        result = functools.reduce(ufunc, unstack(result, k))
+        if not result.shape[k] and k != result.axis:
+            nothing = ufunc.reduce(np.zeros(result.terms.shape, result.dtype), k)
+            result = Symbol(
+                result.graph,
+                nothing.astype(float).astype(object),
+                nothing.dtype,
+                result.axis and result.axis - (result.axis > k),
+            )
+        else:
+            result = functools.reduce(ufunc, unstack(result, k))
     return np.expand_dims(result, tuple(axes)) if keepdims else result
 
 

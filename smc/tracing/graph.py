@@ -83,7 +83,7 @@ class Graph:
 
     def __init__(self) -> None:
         self._nodes: dict[Hashable, Node] = {}
-        self.inputs: dict[Hashable, np.ndarray] = {}
+        self.inputs: dict[Any, np.ndarray] = {}
         self.tables: list[np.ndarray] = []
         self.sparse = False  # see `sparse_algebra`
         self.begin(0)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from smc.tracing.graph import DRAW, STATE, WHERE, Node, Term, ancestry
+from smc.tracing.checks import unchecked
+from smc.tracing.graph import DRAW, STATE, WHERE, Graph, Node, Term, ancestry
+from smc.tracing.symbol import Symbol, lift, pack
+from smc.tracing.ufuncs import FLOAT
+
+_REACH = 6.0  # of a probe, in standard deviations
 
 
 class Affine(NamedTuple):
@@ -45,6 +50,31 @@ def affine_part(outputs: Sequence[Sequence[Term]], candidates: Collection[int]) 
     given = [[node for node in ancestry(terms) if node in gone] for terms in outputs]
     reasons = {column: gone[column] for column in candidates if column in gone}
     return Affine([column for column in candidates if column not in gone], reasons, given)
+
+
+def must_be_fixed(value: Any) -> Any:
+    """Marks a value that may not depend on the variables at all, by passing it through a nonlinear function."""
+    return np.spacing(value)
+
+
+def is_affine(function: Callable[[Any], tuple[Any, Any]], shape: tuple[int, int], graph: Graph | None) -> bool:
+    """Whether a function of standard normal variables, of shape (n, m), is affine in one result and flat in the other.
+
+    On symbols that is proved. On real arrays, each particle tries it along a line of its own.
+    """
+    with unchecked():
+        if graph is not None:
+            variables, checks = [graph.draw("normal") for _ in range(shape[1])], dict(graph.checks)
+            straight, fixed = function(Symbol(graph, pack(variables, (1, shape[1])), FLOAT, 0))
+            graph.checks = checks
+            terms = [*lift(graph, straight).terms.flat, *lift(graph, must_be_fixed(fixed)).terms.flat]
+            return set(variables).isdisjoint(affine_part([terms], ()).given[0])
+        far = _REACH * np.cos(np.arange(shape[0] * shape[1]) ** 2.0).reshape(shape)
+        (centre, fixed), (ahead, fixed_ahead), (behind, fixed_behind) = (function(far * k) for k in (0.0, 1.0, -0.5))
+    rise, bend = ahead - centre, ahead + 2 * behind - 3 * centre
+    slack = 1e-6 * np.abs(rise).max(axis=0) + 1e-13 * (np.abs(ahead) + np.abs(centre))
+    flat = all(np.allclose(fixed, other, rtol=1e-9, atol=0) for other in (fixed_ahead, fixed_behind))
+    return flat and bool(np.all(np.abs(bend) <= slack))
 
 
 def _bent(node: Node, parts: list[frozenset[Any]]) -> list[frozenset[Any]]:

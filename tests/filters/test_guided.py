@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import smc
 from smc.distributions.special import wrap
@@ -227,3 +227,35 @@ def test_a_missing_covariate_is_excused_only_for_the_cell_it_belongs_to(method, 
         smc.particle_filter(
             custom(lambda x, s: {"x": smc.Normal(x.x, s["sd"])}, gauges), data, method=method, engine=engine
         )
+
+
+HARD = {
+    "a sensor that bends only later": (
+        custom(
+            lambda x, s: {"x": smc.Normal(x.x + s["u"], 1)}, lambda x, s: {"y": smc.Normal(abs(x.x), 0.3)}, {"x": 20.0}
+        ),
+        frame([20, 20, 10, 1, 1, 2, 2], u=[0, 0, -10, -9, 0, 0, 0]),
+    ),
+    "yes or no": (custom(observe=lambda x, s: {"y": smc.Bernoulli(special.expit(3 * x.x))}), [1] * 20 + [0, 1, 0]),
+    "counts": (
+        custom(lambda x, s: {"x": smc.Normal(0.8 * x.x, 1)}, lambda x, s: {"y": smc.Poisson(np.exp(x.x))}),
+        [0, 1, 9, 2, 0, 0, 5, 22, 7, 0, 1, 12],
+    ),
+    "truncated": (
+        custom(
+            lambda x, s: {"x": smc.TruncatedNormal(x.x, 1, 0, 9)},
+            lambda x, s: {"y": smc.TruncatedNormal(x.x, 1, -5, 5)},
+        ),
+        Y,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_never_much_worse_than_the_bootstrap(name, method, engine):
+    model, data = HARD[name]
+    plain = many_log_likelihoods(model, data, 200, n_particles=2000, ess_threshold=0.5)
+    runs = many_log_likelihoods(model, data, 20, n_particles=2000, ess_threshold=0.5, method=method, engine=engine)
+    exact = special.logsumexp(plain) - np.log(len(plain))
+    assert_mean(np.exp(runs - exact), 1.0, slack=4 * stats.sem(plain))
+    assert runs.std() < 4 * plain.std()

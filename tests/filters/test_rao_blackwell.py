@@ -102,6 +102,10 @@ def volatile(x, step, rng):
     return {"h": h, "x": rng.normal(x.x, np.exp(h / 2))}
 
 
+def counted(x, step, rng):
+    return {"h": 1.0 * rng.poisson(np.exp(opaque(x.x) / 2)), "x": x.x}
+
+
 TWO = {"h": smc.Normal(0, 0.5), "x": smc.Normal(0, 1)}
 FOUND = {
     "noise scaled by a new state": (custom(transition(sample=volatile), initial=TWO), ["x"]),
@@ -167,6 +171,14 @@ def test_a_shared_covariance_gives_the_same_numbers(monkeypatch):
         (custom(lambda x, step: {"x": smc.Normal(np.sin(opaque(x.x)), 1)}), ["x"], "not linear-Gaussian in"),
         (custom(observe=lambda x, step: {"y": smc.Laplace(opaque(x.x), 1)}), ["x"], "not linear-Gaussian in"),
         (custom(observe=lambda x, step: {"y": smc.Normal(0, np.exp(opaque(x.x)))}), ["x"], "not linear-Gaussian in"),
+        (custom(observe=lambda x, step: {"y": smc.Normal(np.minimum(opaque(x.x), 3), 1)}), ["x"], "not linear-G"),
+        (
+            custom(lambda x, s: {"x": x.x, "k": opaque(x.x) > 0}, initial={"x": TWO["x"], "k": False}),
+            ["x"],
+            "not linear-G",
+        ),
+        (custom(transition(sample=counted), initial=TWO), ["x"], "not linear-Gaussian in"),
+        (walk(angles=["y"]), None, "No state"),
         (walk(), ["X"], "Did you mean 'x'"),
         (walk(angles=["x"]), ["x"], "must be sampled"),
         (walk(R=0), None, "without noise"),

@@ -53,7 +53,7 @@ def test_a_cloud_advanced_in_two_parts_equals_one_run(engine):
     def advance(cloud, model, data):
         return loop.Run(cloud, plan(model, data), loop.Settings(0, 0.5, np.zeros(0), 1)).advance()
 
-    whole, split = (Cloud.start(plan(walk(), DATA), 500, np.random.default_rng(0)) for _ in range(2))
+    whole, split = (Cloud.start(plan(walk(), DATA), 500, 0) for _ in range(2))
     parts = [advance(split, walk(), DATA[:5]), advance(split, walk(t0=4), DATA[5:])]
     assert np.array_equal(advance(whole, walk(), DATA), np.vstack(parts))
 
@@ -110,7 +110,7 @@ def test_names_stay_text_in_a_notebook():
         ({"n_particles": 0}, "n_particles"),
         ({"n_particles": 10.5}, "n_particles"),
         ({"resampling": "systemic"}, "Did you mean 'systematic'"),
-        ({"method": "guided"}, "bootstrap"),
+        ({"method": "guide"}, "Did you mean 'guided'"),
         ({"engine": "numba"}, "engine"),
         ({"ess_threshold": 500}, "from 0 to 1"),
         ({"quantiles": [5, 95]}, "from 0 to 1"),

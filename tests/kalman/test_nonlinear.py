@@ -174,8 +174,10 @@ def test_paths_from_a_diffuse_start():
     ("model", "message"),
     [
         (custom(observe=sensor(log_likelihood=lambda y, x, step: -(x.x**2))), "only log_likelihood.*particle_filter"),
-        (custom(lambda x, step: {"x": x.x}, initial={"x": smc.Poisson(3)}), "'x' is a random whole number"),
-        (custom(lambda x, step: {"x": smc.Poisson(x.x + 1)}, initial={"x": 2}), "'x' is a random whole number"),
+        (custom(lambda x, step: {"x": x.x}, initial={"x": smc.Poisson(3)}), "'x' is a whole number"),
+        (custom(lambda x, s: {"x": smc.Normal(x.x, 1), "up": x.x > 0}, initial={"x": 0.0, "up": 0}), "'up' is a whole"),
+        (custom(transition(sample=lambda x, s, rng: {"x": rng.normal(x.x).astype(int)}), initial={"x": 0}), "a whole"),
+        (custom(lambda x, step: {"x": smc.Poisson(x.x + 1)}, initial={"x": 2}), "'x' is a whole number"),
         (custom(transition(sample=lambda x, step, rng: {"x": x.x + rng.laplace(size=len(x))})), "not normal"),
         (custom(lambda x, step: {"x": smc.Normal(np.sin(x.x), 1)}, initial={"x": smc.Diffuse()}), "no point to linear"),
         (custom(lambda x, step: {"x": smc.Normal(x.x, 3.0 - x.x)}), r"row 2.*scale of Normal"),
@@ -200,3 +202,32 @@ def test_both_are_close_to_particles_on_a_radar_track():
     reference = smc.particle_filter(radar(), data, n_particles=100_000, rng=0)
     for routine in FILTERS:
         assert np.abs((routine(radar(), data).mean - reference.mean) / reference.std).max().max() < 0.1
+
+
+@pytest.mark.parametrize("routine", FILTERS)
+def test_an_angle_that_the_model_wraps_and_that_is_widely_unknown(routine, engine):
+    compass = lambda x, step: {"y": smc.Normal(np.arctan2(np.sin(x.h), np.cos(x.h)), 0.1)}  # noqa: E731
+    initial = {"h": smc.Normal(0, 2), "z": smc.Normal(np.zeros(3), 1)}
+    result = routine(custom(lambda x, step: {**x}, compass, initial, angles=["h", "y"]), [1.0], engine=engine)
+    assert (result.mean.h[0], result.std.h[0]) == pytest.approx((4 / 4.01, 0.2 / 4.01**0.5))
+
+
+@pytest.mark.parametrize(
+    ("mean", "start"), [(lambda x: np.hypot(x, 30), smc.Normal(41, 1e4)), (np.log, smc.Normal(1, 50))]
+)
+def test_differences_find_the_slope_under_a_vague_start(mean, start):
+    model = custom(observe=lambda x, step: {"y": smc.Normal(mean(x.x), 0.1)}, initial={"x": start})
+    assert_same(*(smc.extended_kalman_filter(model, [50.0], engine=name) for name in ("numpy", "compiled")), 1e-6)
+
+
+@pytest.mark.parametrize("routine", FILTERS)
+def test_a_state_that_sets_only_a_spread_gets_a_warning(routine):
+    with pytest.warns(UserWarning, match="learns nothing"):
+        routine(custom(observe=lambda x, step: {"y": smc.Normal(0, np.exp(x.x / 2))}), Y)
+
+
+@pytest.mark.parametrize("bounds", [(-1, 2), (0, np.inf), (-np.inf, -4), (300, 400), (1, 1.0001)])
+def test_the_moments_of_a_truncated_law(bounds):
+    law = smc.TruncatedNormal(0.0, 1.0, *bounds)
+    result = smc.extended_kalman_filter(custom(initial={"x": law}), [np.nan])
+    assert (result.mean.x[0], result.std.x[0]) == pytest.approx((law.mean, law.std), rel=1e-4)

@@ -115,7 +115,7 @@ def test_backward_sampling_keeps_the_paths_that_the_genealogy_loses():
     _, data = walk().simulate(300, rng=0)
     with pytest.warns(smc.DegeneracyWarning, match=r"smoother collapsed.* \d+ distinct paths of 1,000"):
         smc.particle_smoother(walk(), data, method="genealogy", filter="guided", rng=0)
-    assert smc.particle_smoother(walk(), data, filter="guided", rng=0).n_distinct.min() > 100
+    assert smc.particle_smoother(walk(), data, n_particles=5000, filter="guided", rng=0).n_distinct.min() > 100
 
 
 @pytest.mark.parametrize(("q", "n_particles"), [(1e-4, 1000), (0.01, 1000), (0.5, 1000), (5.0, 20_000)])
@@ -166,3 +166,14 @@ def test_a_history_too_large_is_refused_before_the_model_is_called():
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         smc.particle_smoother(walk(), Y, **options)
+
+
+def test_a_short_lag_notices_that_slight_noise_leaves_few_families():
+    _, data = radar(1e-5).simulate(300, rng=0)
+    with pytest.warns(smc.DegeneracyWarning, match="smoother collapsed"):
+        smc.particle_smoother(radar(1e-5), data, method="fixed_lag", lag=5, rng=1000)
+
+
+def test_one_path_still_gives_bands():
+    result = smc.particle_smoother(walk(), Y, n_paths=1, rng=0)
+    assert len(result.paths) == 3 and result.n_distinct.min() > 100

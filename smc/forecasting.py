@@ -1,0 +1,219 @@
+"""Carries an estimate's last row forward in time, with no readings."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from smc.data.clock import ROW, as_times, is_uneven
+from smc.data.frames import as_frames
+from smc.data.merging import timeline_of
+from smc.distributions import MultivariateNormal
+from smc.engine import sweep
+from smc.engine.cloud import Cloud, new_key
+from smc.engine.loop import Run, Settings
+from smc.engine.plan import ENGINES, Planner, Recipe
+from smc.errors import DataError, ModelError, NoColumnError, check_choice, check_count
+from smc.kalman.prediction import predict
+from smc.kalman.system import LinearSystem, NotLinearGaussianError
+from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate
+from smc.ssm import laws
+from smc.ssm.components import Observation, defines
+from smc.ssm.layout import Layout
+from smc.ssm.model import StateSpaceModel, specify
+from smc.ssm.schedule import Part, Schedule
+from smc.ssm.specification import Specification
+from smc.ssm.timing import find_timing
+from smc.ssm.views import States, Step, only
+from smc.weights import check_levels
+
+_STEPS_AHEAD = "steps_ahead"
+_N_DRAWS = 20_000  # from a Gaussian estimate, if its model is not linear
+
+
+class Forecast(NamedTuple):
+    """The states at each future row; and the readings, noise included, or None if no sensor defines `distribution`."""
+
+    states: Estimate
+    observations: Estimate | None
+
+
+def forecast(
+    model: StateSpaceModel,
+    estimate: Estimate,
+    future: Any,
+    *,
+    quantiles: Sequence[float] | None = None,
+    engine: str = "auto",
+    rng: Any = None,
+) -> Forecast:
+    """Predict the states and the readings after an estimate's last row.
+
+    A Kalman estimate of a linear-Gaussian model gives exact forecasts. Otherwise the last particles, or 20,000 draws
+    from the last Gaussian, are moved by the model.
+
+    Parameters
+    ----------
+    model : StateSpaceModel
+    estimate : Estimate
+        Of that model, by any filter or smoother.
+    future : int, index or DataFrame
+        A number of rows, if the data were evenly spaced; their times; or a frame of covariates, indexed by time.
+    quantiles : list of float, optional
+        The levels to keep, where particles are moved. By default those of the estimate, or else 0.05 and 0.95.
+    engine : {"auto", "compiled", "numpy"}
+    rng : seed or numpy.random.Generator, optional
+
+    Returns
+    -------
+    Forecast
+        A named tuple of two estimates, `states` and `observations`.
+
+    Examples
+    --------
+    >>> model = smc.models.structural([smc.models.LocalLevel(38.3)], 122.9, column="volume")
+    >>> ahead = smc.forecast(model, smc.kalman_filter(model, smc.datasets.load("nile")), 2)
+    >>> ahead.observations.std.volume.round().to_dict()
+    {1971: 144.0, 1972: 149.0}
+    """
+    check_choice("engine", engine, ENGINES)
+    specification = specify(model)
+    _check_estimate(estimate, specification)
+    levels = check_levels((estimate._levels() or (0.05, 0.95)) if quantiles is None else quantiles)
+    try:
+        schedule = _schedule(specification, estimate, future)
+        if isinstance(estimate, GaussianEstimate):
+            try:
+                return _in_own_units(specification, *predict(LinearSystem(schedule.unwrapped()), estimate))
+            except NotLinearGaussianError:
+                pass
+        return _in_own_units(
+            specification, *_by_particles(schedule, estimate, levels, engine, np.random.default_rng(rng))
+        )
+    except NoColumnError as error:
+        raise DataError(
+            f"The model reads the covariate {error.name!r}, so a forecast needs its future values. Pass as `future` a "
+            "frame with that column, indexed by the future times."
+        ) from None
+
+
+def _check_estimate(estimate: Any, model: Specification) -> None:
+    if not isinstance(estimate, Estimate):
+        raise ValueError(
+            f"A forecast starts from one estimate, such as a batch result or tracks[name]; got {type(estimate)}."
+        )
+    if list(estimate._labels) != model.layout.labels:
+        raise ModelError(
+            f"The estimate has the states {list(estimate._labels)}, but the model has {model.layout.labels}."
+        )
+
+
+def _schedule(model: Specification, estimate: Estimate, future: Any) -> Schedule:
+    past = estimate._past
+    if isinstance(future, numbers.Real):
+        future = _next_times(past, check_count("future", future), model.time_unit == ROW)
+        past = pd.RangeIndex(1 - len(past), 1) if future.name == _STEPS_AHEAD else past
+    framed = isinstance(future, pd.DataFrame) or (
+        isinstance(future, list) and any(isinstance(f, pd.DataFrame) for f in future)
+    )
+    frames = as_frames(future if framed else pd.DataFrame(index=pd.Index(future)), ())
+    timeline = timeline_of(frames, (), model.time_unit, model.t0, past)
+    schedule = Schedule(model, timeline, "simulate", find_timing(model, timeline, estimate._ending))
+    return schedule.revise([part for part in schedule.parts if part.moves or defines(part.component, "distribution")])
+
+
+def _next_times(past: pd.Index, n: int, by_row: bool) -> pd.Index:
+    distinct, ahead = past.unique(), np.arange(1, n + 1)
+    times = distinct if isinstance(distinct, pd.PeriodIndex) else as_times(distinct)
+    if isinstance(times, pd.PeriodIndex) and len(set(np.diff(times.asi8))) < 2:
+        return pd.PeriodIndex(
+            [times[-1] + int(k) * int(np.diff(times.asi8[-2:]).sum() or 1) for k in ahead], name=past.name
+        )
+    if isinstance(times, pd.DatetimeIndex) and (freq := times.freq or pd.DatetimeIndex(times, freq="infer").freq):
+        return pd.date_range(times[-1], periods=n + 1, freq=freq, name=past.name, unit=times.unit)[1:]
+    if times is not None and len(times) > 1 and times.is_monotonic_increasing and not is_uneven(times):
+        span, count = times[-1] - times[0], len(times) - 1
+        return pd.Index(
+            times[-1] + ahead * (span // count if times.dtype.kind in "iu" else span / count), name=past.name
+        )
+    if times is not None and len(times) == 1 and times.dtype.kind in "iu":
+        return pd.Index(times[0] + ahead, name=past.name)
+    if by_row:
+        return pd.Index(ahead, name=_STEPS_AHEAD)
+    raise DataError("The data were not evenly spaced, so a count of rows does not say when they are. Pass their times.")
+
+
+def _by_particles(
+    schedule: Schedule, estimate: Any, levels: np.ndarray, engine: str, rng: np.random.Generator
+) -> tuple[Estimate, Estimate | None]:
+    layout = schedule.layout
+    if isinstance(estimate, GaussianEstimate):
+        table = MultivariateNormal(estimate._mean[-1], estimate._cov[-1]).sample(_N_DRAWS, rng)
+        weights, dtypes = np.full(_N_DRAWS, 1 / _N_DRAWS), dict.fromkeys(layout.shapes, np.dtype(float))
+    else:
+        table, weights = estimate._particles.to_numpy(float), estimate.weights
+        dtypes = {name: estimate._particles.dtypes.iloc[span.start] for name, span in layout.columns.items()}
+    with np.errstate(divide="ignore"):
+        start = laws.wrap_angles(layout, layout.split(table, dtypes)) | {laws.DENSITY: np.log(weights)}
+    columns = [column for part in schedule.parts if not part.moves for column in part.component.columns]
+    slots = {column: f"reading of {column!r}" for column in columns}
+    wide = layout.extended(dict.fromkeys(slots.values(), ()))
+    wide.angles |= {slots[column] for column in columns if column in layout.angles}
+
+    def read(_: Layout, sensor: Observation, x: States, step: Step, rng: Any) -> dict[str, Any]:
+        drawn = laws.wrap_angles(layout, laws.observe(layout, sensor, only(layout.shapes, x), step, rng))
+        return {**x, **{slots[column]: value for column, value in drawn.items()}}
+
+    parts: list[Part] = [
+        p if p.moves else dataclasses.replace(p, law=read, layout=wide, derived=True) for p in schedule.parts
+    ]
+    recipe = Recipe(schedule.revise(parts, wide), lambda n, rng: start, summarised=wide)
+    plan = Planner(schedule, engine, len(weights), dtypes).plan(recipe)
+    cloud = Cloud.start(plan, len(weights), new_key(rng))
+    out = Run(cloud, plan, Settings(0, 0.0, levels, None)).advance()
+    schedule.review_time()
+    summaries, last = (
+        out[:, sweep.SUMMARIES :].reshape(len(out), len(wide.labels), -1),
+        wide.frame(cloud.latest, plan.dtypes),
+    )
+
+    def result(span: slice, labels: Sequence[Any]) -> Estimate:
+        return ParticleEstimate(
+            method="Particle forecast",
+            angles=tuple(label for label, angle in zip(labels, wide.angular()[span], strict=True) if angle),
+            engine=plan.engine,
+            engine_reason=plan.reason,
+            linear_states=(),
+            **schedule.placement(),
+            _labels=tuple(labels),
+            _mean=summaries[:, span, 0],
+            _std=summaries[:, span, 1],
+            _log_likelihoods=np.zeros(len(out)),
+            _paths=None,
+            _quantiles={float(level): summaries[:, span, 2 + k] for k, level in enumerate(levels)},
+            _ess=out[:, sweep.ESS],
+            _particles=last.iloc[:, span].set_axis(list(labels), axis=1),
+            _weights=cloud.weights(),
+        )
+
+    d = len(layout.labels)
+    return result(slice(d), layout.labels), result(slice(d, None), columns) if columns else None
+
+
+def _in_own_units(model: Specification, states: Estimate, readings: Any) -> Forecast:
+    if readings is None or not model.degrees:
+        return Forecast(states, readings)
+    unit = np.where([label in model.degrees for label in readings._labels], 180 / np.pi, 1.0)
+    changes = {"_mean": readings._mean * unit, "_std": readings._std * unit}
+    changes["angles"] = tuple(label for label in readings.angles if label not in model.degrees)
+    if isinstance(readings, GaussianEstimate):
+        changes["_cov"] = readings._cov * np.outer(unit, unit)
+    else:
+        changes["_quantiles"] = {level: values * unit for level, values in readings._quantiles.items()}
+        changes["_particles"] = readings._particles * unit
+    return Forecast(states, dataclasses.replace(readings, **changes))

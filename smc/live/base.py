@@ -1,0 +1,201 @@
+"""What the live filters share: reading an update, making it all or nothing, and checkpoints."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from smc import checkpoints
+from smc.data.clock import ROW, is_uneven
+from smc.data.moments import NUMBER, Row, Time, read_time
+from smc.errors import DataError, warn
+from smc.live.feed import Feed, Position
+from smc.ssm.fingerprint import fingerprint, require_same
+from smc.ssm.schedule import Schedule, ignored_time
+from smc.ssm.sensor_calls import Purpose
+from smc.ssm.specification import Specification
+
+_TIMES_JUDGED = 8  # for even spacing, at once
+
+
+class Progress(NamedTuple):
+    """`ids` are the digests of those seen at the latest time, and `moments` has rows for the means and deviations."""
+
+    position: Position | None
+    ids: tuple[str, ...]
+    log_likelihood: float
+    moments: np.ndarray
+
+
+class LiveFilter(ABC):
+    """See `ParticleFilter` and `KalmanFilter`."""
+
+    _progress: Progress
+
+    def __init__(self, model: Specification, purpose: Purpose, **extras: Any) -> None:
+        self._model, self._fingerprint = model, fingerprint(model, **extras)
+        self._feed, self._labels = Feed(model, purpose, self._make_worker), pd.Index(model.layout.labels)
+        self._times: list[Any] | None = []  # None once their spacing has been warned of
+
+    @property
+    def log_likelihood(self) -> float:
+        """The log-density of all the readings so far."""
+        return self._progress.log_likelihood
+
+    @property
+    def mean(self) -> pd.Series:
+        """The mean of each state, given the readings so far."""
+        return pd.Series(self._progress.moments[0], self._labels.view(), name="mean", copy=True)
+
+    @property
+    def std(self) -> pd.Series:
+        """The standard deviation of each state."""
+        return pd.Series(self._progress.moments[1], self._labels.view(), name="std", copy=True)
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows it has taken."""
+        return 0 if self._progress.position is None else self._progress.position.n_rows
+
+    @property
+    def time(self) -> Any:
+        """That of the latest row, in UTC if it had a zone; or None before the first."""
+        if (position := self._progress.position) is None or position.kind == NUMBER:
+            return position and position.latest
+        ticks, unit = (position.latest, "ns") if position.latest % 1000 else (position.latest // 1000, "us")
+        if "duration" in position.kind:
+            return pd.Timedelta(np.timedelta64(int(ticks), unit))  # type: ignore[call-overload]
+        return pd.Timestamp(np.datetime64(int(ticks), unit), tz=None if "without" in position.kind else "UTC")  # type: ignore[call-overload]
+
+    def update(
+        self, row: Mapping[Any, Any] | pd.Series | pd.DataFrame, *, time: Any = None, id: Hashable = None
+    ) -> Self:
+        """Take in a row. If that fails, for whatever reason, the filter is left as it was.
+
+        Parameters
+        ----------
+        row : mapping, Series or DataFrame
+            Cells by column. A frame holds several rows, such as all the returns of one scan. Give NaN for an empty
+            cell, and leave out the columns of other sources, as if each source were a frame of its own.
+        time : number, date or duration, optional
+            By default the name of a Series, or the index of a frame; or else one more than the latest number.
+        id : optional
+            A row at the latest time whose id has been seen at that time is ignored, so a feed may replay it.
+
+        Raises
+        ------
+        DataError
+            If the row is earlier than the latest, or cannot be read.
+        """
+        groups, before = self._groups(row, time), self._progress
+        ids = () if id is None else (hashlib.sha256(str(id).encode()).hexdigest()[:16],)
+        if before.position is not None and ids and ids[0] in before.ids and self._is_latest(read_time(groups[-1][0])):
+            return self
+        state = self._copy_state()
+        try:
+            for when, rows in groups:
+                now = read_time(when)
+                worker, position = self._feed.prepare(self._progress.position, rows, when, now)
+                kept = self._progress.ids if self._is_latest(now) else ()
+                total, (increments, moments) = self._progress.log_likelihood, self._advance(worker)
+                for increment in increments.tolist():
+                    total += increment
+                self._progress = Progress(position, kept, total, moments)
+                self._judge_spacing(worker.schedule, when)
+            self._progress = self._progress._replace(ids=self._progress.ids + ids)
+        except BaseException:
+            self._progress = before
+            self._restore_state(state)
+            raise
+        return self
+
+    def save(self, path: checkpoints.FilePath) -> None:
+        """Write a checkpoint, whole or not at all. Its size does not grow with the rows."""
+        position, ids, log_likelihood, moments = self._progress
+        header, arrays = self._stored()
+        header |= {"model": self._fingerprint, "position": position and position._asdict(), "ids": ids}
+        checkpoints.write(path, self._kind(), header, arrays | {"log_likelihood": log_likelihood, "moments": moments})
+
+    def __repr__(self) -> str:
+        headline = f"{self._kind()} after {self.n_rows:,} rows: log-likelihood {self.log_likelihood:.4f}"
+        return f"{headline}\n{pd.concat([self.mean, self.std], axis=1).to_string(max_rows=12)}"
+
+    def _resume(self, path: checkpoints.FilePath, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        require_same(header["model"], self._fingerprint, path)
+        fields: dict[str, Any] = {
+            name: tuple(v) if isinstance(v, list) else v for name, v in (header["position"] or {}).items()
+        }
+        position = Position(**fields) if fields else None
+        self._progress = Progress(position, tuple(header["ids"]), float(arrays["log_likelihood"]), arrays["moments"])
+
+    def _is_latest(self, time: Time) -> bool:
+        position = self._progress.position
+        return position is not None and time == (position.latest, position.kind)
+
+    def _groups(self, row: Any, time: Any) -> list[tuple[Any, list[Row]]]:
+        """The rows of each time in turn."""
+        if isinstance(row, pd.DataFrame | pd.Series):
+            names = row.columns if isinstance(row, pd.DataFrame) else row.index
+            if not names.is_unique:
+                raise DataError(f"The row has two columns named {names[names.duplicated()][0]!r}. Keep one.")
+        if isinstance(row, pd.DataFrame) and len(row):
+            rows = row.to_dict("records")
+            if time is None and row.index.name is None and row.index.equals(pd.RangeIndex(len(row))):
+                raise DataError(
+                    "The frame has a default index, so its time is not known. Pass time=, or name its index."
+                )
+            times = list(row.index.array) if time is None else [time] * len(row)
+        elif isinstance(row, pd.DataFrame | pd.Series | Mapping):
+            time = row.name if time is None and isinstance(row, pd.Series) else time
+            rows, times = [dict.fromkeys(row) if isinstance(row, pd.DataFrame) else dict(row.items())], [time]
+            times = [self._next_time()] if time is None else times
+        else:
+            raise DataError(
+                f"A row is a mapping, a Series or a frame, such as {{{self._model.columns[0]!r}: {row!r:.40}}}."
+            )
+        if len(rows) == 1 or self._model.time_unit == ROW:
+            return [(when, [one]) for when, one in zip(times, rows, strict=True)]
+        runs = itertools.groupby(zip(times, rows, strict=True), key=lambda pair: pair[0])
+        return [(when, [one for _, one in pairs]) for when, pairs in runs]
+
+    def _next_time(self) -> Any:
+        position, t0 = self._progress.position, None if self._model.time_unit == ROW else self._model.t0
+        if (position is not None and position.kind != NUMBER) or (t0 is not None and read_time(t0).kind != NUMBER):
+            raise DataError("The row has no time. Pass time=.")
+        return position.latest + 1 if position is not None else 0 if t0 is None else t0 + 1
+
+    def _judge_spacing(self, schedule: Schedule, time: Any) -> None:
+        if self._times is None or self._model.time_unit == ROW or not schedule.ignores_time:
+            return
+        self._times = [*self._times[-1:], time] if len(self._times) == _TIMES_JUDGED else [*self._times, time]
+        if len(self._times) == _TIMES_JUDGED and is_uneven(pd.Index(self._times)):
+            self._times = None
+            warn(ignored_time(type(self._model.transition).__name__))
+
+    @classmethod
+    @abstractmethod
+    def _kind(cls) -> str: ...
+
+    @abstractmethod
+    def _make_worker(self, schedule: Schedule) -> Any:
+        """An object with the `schedule`, and a method `refresh` that takes in its new values, or returns False."""
+
+    @abstractmethod
+    def _advance(self, worker: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each row's log-likelihood, and the last moments."""
+
+    @abstractmethod
+    def _copy_state(self) -> Any: ...
+
+    @abstractmethod
+    def _restore_state(self, state: Any) -> None: ...
+
+    @abstractmethod
+    def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """What a checkpoint holds of that state: values for JSON, and arrays."""

@@ -1,0 +1,150 @@
+"""Follows the clocks of a live feed, and finds or makes the schedule for each time's rows.
+
+A schedule is traced once for each pattern of rows, and is then used again with new values.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from smc.data.clock import ROW, Clock, needs_a_unit, rounding_of, unit_length
+from smc.data.moments import NUMBER, Moment, Row, Time, kind_of, read_time
+from smc.errors import DataError, suggest
+from smc.results.estimate import Ending
+from smc.ssm.habits import find_habits
+from smc.ssm.schedule import Schedule, count_sub_steps
+from smc.ssm.sensor_calls import Purpose
+from smc.ssm.specification import Specification
+from smc.ssm.timing import Timing
+
+_MOST_PATTERNS, _MOST_VARIANTS = 128, 16
+
+
+class Position(NamedTuple):
+    """Where a feed has got to. Times are the values of a `Time`. Checkpoints store these fields."""
+
+    kind: str
+    origin: int | float  # the time from which the rest are counted
+    lead: float  # how long before that the model starts
+    latest: int | float
+    heard: tuple[int | float | None, ...]  # the latest time of the transition's own source, and of each sensor's
+    due: tuple[str, ...]  # the accumulators to zero at the next move
+    n_rows: int
+
+
+class Feed:
+    def __init__(self, model: Specification, purpose: Purpose, make: Callable[[Schedule], Any]) -> None:
+        self.model, self._purpose, self._make = model, purpose, make
+        self._habits = find_habits(model, lambda _: np.int64(1))
+        self._unit = None if model.time_unit in (None, ROW) else unit_length(model.time_unit)
+        # The columns that tell a row of the transition's source, if it has one, and of each sensor's.
+        own = [] if self._habits.divisible else self._habits.covariates
+        self._sources = [own, *(list(sensor.columns) for sensor in model.sensors)]
+        self._workers: collections.OrderedDict[Hashable, list[Any]] = collections.OrderedDict()
+
+    def trial(self) -> Schedule:
+        """A move and a reading by every sensor, with made-up values."""
+        moment = Moment(1, self.model.columns, (), lenient=True)
+        moment.load([dict.fromkeys(self.model.columns, 1.0)], "made up")
+        moment.clock.dt[:] = moment.clock.t[:] = self.model.max_dt or 1.0
+        sensors = [(moment.clock, np.ones(1, bool))] * len(self.model.sensors)
+        return Schedule(
+            self.model, moment, self._purpose, Timing(moment.clock, pd.Index([]), None, {}, sensors, Ending(0.0, ()))
+        )
+
+    def prepare(self, before: Position | None, rows: list[Row], time: Any, now: Time) -> tuple[Any, Position]:
+        """The worker for some rows at one time, and the position after them. Nothing is changed but the cache."""
+        start = self._begin(now, time) if before is None else before
+        self._check(start, now, rows, time)
+        present = [not columns or any(name in rows[0] for name in columns) for columns in self._sources]
+        t, gaps = self._gaps(start, now, present)
+        for sensor, last, there in zip(self.model.sensors, start.heard[1:], present[1:], strict=True):
+            if there and last == now.value and getattr(sensor, "grouped", False) and self.model.time_unit != ROW:
+                raise DataError(
+                    f"{type(sensor).__name__} has had its returns for {time}. Pass all of a time's in one frame."
+                )
+        rounding = 0.0
+        if self.model.max_dt is not None and isinstance(now.value, float):
+            rounding = rounding_of(*np.array([time, start.latest], np.asarray(time).dtype))
+        resets = start.due if gaps[0] > 0 else ()
+        cells = tuple((name, kind_of(cell)) for row in rows for name, cell in row.items())
+        pattern = float(count_sub_steps(self.model.max_dt, gaps[0], rounding)), resets, len(rows), cells
+
+        def load(timing: Timing, moment: Any) -> None:
+            moment.load(rows, time)
+            for clock, gap in zip([timing.moves, *(clock for clock, _ in timing.sensors)], gaps, strict=True):
+                clock.dt[0], clock.t[:] = gap, t
+
+        def schedule() -> Schedule:
+            n, unreadable = len(rows), needs_a_unit() if now.kind != NUMBER and self.model.time_unit is None else None
+            moves, *clocks = (Clock(np.zeros(n), np.zeros(n), rounding, unreadable) for _ in gaps)
+            sensors = [(clock, np.full(n, there)) for clock, there in zip(clocks, present[1:], strict=True)]
+            timing = Timing(
+                moves, pd.Index([]), None, dict.fromkeys(resets, np.arange(n) == 0), sensors, Ending(0.0, ())
+            )
+            load(timing, moment := Moment(n, self.model.columns, self.model.degrees))
+            return Schedule(self.model, moment, self._purpose, timing)
+
+        heard = tuple(now.value if there else last for there, last in zip(present, start.heard, strict=True))
+        due = tuple(
+            name
+            for name in self.model.accumulators
+            if self._closes(name, present) or (name in start.due and not resets)
+        )
+        after = Position(start.kind, start.origin, start.lead, now.value, heard, due, start.n_rows + len(rows))
+        return self._worker(pattern, load, schedule), after
+
+    def _worker(self, pattern: Hashable, load: Callable[[Timing, Any], None], schedule: Callable[[], Schedule]) -> Any:
+        """Code that needs real values from `step` has a variant for each."""
+        variants = self._workers.setdefault(pattern, [])
+        self._workers.move_to_end(pattern)
+        if len(self._workers) > _MOST_PATTERNS:
+            self._workers.popitem(last=False)
+        for worker in variants:
+            load(worker.schedule.timing, worker.schedule.timeline)
+            if worker.refresh():
+                return worker
+        variants[:] = [self._make(schedule()), *variants[: _MOST_VARIANTS - 1]]
+        return variants[0]
+
+    def _begin(self, now: Time, time: Any) -> Position:
+        origin, lead, t0 = now.value, 0.0, self.model.t0
+        if t0 is not None and self.model.time_unit != ROW:
+            start = read_time(t0)
+            if start.kind != now.kind or start.value > now.value:
+                raise DataError(f"t0={t0!r} must be a time like that of the first row, {time}, and no later.")
+            origin, lead = (now.value, float(now.value - start.value)) if now.kind == NUMBER else (start.value, 0.0)
+        return Position(now.kind, origin, lead, now.value, (None,) * len(self._sources), (), 0)
+
+    def _check(self, position: Position, now: Time, rows: list[Row], time: Any) -> None:
+        if now.kind != position.kind:
+            raise DataError(f"The time {time} is {now.kind}, but each earlier one was {position.kind}.")
+        if now.value < position.latest:
+            raise DataError(f"Row {time} is late: time goes backwards, as the filter has taken a later one. Drop it.")
+        known = {*self.model.columns, *self._habits.covariates}
+        if rows[0] and known.isdisjoint(rows[0]):
+            name = next(iter(rows[0]))
+            raise DataError(f"Row {time} has {list(rows[0])}, and none of the model's columns. {suggest(name, known)}")
+
+    def _gaps(self, position: Position, now: Time, present: list[bool]) -> tuple[float, list[float]]:
+        """The time since the start, and since the previous row of each source that is present."""
+        if self.model.time_unit == ROW:
+            t = float(position.n_rows + (self.model.t0 is not None))
+            return t, [float(there and t > 0) for there in present]
+        t = self._elapsed(position, now.value - position.origin) + position.lead
+        gaps = (t if last is None else self._elapsed(position, now.value - last) for last in position.heard)
+        return t, [gap if there else 0.0 for gap, there in zip(gaps, present, strict=True)]
+
+    def _elapsed(self, position: Position, difference: float) -> float:
+        return float(difference) if position.kind == NUMBER else float(difference) / (self._unit or 1.0)
+
+    def _closes(self, accumulator: str, present: list[bool]) -> bool:
+        """Whether the rows are from the source whose sensor reads an accumulator."""
+        readers = self._habits.readers[accumulator]
+        places = [k for k, sensor in enumerate(self.model.sensors, 1) if any(sensor is reader for reader in readers)]
+        return any(present[k] for k in places or [0])

@@ -1,0 +1,189 @@
+"""The live particle filter."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smc import checkpoints, weights
+from smc.engine import sweep
+from smc.engine.cloud import Cloud, new_key
+from smc.engine.loop import Run
+from smc.engine.plan import Planner
+from smc.filters.running import Filter, Options, tidy_likelihoods
+from smc.live.base import LiveFilter, Progress
+from smc.ssm.components import Proposal
+from smc.ssm.model import StateSpaceModel, specify
+from smc.ssm.schedule import Schedule
+from smc.ssm.specification import private_copy
+
+_STORED_OPTIONS = ("n_particles", "method", "resampling", "ess_threshold", "engine")
+_ARRAYS = ("particles", "log_weights", "ancestors", "carry")
+
+
+class ParticleFilter(LiveFilter):
+    """A particle filter that takes one row at a time, in constant memory.
+
+    It takes the options of `particle_filter`, but for the Rao-Blackwellised method, and with the same seed it gives
+    the same numbers, bit for bit.
+
+    Attributes
+    ----------
+    ess : float
+        The effective sample size after the latest row.
+
+    Examples
+    --------
+    >>> model = smc.models.structural([smc.models.LocalLevel(38)], 123, column="volume", initial={"level": 1120.0})
+    >>> nile, live = smc.datasets.load("nile"), smc.ParticleFilter(model, rng=0)
+    >>> for year, row in nile.iterrows():
+    ...     _ = live.update(row, time=year)
+    >>> live.log_likelihood == smc.particle_filter(model, nile, rng=0).log_likelihood
+    True
+    """
+
+    def __init__(
+        self,
+        model: StateSpaceModel,
+        *,
+        n_particles: int = 1000,
+        method: str = "bootstrap",
+        proposal: Proposal | None = None,
+        resampling: str = "systematic",
+        ess_threshold: float = 0.5,
+        engine: str = "auto",
+        n_threads: int | None = None,
+        rng: Any = None,
+    ) -> None:
+        self._options = Options(
+            n_particles, method, resampling, ess_threshold, engine, n_threads, private_copy(proposal)
+        )
+        if method == "rao_blackwell":
+            raise ValueError(
+                "A live filter cannot tell which states will stay linear in rows yet to come. Use method='guided', "
+                "'auxiliary' or 'bootstrap'; or particle_filter, on all the rows."
+            )
+        super().__init__(specify(model), "filter", proposal=proposal)
+        self._model.require_proper_start("a particle filter")
+        self._key, layout = new_key(np.random.default_rng(rng)), self._model.layout
+        self._cloud: Cloud | None = None
+        self._run: Run | None = None
+        self._warned, self.ess = False, float(self._options.n_particles)
+        start = self._start()
+        self._dtypes, self._reason = {name: array.dtype for name, array in start.items()}, None
+        moments = [
+            weights.moments(x, self.weights, angular=a)
+            for x, a in zip(layout.join(start).T, layout.angular(), strict=True)
+        ]
+        self._progress = Progress(None, (), 0.0, np.array(moments).T)
+        # A batch run sees every part before its first row, and chooses the engine and the states' types by them all.
+        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+            planner = Planner(self._feed.trial(), engine, self._options.n_particles)
+            self._dtypes, self._reason = planner.rehearsal.dtypes, planner.reason
+
+    @classmethod
+    def load(
+        cls,
+        path: checkpoints.FilePath,
+        model: StateSpaceModel,
+        *,
+        proposal: Proposal | None = None,
+        n_threads: int | None = None,
+    ) -> ParticleFilter:
+        """Resume from a checkpoint, exactly. A damaged file, a newer format or another model is a `ValueError`."""
+        header, arrays = checkpoints.read(path, cls._kind())
+        live = cls(model, proposal=proposal, n_threads=n_threads, rng=0, **header["options"])
+        live._resume(path, header, arrays)
+        live._key, live._reason, live.ess = header["key"], header["reason"], header["ess"]
+        live._dtypes = {name: np.dtype(dtype) for name, dtype in header["dtypes"].items()}
+        if live.n_rows:
+            rng = np.random.default_rng(0)
+            rng.bit_generator.state = header["generator"]
+            arrays["particles"] = np.array([arrays["particles"]] * 2)
+            live._cloud = Cloud(live._key, rng, n_rows=live.n_rows, **{name: arrays[name] for name in _ARRAYS})
+        return live
+
+    @property
+    def engine(self) -> str:
+        """``"compiled"`` or ``"numpy"``."""
+        return "compiled" if self._reason is None else "numpy"
+
+    @property
+    def engine_reason(self) -> str | None:
+        """Why the NumPy engine runs, if it does."""
+        return self._reason
+
+    @property
+    def particles(self) -> pd.DataFrame:
+        """The particles, one to a row."""
+        layout = self._model.layout
+        return layout.frame(layout.join(self._start()).T if self._cloud is None else self._cloud.latest, self._dtypes)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The weights of `particles`, which sum to one."""
+        n = self._options.n_particles
+        return np.full(n, 1 / n) if self._cloud is None else self._cloud.weights()
+
+    @classmethod
+    def _kind(cls) -> str:
+        return "ParticleFilter"
+
+    def _start(self) -> dict[str, Any]:
+        return self._model.start(self._options.n_particles, np.random.default_rng(self._key))
+
+    def _make_worker(self, schedule: Schedule) -> Any:
+        options = self._options if self._reason is None else dataclasses.replace(self._options, engine="numpy")
+        return _Worker(Filter(schedule, options, self._dtypes), self)
+
+    def _advance(self, worker: _Worker) -> tuple[np.ndarray, np.ndarray]:
+        plan = worker.filter.plan
+        if self._cloud is None:
+            self._cloud = Cloud.start(plan, self._options.n_particles, self._key)
+        if self._run is None or self._run.plan is not plan or self._run.cloud is not self._cloud:
+            self._run = Run(self._cloud, plan, self._options.settings(np.zeros(0)))
+        out = self._run.again()
+        tidy_likelihoods(plan.schedule, out)
+        self._dtypes, self._reason = {name: plan.dtypes[name] for name in self._dtypes}, self._reason or plan.reason
+        self._warned, self.ess = self._warned or worker.filter.warn_of_collapse(out), float(out[-1, sweep.ESS])
+        return out[:, sweep.LOG_LIKELIHOOD], out[-1, sweep.SUMMARIES :].reshape(-1, 2).T.copy()
+
+    def _copy_state(self) -> Any:
+        return self._cloud and self._cloud.snapshot(), self._dtypes, self._reason, self.ess
+
+    def _restore_state(self, state: Any) -> None:
+        snapshot, self._dtypes, self._reason, self.ess = state
+        self._cloud, self._run = snapshot and Cloud.restored(snapshot), None
+
+    def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        options, cloud = {name: getattr(self._options, name) for name in _STORED_OPTIONS}, self._cloud
+        header = {
+            "options": options | {"ess_threshold": float(options["ess_threshold"])},
+            "key": self._key,
+            "ess": self.ess,
+        }
+        header |= {"reason": self._reason, "dtypes": {name: dtype.name for name, dtype in self._dtypes.items()}}
+        if cloud is None:
+            return header, {}
+        arrays = {name: getattr(cloud, name) for name in _ARRAYS} | {"particles": cloud.latest}
+        return header | {"generator": cloud.rng.bit_generator.state}, arrays
+
+
+@dataclasses.dataclass
+class _Worker:
+    filter: Filter
+    owner: ParticleFilter
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.filter.plan.schedule
+
+    def refresh(self) -> bool:
+        plan, owner = self.filter.plan, self.owner
+        current = plan.engine == owner.engine and owner._dtypes.items() <= plan.dtypes.items()
+        return current and plan.program.refresh()

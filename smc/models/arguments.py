@@ -1,0 +1,40 @@
+"""Checks the arguments of ready-made parts, at the line that gives them."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from smc.errors import InvalidValueError, ModelError
+
+
+def names(value: Any, option: str, counts: Sequence[int] = ()) -> tuple[str, ...]:
+    """One name, or an ordered list of them, whose length is among `counts` if any are given."""
+    listed = (value,) if isinstance(value, str) else tuple(value)
+    if isinstance(value, set) or len(set(listed)) < len(listed) or len(listed) not in (counts or [len(listed) or 1]):
+        wanted = " or ".join(map(str, counts)) or "some"
+        raise ModelError(f"{option} must list {wanted} different names in order, got {value!r}.")
+    return listed
+
+
+def each(value: Any, count: int, option: str) -> list[Any]:
+    """A value for each axis, from one for all or a list."""
+    if not isinstance(value, list | tuple | np.ndarray) or np.ndim(np.array(value, object)) == 0:
+        return [value] * count
+    if len(value) != count:
+        raise ModelError(f"{option} must be one value, or a list of {count}; got {value!r}.")
+    return list(value)
+
+
+def check_sizes(part: Any, *options: str, positive: bool = False) -> None:
+    """Refuse attributes that are negative or not finite. The name of a column is checked as its values are read."""
+    for option in options:
+        given = getattr(part, option)
+        for value in given if isinstance(given, list | tuple) or np.ndim(given) == 1 else [given]:
+            if isinstance(value, numbers.Real) and not (0 <= float(value) < math.inf and (value or not positive)):
+                words = "positive" if positive else "zero or more"
+                raise InvalidValueError(f"{option} of {type(part).__name__} must be finite and {words}, got {given!r}.")

@@ -1,0 +1,171 @@
+"""Whole models that the literature uses as benchmarks. Each is a `build` function: parameters in, a model out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from smc.distributions import Normal, Poisson
+from smc.errors import check_count
+from smc.models.arguments import check_sizes
+from smc.models.differential import NonlinearSDE
+from smc.ssm.components import Observation, Transition
+from smc.ssm.model import StateSpaceModel
+from smc.ssm.views import States, Step
+
+
+def stochastic_volatility(
+    mu: float, rho: float, sigma: float, *, column: Any = "y", time_unit: Any = "row"
+) -> StateSpaceModel:
+    """Returns with deviation ``exp(h / 2)``, where ``h' = mu + rho (h - mu) + sigma * noise`` starts stationary.
+
+    By default each row is one step. With another `time_unit`, a gap of dt counts as that many steps.
+
+    Examples
+    --------
+    >>> model = smc.models.stochastic_volatility(-1, 0.99, 0.1, column="return_pct")
+    >>> smc.particle_filter(model, smc.datasets.load("eurusd"), n_particles=5000, rng=0).engine
+    'compiled'
+    """
+    with np.errstate(all="ignore"):
+        start = Normal(mu, sigma / np.sqrt(np.subtract(1, rho * rho)))
+    return StateSpaceModel({"h": start}, _LogVariance(mu, rho, sigma), _Returns([column]), time_unit=time_unit)
+
+
+@dataclass
+class _LogVariance(Transition):
+    mu: float
+    rho: float
+    sigma: float
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        fade = 2 * np.log(np.abs(self.rho))
+        scale = self.sigma * np.sqrt(np.expm1(fade * step.dt) / np.expm1(fade))
+        return {"h": Normal(self.mu + np.power(self.rho, step.dt) * (x.h - self.mu), scale)}
+
+
+@dataclass
+class _Returns(Observation):
+    columns: Sequence[Any]
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        return {self.columns[0]: Normal(0.0, np.exp(x.h / 2))}
+
+
+def growth(sigma: float = 10**0.5, noise: float = 1.0, *, column: Any = "y") -> StateSpaceModel:
+    """``x' = x / 2 + 25 x / (1 + x²) + 8 cos(1.2 t) + sigma * noise``, seen as ``x² / 20``. Each row is one step.
+
+    The state starts from N(0, 2) at t = 0, the first row. Its posterior often has two peaks.
+
+    References
+    ----------
+    Gordon, Salmond and Smith (1993); Kitagawa (1996).
+    """
+    return StateSpaceModel({"x": Normal(0.0, 2**0.5)}, _Growth(sigma), _Square(noise, [column]), time_unit="row")
+
+
+@dataclass
+class _Growth(Transition):
+    sigma: float
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        return {"x": Normal(x.x / 2 + 25 * x.x / (1 + x.x**2) + 8 * np.cos(1.2 * step.t), self.sigma)}
+
+
+@dataclass
+class _Square(Observation):
+    noise: float
+    columns: Sequence[Any]
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        return {self.columns[0]: Normal(x.x**2 / 20, self.noise)}
+
+
+def sir(
+    beta: float,
+    gamma: float,
+    reporting: float,
+    *,
+    population: int,
+    infected: int = 1,
+    column: Any = "cases",
+    max_dt: float = 0.25,
+    time_unit: Any = None,
+    t0: Any = None,
+) -> StateSpaceModel:
+    """An epidemic among whole people, with the states S, I, R and ``new``, the infections since the previous row.
+
+    In each sub-step, the susceptible fall ill at the rate ``beta I / population`` and the ill recover at `gamma`. The
+    reported cases are Poisson with mean ``reporting * new``, plus 1e-6 so that a stray case is not impossible. Pass
+    `t0`, unless the first row reports none.
+    """
+    size = check_count("population", population, most=2**52)
+    start = {"S": size - check_count("infected", infected, most=size), "I": int(infected), "R": 0, "new": 0}
+    spread = _Spread(beta, gamma, size, max_dt)
+    check_sizes(spread, "beta", "gamma")
+    return StateSpaceModel(start, spread, _Reports(reporting, [column]), time_unit=time_unit, t0=t0)
+
+
+@dataclass
+class _Spread(Transition):
+    beta: float
+    gamma: float
+    population: int
+    max_dt: float
+
+    accumulators = ("new",)
+
+    def sample(self, x: States, step: Step, rng: np.random.Generator) -> Mapping[Any, Any]:
+        ill = rng.binomial(x.S, -np.expm1(-self.beta * step.dt / self.population * x.I))
+        well = rng.binomial(x.I, -np.expm1(-self.gamma * step.dt))
+        return {"S": x.S - ill, "I": x.I + ill - well, "R": x.R + well, "new": x.new + ill}
+
+
+@dataclass
+class _Reports(Observation):
+    reporting: float
+    columns: Sequence[Any]
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        return {self.columns[0]: Poisson(self.reporting * x.new + 1e-6)}
+
+
+def lorenz96(
+    forcing: float = 8.0,
+    sigma: float = 1.0,
+    noise: float = 1.0,
+    *,
+    size: int = 40,
+    every: int = 2,
+    max_dt: float = 0.05,
+) -> StateSpaceModel:
+    """``dz[k] = ((z[k+1] - z[k-2]) z[k-1] - z[k] + forcing) dt + sigma dW``, around a ring of `size` states.
+
+    The columns ``y0``, ``y2``, ... see one state in `every`. Each state starts from N(forcing, 1).
+    """
+    size, every = check_count("size", size), check_count("every", every)
+    ring = NonlinearSDE(_Advection(forcing), {"z": sigma}, max_dt=max_dt)
+    sensor = _Stations(noise, every, [f"y{k}" for k in range(0, size, every)])
+    return StateSpaceModel({"z": Normal(forcing + np.zeros(size), 1.0)}, ring, sensor)
+
+
+@dataclass
+class _Advection:
+    forcing: float
+
+    def __call__(self, x: States, step: Step) -> Mapping[str, Any]:
+        z = x.z
+        return {"z": (np.roll(z, -1, axis=1) - np.roll(z, 2, axis=1)) * np.roll(z, 1, axis=1) - z + self.forcing}
+
+
+@dataclass
+class _Stations(Observation):
+    noise: float
+    every: int
+    columns: Sequence[Any]
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        return {tuple(self.columns): Normal(x.z[:, :: self.every], self.noise)}

@@ -1,0 +1,114 @@
+"""Transitions made of other transitions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from smc.distributions import Categorical, Distribution, Mixture
+from smc.errors import ModelError
+from smc.models.arguments import each
+from smc.models.differential import halvings, short_exponential
+from smc.ssm.components import Transition
+from smc.ssm.views import States, Step
+
+
+class Combined(Transition):
+    """Independent motions of different states. Each must define `distribution`.
+
+    Examples
+    --------
+    >>> turning, climbing = smc.models.CoordinatedTurn(1, 0.01), smc.models.ConstantVelocity(0.1, axes="z")
+    >>> flying = smc.models.Combined([turning, climbing])
+    """
+
+    def __init__(self, motions: Sequence[Transition], *, max_dt: float | None = None) -> None:
+        self.motions = list(motions)
+        if not self.motions or any(
+            getattr(type(m), "distribution", None) in (None, Transition.distribution) for m in self.motions
+        ):
+            raise ModelError(
+                f"{type(self).__name__} needs a list of transitions that define distribution; got {motions!r}."
+            )
+        limits = [max_dt, *(getattr(motion, "max_dt", None) for motion in self.motions)]
+        self.max_dt = min((limit for limit in limits if limit is not None), default=None)
+        self.angles = [name for motion in self.motions for name in getattr(motion, "angles", ())]
+        self.accumulators = [name for motion in self.motions for name in getattr(motion, "accumulators", ())]
+        if not all(getattr(motion, "divisible", True) for motion in self.motions):
+            self.divisible = False
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        laws: dict[Any, Any] = {}
+        for motion in self.motions:
+            own = motion.distribution(x, step)
+            if twice := [key for key in own if key in laws]:
+                raise ModelError(f"Two of the motions move {twice[0]!r}.")
+            laws.update(own)
+        return laws
+
+
+class Switching(Combined):
+    """One of several motions, chosen by the whole-number state ``mode``, which is a Markov chain in continuous time.
+
+    A row's mode is the one in force over the next gap; give a `max_dt` to let it change within a long one. A state that
+    only some motions have, such as a turn rate, moves by the first of those while the others are in force.
+
+    Parameters
+    ----------
+    motions : list of transitions
+    durations : float, or one for each motion
+        The mean stay in a mode. On leaving it, the others are equally likely.
+    rates : array of shape (k, k)
+        In place of `durations`, the rate of going from each mode to each other. Its diagonal is not read.
+
+    Examples
+    --------
+    >>> calm, wild = smc.models.ConstantVelocity(0.01), smc.models.ConstantVelocity(1.0)
+    >>> manoeuvring = smc.models.Switching([calm, wild], durations=[600, 30])
+    """
+
+    def __init__(
+        self, motions: Sequence[Transition], durations: Any = None, *, rates: Any = None, max_dt: float | None = None
+    ) -> None:
+        super().__init__(motions, max_dt=max_dt)
+        k = len(self.motions)
+        if k < 2 or (durations is None) == (rates is None):
+            raise ModelError(
+                "Switching needs two motions or more, and either their durations or the rates between them."
+            )
+        with np.errstate(divide="ignore"):
+            given = (
+                1 / np.outer(each(durations, k, "durations"), [k - 1.0] * k)
+                if rates is None
+                else np.array(rates, float)
+            )
+        self.rates = np.where(np.eye(k), 0.0, given) if given.shape == (k, k) else given
+        if given.shape != (k, k) or not np.all((self.rates >= 0) & (self.rates < math.inf)):
+            raise ModelError(f"Switching needs positive durations, or {k} by {k} rates that are not negative.")
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        choices = [motion.distribution(x, step) for motion in self.motions]
+        chosen = np.stack([x.mode == k for k in range(len(choices))], axis=1) * 1.0
+        laws: dict[Any, Any] = {"mode": Categorical(chosen @ step.evaluate(self._probabilities))}
+        for key in dict.fromkeys(key for choice in choices for key in choice):
+            default = next(choice[key] for choice in choices if key in choice)
+            options = [choice.get(key, default) for choice in choices]
+            if all(option is default for option in options):
+                laws[key] = default
+            elif all(isinstance(option, Distribution) for option in options):
+                laws[key] = Mixture(options, chosen[:, None] if len(default.shape) - default.event_ndim > 1 else chosen)
+            else:
+                raise ModelError(f"Each motion that moves {key!r} must give it one of smc's distributions.")
+        return laws
+
+    def _probabilities(self, step: Step) -> np.ndarray:
+        generator = self.rates - np.diag(self.rates.sum(axis=1))
+        n_halvings = halvings(generator, step.dt)
+        matrix = np.clip(short_exponential(generator * math.ldexp(step.dt, -n_halvings)), 0, 1)
+        for _ in range(n_halvings):
+            matrix = matrix @ matrix
+            matrix /= matrix.sum(axis=1, keepdims=True)
+        return matrix

@@ -1,0 +1,96 @@
+"""Between latitude and longitude, and metres on a local plane."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smc.data.frames import read_numbers, row_label
+from smc.errors import DataError, warn
+
+_FAR = 2_000_000.0  # metres from the centre, where lengths across the line of sight are 1.7% too long
+
+
+@dataclass(frozen=True)
+class LocalPlane:
+    """The azimuthal equidistant projection of WGS 84: x is metres east of a centre, and y north.
+
+    It has no seam at the date line or the poles. It needs pyproj: ``pip install "smc-filter[geo]"``.
+
+    Examples
+    --------
+    >>> storm = smc.datasets.load("storm")
+    >>> plane = smc.models.LocalPlane.around(storm)
+    >>> metres = plane.to_metres(storm)
+    >>> np.allclose(plane.to_degrees(metres[["x", "y"]])[["lat", "lon"]], storm[["lat", "lon"]])
+    True
+    """
+
+    lat: float
+    lon: float
+
+    def __post_init__(self) -> None:
+        if not (abs(self.lat) <= 90 and abs(self.lon) <= 360):
+            raise ValueError(
+                f"The centre must be a latitude and a longitude in degrees, got {self.lat} and {self.lon}."
+            )
+
+    @classmethod
+    def around(cls, frame: pd.DataFrame, columns: Sequence[Any] = ("lat", "lon")) -> LocalPlane:
+        """The plane centred on the middle of a frame's fixes."""
+        lat, lon = np.radians(_degrees(frame, columns))
+        x, y, z = np.nansum([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=1)
+        return cls(float(np.degrees(np.arctan2(z, np.hypot(x, y)))), float(np.degrees(np.arctan2(y, x))))
+
+    def to_metres(
+        self, frame: pd.DataFrame, columns: Sequence[Any] = ("lat", "lon"), into: Sequence[Any] = ("x", "y")
+    ) -> pd.DataFrame:
+        """A copy of the frame, with x and y added. A fix that lacks either coordinate is missing in both."""
+        lat, lon = _degrees(frame, columns)
+        x, y = self._project(lon, lat, inverse=False)
+        if np.any(far := np.hypot(x, y) > _FAR):
+            warn(
+                f"{far.sum():,} fixes, first in {row_label(frame.index, far.argmax())}, lie over {_FAR / 1000:,.0f} km "
+                "from the plane's centre, where it stretches lengths by over 1.7%. Look for a bad fix."
+            )
+        return _with(frame, into, x, y)
+
+    def to_degrees(
+        self, frame: pd.DataFrame, columns: Sequence[Any] = ("x", "y"), into: Sequence[Any] = ("lat", "lon")
+    ) -> pd.DataFrame:
+        """A copy of a frame such as an estimate's `mean`, with lat and lon added. Longitudes run from -180 to 180."""
+        x, y = (read_numbers(frame, name) for name in columns)
+        lon, lat = self._project(x, y, inverse=True)
+        return _with(frame, into, lat, lon)
+
+    def _project(self, a: np.ndarray, b: np.ndarray, inverse: bool) -> np.ndarray:
+        try:
+            import pyproj
+        except ImportError as error:
+            raise ImportError('Latitude and longitude need pyproj: pip install "smc-filter[geo]".') from error
+        projection = pyproj.Proj(proj="aeqd", lat_0=self.lat, lon_0=self.lon, ellps="WGS84")
+        return np.where(np.isnan(a + b), np.nan, projection(a.tolist(), b.tolist(), inverse=inverse))
+
+
+def _degrees(frame: pd.DataFrame, columns: Sequence[Any]) -> np.ndarray:
+    fixes = np.array([read_numbers(frame, name) for name in columns])
+    for name, values, limit in zip(columns, fixes, (90, 360), strict=True):
+        if np.any(bad := np.abs(values) > limit):
+            raise DataError(
+                f"Column {name!r} holds {values[bad][0]} in {row_label(frame.index, bad.argmax())}, beyond {limit} "
+                "degrees. The latitude comes first, then the longitude; mark a code for 'no fix' as NaN."
+            )
+    if np.all(missing := np.isnan(fixes).any(axis=0)):
+        raise DataError(f"The columns {list(columns)} hold no whole fix.")
+    return np.where(missing, np.nan, fixes)
+
+
+def _with(frame: pd.DataFrame, names: Sequence[Any], *columns: np.ndarray) -> pd.DataFrame:
+    result = frame.copy()
+    for name, values in zip(names, columns, strict=True):
+        result[name] = values
+    return result

@@ -1,0 +1,240 @@
+"""How targets move. Each law is that of a stochastic differential equation, integrated exactly over the gap.
+
+Positions are named by `axes`, and their velocities and accelerations by a prefix: ``x``, ``vx``, ``ax``. A `sigma` is
+the deviation that the noise adds in one unit of time to the last of these that the motion has. It may list one value
+for each axis.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from smc.distributions import MultivariateNormal, Normal
+from smc.models.arguments import check_sizes, each, names
+from smc.ssm.components import Transition
+from smc.ssm.views import States, Step
+
+Rows = list[list[Any]]
+_PREFIXES = ("", "v", "a")
+# Power series, highest term first, for ratios whose closed forms cancel below _SMALL.
+_SMALL = 0.25
+_INTEGRATED_DECAY = [(-1) ** (k + 1) * (2 ** (k - 1) - 2) / math.factorial(k) for k in range(16, 2, -1)]
+_SINE_DEFICIT = [(-1) ** k / math.factorial(2 * k + 3) for k in range(5, -1, -1)]
+
+
+@dataclass
+class _AxisMotion(Transition):
+    """Independent axes with one law, which a subclass gives for a `sigma` of 1."""
+
+    sigma: Any
+    _: KW_ONLY
+    axes: Sequence[str] = ("x", "y")
+
+    def __post_init__(self) -> None:
+        self.axes = names(self.axes, "axes")
+        each(self.sigma, len(self.axes), "sigma")
+        check_sizes(self, "sigma")
+
+    def _law(self, dt: Any) -> tuple[Rows, Rows]:
+        """The matrix from the diagonal on, and the factor of the noise up to the diagonal."""
+        raise NotImplementedError
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        gains, roots = self._law(step.dt)
+        k, sigmas = len(self.axes), each(self.sigma, len(self.axes), "sigma")
+        states = tuple(prefix + axis for prefix in _PREFIXES[: len(gains)] for axis in self.axes)
+        mean, factor = [], [[0.0] * len(states) for _ in states]
+        for row in range(len(states)):
+            order, axis = divmod(row, k)
+            first, *rest = (gain * x[name] for gain, name in zip(gains[order], states[row::k], strict=True))
+            mean.append(sum(rest, first))
+            factor[row][axis : row + 1 : k] = [sigmas[axis] * root for root in roots[order]]
+        return {states: MultivariateNormal(mean, factor=factor)}
+
+
+@dataclass
+class RandomWalk(_AxisMotion):
+    """Brownian motion: ``dx = sigma dW``.
+
+    Examples
+    --------
+    >>> drifting_bias = smc.models.RandomWalk(0.01, axes=["bias"])
+    """
+
+    def _law(self, dt: Any) -> tuple[Rows, Rows]:
+        return [[1.0]], [[np.sqrt(dt)]]
+
+
+@dataclass
+class ConstantVelocity(_AxisMotion):
+    """White-noise acceleration: ``dv = sigma dW``. The states are x, y, vx and vy.
+
+    Examples
+    --------
+    >>> start = {("x", "y"): smc.Normal([0, 0], 10), ("vx", "vy"): smc.Normal([0, 0], 5)}
+    >>> model = smc.StateSpaceModel(start, smc.models.ConstantVelocity(0.1), smc.models.Position(1.0))
+    >>> print(smc.kalman_filter(model, [[0, 0], [3, 1], [6, 2]]).mean.vx.round().tolist())
+    [0.0, 3.0, 3.0]
+    """
+
+    def _law(self, dt: Any) -> tuple[Rows, Rows]:
+        root = np.sqrt(dt)
+        return [[1.0, dt], [1.0]], [[dt * root * math.sqrt(1 / 3)], [root * math.sqrt(3 / 4), root * 0.5]]
+
+
+@dataclass
+class ConstantAcceleration(_AxisMotion):
+    """White-noise jerk: ``da = sigma dW``. The states are x, y, vx, vy, ax and ay."""
+
+    _FACTOR: ClassVar = np.linalg.cholesky([[1 / 20, 1 / 8, 1 / 6], [1 / 8, 1 / 3, 1 / 2], [1 / 6, 1 / 2, 1]])
+
+    def _law(self, dt: Any) -> tuple[Rows, Rows]:
+        scales = np.sqrt(dt) * dt * dt, np.sqrt(dt) * dt, np.sqrt(dt)
+        roots = [[scale * entry for entry in self._FACTOR[row, : row + 1]] for row, scale in enumerate(scales)]
+        return [[1.0, dt, dt * dt / 2], [1.0, dt], [1.0]], roots
+
+
+@dataclass
+class OrnsteinUhlenbeck(_AxisMotion):
+    """A walk that is drawn back to a centre: ``dx = rate (mean - x) dt + sigma dW``.
+
+    In the long run its deviation is ``sigma / sqrt(2 rate)``.
+    """
+
+    rate: float
+    mean: Any = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_sizes(self, "rate")
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        z, k = self.rate * step.dt, len(self.axes)
+        mean = [
+            x[axis] + np.expm1(-z) * (x[axis] - centre)
+            for axis, centre in zip(self.axes, each(self.mean, k, "mean"), strict=True)
+        ]
+        root = np.sqrt(step.dt * _mean_decay(2 * z))
+        factor = [
+            [sigma * root if i == j else 0.0 for j in range(k)] for i, sigma in enumerate(each(self.sigma, k, "sigma"))
+        ]
+        return {tuple(self.axes): MultivariateNormal(mean, factor=factor)}
+
+
+@dataclass
+class CorrelatedRandomWalk(_AxisMotion):
+    """The integral of an Ornstein-Uhlenbeck velocity: ``dv = -rate v dt + sigma dW``. The states are x, y, vx and vy.
+
+    Unlike `ConstantVelocity`, it keeps speeds bounded over a long gap.
+
+    References
+    ----------
+    Johnson, London, Lea and Durban (2008), Continuous-time correlated random walk model for animal telemetry data.
+    """
+
+    rate: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_sizes(self, "rate")
+
+    def _law(self, dt: Any) -> tuple[Rows, Rows]:
+        z, root = self.rate * dt, np.sqrt(dt)
+        once, twice = _mean_decay(z), _mean_decay(2 * z)
+        # The deviation of the position, over dt ** 1.5, and the velocity's share in the same noise.
+        position = np.sqrt(np.where(z < _SMALL, np.polyval(_INTEGRATED_DECAY, z), (1 - 2 * once + twice) / z / z))
+        shared = once * once / 2 / position
+        roots = [[dt * root * position], [root * shared, root * np.sqrt(twice - shared * shared)]]
+        return [[1.0, dt * once], [np.exp(-z)]], roots
+
+
+@dataclass
+class CoordinatedTurn(Transition):
+    """Motion in the plane along an arc, with white-noise acceleration. The states are x, y, vx, vy and turn_rate.
+
+    The turn rate is in radians a unit of time, anticlockwise. It holds over a gap, and then takes a random-walk step
+    of `turn_sigma`. Give a `max_dt` if gaps are long enough for it to change much within one.
+    """
+
+    sigma: float
+    turn_sigma: float
+    _: KW_ONLY
+    axes: Sequence[str] = ("x", "y")
+    max_dt: float | None = None
+
+    def __post_init__(self) -> None:
+        self.axes = names(self.axes, "axes", [2])
+        check_sizes(self, "sigma", "turn_sigma")
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        states = (*self.axes, *("v" + axis for axis in self.axes))
+        (east, north, u, v), dt, angle = (x[name] for name in states), step.dt, x.turn_rate * step.dt
+        half, deficit = _sinc(angle / 2), _sine_deficit(angle)
+        bend = half * half / 2  # (1 - cos(angle)) / angle ** 2
+        along, across = dt * (1 - angle * angle * deficit), dt * angle * bend
+        cos, sin = np.cos(angle), np.sin(angle)
+        mean = [east + along * u - across * v, north + across * u + along * v, cos * u - sin * v, sin * u + cos * v]
+        # With positions and velocities as complex numbers, the noise has a 2 by 2 Cholesky factor.
+        scale, position = self.sigma * np.sqrt(dt), np.sqrt(2 * deficit)
+        real, imaginary = bend / position, angle * deficit / position
+        own, a, b, rest = (scale * k for k in (dt * position, real, imaginary, np.sqrt(1 - real**2 - imaginary**2)))
+        factor = [[own, 0.0, 0.0, 0.0], [0.0, own, 0.0, 0.0], [a, -b, rest, 0.0], [b, a, 0.0, rest]]
+        return {
+            states: MultivariateNormal(mean, factor=factor),
+            "turn_rate": Normal(x.turn_rate, self.turn_sigma * np.sqrt(dt)),
+        }
+
+
+@dataclass
+class Odometry(Transition):
+    """A robot that reports how far it has gone and turned since its last row. The states are x, y and heading.
+
+    It follows an arc. The heading and the turn are in radians, anticlockwise, with zero along the first axis. The two
+    noises are the deviations added at each row of odometry, however many other readings come between; each may name a
+    column.
+    """
+
+    position_noise: Any
+    heading_noise: Any
+    _: KW_ONLY
+    distance: str = "distance"
+    turn: str = "turn"
+    axes: Sequence[str] = ("x", "y")
+
+    divisible = False
+    angles = ("heading",)
+
+    def __post_init__(self) -> None:
+        self.axes = names(self.axes, "axes", [2])
+        check_sizes(self, "position_noise", "heading_noise")
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        turn, (east, north) = step[self.turn], self.axes
+        chord, direction = step[self.distance] * _sinc(turn / 2), x.heading + turn / 2
+        position, heading = (step[n] if isinstance(n, str) else n for n in (self.position_noise, self.heading_noise))
+        return {
+            east: Normal(x[east] + chord * np.cos(direction), position),
+            north: Normal(x[north] + chord * np.sin(direction), position),
+            "heading": Normal(x.heading + turn, heading),
+        }
+
+
+def _mean_decay(z: Any) -> Any:
+    """``(1 - exp(-z)) / z``."""
+    return np.where(z == 0, 1.0, -np.expm1(-z) / z)
+
+
+def _sine_deficit(angle: Any) -> Any:
+    """``(angle - sin(angle)) / angle ** 3``."""
+    return np.where(
+        np.abs(angle) < _SMALL, np.polyval(_SINE_DEFICIT, angle * angle), (angle - np.sin(angle)) / angle**3
+    )
+
+
+def _sinc(angle: Any) -> Any:
+    return 1 - angle * angle * _sine_deficit(angle)

@@ -1,0 +1,245 @@
+"""How targets are seen.
+
+A noise is a standard deviation, and `at` is where the sensor stands. Any of those numbers may instead be the name of a
+column, for a reported accuracy or a moving platform. With `df`, the noise is Student's t with that many degrees of
+freedom and that scale, which forgives outliers.
+
+A bearing is ``arctan2(y, x)`` of the line from the sensor to the target: radians, anticlockwise from the first axis,
+east. With ``compass=True`` it runs clockwise from the second axis, north. With ``degrees=True``, the column and its
+noise are in degrees. Its residuals wrap without being named in the model's `angles`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smc.distributions import Distribution, Normal, StudentT
+from smc.errors import DataError, InvalidValueError, ModelError
+from smc.models.arguments import check_sizes, each, names
+from smc.ssm.components import Observation
+from smc.ssm.views import Returns, States, Step
+
+_AXES = ("x", "y", "z")
+
+
+def _read(value: Any, step: Step) -> Any:
+    return step[value] if isinstance(value, str) else value
+
+
+def _noisy(mean: Any, scale: Any, df: float | None) -> Distribution:
+    return Normal(mean, scale) if df is None else StudentT(df, mean, scale)
+
+
+def _offsets(x: States, step: Step, axes: Sequence[str], at: Any) -> list[Any]:
+    if at is None:
+        return [x[axis] for axis in axes]
+    return [x[axis] - _read(origin, step) for axis, origin in zip(axes, at, strict=True)]
+
+
+def _check_place(at: Any, axes: Sequence[str]) -> None:
+    if at is not None and (isinstance(at, str) or np.ndim(at) != 1 or len(at) != len(axes)):
+        raise ModelError(f"at must list a number or a column for each of the axes {list(axes)}, got {at!r}.")
+
+
+@dataclass
+class Position(Observation):
+    """A fix, such as one by GPS. Its `columns` see the states `axes`: by default x, y and z, in that order.
+
+    Examples
+    --------
+    >>> gps = smc.models.Position("accuracy", columns=["east", "north"], df=4)
+    """
+
+    noise: Any
+    _: KW_ONLY
+    columns: Sequence[Any] = ("x", "y")
+    axes: Sequence[str] = ()
+    at: Any = None
+    df: float | None = None
+
+    def __post_init__(self) -> None:
+        self.columns = names(self.columns, "columns")
+        by_name = set(self.columns) <= set(_AXES)
+        self.axes = names(
+            self.axes or (self.columns if by_name else _AXES[: len(self.columns)]), "axes", [len(self.columns)]
+        )
+        each(self.noise, len(self.columns), "noise")
+        check_sizes(self, "noise")
+        _check_place(self.at, self.axes)
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        parts = zip(
+            self.columns, _offsets(x, step, self.axes, self.at), each(self.noise, len(self.axes), "noise"), strict=True
+        )
+        return {column: _noisy(mean, _read(noise, step), self.df) for column, mean, noise in parts}
+
+
+class Bearing(Observation):
+    """The direction of the target alone.
+
+    Examples
+    --------
+    >>> sonar = smc.models.Bearing(0.5, at=["own_x", "own_y"], compass=True, degrees=True)
+    """
+
+    def __init__(
+        self,
+        noise: Any,
+        *,
+        column: str = "bearing",
+        axes: Sequence[str] = ("x", "y"),
+        at: Any = None,
+        compass: bool = False,
+        degrees: bool = False,
+        df: float | None = None,
+    ) -> None:
+        self.noise, self.axes, self.at, self.compass, self.df = noise, names(axes, "axes", [2, 3]), at, compass, df
+        self.columns, self.angles, self.degrees = [column], [column], [column] * bool(degrees)
+        check_sizes(self, "noise")
+        _check_place(at, self.axes)
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        east, north, *_ = _offsets(x, step, self.axes, self.at)
+        direction = np.arctan2(east, north) if self.compass else np.arctan2(north, east)
+        noise = _read(self.noise, step)
+        return {self.angles[0]: _noisy(direction, np.radians(noise) if self.degrees else noise, self.df)}
+
+
+class RangeBearing(Bearing):
+    """A radar. With three `axes`, the range is the slant range.
+
+    Examples
+    --------
+    >>> radar = smc.models.RangeBearing(20.0, 0.01, at=[500, 0])
+    """
+
+    def __init__(
+        self,
+        range_noise: Any,
+        bearing_noise: Any,
+        *,
+        columns: Sequence[str] = ("range", "bearing"),
+        axes: Sequence[str] = ("x", "y"),
+        at: Any = None,
+        compass: bool = False,
+        degrees: bool = False,
+        df: float | None = None,
+    ) -> None:
+        listed = names(columns, "columns", [2])
+        super().__init__(bearing_noise, column=listed[1], axes=axes, at=at, compass=compass, degrees=degrees, df=df)
+        self.range_noise, self.columns = range_noise, list(listed)
+        check_sizes(self, "range_noise")
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        distance = functools.reduce(np.hypot, _offsets(x, step, self.axes, self.at))
+        return {
+            self.columns[0]: _noisy(distance, _read(self.range_noise, step), self.df),
+            **super().distribution(x, step),
+        }
+
+
+class BeaconRange(Observation):
+    """`gain` times the distance to the beacon that the column `beacon` names.
+
+    `beacons` maps each name to a position, or is a frame with a row for each.
+
+    Examples
+    --------
+    >>> radio = smc.models.BeaconRange({"dock": (0, 0), "gate": (40, 15)}, 0.5)
+    """
+
+    def __init__(
+        self,
+        beacons: Mapping[Any, Sequence[float]] | pd.DataFrame,
+        noise: Any,
+        *,
+        column: str = "range",
+        beacon: str = "beacon",
+        axes: Sequence[str] = ("x", "y"),
+        gain: float = 1.0,
+        df: float | None = None,
+    ) -> None:
+        pairs = list(
+            zip(beacons.index, beacons.to_numpy(), strict=True)
+            if isinstance(beacons, pd.DataFrame)
+            else beacons.items()
+        )
+        self.beacons = {name: np.array(position, float) for name, position in pairs}
+        self.noise, self.columns, self.beacon, self.gain, self.df = noise, [column], beacon, gain, df
+        self.axes = names(axes, "axes")
+        check_sizes(self, "noise", "gain")
+        if len(self.beacons) < len(pairs) or {p.shape for p in self.beacons.values()} != {(len(self.axes),)}:
+            raise ModelError(
+                f"Each beacon needs a name of its own, and a coordinate for each of the axes {list(self.axes)}."
+            )
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        offsets = _offsets(x, step, self.axes, list(step.evaluate(self._position)))
+        distance = functools.reduce(np.hypot, offsets[1:], np.abs(offsets[0]))
+        return {self.columns[0]: _noisy(self.gain * distance, _read(self.noise, step), self.df)}
+
+    def _position(self, step: Step) -> np.ndarray:
+        name = step[self.beacon]
+        if name not in self.beacons:
+            raise DataError(f"There is no beacon {np.asarray(name).item()!r} among {list(self.beacons)!r:.200}.")
+        return self.beacons[name]
+
+
+@dataclass
+class Clutter(Observation):
+    """A sensor that may miss the target, and whose rows at one time may include false returns.
+
+    All the returns of a time are weighed together, as in probabilistic data association. Give a scan that saw nothing
+    one row of empty cells: that, too, is evidence.
+
+    Parameters
+    ----------
+    sensor : Observation
+        How the target is seen when it is. It must define `distribution`.
+    detection : float, or a function of (x, step)
+        The probability that it is seen.
+    rate : float
+        The mean number of false returns in a scan.
+    volume : float
+        The size of the region that they fall evenly in: the product of its widths, in the units of the columns.
+
+    Examples
+    --------
+    >>> cluttered = smc.models.Clutter(smc.models.Position(5.0), detection=0.9, rate=10, volume=1000 * 1000)
+    """
+
+    sensor: Observation
+    _: KW_ONLY
+    detection: Any
+    rate: float
+    volume: float
+
+    grouped = True
+    handles_missing = False
+
+    def __post_init__(self) -> None:
+        if getattr(type(self.sensor), "distribution", None) in (None, Observation.distribution):
+            raise ModelError(f"Clutter needs a sensor that defines distribution, got {self.sensor!r}.")
+        self.columns = self.sensor.columns
+        self.angles, self.degrees = (getattr(self.sensor, name, ()) for name in ("angles", "degrees"))
+        check_sizes(self, "rate", "volume", positive=True)
+        if isinstance(self.detection, int | float) and not 0 <= self.detection <= 1:
+            raise InvalidValueError(f"detection of Clutter must be from 0 to 1, got {self.detection!r}.")
+
+    def log_likelihood(self, y: Returns, x: States, step: Step) -> Any:
+        detection = self.detection(x, step) if callable(self.detection) else self.detection
+        log_clutter = np.log(self.rate / self.volume) - len(self.degrees) * math.log(math.pi / 180)
+        missed = np.log1p(-detection) + np.zeros(len(x))
+        if not len(y):
+            return missed - self.rate
+        each_seen = y.logpdf(self.sensor.distribution(x, step)).T + (np.log(detection) - log_clutter)
+        top = np.maximum(np.maximum(missed, np.max(each_seen, axis=0)), -1e300)
+        total = np.exp(missed - top) + np.sum(np.exp(each_seen - top), axis=0)
+        return top + np.log(total) + (len(y) * log_clutter - self.rate)

@@ -1,0 +1,235 @@
+"""Structural time series: a reading that is the sum of a level or trend, seasons, an autoregression and regressors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from smc.distributions import MultivariateNormal, Normal
+from smc.errors import ModelError, check_count, suggest
+from smc.models.arguments import check_sizes, names
+from smc.models.combining import Combined
+from smc.ssm.components import Diffuse, Observation, Transition
+from smc.ssm.model import StateSpaceModel
+from smc.ssm.views import States, Step
+
+
+class _Term(Transition):
+    def initial(self) -> dict[str, Any]:
+        """The law of its states at the start."""
+        raise NotImplementedError
+
+    def effect(self, x: States, step: Step) -> Any:
+        """What it adds to the reading."""
+        raise NotImplementedError
+
+
+def structural(
+    terms: Sequence[_Term],
+    noise: Any,
+    *,
+    column: Any = "y",
+    initial: Mapping[str, Any] | None = None,
+    time_unit: Any = None,
+    t0: Any = None,
+) -> StateSpaceModel:
+    """The model in which a column is the sum of some terms, plus normal noise.
+
+    Parameters
+    ----------
+    terms : list
+        Of `LocalLevel` or `LocalLinearTrend`, `Seasonal`, `Autoregression` and `Regression`.
+    noise : float, or the name of a column
+        Its standard deviation.
+    initial : mapping, optional
+        Laws for any of the states. The others start from `Diffuse`, which only the Kalman routines can use, or from
+        their stationary law if they have one.
+
+    Examples
+    --------
+    >>> model = smc.models.structural([smc.models.LocalLevel(38.33)], 122.88, column="volume")
+    >>> round(smc.kalman_filter(model, smc.datasets.load("nile")).log_likelihood, 2)
+    -632.55
+    """
+    if not isinstance(terms, list | tuple) or not all(isinstance(term, _Term) for term in terms):
+        raise ModelError(f"terms must be a list, such as [LocalLevel(1.0), Seasonal(12, 2)]; got {terms!r}.")
+    starts = [item for term in terms for item in term.initial().items()]
+    if len(start := dict(starts)) < len(starts):
+        raise ModelError(
+            f"Two terms share a state, among {[name for name, _ in starts]}. Drop one, or give it a name=."
+        )
+    for name in initial or ():
+        if name not in start:
+            raise ModelError(f"initial names {name!r}, which no term has. {suggest(name, start)}")
+    sensor = _Sum(list(terms), noise, [column])
+    check_sizes(sensor, "noise")
+    return StateSpaceModel(start | dict(initial or {}), Combined(terms), sensor, time_unit=time_unit, t0=t0)
+
+
+@dataclass
+class _Sum(Observation):
+    terms: list[_Term]
+    noise: Any
+    columns: Sequence[Any]
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        noise = step[self.noise] if isinstance(self.noise, str) else self.noise
+        return {self.columns[0]: Normal(sum(term.effect(x, step) for term in self.terms), noise)}
+
+
+@dataclass
+class LocalLevel(_Term):
+    """A state ``level`` that walks, by a deviation of `sigma` in one unit of time."""
+
+    sigma: float
+
+    def __post_init__(self) -> None:
+        check_sizes(self, "sigma")
+
+    def initial(self) -> dict[str, Any]:
+        return {"level": Diffuse()}
+
+    def effect(self, x: States, step: Step) -> Any:
+        return x.level
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        return {"level": Normal(x.level, self.sigma * np.sqrt(step.dt))}
+
+
+@dataclass
+class LocalLinearTrend(LocalLevel):
+    """A ``level`` that also follows a ``slope``, which walks by `slope_sigma`.
+
+    It runs in continuous time, so the slope's noise reaches the level within a gap too.
+    """
+
+    slope_sigma: float
+
+    def __post_init__(self) -> None:
+        check_sizes(self, "sigma", "slope_sigma")
+
+    def initial(self) -> dict[str, Any]:
+        return {"level": Diffuse(), "slope": Diffuse()}
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        dt, slope = step.dt, self.slope_sigma * np.sqrt(step.dt)
+        own = np.sqrt(self.sigma**2 * dt + (slope * dt) ** 2 / 12)
+        mean, factor = [x.slope, x.level + dt * x.slope], [[slope, 0.0], [slope * dt / 2, own]]
+        return {("slope", "level"): MultivariateNormal(mean, factor=factor)}
+
+
+@dataclass
+class Seasonal(_Term):
+    """A sum of waves that repeats every `period`, and whose amplitudes walk by `sigma`.
+
+    Its vector state holds each wave's value, then each one's value a quarter of its cycle later. A wave of period 2
+    has no such partner, and needs whole gaps.
+    """
+
+    period: float
+    n_harmonics: int
+    sigma: float = 0.0
+    _: KW_ONLY
+    name: str = "season"
+
+    def __post_init__(self) -> None:
+        self.n_harmonics = check_count("n_harmonics", self.n_harmonics)
+        check_sizes(self, "period", positive=True)
+        check_sizes(self, "sigma")
+
+    def initial(self) -> dict[str, Any]:
+        return {self.name: Diffuse(2 * self.n_harmonics - self._alternates())}
+
+    def effect(self, x: States, step: Step) -> Any:
+        return np.sum(x[self.name][:, : self.n_harmonics], axis=1)
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        k, state = self.n_harmonics, x[self.name]
+        gap = step.evaluate(_whole_gap) if self._alternates() else step.dt
+        angles = math.tau * np.arange(1, k + 1) * (np.remainder(gap, self.period) / self.period)
+        now = state[:, :k]
+        later = np.concatenate([state[:, k:], 0 * now[:, :1]], axis=1)[:, :k]
+        turned = [np.cos(angles) * now + np.sin(angles) * later, np.cos(angles) * later - np.sin(angles) * now]
+        return {self.name: Normal(np.concatenate(turned, axis=1)[:, : state.shape[1]], self.sigma * np.sqrt(gap))}
+
+    def _alternates(self) -> bool:
+        return 2 * self.n_harmonics == self.period and self.period > 2
+
+
+@dataclass
+class Autoregression(_Term):
+    """``z[t] = sum(coefficients[k] * z[t - 1 - k]) + sigma * noise``, at whole units of time.
+
+    Its vector state holds the latest values, newest first. For uneven times, see `OrnsteinUhlenbeck` and `LinearSDE`.
+    """
+
+    coefficients: Sequence[float]
+    sigma: float
+    _: KW_ONLY
+    name: str = "ar"
+
+    def __post_init__(self) -> None:
+        self.coefficients = np.array(self.coefficients, float).ravel().tolist()
+        check_sizes(self, "sigma")
+
+    def initial(self) -> dict[str, Any]:
+        gain, cov = self._one_step()
+        if np.abs(np.linalg.eigvals(gain)).max() > 1 - 1e-9:
+            return {self.name: Diffuse(len(gain))}
+        stationary = linalg.toeplitz(linalg.solve_discrete_lyapunov(gain, cov)[0])
+        return {self.name: MultivariateNormal(np.zeros(len(gain)), stationary)}
+
+    def effect(self, x: States, step: Step) -> Any:
+        return x[self.name][:, 0]
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        gain, cov = step.evaluate(self._matrices)
+        return {self.name: MultivariateNormal(x[self.name] @ gain.T, cov)}
+
+    def _one_step(self) -> tuple[np.ndarray, np.ndarray]:
+        p = len(self.coefficients)
+        return np.vstack([self.coefficients, np.eye(p)[:-1]]), np.diag([self.sigma**2] + [0.0] * (p - 1))
+
+    def _matrices(self, step: Step) -> np.ndarray:
+        one, noise = gain, cov = self._one_step()
+        for digit in f"{int(_whole_gap(step)):b}"[1:]:
+            gain, cov = gain @ gain, cov + gain @ cov @ gain.T
+            if digit == "1":
+                gain, cov = one @ gain, noise + one @ cov @ one.T
+        return np.array([gain, (cov + cov.T) / 2])
+
+
+@dataclass
+class Regression(_Term):
+    """Covariates, each times a state ``<column>_coefficient`` that walks by `sigma`."""
+
+    columns: Sequence[str]
+    sigma: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.columns = names(self.columns, "columns")
+        check_sizes(self, "sigma")
+
+    def initial(self) -> dict[str, Any]:
+        return {f"{column}_coefficient": Diffuse() for column in self.columns}
+
+    def effect(self, x: States, step: Step) -> Any:
+        return sum(x[name] * step[column] for name, column in zip(self.initial(), self.columns, strict=True))
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        return {name: Normal(x[name], self.sigma * np.sqrt(step.dt)) for name in self.initial()}
+
+
+def _whole_gap(step: Step) -> float:
+    gap = round(step.dt)
+    if not gap or abs(step.dt - gap) > 1e-6 * gap:
+        raise ModelError(
+            f"This term moves in whole units of time, but a gap is {step.dt:.6g}. Make time_unit the spacing of the "
+            "rows, or 'row' for months and trading days."
+        )
+    return float(gap)

@@ -1,0 +1,104 @@
+"""The estimates of many tracks."""
+
+from __future__ import annotations
+
+import html
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smc.errors import suggest
+from smc.results.estimate import Estimate
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tracks(Mapping[Hashable, Estimate]):
+    """A mapping from each track that succeeded to its estimate, with tables of them all.
+
+    The tables have the index and the order of the data, and NaN in the rows of a track that failed. For a list of
+    frames, they are indexed by track and time.
+    """
+
+    by: Hashable
+    _estimates: dict[Hashable, Estimate]
+    _errors: dict[Hashable, str]
+    _rows: dict[Hashable, np.ndarray]  # each track's places in the index
+    _index: pd.Index
+
+    @property
+    def errors(self) -> dict[Hashable, str]:
+        """What went wrong with each track that failed."""
+        return dict(self._errors)
+
+    @property
+    def mean(self) -> pd.DataFrame:
+        return self._joined(lambda estimate: estimate.mean)
+
+    @property
+    def std(self) -> pd.DataFrame:
+        return self._joined(lambda estimate: estimate.std)
+
+    @property
+    def ess(self) -> pd.Series:
+        return self._joined(lambda estimate: estimate.ess)
+
+    @property
+    def log_likelihoods(self) -> pd.Series:
+        return self._joined(lambda estimate: estimate.log_likelihoods)
+
+    @property
+    def log_likelihood(self) -> float:
+        """That of all the tracks. It is NaN if any failed."""
+        return math.nan if self._errors else math.fsum(estimate.log_likelihood for estimate in self.values())
+
+    def quantile(self, q: float) -> pd.DataFrame:
+        return self._joined(lambda estimate: estimate.quantile(q))
+
+    def to_frame(self) -> pd.DataFrame:
+        """Each estimate's table, after a column of the tracks' names."""
+        table, names = self._joined(Estimate.to_frame), np.empty(len(self._index), object)
+        if self.by not in self._index.names:
+            for name, rows in self._rows.items():
+                names[rows] = [name] * len(rows)
+            table.insert(0, self.by, pd.Series(names).infer_objects().to_numpy())
+        return table
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each track: its count of rows, its log-likelihood, and its error if it failed."""
+        scores = {name: estimate.log_likelihood for name, estimate in self.items()}
+        rows = [
+            (len(rows), scores.get(name, math.nan), self._errors.get(name, "")) for name, rows in self._rows.items()
+        ]
+        return pd.DataFrame(rows, pd.Index(list(self._rows), name=self.by), ["n_rows", "log_likelihood", "error"])
+
+    def __getitem__(self, name: Hashable) -> Estimate:
+        if name not in self._estimates:
+            raise KeyError(
+                f"Track {name!r} failed: {self._errors[name]}"
+                if name in self._errors
+                else f"There is no track {name!r}. {suggest(name, self._rows)}"
+            )
+        return self._estimates[name]
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._estimates)
+
+    def __len__(self) -> int:
+        return len(self._estimates)
+
+    def __repr__(self) -> str:
+        return f"{self._headline()}\n{self.summary().to_string(max_rows=10, max_colwidth=60)}"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(self._headline())}</p>{self.summary().to_html(max_rows=20)}"
+
+    def _headline(self) -> str:
+        return f"{next(iter(self.values())).method}, {len(self._rows):,} tracks, of which {len(self._errors):,} failed"
+
+    def _joined(self, table: Callable[[Any], Any]) -> Any:
+        parts = [table(estimate).set_axis(self._rows[name]) for name, estimate in self.items()]
+        return pd.concat(parts).reindex(range(len(self._index))).set_axis(self._index.copy())

@@ -1,0 +1,124 @@
+"""Tells one model from another by its names and its parameters' values. Code does not count.
+
+Checkpoints store these, so what they hold is part of the checkpoint format.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import numbers
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smc.data.clock import ROW, unit_length
+from smc.distributions import Distribution
+from smc.errors import ModelError
+from smc.ssm.specification import Specification
+
+_LONGEST = 60
+
+
+def fingerprint(model: Specification, **extras: Any) -> dict[str, str]:
+    """A short text for each thing that defines a model."""
+    unit = model.time_unit if model.time_unit in (None, ROW) else unit_length(model.time_unit)
+    names = {"states": model.layout.labels, "columns": model.columns, "angles": sorted(map(str, model.layout.angles))}
+    parts = {"initial": model.initial, "transition": model.transition, "sensors": model.sensors}
+    return fingerprint_of({**names, "time_unit": unit, "t0": model.t0, **parts, **extras})
+
+
+def fingerprint_of(values: Mapping[str, Any]) -> dict[str, str]:
+    found = (leaf for name, value in values.items() for leaf in _leaves(name, value, ()))
+    return {path: text if len(text) <= _LONGEST else _digest(text.encode()) for path, text in found}
+
+
+def require_same(stored: Mapping[str, str], given: Mapping[str, str], path: Any) -> None:
+    for name in {**stored, **given}:
+        if stored.get(name) != given.get(name):
+            raise ModelError(
+                f"{path} was saved with another model: {name} was {stored.get(name, 'absent')}, and is now "
+                f"{given.get(name, 'absent')}. Load it with the model that made it."
+            )
+
+
+def _digest(data: bytes) -> str:
+    return f"<values with digest {hashlib.sha256(data).hexdigest()[:16]}>"
+
+
+def _leaves(path: str, value: Any, within: tuple[int, ...]) -> Iterator[tuple[str, str]]:
+    if value is None or id(value) in within or isinstance(value, type | types.ModuleType):
+        return
+    if (text := _text(value)) is not None:
+        yield path, text
+        return
+    for suffix, item in _contents(value):
+        yield from _leaves(path + suffix, item, (*within, id(value)))
+
+
+def _text(value: Any) -> str | None:
+    """For numbers, names, times and arrays of them; in a form that does not depend on their Python types."""
+    if isinstance(value, str):
+        return repr(str(value))
+    if isinstance(value, numbers.Real | np.bool_):
+        return repr(float(value))
+    if isinstance(value, np.datetime64 | np.timedelta64 | pd.Period) or hasattr(value, "isoformat"):
+        return str(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        large = value.size > 1000
+        return _digest(repr(value.shape).encode() + value.astype("<f8").tobytes()) if large else _text(value.tolist())
+    if isinstance(value, list | tuple | range) and None not in (texts := [_text(item) for item in value]):
+        return f"[{', '.join(map(str, texts))}]"
+    return None
+
+
+def _contents(value: Any) -> list[tuple[str, Any]]:
+    if isinstance(value, Mapping):
+        return [(f"[{_text(key)}]", item) for key, item in value.items()]
+    if isinstance(value, list | tuple | np.ndarray):
+        return [(f"[{place}]", item) for place, item in enumerate(value)]
+    if isinstance(value, set | frozenset):
+        return [("", sorted(map(str, value)))]
+    if isinstance(value, pd.DataFrame | pd.Series | pd.Index):
+        return [("", _digest(pd.DataFrame(value).to_csv(lineterminator="\n").encode()))]
+    if isinstance(value, functools.partial):
+        return [("", value.func), (".args", value.args), (".keywords", value.keywords)]
+    if isinstance(value, types.MethodType):
+        return [(".__self__", value.__self__)]
+    if isinstance(value, types.FunctionType):
+        return _captured(value)
+    if isinstance(value, Distribution) and value._given:
+        return [("", type(value).__name__), *((f".{name}", given) for name, given in value._given)]
+    if type(value).__module__.startswith("scipy.stats"):
+        law = {"": getattr(getattr(value, "dist", None), "name", type(value).__name__)}
+        known = (getattr(value, name, None) for name in ("args", "kwds", "mean", "cov", "loc", "shape", "df", "alpha"))
+        return [*law.items(), (".parameters", [item for item in known if not callable(item)])]
+    return _attributes(value)
+
+
+def _captured(function: types.FunctionType) -> list[tuple[str, Any]]:
+    """What a function given as a parameter holds: its closure, its defaults, and the floats that it names or spells."""
+    code = function.__code__
+    cells = dict(zip(code.co_freevars, (cell.cell_contents for cell in function.__closure__ or ()), strict=True))
+    named = {name: function.__globals__.get(name) for name in code.co_names}
+    values = {name: item for name, item in named.items() if isinstance(item, numbers.Real | np.ndarray)} | cells
+    spelt = sorted({constant for constant in code.co_consts if isinstance(constant, float)})
+    return [(f".{name}", item) for name, item in values.items()] + [("", spelt), (".defaults", function.__defaults__)]
+
+
+def _attributes(value: Any) -> list[tuple[str, Any]]:
+    """Those of an object and of its classes. The library's private names are left out, so that they may change."""
+    kind, ours = type(value), type(value).__module__.startswith("smc.")
+    names = [name for holder in (value, *kind.__mro__) for name in getattr(holder, "__dict__", ())]
+    kept = [
+        name
+        for name in sorted(set(names))
+        if not name.startswith(("_" if ours else "__", "_abc"))
+        and not isinstance(getattr(kind, name, None), property | functools.cached_property)
+        and (name in getattr(value, "__dict__", ()) or not callable(getattr(value, name, None)))
+    ]
+    named = [] if ours and kind.__name__.startswith("_") else [("", kind.__name__)]
+    return named + [(f".{name}", getattr(value, name, None)) for name in kept]

@@ -1,0 +1,52 @@
+"""Sorts a sensor's rows by how it is to be called: whole rows, partly missing ones, or groups of so many returns."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, Literal
+
+import numpy as np
+
+from smc.data.timeline import Steps
+from smc.errors import DataError
+from smc.ssm import laws
+from smc.ssm.components import Observation, defines
+
+Purpose = Literal["filter", "simulate", "linear"]
+
+
+def sensor_calls(sensor: Observation, steps: Steps, purpose: Purpose) -> list[tuple[Any, Steps, bool]]:
+    """Each law, the steps at which it is called, and whether those lack some cells."""
+    if purpose == "simulate":
+        return [(laws.observe, steps, False)]
+    seen = steps.timeline.seen(sensor.columns)[:, steps.rows]
+    whole, partial = seen.all(axis=0), seen.any(axis=0) & ~seen.all(axis=0)
+    kinds = [(steps.take(np.flatnonzero(rows)), rows is partial) for rows in (whole, partial)]
+    if purpose == "linear":
+        return [(laws.observe, some, lacks) for some, lacks in kinds]
+    if partial.any() and not defines(sensor, "distribution") and not getattr(sensor, "handles_missing", False):
+        member = int(partial.argmax())
+        empty = [column for column, present in zip(sensor.columns, seen[:, member], strict=True) if not present]
+        raise DataError(
+            f"The cells {empty} are missing in {steps.label(member)}, and the log_likelihood method of "
+            f"{type(sensor).__name__} cannot leave them out. Define distribution instead, or say "
+            "handles_missing = True and take the NaN."
+        )
+    if getattr(sensor, "grouped", False):
+        return _by_count(sensor, steps, whole | partial, bool(partial.any()))
+    return [(laws.weigher(sensor, partial=lacks), some, lacks) for some, lacks in kinds]
+
+
+def _by_count(sensor: Observation, steps: Steps, returns: np.ndarray, partial: bool) -> list[tuple[Any, Steps, bool]]:
+    """One call at the first row of each time. Its peers are the rows that hold its returns."""
+    if not len(steps):
+        return []
+    firsts = np.flatnonzero((steps.clock.dt[steps.rows] > 0) | (np.arange(len(steps)) == 0))
+    counts, members = np.add.reduceat(returns.astype(np.int64), firsts), np.flatnonzero(returns)
+    starts, calls = np.cumsum(counts) - counts, []
+    for count in np.unique(counts).tolist():
+        chosen = counts == count
+        peers = tuple(steps.take(members[starts[chosen] + k]) for k in range(count))
+        scans = dataclasses.replace(steps.take(firsts[chosen]), peers=peers)
+        calls.append((laws.weigher(sensor, partial=partial, n_returns=count), scans, False))
+    return calls

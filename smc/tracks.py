@@ -1,0 +1,131 @@
+"""Runs a filter or smoother on each track of a long frame."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import warnings
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import pandas as pd
+
+from smc.data.clock import ROW
+from smc.data.frames import row_label
+from smc.errors import DataError, suggest, warn
+from smc.parallel import workers
+from smc.results.tracks import Tracks
+
+Routine = TypeVar("Routine", bound=Callable[..., Any])
+
+
+def per_track(routine: Routine) -> Routine:
+    """Gives meaning to a routine's options `by` and `n_jobs`."""
+
+    @functools.wraps(routine)
+    def dispatch(model: Any, data: Any, *, by: Hashable = None, n_jobs: int = 1, **options: Any) -> Any:
+        if by is not None:
+            return _run_tracks(dispatch, model, data, by, n_jobs, options)
+        if n_jobs != 1:
+            raise ValueError("n_jobs shares out tracks among workers, so it needs by=.")
+        return routine(model, data, **options)
+
+    return cast(Routine, dispatch)
+
+
+def _run_tracks(routine: Any, model: Any, data: Any, by: Hashable, n_jobs: int, options: dict[str, Any]) -> Tracks:
+    frames = list(data) if isinstance(data, list | tuple) else [data]
+    groups = [_rows_by_track(frame, by) for frame in frames]
+    names = list(dict.fromkeys(name for rows in groups for name in rows))
+    if not names:
+        raise DataError("The data have no rows.")
+    defaults = routine.__wrapped__.__kwdefaults__
+    if n_jobs != 1 and "n_threads" in defaults:
+        options = {"n_threads": 1} | options
+    base, tasks = int(np.random.default_rng(options.get("rng")).integers(2**63)), []
+    for name in names:
+        own = [
+            _track(frame, by, rows.get(name, []), getattr(model, "time_unit", None) == ROW)
+            for frame, rows in zip(frames, groups, strict=True)
+        ]
+        # A track's seed hangs on its name, so that it does not change with the other tracks.
+        seed = {"rng": [base, *hashlib.sha256(str(name).encode()).digest()[:8]]} if "rng" in defaults else {}
+        tasks.append((routine, model, own if len(frames) > 1 else own[0], options | seed))
+    with workers(n_jobs) as run:
+        outcomes = dict(zip(names, run(_attempt, tasks), strict=True))
+    errors = {name: result for name, (result, _) in outcomes.items() if isinstance(result, Exception)}
+    if len(errors) == len(names):
+        errors[names[0]].add_note(f"That was track {names[0]!r}. All {len(names):,} tracks failed.")
+        raise errors[names[0]]
+    _pass_on({name: caught for name, (_, caught) in outcomes.items()}, errors, len(names))
+    estimates = {name: result for name, (result, _) in outcomes.items() if name not in errors}
+    messages = {name: f"{type(error).__name__}: {error}" for name, error in errors.items()}
+    if len(frames) == 1:
+        return Tracks(by, estimates, messages, groups[0], frames[0].index.copy())
+    index = pd.concat({name: estimate.log_likelihoods for name, estimate in estimates.items()}, names=[by]).index
+    places = {name: np.flatnonzero(index.get_level_values(0) == name) for name in names}
+    return Tracks(by, estimates, messages, places, index)
+
+
+def _rows_by_track(frame: Any, by: Hashable) -> dict[Hashable, np.ndarray]:
+    if not isinstance(frame, pd.DataFrame):
+        raise DataError(f"by={by!r} needs a DataFrame, or a list of them; got a {type(frame).__name__}.")
+    if not isinstance(by, Hashable) or (by not in frame.columns and by not in frame.index.names):
+        raise DataError(f"by must name one column, or one level of the index; got {by!r}. {suggest(by, frame.columns)}")
+    labels = frame[by] if by in frame.columns else frame.index.get_level_values(by)
+    codes, names = pd.factorize(labels)
+    if (codes < 0).any():
+        raise DataError(
+            f"{by!r} is missing in {row_label(frame.index, int(codes.argmin()))}. Name its track, or drop it."
+        )
+    order = np.argsort(codes, kind="stable")
+    return dict(zip(names.tolist(), np.split(order, np.cumsum(np.bincount(codes))[:-1]), strict=False))
+
+
+def _track(frame: pd.DataFrame, by: Hashable, rows: Any, counts_rows: bool) -> pd.DataFrame:
+    own = frame.iloc[rows]
+    if by in own.index.names:
+        return own.reset_index(by, drop=by in own.columns)
+    if (
+        not counts_rows
+        and own.index.name is None
+        and frame.index.dtype.kind == "i"
+        and frame.index.is_unique
+        and np.any(np.diff(rows) > 1)
+    ):
+        raise DataError(
+            "The tracks are interleaved on a default index, whose gaps are no times. Use set_index with the column of "
+            "times; or name the index, if it is the time."
+        )
+    return own
+
+
+def _attempt(
+    routine: Any, model: Any, data: Any, options: dict[str, Any]
+) -> tuple[Any, list[tuple[type[Warning], str]]]:
+    with warnings.catch_warnings(record=True, action="default") as caught:
+        try:
+            result = routine(model(data) if callable(model) else model, data, **options)
+        except Exception as error:
+            result = error
+    return result, [(warning.category, str(warning.message)) for warning in caught or ()]
+
+
+def _pass_on(
+    caught: dict[Hashable, list[tuple[type[Warning], str]]], errors: dict[Hashable, Exception], n: int
+) -> None:
+    """One warning of each kind, and one for the failures."""
+    kinds: dict[type[Warning], dict[Hashable, str]] = {}
+    for name, own in caught.items():
+        for kind, message in own:
+            kinds.setdefault(kind, {}).setdefault(name, message)
+    for kind, messages in kinds.items():
+        name, message = next(iter(messages.items()))
+        warn(
+            f"{len(messages):,} of {n:,} tracks warned: {list(messages)!r:.200}. In {name!r}: {message}",
+            kind,
+        )
+    if errors:
+        name, error = next(iter(errors.items()))
+        warn(f"{len(errors):,} of {n:,} tracks failed, and are NaN in the result; see its errors. In {name!r}: {error}")

@@ -1,0 +1,123 @@
+"""Frames on their own clocks. Merging must not change the model."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import smc
+from tests.models import custom, frame, sensor, transition
+from tests.oracles import assert_filter_matches
+
+FIRST, SECOND = (
+    frame([1.0, 2.0, 3.0], [0, 2, 5], u=[np.nan, 1, -2]),
+    pd.DataFrame({"z": [0.5, 2.5, 1.0, 4.0]}, [1, 2, 3, 4]),
+)
+EMPTY = SECOND * np.nan
+BOTH = [sensor(lambda x, step: {"y": smc.Normal(x.x, 1.0)}), sensor(lambda x, step: {"z": smc.Normal(x.x, 2.0)}, ["z"])]
+MOVES = {
+    "a rate": transition(lambda x, step: {"x": smc.Normal(x.x + step["u"] * step.dt, np.sqrt(step.dt))}),
+    "sub-steps": transition(lambda x, step: {"x": smc.Normal(x.x + step["u"] * step.dt, np.sqrt(step.dt))}, max_dt=0.7),
+    "odometry": transition(lambda x, step: {"x": smc.Normal(x.x + step["u"], np.sqrt(step.dt))}, divisible=False),
+    "increments": transition(lambda x, step: {"x": smc.Normal(x.x + step["u"], 1.0)}, divisible=False),
+}
+
+
+@pytest.mark.parametrize("name", MOVES)
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_empty_frame_changes_nothing(name, order):
+    alone = smc.kalman_smoother(custom(MOVES[name], BOTH[:1]), FIRST)
+    merged = smc.kalman_smoother(custom(MOVES[name], BOTH), [FIRST, EMPTY][::order])
+    assert merged.mean.index.tolist() == [0, 1, 2, 2, 3, 4, 5]
+    assert merged.log_likelihood == pytest.approx(alone.log_likelihood)
+    for row in (0, 2, 3, 6):
+        assert merged.to_frame().iloc[row, :2].tolist() == pytest.approx(
+            alone.to_frame().loc[merged.mean.index[row]][:2].tolist()
+        )
+
+
+def test_a_rate_holds_over_its_own_frames_gap(engine):
+    model = custom(MOVES["a rate"], BOTH)
+    by_hand = frame([1, np.nan, 2, np.nan, np.nan, np.nan, 3], [0, 1, 2, 2, 3, 4, 5], u=[0, 1, 1, 0, -2, -2, -2])
+    exact = smc.kalman_filter(model, by_hand.assign(z=[np.nan, 0.5, np.nan, 2.5, 1, 4, np.nan]))
+    pd.testing.assert_frame_equal(smc.kalman_filter(model, [FIRST, SECOND]).to_frame(), exact.to_frame())
+    for method in ("bootstrap", "auxiliary", "rao_blackwell"):
+        assert_filter_matches(model, [FIRST, SECOND], engine, exact, n_runs=8, method=method)
+
+
+def test_odometry_and_its_noise_are_applied_once(engine):
+    model = custom(MOVES["increments"], BOTH, {"x": 0.0})
+    result = smc.unscented_kalman_filter(model, [FIRST.assign(y=np.nan), EMPTY], engine=engine)
+    assert result.mean.x.tolist() == pytest.approx([0, 0, 1, 1, 1, 1, -1])
+    assert (result.std.x**2).tolist() == pytest.approx([0, 0, 1, 1, 1, 1, 2])
+    assert_filter_matches(model, [SECOND, FIRST], engine, n_runs=8, method="guided")
+
+
+@pytest.mark.parametrize("time_unit", [None, "row"])
+def test_a_move_that_reads_nothing_keeps_to_the_first_frame(time_unit):
+    model = custom(lambda x, step: {"x": x.x + 1.0}, BOTH, {"x": 0.0}, time_unit=time_unit)
+    assert smc.kalman_filter(model, [SECOND, FIRST]).mean.x.tolist() == [0, 1, 2, 2, 3, 4, 4]
+
+
+def totals(*readers):
+    gauges = [
+        sensor(lambda x, step, c=c: {c: smc.Normal(x.total if c in readers else x.x, 1.0)}, [c]) for c in ("y", "z")
+    ]
+    count = transition(lambda x, step: {"x": x.x, "total": x.total + step.dt}, accumulators=["total"])
+    return custom(count, gauges, {"x": 0.0, "total": 0.0})
+
+
+def test_an_accumulator_runs_on_its_readers_clock(engine):
+    data = [FIRST.assign(y=[1, np.nan, 3]), SECOND]
+    assert smc.particle_filter(totals("y"), data, engine=engine).mean.total.tolist() == pytest.approx(
+        [0, 1, 2, 2, 1, 2, 3]
+    )
+    assert smc.kalman_filter(totals("z"), data).mean.total.tolist() == [0, 1, 1, 1, 1, 1, 1]
+    assert smc.forecast(
+        totals("y"), smc.kalman_filter(totals("y"), [FIRST[:2], SECOND]), [6, 7]
+    ).states.mean.total.tolist() == [4, 1]
+    with pytest.raises(smc.ModelError, match="'total' is zeroed on one clock"):
+        smc.kalman_filter(totals("y", "z"), data)
+
+
+def test_a_sensor_sees_the_gaps_of_its_own_frame():
+    gauges = [BOTH[0], sensor(lambda x, step: {"z": smc.Normal(step.dt, 1.0)}, ["z"])]
+    result = smc.kalman_filter(custom(MOVES["a rate"], gauges), [FIRST, pd.DataFrame({"z": [1.0, 3.0]}, [1, 4])])
+    assert result.log_likelihoods[[1, 4]].tolist() == pytest.approx([-np.log(2 * np.pi) / 2] * 2)
+
+
+def test_zones_and_resolutions_merge():
+    start, model = pd.Timestamp("2024-03-31", tz="UTC"), custom(MOVES["a rate"], BOTH, time_unit="1h")
+    first, second = (data.set_axis(start + pd.to_timedelta(data.index, "h")) for data in (FIRST, SECOND))
+    second.index = second.index.tz_convert("Europe/London").as_unit("s")
+    assert (
+        smc.kalman_filter(model, [first, second.z]).log_likelihood
+        == smc.kalman_filter(model, [FIRST, SECOND]).log_likelihood
+    )
+    with pytest.raises(smc.DataError, match="with a zone, and dates without a zone"):
+        smc.kalman_filter(model, [first, second.tz_localize(None)])
+
+
+@pytest.mark.parametrize(
+    ("move", "data", "message"),
+    [
+        ("a rate", [FIRST, SECOND.assign(u=1)], r"'u', which is in frames \[0, 1\]"),
+        ("a rate", [FIRST, SECOND.assign(y=1)], r"'y', which is in frames \[0, 1\]"),
+        ("a rate", [FIRST[:2], SECOND], "'u' is missing in row 3 of frame 1"),
+        ("a rate", [FIRST, SECOND[::-1]], "backwards"),
+        ("a rate", [FIRST, SECOND.rename(columns={"z": "Z"})], "Did you mean 'Z'"),
+        ("a rate", [FIRST, SECOND.assign(when=pd.Timestamp(0))], "set_index"),
+        ("a rate", [FIRST, [1, 2]], "only frames"),
+        (lambda x, step: {"x": x.x + step["u"] + step["w"]}, [FIRST, SECOND.assign(w=1)], "moves on one frame"),
+        (lambda x, step: {"x": x.x + (step.dt if step["u"] < 0 else 0)}, [FIRST, SECOND], "only in some rows"),
+    ],
+)
+def test_refusals(move, data, message):
+    with pytest.raises(ValueError, match=message):
+        smc.kalman_filter(custom(MOVES.get(move, move), BOTH), data)
+
+
+def test_a_frame_with_no_rows():
+    model = custom(MOVES["a rate"], BOTH)
+    assert smc.kalman_filter(model, [SECOND[:0], FIRST]).log_likelihood == pytest.approx(
+        smc.kalman_filter(model, [FIRST, EMPTY]).log_likelihood
+    )

@@ -1,0 +1,82 @@
+"""Many tracks in one long frame."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import smc
+from tests.models import custom, frame, sensor, walk
+
+MODEL = walk(Q=lambda step: step.dt)
+FLEET = frame([1.0, -1.0, 2.0, 0.5, -2.0, 3.0], pd.Index([0, 0, 1, 4, 3, 5], name="t"), vessel=list("abacba"))
+
+
+@pytest.mark.parametrize("routine", [smc.kalman_filter, smc.kalman_smoother, smc.unscented_kalman_smoother])
+@pytest.mark.parametrize("data", [FLEET, FLEET.set_index("vessel", append=True).swaplevel()])
+def test_each_track_is_run_alone_and_put_back_in_its_rows(routine, data):
+    tracks = routine(MODEL, data, by="vessel")
+    assert list(tracks) == ["a", "b", "c"] and tracks.mean.index.equals(data.index)
+    for name, own in FLEET.groupby("vessel"):
+        np.testing.assert_array_equal(tracks.std[(FLEET.vessel == name).to_numpy()], routine(MODEL, own).std)
+        assert tracks[name].mean.equals(routine(MODEL, own).mean)
+    assert tracks.log_likelihood == pytest.approx(tracks.log_likelihoods.sum())
+    assert pickle.loads(pickle.dumps(tracks)).to_frame().reset_index().vessel.tolist() == FLEET.vessel.tolist()
+    assert "3 tracks, of which 0 failed" in repr(tracks)
+
+
+def test_a_tracks_numbers_depend_on_neither_the_workers_nor_the_other_tracks():
+    twins = pd.concat([FLEET, FLEET[FLEET.vessel == "a"].assign(vessel="twin")])
+    serial, shared = (smc.particle_filter(MODEL, twins, by="vessel", n_jobs=n_jobs, rng=0) for n_jobs in (1, 2))
+    assert serial.to_frame().equals(shared.to_frame())
+    assert serial["twin"].log_likelihood != serial["a"].log_likelihood
+    assert smc.particle_filter(MODEL, FLEET[FLEET.vessel == "b"], by="vessel", rng=0)["b"].mean.equals(serial["b"].mean)
+
+
+def test_one_bad_track_loses_no_other():
+    spoilt = FLEET.assign(y=FLEET.y.where(FLEET.y != -2, np.inf))
+    with pytest.warns(UserWarning, match=r"1 of 3 tracks failed.*'b'.*inf in row 3"):
+        tracks = smc.particle_smoother(MODEL, spoilt, by="vessel", rng=0)
+    assert tracks.mean.x.isna().tolist() == (FLEET.vessel == "b").tolist()
+    assert list(tracks.errors) == ["b"] and np.isnan(tracks.log_likelihood)
+    assert tracks.summary().error.str.startswith("DataError").tolist() == [False, True, False]
+    with pytest.raises(KeyError, match="'b' failed"):
+        tracks["b"]
+
+
+def test_warnings_come_once_and_name_the_tracks():
+    with pytest.warns(smc.DegeneracyWarning, match=r"2 of 3 tracks.*\['a', 'b'\]") as caught:
+        smc.particle_filter(MODEL, FLEET.assign(y=FLEET.y * [1, 1, 50, 1, 50, 1]), by="vessel", rng=0)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_model_for_each_track():
+    tracks = smc.kalman_filter(lambda own: walk(Q=lambda step: step.dt, start=own.y.iloc[0]), FLEET, by="vessel")
+    assert [estimate.mean.x.iloc[0] for estimate in tracks.values()] == [1, -1, 0.5]
+
+
+def test_tracks_in_several_frames():
+    gauges = [MODEL.observation, sensor(lambda x, step: {"z": smc.Normal(x.x, 2.0)}, ["z"])]
+    model, more = (
+        custom(MODEL.transition, gauges),
+        pd.DataFrame({"z": [1.0, 2.0], "vessel": ["b", "d"]}, pd.Index([2, 2], name="t")),
+    )
+    tracks = smc.kalman_filter(model, [FLEET, more], by="vessel")
+    assert tracks.mean.loc["b"].equals(smc.kalman_filter(model, [FLEET[FLEET.vessel == "b"], more[:1]]).mean)
+    assert list(tracks) == list("abcd") and len(tracks.mean) == 8
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (FLEET, {"by": "Vessel"}, "Did you mean 'vessel'"),
+        (FLEET.assign(vessel=[*"abac", None, "a"]), {"by": "vessel"}, "missing in row 3"),
+        (FLEET.reset_index(), {"by": "vessel"}, "interleaved on a default index"),
+        (FLEET.rename(columns={"y": "z"}), {"by": "vessel"}, "no column 'y'"),
+        (FLEET, {"n_jobs": 2}, "needs by="),
+    ],
+)
+def test_refusals(data, options, message):
+    with pytest.raises(ValueError, match=message):
+        smc.kalman_filter(MODEL, data, **options)
