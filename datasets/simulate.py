@@ -59,8 +59,28 @@ def outbreak():
     return model.simulate(pd.RangeIndex(1, 71, name="day"), rng=1)
 
 
+def vessel():
+    """A radar that wobbles, drops out and sees ghosts; and GPS fixes, each with its accuracy, on another clock."""
+    rng, noon = np.random.default_rng(2), pd.Timestamp("2024-06-01 12:00")
+    scans, fixes = np.cumsum(rng.integers(3, 9, 160)), np.arange(20.5, 860, 75)
+    scans = scans[(scans < 400) | (scans > 520)]
+    times = noon + pd.to_timedelta(np.sort(np.append(scans, fixes)), unit="s")
+    start = {"x": -1500.0, "y": 2000.0, "vx": 5.0, "vy": 1.0}
+    sensors = [smc.models.RangeBearing(15, 1.0, compass=True, degrees=True), smc.models.Position("accuracy")]
+    model = smc.StateSpaceModel(start, smc.models.ConstantVelocity(0.15), sensors, time_unit="1s")
+    accuracy = pd.DataFrame({"accuracy": rng.integers(5, 15, len(times))}, times.rename("time"))
+    truth, readings = model.simulate(accuracy, rng=rng)
+    is_fix = times.microsecond > 0
+    radar, gps = readings.loc[~is_fix, ["range", "bearing"]], readings.loc[is_fix, ["x", "y", "accuracy"]]
+    radar["bearing"] %= 360
+    radar.loc[rng.random(len(radar)) < 0.06, "range"] += 400
+    radar.loc[rng.random(len(radar)) < 0.04, "bearing"] = np.nan
+    return {"vessel_radar": radar.round(2), "vessel_gps": gps.round(1), "vessel_truth": truth.round(3)}
+
+
 if __name__ == "__main__":
+    frames = vessel()
     for make in (radar, outbreak):
-        truth, readings = make()
-        truth.to_csv(FOLDER / f"{make.__name__}_truth.csv")
-        readings.to_csv(FOLDER / f"{make.__name__}.csv")
+        frames[f"{make.__name__}_truth"], frames[make.__name__] = make()
+    for name, frame in frames.items():
+        frame.to_csv(FOLDER / f"{name}.csv")

@@ -18,6 +18,7 @@ from smc.errors import DataError, suggest
 
 Row = Mapping[Hashable, Any]
 NUMBER = "a number"
+_EPOCH = datetime.datetime(1970, 1, 1)
 _DTYPES = {"b": bool, "i": np.int64, "f": float, "O": object}
 
 
@@ -29,6 +30,8 @@ class Time(NamedTuple):
 
 
 def read_time(time: Any) -> Time:
+    if type(time) is datetime.datetime and time.tzinfo is None:
+        return Time((time - _EPOCH) // datetime.timedelta.resolution * 1000, "a date without a zone")
     if isinstance(time, datetime.timedelta | np.timedelta64):
         stamp, kind = pd.Timedelta(time), "a duration"
     elif isinstance(time, numbers.Real):

@@ -15,9 +15,10 @@ from smc.data.frames import Column, date_column, read_column, read_numbers, row_
 from smc.errors import DataError
 
 # What a model may read at a step: (TIME, "dt"), (TIME, "t"), (COVARIATE, column) or (READING, column).
+# A model that is rebuilt from static parameters reads them by (PARAMETER, its place in `Timeline.parameters`).
 # A part that calls several components reads for the others by (PEER, (its place among the peers, key)).
 Key: TypeAlias = tuple[str, Any]
-TIME, COVARIATE, READING, PEER = "time", "covariate", "reading", "peer"
+TIME, COVARIATE, READING, PARAMETER, PEER = "time", "covariate", "reading", "parameter", "peer"
 DT: Key = (TIME, "dt")
 
 
@@ -29,6 +30,7 @@ class Timeline:
 
     reusable = False  # whether its values will be replaced, so that no trace may take one for a constant
     degrees: Sequence[Hashable] = ()
+    parameters = np.zeros(0)
 
     def __init__(
         self, frame: pd.DataFrame, observed: Sequence[Hashable], time_unit: Any, t0: Any, past: pd.Index | None = None
@@ -137,6 +139,8 @@ class Steps:
                 raise self.clock.unreadable
             dt = self.clock.dt[self.rows[members]] / self.counts[members]
             return (dt if key == DT else self.clock.t[self.rows[members]] - self.to_come[members] * dt), False
+        if kind == PARAMETER:
+            return np.broadcast_to(self.timeline.parameters[name], len(self))[members], False
         if kind == READING:
             return self.timeline.readings[name][self.rows[members]], False
         values, missing = self.timeline.covariate(name)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from smc.engine import sweep
 from smc.engine.opcodes import WIDTH
+from smc.engine.rows import RowTape
 from smc.engine.tape import Tape, lower
 from smc.errors import InvalidValueError
 from smc.ssm.blame import located
@@ -32,13 +35,25 @@ class Program:
 
     def refresh(self) -> bool:
         """Take in the new values of a reusable timeline. Returns whether the tapes still hold."""
-        first = 0
-        for trace, _, row_values in self.sources.values():
+        for (trace, _, _), row_tape in zip(self.sources.values(), self._row_tapes, strict=True):
             if not trace.reread():
                 return False
-            table = row_values()
-            self.values[first : first + table.size], first = table.ravel(), first + table.size
+            row_tape.take_inputs()
+            row_tape()
         return True
+
+    def take_parameters(self) -> None:
+        """Take in the timeline's new parameters, which no trace may have needed as real values."""
+        for row_tape in self._row_tapes:
+            row_tape()
+
+    @functools.cached_property
+    def _row_tapes(self) -> list[RowTape]:
+        tapes, first = [], 0
+        for trace, tape, row_values in self.sources.values():
+            shape = len(trace.part.steps), len(tape.row_terms)
+            tapes.append(RowTape(row_values, self.values[first : (first := first + math.prod(shape))].reshape(shape)))
+        return tapes
 
     def failure(self, faults: np.ndarray, row: int, n_particles: int | None) -> InvalidValueError:
         """The error for the earliest check that stopped any block."""

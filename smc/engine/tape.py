@@ -15,7 +15,7 @@ from smc.engine.ufunc_loops import find_loop
 from smc.tracing import graph as kinds
 from smc.tracing.graph import Check, Graph, Node, Term, ancestry, identity, is_wide
 
-_NATIVE: dict[Any, int] = {
+NATIVE: dict[Any, int] = {
     np.add: op.ADD,
     np.subtract: op.SUBTRACT,
     np.multiply: op.MULTIPLY,
@@ -123,12 +123,12 @@ class _Lowering:
             return value
         words: list[Any] = [*map(self._register, node.args), 0, 0, 0][:3]
         if node.op is kinds.DRAW:
-            return self._emit(_NATIVE[node.detail[0]], *words, node.detail[1])
+            return self._emit(NATIVE[node.detail[0]], *words, node.detail[1])
         if node.op in (kinds.LOOKUP, kinds.SEARCH):
             table = self.graph.tables[node.detail]
-            return self._emit(_NATIVE[node.op], words[0], 0, self._constant(node.detail, table), len(table))
-        if node.op in _NATIVE:
-            return self._emit(_NATIVE[node.op], *words)
+            return self._emit(NATIVE[node.op], words[0], 0, self._constant(node.detail, table), len(table))
+        if node.op in NATIVE:
+            return self._emit(NATIVE[node.op], *words)
         out = _Value()
         words[len(node.args) :] = [out] * (3 - len(node.args))  # an inner loop finds its output after its inputs
         self.instructions.append(_Instruction(op.UFUNC, out, [*words, *find_loop(node.op)]))

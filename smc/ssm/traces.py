@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from smc.data.timeline import PEER, READING, Key, Steps
+from smc.data.timeline import PARAMETER, PEER, READING, Key, Steps
 from smc.distributions.generator import LAWS, TracingGenerator, symbolic_source
 from smc.errors import DataError, InvalidValueError, ModelError, in_library
 from smc.ssm.blame import blame, located
@@ -50,7 +50,7 @@ class Trace:
     def reread(self) -> bool:
         """Take the inputs again from a timeline whose values have changed. Returns whether the graph still holds."""
         steps, inputs = self.part.steps, self.graph.inputs
-        if not all(np.all(steps.values(key) == value) for key, value in self.real.items()):
+        if self.real and not all(np.all(steps.values(key) == value) for key, value in self.real.items()):
             return False
         for key in inputs:
             if not callable(key[0]):
@@ -62,28 +62,36 @@ class Trace:
 
 
 class RowValues:
-    """Terms of a trace that no particle enters. A call gives them, with shape (steps, terms), and checks them."""
+    """Terms of a trace that no particle enters. A call gives them, with shape (steps, terms), and checks them.
+
+    Attributes
+    ----------
+    terms, order : list
+        Those asked for, then those that are checked; and all the nodes that they are made from.
+    bounds : array of shape (checks, 2)
+    """
 
     def __init__(self, trace: Trace, terms: Sequence[Term]) -> None:
-        self._part, self._graph, self._n_terms = trace.part, trace.graph, len(terms)
+        self.trace, self._n_terms = trace, len(terms)
         self._checks = [check for check in trace.checks if not check.node.wide]
-        self._terms = [*terms, *(check.node for check in self._checks)]
-        self._order = ancestry(self._terms)
-        self._lows, self._highs = (np.array([check.rule[end] for check in self._checks], float) for end in (0, 1))
+        self.terms = [*terms, *(check.node for check in self._checks)]
+        self.order = ancestry(self.terms)
+        self.bounds = np.array([check.rule[:2] for check in self._checks], float).reshape(-1, 2)
 
     def __call__(self) -> np.ndarray:
-        steps = self._part.steps
-        table = np.empty((len(steps), self._n_terms))
-        for start in range(0, len(steps) if self._terms else 0, _ROWS_AT_ONCE):
+        part, graph = self.trace.part, self.trace.graph
+        steps, table = part.steps, np.empty((len(part.steps), self._n_terms))
+        graph.inputs.update({key: steps.values(key) for key in graph.inputs if key[0] == PARAMETER})
+        for start in range(0, len(steps) if self.terms else 0, _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
-            block = np.empty((len(self._terms), len(table[rows])))
-            for place, value in enumerate(evaluate(self._graph, self._terms, rows, order=self._order)):
+            block = np.empty((len(self.terms), len(table[rows])))
+            for place, value in enumerate(evaluate(graph, self.terms, rows, order=self.order)):
                 block[place] = value
             table[rows], checked = block[: self._n_terms].T, block[self._n_terms :].T
-            if self._checks and not (fine := (checked >= self._lows) & (checked <= self._highs)).all():
+            if self._checks and not (fine := (checked >= self.bounds[:, 0]) & (checked <= self.bounds[:, 1])).all():
                 place, row = np.argwhere(~fine.T)[0]
                 message = violation(self._checks[place].subject, self._checks[place].rule, checked[row, place])
-                raise InvalidValueError(located(self._part.component, steps.label(start + row), message))
+                raise InvalidValueError(located(part.component, steps.label(start + row), message))
         return table
 
 

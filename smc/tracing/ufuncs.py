@@ -25,7 +25,7 @@ def _power(g: Graph, a: Term, b: Term) -> Term:
     if isinstance(b, float) and b in (1.0, 2.0, 3.0, 4.0):
         square = g.apply(np.multiply, a, a)
         return a if b == 1 else square if b == 2 else g.apply(np.multiply, square, a if b == 3 else square)
-    return g.apply(np.sqrt, a) if b == 0.5 else g.apply(np.power, a, b)
+    return g.apply(np.sqrt, a) if b == 0.5 else g.apply(np.divide, 1.0, a) if b == -1 else g.apply(np.power, a, b)
 
 
 def _times_log(log: np.ufunc) -> Formula:
