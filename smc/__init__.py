@@ -27,6 +27,7 @@ from smc.distributions import (
 from smc.errors import ConvergenceWarning, DataError, DegeneracyWarning, ModelError, ZeroLikelihoodError
 from smc.filters import log_likelihood, particle_filter
 from smc.forecasting import Forecast, forecast
+from smc.inference import choose_n_particles, kalman_mcmc, maximum_likelihood, particle_gibbs, pmmh, smc2
 from smc.kalman import (
     extended_kalman_filter,
     extended_kalman_smoother,
@@ -37,6 +38,7 @@ from smc.kalman import (
 )
 from smc.live import KalmanFilter, ParticleFilter
 from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate, SmoothedEstimate
+from smc.results.parameters import Fit, ModelPosterior
 from smc.results.posterior import Posterior
 from smc.results.tracks import Tracks
 from smc.sampling.sample import Sample
@@ -61,6 +63,7 @@ __all__ = [
     "Distribution",
     "Estimate",
     "Exponential",
+    "Fit",
     "Forecast",
     "Gamma",
     "GaussianEstimate",
@@ -73,6 +76,7 @@ __all__ = [
     "LogNormal",
     "Mixture",
     "ModelError",
+    "ModelPosterior",
     "MultivariateNormal",
     "NegativeBinomial",
     "Normal",
@@ -97,22 +101,28 @@ __all__ = [
     "VonMises",
     "WrappedNormal",
     "ZeroLikelihoodError",
+    "choose_n_particles",
     "datasets",
     "diagnostics",
     "extended_kalman_filter",
     "extended_kalman_smoother",
     "forecast",
     "kalman_filter",
+    "kalman_mcmc",
     "kalman_smoother",
     "log_likelihood",
     "lookup",
     "markov",
+    "maximum_likelihood",
     "mcmc",
     "models",
     "particle_filter",
+    "particle_gibbs",
     "particle_smoother",
+    "pmmh",
     "resampling",
     "sampling",
+    "smc2",
     "unscented_kalman_filter",
     "unscented_kalman_smoother",
     "weights",

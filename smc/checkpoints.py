@@ -52,3 +52,11 @@ def read(path: FilePath, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarra
     if found != kind:
         raise ValueError(f"{path} holds a {found}, not a {kind}.")
     return header, arrays
+
+
+def difference(stored: Mapping[str, str], given: Mapping[str, str]) -> str | None:
+    """Words for the first way in which two fingerprints differ."""
+    for name in {**stored, **given}:
+        if stored.get(name) != given.get(name):
+            return f"{name} was {stored.get(name, 'absent')}, and is now {given.get(name, 'absent')}"
+    return None

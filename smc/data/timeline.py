@@ -13,12 +13,13 @@ import pandas as pd
 from smc.data.clock import Clock, read_clock
 from smc.data.frames import Column, date_column, read_column, read_numbers, row_label
 from smc.errors import DataError
+from smc.tracing.graph import PARAMETER
 
 # What a model may read at a step: (TIME, "dt"), (TIME, "t"), (COVARIATE, column) or (READING, column).
 # A model that is rebuilt from static parameters reads them by (PARAMETER, its place in `Timeline.parameters`).
 # A part that calls several components reads for the others by (PEER, (its place among the peers, key)).
 Key: TypeAlias = tuple[str, Any]
-TIME, COVARIATE, READING, PARAMETER, PEER = "time", "covariate", "reading", "parameter", "peer"
+TIME, COVARIATE, READING, PEER = "time", "covariate", "reading", "peer"
 DT: Key = (TIME, "dt")
 
 

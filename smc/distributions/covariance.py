@@ -12,11 +12,13 @@ import numpy as np
 
 from smc.tracing.checks import FINITE, require
 from smc.tracing.evaluate import once_per_row
-from smc.tracing.graph import Rule, sparse_algebra
-from smc.tracing.symbol import Symbol, graph_of
+from smc.tracing.graph import Rule, ancestry, is_parameter, sparse_algebra
+from smc.tracing.symbol import Symbol, graph_of, lift
 
 _SYMMETRIC = Rule(0.0, 1e-8, "zero, as a covariance is symmetric")
 _SEMIDEFINITE = Rule(0.0, 1e-8, "zero, as a covariance is positive semi-definite")
+
+_LARGEST_TRACED = 8  # block of a covariance made from static parameters; a larger one is left to NumPy
 
 
 class Factors(NamedTuple):
@@ -68,8 +70,21 @@ def _factor_by_row(cov: Symbol) -> Factors:
     linked = (cov.terms != 0.0) | np.eye(len(cov), dtype=bool)
     for _ in range(len(cov).bit_length()):
         linked = linked @ linked
+    blocks, nodes = [np.flatnonzero(row) for row in np.unique(linked, axis=0)], ancestry(cov.terms.flat)
+    if any(node.wide for node in nodes) or (any(map(is_parameter, nodes)) and max(map(len, blocks)) <= _LARGEST_TRACED):
+        return _factor_by_block(cov, blocks)
     parts: list[Any] = once_per_row(_eliminate, cov, [cov.shape, cov.shape, (), (), (), ()])
     return Factors(np.where(linked, parts[0], 0.0), np.where(linked, parts[1], 0.0), *parts[2:])
+
+
+def _factor_by_block(cov: Symbol, blocks: list[np.ndarray]) -> Factors:
+    """Operation by operation, so that new parameters need only a run of the tape."""
+    root, whitener = (lift(cov.graph, np.zeros(cov.shape)) for _ in range(2))
+    pieces = [_eliminate(cov[np.ix_(block, block)]) for block in blocks]
+    for block, piece in zip(blocks, pieces, strict=True):
+        root[np.ix_(block, block)], whitener[np.ix_(block, block)] = piece.root, piece.whitener
+    log_det, rank, asymmetry, remainder = (np.stack(values) for values in list(zip(*pieces, strict=True))[2:])
+    return Factors(root, whitener, np.sum(log_det), np.sum(rank), np.max(asymmetry), np.max(remainder))
 
 
 def _eliminate(cov: Any) -> Factors:

@@ -171,3 +171,28 @@ def walk_back(
         for i in range(m):
             later[i] = chosen[i]
     return -1
+
+
+@entry(CALLER, integers(), floats(3), floats())
+def score_paths(caller: Arguments, first_call: np.ndarray, paths: np.ndarray, totals: np.ndarray) -> int:
+    """Add up all the calls' log-densities along each path. Returns a row whose call failed, or -1.
+
+    `paths` has shape (1 + rows, states, paths), and begins with the states at the start.
+    """
+    registers, room = lanes_of(caller)
+    _, d, m = paths.shape
+    for first in range(0, m, room):
+        n = min(room, m - first)
+        for i in range(n):
+            registers[2 * d, i] = 0.0
+        for t in range(len(paths) - 1):
+            for column in range(2 * d):
+                target, source = at(registers[column], 0), at(paths[t + column // d, column % d], first)
+                for i in range(n):
+                    target[i] = source[i]
+            for c in range(first_call[t], first_call[t + 1]):
+                if not call(caller, c, n):
+                    return t
+        for i in range(n):
+            totals[first + i] = registers[2 * d, i]
+    return -1

@@ -33,12 +33,27 @@ class Cloud:
     @classmethod
     def start(cls, plan: Plan, n: int, key: int) -> Cloud:
         """The first particles."""
-        own = np.random.default_rng(key)
-        particles, states = np.zeros((2, plan.program.n_columns, n)), plan.recipe.start(n, own)
-        plan.schedule.layout.pack(states, particles[0])
-        carry = np.zeros(4)
-        carry[sweep.LOG_TOTAL] = math.log(n)
-        return cls(key, own, particles, np.zeros(n) + states.get(DENSITY, 0.0), np.zeros(n, np.int64), carry)
+        particles, own = np.zeros((2, plan.program.n_columns, n)), np.random.default_rng(key)
+        cloud = cls(key, own, particles, np.zeros(n), np.zeros(n, np.int64), np.zeros(4))
+        cloud._draw(plan)
+        return cloud
+
+    def restart(self, plan: Plan, key: int) -> None:
+        """As `start`, in the same arrays."""
+        self.key, self.n_rows = key, 0
+        if plan.recipe.start is not None or plan.reason is not None:
+            self.rng = np.random.default_rng(key)
+        self._draw(plan)
+
+    def _draw(self, plan: Plan) -> None:
+        n = len(self.log_weights)
+        self.carry.fill(0.0)
+        self.carry[sweep.LOG_TOTAL] = math.log(n)
+        self.log_weights.fill(0.0)
+        if plan.recipe.start is not None:
+            states = plan.recipe.start(n, self.rng)
+            plan.schedule.layout.pack(states, self.particles[0])
+            self.log_weights += states.get(DENSITY, 0.0)
 
     def snapshot(self) -> tuple[Cloud, Any]:
         """What `restored` needs to undo whatever happens next."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -42,10 +42,16 @@ def _available_cores() -> int:
 
 
 class Run:
-    """Takes a cloud through the rows of a plan. `out` gets a row of results for each (see `sweep`)."""
+    """Takes a cloud through the rows of a plan. `out` gets a row of results for each (see `sweep`).
 
-    def __init__(self, cloud: Cloud, plan: Plan, settings: Settings, history: History | None = None) -> None:
+    With a `pinned` path, of shape (rows, columns), the first particle follows that: it is the conditional filter.
+    """
+
+    def __init__(
+        self, cloud: Cloud, plan: Plan, settings: Settings, history: History | None = None, pinned: Any = None
+    ) -> None:
         self.cloud, self.plan, self.done = cloud, plan, 0
+        self._pinned = np.zeros((0, 0)) if pinned is None else pinned
         program, n, schedule = plan.program, len(cloud.log_weights), plan.schedule
         levels = np.zeros(0) if settings.levels is None else settings.levels
         angular = (
@@ -64,9 +70,10 @@ class Run:
         self._arguments = (
             interpret.compiled.address if len(program.calls) else 0,
             *(program.instructions, program.constants, program.values, program.calls, program.first_call),
-            *(cloud.key, cloud.particles, cloud.log_weights, np.empty(n), cloud.ancestors, cloud.carry),
+            *(cloud.particles, cloud.log_weights, np.empty(n), cloud.ancestors, cloud.carry),
             *(settings.scheme, least_ess, angular, variances, levels, special.ndtri(levels), self.out),
             tuple(history or History.empty(0, 0, 0)),
+            self._pinned,
             *(np.empty((self._n_blocks, MOMENTS + 2 * len(angular))), np.empty(self._n_blocks), self._faults),
             workspace(n),
         )
@@ -92,12 +99,18 @@ class Run:
         self.done, self._rows_before, self._stages = 0, self.cloud.n_rows, self.plan.schedule.stages()
         return self.advance()
 
+    def restart(self, key: int) -> None:
+        """Go back to the start, with new random numbers and the plan's present parameters."""
+        self.cloud.restart(self.plan, key)
+        self._faults.fill(0.0)
+        self.done, self._rows_before, self._stages = 0, 0, self.plan.schedule.stages()
+
     def _across_threads(self, stages: range) -> None:
         edges = [self._n_blocks * k // self._n_threads for k in range(self._n_threads + 1)]
         shares = [(self._new_registers(), edges[k], edges[k + 1]) for k in range(self._n_threads)]
 
         def propagate(stage: int, registers: np.ndarray, first: int, stop: int) -> int:
-            task = PROPAGATE | SUMMARISE, self._rows_before, stage, stage + 1, first, stop
+            task = PROPAGATE | SUMMARISE, self.cloud.key, self._rows_before, stage, stage + 1, first, stop
             return int(kernel.sweep(*self._arguments, registers, *task))
 
         # One pool to a run, so that forks and callers' threads are safe.
@@ -113,22 +126,29 @@ class Run:
             self._sweep(PROPAGATE, stage, stage + 1)
             states = layout.unpack(cloud.current, dtypes)
             for part, member in calls:
+                states = states if part.moves else self._pin(states, stage)
                 result = part.run(member, states, cloud.rng)
                 if DENSITY in result:
                     cloud.log_weights += result.pop(DENSITY)
                 widen(dtypes, result)
                 states = cast(states | result, dtypes)
-            layout.pack(states, cloud.current)
+            layout.pack(self._pin(states, stage), cloud.current)
             self._sweep(SUMMARISE | SETTLE, stage, stage + 1)
 
+    def _pin(self, states: dict[str, np.ndarray], row: int) -> dict[str, np.ndarray]:
+        if not len(self._pinned):
+            return states
+        pinned = self.plan.schedule.layout.split(self._pinned[row, None], self.plan.dtypes)
+        return {name: np.concatenate([pinned[name], values[1:]]) for name, values in states.items()}
+
     def _sweep(self, tasks: int, first: int, stop: int, blocks: bool = True) -> None:
-        task = tasks, self._rows_before, first, stop, 0, self._n_blocks if blocks else 0
+        task = tasks, self.cloud.key, self._rows_before, first, stop, 0, self._n_blocks if blocks else 0
         self._raise_if_stopped(kernel.sweep(*self._arguments, self._registers, *task))
 
     def _raise_if_stopped(self, row: int) -> None:
         if row < 0:
             return
-        n, timeline = len(self.cloud.log_weights), self.plan.schedule.timeline
+        n, timeline, self.done = len(self.cloud.log_weights), self.plan.schedule.timeline, row
         if self._faults.any():
             raise self.plan.program.failure(self._faults, row, n)
         readings = {name: float(values[row]) for name, values in timeline.readings.items() if not np.isnan(values[row])}

@@ -30,7 +30,7 @@ class Recipe:
     Attributes
     ----------
     start : function of a count and a generator
-        The first particles, with a `laws.DENSITY` if they begin with unequal weights.
+        The first particles, with a `laws.DENSITY` if they begin with unequal weights. It is None if a part draws them.
     variances : dict
         For a state's column that holds only a mean, the column that holds its variance.
     simplify : function, optional
@@ -42,7 +42,7 @@ class Recipe:
     """
 
     schedule: Schedule
-    start: Callable[[int, np.random.Generator], dict[str, Any]]
+    start: Callable[[int, np.random.Generator], dict[str, Any]] | None
     variances: dict[int, int] = field(default_factory=dict)
     simplify: Callable[[list[Trace]], tuple[list[Trace], int]] | None = None
     realise: Callable[[np.ndarray, np.random.Generator], np.ndarray] | None = None
@@ -87,7 +87,8 @@ class Planner:
 
     def plan(self, recipe: Recipe | None = None) -> Plan:
         """With no recipe, the model's own parts are called: that is the bootstrap filter."""
-        chosen = recipe or Recipe(self.schedule, self.schedule.model.start)
+        has_start = any(part.role == "start" for part in self.schedule.parts)
+        chosen = recipe or Recipe(self.schedule, None if has_start else self.schedule.model.start)
         schedule, rehearsal = chosen.schedule, self.rehearsal.extended(chosen.schedule.layout)
         n_columns, reason = len(schedule.layout.labels), self.reason
 

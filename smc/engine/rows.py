@@ -8,7 +8,6 @@ from __future__ import annotations
 import numpy as np
 from numba import types
 
-from smc.data.timeline import PARAMETER
 from smc.engine import opcodes as op
 from smc.engine.interpreter import interpret
 from smc.engine.opcodes import STRIDE
@@ -19,7 +18,7 @@ from smc.kernels.intrinsics import at, call_address
 from smc.kernels.weights import BLOCK
 from smc.ssm.traces import RowValues
 from smc.tracing import graph as kinds
-from smc.tracing.graph import Node, Term, identity
+from smc.tracing.graph import Node, Term, identity, is_parameter
 
 _MOST_REGISTERS = 20_000
 
@@ -33,17 +32,20 @@ class RowTape:
         graph, nodes = values.trace.graph, values.order
         if len(nodes) > _MOST_REGISTERS or any(node.op is kinds.CALL for node in nodes):
             return
-        inputs = [node for node in nodes if node.op is kinds.INPUT and node.detail[0] != PARAMETER]
-        parameters = [node for node in nodes if node.op is kinds.INPUT and node.detail[0] == PARAMETER]
-        operations = [node for node in nodes if node.op is not kinds.INPUT]
-        terms: list[Term] = [*inputs, *parameters, *operations, *(arg for node in nodes for arg in node.args)]
+        inputs = [node for node in nodes if node.op is kinds.INPUT and not is_parameter(node)]
+        parameters = [node for node in nodes if is_parameter(node)]
+        varying = set(inputs)
+        varying.update(node for node in nodes if not varying.isdisjoint(node.args))
+        once, each = ([n for n in nodes if n.op is not kinds.INPUT and (n in varying) == v] for v in (False, True))
+        needed = {*values.terms, *(arg for node in each for arg in node.args)}
+        terms: list[Term] = [*inputs, *parameters, *once, *each, *(arg for node in nodes for arg in node.args)]
         distinct = {identity(term): term for term in (*terms, *values.terms)}
         place = {key: register for register, key in enumerate(distinct)}
         registers = np.empty((len(distinct) + 1, STRIDE))
         registers[:-1] = np.array([0.0 if isinstance(term, Node) else term for term in distinct.values()])[:, None]
         starts = np.cumsum([0, *map(len, graph.tables)])
-        tape = np.zeros((len(operations) + 1, op.WIDTH), np.int64)
-        for words, node in zip(tape, operations, strict=False):
+        tape = np.zeros((len(once) + len(each) + 2, op.WIDTH), np.int64)
+        for words, node in zip([*tape[: len(once)], *tape[len(once) + 1 : -1]], [*once, *each], strict=True):
             words[1:5] = [*(place[identity(term)] for term in (node, *node.args)), *[place[node]] * 2][:4]
             words[0] = NATIVE.get(node.op, op.UFUNC)
             if node.op in (kinds.LOOKUP, kinds.SEARCH):
@@ -52,7 +54,9 @@ class RowTape:
                 words[0], words[5:] = op.UFUNC, find_loop(node.op)
         self._keys, self._inputs = [node.detail for node in inputs], np.empty((len(inputs), len(table)))
         self._arguments = (
-            *(interpret.compiled.address, tape, np.concatenate([np.zeros(0), *graph.tables]), registers, self._inputs),
+            *(interpret.compiled.address, tape, len(once) + 1),
+            np.array([place[node] for node in (*parameters, *once) if node in needed], np.int64),
+            *(np.concatenate([np.zeros(0), *graph.tables]), registers, self._inputs),
             *(values.trace.part.steps.timeline.parameters, np.array([node.detail[1] for node in parameters], np.int64)),
             *(np.array([place[identity(term)] for term in values.terms], np.int64), values.bounds, table),
         )
@@ -70,10 +74,15 @@ class RowTape:
             self._table[:] = self._values()
 
 
-@entry(types.int64, integers(2), floats(), floats(2), floats(2), floats(), integers(), integers(), floats(2), floats(2))
+@entry(
+    *(types.int64, integers(2), types.int64, integers()),
+    *(floats(), floats(2), floats(2), floats(), integers(), integers(), floats(2), floats(2)),
+)
 def tabulate(
     interpreter: int,
     tape: np.ndarray,
+    second: int,
+    shared: np.ndarray,
     tables: np.ndarray,
     registers: np.ndarray,
     inputs: np.ndarray,
@@ -83,18 +92,24 @@ def tabulate(
     bounds: np.ndarray,
     table: np.ndarray,
 ) -> bool:
-    """The first `outputs` fill the table, and the rest must lie within their `bounds`. Returns whether they do."""
+    """The first `outputs` fill the table, and the rest must lie within their `bounds`. Returns whether they do.
+
+    Up to `second`, the tape is run on one lane, and makes the `shared` registers from the `chosen` parameters.
+    """
     (n_rows, n_terms), zero, fine = table.shape, np.int64(0), True
     for k in range(len(chosen)):
+        registers[len(inputs) + k, 0] = parameters[chosen[k]]
+    memory = at(tables, 0), at(tables, 0), at(registers, 0), at(tables, 0)
+    call_address(interpreter, (at(tape, 0), *memory, zero, zero, zero, zero, np.int64(1)))
+    for k in shared:
         for i in range(min(BLOCK, n_rows)):
-            registers[len(inputs) + k, i] = parameters[chosen[k]]
+            registers[k, i] = registers[k, 0]
     for first in range(0, n_rows, BLOCK):
         n = min(BLOCK, n_rows - first)
         for k in range(len(inputs)):
             for i in range(n):
                 registers[k, i] = inputs[k, first + i]
-        memory = at(tape, 0), at(tables, 0), at(tables, 0), at(registers, 0), at(tables, 0)
-        call_address(interpreter, (*memory, zero, zero, zero, zero, n))
+        call_address(interpreter, (at(tape, second * op.WIDTH), *memory, zero, zero, zero, zero, n))
         for k in range(n_terms):
             for i in range(n):
                 table[first + i, k] = registers[outputs[k], i]

@@ -20,6 +20,7 @@ from smc.kernels.philox import RESAMPLING_ORDINAL, fill_uniform
 from smc.kernels.resampling import SYSTEMATIC, draw_ancestors
 from smc.kernels.summaries import summarise, summarise_mixture
 from smc.kernels.weights import BLOCK
+from smc.ssm.schedule import MAX_SUB_STEPS
 
 # Tasks. Threads share out the blocks for the first two; the NumPy engine runs the model between them.
 PROPAGATE, SUMMARISE, SETTLE = 1, 2, 4
@@ -65,6 +66,12 @@ def _load(
 
 
 @routine
+def _pin(registers: Pointer, state: np.ndarray) -> None:
+    for column in range(len(state)):
+        registers[column * STRIDE] = state[column]
+
+
+@routine
 def _summarise_block(
     x: Pointer, n_particles: int, n_columns: int, log_weights: Pointer, weights: Pointer, n: int, summary: Pointer
 ) -> None:
@@ -95,11 +102,12 @@ def _record(
 
 @entry(
     *(types.int64, integers(2), floats(), floats(), integers(2), integers()),
-    *(types.int64, floats(3), floats(), floats(), integers(), floats()),
+    *(floats(3), floats(), floats(), integers(), floats()),
     *(types.int64, types.float64, integers(), integers(), floats(), floats(), floats(2)),
     types.Tuple([floats(3), floats(2), integers(2)]),
+    floats(2),
     *(floats(2), floats(), floats(2), floats(), floats()),
-    *[types.int64] * 6,
+    *[types.int64] * 7,
 )
 def sweep(
     # The program
@@ -110,7 +118,6 @@ def sweep(
     calls: np.ndarray,
     first_call: np.ndarray,
     # The cloud
-    key: int,
     particles: np.ndarray,
     log_weights: np.ndarray,
     weights: np.ndarray,
@@ -125,6 +132,7 @@ def sweep(
     scores: np.ndarray,
     out: np.ndarray,
     history: tuple[np.ndarray, np.ndarray, np.ndarray],
+    pinned: np.ndarray,
     # Working memory
     blocks: np.ndarray,
     scales: np.ndarray,
@@ -133,6 +141,7 @@ def sweep(
     registers: np.ndarray,
     # What to do
     tasks: int,
+    key: int,
     rows_before: int,
     first_stage: int,
     stop_stage: int,
@@ -156,12 +165,16 @@ def sweep(
             if tasks & PROPAGATE:
                 _load(local, particles, block_log_weights, at(ancestors, first), carry, first, size)
                 for c in range(first_call[stage], first_call[stage + 1]):
+                    if len(pinned) and b == 0 and calls[c, SUB_STEP] > MAX_SUB_STEPS:  # a sensor
+                        _pin(local, pinned[row])
                     code = at(instructions, calls[c, TAPE] * WIDTH), at(constants, calls[c, CONSTANTS])
                     memory = at(values, calls[c, VALUES]), local, at(faults, b * faults.shape[1] + COUNT)
                     place = call_address(interpreter, code + memory + (key, count, calls[c, SUB_STEP], first, size))
                     if place >= 0:
                         faults[b, CALL], faults[b, PLACE], failed = c, place, True
                         break
+                if len(pinned) and b == 0:
+                    _pin(local, pinned[row])
                 for column in range(n_columns):
                     _copy(at(x, column * n + first), at(local, column * STRIDE), size)
                 _copy(block_log_weights, at(local, n_columns * STRIDE), size)
@@ -199,6 +212,7 @@ def sweep(
         if resample:
             stream, start = (key, count, 0, RESAMPLING_ORDINAL), np.int64(0)
             fill_uniform(at(work, 0), stream, start, 1 if scheme == SYSTEMATIC else n + 1)
-            draw_ancestors(scheme, shares, n, at(work, 0), at(ancestors, 0), n, at(work, n + 1))
+            ancestors[0], kept = 0, min(len(pinned), 1)  # a pinned particle is its own child
+            draw_ancestors(scheme, shares, n, at(work, 0), at(ancestors, kept), n - kept, at(work, n + 1))
             carry[SIDE] = 1.0 - carry[SIDE]
     return -1

@@ -58,7 +58,8 @@ class RaoBlackwell:
         self._schedule = schedule.revise(parts, layout)
         variances = dict(zip(linear, layout.columns[VARIANCES], strict=True))
         start = functools.partial(marginal.start, model)
-        self.recipe = Recipe(self._schedule, start, variances, self._share if proven else None, self._realise)
+        may_share = proven and not len(schedule.timeline.parameters)  # a shared covariance is worked out only once
+        self.recipe = Recipe(self._schedule, start, variances, self._share if may_share else None, self._realise)
 
     def _from_the_tape(
         self, parts: list[Part], candidates: list[int], named: bool

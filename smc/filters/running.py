@@ -29,11 +29,11 @@ class Options:
     """See `smc.particle_filter`."""
 
     n_particles: int
-    method: str
-    resampling: str
-    ess_threshold: float
-    engine: str
-    n_threads: int | None
+    method: str = "bootstrap"
+    resampling: str = "systematic"
+    ess_threshold: float = 0.5
+    engine: str = "auto"
+    n_threads: int | None = None
     proposal: Proposal | None = None
     linear_states: Sequence[str] | None = None
 

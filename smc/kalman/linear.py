@@ -90,6 +90,10 @@ def exact_recursion(schedule: Schedule, keep_links: bool) -> Recursion:
 
 def run_system(system: LinearSystem, state: State, keep_links: bool) -> Recursion:
     run = Recursion(system.schedule, state, system.room, keep_links)
-    inputs = system.pool, system.maps, system.first_map, run.readings, run.angular
-    run.filter(functools.partial(gaussian.forward, *inputs, run.W, run.mean, run.peaks, run.flat))
+    go_forward(system, run)
     return run
+
+
+def go_forward(system: LinearSystem, run: Recursion, n_rows: int | None = None) -> None:
+    inputs = system.pool, system.maps, system.first_map, run.readings, run.angular
+    run.filter(functools.partial(gaussian.forward, *inputs, run.W, run.mean, run.peaks, run.flat), None, n_rows)

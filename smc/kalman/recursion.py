@@ -19,6 +19,10 @@ from smc.ssm.schedule import Schedule
 _WORK_PER_CHUNK = 20_000_000  # rows times states cubed; compiled code hears Ctrl-C only when it returns
 
 
+class StateOverflowError(InvalidValueError):
+    """A mean or a variance has grown past the largest float."""
+
+
 class State(NamedTuple):
     """What passes from row to row: the rows of the states, then of the diffuse equations. Checkpoints store these."""
 
@@ -56,8 +60,8 @@ class Recursion:
         require_room(size, f"The covariances of {d:,} states at {n_rows:,} rows", "Use fewer rows at a time.")
         self.W = np.zeros((d + r + 2 * p + room[0], p + d + r + room[1]))
         self.mean, self.peaks, self.flat = np.zeros(len(self.W)), np.zeros(len(self.W)), state.flat.copy()
-        self._kept = kept = [*range(d), *range(d + r, d + r + p)]
-        self.W[kept, : p + d], self.mean[kept], self.peaks[kept] = state.W, state.mean, state.peaks
+        self._kept = np.array([*range(d), *range(d + r, d + r + p)])
+        self.restart(state)
         columns, nothing = schedule.model.columns, np.full(n_rows, np.nan)
         self.readings = np.column_stack([timeline.readings.get(name, nothing) for name in columns])
         self.angular = np.array([name in layout.angles for name in columns], np.int64)
@@ -65,11 +69,23 @@ class Recursion:
         self.factors, self.links = np.empty((n_rows, d, p + d)), np.empty((n_rows, r, 1 + 2 * r))
         self.paths: np.ndarray | None = None
 
-    def filter(self, forward: Callable[..., int], failure: Callable[[int], BaseException | None] | None = None) -> None:
+    def restart(self, state: State) -> None:
+        kept, self.done, self.flat[:] = self._kept, 0, state.flat
+        for array in (self.W, self.mean, self.peaks):
+            array.fill(0.0)
+        self.W[kept, : len(kept)], self.mean[kept], self.peaks[kept] = state.W, state.mean, state.peaks
+
+    def filter(
+        self,
+        forward: Callable[..., int],
+        failure: Callable[[int], BaseException | None] | None = None,
+        n_rows: int | None = None,
+    ) -> None:
         """`forward` takes the arrays of results and a range of rows, and returns the row that stopped it, or -1."""
-        for first, stop in self._chunks():
+        for first, stop in self._chunks(n_rows):
             row = forward(self.log_likelihoods, self.means, self.factors, self.links, first, stop)
-            self._check_overflow(first, stop if row < 0 else row)
+            self.done = stop if row < 0 else row
+            self._check_overflow(first, self.done)
             if row >= 0:
                 raise (failure and failure(row)) or ZeroLikelihoodError(
                     f"A reading in {self.schedule.timeline.label(row)} has no noise, and contradicts what is known "
@@ -82,10 +98,12 @@ class Recursion:
 
     def review(self) -> None:
         """Once all the data have been taken."""
-        d, p = self.means.shape[1], len(self.flat)
         self.schedule.review_time()
-        if gaussian.OPEN in self.flat:
-            raise self._undetermined(self.W[:d, :p])
+        self.require_determined()
+
+    def require_determined(self) -> None:
+        if len(self.flat) and gaussian.OPEN in self.flat:
+            raise self._undetermined(self.W[: self.means.shape[1], : len(self.flat)])
 
     def smooth(self, n_paths: int | None, rng: Any) -> None:
         d, r, p = self.means.shape[1], self.links.shape[1], len(self.flat)
@@ -130,17 +148,20 @@ class Recursion:
         paths[angular] = wrap(paths[angular])
         return paths
 
-    def _chunks(self) -> Iterator[tuple[int, int]]:
-        n_rows, d = self.means.shape
+    def _chunks(self, n_rows: int | None = None) -> Iterator[tuple[int, int]]:
+        n_rows, d = n_rows or len(self.means), self.means.shape[1]
         size = max(1, _WORK_PER_CHUNK // (d + 4) ** 3)
         return ((first, min(first + size, n_rows)) for first in range(0, n_rows, size))
 
     def _check_overflow(self, first: int, stop: int) -> None:
+        if first < stop and np.abs(self.factors[first:stop]).max() < 1e150 and np.isfinite(self.mean).all():
+            return  # an infinite mean would have lasted, as an infinity or a NaN
         overflowed = np.isinf(self.means[first:stop]) | ~(np.abs(self.factors[first:stop]) < 1e150).all(axis=2)
         overflowed[-1:] |= ~np.isfinite(self.mean[: self.means.shape[1]])
         if overflowed.any():
             row, state = np.argwhere(overflowed)[0]
-            raise InvalidValueError(
+            self.done = first + row
+            raise StateOverflowError(
                 f"The state {self.schedule.model.layout.labels[state]!r} overflows at "
                 f"{self.schedule.timeline.label(first + row)}. Check that the transition is stable, and its time unit."
             )

@@ -7,6 +7,7 @@ linear in the states and in standard normal draws, and the draws' coefficients a
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from smc.distributions.generator import TracingGenerator, symbolic_source
+from smc.engine.rows import RowTape
 from smc.errors import InvalidValueError, ModelError
 from smc.kernels.gaussian import MOVE, NOISES, OUTPUTS
 from smc.ssm.blame import describe, located
@@ -22,7 +24,7 @@ from smc.ssm.schedule import Schedule
 from smc.ssm.specification import Specification
 from smc.ssm.traces import RowValues, Trace, trace_parts
 from smc.tracing.algebra import NotLinearError, linear_form
-from smc.tracing.graph import STATE, Graph, Node, Term, UntraceableError
+from smc.tracing.graph import INPUT, STATE, Graph, Node, Term, UntraceableError, ancestry, is_parameter
 from smc.tracing.symbol import per_particle
 
 _ADVICE = "This routine needs a linear-Gaussian model. Use smc.particle_filter, or smc.unscented_kalman_filter."
@@ -43,7 +45,7 @@ class LinearSystem:
         with _explaining():
             self.traces = trace_parts(schedule.parts, rehearse(schedule), math.inf)
         self._maps = [_Map(trace, model) for trace in self.traces]
-        self.matrices = [one.evaluate() for one in self._maps]
+        self.matrices = [one.matrices() for one in self._maps]
         maps, size = [np.zeros((0, 4), np.int64)], 0
         for trace, matrices in zip(self.traces, self.matrices, strict=True):
             _, k, width = matrices.shape
@@ -63,8 +65,16 @@ class LinearSystem:
         """Take in the new values of a reusable timeline. Returns whether the traces still hold."""
         if not all(trace.reread() for trace in self.traces):
             return False
-        self.matrices = [one.evaluate() for one in self._maps]
+        for one in self._maps:
+            one.row_tape.take_inputs()
+        self.take_parameters()
         return True
+
+    def take_parameters(self) -> None:
+        """Take in the timeline's new parameters."""
+        for one in self._maps:
+            one.row_tape()
+        self.matrices = [one.matrices() for one in self._maps]
 
 
 @contextlib.contextmanager
@@ -105,10 +115,18 @@ class _Map:
         self._varies = np.array([isinstance(term, Node) for term in terms.flat]).reshape(terms.shape)
         self._values = RowValues(trace, terms[self._varies].tolist())
         self._fixed = np.where(self._varies, 0.0, terms).astype(float)
+        self._table, timeline = self._values(), part.steps.timeline
+        if timeline.reusable or len(timeline.parameters):
+            self._is_constant = all(node.op is not INPUT or is_parameter(node) for node in ancestry(terms.flat))
+        else:
+            self._is_constant = bool(np.all(self._table == self._table[:1]))
 
-    def evaluate(self) -> np.ndarray:
-        part, values = self._trace.part, self._values()
-        values = values[:1] if not part.steps.timeline.reusable and np.all(values == values[:1]) else values
+    @functools.cached_property
+    def row_tape(self) -> RowTape:
+        return RowTape(self._values, self._table)
+
+    def matrices(self) -> np.ndarray:
+        part, values = self._trace.part, self._table[:1] if self._is_constant else self._table
         matrices = np.repeat(self._fixed[None], len(values), axis=0)
         matrices[:, self._varies] = values
         if not np.isfinite(matrices).all():

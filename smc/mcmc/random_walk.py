@@ -11,6 +11,7 @@ import numpy as np
 from smc.distributions.covariance import factorize
 from smc.mcmc.parameters import LogDensity, Space, Values
 from smc.mcmc.runner import Chain, Options, Start, run_chains, space_of
+from smc.mcmc.saving import Stored
 from smc.results.posterior import Posterior
 
 Density = Callable[[np.ndarray], float]
@@ -68,20 +69,21 @@ class _Metropolis(Chain):
         return {"acceptance_rate": self.walk.acceptance_rate}
 
 
-class RandomWalk:
+class RandomWalk(Stored):
     """A Metropolis kernel on vectors.
 
     The first tenth of warm-up finds each coordinate's scale, one at a time, whatever the units. Up to four fifths,
     the covariance is taken again and again from the later half of the path. The rest tunes only the step's length.
     """
 
-    def __init__(self, x: np.ndarray, n_warmup: int, step_size: float | None = None) -> None:
+    stored = ("factor", "n_steps", "n_accepted", "_path", "_next_update", "_since_update", "_streaks")
+
+    def __init__(self, x: np.ndarray, n_warmup: int, step_size: float | None = None, scales: Any = None) -> None:
         if step_size is not None and not 0 < step_size < math.inf:
             raise ValueError(f"step_size must be positive, got {step_size!r}.")
         self.n_warmup, self.adapts = n_warmup, step_size is None
-        self.factor = (
-            np.diag(np.where(x == 0, 1.0, np.abs(x) / 10)) if step_size is None else step_size * np.eye(len(x))
-        )
+        scales = np.where(x == 0, 1.0, np.abs(x) / 10) if scales is None else scales
+        self.factor = np.diag(scales) if step_size is None else step_size * np.eye(len(x))
         self.n_steps = self.n_accepted = 0
         self._path: list[np.ndarray] = []
         self._next_update, self._since_update, self._streaks = 0, 0, [0] * len(x)

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from smc.errors import InvalidValueError, ModelError
+from smc.tracing.checks import NOT_NEGATIVE, POSITIVE, require
+from smc.tracing.symbol import Symbol
 
 
 def names(value: Any, option: str, counts: Sequence[int] = ()) -> tuple[str, ...]:
@@ -23,7 +25,7 @@ def names(value: Any, option: str, counts: Sequence[int] = ()) -> tuple[str, ...
 
 def each(value: Any, count: int, option: str) -> list[Any]:
     """A value for each axis, from one for all or a list."""
-    if not isinstance(value, list | tuple | np.ndarray) or np.ndim(np.array(value, object)) == 0:
+    if not isinstance(value, list | tuple | np.ndarray | Symbol) or getattr(value, "ndim", 1) == 0:
         return [value] * count
     if len(value) != count:
         raise ModelError(f"{option} must be one value, or a list of {count}; got {value!r}.")
@@ -34,7 +36,9 @@ def check_sizes(part: Any, *options: str, positive: bool = False) -> None:
     """Refuse attributes that are negative or not finite. The name of a column is checked as its values are read."""
     for option in options:
         given = getattr(part, option)
-        for value in given if isinstance(given, list | tuple) or np.ndim(given) == 1 else [given]:
-            if isinstance(value, numbers.Real) and not (0 <= float(value) < math.inf and (value or not positive)):
+        for value in given if isinstance(given, list | tuple) or getattr(given, "ndim", 0) == 1 else [given]:
+            if isinstance(value, Symbol):  # a static parameter, while the model is traced
+                require(value, POSITIVE if positive else NOT_NEGATIVE, f"{option} of {type(part).__name__}")
+            elif isinstance(value, numbers.Real) and not (0 <= float(value) < math.inf and (value or not positive)):
                 words = "positive" if positive else "zero or more"
                 raise InvalidValueError(f"{option} of {type(part).__name__} must be finite and {words}, got {given!r}.")

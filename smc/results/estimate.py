@@ -26,6 +26,12 @@ def running_total(values: np.ndarray) -> float:
     return float(np.cumsum(values)[-1])
 
 
+def check_level(q: float) -> float:
+    if not 0 <= q <= 1:
+        raise ValueError(f"A quantile level must lie from 0 to 1 (0.95, not 95), got {q!r}.")
+    return q
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimate(ABC):
     """The states at each row of the data, and the log-likelihood.
@@ -135,8 +141,7 @@ class GaussianEstimate(Estimate):
         return read_only(self._cov)
 
     def quantile(self, q: float) -> pd.DataFrame:
-        if not 0 <= q <= 1:
-            raise ValueError(f"A quantile level must lie from 0 to 1 (0.95, not 95), got {q!r}.")
+        check_level(q)
         with np.errstate(invalid="ignore"):
             return self._frame(np.where(self._std == 0, self._mean, self._mean + special.ndtri(q) * self._std))
 

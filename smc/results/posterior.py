@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import html
+import itertools
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,7 @@ class Posterior:
     _draws: pd.DataFrame
     _statistics: pd.DataFrame
     _may_rest: tuple[str, ...] = ()  # discrete columns that are drawn exactly, so that a constant one is near certain
+    _extras: dict[str, np.ndarray] = field(default_factory=dict)  # what the sampler noted at each draw
 
     @property
     def draws(self) -> pd.DataFrame:
@@ -88,6 +91,22 @@ class Posterior:
         """Each parameter's autocorrelation by lag, averaged over the chains."""
         by_lag = diagnostics.autocorrelation(self._by_chain(self._draws.to_numpy(float)).swapaxes(1, 2)).mean(axis=0)
         return pd.DataFrame(by_lag.T[: max_lag + 1], columns=self._draws.columns).rename_axis("lag")
+
+    def to_datatree(self) -> Any:
+        """The draws as an ``xarray.DataTree``, which ArviZ reads. It needs xarray."""
+        import xarray
+
+        groups: dict[str, dict[str, Any]] = {"posterior": {}, "sample_stats": {}}
+        for name, labels in itertools.groupby(self._draws, lambda label: label.partition("[")[0]):
+            *_, last = columns = list(labels)
+            shape = [int(place) + 1 for place in re.findall(r"\d+", last[len(name) :])]
+            values = self._by_chain(self._draws[columns].to_numpy(copy=True).reshape(-1, *shape))
+            groups["posterior"][name] = ["chain", "draw", *(f"{name}_dim_{k}" for k in range(len(shape)))], values
+        for name, values in self._extras.items():  # ArviZ keeps the name log_likelihood for values by reading
+            groups["sample_stats"][f"total_{name}"] = ["chain", "draw"], self._by_chain(values).copy()
+        places = dict(zip(("chain", "draw"), self._draws.index.levels, strict=True))
+        sets = {name: xarray.Dataset(group, places, {"method": self.method}) for name, group in groups.items() if group}
+        return xarray.DataTree.from_dict(sets)
 
     def __repr__(self) -> str:
         return f"{self._headline()}\n{self._summary.to_string(max_rows=20, float_format='{:.4g}'.format)}"

@@ -75,7 +75,7 @@ def tempered_smc(
     power = log_evidence = variance = memory = 0.0
     scale = 2.38 / math.sqrt(math.prod(law.shape))
     for _ in range(_MOST_STAGES):
-        rise = _next_rise(scores, 1 - power, ess_threshold)
+        rise = next_rise(scores, 1 - power, ess_threshold)
         shares, log_total, _ = weights.normalize(rise * scores)
         log_evidence += log_total - math.log(len(x))
         by_chain = np.bincount(chains, shares)  # whole chains are nearly independent, where their states are not
@@ -102,15 +102,23 @@ def tempered_smc(
     )
 
 
-def _next_rise(scores: np.ndarray, most: float, share: float) -> float:
-    """By bisection on its logarithm. Draws of zero likelihood are lost at any exponent, so they do not count."""
-    alive = scores[scores > -np.inf]
-    if weights.ess(most * alive) >= share * len(alive):
+def next_rise(scores: np.ndarray, most: float, share: float, log_weights: Any = 0.0) -> float:
+    """The largest exponent of some likelihoods, up to `most`, that leaves a `share` of the draws effective.
+
+    Draws of zero likelihood are lost at any exponent, so they do not count.
+    """
+    alive = scores + log_weights > -np.inf
+    gains, held = scores[alive], np.broadcast_to(log_weights, alive.shape)[alive]
+
+    def fits(rise: float) -> bool:
+        return weights.ess(held + rise * gains) >= share * len(gains)
+
+    if fits(most):
         return most
     low, high = -700.0, math.log(most)
     for _ in range(20):
         middle = (low + high) / 2
-        low, high = (middle, high) if weights.ess(math.exp(middle) * alive) >= share * len(alive) else (low, middle)
+        low, high = (middle, high) if fits(math.exp(middle)) else (low, middle)
     return math.exp(low)
 
 

@@ -16,15 +16,22 @@ from smc.ssm import laws
 from smc.ssm.components import Transition, defines
 from smc.ssm.laws import NoDensityError
 from smc.ssm.layout import Layout
+from smc.ssm.schedule import Part, Schedule
 from smc.ssm.views import States, Step, only
 
 _PAIRS_PER_CHUNK = 5_000_000  # compiled code hears Ctrl-C only when it returns
 
 
-def pair_scorer(planner: Planner) -> Caller:
-    """Calls that give the log-density of each row's move. Raises `NoDensityError`, with the reason, if it has none."""
-    schedule, layout = planner.schedule, planner.schedule.layout
-    later = {name: f"{name} after the move" for name in layout.shapes}
+def later_names(layout: Layout) -> dict[str, str]:
+    return {name: f"{name} after the move" for name in layout.shapes}
+
+
+def pair_parts(schedule: Schedule) -> tuple[list[Part], Layout]:
+    """Parts that give the log-density of each row's move, and their columns: the states before it, and after.
+
+    Raises `NoDensityError`, with the reason, if it has none.
+    """
+    layout, later = schedule.layout, later_names(schedule.layout)
     pairs = layout.extended({later[name]: shape for name, shape in layout.shapes.items()})
 
     def density(_: Layout, transition: Transition, x: States, step: Step, rng: Any) -> dict[str, Any]:
@@ -41,6 +48,13 @@ def pair_scorer(planner: Planner) -> Caller:
             parts.append(dataclasses.replace(part, law=density, layout=pairs, derived=True))
         elif part.moves:
             parts.append(part)
+    return parts, pairs
+
+
+def pair_scorer(planner: Planner) -> Caller:
+    """Calls of `pair_parts`."""
+    schedule = planner.schedule
+    parts, pairs = pair_parts(schedule)
     try:
         return Caller(planner.plan(Recipe(schedule.revise(parts, pairs), schedule.model.start)))
     except InvalidValueError as error:  # the same parameters have passed the checks of a draw

@@ -51,7 +51,7 @@ class Part:
     law: Callable[..., dict[Any, Any]]
     steps: Steps
     layout: Layout
-    role: Literal["reset", "move", "sensor"]
+    role: Literal["start", "reset", "move", "sensor"]
     partial: bool = False
     derived: bool = False
     early: bool = False

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from smc.data.timeline import PARAMETER, PEER, READING, Key, Steps
+from smc.data.timeline import PEER, READING, Key, Steps
 from smc.distributions.generator import LAWS, TracingGenerator, symbolic_source
 from smc.errors import DataError, InvalidValueError, ModelError, in_library
 from smc.ssm.blame import blame, located
@@ -28,7 +28,18 @@ from smc.ssm.specification import private_copy
 from smc.ssm.views import Step
 from smc.tracing.checks import obeys, violation
 from smc.tracing.evaluate import evaluate
-from smc.tracing.graph import STATE, Check, Graph, Node, Term, UntraceableError, ancestry, identity, refusals_stand
+from smc.tracing.graph import (
+    PARAMETER,
+    STATE,
+    Check,
+    Graph,
+    Node,
+    Term,
+    UntraceableError,
+    ancestry,
+    identity,
+    refusals_stand,
+)
 from smc.tracing.symbol import Symbol, pack, per_particle
 from smc.tracing.ufuncs import EXACT_INTEGER, FLOAT, INT
 
@@ -174,7 +185,9 @@ class _Tracer:
     def needs(self, error: Exception) -> set[Key]:
         """The keys whose real values might get the trace past an error."""
         named = self._symbolic & error.needs if isinstance(error, UntraceableError) else set()
-        return named or self._symbolic
+        if any(key[0] == PARAMETER for key in named):  # a trace must hold for all their values
+            return set()
+        return named or {key for key in self._symbolic if key[0] != PARAMETER}
 
     def _record(self, n: int) -> Trace:
         graph = self.graph
@@ -217,7 +230,8 @@ class _Tracer:
 
     def _telling_steps(self) -> list[int]:
         """Where the values read are largest: a control that starts at zero would hide its own misuse."""
-        keys = [key for key in self._symbolic if not _is_reading(key)] or sorted(self._symbolic, key=repr)[:1]
+        keys = [key for key in self._symbolic if not _is_reading(key) and key[0] != PARAMETER]
+        keys = keys or sorted(self._symbolic, key=repr)[-1:]
         return sorted({int(np.argmax(np.nan_to_num(np.abs(self.graph.inputs[key])))) for key in keys}) or [0]
 
     def _compare_with_real_arrays(self, trace: Trace, member: int) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from smc.data.timeline import COVARIATE, DT, PEER, READING, TIME, Key
 from smc.distributions.special import wrap
 from smc.errors import ModelError, suggest
-from smc.tracing.graph import Graph
+from smc.tracing.graph import PARAMETER, Graph
 from smc.tracing.symbol import as_array, graph_of
 
 
@@ -94,7 +94,11 @@ class Step:
 def peer_step(step: Step, place: int) -> Step:
     """The step of one of a part's peers."""
     apply = step._apply
-    return Step(lambda key: step._read((PEER, (place, key))), apply and (lambda f: apply(_OfPeer(f, place))))
+
+    def read(key: Key) -> Any:
+        return step._read(key if key[0] == PARAMETER else (PEER, (place, key)))
+
+    return Step(read, apply and (lambda function: apply(_OfPeer(function, place))))
 
 
 class _OfPeer(NamedTuple):

@@ -22,6 +22,8 @@ SEARCH = "search"  # the same
 CALL = "call"  # (function, shape): a NumPy function of row-level values, which returns a vector for each row
 ITEM = "item"  # its place in that vector
 
+PARAMETER = "parameter"  # the first half of the key of an input that is a static parameter, and so alike in all rows
+
 _refusals: ContextVar[list[UntraceableError]] = ContextVar("refusals")
 
 
@@ -162,6 +164,10 @@ def identity(term: Term) -> Hashable:
 
 def is_wide(term: Term) -> bool:
     return isinstance(term, Node) and term.wide
+
+
+def is_parameter(node: Node) -> bool:
+    return node.op is INPUT and node.detail[0] == PARAMETER
 
 
 def ancestry(terms: Iterable[Term]) -> list[Node]:

@@ -142,6 +142,9 @@ class Symbol(NDArrayOperatorsMixin):
     def copy(self) -> Symbol:
         return Symbol(self.graph, self.terms, self.dtype, self.axis)
 
+    def __deepcopy__(self, _: Any) -> Symbol:
+        return self.copy()
+
     def clip(self, min: Any = None, max: Any = None) -> Any:
         return np.clip(self, min, max)
 

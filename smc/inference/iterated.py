@@ -1,0 +1,123 @@
+"""IF2: each particle carries parameters of its own, which are shaken at every row, and less in each pass."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from smc import resampling
+from smc.data.timeline import Key, Steps
+from smc.engine.cloud import Cloud
+from smc.engine.loop import Run
+from smc.engine.plan import Plan, Planner, Recipe
+from smc.errors import InvalidValueError, ModelError, ZeroLikelihoodError
+from smc.filters.running import Options
+from smc.inference.family import Variable, start_part
+from smc.inference.likelihoods import Likelihood, new_key
+from smc.inference.priors import Bounds
+from smc.ssm.layout import Layout
+from smc.ssm.schedule import Part
+from smc.ssm.views import States, Step, only
+from smc.tracing.graph import PARAMETER
+from smc.tracing.symbol import Symbol, pack
+
+_OWN, _SHAKE = "parameters of the particle", "size of the shake"
+# The deviation that the first pass and the last add in all, over all the rows, in units of each parameter's scale.
+_FIRST_SHAKE, _LAST_SHAKE = 0.7, 0.03
+
+
+class IteratedFilter:
+    """The estimate is the mean of the swarm over the last tenth of the passes."""
+
+    n_iterations = 100
+
+    def __init__(
+        self, likelihood: Likelihood, bounds: Bounds, scales: np.ndarray, options: Options, n_iterations: int
+    ) -> None:
+        self._passes, self._bounds, self._scales = likelihood.passes, bounds, scales
+        self._options, self.n_iterations = options, n_iterations
+        self._plan()
+
+    def __call__(self, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        plan, n = self._plan(), self._options.n_particles
+        own, n_rows = plan.schedule.layout.columns[_OWN], len(plan.schedule.timeline)
+        run = Run(Cloud.start(plan, n, 0), plan, self._options.settings(None))
+        swarm, track = np.tile(z[:, None], n), [z]
+        for shake in np.geomspace(_FIRST_SHAKE, _LAST_SHAKE, self.n_iterations):
+            run.restart(new_key(rng))
+            run.cloud.current[own], run.cloud.current[-1] = swarm, shake / math.sqrt(n_rows)
+            try:
+                run.advance()
+            except ZeroLikelihoodError:  # the next pass shakes the same swarm anew
+                track.append(track[-1])
+                continue
+            swarm = run.cloud.latest[own][:, resampling.systematic(run.cloud.weights(), rng=rng)]
+            track.append(swarm.mean(axis=1))
+        return np.array([*track[:-1], np.mean(track[-1 - self.n_iterations // 10 :], axis=0)])
+
+    def _plan(self) -> Plan:
+        model = Variable(self._passes.family, self._passes.plain)
+        schedule = model.schedule("filter")
+        layout, start = model.layout.extended({_OWN: (len(self._scales),), _SHAKE: ()}), start_part(schedule)
+
+        def shake(_: Layout, transition: Any, x: States, step: Step, rng: Any) -> dict[str, Any]:
+            noise = x[_SHAKE][:, None] * self._scales * rng.standard_normal(x[_OWN].shape)
+            return {**only(model.layout.shapes, x), _OWN: x[_OWN] + noise}
+
+        def begin(_: Layout, component: Any, x: States, step: Step, rng: Any) -> dict[str, Any]:
+            shaken = shake(layout, component, x, step, rng)
+            return shaken | self._with_own(start, layout).law(layout, component, States(shaken, len(x)), step, rng)
+
+        later = Steps.at_rows(model.timeline, np.arange(len(model.timeline)) > 0, 0)
+        parts = [
+            dataclasses.replace(start, law=begin, layout=layout, derived=True),
+            Part(model.transition, shake, later, layout, "move", derived=True),
+            *(self._with_own(part, layout) for part in schedule.parts),
+        ]
+        engine = "auto" if self._passes.reason is None else "numpy"
+        planner = Planner(self._passes.plain, engine, self._options.n_particles)
+        plan = planner.plan(Recipe(schedule.revise(parts, layout), None))
+        if plan.reason is not None:
+            self._require_arrays(plan, planner)
+        return plan
+
+    def _with_own(self, part: Part, layout: Layout) -> Part:
+        """To `build`, each particle's traced parameters look like plain numbers. Real ones are arrays."""
+
+        def law(_: Layout, component: Any, x: States, step: Step, rng: Any) -> dict[str, Any]:
+            values = self._bounds.natural([x[_OWN][:, k] for k in range(len(self._scales))])[0]
+
+            def read(key: Key) -> Any:
+                if key[0] != PARAMETER:
+                    return step._read(key)
+                one = values[key[1]]
+                return (
+                    Symbol(one.graph, pack([one.terms.item()], ()), one.dtype, None) if isinstance(one, Symbol) else one
+                )
+
+            return part.law(part.layout, component, only(part.layout.shapes, x), Step(read, step._apply), rng)
+
+        return dataclasses.replace(part, law=law, layout=layout, derived=True)
+
+    def _require_arrays(self, plan: Plan, planner: Planner) -> None:
+        """Try each part on real arrays of parameters."""
+        family = self._passes.family
+        arrays = {name: np.array([value] * 3) for name, value in family.space.unflatten(family.reference).items()}
+        states = planner.rehearsal.extended(plan.schedule.layout).states
+        states[_OWN] = states[_OWN] + self._bounds.free(family.reference)
+        try:
+            if np.ndim(family.built(arrays).t0):
+                raise ModelError("t0 must be the same for all particles.")
+            for part in plan.schedule.parts:
+                part.run(0, states, np.random.default_rng(0))
+        except InvalidValueError:
+            return
+        except (TypeError, ValueError, IndexError) as error:
+            raise ModelError(
+                "method='if2' gives each particle its own parameters, so build and the model must take arrays of "
+                "them: write np.sqrt for math.sqrt, and np.where for a branch. Or use pmmh, or method='mcem'. "
+                f"With arrays, this was raised: {error}"
+            ) from error

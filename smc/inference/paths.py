@@ -1,0 +1,127 @@
+"""Draws a model's paths and gives their density, for any parameters: what particle Gibbs and EM alternate between.
+
+A table of paths has shape (1 + rows, states, paths). It begins with the states at the start, which are those of the
+first row unless a move comes between.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from smc.distributions.frozen import as_distribution
+from smc.distributions.parameters import numeric
+from smc.engine.backward import score_paths, walk_back
+from smc.engine.calling import Caller
+from smc.engine.cloud import Cloud
+from smc.engine.history import History
+from smc.engine.loop import Run
+from smc.engine.plan import Planner, Recipe
+from smc.errors import InvalidValueError
+from smc.filters.running import Filter, Options
+from smc.inference.family import start_part
+from smc.smoothing.paths import ancestry, later_names, pair_parts, pair_scorer
+from smc.ssm import laws
+from smc.ssm.laws import NoDensityError
+from smc.ssm.layout import Layout, names_in
+from smc.ssm.schedule import Part, Schedule
+from smc.ssm.views import States, Step
+from smc.tracing.checks import require
+from smc.tracing.graph import Rule
+
+_UNCHANGED = Rule(0.0, 0.0, "zero: a parameter that sets the first row's state cannot move while the path is held")
+
+
+class PathSampler:
+    """A bootstrap filter and a pass back over it, by backward sampling if `backward`, or along the genealogy."""
+
+    def __init__(self, options: Options, backward: bool, schedule: Schedule, engine: str) -> None:
+        forward = Filter(schedule, dataclasses.replace(options, engine=engine))
+        self._plan, self._options = forward.plan, options
+        self._caller = pair_scorer(forward.planner) if backward else ancestry(forward.planner)
+        self.reason, self.dtypes = self._plan.reason or self._caller.plan.reason, self._plan.dtypes
+        shape = len(schedule.timeline), len(schedule.layout.labels)
+        self._history, self._pinned = History.empty(*shape, options.n_particles), np.zeros(shape)
+        self._runs: dict[bool, Run] = {}
+
+    def take_parameters(self) -> None:
+        self._plan.program.take_parameters()
+        self._caller.plan.program.take_parameters()
+
+    def __call__(self, key: int, n_paths: int, n_steps: int, held: np.ndarray | None = None) -> np.ndarray:
+        """New paths. With a table of one `held` path, the filter is conditional on it. Raises `ZeroLikelihoodError`."""
+        if (run := self._runs.get(held is None)) is None:
+            cloud, pinned = (
+                Cloud.start(self._plan, self._options.n_particles, key),
+                None if held is None else self._pinned,
+            )
+            run = self._runs[held is None] = Run(cloud, self._plan, self._options.settings(None), self._history, pinned)
+        else:
+            run.restart(key)
+        if held is not None:
+            run.cloud.current[:, 0], self._pinned[:] = held[0, :, 0], held[1:, :, 0]
+        start, caller, (n_rows, d) = run.cloud.current.copy(), self._caller, self._pinned.shape
+        run.advance()
+        places = run.cloud.rng.choice(self._options.n_particles, n_paths, p=self._history.weights[-1])
+        paths = np.empty((1 + n_rows, d, n_paths))
+        row = walk_back(caller.arguments, caller.first_call, *self._history, places, paths[1:], key, n_steps, 0, n_rows)
+        _raise_if_stopped(caller, row)
+        paths[0] = start[:, places]
+        return paths
+
+
+class PathDensity:
+    """The joint density of a path and the readings. Raises `NoDensityError` if there is none."""
+
+    def __init__(self, schedule: Schedule, engine: str) -> None:
+        planner = Planner(schedule, engine, 1)
+        parts, pairs = pair_parts(schedule)
+        self._layout, self._moves_first = schedule.layout, bool(schedule.timing.moves.dt[0] > 0)
+        sensors = [_on_later(part, pairs) for part in schedule.parts if not part.moves]
+        start = dataclasses.replace(start_part(schedule, self._start), layout=pairs, derived=True)
+        try:
+            self._caller = Caller(planner.plan(Recipe(schedule.revise([start, *parts, *sensors], pairs), None)))
+        except InvalidValueError as error:
+            raise NoDensityError("its noise is singular") from error
+        self.reason = self._caller.plan.reason
+
+    def take_parameters(self) -> None:
+        self._caller.plan.program.take_parameters()
+
+    def __call__(self, paths: np.ndarray) -> np.ndarray:
+        totals = np.empty(paths.shape[2])
+        _raise_if_stopped(self._caller, score_paths(self._caller.arguments, self._caller.first_call, paths, totals))
+        return totals
+
+    def _start(self, _: Layout, start: Any, x: States, step: Step, rng: Any) -> dict[str, Any]:
+        """A constant start has no density. It follows the parameters, which it can only do if a move comes next."""
+        initial, layout = start.distribution(x, step), self._layout
+        random = {key: law for key, law in initial.items() if as_distribution(law) is not None}
+        states = {name: x[name] for name in layout.shapes}
+        for key in initial.keys() - random.keys():
+            shapes = {name: layout.shapes[name] for name in names_in(key)}
+            constants = laws.draw({key: numeric(initial[key], "initial")}, shapes, len(x), None, "state")
+            for name, value in laws.wrap_angles(layout, constants).items():
+                if not self._moves_first:
+                    require(value.astype(float) - x[name], _UNCHANGED, f"the change in the start of {name!r}")
+                states[name] = value
+        drawn = {name: x[name] for key in random for name in names_in(key)}
+        return states | {
+            laws.DENSITY: laws.state_density(layout, random, drawn, len(x)) if random else np.zeros(len(x))
+        }
+
+
+def _on_later(part: Part, pairs: Layout) -> Part:
+    later = later_names(part.layout)
+
+    def law(_: Layout, sensor: Any, x: States, step: Step, rng: Any) -> dict[str, Any]:
+        return part.law(part.layout, sensor, States({name: x[later[name]] for name in later}, len(x)), step, rng)
+
+    return dataclasses.replace(part, law=law, layout=pairs, derived=True)
+
+
+def _raise_if_stopped(caller: Caller, row: int) -> None:
+    if row >= 0 and (error := caller.failure(row)) is not None:
+        raise error

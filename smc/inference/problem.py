@@ -1,0 +1,118 @@
+"""What the samplers of a posterior share: reading their arguments, checkpoints, and the making of their result."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from smc import weights
+from smc.checkpoints import FilePath
+from smc.errors import check_count
+from smc.filters.running import Options
+from smc.inference.family import Family
+from smc.inference.likelihoods import Likelihood
+from smc.inference.priors import Prior
+from smc.inference.survey import Survey, survey
+from smc.mcmc.runner import Chain, Start, check_options, run_chains, starts_of
+from smc.mcmc.saving import RunFile
+from smc.memory import require_room
+from smc.results.parameters import ModelPosterior, PathEstimate
+from smc.results.posterior import Posterior
+from smc.ssm.fingerprint import fingerprint
+
+
+def count_or_auto(n_particles: Any) -> int | None:
+    return None if isinstance(n_particles, str) and n_particles == "auto" else check_count("n_particles", n_particles)
+
+
+class Problem:
+    """A model with unknown parameters, its prior and its data. `settings` are what a checkpoint must agree with."""
+
+    def __init__(self, method: str, build: Any, prior: Any, data: Any, filtering: Options | None, rng: Any) -> None:
+        self.method, self.prior = method, Prior(prior)
+        self.family = Family(build, self.prior.space, self.prior.centre, data, "prior")
+        self.likelihood, self.rng = Likelihood(self.family, filtering), np.random.default_rng(rng)
+        self.schedule = self.likelihood.passes.plain
+        self.settings: dict[str, Any] = {"rng": rng if isinstance(rng, numbers.Integral) else None}
+        if filtering is not None:
+            self.settings |= {"filter": filtering.method, "proposal": filtering.proposal}
+            self.settings |= {
+                name: getattr(filtering, name) for name in ("linear_states", "resampling", "ess_threshold")
+            }
+
+    def open(self, path: FilePath | None) -> RunFile | None:
+        if path is None:
+            return None
+        extras = {"prior": self.prior.given, "data": self.family.frames, "engine": self.likelihood.passes.engine}
+        return RunFile(path, f"{self.method} run", fingerprint(self.schedule.model, **extras, **self.settings))
+
+    def count_paths(self, n_paths: Any) -> int:
+        if n_paths is None:
+            return 0
+        n_paths, n_values = check_count("n_paths", n_paths), self.likelihood.n_rows * len(self.schedule.layout.labels)
+        require_room(24 * n_paths * n_values, f"{n_paths:,} paths", "Ask for fewer.")
+        return n_paths
+
+    def run_chains(
+        self,
+        make: Callable[[Survey, np.ndarray | None, int, np.random.Generator], Chain],
+        n_particles: int | None,
+        start: Start | None,
+        checkpoint: FilePath | None,
+        options: Any,
+        extras: tuple[str, ...] = (),
+    ) -> tuple[Posterior, Survey, list[Chain]]:
+        """`make` takes the survey, the user's start as a point z if there is one, the warm-up and a generator."""
+        space, bounds = self.prior.space, self.prior.bounds
+
+        def point(values: dict[str, Any]) -> np.ndarray:
+            return bounds.free(bounds.require(space.flatten(values), "Outside the prior's support, the start"))
+
+        check_options(options)
+        known = [point(values) for values in starts_of(space, start, options.get("n_chains")) if values]
+        self.settings["start"] = [bounds.values(z) for z in known] or None
+        file, seeds = self.open(checkpoint), self.rng.integers(2**63, size=2)
+        if file is not None and file.stored:
+            found = Survey(**file.section("survey"))
+        else:
+            rng, tunes = np.random.default_rng(seeds[0]), "key" in extras
+            found = survey(self.prior, self.likelihood, n_particles, known, rng, options.get("progress"), tunes=tunes)
+        if file is not None:
+            file.keep("survey", found._asdict())
+
+        def begin(values: dict[str, Any], n_warmup: int, rng: np.random.Generator) -> Chain:
+            return make(found, point(values) if values else None, n_warmup, rng)
+
+        chains: list[Chain] = []
+        more: Any = options | {"continuous": True, "extras": extras, "file": file, "ends": chains, "rng": seeds[1]}
+        return run_chains(self.method, begin, space, start, **more), found, chains
+
+    def result(self, posterior: Posterior, paths: Any = (), **fields: Any) -> ModelPosterior:
+        """`paths` lists arrays of shape (rows, states)."""
+        passes = self.likelihood.passes
+        kept = {name: getattr(posterior, name) for name in posterior.__dataclass_fields__}
+        return ModelPosterior(
+            **kept,
+            engine=passes.engine,
+            engine_reason=passes.reason,
+            states=self._states(np.array(paths)) if len(paths) else None,
+            **fields,
+        )
+
+    def _states(self, paths: np.ndarray) -> PathEstimate:
+        layout, even = self.schedule.layout, np.ones(len(paths))
+        columns = [weights.moments(paths[..., k], even, angular=angle) for k, angle in enumerate(layout.angular())]
+        mean, std = np.transpose(columns, (1, 2, 0))
+        return PathEstimate(
+            method=f"Paths by {self.method}",
+            angles=layout.angle_labels(),
+            **self.schedule.placement(),
+            _labels=tuple(layout.labels),
+            _mean=mean,
+            _std=std,
+            _log_likelihoods=np.full(len(mean), np.nan),
+            _paths={label: paths[..., k] for k, label in enumerate(layout.labels)},
+        )

@@ -1,0 +1,90 @@
+"""How many particles a likelihood needs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from smc.errors import DegeneracyWarning, warn
+from smc.filters.running import Options
+from smc.inference.family import Family
+from smc.inference.likelihoods import Likelihood, new_key
+from smc.mcmc.parameters import Space
+from smc.ssm.model import StateSpaceModel, specify
+
+TARGET_STD, FEWEST, MOST, FIRST = 1.2, 10, 200_000, 100
+Estimator = Callable[[int, int], float]  # a log-likelihood, from a count of particles and a key
+
+
+class Advice(NamedTuple):
+    """A count of particles, and the deviation of the log-likelihood that was measured with it."""
+
+    n_particles: int
+    log_likelihood_std: float
+
+
+def choose_n_particles(
+    model: StateSpaceModel, data: Any, *, target_std: float = TARGET_STD, rng: Any = None, **filter_options: Any
+) -> Advice:
+    """The count of particles, from 10 to 200,000, at which the log-likelihood has a given standard deviation.
+
+    Particle MCMC makes the most of its time near the default. The answer is confirmed by 100 runs, so the deviation
+    is known to about 7%.
+
+    Parameters
+    ----------
+    **filter_options
+        `method`, `proposal`, `linear_states`, `resampling`, `ess_threshold`, `engine` and `n_threads`, as for
+        `particle_filter`.
+
+    References
+    ----------
+    Doucet, Pitt, Deligiannidis and Kohn (2015), Efficient implementation of Markov chain Monte Carlo when using an
+    unbiased likelihood estimator.
+
+    Examples
+    --------
+    >>> model = smc.models.structural([smc.models.LocalLevel(38)], 123, column="volume", initial={"level": 1120.0})
+    >>> 30 < smc.choose_n_particles(model, smc.datasets.load("nile"), rng=0).n_particles < 200
+    True
+    """
+    if not 0 < target_std < math.inf:
+        raise ValueError(f"target_std must be positive, got {target_std!r}.")
+    specify(model)
+    family = Family(lambda **_: model, Space({"unused": 0.0}), np.zeros(1), data, "prior")
+    likelihood = Likelihood(family, Options(FIRST, **filter_options))
+    return tune(lambda n, key: likelihood(family.reference, n, key), FIRST, np.random.default_rng(rng), target_std)
+
+
+def noise(estimate: Estimator, n_particles: int, n_runs: int, rng: np.random.Generator) -> float:
+    """The deviation of some runs. Those that find no fit add the relative variance that such zeros would cause."""
+    values = np.array([estimate(n_particles, new_key(rng)) for _ in range(n_runs)])
+    finite = values[values > -math.inf]
+    return math.sqrt(finite.var(ddof=1) + n_runs / len(finite) - 1) if len(finite) > n_runs / 4 else math.inf
+
+
+def rescaled(n_particles: int, ratio: float, most: int = MOST) -> int:
+    """The count that would divide the deviation by `ratio`, as far as that law can be trusted. It has two digits."""
+    return min(max(int(float(f"{n_particles * min(max(ratio**2, 0.25), 10):.2g}")), FEWEST), most)
+
+
+def tune(estimate: Estimator, n_particles: int, rng: np.random.Generator, target: float = TARGET_STD) -> Advice:
+    """Quick looks, until one is near the target; then long ones, until one confirms it."""
+    near = False
+    for attempt in range(20, -1, -1):
+        std = noise(estimate, n_particles, 100 if near else 12, rng)
+        wanted = rescaled(n_particles, std / target)
+        settled = wanted == n_particles or 0.85 < std / target < 1.15
+        if not attempt or (settled and (near or n_particles == MOST)):
+            break
+        n_particles, near = n_particles if settled else wanted, settled or 0.6 < std / target < 1.6
+    if std > 1.5 * target:
+        warn(
+            f"Even with {n_particles:,} particles the log-likelihood has a deviation of {std:.3g}. Look for outliers, "
+            "or noise that is too small in the model; or try the guided or the Rao-Blackwellised filter.",
+            DegeneracyWarning,
+        )
+    return Advice(n_particles, std)
