@@ -15,7 +15,7 @@ truth, seen = smc.StateSpaceModel(start, motion, sensor).simulate(60, rng=rng)
 seen[rng.random(len(seen)) > 0.8] = np.nan  # an empty row, so that even a scan with no returns is there
 times = truth.index.repeat(rng.poisson(10, len(truth)))
 false = pd.DataFrame(rng.uniform(0, [1000, 600], (len(times), 2)), times, ["x", "y"])
-scans = pd.concat([seen, false]).sort_index()
+scans = pd.concat([seen, false]).sort_index(kind="stable")
 
 cluttered = smc.models.Clutter(sensor, detection=0.8, rate=10, volume=1000 * 600)
 estimate = smc.particle_filter(smc.StateSpaceModel(start, motion, cluttered), scans, n_particles=5000, rng=0)

@@ -9,7 +9,7 @@ BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#777777"
 
 def panels(n_rows, n_columns, size, **options):
     figure = Figure(figsize=size, layout="constrained")
-    return figure, figure.subplots(n_rows, n_columns, **options).ravel()
+    return figure, figure.subplots(n_rows, n_columns, squeeze=False, **options).ravel()
 
 
 def save(figure, name):

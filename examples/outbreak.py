@@ -1,29 +1,39 @@
-"""An epidemic with no transition density: a simulator on whole numbers, in sub-steps, with a daily count."""
+"""An epidemic among whole people: filtered from its daily reports, and forecast from a week before its peak."""
 
-import numpy as np
+from figures import BLUE, GREY, ORANGE, panels, save
 
 import smc
 
 
-class Epidemic(smc.Transition):
-    max_dt = 0.25
-    accumulators = ["new_cases"]
-
-    def sample(self, x, step, rng):
-        infected = rng.binomial(x.S, -np.expm1(-0.5 * x.I / 10_000 * step.dt))
-        recovered = rng.binomial(x.I, -np.expm1(-0.25 * step.dt))
-        return {"S": x.S - infected, "I": x.I + infected - recovered, "new_cases": x.new_cases + infected}
-
-
 class Reports(smc.Observation):
+    """These counts scatter more than the ready-made model's, which are Poisson."""
+
     columns = ["cases"]
 
     def distribution(self, x, step):
-        return {"cases": smc.NegativeBinomial(mean=0.6 * x.new_cases, size=20)}
+        return {"cases": smc.NegativeBinomial(mean=0.6 * x.new, size=20)}
 
 
-model = smc.StateSpaceModel({"S": 9990, "I": 10, "new_cases": 0}, Epidemic(), Reports(), t0=0)
-estimate = smc.particle_filter(model, smc.datasets.load("outbreak"), n_particles=10_000, rng=0)
+data, truth, today = smc.datasets.load("outbreak"), smc.datasets.load("outbreak_truth"), 21
+sir = smc.models.sir(beta=0.5, gamma=0.25, reporting=0.6, population=10_000, infected=10)
+model = smc.StateSpaceModel(sir.initial, sir.transition, Reports(), t0=0)
+estimate = smc.particle_filter(model, data.loc[:today], n_particles=10_000, rng=0)
+ahead = smc.forecast(model, estimate, len(data) - today, rng=0)
+peak = ahead.states.mean.I
+print(f"Forecast on day {today}: a peak of {peak.max():.0f} ill, on day {peak.idxmax()}")
+print(f"The truth: {truth.I.max()} ill, on day {truth.I.idxmax()}")
 
-table = estimate.to_frame()[["I_q5", "I_mean", "I_q95"]].assign(I_true=smc.datasets.load("outbreak_truth").I)
-print(table.iloc[9::10].round())
+figure, (ill, reports) = panels(1, 2, (10, 4), sharex=True)
+for axes, result, name, colour, label in [
+    (ill, estimate, "I", BLUE, "filtered"),
+    (ill, ahead.states, "I", ORANGE, "forecast"),
+    (reports, ahead.observations, "cases", ORANGE, "forecast"),
+]:
+    band = result.quantile(0.05)[name], result.quantile(0.95)[name]
+    axes.fill_between(result.mean.index, *band, color=colour, alpha=0.2, linewidth=0)
+    axes.plot(result.mean[name], color=colour, label=f"{label}, with 90% band")
+ill.plot(truth.I, "--", color=GREY, label="truth")
+ill.set(title="People ill", xlabel="day", ylim=(0, 2300))
+reports.plot(data.cases, ".", color=GREY, label="reports")
+reports.set(title="Cases reported each day", xlabel="day", ylim=(0, 520))
+save(figure, "outbreak")

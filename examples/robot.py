@@ -28,16 +28,19 @@ altimeter = readings[["height"]].iloc[::2].rename(lambda second: second + 0.25)
 start = {"x": smc.Uniform(0, 100), "y": smc.Uniform(0, 100), "heading": smc.Normal(0, 0.3)}
 model = smc.StateSpaceModel(start, wheels, Altimeter())
 estimate = smc.particle_filter(model, [odometry, altimeter], n_particles=50_000, rng=0)
-track, spread = estimate.mean.loc[truth.index], np.hypot(estimate.std.x, estimate.std.y)
+track, spread = estimate.mean.loc[truth.index], np.hypot(estimate.std.x, estimate.std.y).loc[truth.index]
 error = np.hypot(track.x - truth.x, track.y - truth.y)
 print(f"On the {estimate.engine} engine: {error.iloc[0]:.1f} m off at the start, {error.iloc[-1]:.1f} m at the end")
 
 figure, (chart, errors) = panels(1, 2, (10, 4.5))
 chart.imshow(heights.T, origin="lower", extent=(0, 100, 0, 100), cmap="Greys", alpha=0.4)
-chart.plot(track.x[spread < 5], track.y[spread < 5], color=BLUE, linewidth=2, label="filtered, once within 5 m")
-chart.plot(truth.x, truth.y, "--", color=ORANGE, label="truth")
+chart.plot(
+    track.x[spread < 5], track.y[spread < 5], color=BLUE, linewidth=2, label="filtered, once the spread is under 5 m"
+)
+chart.plot(truth.x, truth.y, "o--", markevery=[0], color=ORANGE, label="truth")
 chart.set(title="The map, darker where higher", xlabel="east (m)", ylabel="north (m)")
 errors.semilogy(error, color=BLUE, label="distance from the truth")
 errors.semilogy(spread, color=GREY, label="spread of the particles")
 errors.set(title="Finding itself", xlabel="second", ylabel="metres")
+errors.yaxis.set_major_formatter("{x:g}")
 save(figure, "robot")

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -53,10 +54,79 @@ def test_the_demo(tmp_path):
     assert (tmp_path / "output/demo.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_outbreak_example_follows_the_truth():
-    estimate = runpy.run_path(ROOT / "examples/outbreak.py")["estimate"]
-    errors = (estimate.mean - smc.datasets.load("outbreak_truth")).I / estimate.std.I
-    assert estimate.engine == "compiled" and np.abs(errors).max() < 4
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    """Runs a script, with warnings as errors, and returns its variables."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "examples")
+
+    def run(name):
+        variables = SimpleNamespace(**runpy.run_path(ROOT / f"examples/{name}.py"))
+        assert (tmp_path / f"output/{name}.png").stat().st_size > 10_000
+        return variables
+
+    return run
+
+
+def deviations(estimate, truth, states=("x", "y")):
+    """The largest error at the truth's times, in the estimate's own standard deviations."""
+    mean, std = (table.groupby(level=0).last()[list(states)] for table in (estimate.mean, estimate.std))
+    return np.abs((mean - truth[list(states)]) / std).dropna().to_numpy().max()
+
+
+def rms_distance(track, truth):
+    return np.sqrt(((track.x - truth.x) ** 2 + (track.y - truth.y) ** 2).mean())
+
+
+def test_the_vessel_example_is_short():
+    code = (ROOT / "examples/vessel.py").read_text("utf-8").split('"""')[-1]
+    assert sum(bool(line.strip()) for line in code.splitlines()) < 20
+
+
+def test_the_vessel_example_beats_its_radars_noise(example):
+    run, truth = example("vessel"), smc.datasets.load("vessel_truth")
+    assert run.track.mean.index.equals(truth.index) and deviations(run.track, truth, truth.columns) < 4
+    assert rms_distance(run.track.mean, truth) < 15  # the noise in range alone
+    last, seconds = truth.iloc[-1], np.array([30, 60, 90])
+    straight_on = pd.DataFrame({axis: last[axis] + last[f"v{axis}"] * seconds for axis in "xy"}, run.future.index)
+    assert deviations(run.ahead, straight_on) < 4
+
+
+def test_the_bearings_only_example_finds_the_range_after_the_turn(example):
+    run = example("bearings_only")
+    assert deviations(run.estimate, run.truth) < 4 and run.estimate.std.y[40] < run.estimate.std.y[15] / 5
+
+
+def test_the_clutter_example_keeps_to_its_target(example):
+    run = example("clutter")
+    assert deviations(run.estimate, run.truth) < 4
+    assert rms_distance(run.track, run.truth) < 5 * np.sqrt(2)  # the error of a true return
+
+
+def test_the_robot_example_finds_itself(example):
+    run = example("robot")
+    assert run.estimate.engine == "compiled" and deviations(run.estimate, run.truth) < 4
+    assert run.spread.iloc[-1] < run.spread.iloc[0] / 10
+
+
+def test_the_storm_example_forecasts_regions_that_hold_the_storm(example):
+    run = example("storm")
+    assert rms_distance(run.track.mean, run.past) < 5000 * np.sqrt(2)
+    assert (run.miss < np.sqrt(-2 * np.log(0.1)) * run.ahead.std.x).all()
+
+
+def test_the_outbreak_example_follows_and_forecasts_the_truth(example):
+    run = example("outbreak")
+    assert run.estimate.engine == "compiled" and deviations(run.estimate, run.truth, ["I"]) < 4
+    assert deviations(run.ahead.states, run.truth, ["I"]) < 4
+
+
+@pytest.mark.slow
+def test_the_live_feed_example_resumes_bit_for_bit(tmp_path):
+    done = python(ROOT / "examples/live_feed.py", cwd=tmp_path)
+    assert 60 <= int(re.search(r"Killed after (\d+) of 150", done.stdout)[1]) <= 100
+    resumed, unbroken = re.search(r"resumed (\S+), unbroken (\S+)", done.stdout).groups()
+    assert resumed == unbroken and "bit for bit: True" in done.stdout and "Warning" not in done.stderr
 
 
 @pytest.mark.slow
