@@ -92,9 +92,9 @@ def forecast(
                 return _in_own_units(specification, *predict(LinearSystem(schedule.unwrapped()), estimate))
             except NotLinearGaussianError:
                 pass
-        return _in_own_units(
-            specification, *_by_particles(schedule, estimate, levels, engine, np.random.default_rng(rng))
-        )
+        # The seed that made the estimate may be given again, and must not repeat the noise that its particles hold.
+        own = np.random.default_rng([new_key(np.random.default_rng(rng)), len(estimate._past), len(estimate._index)])
+        return _in_own_units(specification, *_by_particles(schedule, estimate, levels, engine, own))
     except NoColumnError as error:
         raise DataError(
             f"The model reads the covariate {error.name!r}, so a forecast needs its future values. Pass as `future` a "

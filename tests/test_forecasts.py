@@ -102,3 +102,11 @@ def test_refusals(routine):
             smc.forecast(TIMED, estimate, future)
     with pytest.raises(smc.ModelError, match="has the states"):
         smc.forecast(model, estimate, [12])
+
+
+def test_the_filters_seed_may_be_used_again(engine):
+    model, options = walk(R=100.0), {"engine": engine, "rng": 0}
+    ahead = smc.forecast(model, smc.particle_filter(model, Y, n_particles=20_000, **options), 2, **options).states
+    further = smc.forecast(model, ahead, 2, **options).states
+    exact = smc.forecast(model, smc.kalman_filter(model, Y), 4).states
+    np.testing.assert_allclose(pd.concat([ahead.std, further.std]), exact.std, rtol=4 / np.sqrt(2 * 20_000))
