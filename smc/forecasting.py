@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import numbers
+import datetime
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from smc.data.clock import ROW, as_times, is_uneven
+from smc.data.clock import ROW, as_times, is_uneven, kind_of_times
 from smc.data.frames import as_frames
 from smc.data.merging import timeline_of
 from smc.distributions import MultivariateNormal
@@ -115,25 +115,49 @@ def _check_estimate(estimate: Any, model: Specification) -> None:
 
 def _schedule(model: Specification, estimate: Estimate, future: Any) -> Schedule:
     past = estimate._past
-    if isinstance(future, numbers.Real):
+    if isinstance(future, str | datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64 | pd.Period):
+        future = [future]
+    elif not pd.api.types.is_list_like(future):
         future = _next_times(past, check_count("future", future), model.time_unit == ROW)
         past = pd.RangeIndex(1 - len(past), 1) if future.name == _STEPS_AHEAD else past
     framed = isinstance(future, pd.DataFrame) or (
         isinstance(future, list) and any(isinstance(f, pd.DataFrame) for f in future)
     )
     frames = as_frames(future if framed else pd.DataFrame(index=pd.Index(future)), ())
+    if model.time_unit != ROW:
+        frames = [frame.set_axis(_following(estimate._index, frame.index)) if len(frame) else frame for frame in frames]
+    if len(frames) > 1 or (model.time_unit != ROW and frames[0].index.dtype != past.dtype):
+        past = as_times(past)
     timeline = timeline_of(frames, (), model.time_unit, model.t0, past)
     schedule = Schedule(model, timeline, "simulate", find_timing(model, timeline, estimate._ending))
     return schedule.revise([part for part in schedule.parts if part.moves or defines(part.component, "distribution")])
+
+
+def _following(past: pd.Index, future: pd.Index) -> pd.Index:
+    """The future times, once they are shown to be like the past ones and no earlier."""
+    last: Any = as_times(past[-1:])
+    if isinstance(last, pd.DatetimeIndex) and future.inferred_type == "string":
+        future = pd.to_datetime(future, format="ISO8601")
+    times: Any = as_times(future)
+    if kind_of_times(times) != kind_of_times(last):
+        raise DataError(
+            f"The future times are {kind_of_times(times)}, such as {future[0]}, but those of the estimate are "
+            f"{kind_of_times(last)}, up to {past[-1]}. Give times of that kind."
+        )
+    if times[0] < last[0]:
+        raise DataError(
+            f"Time goes backwards: the forecast begins at {future[0]}, but the estimate ends at {past[-1]}. Give the "
+            "future times themselves, as the index if `future` is a frame."
+        )
+    return future if future.dtype == past.dtype else times
 
 
 def _next_times(past: pd.Index, n: int, by_row: bool) -> pd.Index:
     distinct, ahead = past.unique(), np.arange(1, n + 1)
     times = distinct if isinstance(distinct, pd.PeriodIndex) else as_times(distinct)
     if isinstance(times, pd.PeriodIndex) and len(set(np.diff(times.asi8))) < 2:
-        return pd.PeriodIndex(
-            [times[-1] + int(k) * int(np.diff(times.asi8[-2:]).sum() or 1) for k in ahead], name=past.name
-        )
+        gap = times[-1] - times[-2] if len(times) > 1 else 1
+        return pd.PeriodIndex([times[-1] + int(k) * gap for k in ahead], name=past.name)
     if isinstance(times, pd.DatetimeIndex) and (freq := times.freq or pd.DatetimeIndex(times, freq="infer").freq):
         return pd.date_range(times[-1], periods=n + 1, freq=freq, name=past.name, unit=times.unit)[1:]
     if times is not None and len(times) > 1 and times.is_monotonic_increasing and not is_uneven(times):

@@ -64,6 +64,7 @@ def test_a_forecast_continues_a_forecast_and_the_clock_runs_on():
         pd.bdate_range("2024-01-03", periods=5),
         pd.date_range("2024-03-29", periods=5, freq="D", tz="Europe/London"),
         pd.period_range("2024Q2", periods=5, freq="Q"),
+        pd.period_range("2024-01", periods=5, freq="2M"),
         pd.to_timedelta(np.arange(5), "min"),
     ],
 )
@@ -110,3 +111,21 @@ def test_the_filters_seed_may_be_used_again(engine):
     further = smc.forecast(model, ahead, 2, **options).states
     exact = smc.forecast(model, smc.kalman_filter(model, Y), 4).states
     np.testing.assert_allclose(pd.concat([ahead.std, further.std]), exact.std, rtol=4 / np.sqrt(2 * 20_000))
+
+
+def test_future_times_must_be_like_the_past_ones():
+    model, days = walk(Q=lambda step: step.dt, time_unit="1D"), pd.period_range("2024-01-01", periods=3, freq="D")
+    for past in (days, days.to_timestamp(), days.to_timestamp().date):
+        estimate = smc.kalman_filter(model, frame(Y, past))
+        for future in ("2024-01-05", ["2024-01-05"], pd.Timestamp("2024-01-05"), pd.Period("2024-01-05")):
+            assert (smc.forecast(model, estimate, future).states.std.x ** 2).tolist() == pytest.approx([2 + 8 / 13])
+    zoned = smc.kalman_filter(model, frame(Y, days.to_timestamp().tz_localize("America/New_York")))
+    for future, kind in [
+        ("2024-01-05", "dates without a zone"),
+        ([1, 2], "numbers"),
+        (pd.Timedelta("1D"), "durations"),
+    ]:
+        with pytest.raises(smc.DataError, match=f"future times are {kind}.*dates with a zone"):
+            smc.forecast(model, zoned, future)
+    with pytest.raises(smc.DataError, match="some have none"):
+        smc.kalman_filter(model, frame(Y[:2], [pd.Timestamp("2024", tz="UTC"), pd.Timestamp("2025")]))

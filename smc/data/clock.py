@@ -98,8 +98,18 @@ def as_times(index: pd.Index) -> pd.Index | None:
         return index
     plain = pd.Index(index.tolist(), dtype=np.float32 if index.dtype == "Float32" and not index.hasnans else None)
     if plain.inferred_type in ("date", "datetime") and not isinstance(plain, pd.DatetimeIndex):
-        return pd.to_datetime(plain, utc=getattr(plain[0], "tzinfo", None) is not None)
+        zoned = {getattr(time, "tzinfo", None) is not None for time in plain.dropna()}
+        if len(zoned) > 1:
+            raise DataError("Some of the dates have a zone and some have none. Give one to all, with tz_localize.")
+        return pd.to_datetime(plain, utc=True in zoned)
     return plain if plain.dtype.kind in "iufMm" or plain.hasnans else None
+
+
+def kind_of_times(times: pd.Index | None) -> str:
+    """The words for what `as_times` gave. Only times of one kind can be compared."""
+    if isinstance(times, pd.DatetimeIndex):
+        return "dates without a zone" if times.tz is None else "dates with a zone"
+    return "labels" if times is None else "durations" if isinstance(times, pd.TimedeltaIndex) else "numbers"
 
 
 def _check_order(index: pd.Index, times: pd.Index, hint: str) -> None:

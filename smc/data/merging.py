@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from smc.data.clock import ROW, Clock, as_times, read_clock
+from smc.data.clock import ROW, Clock, as_times, kind_of_times, read_clock
 from smc.data.frames import Column, date_column, read_column, read_numbers, row_label
 from smc.data.timeline import Timeline
 from smc.errors import DataError, NoColumnError, suggest
@@ -100,7 +100,7 @@ def _join(frames: list[pd.DataFrame], time_unit: Any) -> pd.Index:
             )
         read_clock(frame.index, time_unit, None, None)
         indexes.append(as_times(frame.index))
-    kinds = [_kind(index) for index in indexes]
+    kinds = [kind_of_times(index) for index in indexes]
     if len(set(kinds)) > 1:
         raise DataError(
             f"The frames' times cannot be compared: they are {', and '.join(kinds)}. Convert them to one kind."
@@ -108,9 +108,3 @@ def _join(frames: list[pd.DataFrame], time_unit: Any) -> pd.Index:
     zone = getattr(indexes[0], "tz", None)
     joined = indexes[0].append([index if zone is None else index.tz_convert(zone) for index in indexes[1:]])
     return joined.rename(next((index.name for index in indexes if index.name is not None), None))
-
-
-def _kind(index: Any) -> str:
-    if isinstance(index, pd.DatetimeIndex):
-        return "dates without a zone" if index.tz is None else "dates with a zone"
-    return "durations" if isinstance(index, pd.TimedeltaIndex) else "numbers"
