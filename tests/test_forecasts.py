@@ -129,3 +129,8 @@ def test_future_times_must_be_like_the_past_ones():
             smc.forecast(model, zoned, future)
     with pytest.raises(smc.DataError, match="some have none"):
         smc.kalman_filter(model, frame(Y[:2], [pd.Timestamp("2024", tz="UTC"), pd.Timestamp("2025")]))
+
+
+def test_a_far_time_is_not_taken_for_one_step_in_silence():
+    with pytest.warns(UserWarning, match="every gap counts as one step"):
+        smc.forecast(walk(), smc.kalman_filter(walk(), Y), [100])

@@ -35,6 +35,7 @@ class MergedTimeline(Timeline):
     ) -> None:
         self.frames, self.by_row = frames, time_unit == ROW
         self._time_unit, self._t0, self._past = "1s" if self.by_row else time_unit, t0, past
+        t0 = None if self.by_row else t0  # by rows, it only says that a move comes first
         joined = _join([frame for frame in frames if len(frame)], self._time_unit)
         order = joined.argsort(kind="stable")
         self.sources = np.repeat(np.arange(len(frames)), [len(frame) for frame in frames])[order]
@@ -79,8 +80,9 @@ class MergedTimeline(Timeline):
         """
         own, dt = np.flatnonzero(self.sources == source), np.zeros(len(self))
         if self.by_row:
-            dt[own] = (np.arange(len(own)) > 0) | (self.clock.t[own] > 0)
-            return self.clock._replace(dt=dt, t=np.cumsum(dt) + (0 if self._past is None else len(self._past) - 1))
+            leads, n_past = self._t0 is not None, 0 if self._past is None else len(self._past)
+            dt[own] = (np.arange(len(own)) > 0) | (self.clock.t[own] > 0) | (leads or n_past > 0)
+            return self.clock._replace(dt=dt, t=np.cumsum(dt) + (n_past and n_past - 1 + leads))
         before = self.index[:1] if self._past is None else self._past[-1:]
         t0 = self._t0 if self._past is None else None
         dt[own] = read_clock(before.append(self.index[own]), self._time_unit, None, None).dt[1:]
@@ -89,6 +91,13 @@ class MergedTimeline(Timeline):
         if early:
             dt[:] = np.bincount(np.searchsorted(self._instants, self._instants), dt, len(self))
         return self.clock._replace(dt=dt)
+
+    def continue_from(self, source: int) -> None:
+        """Keep as `so_far` only the start and the rows of the frame that a model moves on, for a forecast to follow."""
+        own = self.sources == source
+        if self._past is None and not own[self._instants == self._instants[0]].any():
+            own[0] = self._t0 is None or not own.any()
+        self.so_far = self.index[own] if self._past is None else self._past.append(self.index[own])
 
 
 def _join(frames: list[pd.DataFrame], time_unit: Any) -> pd.Index:

@@ -23,7 +23,7 @@ class Timing(NamedTuple):
     Attributes
     ----------
     index : pandas.Index
-        The times of the frame that it moves on.
+        The times of the frame that it moves on, those before a forecast included.
     split : bool or None
         On several clocks, whether it moves at the rows of all.
     resets : dict
@@ -43,7 +43,7 @@ class Timing(NamedTuple):
 def find_timing(model: Specification, timeline: Timeline, after: Ending | None = None) -> Timing:
     """`after` is how an earlier run ended, if this one continues it."""
     everywhere = np.ones(len(timeline), bool)
-    moves, index, split = timeline.clock, timeline.index, None
+    moves, index, split = timeline.clock, timeline.so_far, None
     owners = dict.fromkeys(model.accumulators, everywhere)
     sensors = [(timeline.clock, everywhere)] * len(model.sensors)
     if isinstance(timeline, MergedTimeline):
@@ -52,7 +52,9 @@ def find_timing(model: Specification, timeline: Timeline, after: Ending | None =
         if not split:
             why = f"{type(model.transition).__name__} cannot be cut in two, so it moves on one frame, but it reads"
             home = _one_frame(timeline, habits.covariates, why, 0)
-            moves, index = timeline.clock_of(home, early=True), timeline.frames[home].index
+            timeline.continue_from(home)
+            moves = timeline.clock_of(home, early=True)
+            index = timeline.frames[home].index if after is None else timeline.so_far
         for name, readers in habits.readers.items():
             why = f"The accumulator {name!r} is zeroed on one clock, but the sensors that read it have"
             columns = [column for sensor in readers for column in sensor.columns if column in timeline.readings]
@@ -61,17 +63,13 @@ def find_timing(model: Specification, timeline: Timeline, after: Ending | None =
             homes = sorted({timeline.home(column) for column in sensor.columns})
             dt = np.sum([timeline.clock_of(source).dt for source in homes], axis=0)
             sensors[place] = timeline.clock_of(home)._replace(dt=dt), np.isin(timeline.sources, homes)
-    moving, idle = np.flatnonzero(moves.dt > 0), 0.0 if after is None else after.idle
-    if idle and len(moving):
-        moves = moves._replace(dt=moves.dt + idle * (np.arange(len(timeline)) == moving[0]))
-    resets, due = {}, []
+    moving, resets, due = np.flatnonzero(moves.dt > 0), {}, []
     for name, own in owners.items():
         rows_before = np.append(0, np.cumsum(own)) + (after is not None and name in after.due)
         *fresh, last = np.diff(rows_before[np.append(moving, len(own))], prepend=0) > 0
         resets[name] = np.isin(np.arange(len(own)), moving[np.array(fresh, bool)])
         due += [name] * bool(last)
-    idle = float(moves.t[-1] - (moves.t[moving[-1]] if len(moving) else 0.0)) if split is False else 0.0
-    return Timing(moves, index, split, resets, sensors, Ending(idle, tuple(due)))
+    return Timing(moves, index, split, resets, sensors, Ending(0.0, tuple(due)))
 
 
 def _example(timeline: Timeline, name: Hashable) -> Any:

@@ -121,3 +121,28 @@ def test_a_frame_with_no_rows():
     assert smc.kalman_filter(model, [SECOND[:0], FIRST]).log_likelihood == pytest.approx(
         smc.kalman_filter(model, [FIRST, EMPTY]).log_likelihood
     )
+
+
+@pytest.mark.parametrize("t0", [None, -2])
+@pytest.mark.parametrize("time_unit", [None, "row"])
+@pytest.mark.parametrize("reads_dt", [False, True])
+def test_a_forecast_keeps_to_the_frame_that_the_model_moves_on(reads_dt, time_unit, t0):
+    move = transition(lambda x, s: {"x": smc.Normal(x.x + s.t, s.dt if reads_dt else 1.0)}, divisible=False)
+    model, own = custom(move, BOTH, time_unit=time_unit, t0=t0), frame([1.0, 2.0, 3.0], [0, 2, 4])
+    alone = smc.kalman_filter(model, own.assign(z=np.nan))
+    merged = smc.kalman_filter(model, [own, pd.DataFrame({"z": np.nan}, [1, 3, 5])])
+    exact = smc.forecast(model, alone, 2).states.to_frame()
+    for future in (2, [6, 8], [pd.DataFrame(index=[6, 8]), pd.DataFrame(index=[5, 7])]):
+        pd.testing.assert_frame_equal(smc.forecast(model, merged, future).states.to_frame().loc[[6, 8]], exact)
+
+
+def test_odometry_at_the_time_of_the_last_reading_is_forecast():
+    model = custom(MOVES["odometry"], BOTH, {"x": 0.0})
+    ahead = smc.forecast(model, smc.kalman_filter(model, [FIRST[:2] * [np.nan, 1], EMPTY]), pd.DataFrame({"u": 5}, [4]))
+    assert (ahead.states.mean.x[4], ahead.states.std.x[4]) == pytest.approx((6, 2))
+
+
+@pytest.mark.parametrize("t0", [0, pd.Timestamp("2024")])
+def test_by_rows_a_move_comes_first_whatever_t0_is(t0):
+    model = custom(lambda x, step: {"x": x.x + 1.0}, BOTH, {"x": 0.0}, time_unit="row", t0=t0)
+    assert smc.kalman_filter(model, [FIRST, SECOND]).mean.x.tolist() == [1, 1, 2, 2, 2, 2, 3]
