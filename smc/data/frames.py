@@ -23,7 +23,9 @@ class Column(NamedTuple):
 
 def as_frames(data: Any, columns: Sequence[Hashable]) -> list[pd.DataFrame]:
     """The frames of a list, or else the one frame of the data."""
-    if not isinstance(data, list | tuple) or not any(isinstance(item, pd.DataFrame) for item in data):
+    if not isinstance(data, list | tuple) or not any(
+        isinstance(item, pd.DataFrame) or (isinstance(item, pd.Series) and item.name in columns) for item in data
+    ):
         return [_as_frame(data, columns)]
     frames = [item.to_frame() if isinstance(item, pd.Series) else item for item in data]
     if not all(isinstance(frame, pd.DataFrame) for frame in frames):

@@ -102,8 +102,10 @@ class MergedTimeline(Timeline):
 
 def _join(frames: list[pd.DataFrame], time_unit: Any) -> pd.Index:
     indexes: list[Any] = []
+    name = next((frame.index.name for frame in frames if frame.index.name is not None), None)
     for frame in frames:
-        if (forgotten := date_column(frame)) is not None:
+        unset = frame.index.name is None and frame.index.dtype.kind == "i" and name in frame.columns
+        if (forgotten := name if unset else date_column(frame)) is not None:
             raise DataError(
                 f"Frames are merged by their index. If {forgotten!r} is the time, use set_index({forgotten!r})."
             )
@@ -116,4 +118,4 @@ def _join(frames: list[pd.DataFrame], time_unit: Any) -> pd.Index:
         )
     zone = getattr(indexes[0], "tz", None)
     joined = indexes[0].append([index if zone is None else index.tz_convert(zone) for index in indexes[1:]])
-    return joined.rename(next((index.name for index in indexes if index.name is not None), None))
+    return joined.rename(name)

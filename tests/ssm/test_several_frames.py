@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import smc
+from smc import models
 from tests.models import custom, frame, sensor, transition
 from tests.oracles import assert_filter_matches
 
@@ -106,6 +107,7 @@ def test_zones_and_resolutions_merge():
         ("a rate", [FIRST, SECOND[::-1]], "backwards"),
         ("a rate", [FIRST, SECOND.rename(columns={"z": "Z"})], "Did you mean 'Z'"),
         ("a rate", [FIRST, SECOND.assign(when=pd.Timestamp(0))], "set_index"),
+        ("a rate", [FIRST.rename_axis("t"), SECOND.rename_axis("t").reset_index()], r"set_index\('t'\)"),
         ("a rate", [FIRST, [1, 2]], "only frames"),
         (lambda x, step: {"x": x.x + step["u"] + step["w"]}, [FIRST, SECOND.assign(w=1)], "moves on one frame"),
         (lambda x, step: {"x": x.x + (step.dt if step["u"] < 0 else 0)}, [FIRST, SECOND], "only in some rows"),
@@ -146,3 +148,8 @@ def test_odometry_at_the_time_of_the_last_reading_is_forecast():
 def test_by_rows_a_move_comes_first_whatever_t0_is(t0):
     model = custom(lambda x, step: {"x": x.x + 1.0}, BOTH, {"x": 0.0}, time_unit="row", t0=t0)
     assert smc.kalman_filter(model, [FIRST, SECOND]).mean.x.tolist() == [1, 1, 2, 2, 2, 2, 3]
+
+
+def test_a_list_of_series_is_merged_and_not_read_as_rows():
+    model, first, second = custom(models.RandomWalk(1, axes="x"), BOTH), FIRST[:2], SECOND[:2]
+    assert smc.kalman_filter(model, [first.y, second.z]).mean.equals(smc.kalman_filter(model, [first, second]).mean)
