@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import re
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -114,3 +115,10 @@ def date_column(frame: pd.DataFrame) -> Hashable | None:
         if dtype.kind in "OU" and _DATE.match(str(frame.iloc[0, place])):
             return name
     return None
+
+
+def is_date(cell: Any) -> bool:
+    """Whether one cell is a date or a duration, parsed or not."""
+    if isinstance(cell, str):
+        return bool(_DATE.match(cell))
+    return isinstance(cell, datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64 | pd.Period)

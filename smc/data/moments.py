@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import math
 import numbers
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +20,7 @@ from smc.errors import DataError, suggest
 
 Row = Mapping[Hashable, Any]
 NUMBER = "a number"
+_YEAR_FIRST = re.compile(r"\s*\d{4}[-/.]\d")
 _EPOCH = datetime.datetime(1970, 1, 1)
 _DTYPES = {"b": bool, "i": np.int64, "f": float, "O": object}
 
@@ -47,6 +50,16 @@ def read_time(time: Any) -> Time:
     if stamp is pd.NaT:
         raise DataError("The time is missing. Give the row a time, or drop it.")
     return Time(int(stamp.asm8.view(np.int64)) * int(NANOSECONDS[stamp.unit]), kind)
+
+
+def parsed(time: Any) -> Any:
+    """Text as a date. In other forms than year first, the order of the day and the month would be a guess."""
+    if not isinstance(time, str):
+        return time
+    with contextlib.suppress(ValueError):
+        if _YEAR_FIRST.match(time):
+            return pd.Timestamp(time)
+    raise DataError(f"The time {time!r} is not a date like '2024-12-31 23:59'. Convert it to a date or a number.")
 
 
 def kind_of(value: Any) -> str:

@@ -13,7 +13,8 @@ import pandas as pd
 
 from smc import checkpoints
 from smc.data.clock import ROW, is_uneven
-from smc.data.moments import NUMBER, Row, Time, read_time
+from smc.data.frames import is_date
+from smc.data.moments import NUMBER, Row, Time, parsed, read_time
 from smc.errors import DataError, warn
 from smc.live.feed import Feed, Position
 from smc.ssm.fingerprint import fingerprint, require_same
@@ -85,6 +86,7 @@ class LiveFilter(ABC):
             cell, and leave out the columns of other sources, as if each source were a frame of its own.
         time : number, date or duration, optional
             By default the name of a Series, or the index of a frame; or else one more than the latest number.
+            An empty frame with a time is a scan that saw nothing; with none, it changes nothing.
         id : optional
             A row at the latest time whose id has been seen at that time is ignored, so a feed may replay it.
 
@@ -93,7 +95,10 @@ class LiveFilter(ABC):
         DataError
             If the row is earlier than the latest, or cannot be read.
         """
-        groups, before = self._groups(row, time), self._progress
+        if isinstance(row, pd.DataFrame) and time is None and not len(row):
+            return self
+        groups, before, times = self._groups(row, time), self._progress, self._times
+        counted = time is None and not (isinstance(row, pd.DataFrame) and row.index.name is not None)
         ids = () if id is None else (hashlib.sha256(str(id).encode()).hexdigest()[:16],)
         if before.position is not None and ids and ids[0] in before.ids and self._is_latest(read_time(groups[-1][0])):
             return self
@@ -101,7 +106,8 @@ class LiveFilter(ABC):
         try:
             for when, rows in groups:
                 now = read_time(when)
-                worker, position = self._feed.prepare(self._progress.position, rows, when, now)
+                forgotten = _date_beside(now, rows[0]) if counted else None
+                worker, position = self._feed.prepare(self._progress.position, rows, when, now, forgotten)
                 kept = self._progress.ids if self._is_latest(now) else ()
                 total, (increments, moments) = self._progress.log_likelihood, self._advance(worker)
                 for increment in increments.tolist():
@@ -110,7 +116,7 @@ class LiveFilter(ABC):
                 self._judge_spacing(worker.schedule, when)
             self._progress = self._progress._replace(ids=self._progress.ids + ids)
         except BaseException:
-            self._progress = before
+            self._progress, self._times = before, times
             self._restore_state(state)
             raise
         return self
@@ -159,6 +165,7 @@ class LiveFilter(ABC):
             raise DataError(
                 f"A row is a mapping, a Series or a frame, such as {{{self._model.columns[0]!r}: {row!r:.40}}}."
             )
+        times = [parsed(when) for when in times]
         if len(rows) == 1 or self._model.time_unit == ROW:
             return [(when, [one]) for when, one in zip(times, rows, strict=True)]
         runs = itertools.groupby(zip(times, rows, strict=True), key=lambda pair: pair[0])
@@ -199,3 +206,10 @@ class LiveFilter(ABC):
     @abstractmethod
     def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """What a checkpoint holds of that state: values for JSON, and arrays."""
+
+
+def _date_beside(time: Time, row: Row) -> Hashable | None:
+    """The column of a date in a row whose time is only a count: probably the forgotten time."""
+    if time.kind != NUMBER or not isinstance(time.value, int):
+        return None
+    return next((name for name, cell in row.items() if is_date(cell)), None)

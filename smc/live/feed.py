@@ -57,8 +57,13 @@ class Feed:
             self.model, moment, self._purpose, Timing(moment.clock, pd.Index([]), None, {}, sensors, Ending(0.0, ()))
         )
 
-    def prepare(self, before: Position | None, rows: list[Row], time: Any, now: Time) -> tuple[Any, Position]:
-        """The worker for some rows at one time, and the position after them. Nothing is changed but the cache."""
+    def prepare(
+        self, before: Position | None, rows: list[Row], time: Any, now: Time, forgotten: Hashable | None
+    ) -> tuple[Any, Position]:
+        """The worker for some rows at one time, and the position after them. Nothing is changed but the cache.
+
+        `forgotten` is a column of dates beside a time that was only counted.
+        """
         start = self._begin(now, time) if before is None else before
         self._check(start, now, rows, time)
         present = [not columns or any(name in rows[0] for name in columns) for columns in self._sources]
@@ -73,7 +78,7 @@ class Feed:
             rounding = rounding_of(*np.array([time, start.latest], np.asarray(time).dtype))
         resets = start.due if gaps[0] > 0 else ()
         cells = tuple((name, kind_of(cell)) for row in rows for name, cell in row.items())
-        pattern = float(count_sub_steps(self.model.max_dt, gaps[0], rounding)), resets, len(rows), cells
+        pattern = float(count_sub_steps(self.model.max_dt, gaps[0], rounding)), resets, len(rows), cells, forgotten
 
         def load(timing: Timing, moment: Any) -> None:
             moment.load(rows, time)
@@ -81,7 +86,7 @@ class Feed:
                 clock.dt[0], clock.t[:] = gap, t
 
         def schedule() -> Schedule:
-            n, unreadable = len(rows), needs_a_unit() if now.kind != NUMBER and self.model.time_unit is None else None
+            n, unreadable = len(rows), self._unreadable(now, forgotten)
             moves, *clocks = (Clock(np.zeros(n), np.zeros(n), rounding, unreadable) for _ in gaps)
             sensors = [(clock, np.full(n, there)) for clock, there in zip(clocks, present[1:], strict=True)]
             timing = Timing(
@@ -130,6 +135,14 @@ class Feed:
         if rows[0] and known.isdisjoint(rows[0]):
             name = next(iter(rows[0]))
             raise DataError(f"Row {time} has {list(rows[0])}, and none of the model's columns. {suggest(name, known)}")
+
+    def _unreadable(self, now: Time, forgotten: Hashable | None) -> ValueError | None:
+        if forgotten is not None and self.model.time_unit != ROW:
+            return DataError(
+                f"The model reads time, but the rows are only counted. If column {forgotten!r} is the time, pass "
+                f"time=row[{forgotten!r}]. If not, pass the number as time=."
+            )
+        return needs_a_unit() if now.kind != NUMBER and self.model.time_unit is None else None
 
     def _gaps(self, position: Position, now: Time, present: list[bool]) -> tuple[float, list[float]]:
         """The time since the start, and since the previous row of each source that is present."""

@@ -2,6 +2,7 @@
 
 import gc
 import math
+import sys
 import tracemalloc
 
 import numpy as np
@@ -195,9 +196,40 @@ def test_a_long_feed_takes_flat_memory_and_a_checkpoint_of_one_size(kind, n_rows
     for place, time in enumerate(times, 1):
         live.update({"y": math.sin(time / 9)}, time=time, id=place)
         if place in (200, n_rows):
+            sys._clear_type_cache()  # it keeps thousands of the method names that NumPy makes afresh
             gc.collect()  # which also empties Python's lists of spare objects
             peaks.append(tracemalloc.get_traced_memory()[0])
             live.save(tmp_path / "state")
             sizes.append((tmp_path / "state").stat().st_size)
     tracemalloc.stop()
     assert sizes[0] == sizes[1] and peaks[1] - peaks[0] < 20_000
+
+
+def test_a_date_in_the_row_is_not_passed_over_for_a_count(make):
+    table, timed = frame(Y, when=DATES), walk(Q=lambda step: step.dt, time_unit="1h")
+    for rows in (table.to_dict("records"), [row for _, row in table.iterrows()], [table[1:2], table[2:3]]):
+        with pytest.raises(smc.DataError, match=r"time=row\['when'\]"):
+            make(timed).update(rows[0]).update(rows[1])
+        assert make(walk()).update(rows[0]).update(rows[1]).n_rows == 2
+        assert make(timed).update(rows[0], time=0).update(rows[1], time=5).time == 5
+
+
+def test_times_as_text(make):
+    live, days = make(walk()), pd.date_range("2024-01-01", periods=20)
+    for day in days:
+        live.update({"y": 1.0}, time=day.isoformat())
+    assert state_of(live) == state_of(make(walk()).update(frame(1.0, days)))
+    with pytest.raises(smc.DataError, match="'03/02/2024' is not a date like"):
+        live.update({"y": 1.0}, time="03/02/2024")
+
+
+def test_an_empty_poll_is_no_row(make):
+    live = make(walk()).update({"y": 1.0}, time=0.0)
+    assert state_of(live) == state_of(live.update(frame([])))
+
+
+def test_the_times_of_a_failed_frame_are_forgotten(make):
+    live, good = make(walk()), frame(1.0, pd.Index(range(10), name="t"))
+    with pytest.raises(smc.DataError, match="inf"):
+        live.update(good.assign(y=[1.0] * 5 + [np.inf] * 5))
+    assert state_of(live.update(good)) == state_of(make(walk()).update(good))
