@@ -6,6 +6,7 @@ A schedule is traced once for each pattern of rows, and is then used again with 
 from __future__ import annotations
 
 import collections
+import difflib
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ import pandas as pd
 
 from smc.data.clock import ROW, Clock, needs_a_unit, rounding_of, unit_length
 from smc.data.moments import NUMBER, Moment, Row, Time, kind_of, read_time
-from smc.errors import DataError, suggest
+from smc.errors import DataError, suggest, warn
 from smc.results.estimate import Ending
 from smc.ssm.habits import find_habits
 from smc.ssm.schedule import Schedule, count_sub_steps
@@ -23,6 +24,7 @@ from smc.ssm.specification import Specification
 from smc.ssm.timing import Timing
 
 _MOST_PATTERNS, _MOST_VARIANTS = 128, 16
+_MOST_UNMOVED = 100  # rows of other sources before the first of a transition that says it is not divisible
 
 
 class Position(NamedTuple):
@@ -46,6 +48,7 @@ class Feed:
         own = [] if self._habits.divisible else self._habits.covariates
         self._sources = [own, *(list(sensor.columns) for sensor in model.sensors)]
         self._workers: collections.OrderedDict[Hashable, list[Any]] = collections.OrderedDict()
+        self._warned = False
 
     def trial(self) -> Schedule:
         """A move and a reading by every sensor, with made-up values."""
@@ -73,6 +76,9 @@ class Feed:
                 raise DataError(
                     f"{type(sensor).__name__} has had its returns for {time}. Pass all of a time's in one frame."
                 )
+        if not self._warned and (doubt := self._doubt(start, now, present, gaps[0] > 0)):
+            self._warned = True
+            warn(f"At row {time}, {type(self.model.transition).__name__} {doubt}")
         rounding = 0.0
         if self.model.max_dt is not None and isinstance(now.value, float):
             rounding = rounding_of(*np.array([time, start.latest], np.asarray(time).dtype))
@@ -86,6 +92,7 @@ class Feed:
                 clock.dt[0], clock.t[:] = gap, t
 
         def schedule() -> Schedule:
+            self._check_spelling(rows[0], time)
             n, unreadable = len(rows), self._unreadable(now, forgotten)
             moves, *clocks = (Clock(np.zeros(n), np.zeros(n), rounding, unreadable) for _ in gaps)
             sensors = [(clock, np.full(n, there)) for clock, there in zip(clocks, present[1:], strict=True)]
@@ -135,6 +142,36 @@ class Feed:
         if rows[0] and known.isdisjoint(rows[0]):
             name = next(iter(rows[0]))
             raise DataError(f"Row {time} has {list(rows[0])}, and none of the model's columns. {suggest(name, known)}")
+
+    def _check_spelling(self, row: Row, time: Any) -> None:
+        """A column that is left out counts as another source's, so a misspelt one would lose its readings."""
+        known = {*self.model.columns, *self._habits.covariates}
+        others = {str(name).strip().lower(): name for name in row if name not in known}
+        for columns in self._sources:
+            cutoff = 0.8 if any(name in row for name in columns) else 1.0
+            for name in (name for name in columns if name not in row):
+                for near in difflib.get_close_matches(str(name).strip().lower(), others, 1, cutoff):
+                    raise DataError(
+                        f"Row {time} has {others[near]!r}, and lacks the model's column {name!r}. Rename it; or give "
+                        f"{name!r} as NaN, if that cell is empty."
+                    )
+
+    def _doubt(self, position: Position, now: Time, present: list[bool], moves: bool) -> str | None:
+        """Where rows from several sources may move the states otherwise than they would as frames."""
+        by_row = self.model.time_unit == ROW
+        if not (own := self._sources[0]):
+            if moves and (by_row or not self._habits.divisible) and not present[1] and any(present[2:]):
+                return (
+                    f"takes a whole step for a row without {self._sources[1]}, as in one frame; among several, "
+                    "it moves only on the first. If that step is meant, give those cells as NaN."
+                )
+        elif moves and position.n_rows and now.value == position.latest and not by_row:
+            return f"moves after the readings of that time have been weighed. Pass the row with {own} before them."
+        elif not present[0] and position.heard[0] is None and now.value > position.latest:
+            patience = _MOST_UNMOVED if hasattr(self.model.transition, "divisible") else 1
+            if position.n_rows >= patience:
+                return f"has not moved yet, since it moves only on rows that have {own}, and none has come."
+        return None
 
     def _unreadable(self, now: Time, forgotten: Hashable | None) -> ValueError | None:
         if forgotten is not None and self.model.time_unit != ROW:

@@ -233,3 +233,34 @@ def test_the_times_of_a_failed_frame_are_forgotten(make):
     with pytest.raises(smc.DataError, match="inf"):
         live.update(good.assign(y=[1.0] * 5 + [np.inf] * 5))
     assert state_of(live.update(good)) == state_of(make(walk()).update(good))
+
+
+@pytest.mark.parametrize(
+    ("row", "message"), [({"range": 1, "beraing": 1}, "'beraing'.*'bearing'"), ({"range": 1, "y ": 1}, "'y '.*'y'")]
+)
+def test_a_misspelt_column_is_not_taken_for_an_absent_one(row, message, make):
+    model = custom(
+        observe=[BOTH[0], models.Position(1.0, columns=["range", "bearing"], axes=["x", "z"])],
+        initial={"x": 0.0, "z": 0.0},
+        move=models.RandomWalk(1, axes=["x", "z"]),
+    )
+    with pytest.raises(smc.DataError, match=message):
+        make(model).update(row)
+    assert make(model).update({"y": 1, "range_sd": 2, "name": "ferry"}).update({"range": 1}).n_rows == 2
+
+
+@pytest.mark.parametrize(
+    ("move", "rows", "message"),
+    [
+        (MOVES["odometry"], [(0, {"u": 1}), (1, {"z": 1}), (1, {"u": 1})], r"row with \['u'\] before them"),
+        (MOVES["odometry"], [(time, {"y": 1, "push": 1}) for time in range(110)], "has not moved yet"),
+        (lambda x, step: {"x": x.x + step["u"]}, [(time, {"y": 1}) for time in range(3)], "has not moved yet"),
+        (None, [(0, {"y": 1}), (1, {"z": 1}), (2, {"z": 1})], r"whole step for a row without \['y'\]"),
+    ],
+)
+def test_moves_that_differ_from_those_of_merged_frames_are_warned_of(move, rows, message):
+    live = smc.KalmanFilter(custom(move, BOTH))
+    with pytest.warns(UserWarning, match=message) as caught:
+        for time, row in rows:
+            live.update(row, time=time)
+    assert len(caught) == 1
