@@ -197,7 +197,8 @@ class Clutter(Observation):
     """A sensor that may miss the target, and whose rows at one time may include false returns.
 
     All the returns of a time are weighed together, as in probabilistic data association. Give a scan that saw nothing
-    one row of empty cells: that, too, is evidence.
+    one row of empty cells: that, too, is evidence. A column that the sensor reads, such as its noise or its place,
+    has one value in a scan.
 
     Parameters
     ----------

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any, Literal
 
 import numpy as np
 
-from smc.data.timeline import Steps
+from smc.data.timeline import COVARIATE, Key, Steps
 from smc.errors import DataError
 from smc.ssm import laws
 from smc.ssm.components import Observation, defines
@@ -37,6 +36,22 @@ def sensor_calls(sensor: Observation, steps: Steps, purpose: Purpose) -> list[tu
     return [(laws.weigher(sensor, partial=lacks), some, lacks) for some, lacks in kinds]
 
 
+class _Scans(Steps):
+    """A grouped sensor has one step for all the returns of a time, so they must agree on the covariates it reads."""
+
+    def values(self, key: Key, members: int | slice = slice(None)) -> Any:
+        values = super().values(key, members)
+        for peer in self.peers if key[0] == COVARIATE else ():
+            cells, missing = peer._column(key, members)
+            if np.any(differs := (cells != values) & ~missing):
+                row = np.ravel(peer.rows[members])[np.argmax(differs)]
+                raise DataError(
+                    f"Column {key[1]!r} changes in {self.timeline.label(row)}, but all the returns of a time are "
+                    "weighed with one value of it. Give the rows of a scan the same one."
+                )
+        return values
+
+
 def _by_count(sensor: Observation, steps: Steps, returns: np.ndarray, partial: bool) -> list[tuple[Any, Steps, bool]]:
     """One call at the first row of each time. Its peers are the rows that hold its returns."""
     if not len(steps):
@@ -47,6 +62,6 @@ def _by_count(sensor: Observation, steps: Steps, returns: np.ndarray, partial: b
     for count in np.unique(counts).tolist():
         chosen = counts == count
         peers = tuple(steps.take(members[starts[chosen] + k]) for k in range(count))
-        scans = dataclasses.replace(steps.take(firsts[chosen]), peers=peers)
+        scans = _Scans(**vars(steps.take(firsts[chosen])) | {"peers": peers})
         calls.append((laws.weigher(sensor, partial=partial, n_returns=count), scans, False))
     return calls

@@ -142,3 +142,17 @@ def test_the_plane_refuses_swapped_columns_and_warns_of_a_far_fix():
         models.LocalPlane.around(pd.DataFrame({"lat": [151.2], "lon": [-33.9]}))
     with pytest.warns(UserWarning, match="first in row 1"):
         models.LocalPlane(50, -1).to_metres(pd.DataFrame({"lat": [50.1, 0], "lon": [-1, 0]}))
+
+
+def test_the_returns_of_a_scan_share_their_covariates(engine):
+    gauge = models.Clutter(models.Position("sd", columns=["y"]), detection=1.0, rate=1, volume=10)
+    model, data = seen_by(gauge), frame([41.0, 42.0, 41.0, 43.0], [0, 0, 1, 1], sd=[1, np.nan, 2, 2])
+    expected = np.log(stats.norm.pdf([[1, 2], [1, 3]], scale=[[1], [2]]).sum(axis=1) / 10).sum() - 2
+    assert smc.log_likelihood(model, data, engine=engine) == pytest.approx(expected)
+    mixed = data.assign(sd=[1, 1, 2, 5])
+    for run in (
+        lambda: smc.log_likelihood(model, mixed, engine=engine),
+        lambda: smc.ParticleFilter(model, engine=engine).update(mixed),
+    ):
+        with pytest.raises(smc.DataError, match="'sd' changes in row 1"):
+            run()
