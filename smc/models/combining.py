@@ -39,6 +39,12 @@ class Combined(Transition):
         self.accumulators = [name for motion in self.motions for name in getattr(motion, "accumulators", ())]
         if not all(getattr(motion, "divisible", True) for motion in self.motions):
             self.divisible = False
+        for motion in self.motions:
+            if not getattr(motion, "divisible", True) and getattr(motion, "max_dt", None) != self.max_dt:
+                raise ModelError(
+                    f"{type(motion).__name__} cannot be cut in two, so the sub-steps of max_dt={self.max_dt} would "
+                    "each apply all of it. Combine it only with motions that need no max_dt."
+                )
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         laws: dict[Any, Any] = {}
@@ -94,6 +100,8 @@ class Switching(Combined):
         chosen = np.stack([x.mode == k for k in range(len(choices))], axis=1) * 1.0
         laws: dict[Any, Any] = {"mode": Categorical(chosen @ step.evaluate(self._probabilities))}
         for key in dict.fromkeys(key for choice in choices for key in choice):
+            if key == "mode":
+                raise ModelError("The state 'mode' is moved by Switching itself, so none of its motions may move it.")
             default = next(choice[key] for choice in choices if key in choice)
             options = [choice.get(key, default) for choice in choices]
             if all(option is default for option in options):

@@ -138,6 +138,16 @@ def test_a_factor_gives_the_law_of_its_covariance():
         (lambda: models.LinearSDE(np.eye(2), [1, 1]), "shape"),
         (lambda: models.Switching([models.RandomWalk(1)] * 2, [1, 0]), "positive durations"),
         (lambda: models.Combined([smc.Transition()]), "define distribution"),
+        (lambda: models.Switching([models.Odometry(1, 1)] * 2, 5, max_dt=0.5), "Odometry cannot be cut in two"),
+        (
+            lambda: one_move(
+                models.Switching([models.Switching([models.RandomWalk(1, axes="x")] * 2, 1)] * 2, 1),
+                {"x": 0, "mode": 0},
+                1,
+                smc.particle_filter,
+            ),
+            "moved by Switching itself",
+        ),
         (lambda: one_move(models.Combined([models.RandomWalk(1, axes="x")] * 2), {"x": 0}, 1), "Two of the motions"),
         (lambda: one_move(models.ConstantVelocity(1, axes="x"), {"x": 0, "v": 0}, 1), "no state 'vx'"),
         (lambda: smc.MultivariateNormal([0, 0], factor=[[1, 1], [0, 1]]), "above the diagonal"),
