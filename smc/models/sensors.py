@@ -100,6 +100,8 @@ class Bearing(Observation):
         degrees: bool = False,
         df: float | None = None,
     ) -> None:
+        if not isinstance(column, str):
+            raise ModelError(f"The column of bearings must be named by a string, got {column!r}. Rename it.")
         self.noise, self.axes, self.at, self.compass, self.df = noise, names(axes, "axes", [2, 3]), at, compass, df
         self.columns, self.angles, self.degrees = [column], [column], [column] * bool(degrees)
         check_sizes(self, "noise")
@@ -148,7 +150,8 @@ class RangeBearing(Bearing):
 class BeaconRange(Observation):
     """`gain` times the distance to the beacon that the column `beacon` names.
 
-    `beacons` maps each name to a position, or is a frame with a row for each.
+    `beacons` maps each name to a position, or is a frame with a row for each, whose columns are named as the
+    `axes` are, or else come in their order.
 
     Examples
     --------
@@ -166,6 +169,9 @@ class BeaconRange(Observation):
         gain: float = 1.0,
         df: float | None = None,
     ) -> None:
+        self.axes = names(axes, "axes")
+        if isinstance(beacons, pd.DataFrame) and set(self.axes) <= set(beacons.columns):
+            beacons = beacons[list(self.axes)]
         pairs = list(
             zip(beacons.index, beacons.to_numpy(), strict=True)
             if isinstance(beacons, pd.DataFrame)
@@ -173,7 +179,6 @@ class BeaconRange(Observation):
         )
         self.beacons = {name: np.array(position, float) for name, position in pairs}
         self.noise, self.columns, self.beacon, self.gain, self.df = noise, [column], beacon, gain, df
-        self.axes = names(axes, "axes")
         check_sizes(self, "noise", "gain")
         if len(self.beacons) < len(pairs) or {p.shape for p in self.beacons.values()} != {(len(self.axes),)}:
             raise ModelError(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Literal
 
 import numpy as np
 
-from smc.data.timeline import COVARIATE, Key, Steps
-from smc.errors import DataError
+from smc.data.timeline import COVARIATE, Key, Steps, Timeline
+from smc.errors import DataError, warn
 from smc.ssm import laws
 from smc.ssm.components import Observation, defines
 
@@ -18,6 +19,7 @@ def sensor_calls(sensor: Observation, steps: Steps, purpose: Purpose) -> list[tu
     """Each law, the steps at which it is called, and whether those lack some cells."""
     if purpose == "simulate":
         return [(laws.observe, steps, False)]
+    _review_units(sensor, steps.timeline)
     seen = steps.timeline.seen(sensor.columns)[:, steps.rows]
     whole, partial = seen.all(axis=0), seen.any(axis=0) & ~seen.all(axis=0)
     kinds = [(steps.take(np.flatnonzero(rows)), rows is partial) for rows in (whole, partial)]
@@ -34,6 +36,18 @@ def sensor_calls(sensor: Observation, steps: Steps, purpose: Purpose) -> list[tu
     if getattr(sensor, "grouped", False):
         return _by_count(sensor, steps, whole | partial, bool(partial.any()))
     return [(laws.weigher(sensor, partial=lacks), some, lacks) for some, lacks in kinds]
+
+
+def _review_units(sensor: Observation, timeline: Timeline) -> None:
+    """Degrees that are taken for radians wrap to plausible angles. Only their size gives them away."""
+    declared = getattr(sensor, "angles", ())
+    for column in sensor.columns if isinstance(declared, list | tuple) else ():
+        readings = timeline.readings[column]
+        if column in declared and column not in timeline.degrees and (far := np.abs(readings) > 2 * math.tau).any():
+            warn(
+                f"Column {column!r} holds {readings[far][0]:g} in {timeline.label(int(far.argmax()))}, which "
+                f"{type(sensor).__name__} takes for radians. If those are degrees, tell it so, or use np.radians."
+            )
 
 
 class _Scans(Steps):

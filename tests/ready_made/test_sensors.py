@@ -156,3 +156,16 @@ def test_the_returns_of_a_scan_share_their_covariates(engine):
     ):
         with pytest.raises(smc.DataError, match="'sd' changes in row 1"):
             run()
+
+
+def test_degrees_are_never_taken_for_radians_in_silence():
+    with pytest.warns(UserWarning, match="'bearing' holds 127 in row 1.*radians"):
+        smc.extended_kalman_filter(seen_by(models.Bearing(0.1)), pd.DataFrame({"bearing": [np.nan, 127]}))
+    with pytest.raises(smc.ModelError, match="named by a string"):
+        models.Bearing(1, column=0, degrees=True)
+
+
+def test_the_coordinates_of_beacons_are_matched_by_name():
+    gauge = models.BeaconRange(pd.DataFrame({"y": [40], "x": [0], "owner": ["port"]}, ["b"]), 2)
+    data = pd.DataFrame({"range": [31], "beacon": ["b"]})
+    assert smc.log_likelihood(seen_by(gauge), data) == pytest.approx(stats.norm.logpdf(1, scale=2))
