@@ -43,27 +43,25 @@ class LocalPlane:
     def around(cls, frame: pd.DataFrame, columns: Sequence[Any] = ("lat", "lon")) -> LocalPlane:
         """The plane centred on the middle of a frame's fixes."""
         lat, lon = np.radians(_degrees(frame, columns))
+        if np.isnan(lat).all():
+            raise DataError(f"The columns {list(columns)} hold no whole fix.")
         x, y, z = np.nansum([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=1)
         return cls(float(np.degrees(np.arctan2(z, np.hypot(x, y)))), float(np.degrees(np.arctan2(y, x))))
 
-    def to_metres(
-        self, frame: pd.DataFrame, columns: Sequence[Any] = ("lat", "lon"), into: Sequence[Any] = ("x", "y")
-    ) -> pd.DataFrame:
-        """A copy of the frame, with x and y added. A fix that lacks either coordinate is missing in both."""
-        lat, lon = _degrees(frame, columns)
+    def to_metres(self, frame: Any, columns: Sequence[Any] = ("lat", "lon"), into: Sequence[Any] = ("x", "y")) -> Any:
+        """A copy of a frame or of one row, with x and y added. A fix that lacks a coordinate is missing in both."""
+        lat, lon = _degrees(table := _table(frame), columns)
         x, y = self._project(lon, lat, inverse=False)
         if np.any(far := np.hypot(x, y) > _FAR):
             warn(
-                f"{far.sum():,} fixes, first in {row_label(frame.index, far.argmax())}, lie over {_FAR / 1000:,.0f} km "
+                f"{far.sum():,} fixes, first in {row_label(table.index, far.argmax())}, lie over {_FAR / 1000:,.0f} km "
                 "from the plane's centre, where it stretches lengths by over 1.7%. Look for a bad fix."
             )
         return _with(frame, into, x, y)
 
-    def to_degrees(
-        self, frame: pd.DataFrame, columns: Sequence[Any] = ("x", "y"), into: Sequence[Any] = ("lat", "lon")
-    ) -> pd.DataFrame:
-        """A copy of a frame such as an estimate's `mean`, with lat and lon added. Longitudes run from -180 to 180."""
-        x, y = (read_numbers(frame, name) for name in columns)
+    def to_degrees(self, frame: Any, columns: Sequence[Any] = ("x", "y"), into: Sequence[Any] = ("lat", "lon")) -> Any:
+        """A copy of a frame or row, such as a filter's `mean`, with lat and lon (from -180 to 180) added."""
+        x, y = (read_numbers(_table(frame), name) for name in columns)
         lon, lat = self._project(x, y, inverse=True)
         return _with(frame, into, lat, lon)
 
@@ -84,12 +82,17 @@ def _degrees(frame: pd.DataFrame, columns: Sequence[Any]) -> np.ndarray:
                 f"Column {name!r} holds {values[bad][0]} in {row_label(frame.index, bad.argmax())}, beyond {limit} "
                 "degrees. The latitude comes first, then the longitude; mark a code for 'no fix' as NaN."
             )
-    if np.all(missing := np.isnan(fixes).any(axis=0)):
-        raise DataError(f"The columns {list(columns)} hold no whole fix.")
-    return np.where(missing, np.nan, fixes)
+    return np.where(np.isnan(fixes).any(axis=0), np.nan, fixes)
 
 
-def _with(frame: pd.DataFrame, names: Sequence[Any], *columns: np.ndarray) -> pd.DataFrame:
+def _table(frame: Any) -> pd.DataFrame:
+    return frame if isinstance(frame, pd.DataFrame) else pd.Series(frame).to_frame().T
+
+
+def _with(frame: Any, names: Sequence[Any], *columns: np.ndarray) -> Any:
+    if not isinstance(frame, pd.DataFrame):
+        row = dict(frame.items()) | {name: values.item() for name, values in zip(names, columns, strict=True)}
+        return pd.Series(row, name=frame.name) if isinstance(frame, pd.Series) else row
     result = frame.copy()
     for name, values in zip(names, columns, strict=True):
         result[name] = values

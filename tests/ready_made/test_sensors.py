@@ -169,3 +169,13 @@ def test_the_coordinates_of_beacons_are_matched_by_name():
     gauge = models.BeaconRange(pd.DataFrame({"y": [40], "x": [0], "owner": ["port"]}, ["b"]), 2)
     data = pd.DataFrame({"range": [31], "beacon": ["b"]})
     assert smc.log_likelihood(seen_by(gauge), data) == pytest.approx(stats.norm.logpdf(1, scale=2))
+
+
+@pytest.mark.parametrize("kind", [dict, pd.Series])
+def test_the_plane_takes_the_rows_of_a_live_feed(kind):
+    plane = models.LocalPlane(0, 0)
+    row = plane.to_metres(kind({"lat": 1, "lon": 0}))
+    assert type(row) is kind and row["y"] == pytest.approx(110574.39, abs=0.01)
+    assert plane.to_degrees(kind({"x": row["x"], "y": row["y"]}))["lat"] == pytest.approx(1)
+    assert np.isnan(plane.to_metres(kind({"lat": None, "lon": 0, "name": "ferry"}))["x"])
+    assert plane.to_metres(pd.DataFrame({"lat": [], "lon": []})).shape == (0, 4)
