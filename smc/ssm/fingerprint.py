@@ -5,8 +5,10 @@ Checkpoints store these, so what they hold is part of the checkpoint format.
 
 from __future__ import annotations
 
+import dis
 import functools
 import hashlib
+import logging
 import numbers
 import types
 from collections.abc import Iterator, Mapping
@@ -50,7 +52,7 @@ def _digest(data: bytes) -> str:
 
 
 def _leaves(path: str, value: Any, within: tuple[int, ...]) -> Iterator[tuple[str, str]]:
-    if value is None or id(value) in within or isinstance(value, type | types.ModuleType):
+    if value is None or id(value) in within or isinstance(value, type | types.ModuleType | logging.Logger):
         return
     if (text := _text(value)) is not None:
         yield path, text
@@ -103,10 +105,27 @@ def _captured(function: types.FunctionType) -> list[tuple[str, Any]]:
     """What a function given as a parameter holds: its closure, its defaults, and the floats that it names or spells."""
     code = function.__code__
     cells = dict(zip(code.co_freevars, (cell.cell_contents for cell in function.__closure__ or ()), strict=True))
-    named = {name: function.__globals__.get(name) for name in code.co_names}
-    values = {name: item for name, item in named.items() if isinstance(item, numbers.Real | np.ndarray)} | cells
-    spelt = sorted({constant for constant in code.co_consts if isinstance(constant, float)})
+    parts = list(_constants(code))
+    steps = (step for part in parts if isinstance(part, types.CodeType) for step in dis.get_instructions(part))
+    named = {step.argval: function.__globals__.get(step.argval) for step in steps if step.opname == "LOAD_GLOBAL"}
+    values = {name: item for name, item in named.items() if _is_table(item)} | cells | (function.__kwdefaults__ or {})
+    spelt = sorted({part for part in parts if isinstance(part, float)})
     return [(f".{name}", item) for name, item in values.items()] + [("", spelt), (".defaults", function.__defaults__)]
+
+
+def _constants(value: Any) -> Iterator[Any]:
+    """Some code and all its constants, those in its comprehensions and its written-out lists included."""
+    yield value
+    for item in value.co_consts if isinstance(value, types.CodeType) else value if isinstance(value, tuple) else ():
+        yield from _constants(item)
+
+
+def _is_table(value: Any) -> bool:
+    """Whether a global holds only numbers."""
+    items = list(value.values()) if isinstance(value, dict) else value
+    if isinstance(items, list | tuple):
+        return len(items) > 0 and all(map(_is_table, items))
+    return isinstance(value, numbers.Real | np.ndarray)
 
 
 def _attributes(value: Any) -> list[tuple[str, Any]]:

@@ -1,5 +1,6 @@
 """Checkpoints are whole or absent, say what is wrong with them, and open in every later release."""
 
+import logging
 import subprocess
 import sys
 import time
@@ -88,6 +89,9 @@ def with_class_attribute(value):
         lambda k: walk(angles=["x"] * (k == 2)),
         lambda k: walk(t0=-k),
         with_class_attribute,
+        lambda k: walk(Q=lambda step, *, q=k: q * step.dt),
+        lambda k: walk(Q=eval("lambda step: NOISE[step['grade']]", {"NOISE": {"good": 1, "poor": k}})),
+        lambda k: walk(Q=eval(f"lambda step: [1.0, 2.0, {k}.5][step['grade']]")),
     ],
 )
 def test_another_model_is_refused_and_the_same_one_is_not(build, tmp_path):
@@ -95,6 +99,15 @@ def test_another_model_is_refused_and_the_same_one_is_not(build, tmp_path):
     assert smc.ParticleFilter.load(tmp_path / "state", build(1)).n_rows == 0
     with pytest.raises(smc.ModelError, match="saved with another model"):
         smc.ParticleFilter.load(tmp_path / "state", build(2))
+
+
+def test_the_rest_of_the_script_is_no_part_of_the_model(tmp_path, monkeypatch):
+    same = walk(Q=lambda step: step.dt)
+    same.transition.log = logging.getLogger("feed")
+    smc.KalmanFilter(same).save(tmp_path / "state")
+    monkeypatch.setitem(globals(), "dt", 0.5)
+    logging.getLogger(str(tmp_path))
+    assert smc.KalmanFilter.load(tmp_path / "state", same).n_rows == 0
 
 
 def test_the_message_names_the_parameter(tmp_path):
