@@ -40,15 +40,18 @@ def _run_tracks(routine: Any, model: Any, data: Any, by: Hashable, n_jobs: int, 
     names = list(dict.fromkeys(name for rows in groups for name in rows))
     if not names:
         raise DataError("The data have no rows.")
+    spellings = {str(name): name for name in names}
+    if twins := [name for name in names if spellings[str(name)] is not name]:
+        raise DataError(
+            f"{by!r} holds both {twins[0]!r} and {spellings[str(twins[0])]!r}, which would be two tracks. Convert it "
+            "to one type."
+        )
     defaults = routine.__wrapped__.__kwdefaults__
     if n_jobs != 1 and "n_threads" in defaults:
         options = {"n_threads": 1} | options
     base, tasks = int(np.random.default_rng(options.get("rng")).integers(2**63)), []
     for name in names:
-        own = [
-            _track(frame, by, rows.get(name, []), getattr(model, "time_unit", None) == ROW)
-            for frame, rows in zip(frames, groups, strict=True)
-        ]
+        own = [_track(frame, by, rows.get(name, []), model) for frame, rows in zip(frames, groups, strict=True)]
         # A track's seed hangs on its name, so that it does not change with the other tracks.
         seed = {"rng": [base, *hashlib.sha256(str(name).encode()).digest()[:8]]} if "rng" in defaults else {}
         tasks.append((routine, model, own if len(frames) > 1 else own[0], options | seed))
@@ -64,7 +67,8 @@ def _run_tracks(routine: Any, model: Any, data: Any, by: Hashable, n_jobs: int, 
     if len(frames) == 1:
         return Tracks(by, estimates, messages, groups[0], frames[0].index.copy())
     index = pd.concat({name: estimate.log_likelihoods for name, estimate in estimates.items()}, names=[by]).index
-    places = {name: np.flatnonzero(index.get_level_values(0) == name) for name in names}
+    lengths = [len(estimates[name]._index) if name in estimates else 0 for name in names]
+    places = dict(zip(names, np.split(np.arange(len(index)), np.cumsum(lengths)[:-1]), strict=True))
     return Tracks(by, estimates, messages, places, index)
 
 
@@ -83,21 +87,17 @@ def _rows_by_track(frame: Any, by: Hashable) -> dict[Hashable, np.ndarray]:
     return dict(zip(names.tolist(), np.split(order, np.cumsum(np.bincount(codes))[:-1]), strict=False))
 
 
-def _track(frame: pd.DataFrame, by: Hashable, rows: Any, counts_rows: bool) -> pd.DataFrame:
+def _track(frame: pd.DataFrame, by: Hashable, rows: Any, model: Any) -> pd.DataFrame:
     own = frame.iloc[rows]
     if by in own.index.names:
         return own.reset_index(by, drop=by in own.columns)
-    if (
-        not counts_rows
-        and own.index.name is None
-        and frame.index.dtype.kind == "i"
-        and frame.index.is_unique
-        and np.any(np.diff(rows) > 1)
-    ):
-        raise DataError(
-            "The tracks are interleaved on a default index, whose gaps are no times. Use set_index with the column of "
-            "times; or name the index, if it is the time."
-        )
+    default = frame.index.name is None and frame.index.dtype.kind == "i" and frame.index.is_unique
+    if default and getattr(model, "time_unit", None) != ROW and len(rows):
+        advice = "Use set_index with the column of times; or name the index, if it is the time."
+        if np.any(np.diff(rows) > 1):
+            raise DataError(f"The tracks are interleaved on a default index, whose gaps are no times. {advice}")
+        if rows[0] and getattr(model, "t0", None) is not None:
+            raise DataError(f"The tracks follow each other on a default index, so each is further from t0. {advice}")
     return own
 
 
@@ -128,4 +128,4 @@ def _pass_on(
         )
     if errors:
         name, error = next(iter(errors.items()))
-        warn(f"{len(errors):,} of {n:,} tracks failed, and are NaN in the result; see its errors. In {name!r}: {error}")
+        warn(f"{len(errors):,} of {n:,} tracks failed, and have no estimates; see .errors. In {name!r}: {error}")

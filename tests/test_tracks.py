@@ -72,6 +72,7 @@ def test_tracks_in_several_frames():
     [
         (FLEET, {"by": "Vessel"}, "Did you mean 'vessel'"),
         (FLEET.assign(vessel=[*"abac", None, "a"]), {"by": "vessel"}, "missing in row 3"),
+        ([FLEET.assign(vessel=7), FLEET[[]].assign(vessel="7")], {"by": "vessel"}, "both 7 and '7'"),
         (FLEET.reset_index(), {"by": "vessel"}, "interleaved on a default index"),
         (FLEET.rename(columns={"y": "z"}), {"by": "vessel"}, "no column 'y'"),
         (FLEET, {"n_jobs": 2}, "needs by="),
@@ -80,3 +81,8 @@ def test_tracks_in_several_frames():
 def test_refusals(data, options, message):
     with pytest.raises(ValueError, match=message):
         smc.kalman_filter(MODEL, data, **options)
+
+
+def test_t0_is_not_counted_through_the_rows_of_other_tracks():
+    with pytest.raises(smc.DataError, match="further from t0"):
+        smc.kalman_filter(walk(Q=lambda step: step.dt, t0=-1), frame(1.0, range(4), vessel=list("aabb")), by="vessel")

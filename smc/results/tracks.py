@@ -20,7 +20,7 @@ class Tracks(Mapping[Hashable, Estimate]):
     """A mapping from each track that succeeded to its estimate, with tables of them all.
 
     The tables have the index and the order of the data, and NaN in the rows of a track that failed. For a list of
-    frames, they are indexed by track and time.
+    frames, they are indexed by track and time, and a track that failed has no rows.
     """
 
     by: Hashable
