@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from typing import Any, Literal
 
@@ -41,9 +42,11 @@ def sensor_calls(sensor: Observation, steps: Steps, purpose: Purpose) -> list[tu
 def _review_units(sensor: Observation, timeline: Timeline) -> None:
     """Degrees that are taken for radians wrap to plausible angles. Only their size gives them away."""
     declared = getattr(sensor, "angles", ())
-    for column in sensor.columns if isinstance(declared, list | tuple) else ():
+    for column in declared if isinstance(declared, list | tuple) else ():
+        if not isinstance(column, str) or column not in sensor.columns or column in timeline.degrees:
+            continue
         readings = timeline.readings[column]
-        if column in declared and column not in timeline.degrees and (far := np.abs(readings) > 2 * math.tau).any():
+        if (far := np.abs(readings) > 2 * math.tau).any():
             warn(
                 f"Column {column!r} holds {readings[far][0]:g} in {timeline.label(int(far.argmax()))}, which "
                 f"{type(sensor).__name__} takes for radians. If those are degrees, tell it so, or use np.radians."
@@ -76,6 +79,6 @@ def _by_count(sensor: Observation, steps: Steps, returns: np.ndarray, partial: b
     for count in np.unique(counts).tolist():
         chosen = counts == count
         peers = tuple(steps.take(members[starts[chosen] + k]) for k in range(count))
-        scans = _Scans(**vars(steps.take(firsts[chosen])) | {"peers": peers})
+        scans: Steps = _Scans(**vars(dataclasses.replace(steps.take(firsts[chosen]), peers=peers)))
         calls.append((laws.weigher(sensor, partial=partial, n_returns=count), scans, False))
     return calls
