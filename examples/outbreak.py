@@ -4,19 +4,8 @@ from figures import BLUE, GREY, ORANGE, panels, save
 
 import smc
 
-
-class Reports(smc.Observation):
-    """These counts scatter more than the ready-made model's, which are Poisson."""
-
-    columns = ["cases"]
-
-    def distribution(self, x, step):
-        return {"cases": smc.NegativeBinomial(mean=0.6 * x.new, size=20)}
-
-
 data, truth, today = smc.datasets.load("outbreak"), smc.datasets.load("outbreak_truth"), 21
-sir = smc.models.sir(beta=0.5, gamma=0.25, reporting=0.6, population=10_000, infected=10)
-model = smc.StateSpaceModel(sir.initial, sir.transition, Reports(), t0=0)
+model = smc.models.sir(beta=0.5, gamma=0.25, reporting=0.6, population=10_000, infected=10, dispersion=20, t0=0)
 estimate = smc.particle_filter(model, data.loc[:today], n_particles=10_000, rng=0)
 ahead = smc.forecast(model, estimate, len(data) - today, rng=0)
 peak = ahead.states.mean.I

@@ -24,6 +24,8 @@ def write(path: FilePath, kind: str, header: Mapping[str, Any], arrays: Mapping[
     target = Path(path).resolve()
     text = json.dumps({"format": FORMAT, "kind": kind, "arrays": list(arrays), **header}).encode()
     padded = np.frombuffer(text.ljust(-(-len(text) // _PAGE) * _PAGE), np.uint8)
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"{path} cannot be saved, as there is no folder {target.parent}.")
     with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as folder:
         draft = Path(folder, target.name)
         with draft.open("wb") as file:

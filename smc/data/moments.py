@@ -91,8 +91,8 @@ class Moment(Timeline):
         for name, values in self.readings.items():
             for place, row in enumerate(rows):
                 cell = row.get(name)
-                values[place] = as_number(cell) if kind_of(cell) else math.nan
-                if kind_of(cell) and not math.isfinite(values[place]):
+                number = values[place] = as_number(cell) if (kind := kind_of(cell)) else math.nan
+                if kind and not math.isfinite(number):
                     raise DataError(
                         f"Column {name!r} holds {cell!r} in {self.label(place)}, which is not a finite number. "
                         "Correct it, or mark it as missing with NaN."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -94,6 +95,11 @@ class Steps:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @functools.cached_property
+    def _is_whole(self) -> bool:
+        """Whether there is one step to each row, so that the timeline's arrays need no gathering."""
+        return np.array_equal(self.rows, np.arange(len(self.timeline))) and bool(np.all(self.counts == 1))
+
     def take(self, members: np.ndarray) -> Steps:
         if len(members) == len(self):
             return self
@@ -107,6 +113,11 @@ class Steps:
         """What the model gets for `key` at some of the steps."""
         if key[0] == PEER:
             return self.peers[key[1][0]].values(key[1][1], members)
+        if self._is_whole and members == slice(None) and key[0] == READING:
+            return self.timeline.readings[key[1]]
+        if self._is_whole and members == slice(None) and key == DT and self.clock.unreadable is None:
+            self.read.add(key)
+            return self.clock.dt
         values, missing = self._column(key, members)
         self.read.add(key)
         if missing is not False and missing.any():

@@ -27,7 +27,8 @@ def numeric(value: Any, subject: str) -> Any:
 def matrix(value: Any, subject: str) -> Any:
     """As `numeric`, where a list gives the rows of a matrix."""
     if isinstance(value, list | tuple) and not _only_numbers(value):
-        return _stack([numeric(row, subject) for row in value], -2, subject)
+        rows = [numeric(row, subject) for row in value]
+        return _stack(rows, -2 if any(row.ndim for row in rows) else -1, subject)
     return numeric(value, subject)
 
 

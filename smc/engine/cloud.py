@@ -55,16 +55,14 @@ class Cloud:
             plan.schedule.layout.pack(states, self.particles[0])
             self.log_weights += states.get(DENSITY, 0.0)
 
-    def snapshot(self) -> tuple[Cloud, Any]:
-        """What `restored` needs to undo whatever happens next."""
-        arrays = self.particles.copy(), self.log_weights.copy(), self.ancestors.copy(), self.carry.copy()
-        return Cloud(self.key, self.rng, *arrays, self.n_rows), self.rng.bit_generator.state
+    def snapshot(self) -> tuple[Any, ...]:
+        """What `restore` needs to undo whatever happens next."""
+        arrays = self.latest.copy(), self.log_weights.copy(), self.ancestors.copy(), self.carry.copy()
+        return *arrays, self.n_rows, self.rng.bit_generator.state
 
-    @staticmethod
-    def restored(snapshot: tuple[Cloud, Any]) -> Cloud:
-        cloud, state = snapshot
-        cloud.rng.bit_generator.state = state
-        return cloud
+    def restore(self, snapshot: tuple[Any, ...]) -> None:
+        self.particles[:], self.log_weights[:], self.ancestors[:], self.carry[:], self.n_rows, state = snapshot
+        self.rng.bit_generator.state = state
 
     @property
     def latest(self) -> np.ndarray:

@@ -56,7 +56,8 @@ class Options:
 
 def tidy_likelihoods(schedule: Schedule, out: np.ndarray) -> None:
     """Make those of rows that no sensor weighs zero, not merely to rounding; and put all in the readings' units."""
-    out[~schedule.weighed, sweep.LOG_LIKELIHOOD] = 0.0
+    if len(schedule.unweighed):
+        out[schedule.unweighed, sweep.LOG_LIKELIHOOD] = 0.0
     if schedule.timeline.degrees:
         out[:, sweep.LOG_LIKELIHOOD] += schedule.timeline.log_units()
 

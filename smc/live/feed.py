@@ -57,7 +57,7 @@ class Feed:
         moment.clock.dt[:] = moment.clock.t[:] = self.model.max_dt or 1.0
         sensors = [(moment.clock, np.ones(1, bool))] * len(self.model.sensors)
         return Schedule(
-            self.model, moment, self._purpose, Timing(moment.clock, pd.Index([]), None, {}, sensors, Ending(0.0, ()))
+            self.model, moment, self._purpose, Timing(moment.clock, pd.Index([]), None, {}, sensors, Ending(()))
         )
 
     def prepare(
@@ -89,16 +89,15 @@ class Feed:
         def load(timing: Timing, moment: Any) -> None:
             moment.load(rows, time)
             for clock, gap in zip([timing.moves, *(clock for clock, _ in timing.sensors)], gaps, strict=True):
-                clock.dt[0], clock.t[:] = gap, t
+                clock.dt[0] = gap
+                clock.t.fill(t)
 
         def schedule() -> Schedule:
             self._check_spelling(rows[0], time)
             n, unreadable = len(rows), self._unreadable(now, forgotten)
             moves, *clocks = (Clock(np.zeros(n), np.zeros(n), rounding, unreadable) for _ in gaps)
             sensors = [(clock, np.full(n, there)) for clock, there in zip(clocks, present[1:], strict=True)]
-            timing = Timing(
-                moves, pd.Index([]), None, dict.fromkeys(resets, np.arange(n) == 0), sensors, Ending(0.0, ())
-            )
+            timing = Timing(moves, pd.Index([]), None, dict.fromkeys(resets, np.arange(n) == 0), sensors, Ending(()))
             load(timing, moment := Moment(n, self.model.columns, self.model.degrees))
             return Schedule(self.model, moment, self._purpose, timing)
 

@@ -150,7 +150,9 @@ class ParticleFilter(LiveFilter):
         out = self._run.again()
         tidy_likelihoods(plan.schedule, out)
         self._dtypes, self._reason = {name: plan.dtypes[name] for name in self._dtypes}, self._reason or plan.reason
-        self._warned, self.ess = self._warned or worker.filter.warn_of_collapse(out), float(out[-1, sweep.ESS])
+        self.ess = out.item(-1, sweep.ESS)
+        if not self._warned and (len(out) > 1 or self.ess < weights.collapse_threshold(self._options.n_particles)):
+            self._warned = worker.filter.warn_of_collapse(out)
         return out[:, sweep.LOG_LIKELIHOOD], out[-1, sweep.SUMMARIES :].reshape(-1, 2).T.copy()
 
     def _copy_state(self) -> Any:
@@ -158,7 +160,9 @@ class ParticleFilter(LiveFilter):
 
     def _restore_state(self, state: Any) -> None:
         snapshot, self._dtypes, self._reason, self.ess = state
-        self._cloud, self._run = snapshot and Cloud.restored(snapshot), None
+        self._cloud, self._run = snapshot and self._cloud, None
+        if self._cloud is not None:
+            self._cloud.restore(snapshot)
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         options, cloud = {name: getattr(self._options, name) for name in _STORED_OPTIONS}, self._cloud

@@ -121,4 +121,5 @@ class LogDensity(Named):
 
 
 def show(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={brief(value)}" for name, value in values.items() if name != "rng")
+    rounded = {name: float(f"{v:.12g}") if isinstance(v, float) else v for name, v in values.items() if name != "rng"}
+    return ", ".join(f"{name}={brief(value)}" for name, value in rounded.items())

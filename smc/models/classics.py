@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from smc.distributions import Normal, Poisson
+from smc.distributions import NegativeBinomial, Normal, Poisson
 from smc.errors import check_count
 from smc.models.arguments import check_sizes
 from smc.models.differential import NonlinearSDE
@@ -91,6 +91,7 @@ def sir(
     *,
     population: int,
     infected: int = 1,
+    dispersion: float | None = None,
     column: Any = "cases",
     max_dt: float = 0.25,
     time_unit: Any = None,
@@ -99,14 +100,14 @@ def sir(
     """An epidemic among whole people, with the states S, I, R and ``new``, the infections since the previous row.
 
     In each sub-step, the susceptible fall ill at the rate ``beta I / population`` and the ill recover at `gamma`. The
-    reported cases are Poisson with mean ``reporting * new``, plus 1e-6 so that a stray case is not impossible. Pass
-    `t0`, unless the first row reports none.
+    reported cases are Poisson with mean ``reporting * new``, plus 1e-6 so that a stray case is not impossible. With a
+    `dispersion` they are negative binomial, of that size. Pass `t0`, unless the first row reports none.
     """
     size = check_count("population", population, most=2**52)
     start = {"S": size - check_count("infected", infected, most=size), "I": int(infected), "R": 0, "new": 0}
     spread = _Spread(beta, gamma, size, max_dt)
     check_sizes(spread, "beta", "gamma")
-    return StateSpaceModel(start, spread, _Reports(reporting, [column]), time_unit=time_unit, t0=t0)
+    return StateSpaceModel(start, spread, _Reports(reporting, dispersion, [column]), time_unit=time_unit, t0=t0)
 
 
 @dataclass
@@ -127,10 +128,12 @@ class _Spread(Transition):
 @dataclass
 class _Reports(Observation):
     reporting: float
+    dispersion: float | None
     columns: Sequence[Any]
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        return {self.columns[0]: Poisson(self.reporting * x.new + 1e-6)}
+        mean, size = self.reporting * x.new + 1e-6, self.dispersion
+        return {self.columns[0]: Poisson(mean) if size is None else NegativeBinomial(mean=mean, size=size)}
 
 
 def lorenz96(

@@ -154,11 +154,13 @@ class Seasonal(_Term):
         angles = math.tau * np.arange(1, k + 1) * (np.remainder(gap, self.period) / self.period)
         now = state[:, :k]
         later = np.concatenate([state[:, k:], 0 * now[:, :1]], axis=1)[:, :k]
-        turned = [np.cos(angles) * now + np.sin(angles) * later, np.cos(angles) * later - np.sin(angles) * now]
+        # At a half turn the sine must be zero, or its rounding would seem to reveal a wave's partner.
+        cos, sin = np.cos(angles), np.where(np.abs(np.sin(angles)) < 1e-9, 0.0, np.sin(angles))
+        turned = [cos * now + sin * later, cos * later - sin * now]
         return {self.name: Normal(np.concatenate(turned, axis=1)[:, : state.shape[1]], self.sigma * np.sqrt(gap))}
 
     def _alternates(self) -> bool:
-        return 2 * self.n_harmonics == self.period and self.period > 2
+        return 2 * self.n_harmonics == self.period
 
 
 @dataclass

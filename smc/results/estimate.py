@@ -15,9 +15,8 @@ from smc.results.arrays import read_only
 
 
 class Ending(NamedTuple):
-    """What a forecast must know of the last row: the time since the last move, and the accumulators to zero next."""
+    """What a forecast must know of the last row: the accumulators to zero next."""
 
-    idle: float
     due: tuple[str, ...]
 
 

@@ -31,10 +31,10 @@ METHODS = {
 }
 _PATHS_FOR_BANDS = 200
 _ADVICE = {
-    "metropolis": "Use more particles or n_steps; or unscented_kalman_smoother, if the noise is small.",
-    "exact": "Use more particles; or unscented_kalman_smoother, if the noise is small.",
+    "metropolis": "Use more particles or n_steps; or unscented_kalman_smoother, if the noise is small and normal.",
+    "exact": "Use more particles; or unscented_kalman_smoother, if the noise is small and normal.",
     "genealogy": "Use more particles, or method='fixed_lag'.",
-    "fixed_lag": "Use more particles, or a shorter lag; or unscented_kalman_smoother, if the noise is small.",
+    "fixed_lag": "Use more particles or a shorter lag; or unscented_kalman_smoother, if the noise is small and normal.",
 }
 
 

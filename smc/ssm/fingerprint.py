@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from smc.checkpoints import difference
 from smc.data.clock import ROW, unit_length
 from smc.distributions import Distribution
 from smc.errors import ModelError
@@ -39,12 +40,8 @@ def fingerprint_of(values: Mapping[str, Any]) -> dict[str, str]:
 
 
 def require_same(stored: Mapping[str, str], given: Mapping[str, str], path: Any) -> None:
-    for name in {**stored, **given}:
-        if stored.get(name) != given.get(name):
-            raise ModelError(
-                f"{path} was saved with another model: {name} was {stored.get(name, 'absent')}, and is now "
-                f"{given.get(name, 'absent')}. Load it with the model that made it."
-            )
+    if change := difference(stored, given):
+        raise ModelError(f"{path} was saved with another model: {change}. Load it with the model that made it.")
 
 
 def _digest(data: bytes) -> str:

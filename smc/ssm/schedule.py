@@ -107,6 +107,7 @@ class Schedule:
         self.weighed = np.zeros(len(timeline), bool)  # the rows in which some sensor is called
         for part in self.parts:
             self.weighed[part.steps.rows] |= not part.moves
+        self.unweighed = np.flatnonzero(~self.weighed)
 
     @classmethod
     def on_data(cls, model: Specification, data: Any, purpose: Purpose) -> Schedule:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -122,7 +122,9 @@ def _columns(sensors: list[Observation]) -> list[Any]:
 def _declared(component: Any, attribute: str) -> list[str]:
     """A component's list of names. An attribute of that name which holds anything else is the user's own."""
     names = getattr(component, attribute, ())
-    return list(names) if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names) else []
+    own = list(getattr(component, "columns", ())) if isinstance(component, Observation) else []
+    listed = isinstance(names, list | tuple) and all(isinstance(name, Hashable) for name in names)
+    return list(names) if listed and all(isinstance(name, str) or name in own for name in names) else []
 
 
 def _known(option: str, names: Any, known: list[Any]) -> list[Any]:

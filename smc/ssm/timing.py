@@ -69,7 +69,7 @@ def find_timing(model: Specification, timeline: Timeline, after: Ending | None =
         *fresh, last = np.diff(rows_before[np.append(moving, len(own))], prepend=0) > 0
         resets[name] = np.isin(np.arange(len(own)), moving[np.array(fresh, bool)])
         due += [name] * bool(last)
-    return Timing(moves, index, split, resets, sensors, Ending(0.0, tuple(due)))
+    return Timing(moves, index, split, resets, sensors, Ending(tuple(due)))
 
 
 def _example(timeline: Timeline, name: Hashable) -> Any:

@@ -39,7 +39,8 @@ class States:
 
     def __getitem__(self, name: str) -> Any:
         if not isinstance(name, str) or name not in self._arrays:
-            raise UnknownNameError(f"There is no state {name!r}. {suggest(name, self._arrays)}")
+            advice = f"{suggest(name, self._arrays)} Each state must have a start in `initial`."
+            raise UnknownNameError(f"There is no state {name!r}. {advice}")
         array = self._arrays[name]
         if isinstance(array, np.ndarray):
             array = array.view()

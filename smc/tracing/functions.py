@@ -171,7 +171,8 @@ def _diag(array: Symbol) -> Any:
 
 
 _MOVING: list[Any] = [np.roll, np.flip, np.reshape, np.ravel, np.transpose, np.swapaxes, np.moveaxis, np.squeeze]
-_MOVING += [np.expand_dims, np.broadcast_to, np.tile, np.repeat, np.take, np.diagonal, np.atleast_1d, np.copy]
+_MOVING += [np.expand_dims, np.broadcast_to, np.tile, np.repeat, np.take, np.diagonal, np.copy]
+_MOVING += [np.atleast_1d, np.atleast_2d]
 _JOINING: list[Any] = [np.stack, np.concatenate, np.column_stack, np.hstack, np.vstack]
 _REDUCING: dict[Any, np.ufunc] = {np.sum: np.add, np.prod: np.multiply, np.any: np.logical_or, np.all: np.logical_and}
 _REDUCING |= {np.max: np.maximum, np.amax: np.maximum, np.min: np.minimum, np.amin: np.minimum}

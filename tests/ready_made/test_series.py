@@ -83,3 +83,14 @@ def test_lorenz():
     np.testing.assert_allclose(states.iloc[1], exact, atol=1e-5)
     assert list(data)[:2] == ["y0", "y2"]
     assert smc.particle_filter(models.lorenz96(noise=10.0), data, rng=0).engine == "compiled"
+
+
+def test_a_wave_is_not_revealed_by_the_rounding_of_a_half_turn():
+    y = [1, -1, 1.2, -1.0]
+    alternating = smc.StateSpaceModel(
+        {"wave": smc.Diffuse()}, smc.LinearGaussianTransition(-1, 0), smc.LinearGaussianObservation(1, 1, columns=["y"])
+    )
+    seasonal = smc.kalman_filter(smc.models.structural([smc.models.Seasonal(2, 1)], 1.0), y)
+    assert seasonal.log_likelihood == pytest.approx(smc.kalman_filter(alternating, y).log_likelihood)
+    with pytest.raises(smc.ModelError, match="never determine"):
+        smc.kalman_filter(smc.models.structural([smc.models.Seasonal(1, 1)], 1.0), pd.Series(y, [0, 0.5, 1, 1.5]))
