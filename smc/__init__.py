@@ -1,6 +1,18 @@
 """Sequential Monte Carlo for state-space models written in plain NumPy."""
 
 from smc import datasets, diagnostics, markov, mcmc, models, resampling, sampling, weights
+from smc.checks import check
+from smc.comparison import (
+    Comparison,
+    FilterStudy,
+    Ranking,
+    compare,
+    compare_filters,
+    compare_samplers,
+    rank_models,
+    report,
+)
+from smc.data.writing import write_table
 from smc.distributions import (
     Bernoulli,
     Beta,
@@ -37,7 +49,10 @@ from smc.kalman import (
     unscented_kalman_smoother,
 )
 from smc.live import KalmanFilter, ParticleFilter
-from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate, SmoothedEstimate
+from smc.plotting import plot
+from smc.replication import replicate
+from smc.results.checks import Checks
+from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate, ReplicatedEstimate, SmoothedEstimate
 from smc.results.parameters import Fit, ModelPosterior
 from smc.results.posterior import Posterior
 from smc.results.tracks import Tracks
@@ -56,6 +71,8 @@ __all__ = [
     "Beta",
     "Binomial",
     "Categorical",
+    "Checks",
+    "Comparison",
     "ConvergenceWarning",
     "DataError",
     "DegeneracyWarning",
@@ -63,6 +80,7 @@ __all__ = [
     "Distribution",
     "Estimate",
     "Exponential",
+    "FilterStudy",
     "Fit",
     "Forecast",
     "Gamma",
@@ -86,7 +104,9 @@ __all__ = [
     "Poisson",
     "Posterior",
     "Proposal",
+    "Ranking",
     "Readings",
+    "ReplicatedEstimate",
     "Returns",
     "Sample",
     "SmoothedEstimate",
@@ -101,7 +121,11 @@ __all__ = [
     "VonMises",
     "WrappedNormal",
     "ZeroLikelihoodError",
+    "check",
     "choose_n_particles",
+    "compare",
+    "compare_filters",
+    "compare_samplers",
     "datasets",
     "diagnostics",
     "extended_kalman_filter",
@@ -119,11 +143,16 @@ __all__ = [
     "particle_filter",
     "particle_gibbs",
     "particle_smoother",
+    "plot",
     "pmmh",
+    "rank_models",
+    "replicate",
+    "report",
     "resampling",
     "sampling",
     "smc2",
     "unscented_kalman_filter",
     "unscented_kalman_smoother",
     "weights",
+    "write_table",
 ]

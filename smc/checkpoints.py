@@ -1,38 +1,25 @@
-"""Files that hold a run's state: NumPy arrays and a JSON header, in one ``.npz``. Nothing is pickled.
-
-A file is written beside its final name and then renamed, so a crash leaves either the old one or the new.
-"""
+"""Files that hold a run's state: NumPy arrays and a JSON header, in one ``.npz``. Nothing is pickled."""
 
 from __future__ import annotations
 
 import json
-import os
-import tempfile
 import zipfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from smc.files import FilePath, whole_or_not_at_all
+
 FORMAT = 1
 _HEADER, _PAGE = "header", 4096  # the header is padded to whole pages, so that growing counters do not grow the file
-FilePath = str | os.PathLike[str]
 
 
 def write(path: FilePath, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
-    target = Path(path).resolve()
     text = json.dumps({"format": FORMAT, "kind": kind, "arrays": list(arrays), **header}).encode()
     padded = np.frombuffer(text.ljust(-(-len(text) // _PAGE) * _PAGE), np.uint8)
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"{path} cannot be saved, as there is no folder {target.parent}.")
-    with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as folder:
-        draft = Path(folder, target.name)
-        with draft.open("wb") as file:
-            np.savez(file, **{_HEADER: padded, **arrays})
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
+    with whole_or_not_at_all(path) as draft, draft.open("wb") as file:
+        np.savez(file, **{_HEADER: padded, **arrays})
 
 
 def read(path: FilePath, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

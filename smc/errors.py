@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import numbers
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from types import FrameType
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
@@ -50,8 +52,34 @@ def in_library(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith(_PACKAGE)
 
 
+class Note(str):
+    """The words of a warning, with its `category`."""
+
+    category: type[Warning]
+
+
+_collectors: ContextVar[tuple[tuple[list[Note], bool], ...]] = ContextVar("collectors", default=())
+
+
+@contextlib.contextmanager
+def collected_warnings(quiet: bool = False) -> Iterator[list[Note]]:
+    """Gives a list of this thread's warnings from the library. If `quiet`, they go no further."""
+    notes: list[Note] = []
+    token = _collectors.set(((notes, quiet), *_collectors.get()))
+    try:
+        yield notes
+    finally:
+        _collectors.reset(token)
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Issue a warning that points at the user's own line."""
+    note = Note(message)
+    note.category = category
+    for notes, quiet in _collectors.get():
+        notes += [] if note in notes else [note]
+        if quiet:
+            return
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and in_library(frame):
         frame, level = frame.f_back, level + 1

@@ -23,13 +23,12 @@ from smc.kalman.prediction import predict
 from smc.kalman.system import LinearSystem, NotLinearGaussianError
 from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate
 from smc.ssm import laws
-from smc.ssm.components import Observation, defines
-from smc.ssm.layout import Layout
+from smc.ssm.components import defines
 from smc.ssm.model import StateSpaceModel, specify
-from smc.ssm.schedule import Part, Schedule
+from smc.ssm.schedule import Schedule
+from smc.ssm.simulation import with_drawn_readings
 from smc.ssm.specification import Specification
 from smc.ssm.timing import find_timing
-from smc.ssm.views import States, Step, only
 from smc.weights import check_levels
 
 _STEPS_AHEAD = "steps_ahead"
@@ -184,22 +183,16 @@ def _by_particles(
         dtypes = {name: estimate._particles.dtypes.iloc[span.start] for name, span in layout.columns.items()}
     with np.errstate(divide="ignore"):
         start = laws.wrap_angles(layout, layout.split(table, dtypes)) | {laws.DENSITY: np.log(weights)}
-    columns = [column for part in schedule.parts if not part.moves for column in part.component.columns]
-    slots = {column: f"reading of {column!r}" for column in columns}
-    wide = layout.extended(dict.fromkeys(slots.values(), ()))
-    wide.angles |= {slots[column] for column in columns if column in layout.angles}
-
-    def read(_: Layout, sensor: Observation, x: States, step: Step, rng: Any) -> dict[str, Any]:
-        drawn = laws.wrap_angles(layout, laws.observe(layout, sensor, only(layout.shapes, x), step, rng))
-        return {**x, **{slots[column]: value for column, value in drawn.items()}}
-
-    parts: list[Part] = [
-        p if p.moves else dataclasses.replace(p, law=read, layout=wide, derived=True) for p in schedule.parts
-    ]
-    recipe = Recipe(schedule.revise(parts, wide), lambda n, rng: start, summarised=wide)
+    parts, wide, columns = with_drawn_readings(schedule)
+    recipe = Recipe(
+        schedule.revise([*(part for part in schedule.parts if part.moves), *parts], wide),
+        lambda n, rng: start,
+        summarised=wide,
+    )
     plan = Planner(schedule, engine, len(weights), dtypes).plan(recipe)
     cloud = Cloud.start(plan, len(weights), new_key(rng))
-    out = Run(cloud, plan, Settings(0, 0.0, levels, None)).advance()
+    run = Run(cloud, plan, Settings(0, 0.0, levels, None, errors=True))
+    out = run.advance()
     schedule.review_time()
     summaries, last = (
         out[:, sweep.SUMMARIES :].reshape(len(out), len(wide.labels), -1),
@@ -220,6 +213,8 @@ def _by_particles(
             _log_likelihoods=np.zeros(len(out)),
             _paths=None,
             _quantiles={float(level): summaries[:, span, 2 + k] for k, level in enumerate(levels)},
+            log_likelihood_se=0.0,
+            _mcse=run.errors[:, 1:][:, span] + (np.inf if np.isinf(getattr(estimate, "_mcse", [0])[-1]).any() else 0),
             _ess=out[:, sweep.ESS],
             _particles=last.iloc[:, span].set_axis(list(labels), axis=1),
             _weights=cloud.weights(),
@@ -239,5 +234,5 @@ def _in_own_units(model: Specification, states: Estimate, readings: Any) -> Fore
         changes["_cov"] = readings._cov * np.outer(unit, unit)
     else:
         changes["_quantiles"] = {level: values * unit for level, values in readings._quantiles.items()}
-        changes["_particles"] = readings._particles * unit
+        changes["_particles"], changes["_mcse"] = readings._particles * unit, readings._mcse * unit
     return Forecast(states, dataclasses.replace(readings, **changes))

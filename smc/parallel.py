@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from smc.errors import warn
+
 Mapper = Callable[[Callable[..., Any], Sequence[tuple[Any, ...]]], list[Any]]
 
 
@@ -30,7 +32,7 @@ def workers(n_jobs: int) -> Iterator[Mapper]:
                 for warning in caught:
                     if warning not in told:
                         told.add(warning)
-                        warnings.warn(*warning, stacklevel=2)
+                        warn(*warning)
             return [result for result, _ in outcomes]
 
         yield run

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import inspect
 import warnings
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, cast
@@ -46,7 +47,7 @@ def _run_tracks(routine: Any, model: Any, data: Any, by: Hashable, n_jobs: int, 
             f"{by!r} holds both {twins[0]!r} and {spellings[str(twins[0])]!r}, which would be two tracks. Convert it "
             "to one type."
         )
-    defaults = routine.__wrapped__.__kwdefaults__
+    defaults = inspect.unwrap(routine).__kwdefaults__
     if n_jobs != 1 and "n_threads" in defaults:
         options = {"n_threads": 1} | options
     base, tasks = int(np.random.default_rng(options.get("rng")).integers(2**63)), []

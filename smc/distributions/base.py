@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from abc import ABC, abstractmethod
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from smc.tracing.graph import Rule
 from smc.tracing.symbol import as_array
 
 Shape = tuple[int, ...]
+most_shown = ContextVar("most_shown", default=9)  # items of an array, in a repr or a message
 
 
 class Distribution(ABC):
@@ -170,9 +172,9 @@ class Distribution(ABC):
 def brief(value: Any) -> str:
     """A parameter as it appears in a repr or a message."""
     if isinstance(value, np.ndarray | np.generic):
-        return repr(value.tolist()) if value.size <= 9 else f"<array of shape {value.shape}>"
+        return repr(value.tolist()) if value.size <= most_shown.get() else f"<array of shape {value.shape}>"
     text = f"<{value.__name__}>" if hasattr(value, "__name__") else repr(value)
-    return text if len(text) <= 80 else text[:77] + "..."
+    return text if len(text) <= 9 * most_shown.get() else text[:77] + "..."
 
 
 def _floats(value: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from smc.engine import sweep
 from smc.engine.plan import Plan
+from smc.kernels.lineage import new_record
 from smc.ssm.laws import DENSITY
 
 
@@ -28,18 +29,28 @@ class Cloud:
     log_weights: np.ndarray
     ancestors: np.ndarray
     carry: np.ndarray
+    lineage: np.ndarray  # a record of `kernels.lineage`
     n_rows: int = 0
 
     @classmethod
     def start(cls, plan: Plan, n: int, key: int) -> Cloud:
         """The first particles."""
-        particles, own = np.zeros((2, plan.program.n_columns, n)), np.random.default_rng(key)
-        cloud = cls(key, own, particles, np.zeros(n), np.zeros(n, np.int64), np.zeros(4))
+        n_columns, own = plan.program.n_columns, np.random.default_rng(key)
+        particles = np.zeros((2, n_columns, n))
+        cloud = cls(
+            key,
+            own,
+            particles,
+            np.zeros(n),
+            np.zeros(n, np.int64),
+            np.zeros(4),
+            new_record(n, len((plan.recipe.summarised or plan.schedule.model.layout).labels)),
+        )
         cloud._draw(plan)
         return cloud
 
     def restart(self, plan: Plan, key: int) -> None:
-        """As `start`, in the same arrays."""
+        """As `start`, in the same arrays. It is for runs that take no errors."""
         self.key, self.n_rows = key, 0
         if plan.recipe.start is not None or plan.reason is not None:
             self.rng = np.random.default_rng(key)
@@ -58,11 +69,11 @@ class Cloud:
     def snapshot(self) -> tuple[Any, ...]:
         """What `restore` needs to undo whatever happens next."""
         arrays = self.latest.copy(), self.log_weights.copy(), self.ancestors.copy(), self.carry.copy()
-        return *arrays, self.n_rows, self.rng.bit_generator.state
+        return *arrays, self.lineage.copy(), self.n_rows, self.rng.bit_generator.state
 
     def restore(self, snapshot: tuple[Any, ...]) -> None:
-        self.particles[:], self.log_weights[:], self.ancestors[:], self.carry[:], self.n_rows, state = snapshot
-        self.rng.bit_generator.state = state
+        self.particles[:], self.log_weights[:], self.ancestors[:], self.carry[:], self.lineage[:] = snapshot[:5]
+        self.n_rows, self.rng.bit_generator.state = snapshot[5:]
 
     @property
     def latest(self) -> np.ndarray:

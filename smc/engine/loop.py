@@ -17,6 +17,7 @@ from smc.engine.opcodes import STRIDE
 from smc.engine.plan import Plan
 from smc.engine.sweep import PROPAGATE, SETTLE, SUMMARISE
 from smc.errors import ZeroLikelihoodError
+from smc.kernels.lineage import BATCHES, likelihood_error
 from smc.kernels.summaries import workspace
 from smc.kernels.weights import BLOCK, MOMENTS
 from smc.ssm.laws import DENSITY
@@ -35,6 +36,7 @@ class Settings(NamedTuple):
     ess_threshold: float
     levels: np.ndarray | None
     n_threads: int | None
+    errors: bool = False
 
 
 def _available_cores() -> int:
@@ -61,6 +63,8 @@ class Run:
         )
         variances = np.array([plan.recipe.variances.get(column, -1) for column in range(len(angular))], np.int64)
         self.out = np.empty((len(schedule.timeline), kernel.SUMMARIES + len(angular) * (2 + len(levels))))
+        # For each row, the variance of the log-likelihood so far, then the standard error of each mean.
+        self.errors = np.full((len(self.out), 1 + len(angular)), np.nan)
         self._n_blocks, self._n_stages, self._stages = -(-n // BLOCK), schedule.n_stages, schedule.stages()
         self._work = n * (program.cost + _LOOP_COST)
         most_threads = min(self._n_blocks, int(self._work // _WORK_PER_THREAD))
@@ -74,8 +78,10 @@ class Run:
             *(settings.scheme, least_ess, angular, variances, levels, special.ndtri(levels), self.out),
             tuple(history or History.empty(0, 0, 0)),
             self._pinned,
+            cloud.lineage,
+            self.errors[: None if settings.errors else 0],
             *(np.empty((self._n_blocks, MOMENTS + 2 * len(angular))), np.empty(self._n_blocks), self._faults),
-            workspace(n),
+            workspace(n + BATCHES),
         )
         self._rows_before = cloud.n_rows
 
@@ -98,6 +104,10 @@ class Run:
         """Go on through all the same rows, once a reusable timeline has new values."""
         self.done, self._rows_before, self._stages = 0, self.cloud.n_rows, self.plan.schedule.stages()
         return self.advance()
+
+    @property
+    def log_likelihood_se(self) -> float:
+        return likelihood_error(self.errors.item(-1, 0), self.cloud.lineage)
 
     def restart(self, key: int) -> None:
         """Go back to the start, with new random numbers and the plan's present parameters."""

@@ -13,6 +13,7 @@ import numpy as np
 from numba import types
 
 from smc.engine.opcodes import STRIDE, WIDTH
+from smc.kernels import lineage
 from smc.kernels import weights as sums
 from smc.kernels.compiler import Pointer, entry, floats, integers, routine
 from smc.kernels.intrinsics import at, call_address
@@ -105,7 +106,7 @@ def _record(
     *(floats(3), floats(), floats(), integers(), floats()),
     *(types.int64, types.float64, integers(), integers(), floats(), floats(), floats(2)),
     types.Tuple([floats(3), floats(2), integers(2)]),
-    floats(2),
+    *(floats(2), floats(), floats(2)),
     *(floats(2), floats(), floats(2), floats(), floats()),
     *[types.int64] * 7,
 )
@@ -133,6 +134,8 @@ def sweep(
     out: np.ndarray,
     history: tuple[np.ndarray, np.ndarray, np.ndarray],
     pinned: np.ndarray,
+    record: np.ndarray,
+    errors: np.ndarray,
     # Working memory
     blocks: np.ndarray,
     scales: np.ndarray,
@@ -151,7 +154,8 @@ def sweep(
     """Do some tasks on some stages and blocks. Returns the row at which a fault or zero weight stopped it, or -1."""
     _, n_columns, n = particles.shape
     local, shares, n_stages = at(registers, 0), at(weights, 0), (len(first_call) - 1) // len(out)
-    needs_weights = len(levels) > 0 or len(history[0]) > 0
+    needs_weights = len(levels) > 0 or len(history[0]) > 0 or len(errors) > 0
+    squares = at(work, len(work) - 3 - lineage.BATCHES)
     for column in range(len(angular)):
         needs_weights |= angular[column] != 0 or variances[column] >= 0
 
@@ -198,6 +202,9 @@ def sweep(
             resample = ess < least_ess and (early or n_stages == 1)
         if resample or needs_weights:
             sums.rescale(shares, n, scales)
+        if len(errors):
+            errors[row, 0] = lineage.likelihood_variance(at(record, 0), shares)
+            lineage.batch_squares(shares, n, squares)
         for column in range(0 if early else len(angular)):
             moments = sums.combine_moments(blocks, scales, column)
             mine, summary = at(x, column * n), at(out, row * out.shape[1] + SUMMARIES + column * (2 + len(levels)))
@@ -206,6 +213,10 @@ def sweep(
             else:
                 spreads = at(x, variances[column] * n)
                 summarise_mixture(mine, spreads, shares, n, moments, levels, scores, summary, at(work, 0))
+            if len(errors):  # an angle's deviations from its mean are still in `work`
+                mine, mean = (at(work, 0), 0.0) if angular[column] else (mine, summary[0])
+                wait = at(record, lineage.WAITS + column)
+                errors[row, 1 + column] = lineage.mean_error(shares, mine, n, mean, summary[1], squares, wait)
         if len(history[0]) and not early:
             _record(history, rows_before + row, x, shares, at(ancestors, 0), carry[RESAMPLED] != 0.0)
         carry[RESAMPLED], carry[TOP], carry[LOG_TOTAL] = resample, top, math.log(n if resample else total)
@@ -214,5 +225,7 @@ def sweep(
             fill_uniform(at(work, 0), stream, start, 1 if scheme == SYSTEMATIC else n + 1)
             ancestors[0], kept = 0, min(len(pinned), 1)  # a pinned particle is its own child
             draw_ancestors(scheme, shares, n, at(work, 0), at(ancestors, kept), n - kept, at(work, n + 1))
+            if len(errors):
+                lineage.resampled(at(record, 0), errors[row, 0], shares, at(ancestors, 0), n, len(angular))
             carry[SIDE] = 1.0 - carry[SIDE]
     return -1

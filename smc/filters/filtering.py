@@ -10,18 +10,20 @@ import numpy as np
 
 from smc.engine import sweep
 from smc.engine.cloud import Cloud, new_key
-from smc.engine.loop import Run
+from smc.engine.loop import Run, Settings
 from smc.errors import ZeroLikelihoodError
 from smc.filters.running import Filter, Options
 from smc.results.estimate import ParticleEstimate, running_total
 from smc.ssm.components import Proposal
 from smc.ssm.model import StateSpaceModel, specify
+from smc.ssm.recording import recorded
 from smc.ssm.schedule import Schedule
 from smc.tracks import per_track
 from smc.weights import check_levels
 
 
 @per_track
+@recorded
 def particle_filter(
     model: StateSpaceModel,
     data: Any,
@@ -62,7 +64,7 @@ def particle_filter(
     quantiles : list of float
         The levels to keep at each row. ``()`` is quickest.
     standard_errors : bool
-        Reserved for Monte Carlo standard errors, which are not computed yet. It changes nothing.
+        Whether to work out `mcse` and `log_likelihood_se`, from how far batches of related particles differ.
     engine : {"auto", "compiled", "numpy"}
         "auto" compiles the model if it can be traced. "compiled" raises if not, naming the line.
     n_threads : int, optional
@@ -108,9 +110,9 @@ def particle_filter(
     """
     levels = check_levels(() if quantiles is None else quantiles)
     options = Options(n_particles, method, resampling, ess_threshold, engine, n_threads, proposal, linear_states)
-    planned, cloud, out = _run(model, data, options, levels, rng)
-    summaries = out[:, sweep.SUMMARIES :].reshape(len(out), -1, 2 + len(levels))
-    return ParticleEstimate(**planned.fields(cloud, out, summaries, levels))
+    planned, run = _run(model, data, options, options.settings(levels, bool(standard_errors)), rng)
+    summaries = run.out[:, sweep.SUMMARIES :].reshape(len(run.out), -1, 2 + len(levels))
+    return ParticleEstimate(**planned.fields(run, summaries, levels))
 
 
 def log_likelihood(
@@ -133,18 +135,16 @@ def log_likelihood(
     """
     options = Options(n_particles, method, resampling, ess_threshold, engine, n_threads, proposal, linear_states)
     try:
-        *_, out = _run(model, data, options, None, rng)
+        _, run = _run(model, data, options, options.settings(None), rng)
     except ZeroLikelihoodError:
         return -math.inf
-    return running_total(out[:, sweep.LOG_LIKELIHOOD])
+    return running_total(run.out[:, sweep.LOG_LIKELIHOOD])
 
 
-def _run(
-    model: StateSpaceModel, data: Any, options: Options, levels: np.ndarray | None, rng: Any
-) -> tuple[Filter, Cloud, np.ndarray]:
+def _run(model: StateSpaceModel, data: Any, options: Options, settings: Settings, rng: Any) -> tuple[Filter, Run]:
     generator = np.random.default_rng(rng)
     planned = Filter(Schedule.on_data(specify(model), data, "filter"), options)
     cloud = Cloud.start(planned.plan, options.n_particles, new_key(generator))
-    out = Run(cloud, planned.plan, options.settings(levels)).advance()
-    planned.review(out)
-    return planned, cloud, out
+    run = Run(cloud, planned.plan, settings)
+    planned.review(run.advance())
+    return planned, run

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from smc.engine import sweep
-from smc.engine.cloud import Cloud
-from smc.engine.loop import Settings
+from smc.engine.loop import Run, Settings
 from smc.engine.plan import ENGINES, Plan, Planner
 from smc.errors import DegeneracyWarning, check_choice, check_count, warn
 from smc.filters.guided import guided_recipe
@@ -50,8 +49,8 @@ class Options:
         if self.linear_states is not None and self.method != "rao_blackwell":
             raise ValueError(f"linear_states is for method='rao_blackwell', not {self.method!r}.")
 
-    def settings(self, levels: np.ndarray | None) -> Settings:
-        return Settings(SCHEMES.index(self.resampling), float(self.ess_threshold), levels, self.n_threads)
+    def settings(self, levels: np.ndarray | None, errors: bool = False) -> Settings:
+        return Settings(SCHEMES.index(self.resampling), float(self.ess_threshold), levels, self.n_threads, errors)
 
 
 def tidy_likelihoods(schedule: Schedule, out: np.ndarray) -> None:
@@ -83,9 +82,9 @@ class Filter:
             looks = any(part.early and part.derived for part in self.plan.schedule.parts)
             self.name += "" if looks or options.method == "guided" else " with no look-ahead"
 
-    def fields(self, cloud: Cloud, out: np.ndarray, summaries: np.ndarray, levels: np.ndarray) -> dict[str, Any]:
+    def fields(self, run: Run, summaries: np.ndarray, levels: np.ndarray) -> dict[str, Any]:
         """Those of a `ParticleEstimate`, given `summaries` of shape (rows, states, 2 + levels)."""
-        plan, layout = self.plan, self.plan.schedule.model.layout
+        cloud, out, plan, layout = run.cloud, run.out, self.plan, self.plan.schedule.model.layout
         realise, rng = plan.recipe.realise, np.random.default_rng([cloud.key, cloud.n_rows])
         return {
             "method": self.name,
@@ -100,6 +99,8 @@ class Filter:
             "_log_likelihoods": out[:, sweep.LOG_LIKELIHOOD],
             "_paths": None,
             "_quantiles": {float(level): summaries[..., 2 + k] for k, level in enumerate(levels)},
+            "log_likelihood_se": run.log_likelihood_se,
+            "_mcse": run.errors[:, 1:] if run.errors.shape[1] > 1 else np.full(summaries.shape[:2], np.nan),
             "_ess": out[:, sweep.ESS],
             "_particles": layout.frame(cloud.latest if realise is None else realise(cloud.latest, rng), plan.dtypes),
             "_weights": cloud.weights(),

@@ -35,11 +35,13 @@ from smc.mcmc.runner import Start, progress_bar, space_of
 from smc.parallel import workers
 from smc.results.parameters import Fit
 from smc.ssm.model import StateSpaceModel
+from smc.ssm.recording import recorded
 
 _NAMES = {"kalman": "the Kalman filter", "mcem": "Monte Carlo EM", "if2": "IF2"}
 _FRESH_RUNS = 10
 
 
+@recorded
 def maximum_likelihood(
     build: Callable[..., StateSpaceModel],
     start: Start,
@@ -208,6 +210,7 @@ def _fit(
         _arguments=space.unflatten(values),
         _table=pd.DataFrame({"estimate": values, "low": limits.low, "high": limits.high}, space.labels),
         _cov=cov,
+        _evidence=likelihood.passes.plain.evidence(),
         _starts=ends.assign(log_likelihood=scores).rename_axis("start"),
         _history=pd.DataFrame(limits.values(track), columns=space.labels).rename_axis("iteration"),
     )

@@ -9,8 +9,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from smc.checkpoints import FilePath
 from smc.errors import ModelError, ZeroLikelihoodError, check_count
+from smc.files import FilePath
 from smc.filters import running
 from smc.inference.family import Reusable
 from smc.inference.likelihoods import Likelihood, new_key
@@ -24,10 +24,12 @@ from smc.memory import require_room
 from smc.results.parameters import ModelPosterior
 from smc.ssm.laws import NoDensityError
 from smc.ssm.model import StateSpaceModel
+from smc.ssm.recording import recorded
 
 _STEPS_FOR_EACH_PARAMETER = 2
 
 
+@recorded
 def particle_gibbs(
     build: Callable[..., StateSpaceModel],
     prior: Mapping[str, Any],

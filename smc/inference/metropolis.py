@@ -8,8 +8,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from smc.checkpoints import FilePath
 from smc.errors import DegeneracyWarning, warn
+from smc.files import FilePath
 from smc.filters import running
 from smc.inference import tuning
 from smc.inference.likelihoods import Likelihood, new_key
@@ -21,10 +21,12 @@ from smc.mcmc.runner import Chain, Options, Start
 from smc.results.parameters import ModelPosterior
 from smc.ssm.components import Proposal
 from smc.ssm.model import StateSpaceModel
+from smc.ssm.recording import recorded
 
 _NOISY = 3.0  # a deviation of the log-likelihood at which chains stick
 
 
+@recorded
 def kalman_mcmc(
     build: Callable[..., StateSpaceModel],
     prior: Mapping[str, Any],
@@ -71,6 +73,7 @@ def kalman_mcmc(
     return _sample(problem, None, start, n_paths, checkpoint, options)
 
 
+@recorded
 def pmmh(
     build: Callable[..., StateSpaceModel],
     prior: Mapping[str, Any],

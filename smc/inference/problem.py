@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from smc import weights
-from smc.checkpoints import FilePath
 from smc.errors import check_count
+from smc.files import FilePath
 from smc.filters.running import Options
 from smc.inference.family import Family
 from smc.inference.likelihoods import Likelihood
@@ -99,6 +99,7 @@ class Problem:
             engine=passes.engine,
             engine_reason=passes.reason,
             states=self._states(np.array(paths)) if len(paths) else None,
+            _evidence=self.schedule.evidence(),
             **fields,
         )
 

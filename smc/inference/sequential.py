@@ -15,8 +15,8 @@ from scipy import special
 
 from smc import resampling as schemes
 from smc import weights
-from smc.checkpoints import FilePath
 from smc.errors import ModelError, ZeroLikelihoodError, check_choice, check_count, warn
+from smc.files import FilePath
 from smc.filters import running
 from smc.inference import tuning
 from smc.inference.likelihoods import Likelihood
@@ -31,11 +31,13 @@ from smc.results.parameters import ModelPosterior
 from smc.results.posterior import Posterior
 from smc.ssm.components import Proposal
 from smc.ssm.model import StateSpaceModel
+from smc.ssm.recording import recorded
 
 _SUMMARIES, _LEVELS = ("mean", "std", "q5", "q50", "q95"), (0.05, 0.5, 0.95)
 _MOST_STAGES = 1000  # for one row
 
 
+@recorded
 def smc2(
     build: Callable[..., StateSpaceModel],
     prior: Mapping[str, Any],

@@ -11,11 +11,13 @@ from smc.kalman.system import LinearSystem, linear_start
 from smc.kernels import gaussian
 from smc.results.estimate import GaussianEstimate
 from smc.ssm.model import StateSpaceModel, specify
+from smc.ssm.recording import recorded
 from smc.ssm.schedule import Schedule
 from smc.tracks import per_track
 
 
 @per_track
+@recorded
 def kalman_filter(model: StateSpaceModel, data: Any, *, by: Hashable = None, n_jobs: int = 1) -> GaussianEstimate:
     """The exact law of the states at each row given the readings up to it, and the exact log-likelihood.
 
@@ -62,6 +64,7 @@ def kalman_filter(model: StateSpaceModel, data: Any, *, by: Hashable = None, n_j
 
 
 @per_track
+@recorded
 def kalman_smoother(
     model: StateSpaceModel,
     data: Any,

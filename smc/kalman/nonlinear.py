@@ -24,6 +24,7 @@ from smc.ssm.components import Observation, defines
 from smc.ssm.gaussians import GaussianReading, changed_move, initial_moments, matched, replaced
 from smc.ssm.layout import Layout, names_in
 from smc.ssm.model import StateSpaceModel, specify
+from smc.ssm.recording import recorded
 from smc.ssm.rehearsal import rehearse
 from smc.ssm.schedule import Part, Schedule
 from smc.ssm.steering import Steering
@@ -39,6 +40,7 @@ _ADVICE = "Use smc.particle_filter, with method='rao_blackwell' if some states a
 
 
 @per_track
+@recorded
 def extended_kalman_filter(
     model: StateSpaceModel, data: Any, *, engine: str = "auto", by: Hashable = None, n_jobs: int = 1
 ) -> GaussianEstimate:
@@ -84,6 +86,7 @@ def extended_kalman_filter(
 
 
 @per_track
+@recorded
 def unscented_kalman_filter(
     model: StateSpaceModel, data: Any, *, engine: str = "auto", by: Hashable = None, n_jobs: int = 1
 ) -> GaussianEstimate:
@@ -95,6 +98,7 @@ def unscented_kalman_filter(
 
 
 @per_track
+@recorded
 def extended_kalman_smoother(
     model: StateSpaceModel,
     data: Any,
@@ -112,6 +116,7 @@ def extended_kalman_smoother(
 
 
 @per_track
+@recorded
 def unscented_kalman_smoother(
     model: StateSpaceModel,
     data: Any,

@@ -19,6 +19,7 @@ from smc.engine.rows import RowTape
 from smc.errors import InvalidValueError, ModelError
 from smc.kernels.gaussian import MOVE, NOISES, OUTPUTS
 from smc.ssm.blame import describe, located
+from smc.ssm.laws import NoLawError
 from smc.ssm.rehearsal import rehearse
 from smc.ssm.schedule import Schedule
 from smc.ssm.specification import Specification
@@ -84,6 +85,8 @@ def _explaining() -> Iterator[None]:
     except UntraceableError as error:
         message = f"The model cannot be shown to be linear-Gaussian: cannot trace {error}. {_ADVICE}"
         raise NotLinearGaussianError(message) from error
+    except NoLawError as error:
+        raise NotLinearGaussianError(str(error)) from None
 
 
 def linear_start(model: Specification) -> np.ndarray:

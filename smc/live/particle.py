@@ -23,7 +23,7 @@ from smc.ssm.schedule import Schedule
 from smc.ssm.specification import private_copy
 
 _STORED_OPTIONS = ("n_particles", "method", "resampling", "ess_threshold", "engine")
-_ARRAYS = ("particles", "log_weights", "ancestors", "carry")
+_ARRAYS = ("particles", "log_weights", "ancestors", "carry", "lineage")
 
 
 class ParticleFilter(LiveFilter):
@@ -36,6 +36,8 @@ class ParticleFilter(LiveFilter):
     ----------
     ess : float
         The effective sample size after the latest row.
+    log_likelihood_se : float
+        As in a `ParticleEstimate`.
 
     Examples
     --------
@@ -80,7 +82,9 @@ class ParticleFilter(LiveFilter):
             weights.moments(x, self.weights, angular=a)
             for x, a in zip(layout.join(start).T, layout.angular(), strict=True)
         ]
-        self._progress = Progress(None, (), 0.0, np.array(moments).T)
+        mean, std = np.array(moments).T
+        self._progress = Progress(None, (), 0.0, np.array([mean, std, std / self._options.n_particles**0.5]))
+        self.log_likelihood_se = 0.0
         # A batch run sees every part before its first row, and chooses the engine and the states' types by them all.
         with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
             planner = Planner(self._feed.trial(), engine, self._options.n_particles)
@@ -100,6 +104,7 @@ class ParticleFilter(LiveFilter):
         live = cls(model, proposal=proposal, n_threads=n_threads, rng=0, **header["options"])
         live._resume(path, header, arrays)
         live._key, live._reason, live.ess = header["key"], header["reason"], header["ess"]
+        live.log_likelihood_se = float(arrays["log_likelihood_se"])
         live._dtypes = {name: np.dtype(dtype) for name, dtype in header["dtypes"].items()}
         if live.n_rows:
             rng = np.random.default_rng(0)
@@ -117,6 +122,11 @@ class ParticleFilter(LiveFilter):
     def engine_reason(self) -> str | None:
         """Why the NumPy engine runs, if it does."""
         return self._reason
+
+    @property
+    def mcse(self) -> pd.Series:
+        """The Monte Carlo standard error of `mean`. It is infinite if too few lineages survive to tell."""
+        return pd.Series(self._progress.moments[2], self._labels.view(), name="mcse", copy=True)
 
     @property
     def particles(self) -> pd.DataFrame:
@@ -146,20 +156,21 @@ class ParticleFilter(LiveFilter):
         if self._cloud is None:
             self._cloud = Cloud.start(plan, self._options.n_particles, self._key)
         if self._run is None or self._run.plan is not plan or self._run.cloud is not self._cloud:
-            self._run = Run(self._cloud, plan, self._options.settings(np.zeros(0)))
+            self._run = Run(self._cloud, plan, self._options.settings(np.zeros(0), errors=True))
         out = self._run.again()
         tidy_likelihoods(plan.schedule, out)
         self._dtypes, self._reason = {name: plan.dtypes[name] for name in self._dtypes}, self._reason or plan.reason
-        self.ess = out.item(-1, sweep.ESS)
+        self.ess, self.log_likelihood_se = out.item(-1, sweep.ESS), self._run.log_likelihood_se
         if not self._warned and (len(out) > 1 or self.ess < weights.collapse_threshold(self._options.n_particles)):
             self._warned = worker.filter.warn_of_collapse(out)
-        return out[:, sweep.LOG_LIKELIHOOD], out[-1, sweep.SUMMARIES :].reshape(-1, 2).T.copy()
+        summaries = out[-1, sweep.SUMMARIES :]
+        return out[:, sweep.LOG_LIKELIHOOD], np.array([summaries[::2], summaries[1::2], self._run.errors[-1, 1:]])
 
     def _copy_state(self) -> Any:
-        return self._cloud and self._cloud.snapshot(), self._dtypes, self._reason, self.ess
+        return self._cloud and self._cloud.snapshot(), self._dtypes, self._reason, self.ess, self.log_likelihood_se
 
     def _restore_state(self, state: Any) -> None:
-        snapshot, self._dtypes, self._reason, self.ess = state
+        snapshot, self._dtypes, self._reason, self.ess, self.log_likelihood_se = state
         self._cloud, self._run = snapshot and self._cloud, None
         if self._cloud is not None:
             self._cloud.restore(snapshot)
@@ -172,9 +183,10 @@ class ParticleFilter(LiveFilter):
             "ess": self.ess,
         }
         header |= {"reason": self._reason, "dtypes": {name: dtype.name for name, dtype in self._dtypes.items()}}
+        arrays: dict[str, Any] = {"log_likelihood_se": self.log_likelihood_se}
         if cloud is None:
-            return header, {}
-        arrays = {name: getattr(cloud, name) for name in _ARRAYS} | {"particles": cloud.latest}
+            return header, arrays
+        arrays |= {name: getattr(cloud, name) for name in _ARRAYS} | {"particles": cloud.latest}
         return header | {"generator": cloud.rng.bit_generator.state}, arrays
 
 

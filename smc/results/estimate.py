@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import special
 
 from smc.results.arrays import read_only
+from smc.results.provenance import Evidence, Provenance
 
 
 class Ending(NamedTuple):
@@ -44,6 +45,8 @@ class Estimate(ABC):
     angles : tuple of str
         The columns that are angles. Their means lie in [-pi, pi], and their quantiles lie around the mean,
         beyond pi if need be.
+    provenance : Provenance
+        The call, the model and the seed, as text; the time taken; and any warnings.
     """
 
     method: str
@@ -56,6 +59,8 @@ class Estimate(ABC):
     _past: pd.Index  # every row since the start, which is more than the index if this is a forecast
     _ending: Ending
     _paths: dict[str, np.ndarray] | None  # for each state, with shape (paths, rows)
+    _evidence: Evidence
+    provenance: Provenance | None = field(default=None, kw_only=True)
 
     @property
     def mean(self) -> pd.DataFrame:
@@ -96,9 +101,14 @@ class Estimate(ABC):
     def quantile(self, q: float) -> pd.DataFrame:
         """The quantile of each state at level `q`, from 0 to 1."""
 
+    def offset_from(self, other: Estimate) -> pd.DataFrame:
+        """`mean` less that of another estimate of the same states and rows. Angles differ by the shorter way."""
+        offsets = self.mean[list(other._labels)] - other._mean
+        return offsets - 2 * np.pi * np.rint(offsets / (2 * np.pi)) * np.isin(other._labels, other.angles)
+
     def to_frame(self) -> pd.DataFrame:
-        """One table: ``<state>_mean``, ``<state>_std``, quantiles such as ``<state>_q5``, and each row's scores."""
-        frames = {"mean": self.mean, "std": self.std, **{f"q{100 * q:.10g}": self.quantile(q) for q in self._levels()}}
+        """One table: ``<state>_mean``, ``_std``, quantiles such as ``_q5``, any ``_mcse``, and each row's scores."""
+        frames = self._columns()
         columns = {
             f"{label}_{name}": frame[label].to_numpy() for label in self._labels for name, frame in frames.items()
         }
@@ -112,6 +122,9 @@ class Estimate(ABC):
 
     def _headline(self) -> str:
         return f"{self.method}, {len(self._index):,} rows: log-likelihood {self.log_likelihood:.4f}"
+
+    def _columns(self) -> dict[str, pd.DataFrame]:
+        return {"mean": self.mean, "std": self.std, **{f"q{100 * q:.10g}": self.quantile(q) for q in self._levels()}}
 
     def _levels(self) -> tuple[float, ...]:
         return 0.05, 0.95
@@ -157,15 +170,28 @@ class ParticleEstimate(Estimate):
         Why the NumPy engine ran, with the operation and line that could not be traced.
     linear_states : tuple of str
         Those that a Rao-Blackwellised filter integrated out.
+    log_likelihood_se : float
+        The Monte Carlo standard error of `log_likelihood`. It is infinite if too few lineages survive to tell, and
+        NaN if errors were not asked for.
     """
 
     engine: str
     engine_reason: str | None
     linear_states: tuple[str, ...]
+    log_likelihood_se: float
+    _mcse: np.ndarray
     _quantiles: dict[float, np.ndarray]
     _ess: np.ndarray
     _particles: pd.DataFrame
     _weights: np.ndarray
+
+    @property
+    def mcse(self) -> pd.DataFrame:
+        """The Monte Carlo standard error of `mean`. It is infinite where too few lineages survive to tell.
+
+        It is NaN if errors were not asked for, and for one run of a smoother: see `replicate`.
+        """
+        return self._frame(self._mcse)
 
     @property
     def ess(self) -> pd.Series:
@@ -192,7 +218,16 @@ class ParticleEstimate(Estimate):
 
     def _headline(self) -> str:
         details = f"{len(self._weights):,} particles, least ESS {self._ess.min():,.1f}, {self.engine} engine"
-        return f"{super()._headline()}\n{details}" + (f" ({self.engine_reason})" if self.engine_reason else "")
+        error = f" ± {self.log_likelihood_se:.2g}" if 0 < self.log_likelihood_se < np.inf else ""
+        unknown = ["the log-likelihood"] * (self.log_likelihood_se == np.inf)
+        if n_rows := np.isinf(self._mcse).any(axis=1).sum():
+            unknown.append(f"the means in {n_rows:,} rows")
+        lines = [super()._headline() + error]
+        lines += [f"Too few lineages survive to tell the error of {', or of '.join(unknown)}"] * bool(unknown)
+        return "\n".join([*lines, details + (f" ({self.engine_reason})" if self.engine_reason else "")])
+
+    def _columns(self) -> dict[str, pd.DataFrame]:
+        return super()._columns() | ({} if np.isnan(self._mcse).all() else {"mcse": self.mcse})
 
     def _levels(self) -> tuple[float, ...]:
         return tuple(self._quantiles)
@@ -217,3 +252,10 @@ class SmoothedEstimate(ParticleEstimate):
 
     def _scores(self) -> dict[str, np.ndarray]:
         return super()._scores() | {"n_distinct": self._n_distinct}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ReplicatedEstimate(ParticleEstimate):
+    """The mean of independent `runs`. Its errors are those of that mean; its particles and ESS, of them all."""
+
+    runs: tuple[ParticleEstimate, ...]

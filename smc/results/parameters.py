@@ -13,6 +13,7 @@ import pandas as pd
 
 from smc.results.estimate import Estimate, check_level
 from smc.results.posterior import Posterior
+from smc.results.provenance import Evidence, Provenance
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,6 +54,7 @@ class ModelPosterior(Posterior):
     engine: str
     engine_reason: str | None
     states: PathEstimate | None
+    _evidence: Evidence
     n_particles: int | None = None
     log_likelihood_std: float | None = None
     _history: pd.DataFrame | None = None
@@ -102,6 +104,8 @@ class Fit:
     _cov: np.ndarray | None
     _starts: pd.DataFrame
     _history: pd.DataFrame
+    _evidence: Evidence
+    provenance: Provenance | None = None
 
     @property
     def parameters(self) -> pd.Series:

@@ -16,6 +16,7 @@ import pandas as pd
 from smc import diagnostics
 from smc.errors import check_choice
 from smc.results.expectation import Expectation, marginal_table, values_of
+from smc.results.provenance import Provenance
 
 MOST_R_HAT, LEAST_ESS = 1.01, 400
 
@@ -37,6 +38,7 @@ class Posterior:
     _statistics: pd.DataFrame
     _may_rest: tuple[str, ...] = ()  # discrete columns that are drawn exactly, so that a constant one is near certain
     _extras: dict[str, np.ndarray] = field(default_factory=dict)  # what the sampler noted at each draw
+    provenance: Provenance | None = field(default=None, kw_only=True)
 
     @property
     def draws(self) -> pd.DataFrame:

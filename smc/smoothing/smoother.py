@@ -19,6 +19,7 @@ from smc.smoothing.summaries import Summaries
 from smc.ssm.components import Proposal
 from smc.ssm.laws import NoDensityError
 from smc.ssm.model import StateSpaceModel, specify
+from smc.ssm.recording import recorded
 from smc.ssm.schedule import Schedule
 from smc.tracks import per_track
 from smc.weights import check_levels
@@ -39,6 +40,7 @@ _ADVICE = {
 
 
 @per_track
+@recorded
 def particle_smoother(
     model: StateSpaceModel,
     data: Any,
@@ -140,7 +142,7 @@ def particle_smoother(
     scorer = _or_explain(method, schedule, lambda: pair_scorer(forward.planner))
     cloud, history = Cloud.start(forward.plan, n, new_key(generator)), History.empty(n_kept, len(layout.labels), n)
     run, summaries, paths = (
-        Run(cloud, forward.plan, options.settings(None), history),
+        Run(cloud, forward.plan, options.settings(None, errors=True), history),
         Summaries(schedule, levels, n),
         None,
     )
@@ -160,7 +162,7 @@ def particle_smoother(
     if not forward.review(run.out):
         summaries.warn_of_collapse(min(n, n_drawn or n), _ADVICE[method])
     reason = forward.plan.reason or (scorer and scorer.plan.reason)
-    fields = forward.fields(cloud, run.out, summaries.table, levels)
+    fields = forward.fields(run, summaries.table, levels)
     fields["method"] = f"Particle smoother by {METHODS[method]}" + ("" if lag is None else f" of {lag}")
     fields.update(engine="numpy" if reason else "compiled", engine_reason=reason or None, _paths=paths)
     return SmoothedEstimate(**fields, _n_distinct=summaries.n_distinct)

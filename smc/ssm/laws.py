@@ -41,6 +41,10 @@ class NoDensityError(ModelError):
         self.reason = reason
 
 
+class NoLawError(ModelError):
+    """A sensor has only a `log_likelihood`, where an algorithm needs to draw its readings."""
+
+
 class Entry(NamedTuple):
     """One key of a sensor's mapping. `seen` is None in a row that lacks nothing, and unseen readings are zero."""
 
@@ -105,7 +109,7 @@ def reset(accumulator: str, layout: Layout, transition: Transition, x: States, s
 def observe(layout: Layout, sensor: Observation, x: States, step: Step, rng: Any) -> dict[Any, Any]:
     """A draw of a sensor's readings, before `wrap_angles`."""
     if not defines(sensor, "distribution"):
-        raise ModelError(
+        raise NoLawError(
             f"The columns {list(sensor.columns)} have only a log_likelihood method. "
             "Simulation and the Kalman routines need a distribution method."
         )

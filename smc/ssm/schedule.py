@@ -14,8 +14,9 @@ import numpy as np
 from smc.data.clock import ROW, Clock, is_uneven
 from smc.data.frames import as_frames
 from smc.data.merging import timeline_of
-from smc.data.timeline import DT, Steps, Timeline
+from smc.data.timeline import COVARIATE, DT, Steps, Timeline
 from smc.errors import ModelError, warn
+from smc.results.provenance import Evidence
 from smc.ssm import laws
 from smc.ssm.blame import blame
 from smc.ssm.layout import Layout
@@ -132,7 +133,19 @@ class Schedule:
             "_index": self.timeline.index.copy(),
             "_past": self.timeline.so_far.copy(),
             "_ending": self.timing.ending,
+            "_evidence": self.evidence(),
         }
+
+    def evidence(self) -> Evidence:
+        timeline = self.timeline
+        readings = {
+            name: (np.degrees if name in timeline.degrees else np.copy)(v) for name, v in timeline.readings.items()
+        }
+        read = {key[1] for part in self.parts for key in part.steps.read if key[0] == COVARIATE}
+        columns = {name: timeline.covariate(name) for name in sorted(read, key=str)}
+        covariates = {name: np.where(missing, np.nan, values) for name, (values, missing) in columns.items()}
+        n_diffuse = sum(len(self.layout.columns[name]) for name in self.model.diffuse)
+        return Evidence(timeline.index.copy(), readings, covariates, n_diffuse)
 
     def sequence(self, parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
         """The order in which the steps of some parts, laid end to end, are taken; and where each stage begins in it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
 import numbers
 from typing import Any
@@ -12,10 +13,14 @@ import pandas as pd
 from smc.data.clock import ROW, unit_length
 from smc.data.timeline import Timeline
 from smc.errors import DataError, check_count
+from smc.ssm import laws
+from smc.ssm.components import Observation, defines
 from smc.ssm.laws import wrap_angles
+from smc.ssm.layout import Layout
 from smc.ssm.rehearsal import cast, rehearse, widen
-from smc.ssm.schedule import Schedule
+from smc.ssm.schedule import Part, Schedule
 from smc.ssm.specification import Specification
+from smc.ssm.views import States, Step, only
 
 
 def simulate(model: Specification, times: Any, rng: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -61,3 +66,18 @@ def _frame(model: Specification, times: Any) -> pd.DataFrame:
     if len(frame) == 0:
         raise DataError("There are no times to simulate at.")
     return frame
+
+
+def with_drawn_readings(schedule: Schedule) -> tuple[list[Part], Layout, list[Any]]:
+    """Parts that draw each particle's readings into columns after its states; that layout; and the readings' names."""
+    layout = schedule.layout
+    sensors = [part for part in schedule.parts if not part.moves and defines(part.component, "distribution")]
+    slots = {column: f"reading of {column!r}" for part in sensors for column in part.component.columns}
+    wide = layout.extended(dict.fromkeys(slots.values(), ()))
+    wide.angles |= {slot for column, slot in slots.items() if column in layout.angles}
+
+    def read(_: Layout, sensor: Observation, x: States, step: Step, rng: Any) -> dict[str, Any]:
+        drawn = laws.wrap_angles(layout, laws.observe(layout, sensor, only(layout.shapes, x), step, rng))
+        return {**x, **{slots[column]: value for column, value in drawn.items()}}
+
+    return [dataclasses.replace(part, law=read, layout=wide, derived=True) for part in sensors], wide, list(slots)

@@ -1,0 +1,171 @@
+"""Turns one-step predictions into scores, and tests whether they behave as the model says that they should."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from smc.checks.predictions import Prediction, by_kalman, by_particles
+from smc.data.frames import read_numbers
+from smc.distributions.special import wrap
+from smc.errors import DataError, check_choice, suggest
+from smc.filters.running import Options
+from smc.kalman.system import NotLinearGaussianError
+from smc.results.checks import Checks
+from smc.ssm.model import StateSpaceModel, specify
+from smc.ssm.recording import recorded
+from smc.ssm.schedule import Schedule
+
+_LEVEL, _LAGS = 0.01, 5
+_LEAST_PIT = 1e-300
+
+
+@recorded
+def check(
+    model: StateSpaceModel,
+    data: Any,
+    *,
+    truth: pd.DataFrame | None = None,
+    method: str = "auto",
+    n_particles: int = 10_000,
+    engine: str = "auto",
+    rng: Any = None,
+) -> Checks:
+    """Judge a model by how well it predicts each row from the rows before it.
+
+    A filter can look healthy on a wrong model, such as one with the wrong time unit. Its predictions cannot: they
+    come out biased, too narrow, too wide, or wrong in the same way row after row.
+
+    Parameters
+    ----------
+    truth : DataFrame, optional
+        The true values of some or all of the states, at some or all of the times. It adds `rmse` and `nees`.
+    method : {"auto", "kalman", "bootstrap"}
+        "auto" is exact if the model is linear-Gaussian, and otherwise uses `n_particles`.
+
+    References
+    ----------
+    Czado, Gneiting and Held (2009), Predictive model assessment for count data. Bar-Shalom, Li and Kirubarajan
+    (2001), Estimation with Applications to Tracking and Navigation, section 5.4.
+
+    Examples
+    --------
+    >>> nile = smc.datasets.load("nile")
+    >>> for noise in (123, 60):
+    ...     print(smc.check(smc.models.structural([smc.models.LocalLevel(38)], noise, column="volume"), nile).passed)
+    True
+    False
+    """
+    check_choice("method", method, ["auto", "kalman", "bootstrap"])
+    options, specification, rows = Options(n_particles, engine=engine), specify(model), None
+    try:
+        if method != "bootstrap":
+            rows = by_kalman(schedule := Schedule.on_data(specification, data, "linear"))
+    except NotLinearGaussianError:
+        if method == "kalman" or specification.diffuse:
+            raise
+    name = "the Kalman filter" if rows else f"{options.n_particles:,} particles"
+    if rows is None:
+        schedule = Schedule.on_data(specification, data, "filter")
+        rows = by_particles(schedule, options, np.random.default_rng(rng))
+    index, columns, layout = schedule.timeline.index, specification.columns, specification.layout
+    true = _aligned(truth, index, layout.labels)
+    scored = [_score(row, known, layout.angular()) for row, known in zip(rows, true, strict=True)]
+    pit, normal, errors, scores = (np.array(part) for part in zip(*scored, strict=True))
+    table = pd.DataFrame(scores, index, ["log_likelihood", "nis", "n_readings", "nees", "n_states"])
+    residuals = normal if "Kalman" in name else special.ndtri(pit)
+    tests = pd.DataFrame(
+        [_tests(column[~np.isnan(column)]) for column in residuals.T], pd.Index(columns, name="column")
+    )
+    return Checks(
+        method=f"One-step predictions by {name}",
+        problems=_problems(tests),
+        _pit=pd.DataFrame(pit, index, columns),
+        _residuals=pd.DataFrame(residuals, index, columns),
+        _rows=table.assign(log_likelihood=np.where(schedule.weighed, table.log_likelihood, np.nan)),
+        _tests=tests,
+        _errors=None if truth is None else pd.DataFrame(errors, index, layout.labels).dropna(axis=1, how="all"),
+        _evidence=schedule.evidence(),
+    )
+
+
+def _aligned(truth: Any, index: pd.Index, labels: list[str]) -> np.ndarray:
+    """With shape (rows, states), and NaN where it is not known."""
+    table = np.full((len(index), len(labels)), np.nan)
+    if truth is None:
+        return table
+    if not isinstance(truth, pd.DataFrame) or not (shared := [label for label in labels if label in truth]):
+        names = list(getattr(truth, "columns", ()))
+        raise DataError(f"truth must be a frame with a column for some of {labels}. {suggest(labels[0], names)}")
+    if not truth.index.equals(index):
+        truth = truth[~truth.index.duplicated(keep="last")].reindex(index)
+    for label in shared:
+        table[:, labels.index(label)] = read_numbers(truth, label)
+    if np.isnan(table).all():
+        raise DataError("truth has none of the data's times. Give it the same index, or interpolate it onto that.")
+    return table
+
+
+def _score(row: Prediction, truth: np.ndarray, angular: np.ndarray) -> tuple[Any, ...]:
+    error = np.where(angular, wrap(row.state_mean - truth), row.state_mean - truth)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        normal = row.miss / np.sqrt(row.cov.diagonal())
+    return row.pit, normal, error, (row.log_likelihood, *_squared(row.miss, row.cov), *_squared(error, row.state_cov))
+
+
+def _squared(miss: np.ndarray, cov: np.ndarray) -> tuple[float, float]:
+    """The squared Mahalanobis length of the known components, and its degrees of freedom. No unit matters."""
+    scale = np.sqrt(cov.diagonal())
+    if not (known := ~np.isnan(miss) & (scale > 0)).any():
+        return math.nan, math.nan
+    standard, correlation = miss[known] / scale[known], cov[known][:, known] / np.outer(scale[known], scale[known])
+    solution, _, rank, _ = np.linalg.lstsq(correlation, standard, rcond=1e-10)
+    return standard @ solution, rank
+
+
+def _tests(z: np.ndarray) -> dict[str, float]:
+    """Under the model, a column's residuals are independent and standard normal. Each test gives a p-value."""
+    n, lags = len(z), np.arange(1, min(_LAGS, len(z) // 5) + 1)
+    if not n:
+        return {"n": 0}
+    bounded = np.clip(z, -4, 4)  # so that one outlier is reported as that, and not as a bias or a spread
+    offsets, squares = bounded - bounded.mean(), np.sum(bounded**2)
+    memory = np.array([offsets[lag:] @ offsets[:-lag] for lag in lags]) / max(offsets @ offsets, _LEAST_PIT)
+    ljung_box = n * (n + 2) * np.sum(memory**2 / (n - lags))
+    return {
+        "n": n,
+        "mean": z.mean(),
+        "rms": math.sqrt(np.mean(z**2)),
+        "autocorrelation": memory[0] if len(lags) else math.nan,
+        "largest": np.abs(z).max(),
+        "p_bias": 2 * special.ndtr(-abs(bounded.sum()) / math.sqrt(n)),
+        "p_spread": 2 * min(special.chdtr(n, squares), special.chdtrc(n, squares)),
+        "p_memory": special.chdtrc(len(lags), ljung_box) if len(lags) else 1.0,
+        "p_outlier": -math.expm1(n * math.log1p(-min(2 * special.ndtr(-np.abs(z).max()), 1 - 1e-16))),
+    }
+
+
+def _problems(tests: pd.DataFrame) -> tuple[str, ...]:
+    """Those that are significant at 1% over all the tests together."""
+    tested = tests[tests.n > 0]
+    least, found = _LEVEL / max(4 * len(tested), 1), []
+    for column, row in tested.iterrows():
+        if row.p_bias < least:
+            side = "above" if row["mean"] > 0 else "below"
+            found.append(f"{column!r} lies {abs(row['mean']):.2g} deviations {side} its predictions on average")
+        if row.p_spread < least:
+            width = "too narrow" if row.rms > 1 else "too wide"
+            found.append(
+                f"the predictions of {column!r} are {width}: its errors are {row.rms:.2g} times their deviation"
+            )
+        if row.p_memory < least:
+            found.append(
+                f"the errors of {column!r} persist from row to row (autocorrelation {row.autocorrelation:.2f})"
+            )
+        if row.p_outlier < least and row.p_spread >= least:
+            found.append(f"{column!r} has an outlier, {row.largest:.2g} deviations from its prediction")
+    return tuple(found)

@@ -1,0 +1,27 @@
+"""Writes a file beside its final name and then renames it, so that a crash leaves either the old one or the new."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+FilePath = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def whole_or_not_at_all(path: FilePath) -> Iterator[Path]:
+    """Gives the path of a draft, which replaces `path` if the block ends well."""
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"{path} cannot be saved, as there is no folder {target.parent}.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"{path} cannot be saved, as it is a folder or a device. Name a file.")
+    with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as folder:
+        draft = Path(folder, target.name)
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(target)

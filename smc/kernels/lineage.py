@@ -1,0 +1,153 @@
+"""Monte Carlo errors from one run, by how far batches of related particles differ.
+
+Ancestors are drawn in ascending order, so relatives stay next to each other. A batch of neighbours therefore holds
+whole families, but for the two at its ends, and the batches are nearly independent. That gives the variance of a mean
+with no labels to carry and no lag to choose: it is the estimator of Chan and Lai (2013), at the lag where families
+grow to the size of a batch.
+
+For the likelihood, the edges of some batches are followed through each resampling. Their shares of the weight drift
+apart, and -log(1 - sum of squared shares) grows by the variance that the log-likelihood gains (Lee and Whiteley, 2018).
+What resampling itself adds is left out. Two sets of batches are staggered, and the older is always the one that is
+read, so that it has seen the noise that still matters; it is dropped before too few of its batches survive.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from smc.kernels.compiler import Pointer, inlined, reduction, routine
+from smc.kernels.intrinsics import at
+
+BATCHES = 32
+# A record holds these, the edges of the older and the younger batches, and each state's wait. Checkpoints store it.
+VARIANCE, BASE, N_RESAMPLINGS, OLDER = range(4)
+YOUNGER, WAITS = OLDER + BATCHES + 1, OLDER + 2 * (BATCHES + 1)
+
+_RENEWAL = 0.15  # the variance that the younger batches have gained when they become the older
+_COLLAPSE = 1.2  # that of the older batches, when little more than one is left
+_MOST_VARIANCE, _MOST_GAIN = 1.5, 0.015  # beyond both, in all and for each resampling, batches die before noise fades
+_FEWEST_FAMILIES = 6.0
+_RECOVERY = 5.0  # resamplings after a collapse, before a state's batches are trusted again
+
+
+def new_record(n: int, n_states: int) -> np.ndarray:
+    record = np.zeros(WAITS + n_states)
+    edges = np.arange(BATCHES + 1) * n // BATCHES
+    record[OLDER:YOUNGER] = record[YOUNGER:WAITS] = edges
+    record[BASE] = -math.log(max(1 - np.sum((np.diff(edges) / n) ** 2), 1e-9))
+    return record
+
+
+def likelihood_error(variance: float, record: np.ndarray) -> float:
+    """The standard error, or infinity if too few lineages survive to tell."""
+    unsure = variance > max(_MOST_VARIANCE, _MOST_GAIN * record[N_RESAMPLINGS])
+    return math.inf if unsure else 0.0 if variance < 0 else math.sqrt(variance)
+
+
+@inlined
+def _deviation(x: float, mean: float) -> float:
+    """Compiled apart from the reduction, whose licence to regroup must not reach it."""
+    return x - mean
+
+
+@reduction
+def _mass(weights: Pointer, n: int) -> float:
+    total = 0.0
+    for i in range(n):
+        total += weights[i]
+    return total
+
+
+@reduction
+def _moment(weights: Pointer, x: Pointer, n: int, mean: float) -> float:
+    total = 0.0
+    for i in range(n):
+        total += weights[i] * _deviation(x[i], mean)
+    return total
+
+
+@inlined
+def _drift(squares: float) -> float:
+    return -math.log(max(1.0 - squares, 1e-9))
+
+
+@routine
+def likelihood_variance(record: Pointer, weights: Pointer) -> float:
+    """That of the log-likelihood so far, from weights that sum to one."""
+    squares = 0.0
+    for b in range(OLDER, OLDER + BATCHES):
+        squares += _mass(at(weights, int(record[b])), int(record[b + 1] - record[b])) ** 2
+    return record[VARIANCE] + _drift(squares) - record[BASE] if _drift(squares) < _COLLAPSE else math.inf
+
+
+@routine
+def _follow(edges: Pointer, weights: Pointer, ancestors: Pointer, n: int) -> float:
+    """Move each edge to the first of the children after it. Returns the drift of the batches' new sizes."""
+    position, before, squares = 0.0, 0, 0.0
+    for b in range(1, BATCHES + 1):
+        edge = int(edges[b])
+        position, before = position + n * _mass(at(weights, before), edge - before), edge
+        child = min(int(position), n)  # within a step or two, but for multinomial resampling
+        while child > 0 and ancestors[child - 1] >= edge:
+            child -= 1
+        while child < n and ancestors[child] < edge:
+            child += 1
+        edges[b] = child
+        squares += ((child - edges[b - 1]) / n) ** 2
+    return _drift(squares)
+
+
+@routine
+def resampled(record: Pointer, variance: float, weights: Pointer, ancestors: Pointer, n: int, n_states: int) -> None:
+    record[VARIANCE], record[BASE] = variance, _follow(at(record, OLDER), weights, ancestors, n)
+    record[N_RESAMPLINGS] += 1.0
+    younger = _follow(at(record, YOUNGER), weights, ancestors, n)
+    if younger > _RENEWAL + 1.0 / BATCHES:
+        record[BASE] = younger
+        for b in range(BATCHES + 1):
+            record[OLDER + b], record[YOUNGER + b] = record[YOUNGER + b], b * n // BATCHES
+    for state in range(WAITS, WAITS + n_states):
+        record[state] = max(record[state] - 1.0, min(record[state], 1.0))
+
+
+@routine
+def batch_squares(weights: Pointer, n: int, squares: Pointer) -> None:
+    """The sums of the squared shares of 32, 16 and 8 batches. It uses 3 + 32 floats."""
+    for b in range(BATCHES):
+        first = b * n // BATCHES
+        squares[3 + b] = _mass(at(weights, first), (b + 1) * n // BATCHES - first)
+    for level in range(3):
+        squares[level] = _merge(at(squares, 3), BATCHES >> level)
+
+
+@routine
+def _merge(sums: Pointer, count: int) -> float:
+    """The sum of their squares. Then neighbours are added together."""
+    squares = 0.0
+    for b in range(count // 2):
+        squares += sums[2 * b] ** 2 + sums[2 * b + 1] ** 2
+        sums[b] = sums[2 * b] + sums[2 * b + 1]
+    return squares
+
+
+@routine
+def mean_error(weights: Pointer, x: Pointer, n: int, mean: float, std: float, squares: Pointer, wait: Pointer) -> float:
+    """The standard error of a mean, after `batch_squares`. Wide batches cut fewer families, so the largest is taken.
+
+    It is infinite if a few families hold all the weight or all the spread, and until new ones have grown apart.
+    """
+    sums, variance, largest, finest = at(squares, 3), 0.0, 0.0, 0.0
+    for b in range(BATCHES):
+        first = b * n // BATCHES
+        sums[b] = _moment(at(weights, first), at(x, first), (b + 1) * n // BATCHES - first, mean)
+        largest, finest = max(largest, sums[b] ** 2), finest + sums[b] ** 2
+    for level in range(3):
+        variance = max(variance, _merge(sums, BATCHES >> level) / max(1.0 - squares[level], 0.25))
+    varies = std > 1e-14 * abs(mean)
+    if squares[0] * _FEWEST_FAMILIES > 1.5 or (varies and variance * _FEWEST_FAMILIES > std * std):
+        wait[0] = _RECOVERY
+    elif wait[0] == 1.0 and varies and largest < 0.5 * finest:
+        wait[0] = 0.0
+    return math.inf if wait[0] else math.sqrt(variance)

@@ -1,0 +1,97 @@
+"""Chooses the figure that suits a result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from smc.errors import check_choice, suggest
+from smc.plotting import chains, diagnostics, states
+from smc.results.checks import Checks
+from smc.results.estimate import Estimate, ParticleEstimate
+from smc.results.posterior import Posterior
+
+_MOST_PANELS = 6
+
+
+def plot(
+    result: Any,
+    ax: Any = None,
+    *,
+    kind: str | None = None,
+    names: str | Sequence[Any] | None = None,
+    truth: pd.DataFrame | None = None,
+) -> Any:
+    """Draw a result, or a mapping of several results by name. Returns the Axes, or an array of them.
+
+    Parameters
+    ----------
+    ax : Axes, an array of them, or a Figure, optional
+    kind : str, optional
+        The first of each list is the default. For estimates and forecasts: "states", "track", "ess" or "particles".
+        For posteriors: "density", "trace" or "pairs". For checks: "pit" or "residuals". For a comparison:
+        "differences", or any kind that its results have. For a study of filters: "error" or "time".
+    names : str or list, optional
+        The states, parameters or columns to draw. By default the first six; the first alone, on one given Axes; or,
+        for a track or a cloud, ``x`` and ``y`` if there are such.
+    truth : DataFrame, optional
+        True states, to draw beside "states" or a "track".
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> model = smc.models.structural([smc.models.LocalLevel(38)], 123, column="volume")
+    >>> smoothed = smc.kalman_smoother(model, smc.datasets.load("nile"))
+    >>> both = {"smoothed": smoothed, "forecast": smc.forecast(model, smoothed, 10)}
+    >>> smc.plot(both, Figure().subplots()).get_ylabel()
+    'level'
+    """
+    if hasattr(result, "_plot"):  # a comparison or a study, which knows what it holds
+        return result._plot(ax, kind, names, truth)
+    if isinstance(result, Checks):
+        check_choice("kind", kind := kind or "pit", ["pit", "residuals"])
+        return getattr(diagnostics, kind)(result, choose(names, list(result.pit), ax), ax)
+    listed = result if isinstance(result, Mapping) else {None: result}
+    found = {
+        name: one.states if isinstance(one, tuple) and hasattr(one, "states") else one for name, one in listed.items()
+    }
+    results = {getattr(one, "method", None) if name is None else name: one for name, one in found.items()}
+    first: Any = next(iter(results.values()), None)
+    if results and all(isinstance(one, Posterior) for one in results.values()):
+        check_choice("kind", kind := kind or "density", ["density", "trace", "pairs"])
+        shared = [label for label in first._draws if all(label in one._draws for one in results.values())]
+        return getattr(chains, kind)(_one(results, kind) if kind == "trace" else results, choose(names, shared, ax), ax)
+    if not results or not all(isinstance(one, Estimate) for one in results.values()):
+        kinds = sorted({type(one).__name__ for one in results.values()})
+        raise ValueError(
+            f"plot takes estimates, posteriors, checks, a comparison or a study, of one kind; got {kinds}."
+        )
+    check_choice("kind", kind := kind or "states", ["states", "track", "ess", "particles"])
+    labels = list(dict.fromkeys(label for one in results.values() for label in one._labels))
+    if kind == "states":
+        return states.states(results, choose(names, labels, ax), ax, truth)
+    plane = choose(names or (["x", "y"] if {"x", "y"} <= set(labels) else labels[:2]), labels, None)
+    if kind == "track":
+        if len(plane) != 2:
+            raise ValueError(f"A track needs the names of two states, got {plane}.")
+        return states.track(results, plane, ax, truth)
+    if not (sampled := {name: one for name, one in results.items() if isinstance(one, ParticleEstimate)}):
+        raise ValueError(f"kind={kind!r} needs the estimate of a particle method, not of the {first.method}.")
+    return states.ess(sampled, ax) if kind == "ess" else states.particles(_one(sampled, kind), plane[:2], ax)
+
+
+def choose(names: Any, known: list[Any], ax: Any) -> list[Any]:
+    if names is None:
+        return known[: 1 if hasattr(ax, "plot") else _MOST_PANELS]
+    for name in (listed := list(names) if isinstance(names, list | tuple | pd.Index) else [names]):
+        if name not in known:
+            raise ValueError(f"There is no {name!r} to plot. {suggest(name, known)}")
+    return listed
+
+
+def _one(results: Mapping[Any, Any], kind: str) -> Any:
+    if len(results) > 1:
+        raise ValueError(f"kind={kind!r} draws one result at a time. Pass one of {list(results)}.")
+    return next(iter(results.values()))

@@ -1,0 +1,59 @@
+"""Figures of how far an answer can be trusted: predictions against readings, and error against the particle count."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smc.plotting import style
+from smc.plotting.style import BLACK, COLOURS, GREY, text
+from smc.results.checks import Checks
+
+_BINS = 10
+
+
+def pit(checks: Checks, names: list[Any], ax: Any) -> Any:
+    axes = style.panels(ax, len(names), height=2.2 if len(names) < 2 else 1.5)
+    for one, name in zip(axes, names, strict=True):
+        values = checks.pit[name].dropna()
+        expected = len(values) / _BINS
+        reach = 2 * np.sqrt(expected * (1 - 1 / _BINS))
+        one.axhspan(
+            max(expected - reach, 0), expected + reach, color=GREY, alpha=0.3, lw=0, label="expected ± 2 errors"
+        )
+        one.stairs(*np.histogram(values, _BINS, (0, 1)), color=COLOURS[0], linewidth=1.8, label="readings")
+        one.set(ylabel=f"rows of {text(name)}", xlim=(0, 1), ylim=(0, None))
+    axes[-1].set_xlabel("predicted probability of a lower reading")
+    return style.finish(axes)
+
+
+def residuals(checks: Checks, names: list[Any], ax: Any) -> Any:
+    axes, table = style.panels(ax, len(names), height=2.2 if len(names) < 2 else 1.5), checks.residuals
+    for one, name in zip(axes, names, strict=True):
+        one.axhspan(-1.96, 1.96, color=COLOURS[0], alpha=0.12, lw=0, label="95% expected within")
+        style.dots(one, style.times(table.index), table[name].to_numpy(), "residuals")
+        one.set_ylabel(f"{text(name)}\n(deviations)")
+    style.label_time(axes[-1], table.index)
+    return style.finish(axes)
+
+
+def errors(table: pd.DataFrame, ax: Any, against: str) -> Any:
+    """From the table of a study, against "n_particles" or "seconds"."""
+    (one,) = axes = style.panels(ax, 1, height=2.8)
+    for (key, rows), pen, marker in zip(
+        table.groupby(level=[0, 1], sort=False), style.pens(), itertools.cycle("os^Dv")
+    ):
+        rows = rows.reset_index()
+        one.loglog(rows[against], rows.error, marker=marker, markersize=5, label=text(", ".join(key)), **pen)
+    if against == "n_particles":
+        counts = table.index.get_level_values(against).to_numpy()
+        level, ends = np.median(table.error * np.sqrt(counts)), np.array([counts.min() / 1.5, counts.max() * 1.5])
+        one.loglog(ends, level / np.sqrt(ends), color=BLACK, linewidth=0.7, label="1/√N", zorder=0)
+    one.set(
+        xlabel="particles" if against == "n_particles" else "seconds for a run",
+        ylabel="error of the means (deviations)",
+    )
+    return style.finish(axes)

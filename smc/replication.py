@@ -1,0 +1,102 @@
+"""Independent runs of one particle method, pooled. Their spread gives errors that rest on no theory."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smc import weights
+from smc.errors import check_count, collected_warnings, warn
+from smc.filters import particle_filter
+from smc.parallel import workers
+from smc.results.estimate import ParticleEstimate, ReplicatedEstimate
+from smc.ssm.model import StateSpaceModel
+from smc.ssm.recording import recorded
+
+
+@recorded
+def replicate(
+    model: StateSpaceModel,
+    data: Any,
+    *,
+    routine: Callable[..., Any] = particle_filter,
+    n_runs: int = 20,
+    n_jobs: int = 1,
+    rng: Any = None,
+    **options: Any,
+) -> ReplicatedEstimate:
+    """The mean of several independent runs, with `mcse` and `log_likelihood_se` from their spread.
+
+    Use it for smoothers, whose single runs give no `mcse`, and to check the errors of a single run. The bias that
+    too few particles cause is the same in every run, and does not show in their spread.
+
+    Parameters
+    ----------
+    routine : function
+        `particle_filter` or `particle_smoother`.
+    n_jobs : int
+        How many workers share out the runs. The answer does not depend on it.
+    **options
+        For the routine.
+
+    Examples
+    --------
+    >>> model = smc.models.structural([smc.models.LocalLevel(38)], 123, column="volume", initial={"level": 1120.0})
+    >>> pooled = smc.replicate(model, smc.datasets.load("nile"), routine=smc.particle_smoother, rng=0)
+    >>> len(pooled.runs), bool(pooled.mcse.level[1920] < 2)
+    (20, True)
+    """
+    if check_count("n_runs", n_runs) < 2 or options.get("by") is not None:
+        raise ValueError("replicate takes one track, and needs n_runs of at least 2.")
+    runs = run_many(routine, model, data, int(n_runs), n_jobs, np.random.default_rng(rng), options)
+    if not isinstance(runs[0], ParticleEstimate):
+        raise ValueError(f"routine must be a particle method, but it returned a {type(runs[0]).__name__}.")
+    if noted := [run.provenance.warnings for run in runs if run.provenance.warnings]:
+        warn(f"{len(noted):,} of {len(runs):,} runs warned. The first: {noted[0][0]}", noted[0][0].category)
+    return _pooled(runs)
+
+
+def run_many(routine: Any, model: Any, data: Any, n_runs: int, n_jobs: int, rng: Any, options: Any) -> list[Any]:
+    """Their warnings are not given, but are in each one's provenance."""
+    options = options if n_jobs == 1 else {"n_threads": 1} | options
+    with workers(n_jobs) as run:
+        return run(
+            _quietly, [(routine, model, data, options | {"rng": int(s)}) for s in rng.integers(2**63, size=n_runs)]
+        )
+
+
+def _quietly(routine: Any, model: Any, data: Any, options: dict[str, Any]) -> Any:
+    with collected_warnings(quiet=True):
+        return routine(model, data, **options)
+
+
+def _pooled(runs: list[ParticleEstimate]) -> ReplicatedEstimate:
+    first, n = runs[0], len(runs)
+    means = np.array([run._mean for run in runs])
+    turns = math.tau * np.rint((means - first._mean) / math.tau) * np.isin(first._labels, first.angles)
+    centre, spread = (means - turns).mean(axis=0), (means - turns).std(axis=0, ddof=1)
+    home = math.tau * np.rint(centre / math.tau) * np.isin(first._labels, first.angles)
+    totals, errors = weights.log_mean_exp(np.cumsum([run._log_likelihoods for run in runs], axis=1))
+    paths: Any = [run._paths for run in runs]
+    kept = {field.name: getattr(first, field.name) for field in dataclasses.fields(ParticleEstimate)}
+    changes = {
+        "method": f"{first.method}, mean of {n} runs",
+        "log_likelihood_se": float(errors[-1]),
+        "_mean": centre - home,
+        "_std": np.sqrt(np.mean([run._std**2 for run in runs], axis=0) + spread**2 * (n - 1) / n),
+        "_mcse": spread / math.sqrt(n),
+        "_log_likelihoods": np.diff(totals, prepend=0.0),
+        "_quantiles": {
+            q: np.mean([run._quantiles[q] for run in runs] - turns, axis=0) - home for q in first._quantiles
+        },
+        "_ess": np.sum([run._ess for run in runs], axis=0),
+        "_particles": pd.concat([run._particles for run in runs], ignore_index=True),
+        "_weights": np.concatenate([run._weights for run in runs]) / n,
+        "_paths": first._paths and {label: np.vstack([one[label] for one in paths]) for label in first._labels},
+    }
+    return ReplicatedEstimate(**kept | changes, runs=tuple(runs))

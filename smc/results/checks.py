@@ -1,0 +1,123 @@
+"""How well a model predicted its data."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from smc.errors import check_count
+from smc.results.estimate import check_level
+from smc.results.provenance import Evidence, Provenance
+
+_ADVICE = "Check the time unit, the order and the units of the columns, and the sizes of the noise."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Checks:
+    """Each row's readings beside their law given the earlier rows. Frames are on the index of the data.
+
+    A cell is NaN if it is missing, if a diffuse state is still unknown, or if its sensor has only a `log_likelihood`.
+
+    Attributes
+    ----------
+    method : str
+    problems : tuple of str
+        Each bias, wrong spread, autocorrelation or outlier that is significant at 1% over all the tests together.
+    """
+
+    method: str
+    problems: tuple[str, ...]
+    _pit: pd.DataFrame
+    _residuals: pd.DataFrame
+    _rows: pd.DataFrame
+    _tests: pd.DataFrame
+    _errors: pd.DataFrame | None
+    _evidence: Evidence
+    provenance: Provenance | None = None
+
+    @property
+    def passed(self) -> bool:
+        """Whether something was tested, and there are no `problems`."""
+        return not self.problems and bool(self._tests.n.sum())
+
+    @property
+    def reason(self) -> str:
+        if self.problems:
+            return f"The model does not fit: {'; '.join(self.problems)}. {_ADVICE}"
+        if self.passed:
+            return f"{self._tests.n.sum():,.0f} readings show no bias, wrong spread, autocorrelation or outlier."
+        return "No reading could be predicted, so only the log score tells anything."
+
+    @property
+    def pit(self) -> pd.DataFrame:
+        """The predicted probability of a lower reading. Under the model, a column's are independent and uniform."""
+        return self._pit.copy()
+
+    @property
+    def residuals(self) -> pd.DataFrame:
+        """`pit` as standard normal scores. Those from N particles cannot pass a tail of about 1/N."""
+        return self._residuals.copy()
+
+    @property
+    def nis(self) -> pd.Series:
+        """The normalised innovation squared. Under the model, its mean is the row's count of readings."""
+        return self._rows.nis.copy()
+
+    @property
+    def log_score(self) -> float:
+        """The mean log-density of a row that has readings. Higher is better, between models of the same data."""
+        return float(self._rows.log_likelihood.mean())
+
+    @property
+    def rmse(self) -> pd.Series | None:
+        """If the truth was given, the root mean square error of each filtered mean."""
+        return None if self._errors is None else np.sqrt((self._errors**2).mean()).rename("rmse")
+
+    @property
+    def nees(self) -> pd.Series | None:
+        """If the truth was given, the normalised estimation error squared. Its mean should be the count of states."""
+        return None if self._errors is None else self._rows.nees.copy()
+
+    def coverage(self, levels: Sequence[float] = (0.5, 0.9, 0.99)) -> pd.DataFrame:
+        """For each column, the share of its readings that fell in the central prediction interval of each level."""
+        distance = (2 * self._pit - 1).abs()
+        return pd.DataFrame({level: (distance <= check_level(level)).sum() / distance.count() for level in levels})
+
+    def surprising(self, n: int = 5) -> pd.DataFrame:
+        """The least expected rows: the column furthest out, its reading and residual, and the row's scores."""
+        sizes = self._residuals.abs().fillna(0).to_numpy()
+        rows, columns = np.arange(len(sizes)), sizes.argmax(axis=1)
+        table = self._rows[["nis", "log_likelihood"]].assign(
+            column=self._pit.columns[columns],
+            reading=np.column_stack([self._evidence.readings[name] for name in self._pit])[rows, columns],
+            residual=self._residuals.to_numpy()[rows, columns],
+        )
+        chance = special.chdtrc(self._rows.n_readings, self._rows.nis).fillna(1).to_numpy()
+        order = np.lexsort((table.log_likelihood, -table.nis.fillna(0), chance))
+        kept = order[table.log_likelihood.notna().to_numpy()[order]][: check_count("n", n)]
+        return table.iloc[kept, [2, 3, 4, 0, 1]]
+
+    def summary(self) -> pd.DataFrame:
+        """For each column: the count, mean, RMS and autocorrelation of its residuals, and the coverage at 90%."""
+        table = self._tests.reindex(columns=["n", "mean", "rms", "autocorrelation"])
+        return table.assign(coverage_90=self.coverage([0.9])[0.9])
+
+    def scores(self) -> pd.Series:
+        """The log score; and the mean NIS and NEES for each degree of freedom, which should be near 1."""
+        rows, values = self._rows, {"log_score": self.log_score}
+        for name, count in (("nis", "n_readings"), ("nees", "n_states")):
+            if rows[count].sum():
+                values[f"{name}_ratio"] = rows[name].sum() / rows[count].sum()
+        return pd.Series(values, name="value")
+
+    def __repr__(self) -> str:
+        scores = ", ".join(f"{name} {value:.3g}" for name, value in self.scores().items())
+        return f"{self.method}: {scores}\n{self.reason}\n{self.summary().to_string(float_format='{:.3f}'.format)}"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(self.method)}. {html.escape(self.reason)}</p>{self.summary().to_html()}"
