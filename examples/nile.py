@@ -1,4 +1,4 @@
-"""The level of the Nile, by a particle filter and by the exact Kalman filter, from one hand-written model."""
+"""The level of the Nile: particle filters beside the Kalman filter, then PMMH beside the exact posterior."""
 
 from dataclasses import dataclass
 
@@ -9,28 +9,27 @@ import smc
 
 @dataclass
 class Drift(smc.Transition):
-    variance: float
+    sigma: float
 
     def distribution(self, x, step):
-        return {"level": smc.Normal(x.level, np.sqrt(self.variance * step.dt))}
+        return {"level": smc.Normal(x.level, self.sigma * np.sqrt(step.dt))}
 
 
 @dataclass
 class Gauge(smc.Observation):
-    variance: float
+    sigma: float
     columns = ["volume"]
 
     def distribution(self, x, step):
-        return {"volume": smc.Normal(x.level, np.sqrt(self.variance))}
+        return {"volume": smc.Normal(x.level, self.sigma)}
 
 
-model = smc.StateSpaceModel({"level": smc.Normal(1000, 500)}, Drift(1469.1), Gauge(15099))
+def build(drift, noise):
+    return smc.StateSpaceModel({"level": smc.Normal(1000, 500)}, Drift(drift), Gauge(noise))
+
+
 data = smc.datasets.load("nile")
-exact = smc.kalman_filter(model, data)
-estimate = smc.particle_filter(model, data, n_particles=10_000, rng=0)
-
-gap = ((estimate.mean - exact.mean) / exact.std).level
-print("The Nile, 1871 to 1970")
-print(f"  log-likelihood: Kalman {exact.log_likelihood:.2f}, particles {estimate.log_likelihood:.2f}")
-print(f"  level in 1970:  Kalman {exact.mean.level[1970]:.1f}, particles {estimate.mean.level[1970]:.1f}")
-print(f"  the means differ by {np.sqrt((gap**2).mean()):.3f} Kalman deviations (RMS), {gap.abs().max():.3f} at most")
+filters = smc.compare_filters(build(38.3, 122.9), data, methods=["bootstrap", "guided"], rng=0)
+print(f"The Nile, filters: {filters.verdict}. {filters.reason}\n")
+parameters = smc.compare_samplers(build, {"drift": smc.HalfNormal(100), "noise": smc.HalfNormal(300)}, data, rng=0)
+print(f"The Nile, parameters: {parameters.verdict}. {parameters.reason}\n")

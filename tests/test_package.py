@@ -50,8 +50,8 @@ def test_a_misspelt_data_set():
 def test_the_demo(tmp_path):
     printed = python(ROOT / "examples/demo.py", cwd=tmp_path).stdout
     raw, filtered = map(float, re.findall(r"([\d.]+) m from the truth", printed))
-    assert filtered < raw and "Kalman" in printed
-    assert (tmp_path / "output/demo.png").read_bytes().startswith(b"\x89PNG")
+    assert filtered < raw and "filters: agree" in printed and "parameters: agree" in printed
+    assert (tmp_path / "output/report.html").read_text("utf-8").count("<img") > 10
 
 
 @pytest.fixture

@@ -47,5 +47,5 @@ class Finding:
 
 
 def number(value: float) -> str:
-    """Three digits, or two decimals if that is more."""
-    return f"{value:,.2f}" if 10 <= abs(value) < 1e9 else f"{value:.3g}"
+    """With three digits at least."""
+    return f"{value:,.{2 if abs(value) >= 10 else 3}f}" if 1 <= abs(value) < 1e9 else f"{value:.3g}"

@@ -23,6 +23,28 @@ from smc.results.tracks import Tracks
 _PACKAGES = ("smc-filter", "numpy", "scipy", "pandas", "numba")
 _TONES = {"agree": "good", "fits": "good", "converged": "good", "ranked": "good", "inconclusive": "unsure"}
 _MOST_ROWS = 200
+_HEADINGS = {
+    "n_particles": "particles",
+    "rms_difference": "RMS difference",
+    "monte_carlo_error": "Monte Carlo error",
+    "log_likelihood": "log-likelihood",
+    "log_likelihood_se": "its error",
+    "log_likelihood_error": "log-likelihood error",
+    "error_at_equal_time": "error in one second",
+    "ess_bulk": "bulk ESS",
+    "ess_tail": "tail ESS",
+    "least_ess": "least ESS",
+    "r_hat": "R-hat",
+    "largest_r_hat": "largest R-hat",
+    "coverage_90": "within 90%",
+    "nis_ratio": "NIS",
+    "nees_ratio": "NEES",
+    "nis": "NIS",
+    "rms": "RMS",
+} | {
+    name: name.replace("_", " ")
+    for name in ("largest_difference", "largest_z", "critical_z", "reported_error", "runs_that_warned", "log_score")
+}
 
 
 def report(results: Any, path: FilePath, *, title: str | None = None, truth: pd.DataFrame | None = None) -> Path:
@@ -66,17 +88,22 @@ def _content(heading: str, section: Section) -> dict[str, Any]:
 
 
 def _table(caption: str, table: pd.DataFrame) -> dict[str, Any]:
+    def heading(name: Any) -> str:
+        return _HEADINGS.get(name, str(name or ""))
+
     def cell(value: Any) -> str:
         if isinstance(value, float | np.floating):
             return "" if np.isnan(value) else number(float(value))
         return f"{value:,}" if isinstance(value, int) else str(value)
 
-    shown, depth = table[:_MOST_ROWS], table.index.nlevels
+    shown, depth = table.iloc[:_MOST_ROWS].copy(), table.index.nlevels
+    for name in shown.columns.intersection(["ess_bulk", "ess_tail", "least_ess"]):
+        shown[name] = shown[name].map("{:,.0f}".format)
     keys = [key if depth > 1 else (key,) for key in shown.index]
     return {
         "caption": caption + f" (the first {_MOST_ROWS} of {len(table):,} rows)" * (len(table) > _MOST_ROWS),
-        "keys": [str(name or "").replace("_", " ") for name in table.index.names],
-        "columns": [str(name).replace("_", " ") for name in table.columns],
+        "keys": [heading(name) for name in table.index.names],
+        "columns": [heading(name) for name in table.columns],
         "rows": [(map(str, key), map(cell, row)) for key, row in zip(keys, shown.itertuples(False), strict=True)],
     }
 

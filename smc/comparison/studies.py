@@ -87,9 +87,10 @@ def compare_filters(
         Options(n, method, scheme)
     if reference is None:
         reference = _reference(model, data, listed[0][0], _LARGER * listed[2][-1], generator)
-    rows, largest = [], {"reference": reference}
+    title = "Kalman" if reference.method == "Kalman filter" else "the reference run"
+    rows, largest = [], {title: reference}
     for method, scheme, n in grid:
-        options = {"method": method, "resampling": scheme, "n_particles": n, "quantiles": ()}
+        options = {"method": method, "resampling": scheme, "n_particles": n}
         try:
             runs = run_many(particle_filter, model, data, n_runs + 1, n_jobs, generator, options)[
                 1:
@@ -99,12 +100,12 @@ def compare_filters(
                 raise
             rows.append({"seconds": math.nan, "error": math.inf})
             continue
-        largest[f"{method}, {scheme}"] = runs[0]
+        largest[f"{method} ({scheme})" if len(listed[1]) > 1 else method] = runs[0]
         rows.append(_measure(runs, reference))
     table = pd.DataFrame(rows, pd.MultiIndex.from_tuples(grid, names=["method", "resampling", "n_particles"]))
-    comparison, best = compare(largest, "reference"), table.xs(listed[2][-1], level=2).error_at_equal_time.idxmin()
-    reason = f"With {listed[2][-1]:,} particles, " + comparison.reason
-    reason += f" For its time, the most accurate is {', '.join(best)}." * (len(largest) > 2)
+    comparison, best = compare(largest, title), table.xs(listed[2][-1], level=2).error_at_equal_time.idxmin()
+    reason = f"One run of each filter, with {listed[2][-1]:,} particles, was judged. {comparison.reason}"
+    reason += f" For its time, {best[0]} with {best[1]} resampling is the most accurate." * (len(largest) > 2)
     settings = (
         f"smc.compare_filters(model, data, methods={listed[0]}, resampling={listed[1]}, n_particles={listed[2]}, "
     )

@@ -93,13 +93,20 @@ def compare(results: Mapping[Any, Any], reference: Any = None) -> Comparison:
     judged = {name: _judge(one, n_tests, base) for name, one in found.items()}
     rows = [row | _own_columns(results[name]) for name, (row, _, _) in judged.items()]
     verdict = min((str(row["verdict"]) for row in rows), key=_ORDER.index)
-    reasons = [f"{name}: {words}." for name, (row, words, _) in judged.items() if row["verdict"] == verdict]
+    reasons = [f"For {name}, {words}." for name, (row, words, _) in judged.items() if row["verdict"] == verdict]
     approximate = isinstance(base, GaussianEstimate) and not base.method.startswith("Kalman")
     caveat = ", which is an approximation and may itself be what is wrong" * approximate
+    if verdict == "agree" and len(rows) > 1:
+        size, error = (max(row[name] for row in rows) for name in ("rms_difference", "monte_carlo_error"))
+        reasons = [
+            f"None of {n_tests:,} differences is significant. They come to at most {size:.2g} reference deviations "
+            f"(RMS), and the Monte Carlo error to at most {error:.2g}."
+        ]
     more = [f"So it is for {len(reasons) - 3} more."] * (len(reasons) > 3)
+    named = base.method if str(reference) in base.method else f"{reference} ({base.method})"
     return Comparison(
         verdict,
-        " ".join([*reasons[:3], *more, f"The reference is {reference} ({base.method}){caveat}."]),
+        " ".join([*reasons[:3], *more, f"Reference: {named}{caveat}."]),
         pd.DataFrame(rows, pd.Index(list(judged), name="result", tupleize_cols=False)),
         results,
         reference,

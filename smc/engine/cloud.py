@@ -12,6 +12,7 @@ from smc.engine import sweep
 from smc.engine.plan import Plan
 from smc.kernels.lineage import new_record
 from smc.ssm.laws import DENSITY
+from smc.weights import collapse_threshold
 
 
 def new_key(rng: np.random.Generator) -> int:
@@ -36,6 +37,9 @@ class Cloud:
     def start(cls, plan: Plan, n: int, key: int) -> Cloud:
         """The first particles."""
         n_columns, own = plan.program.n_columns, np.random.default_rng(key)
+        record = new_record(
+            n, len((plan.recipe.summarised or plan.schedule.model.layout).labels), collapse_threshold(n)
+        )
         particles = np.zeros((2, n_columns, n))
         cloud = cls(
             key,
@@ -44,7 +48,7 @@ class Cloud:
             np.zeros(n),
             np.zeros(n, np.int64),
             np.zeros(4),
-            new_record(n, len((plan.recipe.summarised or plan.schedule.model.layout).labels)),
+            record,
         )
         cloud._draw(plan)
         return cloud

@@ -203,7 +203,7 @@ def sweep(
         if resample or needs_weights:
             sums.rescale(shares, n, scales)
         if len(errors):
-            errors[row, 0] = lineage.likelihood_variance(at(record, 0), shares)
+            errors[row, 0] = lineage.likelihood_variance(at(record, 0), shares, ess)
             lineage.batch_squares(shares, n, squares)
         for column in range(0 if early else len(angular)):
             moments = sums.combine_moments(blocks, scales, column)

@@ -22,7 +22,7 @@ from smc.kernels.intrinsics import at
 
 BATCHES = 32
 # A record holds these, the edges of the older and the younger batches, and each state's wait. Checkpoints store it.
-VARIANCE, BASE, N_RESAMPLINGS, OLDER = range(4)
+VARIANCE, BASE, N_RESAMPLINGS, LEAST_ESS, OLDER = range(5)
 YOUNGER, WAITS = OLDER + BATCHES + 1, OLDER + 2 * (BATCHES + 1)
 
 _RENEWAL = 0.15  # the variance that the younger batches have gained when they become the older
@@ -32,8 +32,10 @@ _FEWEST_FAMILIES = 6.0
 _RECOVERY = 5.0  # resamplings after a collapse, before a state's batches are trusted again
 
 
-def new_record(n: int, n_states: int) -> np.ndarray:
+def new_record(n: int, n_states: int, least_ess: float) -> np.ndarray:
+    """Below `least_ess`, the filter has collapsed."""
     record = np.zeros(WAITS + n_states)
+    record[LEAST_ESS] = least_ess
     edges = np.arange(BATCHES + 1) * n // BATCHES
     record[OLDER:YOUNGER] = record[YOUNGER:WAITS] = edges
     record[BASE] = -math.log(max(1 - np.sum((np.diff(edges) / n) ** 2), 1e-9))
@@ -74,12 +76,14 @@ def _drift(squares: float) -> float:
 
 
 @routine
-def likelihood_variance(record: Pointer, weights: Pointer) -> float:
+def likelihood_variance(record: Pointer, weights: Pointer, ess: float) -> float:
     """That of the log-likelihood so far, from weights that sum to one."""
     squares = 0.0
     for b in range(OLDER, OLDER + BATCHES):
         squares += _mass(at(weights, int(record[b])), int(record[b + 1] - record[b])) ** 2
-    return record[VARIANCE] + _drift(squares) - record[BASE] if _drift(squares) < _COLLAPSE else math.inf
+    if ess < record[LEAST_ESS] or _drift(squares) > _COLLAPSE:
+        return math.inf
+    return record[VARIANCE] + _drift(squares) - record[BASE]
 
 
 @routine

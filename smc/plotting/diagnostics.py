@@ -42,6 +42,8 @@ def residuals(checks: Checks, names: list[Any], ax: Any) -> Any:
 
 def errors(table: pd.DataFrame, ax: Any, against: str) -> Any:
     """From the table of a study, against "n_particles" or "seconds"."""
+    from matplotlib import ticker
+
     (one,) = axes = style.panels(ax, 1, height=2.8)
     for (key, rows), pen, marker in zip(
         table.groupby(level=[0, 1], sort=False), style.pens(), itertools.cycle("os^Dv")
@@ -52,6 +54,10 @@ def errors(table: pd.DataFrame, ax: Any, against: str) -> Any:
         counts = table.index.get_level_values(against).to_numpy()
         level, ends = np.median(table.error * np.sqrt(counts)), np.array([counts.min() / 1.5, counts.max() * 1.5])
         one.loglog(ends, level / np.sqrt(ends), color=BLACK, linewidth=0.7, label="1/√N", zorder=0)
+    for axis, (low, high) in (one.xaxis, one.get_xlim()), (one.yaxis, one.get_ylim()):
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
+        axis.set_major_formatter("{x:,g}")
+        axis.set_minor_formatter(ticker.NullFormatter())
     one.set(
         xlabel="particles" if against == "n_particles" else "seconds for a run",
         ylabel="error of the means (deviations)",

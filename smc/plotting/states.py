@@ -45,7 +45,7 @@ def _band(estimate: Estimate, name: Any) -> tuple[np.ndarray, np.ndarray, str]:
         low, high = (estimate.quantile(level)[name].to_numpy() for level in (min(levels), max(levels)))
         return low, high, f"{100 * (max(levels) - min(levels)):.3g}% band"
     mean, std = estimate.mean[name].to_numpy(), estimate.std[name].to_numpy()
-    return mean - 2 * std, mean + 2 * std, "± 2 deviations"
+    return mean - 1.645 * std, mean + 1.645 * std, "90% band if normal"
 
 
 def _readings_of(estimate: Estimate) -> dict[Any, list[Any]]:
@@ -74,7 +74,7 @@ def track(results: Named, names: list[Any], ax: Any, truth: pd.DataFrame | None)
     for (label, estimate), pen in zip(results.items(), style.pens(), strict=False):
         places = [estimate._labels.index(name) for name in names]
         mean = estimate._mean[:, places]
-        words = f"{text(label)}, 90% regions" + " (correlation not kept)" * (estimate.cov is None)
+        words = f"{text(label)}, 90% regions" + " (uncorrelated)" * (estimate.cov is None)
         one.plot(*mean[style.telling(*mean.T)].T, label=words if len(results) <= 8 else None, linewidth=1.4, **pen)
         for row in np.unique(np.linspace(0, len(mean) - 1, 15).astype(int)):
             cov = np.diag(estimate._std[row] ** 2) if estimate.cov is None else estimate.cov[row]
@@ -87,6 +87,7 @@ def track(results: Named, names: list[Any], ax: Any, truth: pd.DataFrame | None)
     if truth is not None and x in truth and y in truth:
         one.plot(truth[x], truth[y], color=BLACK, linewidth=0.8, label="truth")
     one.set(xlabel=text(x), ylabel=text(y))
+    one.locator_params(nbins=5)
     one.set_aspect("equal", adjustable="datalim")
     return style.finish(np.array([one]))
 
@@ -95,7 +96,7 @@ def ess(results: Mapping[Any, ParticleEstimate], ax: Any) -> Any:
     axes = style.panels(ax, 1)
     for (label, estimate), pen in zip(results.items(), style.pens(), strict=False):
         style.line(axes[0], style.times(estimate._index), estimate._ess, label=text(label), linewidth=1, **pen)
-    axes[0].set(ylabel="effective sample size", yscale="log", ylim=(1, 1.5 * axes[0].get_ylim()[1]))
+    axes[0].set(ylabel="effective sample size", ylim=(0, None))
     style.label_time(axes[0], estimate._index)
     return style.finish(axes)
 

@@ -48,7 +48,9 @@ def finish(axes: np.ndarray, n_columns: int = 3) -> Any:
     if entries:
         n_columns = min(n_columns, max(1, 60 // (6 + max(map(len, entries)))))
         place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": n_columns, "borderaxespad": 0.2}
-        axes.flat[0].legend(entries.values(), entries, frameon=False, fontsize="small", **place)
+        legend = axes.flat[0].legend(entries.values(), entries, frameon=False, fontsize="small", **place)
+        for handle in legend.get_lines():
+            handle.set(linewidth=max(handle.get_linewidth(), 1.2), alpha=1)
     return axes.item() if axes.size == 1 else axes
 
 
@@ -71,7 +73,7 @@ def label_time(axes: Any, index: pd.Index) -> None:
     if times(index[:1]).dtype.kind == "M":
         from matplotlib import dates
 
-        axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
+        axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=8))
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
 
