@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from smc.errors import ModelError
+from smc.errors import ModelError, ZeroLikelihoodError
 from smc.filters.running import Options
 from smc.inference.climbing import minimise
 from smc.inference.family import Reusable
@@ -52,5 +52,7 @@ class MonteCarloEM:
         values = self._bounds.values(z)
         try:
             return -self._density.at(values)(paths).mean() if self._bounds.contain(values) else math.inf
+        except ZeroLikelihoodError:
+            return math.inf
         except ModelError as error:
             raise self._likelihood.explained(error, values) from None

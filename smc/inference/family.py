@@ -18,7 +18,7 @@ import numpy as np
 
 from smc.data.frames import as_frames
 from smc.data.timeline import Steps, Timeline
-from smc.errors import DataError, ModelError, suggest
+from smc.errors import DataError, ModelError, ZeroLikelihoodError, suggest
 from smc.mcmc.parameters import Named, Space, show
 from smc.ssm import laws
 from smc.ssm.components import Diffuse, Observation, Transition, defines
@@ -68,10 +68,22 @@ class Family:
         return Specification(model)
 
     def schedule(self, values: np.ndarray, purpose: Purpose, like: Schedule | None = None) -> Schedule:
-        """That of one model. The data are not parsed again if it reads them as an earlier one did."""
+        """That of one model. The data are not parsed again if it reads them as an earlier one did.
+
+        A diffuse start is the limit of a likelihood that falls to zero. So beside `like`, a model that has more of them
+        explains nothing, as when an autoregression ceases to be stationary: that raises `ZeroLikelihoodError`.
+        """
         model = self.model(values).copy()
         if like is not None and (model.layout.labels, model.columns) != (like.model.layout.labels, like.model.columns):
             raise ModelError("build must give the same states and columns, whatever the parameters.")
+        if like is not None and model.diffuse != like.model.diffuse:
+            if set(model.diffuse) > set(like.model.diffuse):
+                raise ZeroLikelihoodError(f"With {show(self.space.unflatten(values))}, more states start diffuse.")
+            raise ModelError(
+                f"The states that start diffuse are {model.diffuse}, but they are {like.model.diffuse} with "
+                f"{show(self.space.unflatten(self.reference))}, so the likelihoods cannot be compared. Give them one "
+                "kind of start for all parameters, or begin where an autoregression is stationary."
+            )
         if like is not None and all(
             getattr(model, name) == getattr(like.model, name) for name in ("time_unit", "t0", "degrees")
         ):

@@ -161,6 +161,8 @@ class _Gibbs(Chain):
         values, log_prior = self._prior(z)
         try:
             return float(log_prior + self._update.at(values)(self.path)[0]) if log_prior > -math.inf else -math.inf
+        except ZeroLikelihoodError:
+            return -math.inf
         except ModelError as error:
             raise self._likelihood.explained(error, values) from None
 

@@ -119,6 +119,8 @@ class Likelihood:
         """Those of the first rows. They are -inf from a row that cannot be explained."""
         try:
             return self.passes.at(values).increments(n_particles, key, n_rows) + self._units[:n_rows]
+        except ZeroLikelihoodError:
+            return np.full(n_rows, -math.inf)
         except ModelError as error:
             raise self.explained(error, values) from None
 

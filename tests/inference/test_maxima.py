@@ -113,3 +113,14 @@ def test_a_search_that_is_cut_short_warns():
 def test_slips_are_named(build, options, message):
     with pytest.raises(ValueError, match=message):
         smc.maximum_likelihood(build, {"q": 1.0}, [1, 2, 3], rng=0, **options)
+
+
+def test_an_autoregression_gains_nothing_by_turning_diffuse():
+    def build(phi):
+        return smc.models.structural([smc.models.Autoregression([phi], 50)], 1.0)
+
+    data, grid = build(0.93).simulate(60, rng=0)[1], np.linspace(0.7, 0.99, 30)
+    top = grid[np.argmax([smc.kalman_filter(build(phi), data).log_likelihood for phi in grid])]
+    assert smc.maximum_likelihood(build, {"phi": 0.5}, data, n_starts=1).parameters.phi == pytest.approx(top, abs=0.01)
+    with pytest.raises(smc.ModelError, match="likelihoods cannot be compared"):
+        smc.maximum_likelihood(build, {"phi": 1.0}, data)
