@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from smc.distributions import Distribution
+from smc.distributions import Distribution, Mixture, VonMises, WrappedNormal
 from smc.distributions.frozen import as_distribution
 from smc.errors import ModelError
 from smc.mcmc.parameters import Space
@@ -68,15 +68,22 @@ class Prior:
             raise ModelError(f"prior must map each parameter's name to a distribution, got {laws!r:.80}.")
         self.given, self.laws = dict(laws), {name: _continuous(name, law) for name, law in laws.items()}
         self.space = Space({name: np.zeros(law.shape) for name, law in self.laws.items()})
-        ends = [self._flat({name: law.support[end] for name, law in self.laws.items()}) for end in (0, 1)]
-        self.bounds = Bounds(self.space.labels, *ends)
-        medians = {name: law._centre() if law.event_ndim else law.icdf(0.5) for name, law in self.laws.items()}
-        self.centre = self.bounds.require(self._flat(medians), "The median of the prior")
+        medians = self._flat(
+            {name: law._centre() if law.event_ndim else law.icdf(0.5) for name, law in self.laws.items()}
+        )
+        low, high = (self._flat({name: law.support[end] for name, law in self.laws.items()}) for end in (0, 1))
+        # The density of an angle repeats, so it ranges over just one turn.
+        self._circular = self._flat({name: _is_circular(law) for name, law in self.laws.items()}) > 0
+        low, high = np.where(self._circular, [medians - math.pi, medians + math.pi], [low, high])
+        self.bounds = Bounds(self.space.labels, low, high)
+        self.centre = self.bounds.require(medians, "The median of the prior")
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Points z, with shape (n, d). Those that floats cannot tell from a bound are infinite."""
         draws = [law.sample((n, *law.shape[: len(law.shape) - law.event_ndim]), rng) for law in self.laws.values()]
-        return self.bounds.free(np.hstack([np.reshape(values, (n, -1)) for values in draws]))
+        values, low = np.hstack([np.reshape(one, (n, -1)) for one in draws]), self.bounds.low[self._circular]
+        values[:, self._circular] = low + (values[:, self._circular] - low) % math.tau
+        return self.bounds.free(values)
 
     def __call__(self, z: np.ndarray) -> tuple[np.ndarray, Any]:
         """The values at points of shape (d,) or (n, d), and the log-density of z. Floating-point errors must be off."""
@@ -92,6 +99,14 @@ class Prior:
 
     def _flat(self, values: Mapping[str, Any]) -> np.ndarray:
         return self.space.flatten({name: np.broadcast_to(values[name], law.shape) for name, law in self.laws.items()})
+
+
+def _is_circular(law: Distribution) -> bool:
+    if not isinstance(law, Mixture):
+        return isinstance(law, VonMises | WrappedNormal) or repr(law) == "scipy.stats.vonmises"
+    if len(kinds := set(map(_is_circular, law.components))) > 1:
+        raise ModelError(f"The prior {law!r} mixes laws on a circle with laws on a line. Use one kind.")
+    return kinds.pop()
 
 
 def _continuous(name: str, given: Any) -> Distribution:

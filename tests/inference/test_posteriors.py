@@ -189,3 +189,24 @@ def test_a_frame_is_not_changed():
     with pytest.warns(smc.ConvergenceWarning):
         smc.pmmh(lambda r: walk(R=r), {"r": smc.HalfNormal(1)}, data, n_draws=10, n_warmup=0, rng=0)
     assert data.equals(frame([1.0, 2.0, 3.0]))
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        smc.WrappedNormal(3, 1),
+        stats.vonmises(1, 3),
+        smc.Mixture([smc.VonMises(0, 1), smc.VonMises(3, 2)], [0.5, 0.5]),
+    ],
+)
+@pytest.mark.filterwarnings(unconverged)
+def test_a_prior_on_a_circle(law):
+    def build(angle):
+        return walk(start=smc.Normal(2 * np.sin(angle), 1))
+
+    turn = np.linspace(-np.pi, np.pi, 200, endpoint=False)
+    density = np.exp(law.logpdf(turn)) * stats.norm.pdf(-2, 2 * np.sin(turn), 2**0.5)
+    posterior = smc.smc2(build, {"angle": law}, [-2.0], method="kalman", n_draws=300, n_chains=10, rng=0)
+    found = posterior.expectation(lambda draws: np.sin(draws.angle))
+    assert abs(found.value - np.average(np.sin(turn), weights=density)) < 4 * found.se
+    assert abs(posterior.log_evidence - np.log(2 * np.pi * density.mean())) < 5 * posterior.log_evidence_se
