@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from smc.distributions import Distribution, Mixture, VonMises, WrappedNormal
 from smc.distributions.frozen import as_distribution
-from smc.errors import ModelError
+from smc.errors import InvalidValueError, ModelError, warn
 from smc.mcmc.parameters import Space
 
 
@@ -20,6 +21,7 @@ class Bounds:
     def __init__(self, labels: Sequence[str], low: np.ndarray, high: np.ndarray) -> None:
         self.labels, self.low, self.high = labels, low, high
         self._ranges = list(zip(low.tolist(), high.tolist(), strict=True))
+        self._inside = low + sys.float_info.min, high - sys.float_info.min  # nearer to zero, a reciprocal overflows
 
     def natural(self, z: Any) -> tuple[list[Any], Any]:
         """The value of each component, and the log of the Jacobian. A component is a number, an array or a symbol."""
@@ -49,7 +51,7 @@ class Bounds:
 
     def contain(self, values: np.ndarray) -> Any:
         """False for a point that has rounded onto a bound, or overflowed."""
-        return ((self.low < values) & (values < self.high)).all(axis=-1)
+        return ((self._inside[0] < values) & (values < self._inside[1])).all(axis=-1)
 
     def require(self, values: np.ndarray, subject: str) -> np.ndarray:
         for label, value, (low, high) in zip(self.labels, values, self._ranges, strict=True):
@@ -65,7 +67,10 @@ class Prior:
 
     def __init__(self, laws: Mapping[str, Any]) -> None:
         if not isinstance(laws, Mapping) or not laws or not all(isinstance(name, str) for name in laws):
-            raise ModelError(f"prior must map each parameter's name to a distribution, got {laws!r:.80}.")
+            raise ModelError(
+                f"prior must map each parameter's name to a distribution, got {laws!r:.80}. For a joint law, give it "
+                "one name, which build takes as a vector."
+            )
         self.given, self.laws = dict(laws), {name: _continuous(name, law) for name, law in laws.items()}
         self.space = Space({name: np.zeros(law.shape) for name, law in self.laws.items()})
         medians = self._flat(
@@ -97,6 +102,19 @@ class Prior:
                 density = density + np.reshape(law._logpdf(own), (*z.shape[:-1], -1)).sum(axis=-1)
         return values, np.where(self.bounds.contain(values) & (density < math.inf), density, -math.inf)
 
+    def review(self, draws: np.ndarray) -> None:
+        """Warn if a posterior goes on where floats cannot, judging by how it weighs the last stretch that they reach."""
+        with np.errstate(all="ignore"):
+            own, found = self.draw(2000, np.random.default_rng(0)), self.bounds.free(draws)
+        for label, before, after in zip(self.space.labels, own.T, found.T, strict=True):
+            for sign in 1, -1:
+                lost, last = np.sum(sign * before == math.inf), np.sort(sign * before[np.isfinite(before)])[-100:]
+                if lost and (share := lost / len(last) * np.mean(sign * after >= last[0])) > 0.01:
+                    warn(
+                        f"About {share / (1 + share):.0%} of the posterior of {label!r} is left out, as floats cannot "
+                        "tell it from a bound. Use a prior that is less extreme there."
+                    )
+
     def _flat(self, values: Mapping[str, Any]) -> np.ndarray:
         return self.space.flatten({name: np.broadcast_to(values[name], law.shape) for name, law in self.laws.items()})
 
@@ -120,5 +138,16 @@ def _continuous(name: str, given: Any) -> Distribution:
         raise ModelError(
             f"The prior of {name!r} is {law!r}, but each component must range freely over an interval. Make a discrete "
             "parameter a state that never moves, and build constrained values, such as shares, from free ones."
+        )
+    try:
+        with np.errstate(all="ignore"):
+            has_density = np.isfinite(
+                law.logpdf(law.sample((100, *law.shape[: len(law.shape) - law.event_ndim]), 0))
+            ).any(axis=0)
+    except InvalidValueError:
+        has_density = False
+    if not np.all(has_density):
+        raise ModelError(
+            f"The prior of {name!r} is {law!r}, which has no spread in some direction. Fix such values inside build."
         )
     return law

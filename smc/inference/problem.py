@@ -88,7 +88,9 @@ class Problem:
 
         chains: list[Chain] = []
         more: Any = options | {"continuous": True, "extras": extras, "file": file, "ends": chains, "rng": seeds[1]}
-        return run_chains(self.method, begin, space, start, **more), found, chains
+        posterior = run_chains(self.method, begin, space, start, **more)
+        self.prior.review(posterior.draws.to_numpy())
+        return posterior, found, chains
 
     def result(self, posterior: Posterior, paths: Any = (), **fields: Any) -> ModelPosterior:
         """`paths` lists arrays of shape (rows, states)."""

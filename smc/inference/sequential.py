@@ -221,8 +221,9 @@ def _result(problem: Problem, runs: list[_Run]) -> ModelPosterior:
     evidence = special.logsumexp(histories[..., -1], axis=0) - math.log(n)
     errors = np.exp(histories[..., -1] - evidence).std(axis=0, ddof=1) / math.sqrt(n) if n > 1 else math.nan
     each = histories[..., :-1].reshape(n, n_rows, len(labels), -1)
-    pooled = each.mean(axis=0)
-    pooled[..., 1] = np.sqrt(np.mean(each[..., 1] ** 2, axis=0) + each[..., 0].var(axis=0))
+    with np.errstate(all="ignore"):  # under a vague prior, the first rows may leave no finite spread
+        pooled = each.mean(axis=0)
+        pooled[..., 1] = np.sqrt(np.mean(each[..., 1] ** 2, axis=0) + each[..., 0].var(axis=0))
     columns = [f"{label}_{summary}" for label in labels for summary in _SUMMARIES]
     history = pd.DataFrame(pooled.reshape(n_rows, -1), problem.schedule.timeline.index[:n_rows], columns)
     exact = problem.likelihood.is_exact
@@ -236,5 +237,6 @@ def _result(problem: Problem, runs: list[_Run]) -> ModelPosterior:
         n_particles=None if exact else max(run.n_particles for run in runs),
         _history=history.assign(log_evidence=evidence, log_evidence_se=errors),
     )
+    problem.prior.review(draws.to_numpy())
     warn_unless_converged(result, "Raise n_draws.")
     return result

@@ -210,3 +210,16 @@ def test_a_prior_on_a_circle(law):
     found = posterior.expectation(lambda draws: np.sin(draws.angle))
     assert abs(found.value - np.average(np.sin(turn), weights=density)) < 4 * found.se
     assert abs(posterior.log_evidence - np.log(2 * np.pi * density.mean())) < 5 * posterior.log_evidence_se
+
+
+@pytest.mark.filterwarnings(unconverged)
+def test_a_prior_that_reaches_beyond_floats():
+    vague = smc.Gamma(0.001, rate=0.001)  # half of it lies under 1e-300
+    with pytest.warns(UserWarning, match=r"About [45]\d% of the posterior of 'q' is left out"):
+        smc.smc2(lambda q: walk(q), {"q": vague}, [0.1, 0.3], method="kalman", rng=0)
+
+    def by_precision(tau):
+        return smc.models.structural([smc.models.LocalLevel(0.0)], np.sqrt(1 / tau), column="volume")
+
+    found = smc.kalman_mcmc(by_precision, {"tau": vague}, NILE, n_draws=500, rng=0).expectation(lambda draws: draws.tau)
+    assert abs(found.value - (0.001 + 99 / 2) / (0.001 + 99 * NILE.volume.var() / 2)) < 4 * found.se
