@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from smc.errors import ConvergenceWarning, warn
+from smc.errors import ConvergenceWarning, InvalidValueError, warn
 from smc.inference.likelihoods import Likelihood
 from smc.inference.priors import Bounds
 
@@ -80,8 +80,15 @@ class Climb:
         for k, axis in enumerate(np.eye(len(z))):
             if np.isfinite([self._bounds.low[k], self._bounds.high[k]]).any():
                 places = [z[k], *(origin + np.arange(-16.0, 17, 2) for origin in (z[k], start[k]))]
-                z = min((z + axis * (place - z[k]) for place in np.hstack(places)), key=self._loss)
+                z = min((z + axis * (place - z[k]) for place in np.hstack(places)), key=self._loss_if_valid)
         return z
+
+    def _loss_if_valid(self, z: np.ndarray) -> float:
+        """For looks so far afield that the model may well refuse them."""
+        try:
+            return self._loss(z)
+        except InvalidValueError:
+            return math.inf
 
     def _step(self, z: np.ndarray, k: int) -> float:
         """One along an axis over which the log-likelihood falls by about `_DROP` on both sides; or zero."""

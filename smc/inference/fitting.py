@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from collections.abc import Callable, Mapping
@@ -132,10 +133,12 @@ def maximum_likelihood(
         iterations = kind.n_iterations if n_iterations is None else check_count("n_iterations", n_iterations)
         search = kind(likelihood, limits, scales, options, iterations)
     try:
-        return _fit(method, search, likelihood, limits, starts, 5 * n, generator, n_jobs, progress)
+        fit = _fit(method, search, likelihood, limits, starts, 5 * n, generator, n_jobs, progress)
     except InvalidValueError as error:
         error.args = (f"{error} If those parameters are out of range, pass bounds.",)
         raise
+    _review_guessed(limits, bounds or {}, likelihood, fit.parameters.to_numpy())
+    return fit
 
 
 def _bounds(space: Space, given: Any, likelihood: Likelihood) -> Bounds:
@@ -148,14 +151,7 @@ def _bounds(space: Space, given: Any, likelihood: Likelihood) -> Bounds:
         if len(ends) != 2 or not all(end is None or isinstance(end, numbers.Real) for end in ends):
             raise ValueError(f"The bounds of {name!r} must be (low, high), as numbers or None; got {pair!r}.")
     start, (low, high) = likelihood.family.reference, np.full((2, len(space.labels)), [[-math.inf], [math.inf]])
-
-    def refuses(k: int, value: float) -> bool:
-        try:
-            likelihood.increments(np.where(np.arange(len(start)) == k, value, start), 50, 0, min(likelihood.n_rows, 50))
-        except (ValueError, ArithmeticError):
-            return True
-        return False
-
+    refuses = functools.partial(_refuses, likelihood, start)
     likelihood(start, 50)  # so that a refusal is the changed value's doing
     for k, (label, value) in enumerate(zip(space.labels, start, strict=True)):
         if (name := label.partition("[")[0]) in given:
@@ -167,6 +163,27 @@ def _bounds(space: Space, given: Any, likelihood: Likelihood) -> Bounds:
             low[k] = 0 if value >= 0 and refuses(k, beyond_zero) else -1 if within and refuses(k, -1.000001) else low[k]
             high[k] = 1 if within and refuses(k, 1.000001) else high[k]
     return Bounds(space.labels, low, high)
+
+
+def _refuses(likelihood: Likelihood, values: np.ndarray, k: int, value: float) -> bool:
+    try:
+        likelihood.increments(np.where(np.arange(len(values)) == k, value, values), 50, 0, min(likelihood.n_rows, 50))
+    except (ValueError, ArithmeticError):
+        return True
+    return False
+
+
+def _review_guessed(limits: Bounds, given: Mapping[str, Any], likelihood: Likelihood, values: np.ndarray) -> None:
+    """A range that hangs on other parameters, as a covariance's does, may have widened since the start."""
+    for k, label in enumerate(limits.labels):
+        for end, outward in () if label.partition("[")[0] in given else ((limits.low[k], -1), (limits.high[k], 1)):
+            size = abs(end) or likelihood.family.reference[k]
+            if abs(values[k] - end) < 0.1 * size and not _refuses(likelihood, values, k, end + outward * 1e-6 * size):
+                warn(
+                    f"{label!r} was kept from passing {end:g}, which the model refused at the start but allows at the "
+                    "estimate. So the top may lie beyond: search again from this estimate, or pass bounds.",
+                    ConvergenceWarning,
+                )
 
 
 def _fit(

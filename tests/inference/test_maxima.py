@@ -124,3 +124,16 @@ def test_an_autoregression_gains_nothing_by_turning_diffuse():
     assert smc.maximum_likelihood(build, {"phi": 0.5}, data, n_starts=1).parameters.phi == pytest.approx(top, abs=0.01)
     with pytest.raises(smc.ModelError, match="likelihoods cannot be compared"):
         smc.maximum_likelihood(build, {"phi": 1.0}, data)
+
+
+def test_a_range_that_hangs_on_another_parameter():
+    def build(v, c):
+        pair = smc.LinearGaussianObservation([[0], [0]], [[v, c], [c, v]], columns=["y", "z"])
+        return custom(observe=pair)
+
+    data = build(8, 2.5).simulate(100, rng=0)[1]
+    with pytest.warns(smc.ConvergenceWarning) as caught:
+        smc.maximum_likelihood(build, {"v": 1.0, "c": 0.1}, data, method="mcem", n_particles=20, n_iterations=8, rng=0)
+    assert any("'c' was kept from passing 1" in str(warning.message) for warning in caught)
+    fit = smc.maximum_likelihood(build, {"v": 8.0, "c": 1.5}, data, bounds={"v": (0, None)}, n_starts=1)
+    assert fit.parameters.tolist() == pytest.approx([np.mean(data**2), np.mean(data.y * data.z)], rel=1e-4)
