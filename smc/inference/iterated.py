@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from smc import resampling
+from smc import resampling, weights
 from smc.data.timeline import Key, Steps
 from smc.engine.cloud import Cloud
 from smc.engine.loop import Run
@@ -27,10 +27,15 @@ from smc.tracing.symbol import Symbol, pack
 _OWN, _SHAKE = "parameters of the particle", "size of the shake"
 # The deviation that the first pass and the last add in all, over all the rows, in units of each parameter's scale.
 _FIRST_SHAKE, _LAST_SHAKE = 0.7, 0.03
+# The most that the last pass may add to a variance, over that of the swarm. With more, it forgets the early rows.
+_LAST_RENEWAL, _LOOKS = 1.0, 4
 
 
 class IteratedFilter:
-    """The estimate is the mean of the swarm over the last tenth of the passes."""
+    """The estimate is the mean of the swarm over the last tenth of the passes.
+
+    A scale is only a guess, so that of a parameter shrinks if the data hold its swarm much tighter than its shake.
+    """
 
     n_iterations = 100
 
@@ -43,28 +48,37 @@ class IteratedFilter:
 
     def __call__(self, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         plan, n = self._plan(), self._options.n_particles
-        own, n_rows = plan.schedule.layout.columns[_OWN], len(plan.schedule.timeline)
+        columns, n_rows = plan.schedule.layout.columns, len(plan.schedule.timeline)
+        own, scales = columns[_OWN], self._scales
         run = Run(Cloud.start(plan, n, 0), plan, self._options.settings(None))
         swarm, track = np.tile(z[:, None], n), [z]
         for shake in np.geomspace(_FIRST_SHAKE, _LAST_SHAKE, self.n_iterations):
             run.restart(new_key(rng))
-            run.cloud.current[own], run.cloud.current[-1] = swarm, shake / math.sqrt(n_rows)
+            run.cloud.current[own], run.cloud.current[columns[_SHAKE]] = (
+                swarm,
+                shake * scales[:, None] / math.sqrt(n_rows),
+            )
+            widest = np.zeros(len(z))  # over a few rows, since any one may be an outlier that leaves few particles
             try:
-                run.advance()
+                while run.done < n_rows:
+                    run.advance(-(-n_rows // _LOOKS))
+                    widest = np.maximum(widest, weights.moments(run.cloud.latest[own].T, run.cloud.weights())[1])
             except ZeroLikelihoodError:  # the next pass shakes the same swarm anew
                 track.append(track[-1])
                 continue
             swarm = run.cloud.latest[own][:, resampling.systematic(run.cloud.weights(), rng=rng)]
             track.append(swarm.mean(axis=1))
+            room = _LAST_RENEWAL * shake / _LAST_SHAKE * (widest / (shake * scales)) ** 2
+            scales = np.minimum(scales * np.clip(room, 0.5, 1.2), self._scales)
         return np.array([*track[:-1], np.mean(track[-1 - self.n_iterations // 10 :], axis=0)])
 
     def _plan(self) -> Plan:
         model = Variable(self._passes.family, self._passes.plain)
         schedule = model.schedule("filter")
-        layout, start = model.layout.extended({_OWN: (len(self._scales),), _SHAKE: ()}), start_part(schedule)
+        layout, start = model.layout.extended(dict.fromkeys([_OWN, _SHAKE], self._scales.shape)), start_part(schedule)
 
         def shake(_: Layout, transition: Any, x: States, step: Step, rng: Any) -> dict[str, Any]:
-            noise = x[_SHAKE][:, None] * self._scales * rng.standard_normal(x[_OWN].shape)
+            noise = x[_SHAKE] * rng.standard_normal(x[_OWN].shape)
             return {**only(model.layout.shapes, x), _OWN: x[_OWN] + noise}
 
         def begin(_: Layout, component: Any, x: States, step: Step, rng: Any) -> dict[str, Any]:

@@ -137,3 +137,14 @@ def test_a_range_that_hangs_on_another_parameter():
     assert any("'c' was kept from passing 1" in str(warning.message) for warning in caught)
     fit = smc.maximum_likelihood(build, {"v": 8.0, "c": 1.5}, data, bounds={"v": (0, None)}, n_starts=1)
     assert fit.parameters.tolist() == pytest.approx([np.mean(data**2), np.mean(data.y * data.z)], rel=1e-4)
+
+
+@pytest.mark.parametrize(("origin", "bounds"), [(1000, None), (5e6, None), (1000, {"mu": (0, None)})])
+def test_if2_finds_a_parameter_that_is_large_beside_its_error(origin, bounds):
+    def build(mu, r):
+        return custom(lambda x, step: {"x": smc.Normal(x.x / 2, 0.5)}, lambda x, step: {"y": smc.Normal(mu + x.x, r)})
+
+    data, start = build(origin, 1).simulate(100, rng=1)[1], {"mu": origin - 5.0, "r": 1.5}
+    top = smc.maximum_likelihood(build, start, data, n_starts=1).log_likelihood
+    fit = smc.maximum_likelihood(build, start, data, method="if2", bounds=bounds, n_starts=1, rng=0)
+    assert smc.kalman_filter(build(**fit.parameters), data).log_likelihood > top - 0.3
