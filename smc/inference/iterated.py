@@ -126,12 +126,31 @@ class IteratedFilter:
             if np.ndim(family.built(arrays).t0):
                 raise ModelError("t0 must be the same for all particles.")
             for part in plan.schedule.parts:
-                part.run(0, states, np.random.default_rng(0))
+                if _mixes_parameters(part, states):
+                    raise ModelError("A sum, a mean or an index over parameters runs across the particles.")
         except InvalidValueError:
             return
         except (TypeError, ValueError, IndexError) as error:
             raise ModelError(
                 "method='if2' gives each particle its own parameters, so build and the model must take arrays of "
                 "them: write np.sqrt for math.sqrt, and np.where for a branch. Or use pmmh, or method='mcem'. "
-                f"With arrays, this was raised: {error}"
+                f"With arrays: {error}"
             ) from error
+
+
+def _mixes_parameters(part: Part, states: dict[str, np.ndarray]) -> bool:
+    """Whether one particle's results follow the others' parameters. The nudge is too small to alter the random stream."""
+    n, d = states[_OWN].shape
+    others = (np.arange(n) != n // 2)[:, None]
+
+    def results(nudge: Any) -> np.ndarray:
+        found = part.run(0, states | {_OWN: states[_OWN] + nudge}, np.random.default_rng(0))
+        return np.concatenate([values[n // 2] for values in found.values()], axis=None, dtype=float)
+
+    with np.errstate(all="ignore"):
+        before = results(0.0)
+        for nudge in np.vstack([np.eye(d), -np.eye(d)]) * 1e-7 * np.maximum(np.abs(states[_OWN][0]), 1):
+            by_others, by_all = (np.abs(results(change) - before) for change in (nudge * others, nudge))
+            if np.any(by_others > 0.01 * by_all + 1e-12 * np.abs(before)):
+                return True
+    return False

@@ -99,6 +99,14 @@ def test_a_search_that_is_cut_short_warns():
     [
         (lambda q: walk(math.sqrt(q)), {"method": "if2"}, "must take arrays"),
         (lambda q: walk(q if q > 0 else 1), {"method": "if2"}, "must take arrays"),
+        *(
+            (
+                lambda q, reduce=reduce: custom(observe=lambda x, step: {"y": smc.Normal(x.x, reduce([q, q / 2]))}),
+                {"engine": "numpy", "method": "if2"},
+                "runs across the particles",
+            )
+            for reduce in (np.mean, np.max, np.linalg.norm)
+        ),
         (
             lambda q: custom(transition(sample=lambda x, step, rng: {"x": rng.normal(x.x, q)})),
             {"method": "mcem"},
