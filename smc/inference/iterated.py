@@ -139,18 +139,22 @@ class IteratedFilter:
 
 
 def _mixes_parameters(part: Part, states: dict[str, np.ndarray]) -> bool:
-    """Whether one particle's results follow the others' parameters. The nudge is too small to alter the random stream."""
+    """Whether one particle's results follow the others' parameters. The nudge is too small to alter any draws."""
     n, d = states[_OWN].shape
     others = (np.arange(n) != n // 2)[:, None]
 
     def results(nudge: Any) -> np.ndarray:
         found = part.run(0, states | {_OWN: states[_OWN] + nudge}, np.random.default_rng(0))
-        return np.concatenate([values[n // 2] for values in found.values()], axis=None, dtype=float)
+        return np.concatenate(
+            [values[n // 2] for name, values in found.items() if name != _OWN], axis=None, dtype=float
+        )
 
     with np.errstate(all="ignore"):
         before = results(0.0)
         for nudge in np.vstack([np.eye(d), -np.eye(d)]) * 1e-7 * np.maximum(np.abs(states[_OWN][0]), 1):
-            by_others, by_all = (np.abs(results(change) - before) for change in (nudge * others, nudge))
-            if np.any(by_others > 0.01 * by_all + 1e-12 * np.abs(before)):
+            by_others, by_all = (
+                np.nan_to_num(np.abs(results(one) / before - 1)).max() for one in (nudge * others, nudge)
+            )
+            if by_others > 0.01 * by_all + 1e-12:  # a solver that shares its step length couples them far less
                 return True
     return False

@@ -103,7 +103,7 @@ class Prior:
         return values, np.where(self.bounds.contain(values) & (density < math.inf), density, -math.inf)
 
     def review(self, draws: np.ndarray) -> None:
-        """Warn if a posterior goes on where floats cannot, judging by how it weighs the last stretch that they reach."""
+        """Warn if a posterior goes on where floats cannot, to judge by its weight on their last stretch."""
         with np.errstate(all="ignore"):
             own, found = self.draw(2000, np.random.default_rng(0)), self.bounds.free(draws)
         for label, before, after in zip(self.space.labels, own.T, found.T, strict=True):
