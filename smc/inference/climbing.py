@@ -13,6 +13,7 @@ from smc.inference.likelihoods import Likelihood
 from smc.inference.priors import Bounds
 
 _DROP = 1e-3  # of the log-likelihood over a difference's step: far above rounding, and well within the quadratic part
+_STRAIGHT = 0.02  # a step in z over which a bounded value is nearly linear
 
 
 def minimise(loss: Callable[[np.ndarray], float], z: np.ndarray, scales: np.ndarray, **options: float) -> np.ndarray:
@@ -50,13 +51,17 @@ class Climb:
     def covariance(self, z: np.ndarray) -> np.ndarray:
         """Of the values themselves: the inverse of the observed information. NaN where the likelihood is flat."""
         with np.errstate(all="ignore"):
-            top, steps = self._loss(z), np.diag([self._step(z, k) for k in range(len(z))])
-            (curved,) = np.nonzero(steps.diagonal())
+            top, lengths = self._loss(z), np.array([self._step(z, k) for k in range(len(z))])
+            (curved,) = np.nonzero(lengths)
+            bounded = np.isfinite(self._bounds.low) | np.isfinite(self._bounds.high)
+            shares = np.where(bounded, np.minimum(_STRAIGHT / lengths, 1.0), 1.0)
+            steps = np.diag(lengths * shares)
             hessian, cov = np.empty((len(curved),) * 2), np.full((len(z),) * 2, np.nan)
             for (i, a), (j, b) in itertools.combinations_with_replacement(enumerate(steps[curved]), 2):
                 corners = [self._loss(z + s * a + t * b) - top for s in (1, -1) for t in (1, -1)]
                 hessian[i, j] = hessian[j, i] = (corners[0] - corners[1] - corners[2] + corners[3]) / 4
-            slopes = (self._bounds.values(z + steps) - self._bounds.values(z - steps)).diagonal()[curved] / 2
+            hessian /= np.outer(shares[curved], shares[curved])
+            slopes = ((self._bounds.values(z + steps) - self._bounds.values(z - steps)).diagonal() / shares)[curved] / 2
         labels = np.array(self._bounds.labels)
         flat = np.delete(labels, curved).tolist()
         if len(curved) and np.isfinite(hessian).all() and np.linalg.eigvalsh(hessian)[0] > 1e-4 * _DROP:

@@ -156,3 +156,10 @@ def test_if2_finds_a_parameter_that_is_large_beside_its_error(origin, bounds):
     top = smc.maximum_likelihood(build, start, data, n_starts=1).log_likelihood
     fit = smc.maximum_likelihood(build, start, data, method="if2", bounds=bounds, n_starts=1, rng=0)
     assert smc.kalman_filter(build(**fit.parameters), data).log_likelihood > top - 0.3
+
+
+@pytest.mark.parametrize("excess", [0.5, 0.1, 0.02])
+def test_a_standard_error_near_a_bound(excess):
+    y = np.array([1.0, -1.0] * 10) * math.sqrt(1 + excess)  # independent, with variance 1 + q
+    fit = smc.maximum_likelihood(lambda q: walk(q, start=smc.Normal(0, np.sqrt(q)), F=0.0), {"q": 1.0}, y)
+    assert fit.standard_errors.q == pytest.approx((1 + excess) * math.sqrt(2 / 20), rel=0.005)
