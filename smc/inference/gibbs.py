@@ -19,7 +19,7 @@ from smc.inference.priors import Prior
 from smc.inference.problem import Problem
 from smc.inference.survey import Survey, first_fit
 from smc.mcmc.random_walk import RandomWalk
-from smc.mcmc.runner import Chain, Options, Start, check_options
+from smc.mcmc.runner import Chain, Options, Start, check_options, starts_of
 from smc.memory import require_room
 from smc.results.parameters import ModelPosterior
 from smc.ssm.laws import NoDensityError
@@ -72,7 +72,7 @@ def particle_gibbs(
     filtering = running.Options(n, engine=engine, n_threads=threads)
     problem = Problem("Particle Gibbs", build, prior, data, filtering, options.get("rng"))
     n_paths, family, schedule = problem.count_paths(n_paths), problem.family, problem.schedule
-    n_chains = options.get("n_chains") or (len(start) if isinstance(start, list | tuple) else 4)
+    n_chains = len(starts_of(problem.prior.space, start, options.get("n_chains")))
     stride = max(n_draws * n_chains // n_paths, 1) * options.get("thin", 1) if n_paths else 0
     problem.settings |= {"n_particles": n, "update": update, "backward_sampling": backward_sampling, "stride": stride}
     size = 8 * len(schedule.timeline) * (len(schedule.layout.labels) + 2) * n

@@ -67,10 +67,9 @@ class Prior:
 
     def __init__(self, laws: Mapping[str, Any]) -> None:
         if not isinstance(laws, Mapping) or not laws or not all(isinstance(name, str) for name in laws):
-            raise ModelError(
-                f"prior must map each parameter's name to a distribution, got {laws!r:.80}. For a joint law, give it "
-                "one name, which build takes as a vector."
-            )
+            joint = isinstance(laws, Mapping) and any(isinstance(name, tuple) for name in laws)
+            advice = " For a joint law, give it one name, which build takes as a vector." if joint else ""
+            raise ModelError(f"prior must map each parameter's name to a distribution, got {laws!r:.80}.{advice}")
         self.given, self.laws = dict(laws), {name: _continuous(name, law) for name, law in laws.items()}
         self.space = Space({name: np.zeros(law.shape) for name, law in self.laws.items()})
         medians = self._flat(
