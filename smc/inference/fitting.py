@@ -24,7 +24,7 @@ from smc.errors import (
     warn,
 )
 from smc.filters.running import Options
-from smc.inference import climbing
+from smc.inference import climbing, tuning
 from smc.inference.em import MonteCarloEM
 from smc.inference.family import Family
 from smc.inference.iterated import IteratedFilter
@@ -39,7 +39,7 @@ from smc.ssm.model import StateSpaceModel
 from smc.ssm.recording import recorded
 
 _NAMES = {"kalman": "the Kalman filter", "mcem": "Monte Carlo EM", "if2": "IF2"}
-_FRESH_RUNS = 10
+_FRESH_RUNS, _PRECISE = 10, 0.5
 
 
 @recorded
@@ -84,7 +84,8 @@ def maximum_likelihood(
     Returns
     -------
     Fit
-        Its particle likelihood comes from ten fresh runs, with five times the particles, at the estimate itself.
+        Its particle likelihood comes from ten fresh runs at the estimate itself, with five times the particles, or
+        more if its standard error is over 0.5.
 
     Warns
     -----
@@ -209,6 +210,9 @@ def _fit(
     track, values = tracks[best], limits.values(tracks[best][-1])
     # The best of several noisy scores is biased upwards, so it is measured again.
     log_likelihood, error = _fresh(likelihood, values, n_particles, rng)
+    for more in 4 * n_particles, 16 * n_particles:
+        if not error < _PRECISE and more <= tuning.MOST:
+            log_likelihood, error = _fresh(likelihood, values, more, rng)
     if log_likelihood == -math.inf:
         raise ZeroLikelihoodError(
             f"The search ended at {show(space.unflatten(values))}, where nothing explains "

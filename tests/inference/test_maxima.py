@@ -163,3 +163,10 @@ def test_a_standard_error_near_a_bound(excess):
     y = np.array([1.0, -1.0] * 10) * math.sqrt(1 + excess)  # independent, with variance 1 + q
     fit = smc.maximum_likelihood(lambda q: walk(q, start=smc.Normal(0, np.sqrt(q)), F=0.0), {"q": 1.0}, y)
     assert fit.standard_errors.q == pytest.approx((1 + excess) * math.sqrt(2 / 20), rel=0.005)
+
+
+def test_a_noisy_likelihood_is_measured_with_more_particles():
+    options = {"bounds": {"drift": (38, 39), "noise": (120, 121)}, "n_particles": 2, "n_iterations": 1, "n_starts": 1}
+    fit = smc.maximum_likelihood(level, {"drift": 38.5, "noise": 120.5}, NILE, method="if2", rng=0, **options)
+    exact = smc.kalman_filter(level(**fit.parameters), NILE).log_likelihood
+    assert fit.log_likelihood_se < 0.7 and abs(fit.log_likelihood - exact) < 5 * fit.log_likelihood_se
