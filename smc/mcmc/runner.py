@@ -49,7 +49,8 @@ Maker = Callable[[Values, int, np.random.Generator], Chain]  # from a start, the
 
 
 def space_of(start: Start) -> Space:
-    return Space(start[0] if isinstance(start, list | tuple) and start else start)  # type: ignore[arg-type]
+    first: Any = start[0] if isinstance(start, list | tuple) and start else start
+    return Space(first.to_dict() if isinstance(first, pd.Series) else first)
 
 
 class Lengths(NamedTuple):

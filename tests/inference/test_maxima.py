@@ -170,3 +170,8 @@ def test_a_noisy_likelihood_is_measured_with_more_particles():
     fit = smc.maximum_likelihood(level, {"drift": 38.5, "noise": 120.5}, NILE, method="if2", rng=0, **options)
     exact = smc.kalman_filter(level(**fit.parameters), NILE).log_likelihood
     assert fit.log_likelihood_se < 0.7 and abs(fit.log_likelihood - exact) < 5 * fit.log_likelihood_se
+
+
+def test_a_search_can_start_from_an_estimate():
+    first = smc.maximum_likelihood(level, START, NILE).parameters
+    assert smc.maximum_likelihood(level, first, NILE).parameters.tolist() == pytest.approx(first.tolist(), rel=1e-4)
