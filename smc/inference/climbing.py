@@ -51,18 +51,16 @@ class Climb:
     def covariance(self, z: np.ndarray) -> np.ndarray:
         """Of the values themselves: the inverse of the observed information. NaN where the likelihood is flat."""
         with np.errstate(all="ignore"):
-            top, lengths = self._loss(z), np.array([self._step(z, k) for k in range(len(z))])
+            lengths = np.array([self._step(z, k) for k in range(len(z))])
             (curved,) = np.nonzero(lengths)
             bounded = np.isfinite(self._bounds.low) | np.isfinite(self._bounds.high)
             shares = np.where(bounded, np.minimum(_STRAIGHT / lengths, 1.0), 1.0)
             steps = np.diag(lengths * shares)
-            hessian, cov = np.empty((len(curved),) * 2), np.full((len(z),) * 2, np.nan)
-            for (i, a), (j, b) in itertools.combinations_with_replacement(enumerate(steps[curved]), 2):
-                corners = [self._loss(z + s * a + t * b) - top for s in (1, -1) for t in (1, -1)]
-                hessian[i, j] = hessian[j, i] = (corners[0] - corners[1] - corners[2] + corners[3]) / 4
-            hessian /= np.outer(shares[curved], shares[curved])
+            # Richardson's extrapolation: the error of one length alone would make a bent ridge look like a peak.
+            fine, coarse = (self._differences(z, part * steps[curved]) / part**2 for part in (0.5, 1.0))
+            hessian = (4 * fine - coarse) / 3 / np.outer(shares[curved], shares[curved])
             slopes = ((self._bounds.values(z + steps) - self._bounds.values(z - steps)).diagonal() / shares)[curved] / 2
-        labels = np.array(self._bounds.labels)
+        labels, cov = np.array(self._bounds.labels), np.full((len(z),) * 2, np.nan)
         flat = np.delete(labels, curved).tolist()
         if len(curved) and np.isfinite(hessian).all() and np.linalg.eigvalsh(hessian)[0] > 1e-4 * _DROP:
             cov[np.ix_(curved, curved)] = np.linalg.inv(hessian) * np.outer(slopes, slopes)
@@ -75,6 +73,14 @@ class Climb:
                 ConvergenceWarning,
             )
         return cov
+
+    def _differences(self, z: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """The Hessian of the loss, in units of some steps."""
+        top, hessian = self._loss(z), np.empty((len(steps),) * 2)
+        for (i, a), (j, b) in itertools.combinations_with_replacement(enumerate(steps), 2):
+            corners = [self._loss(z + s * a + t * b) - top for s in (1, -1) for t in (1, -1)]
+            hessian[i, j] = hessian[j, i] = (corners[0] - corners[1] - corners[2] + corners[3]) / 4
+        return hessian
 
     def _loss(self, z: np.ndarray) -> float:
         values = self._bounds.values(z)

@@ -175,3 +175,12 @@ def test_a_noisy_likelihood_is_measured_with_more_particles():
 def test_a_search_can_start_from_an_estimate():
     first = smc.maximum_likelihood(level, START, NILE).parameters
     assert smc.maximum_likelihood(level, first, NILE).parameters.tolist() == pytest.approx(first.tolist(), rel=1e-4)
+
+
+@pytest.mark.parametrize("b", [0.5, 0.05])
+@pytest.mark.parametrize("join", [np.add, np.multiply, np.hypot])
+def test_a_bent_ridge_has_no_standard_errors(join, b):
+    data, bounds = walk(F=0.5).simulate(100, rng=1)[1], dict.fromkeys("ab", (0, None))
+    with pytest.warns(smc.ConvergenceWarning, match="no peak"):
+        fit = smc.maximum_likelihood(lambda a, b: walk(R=join(a, b), F=0.5), {"a": 1.0, "b": b}, data, bounds=bounds)
+    assert fit.standard_errors.isna().any()
