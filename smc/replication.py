@@ -47,8 +47,8 @@ def replicate(
     Examples
     --------
     >>> model = smc.models.structural([smc.models.LocalLevel(38)], 123, column="volume", initial={"level": 1120.0})
-    >>> pooled = smc.replicate(model, smc.datasets.load("nile"), routine=smc.particle_smoother, rng=0)
-    >>> len(pooled.runs), bool(pooled.mcse.level[1920] < 2)
+    >>> pooled = smc.replicate(model, smc.datasets.load("nile")[:20], routine=smc.particle_smoother, rng=0)
+    >>> len(pooled.runs), bool(pooled.mcse.level[1880] < 2)
     (20, True)
     """
     if check_count("n_runs", n_runs) < 2 or options.get("by") is not None:

@@ -66,8 +66,14 @@ def test_slips_show_although_the_ess_is_healthy(wrong, method):
     truth, data = tracker().simulate(pd.date_range("2024", periods=200, freq="s"), rng=0)
     assert smc.particle_filter(wrong, data, n_particles=5000, rng=0).ess.median() > 500
     right, slipped = (smc.check(model, data, truth=truth, method=method, rng=0) for model in (tracker(), wrong))
-    assert right.passed and 0.6 < right.scores().nees_ratio < 1.5
+    assert right.passed
     assert not slipped.passed and slipped.log_score < right.log_score and "time unit" in slipped.reason
+
+
+def test_nis_and_nees_average_one():
+    runs = (tracker().simulate(pd.date_range("2024", periods=50, freq="s"), rng=seed) for seed in range(40))
+    scores = pd.DataFrame([smc.check(tracker(), data, truth=truth).scores() for truth, data in runs])
+    assert ((scores.mean() - 1).abs() < 4 * scores.sem())[["nis_ratio", "nees_ratio"]].all()
 
 
 @pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")

@@ -14,6 +14,7 @@ from smc.results.posterior import Posterior
 
 # An error that was itself estimated makes a ratio follow Student's law. These are its degrees of freedom.
 _ONE_RUN, _CHAINS = 20, 50
+_LATELY = 4  # rows
 _ROUNDING = 1e-7  # of a deviation; two exact methods differ by less
 LIKELIHOOD, EVIDENCE = "log-likelihood", "log-evidence"
 
@@ -77,8 +78,10 @@ def of_estimates(estimate: Estimate, reference: Estimate) -> Differences:
 def _variance(estimate: Estimate, labels: Any, scale: np.ndarray) -> Any:
     if not isinstance(estimate, ParticleEstimate):
         return np.nan if estimate._paths is not None and estimate.cov is None else 0.0
-    # No error is under that of independent draws. A rare value that no particle took would otherwise seem certain.
-    least = scale * ~np.isin(labels, estimate.linear_states) / math.sqrt(len(estimate._weights))
+    # Particles that have missed a tail, or a rare value, look surer than they are. So no error is taken to be under
+    # that of as many independent draws from the reference as were lately effective.
+    effective = pd.Series(estimate._ess).rolling(_LATELY, min_periods=1).min().to_numpy()
+    least = scale * ~np.isin(labels, estimate.linear_states) / np.sqrt(effective)[:, None]
     return np.maximum(estimate.mcse[labels].to_numpy(), least) ** 2
 
 

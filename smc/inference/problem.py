@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -47,6 +48,10 @@ class Problem:
         if path is None:
             return None
         extras = {"prior": self.prior.given, "data": self.family.frames, "engine": self.likelihood.passes.engine}
+        # A second point shows a change in `build` that leaves the model at the first alone, as s for s**2 may.
+        aside = self.prior.bounds.values(self.prior.bounds.free(self.prior.centre) + 0.125)
+        with contextlib.suppress(ValueError):
+            extras["second model"] = fingerprint(self.family.model(aside))
         return RunFile(path, f"{self.method} run", fingerprint(self.schedule.model, **extras, **self.settings))
 
     def count_paths(self, n_paths: Any) -> int:

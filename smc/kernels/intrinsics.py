@@ -11,11 +11,18 @@ from numba.extending import intrinsic as _intrinsic
 
 intrinsic: Any = _intrinsic
 _DOUBLE, _WORD = ir.DoubleType(), ir.IntType(64)
+MASK_LANES = 32
 
 
 def _call(builder: Any, name: str, arguments: Any) -> Any:
     kind = ir.FunctionType(_DOUBLE, [_DOUBLE] * len(arguments))
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.f64"), arguments)
+
+
+def splat(builder: Any, value: Any, kind: Any) -> Any:
+    """Emit a vector with one value in every lane."""
+    first_lane = ir.VectorType(ir.IntType(32), kind.count)(None)
+    return builder.shuffle_vector(builder.insert_element(kind(None), value, _WORD(0)), kind(None), first_lane)
 
 
 @intrinsic
@@ -59,6 +66,28 @@ def polynomial(_: Any, coefficients: Any, x: Any) -> Any:
         return _call(builder, "fmuladd", [halves[0], args[1], halves[1]])
 
     return types.float64(coefficients, types.float64), build
+
+
+@intrinsic
+def within(_: Any, x: Any, low: Any, high: Any) -> Any:
+    """A bit for each of `MASK_LANES` floats at a pointer, set if ``low <= x < high``."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(_DOUBLE, MASK_LANES)
+        values = builder.load(builder.bitcast(args[0], kind.as_pointer()), align=8)
+        above, below = (
+            builder.fcmp_ordered(c, values, splat(builder, end, kind))
+            for c, end in zip((">=", "<"), args[1:], strict=True)
+        )
+        return builder.zext(builder.bitcast(builder.and_(above, below), ir.IntType(MASK_LANES)), _WORD)
+
+    return types.int64(x, types.float64, types.float64), build
+
+
+@intrinsic
+def lowest_bit(_: Any, mask: Any) -> Any:
+    """The place of the lowest bit that is set."""
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(1))
 
 
 @intrinsic

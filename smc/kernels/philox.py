@@ -17,7 +17,7 @@ from numba.core import cgutils
 
 from smc.kernels.compiler import Pointer, inlined, routine
 from smc.kernels.elementary import log_of_normal, sine_and_cosine
-from smc.kernels.intrinsics import at, bits_of, float_of, intrinsic, select
+from smc.kernels.intrinsics import at, bits_of, float_of, intrinsic, select, splat
 
 U = np.uint64
 Stream = tuple[int, int, int, int]  # key, row, sub-step, ordinal
@@ -66,11 +66,7 @@ def _philox_lanes(_: Any, counter: Any, key: Any, left: Any, right: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.VectorType(_WORD, LANES)
-        first_lane = ir.VectorType(ir.IntType(32), LANES)(None)
-        *words, keys = (
-            builder.shuffle_vector(builder.insert_element(kind(None), word, _WORD(0)), kind(None), first_lane)
-            for word in (*cgutils.unpack_tuple(builder, args[0]), args[1])
-        )
+        *words, keys = (splat(builder, word, kind) for word in (*cgutils.unpack_tuple(builder, args[0]), args[1]))
         words[0] = builder.add(words[0], kind(list(range(LANES))))
         for bits, pointer in zip(_rounds(builder, words, keys), args[2:], strict=True):
             builder.store(bits, builder.bitcast(pointer, kind.as_pointer()), align=8)

@@ -1,4 +1,8 @@
-"""Weighted quantiles in linear time, by narrowing histograms instead of sorting."""
+"""Weighted quantiles in linear time, with no sorting.
+
+One vectorised pass weighs what lies below a narrow range where the quantile is expected, and keeps the few values
+inside it. If the quantile is not there, the range moves on in growing strides. Narrowing histograms do the rest.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +11,16 @@ import math
 import numpy as np
 from numba import types
 
-from smc.kernels.compiler import Pointer, entry, floats, inlined, routine
-from smc.kernels.intrinsics import at, select
+from smc.kernels.compiler import Pointer, entry, floats, inlined, reduction, routine
+from smc.kernels.intrinsics import MASK_LANES, at, lowest_bit, select, within
 
-BINS = 256
+BINS, _CHUNK = 256, 512
+_FIRST_STRIDE = 0.3  # of a deviation
 
 
 def workspace_size(n: int) -> int:
     """The floats that `weighted_quantiles` needs for `n` values."""
-    return 2 * (n + BINS)
+    return 2 * n + BINS
 
 
 @inlined
@@ -45,34 +50,79 @@ def _locate(masses: Pointer, n_bins: int, target: float) -> tuple[int, float]:
     return chosen, left
 
 
+@reduction
+def _outside(weights: Pointer, x: Pointer, n: int, low: float, high: float) -> tuple[float, float]:
+    below = above = 0.0
+    for i in range(n):
+        below += select(x[i] < low, weights[i], 0.0)
+        above += select(x[i] >= high, weights[i], 0.0)
+    return below, above
+
+
+@routine
+def _sift(
+    weights: Pointer, x: Pointer, n: int, low: float, high: float, kept_weights: Pointer, kept: Pointer
+) -> tuple[float, float, float, int]:
+    """The mass below, inside and above a range, and the count of the values that it keeps from inside."""
+    below, inside, above, count = 0.0, 0.0, 0.0, 0
+    for first in range(0, n, _CHUNK):
+        stop = min(first + _CHUNK, n)
+        less, more = _outside(at(weights, first), at(x, first), stop - first, low, high)
+        below, above, whole = below + less, above + more, stop - (stop - first) % MASK_LANES
+        for start in range(first, stop, MASK_LANES):
+            mask = within(at(x, start), low, high) if start < whole else 0
+            for i in range(start, stop if start == whole else start):
+                mask |= np.int64((low <= x[i]) & (x[i] < high)) << (i - start)
+            while mask:
+                i, mask = start + lowest_bit(mask), mask & (mask - 1)
+                kept_weights[count], kept[count] = weights[i], x[i]
+                inside, count = inside + weights[i], count + (weights[i] > 0.0)
+    return below, inside, above, count
+
+
+@routine
+def _narrow(weights: Pointer, x: Pointer, n: int, target: float, masses: Pointer) -> float:
+    """The least of some values at which their weights reach a target. It overwrites them."""
+    while True:
+        least, most = math.inf, -math.inf
+        for i in range(n):
+            least, most = select(x[i] < least, x[i], least), select(x[i] > most, x[i], most)
+        if not least < most:
+            return least
+        # The least and the most fall in different bins, so each round keeps fewer values.
+        width, n_bins, n_kept = min(most - least, 1e308), min(BINS, n // 2 + 2), 0
+        _count(weights, x, n, least, width, n_bins, masses)
+        chosen, target = _locate(masses, n_bins, target)
+        for i in range(n):
+            if _bin(x[i], least, width, n_bins) == chosen:
+                weights[n_kept], x[n_kept] = weights[i], x[i]
+                n_kept += 1
+        n = n_kept
+
+
 @routine
 def weighted_quantiles(
     weights: Pointer, x: Pointer, n: int, mean: float, std: float, levels: np.ndarray, out: Pointer, work: Pointer
 ) -> None:
-    """For each level, the least x whose cumulative weight reaches it. `mean` and `std` only place the bins."""
-    coarse, fine = work, at(work, BINS)
-    kept_weights, kept = at(work, 2 * BINS), at(work, 2 * BINS + n)
-    coarse_bins = min(BINS, n + 1)
-    _count(weights, x, n, mean - 3.0 * std, 6.0 * std, coarse_bins, coarse)
+    """For each level, the least x whose cumulative weight reaches it. `mean` and `std` only say where to look."""
+    kept_weights, kept = at(work, BINS), at(work, BINS + n)
     for q in range(len(levels)):
-        from_weights, values, count = weights, x, n
-        masses, low, width, n_bins = coarse, mean - 3.0 * std, 6.0 * std, coarse_bins
         target = levels[q] * (1.0 - 1e-13)  # ten weights of 0.1 reach 0.8 at the eighth, despite rounding
+        score = 4.91 * (levels[q] ** 0.14 - (1.0 - levels[q]) ** 0.14)  # Tukey's likeness of the normal quantile
+        stride, direction = max(_FIRST_STRIDE * std, 1e-15 * abs(mean), 1e-300), 0
+        low, high = mean + score * std - stride / 2, mean + score * std + stride / 2
+        if not math.isfinite(high - low):
+            low, high = -math.inf, math.inf
         while True:
-            chosen, target = _locate(masses, n_bins, target)
-            n_kept, least, most = 0, math.inf, -math.inf
-            for i in range(count):
-                if _bin(values[i], low, width, n_bins) == chosen and from_weights[i] > 0.0:
-                    least, most = min(least, values[i]), max(most, values[i])
-                    kept_weights[n_kept], kept[n_kept] = from_weights[i], values[i]
-                    n_kept += 1
-            if not least < most:
+            below, inside, above, count = _sift(weights, x, n, low, high, kept_weights, kept)
+            if direction <= 0 and below > 0.0 and (below >= target or (count == 0 and above == 0.0)):
+                low, high, direction = low - stride, low, -1
+            elif direction >= 0 and above > 0.0 and (count == 0 or below + inside < target):
+                low, high, direction = high, high + stride, 1
+            else:
                 break
-            from_weights, values, count = kept_weights, kept, n_kept
-            # The least and the most fall in different bins, so each round keeps fewer values.
-            masses, low, width, n_bins = fine, least, min(most - least, 1e308), min(BINS, count + 1)
-            _count(from_weights, values, count, low, width, n_bins, fine)
-        out[q] = least
+            stride *= 3.0
+        out[q] = _narrow(kept_weights, kept, count, target - below, work)
 
 
 @entry(floats(readonly=True), floats(readonly=True), types.float64, types.float64, floats(), floats(), floats())

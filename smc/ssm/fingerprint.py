@@ -31,7 +31,9 @@ def fingerprint(model: Specification, **extras: Any) -> dict[str, str]:
     unit = model.time_unit if model.time_unit in (None, ROW) else unit_length(model.time_unit)
     names = {"states": model.layout.labels, "columns": model.columns, "angles": sorted(map(str, model.layout.angles))}
     parts = {"initial": model.initial, "transition": model.transition, "sensors": model.sensors}
-    return fingerprint_of({**names, "time_unit": unit, "t0": model.t0, **parts, **extras})
+    return fingerprint_of(
+        {**names, "time_unit": unit, "t0": model.t0, "degrees": model.degrees or None, **parts, **extras}
+    )
 
 
 def fingerprint_of(values: Mapping[str, Any]) -> dict[str, str]:
