@@ -11,14 +11,19 @@ from pathlib import Path
 FilePath = str | os.PathLike[str]
 
 
-@contextlib.contextmanager
-def whole_or_not_at_all(path: FilePath) -> Iterator[Path]:
-    """Gives the path of a draft, which replaces `path` if the block ends well."""
+def check_target(path: FilePath) -> Path:
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"{path} cannot be saved, as there is no folder {target.parent}.")
     if target.exists() and not target.is_file():
         raise OSError(f"{path} cannot be saved, as it is a folder or a device. Name a file.")
+    return target
+
+
+@contextlib.contextmanager
+def whole_or_not_at_all(path: FilePath) -> Iterator[Path]:
+    """Gives the path of a draft, which replaces `path` if the block ends well."""
+    target = check_target(path)
     with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as folder:
         draft = Path(folder, target.name)
         yield draft

@@ -11,6 +11,7 @@ import numpy as np
 from smc.engine import sweep
 from smc.engine.plan import Plan
 from smc.kernels.lineage import new_record
+from smc.memory import require_room
 from smc.ssm.laws import DENSITY
 from smc.weights import collapse_threshold
 
@@ -37,6 +38,8 @@ class Cloud:
     def start(cls, plan: Plan, n: int, key: int) -> Cloud:
         """The first particles."""
         n_columns, own = plan.program.n_columns, np.random.default_rng(key)
+        size, what = 8 * n * (3 * n_columns + 8), f"{n:,} particles of {n_columns:,} columns"
+        require_room(size, what, "Use fewer particles.")
         record = new_record(
             n, len((plan.recipe.summarised or plan.schedule.model.layout).labels), collapse_threshold(n)
         )

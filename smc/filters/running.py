@@ -20,6 +20,7 @@ from smc.ssm.components import Proposal
 from smc.ssm.schedule import Schedule
 from smc.weights import collapse_threshold
 
+MAX_PARTICLES = 1_000_000_000
 METHODS = {"bootstrap": "Bootstrap", "guided": "Guided", "auxiliary": "Auxiliary", "rao_blackwell": "Rao-Blackwellised"}
 
 
@@ -37,7 +38,7 @@ class Options:
     linear_states: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        self.n_particles = check_count("n_particles", self.n_particles)
+        self.n_particles = check_count("n_particles", self.n_particles, MAX_PARTICLES)
         self.n_threads = None if self.n_threads is None else check_count("n_threads", self.n_threads)
         check_choice("method", self.method, METHODS)
         check_choice("resampling", self.resampling, SCHEMES)

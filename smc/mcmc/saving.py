@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from smc import checkpoints
+from smc.files import check_target
 
 _SECONDS_BETWEEN_SAVES = 5.0
 _ADVICE = "To go on with that run, repeat its call; to begin another, name a new file."
@@ -77,8 +78,7 @@ class RunFile:
 
     def __init__(self, path: checkpoints.FilePath, kind: str, identity: Mapping[str, str]) -> None:
         self._path, self._kind, self._identity = path, kind, dict(identity)
-        if not os.path.isdir(folder := os.path.dirname(os.path.abspath(path))):
-            raise ValueError(f"The checkpoint cannot be saved, as there is no folder {folder}.")
+        check_target(path)
         self._header, self.stored = checkpoints.read(path, kind) if os.path.exists(path) else ({}, {})
         self._compare("identity", self._identity)
         self._settings: dict[str, str] = {}

@@ -16,6 +16,7 @@ from smc.errors import ModelError
 from smc.ssm.components import Diffuse
 
 Shapes = Mapping[Any, tuple[int, ...]]
+MAX_STATES = 100_000
 
 
 def names_in(key: Any) -> tuple[Any, ...]:
@@ -47,7 +48,13 @@ class Layout:
             for name in names_in(key):
                 if not isinstance(name, str) or name in self.shapes:
                     raise ModelError(f"Each state in `initial` needs a name of its own, as a string; got {name!r}.")
-                self._append(name, () if isinstance(key, tuple) else _shape_of(name, law))
+                shape = () if isinstance(key, tuple) else _shape_of(name, law)
+                if len(self.labels) + math.prod(shape) > MAX_STATES:
+                    raise ModelError(
+                        f"With {name!r}, of shape {shape}, the model has over {MAX_STATES:,} states, which is the limit. "
+                        "Split it into independent models, and give `initial` the law of one particle, not of all."
+                    )
+                self._append(name, shape)
 
     def _append(self, name: str, shape: tuple[int, ...]) -> None:
         self.shapes[name] = shape

@@ -1,0 +1,6 @@
+"""``python -m smc``."""
+
+from smc.cli import main
+
+if __name__ == "__main__":
+    main()

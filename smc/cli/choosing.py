@@ -1,0 +1,100 @@
+"""Finds the model that ``--model`` names, and the values that ``--set`` gives."""
+
+from __future__ import annotations
+
+import importlib.util
+import inspect
+import math
+import numbers
+import sys
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from smc.cli.catalogue import CATALOGUE
+from smc.cli.messages import USERS_MODULE
+from smc.errors import ModelError, suggest
+from smc.ssm.model import StateSpaceModel
+
+_FIRST_GUESS = 0.5  # which suits a scale, a rate, a probability and a correlation
+
+
+class OwnModel(NamedTuple):
+    """`guesses` holds the parameters that can be estimated, and `required` those of them that have no default."""
+
+    build: Callable[..., StateSpaceModel]
+    names: list[str]
+    guesses: dict[str, float]
+    required: list[str]
+    prior: Any
+
+
+def file_of(model: str) -> Path | None:
+    """The user's file, unless the model is ready-made."""
+    if model in CATALOGUE:
+        return None
+    if not (path := model if model.endswith(".py") else model.rpartition(":")[0]).endswith(".py"):
+        raise ValueError(
+            f"There is no model {model!r}. {suggest(model, CATALOGUE)} For your own, give FILE.py:FUNCTION."
+        )
+    return Path(path)
+
+
+def load(model: str, path: Path) -> OwnModel:
+    name, spec = (
+        model[len(model.rpartition(".py")[0]) + 4 :] or "build",
+        importlib.util.spec_from_file_location(USERS_MODULE, path),
+    )
+    assert spec is not None
+    module = sys.modules[USERS_MODULE] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.resolve().parent))
+    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+    found, prior = getattr(module, name, None), getattr(module, "prior", None)
+    if isinstance(found, StateSpaceModel):
+        return OwnModel(lambda: found, [], {}, [], None)
+    if not callable(found):
+        own = [
+            key
+            for key, value in vars(module).items()
+            if inspect.isfunction(value) or isinstance(value, StateSpaceModel)
+        ]
+        raise ModelError(f"{path} has no function {name!r}. {suggest(name, own)}")
+    taken = [one for one in inspect.signature(found).parameters.values() if one.kind is not one.VAR_KEYWORD]
+    required = [one.name for one in taken if one.default is one.empty]
+    guesses = {
+        one.name: _FIRST_GUESS if one.name in required else float(one.default)
+        for one in taken
+        if one.annotation not in (int, "int")
+        and (one.name in required or (isinstance(one.default, numbers.Real) and not isinstance(one.default, bool)))
+    }
+    return OwnModel(found, [one.name for one in taken], guesses, required, prior)
+
+
+def values_of(pairs: list[str] | None, flag: str, names: Collection[str], numeric: Collection[str]) -> dict[str, Any]:
+    """From ``name=value``. The value of a parameter that is not `numeric` may be a whole number, or text."""
+    values: dict[str, Any] = {}
+    for pair in pairs or ():
+        name, equals, text = (part.strip() for part in pair.partition("="))
+        if not equals or name in values:
+            raise ValueError(f"{flag} takes NAME=VALUE, once for each name; got {pair!r}.")
+        if name not in names:
+            raise ValueError(f"{flag} names {name!r}, which is not a parameter of the model. {suggest(name, names)}")
+        try:
+            number = float(text)
+        except ValueError:
+            number = math.nan
+        if name in numeric and not math.isfinite(number):
+            raise ValueError(f"{flag} {name} must be a number, such as 0.5; got {text!r}.")
+        whole = name not in numeric and number.is_integer()
+        values[name] = (
+            int(number)
+            if whole
+            else number
+            if math.isfinite(number)
+            else {"True": True, "False": False}.get(text, text)
+        )
+    return values
+
+
+def split(names: str | None) -> list[str]:
+    return [name.strip() for name in (names or "").split(",") if name.strip()]

@@ -1,0 +1,143 @@
+"""A command's data and model, with the parameters that were not given estimated."""
+
+from __future__ import annotations
+
+import functools
+import secrets
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import smc
+from smc.cli import choosing
+from smc.cli.catalogue import CATALOGUE, Setting
+from smc.cli.choosing import split, values_of
+from smc.cli.messages import say
+from smc.cli.options import Shared
+from smc.errors import DataError, InvalidValueError, ModelError
+from smc.inference.priors import Prior
+from smc.ssm.model import specify
+
+_ROWS_FITTED = 20_000  # where the parameters are only a means to the states
+
+
+def seed_of(seed: int | None) -> int:
+    return secrets.randbits(32) if seed is None else seed
+
+
+class Job:
+    """`build` takes the parameters that are not `fixed`; `guesses` has a start for each."""
+
+    def __init__(self, shared: Shared, own_file: Path | None) -> None:
+        self.shared, self.seed, self.fit = shared, seed_of(shared.seed), None
+        self.plane: Any = None
+        self.setting: Setting | None = None
+        if (shared.lat is None) != (shared.lon is None):
+            raise ValueError("--lat and --lon go together. Give both.")
+        self.guesses = self._ready_made() if own_file is None else self._own(own_file)
+        self.guesses = {name: value for name, value in self.guesses.items() if name not in self.fixed}
+
+    def build(self, proper: bool = False) -> Any:
+        """A ready-made model's start is flat, unless it must be `proper`."""
+        given = () if self.setting is None else (self.setting._replace(proper=proper),)
+        return functools.partial(self._build, *given, **self.fixed)
+
+    def parameters(self) -> dict[str, Any]:
+        """Those that are not fixed, by maximum likelihood. All are printed."""
+        if self.guesses:
+            if len(self.data) > _ROWS_FITTED:
+                say(f"The parameters are estimated from the first {_ROWS_FITTED:,} rows. `smc fit` uses them all.")
+            self.fit = self.maximise(self.data.iloc[:_ROWS_FITTED], "auto")
+        found = {} if self.fit is None else self.fit.arguments
+        self.tell(found)
+        return found
+
+    def maximise(self, data: pd.DataFrame, method: str) -> Any:
+        build, n_starts = self.build(method in ("mcem", "if2")), 1 if len(data) > 2000 else None
+        try:
+            return smc.maximum_likelihood(build, self.guesses, data, method=method, n_starts=n_starts, rng=self.seed)
+        except InvalidValueError as error:
+            error.args = (str(error).removesuffix(" If those parameters are out of range, pass bounds."),)
+            error.add_note("Give the parameter a --start or --set within its range.")
+            raise
+
+    def tell(self, found: dict[str, Any]) -> None:
+        listed = [f"{name}={value} (set)" for name, value in self.fixed.items()]
+        listed += [f"{name}={value:.6g} (estimated)" for name, value in found.items()]
+        say(f"Parameters: {', '.join(listed) or 'none'}")
+
+    def read(self, path: Path, columns: list[str], others: bool) -> pd.DataFrame:
+        time = split(self.shared.time) or None
+        return smc.read_table(path, time, columns, others=others, **self.shared.reading())
+
+    def _take(self, columns: list[str], others: bool) -> None:
+        shared, fixes = self.shared, [name for name in (self.shared.lat, self.shared.lon) if name is not None]
+        self.data = self.read(shared.file, fixes + columns, others)
+        if fixes:
+            self.plane = smc.models.LocalPlane.around(self.data, fixes)
+            self.data = self.plane.to_metres(self.data, fixes)
+            say(f"x and y are metres east and north of {self.plane.lat:.6f}, {self.plane.lon:.6f}.")
+        index = self.data.index
+        span = "one step apart" if index.name is None else f"from {index.name} {index[0]} to {index[-1]}"
+        say(f"Read {len(index):,} rows, {span}.")
+
+    def _values(self, names: Any, numeric: Any) -> dict[str, float]:
+        self.fixed = values_of(self.shared.settings, "--set", names, numeric)
+        return values_of(self.shared.start, "--start", numeric, numeric)
+
+    def _ready_made(self) -> dict[str, float]:
+        shared, entry, columns = self.shared, CATALOGUE[self.shared.model], split(self.shared.columns)
+        names = entry.guess(Setting([], None, []))
+        starts, self._build, self.prior = self._values(names, names), entry.build, None
+        if shared.lat and columns:
+            raise ValueError("A ready-made model sees --lat and --lon, or else --columns. Give one or the other.")
+        self._take(columns, others=not columns and not shared.lat)
+        if not columns and not shared.lat:
+            if self.data.shape[1] != 1:
+                raise DataError(f"Say which columns are observed, with --columns. The file has {list(self.data)}.")
+            self.data = self.read(shared.file, columns := list(self.data), others=False)
+        columns = columns or ["x", "y"]
+        if len(columns) > entry.most_columns:
+            raise ModelError(
+                f"{shared.model} sees {entry.most_columns} column at most, not {columns}. See `smc models`."
+            )
+        unit = shared.time_unit or _usual_unit(self.data.index)
+        if unit not in (None, "row") and self.data.index.dtype.kind not in "Mm":
+            raise ValueError(f"--time-unit {unit} is for dates, and the times are numbers, which are used as they are.")
+        if unit is not None and shared.model != "stochastic-volatility":
+            say(f"The unit of time is {unit}.")
+        self.setting = Setting.of(self.data, columns, unit)
+        return entry.guess(self.setting) | starts
+
+    def _own(self, path: Path) -> dict[str, float]:
+        shared, own = self.shared, choosing.load(self.shared.model, path)
+        if shared.time_unit is not None:
+            raise ValueError("--time-unit is for ready-made models. Give time_unit to your own StateSpaceModel.")
+        self._build, self.prior = own.build, own.prior
+        medians = {name: law.icdf(0.5) for name, law in Prior(own.prior).laws.items()} if own.prior else {}
+        guesses = own.guesses | {name: medians[name] for name in own.required if name in medians}
+        guesses |= self._values(own.names, own.guesses)
+        try:
+            observed = specify(own.build(**guesses | self.fixed)).columns
+        except InvalidValueError as error:
+            error.add_note(f"The parameters were {guesses | self.fixed}. Give others, with --start or --set.")
+            raise
+        own_columns = [name for name in observed if not (shared.lat and name in ("x", "y"))]
+        columns = split(shared.columns) or own_columns
+        if len(columns) != len(own_columns):
+            raise ModelError(f"The model observes {own_columns}, so --columns must name as many; got {columns}.")
+        self._take(columns, others=True)
+        if set(columns) != set(own_columns):
+            self.data = self.data.assign(
+                **{name: self.data[given] for name, given in zip(own_columns, columns, strict=True)}
+            )
+        return guesses
+
+
+def _usual_unit(index: pd.Index) -> str | None:
+    if index.dtype.kind not in "Mm":
+        return None
+    gap = np.median(np.diff((index.unique() - index[0]).total_seconds())) if index.nunique() > 1 else 0
+    return "1s" if gap < 600 else "1h" if gap < 20 * 3600 else "1D"

@@ -1,0 +1,77 @@
+"""The options that the commands share."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from smc.cli.messages import plainly
+
+
+def _reading(words: str, *flags: str) -> Any:
+    return Option(*flags, help=words, show_default=False, rich_help_panel="If the file can be read two ways")
+
+
+def option(words: str, *flags: str, **settings: Any) -> Any:
+    return Option(*flags, help=words, show_default=False, **settings)
+
+
+ModelName = Annotated[str, option("A name from `smc models`, or FILE.py:FUNCTION.")]
+Settings = Annotated[
+    list[str] | None, option("Fix a parameter. The rest are estimated.", "--set", metavar="NAME=VALUE")
+]
+Columns = Annotated[str | None, option("The observed columns, with commas between.")]
+Seed = Annotated[int | None, option("Repeats a run.", min=0)]
+Out = Annotated[Path | None, option("A .csv, .tsv, .xlsx or .parquet file. By default, standard output.")]
+Method = Annotated[
+    str,
+    Option(help="kalman, extended, unscented, bootstrap, guided, auxiliary or rao_blackwell; auto tries kalman first."),
+]
+Particles = Annotated[int, Option(help="How many, for a particle method.")]
+
+
+@dataclasses.dataclass
+class Shared:
+    file: Annotated[Path, Argument(help="CSV, TSV or space-separated text, xlsx or Parquet.", show_default=False)]
+    model: ModelName
+    time: Annotated[str | None, option("The column of times; or those of the date and the time of day.")] = None
+    columns: Columns = None
+    lat: Annotated[str | None, option("The column of latitudes, in degrees. The states are then in metres.")] = None
+    lon: Annotated[str | None, option("The column of longitudes.")] = None
+    settings: Settings = None
+    start: Annotated[list[str] | None, option("Where to begin estimating a parameter.", metavar="NAME=VALUE")] = None
+    time_unit: Annotated[str | None, option("For a ready-made model: such as 1s, 1h or 1D; or row.")] = None
+    seed: Seed = None
+    out: Out = None
+    report: Annotated[Path | None, option("Also write an HTML report.")] = None
+    separator: Annotated[str | None, _reading("The character between cells.")] = None
+    decimal: Annotated[str | None, _reading("The decimal mark: . or ,")] = None
+    missing: Annotated[list[str] | None, _reading("A further spelling of a missing value, such as -999.")] = None
+    day_first: Annotated[bool | None, _reading("How to read 03/04/2020.", "--day-first/--month-first")] = None
+    date_format: Annotated[str | None, _reading("Such as %d.%m.%Y.")] = None
+    timezone: Annotated[str | None, _reading("The zone of local times, such as Europe/Paris.")] = None
+    encoding: Annotated[str, _reading("Such as cp1252 or utf-16. By default, utf-8.")] = "utf-8"
+    sheet: Annotated[str | None, _reading("The sheet of a workbook.")] = None
+
+    def reading(self) -> dict[str, Any]:
+        names = ("separator", "decimal", "day_first", "date_format", "timezone", "encoding", "sheet")
+        return {name: getattr(self, name) for name in names} | {"missing": self.missing or ()}
+
+
+def with_shared(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer the fields of `Shared` in place of a command's first parameter."""
+    shared, (_, *own) = inspect.signature(Shared).parameters, inspect.signature(command).parameters.values()
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        with plainly():
+            command(Shared(**{name: given.pop(name) for name in shared}), **given)
+
+    parameters = [*shared.values(), *own]
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

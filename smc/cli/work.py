@@ -1,0 +1,207 @@
+"""What each command does, in calls of the library."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import smc
+from smc.cli import choosing
+from smc.cli.catalogue import CATALOGUE, MEANINGS, Setting
+from smc.cli.jobs import Job, seed_of
+from smc.cli.messages import say
+from smc.cli.options import Shared
+from smc.cli.output import Output
+from smc.errors import DataError, check_choice
+from smc.filters.running import METHODS, Options
+from smc.kalman.system import NotLinearGaussianError
+
+_GAUSSIAN = {"kalman": "kalman", "extended": "extended_kalman", "unscented": "unscented_kalman"}
+
+
+@contextlib.contextmanager
+def _job(shared: Shared, *inputs: Path | None) -> Iterator[tuple[Job, Output]]:
+    """What the user's own code prints goes to standard error, so that the table stays clean."""
+    own_file = choosing.file_of(shared.model)
+    output = Output(shared.out, shared.report, [shared.file, own_file, *inputs])
+    with contextlib.redirect_stdout(sys.stderr):
+        yield Job(shared, own_file), output
+
+
+def _check_method(method: str, n_particles: int) -> None:
+    check_choice("method", method, ["auto", *_GAUSSIAN, *METHODS])
+    Options(n_particles)
+
+
+def _run(job: Job, routine: str, method: str, n_particles: int) -> tuple[Any, Any]:
+    """The model, and its estimate by a "filter" or a "smoother"."""
+    parameters = job.parameters()
+    try:
+        if method not in METHODS:
+            model = job.build()(**parameters)
+            result = getattr(smc, f"{_GAUSSIAN.get(method, 'kalman')}_{routine}")(model, job.data)
+    except NotLinearGaussianError:
+        if method != "auto":
+            raise
+        method = "bootstrap"
+    if method in METHODS:
+        model, choice = job.build(proper=True)(**parameters), {"method" if routine == "filter" else "filter": method}
+        result = getattr(smc, f"particle_{routine}")(model, job.data, n_particles=n_particles, rng=job.seed, **choice)
+    say(result._headline())
+    if method in METHODS or (job.fit is not None and job.fit.log_likelihood_se):
+        say(f"To repeat this run, give --seed {job.seed}.")
+    return model, result
+
+
+def _table(job: Job, result: Any) -> pd.DataFrame:
+    table = result.to_frame()
+    if job.plane is not None and {"x", "y"} <= set(result.mean):
+        degrees = job.plane.to_degrees(result.mean[["x", "y"]])
+        table.insert(0, "lon", degrees.lon.to_numpy())
+        table.insert(0, "lat", degrees.lat.to_numpy())
+    return table.rename_axis(table.index.name or "row")
+
+
+def _sections(job: Job, model: Any, first: dict[str, Any]) -> dict[str, Any]:
+    checks = {"The model's predictions": smc.check(model, job.data, rng=job.seed)}
+    return first | checks | ({} if job.fit is None else {"The parameters": job.fit})
+
+
+def estimate(shared: Shared, routine: str, method: str, n_particles: int) -> None:
+    _check_method(method, n_particles)
+    with _job(shared) as (job, output):
+        model, result = _run(job, routine, method, n_particles)
+        if output.page is not None:
+            output.report(_sections(job, model, {"The states": result}), shared.file.name)
+        output.table(_table(job, result))
+
+
+def forecast(shared: Shared, steps: int, future: Path | None, method: str, n_particles: int) -> None:
+    _check_method(method, n_particles)
+    with _job(shared, future) as (job, output):
+        times = steps if future is None else job.read(future, [], others=True)
+        model, result = _run(job, "filter", method, n_particles)
+        try:
+            ahead = smc.forecast(model, result, times, rng=job.seed)
+        except DataError:
+            gaps = pd.Series(job.data.index.unique()).diff().dropna()
+            if future is not None or gaps.nunique() < 2:
+                raise
+            say(f"The rows are unevenly spaced, so each step is their median gap, {gaps.median()}.")
+            times = pd.Index(job.data.index[-1] + np.arange(1, steps + 1) * gaps.median(), name=job.data.index.name)
+            ahead = smc.forecast(model, result, times, rng=job.seed)
+        tables = [_table(job, ahead.states)]
+        tables += [] if ahead.observations is None else [ahead.observations.to_frame().add_prefix("reading_")]
+        table = pd.concat([one.set_axis(tables[0].index) for one in tables], axis=1)
+        if output.page is not None:
+            output.report(_sections(job, model, {"The forecast": ahead, "The states so far": result}), shared.file.name)
+        output.table(table.drop(columns=table.filter(regex="^(reading_)?(log_likelihood|ess)$").columns))
+
+
+def fit(shared: Shared, method: str) -> None:
+    check_choice("method", method, ["auto", "kalman", "mcem", "if2", "mcmc"])
+    with _job(shared) as (job, output):
+        if not job.guesses:
+            raise ValueError("There is no parameter left to estimate. Leave one out of --set.")
+        result = _posterior(job) if method == "mcmc" else job.maximise(job.data, method)
+        job.tell(result.draws.mean().to_dict() if method == "mcmc" else result.arguments)
+        say(result._headline())
+        if method == "mcmc" or result.log_likelihood_se:
+            say(f"To repeat this run, give --seed {job.seed}.")
+        output.report({"The parameters": result}, shared.file.name)
+        output.table(result.summary().rename_axis("parameter"))
+
+
+def _prior(job: Job) -> dict[str, Any]:
+    """The user's; or for a ready-made model, one that is vague around the first guesses."""
+    if job.setting is None:
+        if job.prior is None:
+            raise ValueError('The model\'s file must define a prior, such as prior = {"sigma": smc.HalfNormal(10)}.')
+        return {name: law for name, law in job.prior.items() if name not in job.fixed}
+    laws = {"rho": lambda _: smc.Uniform(-1, 1), "mu": lambda guess: smc.Normal(guess, 5)}
+    prior = {
+        name: laws.get(name, lambda guess: smc.HalfNormal(10 * guess))(value) for name, value in job.guesses.items()
+    }
+    say(f"Prior: {prior}")
+    return prior
+
+
+def _posterior(job: Job) -> Any:
+    prior = _prior(job)
+    try:
+        return smc.kalman_mcmc(job.build(), prior, job.data, rng=job.seed)
+    except NotLinearGaussianError:
+        return smc.pmmh(job.build(proper=True), prior, job.data, rng=job.seed)
+
+
+def compare(shared: Shared, methods: str, n_particles: int) -> None:
+    for method in choosing.split(methods):
+        Options(n_particles, method)
+    with _job(shared) as (job, output):
+        model, counts = job.build(proper=True)(**job.parameters()), [math.ceil(n_particles / k) for k in (100, 10, 1)]
+        study = smc.compare_filters(model, job.data, methods=choosing.split(methods), n_particles=counts, rng=job.seed)
+        findings: dict[str, Any] = {"Filters": study}
+        if job.prior is not None and _prior(job) and study.comparison.reference == "Kalman":
+            findings["Parameters"] = smc.compare_samplers(job.build(), _prior(job), job.data, rng=job.seed)
+        _tell(findings)
+        say(f"To repeat this run, give --seed {job.seed}.")
+        if output.page is not None:
+            output.report(_sections(job, model, findings), shared.file.name)
+        output.table(study.table)
+
+
+def _tell(findings: dict[str, Any]) -> None:
+    for heading, finding in findings.items():
+        say(f"{heading}: {finding.verdict}. {finding.reason}")
+
+
+def simulate(
+    model: str, n_rows: int, columns: str | None, settings: list[str] | None, seed: int | None, out: Path | None
+) -> None:
+    own_file, seed = choosing.file_of(model), seed_of(seed)
+    output, names = Output(out, None, [own_file]), choosing.split(columns)
+    with contextlib.redirect_stdout(sys.stderr):
+        if own_file is None:
+            entry = CATALOGUE[model]
+            names = names or (["y"] if entry.most_columns == 1 else ["x", "y"])
+            if len(names) > entry.most_columns:
+                raise ValueError(f"{model} has {entry.most_columns} column at most, not {names}.")
+            build: Any = functools.partial(entry.build, Setting(names, None, [0.0] * len(names)))
+            known = numeric = required = list(entry.guess(Setting([], None, [])))
+        else:
+            build, known, guesses, required, _ = choosing.load(model, own_file)
+            numeric = list(guesses)
+        values = choosing.values_of(settings, "--set", known, numeric)
+        if absent := [name for name in required if name not in values]:
+            raise ValueError(f"With no data to estimate them from, {absent} need values, as in --set {absent[0]}=1.")
+        states, readings = build(**values).simulate(n_rows, rng=seed)
+    say(f"To repeat this run, give --seed {seed}.")
+    readings = readings.set_axis(names, axis=1) if names else readings
+    output.table(pd.concat([readings, states.add_prefix("true_")], axis=1).rename_axis("time"))
+
+
+def list_models() -> None:
+    for name, entry in CATALOGUE.items():
+        print(f"{name}: {entry.summary}")
+        for parameter in entry.guess(Setting([], None, [])):
+            print(f"    {parameter:<12} {MEANINGS[parameter].format(moved=entry.moved)}")
+
+
+def demo(page: Path, seed: int | None) -> None:
+    output, nile = Output(None, page, []), smc.datasets.load("nile")
+    build = functools.partial(CATALOGUE["local-level"].build, Setting.of(nile, ["volume"], None))
+    prior = {"sigma": smc.HalfNormal(100), "noise": smc.HalfNormal(300)}
+    findings = {
+        "Filters": smc.compare_filters(build(sigma=38.3, noise=122.9), nile, rng=seed),
+        "Parameters": smc.compare_samplers(build, prior, nile, rng=seed),
+    }
+    _tell(findings)
+    output.report(findings, "The level of the Nile")

@@ -1,0 +1,158 @@
+"""The names that `smc` offers."""
+
+from smc import datasets, diagnostics, markov, mcmc, models, resampling, sampling, weights
+from smc.checks import check
+from smc.comparison import (
+    Comparison,
+    FilterStudy,
+    Ranking,
+    compare,
+    compare_filters,
+    compare_samplers,
+    rank_models,
+    report,
+)
+from smc.data.writing import write_table
+from smc.distributions import (
+    Bernoulli,
+    Beta,
+    Binomial,
+    Categorical,
+    Distribution,
+    Exponential,
+    Gamma,
+    HalfNormal,
+    InverseGamma,
+    Laplace,
+    LogNormal,
+    Mixture,
+    MultivariateNormal,
+    NegativeBinomial,
+    Normal,
+    Poisson,
+    StudentT,
+    TruncatedNormal,
+    Uniform,
+    VonMises,
+    WrappedNormal,
+)
+from smc.errors import ConvergenceWarning, DataError, DegeneracyWarning, ModelError, ZeroLikelihoodError
+from smc.filters import log_likelihood, particle_filter
+from smc.forecasting import Forecast, forecast
+from smc.inference import choose_n_particles, kalman_mcmc, maximum_likelihood, particle_gibbs, pmmh, smc2
+from smc.kalman import (
+    extended_kalman_filter,
+    extended_kalman_smoother,
+    kalman_filter,
+    kalman_smoother,
+    unscented_kalman_filter,
+    unscented_kalman_smoother,
+)
+from smc.live import KalmanFilter, ParticleFilter
+from smc.plotting import plot
+from smc.reading import read_table
+from smc.replication import replicate
+from smc.results.checks import Checks
+from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate, ReplicatedEstimate, SmoothedEstimate
+from smc.results.parameters import Fit, ModelPosterior
+from smc.results.posterior import Posterior
+from smc.results.tracks import Tracks
+from smc.sampling.sample import Sample
+from smc.smoothing import particle_smoother
+from smc.ssm.components import Diffuse, Observation, Proposal, Transition
+from smc.ssm.linear_gaussian import LinearGaussianObservation, LinearGaussianTransition
+from smc.ssm.model import StateSpaceModel
+from smc.ssm.views import Readings, Returns, States, Step
+from smc.tracing.tables import lookup
+
+__all__ = [
+    "Bernoulli",
+    "Beta",
+    "Binomial",
+    "Categorical",
+    "Checks",
+    "Comparison",
+    "ConvergenceWarning",
+    "DataError",
+    "DegeneracyWarning",
+    "Diffuse",
+    "Distribution",
+    "Estimate",
+    "Exponential",
+    "FilterStudy",
+    "Fit",
+    "Forecast",
+    "Gamma",
+    "GaussianEstimate",
+    "HalfNormal",
+    "InverseGamma",
+    "KalmanFilter",
+    "Laplace",
+    "LinearGaussianObservation",
+    "LinearGaussianTransition",
+    "LogNormal",
+    "Mixture",
+    "ModelError",
+    "ModelPosterior",
+    "MultivariateNormal",
+    "NegativeBinomial",
+    "Normal",
+    "Observation",
+    "ParticleEstimate",
+    "ParticleFilter",
+    "Poisson",
+    "Posterior",
+    "Proposal",
+    "Ranking",
+    "Readings",
+    "ReplicatedEstimate",
+    "Returns",
+    "Sample",
+    "SmoothedEstimate",
+    "StateSpaceModel",
+    "States",
+    "Step",
+    "StudentT",
+    "Tracks",
+    "Transition",
+    "TruncatedNormal",
+    "Uniform",
+    "VonMises",
+    "WrappedNormal",
+    "ZeroLikelihoodError",
+    "check",
+    "choose_n_particles",
+    "compare",
+    "compare_filters",
+    "compare_samplers",
+    "datasets",
+    "diagnostics",
+    "extended_kalman_filter",
+    "extended_kalman_smoother",
+    "forecast",
+    "kalman_filter",
+    "kalman_mcmc",
+    "kalman_smoother",
+    "log_likelihood",
+    "lookup",
+    "markov",
+    "maximum_likelihood",
+    "mcmc",
+    "models",
+    "particle_filter",
+    "particle_gibbs",
+    "particle_smoother",
+    "plot",
+    "pmmh",
+    "rank_models",
+    "read_table",
+    "replicate",
+    "report",
+    "resampling",
+    "sampling",
+    "smc2",
+    "unscented_kalman_filter",
+    "unscented_kalman_smoother",
+    "weights",
+    "write_table",
+]

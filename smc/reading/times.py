@@ -1,0 +1,124 @@
+"""Reads dates and times in their usual spellings. It never guesses the order of the day and the month."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from smc.errors import DataError
+
+_YEAR_LAST = r"^(\d\d?)[-/. ] ?(\d\d?)[-/. ] ?(\d{4}|\d\d)\b"
+_MONTH = r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+# What the parser would complete from today's date is not a date.
+_WHOLE = r"(?i)\d{4}|\d[-/ ]*[a-z]{3,9}[-/ ,.]+\d\d\b"
+_ZONE = r":\d\d(?:[.,]\d+)? ?(?:[AaPp][Mm] ?)?(?:Z|UTC|GMT|[-+]\d\d:?(?:\d\d)?)"
+_ABBREVIATION = r" (?!UTC|GMT)([A-Z]{3,4})$"
+_PACKED = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+
+
+def look_like_dates(text: pd.Series) -> bool:
+    return bool(len(text) and text.str.match(rf"\d{{4}}[-/]\d|{_YEAR_LAST}").all())
+
+
+def unpacked(numbers: pd.Series) -> pd.Series:
+    """Whole numbers such as 20240131 are dates: as numbers, they would leap at each month's end."""
+    if numbers.dtype.kind == "i" and (form := _PACKED.get(n_digits := len(str(numbers.min())))):
+        years = numbers // 10 ** (n_digits - 4)
+        if years.between(1800, 2100).all() and (n_digits in (8, 12, 14) or numbers.nunique() > 24):
+            dates = pd.to_datetime(numbers.astype(str), format=form, errors="coerce")
+            return numbers if dates.isna().any() else dates
+    return numbers
+
+
+def read_times(text: pd.Series, name: Any, day_first: bool | None, form: str | None, zone: str | None) -> pd.Series:
+    """Dates, in UTC if they have offsets; or durations, for times of day alone. The index holds the lines."""
+    given = text
+    if form is None and text.str.match(r"(\d+ days?,? )?\d+:\d\d:\d\d[.,\d]*$").all():
+        return _in_order(pd.to_timedelta(text.str.replace(r",(\d)", r".\1", regex=True)), given, name)
+    if form is None and not text.str.match(r"\d{4}-\d\d-\d\d(?:$|[T ][\d:.+-]+Z?$)").all():
+        text = _year_first(_without_abbreviations(text, name, zone), name, day_first)
+        text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True).str.replace(
+            r" ?(UTC|GMT) ?([-+])", r"\2", regex=True
+        )
+        text = text.where(text.str.contains(_WHOLE))
+    zoned = text.str.contains(_ZONE, na=False)
+    times = _parsed(text, form, bool(zoned.any()))
+    if times.isna().any():
+        _refuse(given[times.isna()], name, "is not a time. Correct it, or give its form, as in date_format='%d.%m.%Y'")
+    if zoned.any() and not zoned.all():
+        _refuse(given[~zoned], name, "has no zone or offset, though other times have. Give one to all")
+    if form is None and (short := given.str.contains(r"^\d\d?\W+\w+\W+\d\d\b")).any():
+        future = times.dt.year > pd.Timestamp.now().year + 1
+        if (short & future).any():
+            _refuse(given[short & future], name, "does not say its century. Write the year in full")
+    return times
+
+
+def localised(times: pd.Series, name: Any, zone: str) -> pd.Series:
+    """The rows must be in the file's order, oldest first, which tells apart the two passes of a repeated hour."""
+    if times.dtype.kind != "M":
+        raise DataError(f"A timezone was given, but column {name!r} does not hold dates.")
+    try:
+        return times.dt.tz_convert(zone) if times.dt.tz else times.dt.tz_localize(zone, ambiguous="infer")
+    except Exception as error:  # its class depends on the library of zones that pandas uses
+        raise DataError(f"Column {name!r} cannot be put in the zone {zone!r}: {error}.") from None
+
+
+def _parsed(text: pd.Series, form: str | None, utc: bool) -> pd.Series:
+    """By the quickest means that reads them all."""
+    with warnings.catch_warnings(action="ignore"):
+        for attempt in [form] if form else ["ISO8601", None, "mixed"]:
+            if (
+                attempt == "mixed"
+                or pd.to_datetime(text[:20], format=attempt, errors="coerce", utc=utc).notna().all()
+                or form
+            ):
+                times = pd.to_datetime(text, format=attempt, errors="coerce", utc=utc)
+                if times.notna().all() or (attempt and times.notna().mean() > 0.99 and len(text) > 10_000):
+                    break
+    return times
+
+
+def _year_first(text: pd.Series, name: Any, day_first: bool | None) -> pd.Series:
+    parts = text.str.extract(_YEAR_LAST + "(.*)").dropna()
+    if not len(parts):
+        return text
+    first, second = parts[0].astype(int), parts[1].astype(int)
+    if day_first is None:
+        day_first = bool((first > 12).sum() > (second > 12).sum())
+        if not (np.maximum(first, second) > 12).any() and (first != second).any():
+            _refuse(
+                text[parts.index][first != second],
+                name,
+                "can be read day first or month first, and no day is above 12. Say which: day_first=True or day_first=False",
+            )
+    day, month = (first, second) if day_first else (second, first)
+    if (month > 12).any():
+        _refuse(text[parts.index][month > 12], name, f"is not a date with the {'day' if day_first else 'month'} first")
+    year = parts[2].astype(int)
+    year += np.where(parts[2].str.len() > 2, 0, np.where(year < 69, 2000, 1900))
+    month, day = (values.astype(str).str.zfill(2) for values in (month, day))
+    return (year.astype(str) + "-" + month + "-" + day + parts[3].str.lstrip(",")).reindex(text.index).fillna(text)
+
+
+def _without_abbreviations(text: pd.Series, name: Any, zone: str | None) -> pd.Series:
+    """One such as CET does not say which zone it is. If it never changes, the gaps are right without it."""
+    named = text[text.str.contains(":")].str.extract(_ABBREVIATION)[0].dropna()
+    if named.nunique() > 1 and zone is None:
+        changed = text[named.index[named != named.iloc[0]]]
+        _refuse(changed, name, "changes its zone's abbreviation. Name the zone, as in timezone='Europe/Paris'")
+    return text.mask(text.index.isin(named.index), text.str.replace(r" [A-Z]{3,4}$", "", regex=True))
+
+
+def _in_order(durations: pd.Series, text: pd.Series, name: Any) -> pd.Series:
+    """Times of day that pass midnight would be shuffled by sorting."""
+    if not (durations.is_monotonic_increasing or durations.is_monotonic_decreasing):
+        _refuse(text[durations.diff() < pd.Timedelta(0)], name, "goes back in time, and has no date. Add the dates")
+    return durations
+
+
+def _refuse(bad: pd.Series, name: Any, words: str) -> NoReturn:
+    raise DataError(f"Line {bad.index[0]}, column {name!r}: {bad.iloc[0]!r:.60} {words}.")
