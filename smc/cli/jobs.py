@@ -50,7 +50,7 @@ class Job:
             if len(self.data) > _ROWS_FITTED:
                 say(f"The parameters are estimated from the first {_ROWS_FITTED:,} rows. `smc fit` uses them all.")
             self.fit = self.maximise(self.data.iloc[:_ROWS_FITTED], "auto")
-        found = {} if self.fit is None else self.fit.arguments
+        found: dict[str, Any] = {} if self.fit is None else self.fit.arguments
         self.tell(found)
         return found
 

@@ -34,13 +34,14 @@ _HEADINGS = {
     "ess_bulk": "bulk ESS",
     "ess_tail": "tail ESS",
     "least_ess": "least ESS",
-    "r_hat": "R-hat",
-    "largest_r_hat": "largest R-hat",
+    "r_hat": "R\u2011hat",
+    "largest_r_hat": "largest R\u2011hat",
     "coverage_90": "within 90%",
     "nis_ratio": "NIS",
     "nees_ratio": "NEES",
     "nis": "NIS",
     "rms": "RMS",
+    "n_rows": "rows",
 } | {
     name: name.replace("_", " ")
     for name in ("largest_difference", "largest_z", "critical_z", "reported_error", "runs_that_warned", "log_score")
@@ -99,6 +100,8 @@ def _table(caption: str, table: pd.DataFrame) -> dict[str, Any]:
     shown, depth = table.iloc[:_MOST_ROWS].copy(), table.index.nlevels
     for name in shown.columns.intersection(["ess_bulk", "ess_tail", "least_ess"]):
         shown[name] = shown[name].map("{:,.0f}".format)
+    if "n_particles" in shown.index.names:
+        shown = shown.rename("{:,}".format, level="n_particles")
     keys = [key if depth > 1 else (key,) for key in shown.index]
     return {
         "caption": caption + f" (the first {_MOST_ROWS} of {len(table):,} rows)" * (len(table) > _MOST_ROWS),

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
+from smc.comparison.findings import number
 from smc.comparison.ranking import Ranking
 from smc.comparison.studies import FilterStudy
 from smc.comparison.verdicts import Comparison
 from smc.plotting import plot
+from smc.plotting.choosing import MOST_PANELS
 from smc.results.checks import Checks
 from smc.results.estimate import Estimate, ParticleEstimate
-from smc.results.parameters import Fit
+from smc.results.parameters import Fit, ModelPosterior
 from smc.results.posterior import Posterior
 from smc.results.tracks import Tracks
 
@@ -49,19 +52,24 @@ def section_of(result: Any, truth: pd.DataFrame | None) -> Section:
             section.tables |= {f"The posterior of {name}": one.summary() for name, one in result.results.items()}
             section.figures = _of_posteriors(result.results)
         else:
-            few = dict(list(result.results.items())[:3])
-            caption = "Each mean less the reference's. Shading is two Monte Carlo errors."
+            reference = result.results[result.reference]
+            few = dict(list(({result.reference: reference} | result.results).items())[:3])
+            caption = "Each mean less the reference's" + _first(reference._labels)
+            if not math.isnan(total := reference.log_likelihood):
+                section.tables = {f"{_DIFFERENCES} The reference's log-likelihood is {number(total)}.": result.table}
             section.figures = _of_estimates(few, truth) | {caption: functools.partial(plot, result)}
         return section
     if isinstance(result, Ranking):
-        return Section(result.verdict, result.reason, result.results, {f"By {result.criterion}": result.table})
+        figures: Any = {"Each model beside the best": functools.partial(plot, result)}
+        return Section(result.verdict, result.reason, result.results, {f"By {result.criterion}": result.table}, figures)
     if isinstance(result, Checks):
         return _of_checks(result)
     if isinstance(result, Posterior):
         verdict, results = "converged" if result.converged else "not converged", {result.method: result}
-        return Section(
-            verdict, _sentences(result), results, {"The posterior": result.summary()}, _of_posteriors(results)
-        )
+        figures = _of_posteriors(results)
+        if isinstance(result, ModelPosterior) and result.states is not None:
+            figures |= _of_estimates({result.states.method: result.states}, truth)
+        return Section(verdict, _sentences(result), results, {"The posterior": result.summary()}, figures)
     if isinstance(result, Fit):
         tables = {"The estimate": result.summary(), "Where each search ended": result.starts}
         return Section(None, _sentences(result), {result.method: result}, tables)
@@ -79,23 +87,33 @@ def section_of(result: Any, truth: pd.DataFrame | None) -> Section:
 
 
 def _sentences(result: Any) -> str:
-    return result._headline().replace("\n", ". ") + "."
+    first, *rest = result._headline().splitlines()
+    return "; ".join([first, *(line[0].lower() + line[1:] for line in rest)]) + "."
+
+
+def _first(names: Any, most: int = MOST_PANELS) -> str:
+    """What a caption says of the names that its figure leaves out."""
+    return f" (the first {most} of {len(names):,})" * (len(names) > most)
 
 
 def _of_estimates(results: dict[Any, Any], truth: pd.DataFrame | None) -> dict[str, Callable[[Any], Any]]:
-    kinds = {"The track": "track"} if {"x", "y"} <= set(next(iter(results.values()))._labels) else {}
-    kinds |= {"The states": "states"} if len(results) <= 6 or not kinds else {}
+    labels = next(iter(results.values()))._labels
+    kinds = {"The track": "track"} if {"x", "y"} <= set(labels) else {}
+    kinds |= {"The states" + _first(labels): "states"} if len(results) <= 6 or not kinds else {}
     if len(results) <= 6 and any(isinstance(one, ParticleEstimate) for one in results.values()):
         kinds["Effective particles at each row"] = "ess"
     return {caption: functools.partial(plot, results, kind=kind, truth=truth) for caption, kind in kinds.items()}
 
 
 def _of_posteriors(results: dict[Any, Any]) -> dict[str, Callable[[Any], Any]]:
-    figures: dict[str, Any] = {"Each parameter's posterior": functools.partial(plot, results)}
-    if len(names := list(next(iter(results.values())).draws)[:4]) > 1:
-        figures["The parameters in pairs"] = functools.partial(plot, results, kind="pairs", names=names)
+    names = list(next(iter(results.values())).draws)
+    figures: dict[str, Any] = {"Each parameter's posterior" + _first(names): functools.partial(plot, results)}
+    if len(names) > 1:
+        pairs = functools.partial(plot, results, kind="pairs", names=names[:4])
+        figures["The parameters in pairs" + _first(names, 4)] = pairs
     return figures | {
-        f"The chains of {name}": functools.partial(plot, one, kind="trace") for name, one in results.items()
+        f"The chains of {name}{_first(names)}": functools.partial(plot, one, kind="trace")
+        for name, one in results.items()
     }
 
 
@@ -107,6 +125,7 @@ def _of_checks(checks: Checks) -> Section:
     }
     tables |= {} if checks.rmse is None else {"Errors against the truth": checks.rmse.to_frame().T}
     kinds = {"A model that fits gives a flat histogram": "pit", "Each reading less its prediction": "residuals"}
-    figures: Any = {caption: functools.partial(plot, checks, kind=kind) for caption, kind in kinds.items()}
+    more = _first(checks.pit.columns)
+    figures: Any = {caption + more: functools.partial(plot, checks, kind=kind) for caption, kind in kinds.items()}
     verdict = "fits" if checks.passed else "does not fit" if checks.problems else "inconclusive"
     return Section(verdict, checks.reason, {checks.method: checks}, tables, figures)

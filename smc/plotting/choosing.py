@@ -13,7 +13,7 @@ from smc.results.checks import Checks
 from smc.results.estimate import Estimate, ParticleEstimate
 from smc.results.posterior import Posterior
 
-_MOST_PANELS = 6
+MOST_PANELS = 6
 
 
 def plot(
@@ -32,7 +32,8 @@ def plot(
     kind : str, optional
         The first of each list is the default. For estimates and forecasts: "states", "track", "ess" or "particles".
         For posteriors: "density", "trace" or "pairs". For checks: "pit" or "residuals". For a comparison:
-        "differences", or any kind that its results have. For a study of filters: "error" or "time".
+        "differences", or any kind that its results have. For a study of filters: "error" or "time". A ranking has
+        one figure.
     names : str or list, optional
         The states, parameters or columns to draw. By default the first six; the first alone, on one given Axes; or,
         for a track or a cloud, ``x`` and ``y`` if there are such.
@@ -50,6 +51,9 @@ def plot(
     """
     if hasattr(result, "_plot"):  # a comparison or a study, which knows what it holds
         return result._plot(ax, kind, names, truth)
+    if hasattr(type(result), "table") and hasattr(result, "criterion"):
+        check_choice("kind", kind or "ranking", ["ranking"])
+        return diagnostics.ranking(result.table, result.criterion, ax)
     if isinstance(result, Checks):
         check_choice("kind", kind := kind or "pit", ["pit", "residuals"])
         return getattr(diagnostics, kind)(result, choose(names, list(result.pit), ax), ax)
@@ -66,7 +70,7 @@ def plot(
     if not results or not all(isinstance(one, Estimate) for one in results.values()):
         kinds = sorted({type(one).__name__ for one in results.values()})
         raise ValueError(
-            f"plot takes estimates, posteriors, checks, a comparison or a study, of one kind; got {kinds}."
+            f"plot takes estimates, posteriors, checks, a comparison, a study or a ranking, of one kind; got {kinds}."
         )
     check_choice("kind", kind := kind or "states", ["states", "track", "ess", "particles"])
     labels = list(dict.fromkeys(label for one in results.values() for label in one._labels))
@@ -84,7 +88,7 @@ def plot(
 
 def choose(names: Any, known: list[Any], ax: Any) -> list[Any]:
     if names is None:
-        return known[: 1 if hasattr(ax, "plot") else _MOST_PANELS]
+        return known[: 1 if hasattr(ax, "plot") else MOST_PANELS]
     for name in (listed := list(names) if isinstance(names, list | tuple | pd.Index) else [names]):
         if name not in known:
             raise ValueError(f"There is no {name!r} to plot. {suggest(name, known)}")

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from smc.plotting import style
-from smc.plotting.style import BLACK, COLOURS, GREY, text
+from smc.plotting.style import BLACK, COLOURS, GREY, SIDE, text
 from smc.results.checks import Checks
 
 _BINS = 10
@@ -25,7 +25,7 @@ def pit(checks: Checks, names: list[Any], ax: Any) -> Any:
             max(expected - reach, 0), expected + reach, color=GREY, alpha=0.3, lw=0, label="expected ± 2 errors"
         )
         one.stairs(*np.histogram(values, _BINS, (0, 1)), color=COLOURS[0], linewidth=1.8, label="readings")
-        one.set(ylabel=f"rows of {text(name)}", xlim=(0, 1), ylim=(0, None))
+        one.set(ylabel=text(f"rows of {name}", SIDE), xlim=(0, 1), ylim=(0, None))
     axes[-1].set_xlabel("predicted probability of a lower reading")
     return style.finish(axes)
 
@@ -33,10 +33,25 @@ def pit(checks: Checks, names: list[Any], ax: Any) -> Any:
 def residuals(checks: Checks, names: list[Any], ax: Any) -> Any:
     axes, table = style.panels(ax, len(names), height=2.2 if len(names) < 2 else 1.5), checks.residuals
     for one, name in zip(axes, names, strict=True):
-        one.axhspan(-1.96, 1.96, color=COLOURS[0], alpha=0.12, lw=0, label="95% expected within")
+        one.axhspan(-1.96, 1.96, color=COLOURS[0], alpha=0.12, lw=0, label="95% should lie here")
         style.dots(one, style.times(table.index), table[name].to_numpy(), "residuals")
-        one.set_ylabel(f"{text(name)}\n(deviations)")
+        one.set_ylabel(f"{text(name, SIDE)}\n(deviations)")
     style.label_time(axes[-1], table.index)
+    return style.finish(axes)
+
+
+def ranking(table: pd.DataFrame, criterion: str, ax: Any) -> Any:
+    """How far each model's score falls short of the best."""
+    (one,) = axes = style.panels(ax, 1, height=0.45 * len(table))
+    places, known = np.arange(len(table)), np.isfinite(table.se)
+    one.hlines(places, table.difference, 0, color=GREY, linewidth=0.6)
+    words = "± 2 Monte Carlo errors" * bool(table.se.any())
+    one.errorbar(
+        table.difference[known], places[known], xerr=2 * table.se[known], fmt="o", color=COLOURS[0], label=words
+    )
+    one.plot(table.difference[~known], places[~known], "x", color=COLOURS[0], label="error unknown" * (not known.all()))
+    one.set_yticks(places, [text(name, 24) for name in table.index])
+    one.set(xlabel=f"{criterion}, less the best", ylim=(len(table) - 0.5, -0.5))
     return style.finish(axes)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,15 +15,21 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 GREY, BLACK = "#888888", "#111111"
 _DASHES = ("-", "--", "-.", ":")
 _MOST_POINTS = 4000
+MOST_NAMED = 8  # results in a legend
+SIDE = 16  # letters in a line beside a panel
 
 
 def pens() -> Iterator[dict[str, Any]]:
     return ({"color": c, "linestyle": d} for c, d in zip(itertools.cycle(COLOURS), itertools.cycle(_DASHES)))
 
 
-def text(value: Any) -> str:
-    """Matplotlib would read what lies between dollar signs as maths, and hide a label that starts with "_"."""
-    words = str(value).replace("$", r"\$")
+def text(value: Any, width: int = 44) -> str:
+    """In at most four lines of `width` letters.
+
+    Matplotlib would read what lies between dollar signs as maths, and hide a label that starts with "_".
+    """
+    lines = re.findall(rf".{{1,{width}}}$|.{{{width // 2},{width}}}(?<=[ _])|.{{1,{width}}}", str(value), re.MULTILINE)
+    words = "\n".join(lines if len(lines) <= 4 else [*lines[:2], "…", lines[-1]]).replace("$", r"\$")
     return "\u200b" * words.startswith("_") + words
 
 
@@ -32,6 +39,7 @@ def panels(ax: Any, n_rows: int, n_columns: int = 1, *, shared: bool = True, hei
         from matplotlib import pyplot
 
         ax = pyplot.figure(layout="constrained")
+        ax.set_figwidth(max(ax.get_figwidth(), 1.2 + 1.4 * n_columns))
     if hasattr(ax, "set_size_inches"):
         ax.set_figheight(1.2 + height * n_rows)
         return np.ravel(ax.subplots(n_rows, n_columns, sharex="col" if shared else False))
@@ -44,13 +52,19 @@ def finish(axes: np.ndarray, n_columns: int = 3) -> Any:
     """Puts one legend above the first panel. Returns the one Axes, or else the array."""
     for one in axes.flat:
         one.spines[["top", "right"]].set_visible(False)
-    entries = {name: handle for one in axes.flat for handle, name in zip(*one.get_legend_handles_labels(), strict=True)}
+        for formatter in one.xaxis.get_major_formatter(), one.yaxis.get_major_formatter():
+            if hasattr(formatter, "set_useOffset"):  # an offset or a factor would be printed under the legend
+                formatter.set_useOffset(False)
+                formatter.set_powerlimits((-8, 10))
+    entries: dict[str, Any] = {}
+    for handle, name in (pair for one in axes.flat for pair in zip(*one.get_legend_handles_labels(), strict=True)):
+        entries.setdefault(name, handle)
     if entries:
-        n_columns = min(n_columns, max(1, 60 // (6 + max(map(len, entries)))))
+        n_columns = min(n_columns, max(1, 60 // (6 + max(map(len, "\n".join(entries).splitlines() or [""])))))
         place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": n_columns, "borderaxespad": 0.2}
         legend = axes.flat[0].legend(entries.values(), entries, frameon=False, fontsize="small", **place)
         for handle in legend.get_lines():
-            handle.set(linewidth=max(handle.get_linewidth(), 1.2), alpha=1)
+            handle.set(linewidth=max(handle.get_linewidth(), 1.2), markersize=max(handle.get_markersize(), 3), alpha=1)
     return axes.item() if axes.size == 1 else axes
 
 
@@ -95,10 +109,11 @@ def line(axes: Any, t: np.ndarray, values: np.ndarray, **style: Any) -> None:
     axes.plot(t[rows], values[rows], **style)
 
 
-def band(axes: Any, t: np.ndarray, low: np.ndarray, high: np.ndarray, colour: str) -> None:
+def band(axes: Any, t: np.ndarray, low: np.ndarray, high: np.ndarray, colour: str, **style: Any) -> None:
     firsts = np.arange(0, len(t), -(-len(t) // (_MOST_POINTS // 2)))
     low, high = np.fmin.reduceat(low, firsts), np.fmax.reduceat(high, firsts)
-    axes.fill_between(t[firsts], low, high, np.isfinite(low + high), color=colour, alpha=0.18, linewidth=0)
+    known = np.isfinite(low) & np.isfinite(high)
+    axes.fill_between(t[firsts], low, high, known, color=colour, alpha=0.18, linewidth=0, **style)
 
 
 def dots(axes: Any, x: np.ndarray, y: np.ndarray, label: str) -> None:

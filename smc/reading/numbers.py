@@ -56,7 +56,7 @@ def read_numbers(
         bad = text[~fits[mark := max(fits, key=lambda mark: fits[mark].sum())]]
         words = f"a number with the decimal mark {mark!r}" if is_number(bad.iloc[:1]).all() else "a number"
         raise DataError(
-            f"Line {bad.index[0]}, column {name!r}: {bad.iloc[0]!r:.60} is not {words} ({len(bad):,} such cells in all). "
+            f"Line {bad.index[0]}, column {name!r}: {bad.iloc[0]!r:.60} is not {words} ({len(bad):,} such cells). "
             f"Correct it; or, if it marks a missing value, pass missing={bad.iloc[0]!r:.60}."
         )
     mark = decimal or (marks[0] if len(marks) == 1 else usual or _likelier_mark(text, name, separator))

@@ -82,7 +82,8 @@ def read_table(
     try:
         cells = _cells(file, listed["time"] + listed["columns"], separator, encoding, sheet)
         reader = _Reader(cells, _listed(missing), decimal)
-        return reader.frame(*listed.values(), others or columns is None, (day_first, date_format, timezone))
+        dates = day_first, date_format, timezone
+        return reader.frame(listed["time"], listed["columns"], others or columns is None, dates)
     except DataError as error:
         error.args = (f"{path}: {error}",)
         raise
@@ -147,8 +148,8 @@ class _Reader:
             if self.cells.table[place].dtype.kind == "M" or times.look_like_dates(as_text(self.cells.table[place][:3]))
         ]
         if dated and named and plain(named[0]) == "time" and named[0] not in dated:
-            if as_text(self.cells.table[self.cells.header.index(named[0])][:3]).str.contains(":").all():
-                return [dated[0], named[0]]
+            first = as_text(self.cells.table[self.cells.header.index(named[0])][:3])
+            return [dated[0], named[0]] if first.str.contains(":").all() else named[:1]
         return (named or dated)[:1]
 
     def _split(self, cells: pd.Series) -> tuple[pd.Series, pd.Series]:
@@ -171,7 +172,8 @@ class _Reader:
         coded = values[values.isin(_CODES)]
         if len(coded) and values.min() == coded.min() and not values[values > coded.max()].min() < coded.max() / 2:
             warn(
-                f"Line {coded.index[0]}, column {name!r}: if {coded.iloc[0]:g} is no reading, pass missing={coded.iloc[0]:g}."
+                f"Line {coded.index[0]}, column {name!r}: if {coded.iloc[0]:g} is no reading, "
+                f"pass missing={coded.iloc[0]:g}."
             )
         return values.reindex(cells.index)
 

@@ -93,7 +93,8 @@ def _year_first(text: pd.Series, name: Any, day_first: bool | None) -> pd.Series
             _refuse(
                 text[parts.index][first != second],
                 name,
-                "can be read day first or month first, and no day is above 12. Say which: day_first=True or day_first=False",
+                "can be read day first or month first, and no day is above 12. "
+                "Say which: day_first=True or day_first=False",
             )
     day, month = (first, second) if day_first else (second, first)
     if (month > 12).any():

@@ -51,7 +51,7 @@ class Layout:
                 shape = () if isinstance(key, tuple) else _shape_of(name, law)
                 if len(self.labels) + math.prod(shape) > MAX_STATES:
                     raise ModelError(
-                        f"With {name!r}, of shape {shape}, the model has over {MAX_STATES:,} states, which is the limit. "
+                        f"With {name!r}, of shape {shape}, the model has over {MAX_STATES:,} states, the limit. "
                         "Split it into independent models, and give `initial` the law of one particle, not of all."
                     )
                 self._append(name, shape)

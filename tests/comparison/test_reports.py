@@ -74,6 +74,46 @@ def test_every_figure_is_labelled_and_leaves_the_style_alone(results, names, kin
     assert dict(matplotlib.rcParams) == before
 
 
+def test_an_angle_its_readings_its_truth_and_its_forecast_stay_on_one_turn():
+    compass = sensor(lambda x, step: {"y": smc.Normal(x.a, 0.1)})
+    start = {"a": smc.Normal(3, 0.1)}
+    model = custom(lambda x, step: {"a": smc.Normal(x.a + 0.3, 0.1)}, compass, start, angles=["a", "y"])
+    truth, data = model.simulate(40, rng=0)
+    estimate = smc.particle_filter(model, data, rng=0)
+    axes = drawn({"filter": estimate, "forecast": smc.forecast(model, estimate, 3, rng=0)}, truth=truth)
+    readings, mean, ahead, true = (line.get_ydata() for line in axes.lines)
+    assert np.ptp(mean) > 2 * np.pi and np.abs([*readings - mean, *true - mean, ahead[0] - mean[-1]]).max() < np.pi
+    cloud = drawn(smc.particle_filter(model, [np.pi], rng=0), kind="particles")
+    assert np.ptp(cloud.get_xlim()) < np.pi
+
+
+def test_whole_states_have_probabilities_and_borrow_no_readings():
+    model = custom(lambda x, step: {"x": smc.Bernoulli(0.5)}, initial={"x": smc.Bernoulli(0.5)})
+    estimate = smc.particle_filter(model, [-1, 2, 0, 1, 2], rng=0)
+    assert len(drawn(estimate).lines) == 1
+    assert drawn(estimate, kind="particles").patches[1].get_height() == pytest.approx(estimate.mean.x.iloc[-1])
+
+
+def test_an_unknown_error_is_marked():
+    with pytest.warns(smc.DegeneracyWarning):
+        collapsed = smc.particle_filter(walk(), [0, 100, 0], rng=0)
+    axes = drawn(smc.compare({"exact": smc.kalman_filter(walk(), [0, 100, 0]), "particles": collapsed}))
+    assert [list(line.get_xdata()) for line in axes.lines if line.get_label() == "error unknown"] == [[1, 2]]
+
+
+@pytest.mark.parametrize("names", [range(30), ["a_very_long_name " * 30, "水位"]])
+@pytest.mark.filterwarnings("ignore:Glyph")
+def test_a_legend_leaves_room_for_the_figure(names):
+    axes = drawn({name: smc.kalman_filter(walk(), [k, 1, 2]) for k, name in enumerate(names)})
+    assert axes.get_position().height > 0.5 and axes.get_legend().get_window_extent().x1 < axes.figure.bbox.x1
+
+
+def test_a_ranking_shows_the_best_first(results):
+    axes, table = drawn(results["ranking"]), results["ranking"].table
+    assert [label.get_text() for label in axes.get_yticklabels()] == list(table.index) and axes.yaxis_inverted()
+    np.testing.assert_array_equal(axes.lines[0].get_xdata(), table.difference)
+
+
 def test_real_dates_on_their_own_clock(results):
     axes = smc.plot(results["particles"], Figure().subplots())
     assert axes.lines[0].get_xdata()[0] == np.datetime64("2024-03-01T00") and "Europe/Oslo" in axes.get_xlabel()
