@@ -22,3 +22,10 @@ def _names_for_docstrings(doctest_namespace):
 @pytest.fixture(params=["compiled", "numpy"])
 def engine(request):
     return request.param
+
+
+@pytest.fixture
+def eager_threads(monkeypatch):
+    """Even a small run takes all the threads that it is allowed."""
+    monkeypatch.setattr("smc.engine.threads._ROW_FOR_TWO", 1)
+    monkeypatch.setattr("smc.engine.threads._RUN_FOR_TWO", 1)

@@ -34,7 +34,7 @@ class RangeBearing(ssm.StateSpaceModel):
 
 
 def prepare(problem, readings, n_particles):
-    model = {"volatility": Volatility, "range_bearing": RangeBearing}[problem]()
+    model = {"volatility": Volatility, "untraceable": Volatility, "range_bearing": RangeBearing}[problem]()
     data = list(readings if readings.ndim == 1 else readings[:, None, :])
 
     def run(seed):

@@ -29,4 +29,52 @@ def range_bearing(n_rows=500):
     return readings
 
 
+# An outbreak in a boarding school: the start, and the daily rates of infection, taking to bed and getting up.
+SCHOOL, (BETA, TO_BED, OUT_OF_BED), REPORTED, SUB_STEPS = (762, 1, 0), (3.3, 1.9, 0.33), 0.88, 12
+
+
+def spread_flu(S, I, R, dt, binomial, exp=np.exp):  # noqa: E741
+    infected = binomial(S, 1 - exp(-BETA * I * dt / sum(SCHOOL)))
+    to_bed, up = binomial(I, 1 - exp(-TO_BED * dt)), binomial(R, 1 - exp(-OUT_OF_BED * dt))
+    return S - infected, I + infected - to_bed, R + to_bed - up
+
+
+def influenza(n_days=14):
+    """The first simulated outbreak that takes off."""
+    rng = np.random.RandomState(1)
+    while True:
+        state, readings = SCHOOL, np.empty(n_days)
+        for day in range(n_days):
+            for _ in range(SUB_STEPS):
+                state = spread_flu(*state, 1 / SUB_STEPS, rng.binomial)
+            readings[day] = rng.poisson(REPORTED * state[2])
+        if readings.max() > 100:
+            return readings
+
+
+# Lorenz 96, with every fourth state seen.
+N_SITES, FORCING, LORENZ_DT, LORENZ_NOISE, LORENZ_SENSOR = 40, 8.0, 0.05, 0.05, 2.0
+LORENZ_START = FORCING / 2 + 3 * np.sin(np.arange(N_SITES) ** 2)
+
+
+def runge_kutta(z):
+    def slope(z):
+        return (np.roll(z, -1, axis=1) - np.roll(z, 2, axis=1)) * np.roll(z, 1, axis=1) - z + FORCING
+
+    k1 = slope(z)
+    k2 = slope(z + LORENZ_DT / 2 * k1)
+    k3 = slope(z + LORENZ_DT / 2 * k2)
+    return z + LORENZ_DT / 6 * (k1 + 2 * k2 + 2 * k3 + slope(z + LORENZ_DT * k3))
+
+
+def lorenz(n_rows=100):
+    rng = np.random.RandomState(1)
+    z, readings = rng.normal(LORENZ_START[None], LORENZ_NOISE), np.empty((n_rows, N_SITES // 4))
+    for row in range(n_rows):
+        readings[row] = rng.normal(z[0, ::4], LORENZ_SENSOR)
+        z = rng.normal(runge_kutta(z), LORENZ_NOISE)
+    return readings
+
+
 PROBLEMS = {"volatility": volatility, "range_bearing": range_bearing}
+ALL_PROBLEMS = PROBLEMS | {"untraceable": volatility, "influenza": influenza, "lorenz": lorenz}

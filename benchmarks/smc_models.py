@@ -36,6 +36,41 @@ class Radar(smc.Observation):
         }
 
 
+class BranchingReturns(Returns):
+    """A Python branch on the particles keeps it off the compiled engine."""
+
+    def distribution(self, x, step):
+        if x.h[0] > 1000:
+            raise OverflowError
+        return super().distribution(x, step)
+
+
+class Flu(smc.Transition):
+    max_dt = 1 / p.SUB_STEPS
+
+    def sample(self, x, step, rng):
+        return dict(zip("SIR", p.spread_flu(x.S, x.I, x.R, step.dt, rng.binomial), strict=True))
+
+
+class Beds(smc.Observation):
+    columns = ["in_bed"]
+
+    def distribution(self, x, step):
+        return {"in_bed": smc.Poisson(p.REPORTED * x.R + 1e-6)}
+
+
+class Lorenz(smc.Transition):
+    def distribution(self, x, step):
+        return {"z": smc.Normal(p.runge_kutta(x.z), p.LORENZ_NOISE)}
+
+
+class Stations(smc.Observation):
+    columns = [f"site {k}" for k in range(0, p.N_SITES, 4)]
+
+    def distribution(self, x, step):
+        return {tuple(self.columns): smc.Normal(x.z[:, ::4], p.LORENZ_SENSOR)}
+
+
 def volatility():
     return smc.StateSpaceModel({"h": smc.Normal(p.MU, p.STATIONARY_SD)}, LogVolatility(p.MU, p.RHO, p.SIGMA), Returns())
 
@@ -45,13 +80,26 @@ def range_bearing():
     return smc.StateSpaceModel(start, smc.LinearGaussianTransition(p.F, p.Q), Radar(), angles=["bearing"])
 
 
-def prepare(problem, readings, n_particles):
-    model = {"volatility": volatility, "range_bearing": range_bearing}[problem]()
+def untraceable():
+    return smc.StateSpaceModel(volatility().initial, volatility().transition, BranchingReturns())
+
+
+def influenza():
+    return smc.StateSpaceModel(dict(zip("SIR", p.SCHOOL, strict=True)), Flu(), Beds(), t0=-1)
+
+
+def lorenz():
+    return smc.StateSpaceModel({"z": smc.Normal(p.LORENZ_START, p.LORENZ_NOISE)}, Lorenz(), Stations())
+
+
+def prepare(problem, readings, n_particles, **options):
+    model = globals()[problem]()
     frame = pd.DataFrame(readings.reshape(len(readings), -1), columns=model.observation.columns)
+    options = {"quantiles": (), "standard_errors": False} | options
 
     def run(seed):
-        options = {"quantiles": (), "standard_errors": False, "engine": "compiled", "n_threads": 1}
         result = smc.particle_filter(model, frame, n_particles=n_particles, rng=seed, **options)
+        assert (result.engine == "numpy") == (problem == "untraceable")
         return result.log_likelihood, result.mean.to_numpy(), result.std.to_numpy()
 
     return run

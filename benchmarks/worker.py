@@ -4,13 +4,15 @@ import importlib
 import json
 import sys
 import time
+import warnings
 
 import numpy as np
-from problems import PROBLEMS
+from problems import ALL_PROBLEMS
 
 
 def measure(library, problem, n_particles, n_runs):
-    readings = PROBLEMS[problem]()
+    warnings.simplefilter("ignore")  # of the collapses that a hundred particles suffer
+    readings = ALL_PROBLEMS[problem]()
     run = importlib.import_module(f"{library}_models").prepare(problem, readings, n_particles)
     run(0)  # compiles, where the library does
     seconds, log_likelihoods = [], []

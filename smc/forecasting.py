@@ -14,7 +14,7 @@ from smc.data.clock import ROW, as_times, is_uneven, kind_of_times
 from smc.data.frames import as_frames
 from smc.data.merging import timeline_of
 from smc.distributions import MultivariateNormal
-from smc.engine import sweep
+from smc.engine import jobs
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.loop import Run, Settings
 from smc.engine.plan import ENGINES, Planner, Recipe
@@ -195,7 +195,7 @@ def _by_particles(
     out = run.advance()
     schedule.review_time()
     summaries, last = (
-        out[:, sweep.SUMMARIES :].reshape(len(out), len(wide.labels), -1),
+        out[:, jobs.SUMMARIES :].reshape(len(out), len(wide.labels), -1),
         wide.frame(cloud.latest, plan.dtypes),
     )
 
@@ -215,7 +215,7 @@ def _by_particles(
             _quantiles={float(level): summaries[:, span, 2 + k] for k, level in enumerate(levels)},
             log_likelihood_se=0.0,
             _mcse=run.errors[:, 1:][:, span] + (np.inf if np.isinf(getattr(estimate, "_mcse", [0])[-1]).any() else 0),
-            _ess=out[:, sweep.ESS],
+            _ess=out[:, jobs.ESS],
             _particles=last.iloc[:, span].set_axis(list(labels), axis=1),
             _weights=cloud.weights(),
         )

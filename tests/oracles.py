@@ -11,7 +11,7 @@ from scipy import stats
 
 import smc
 from smc.distributions.generator import TracingGenerator, symbolic_source
-from smc.engine import sweep
+from smc.engine import jobs
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.interpreter import interpret
 from smc.engine.loop import Run
@@ -60,7 +60,7 @@ def many_log_likelihoods(model, data, n_runs, **options):
     runs = (
         Run(Cloud.start(plan, options.n_particles, new_key(rng)), plan, options.settings(None)) for _ in range(n_runs)
     )
-    return np.array([run.advance()[:, sweep.LOG_LIKELIHOOD].sum() for run in runs])
+    return np.array([run.advance()[:, jobs.LOG_LIKELIHOOD].sum() for run in runs])
 
 
 def on_tape(function, *arrays, n=None, key=0, row=0, sub_step=0):

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from smc.distributions.special import wrap
-from smc.engine import sweep
+from smc.engine import jobs
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.loop import Run
 from smc.engine.plan import Recipe
@@ -85,7 +85,7 @@ def by_particles(schedule: Schedule, options: Options, rng: np.random.Generator)
     (readings, angular), places = _readings(schedule), [schedule.model.columns.index(name) for name in drawn]
     after, units = cloud.weights(), np.zeros(len(readings)) + schedule.timeline.log_units()
     for t, y in enumerate(readings):
-        before = np.full(n, 1 / n) if cloud.carry[sweep.RESAMPLED] else after
+        before = np.full(n, 1 / n) if cloud.carry[jobs.RESAMPLED] else after
         out, after = run.advance(1)[t], cloud.weights()
         excess = np.full((len(y), n), np.nan)
         excess[places] = cloud.latest[d:] - y[places, None]
@@ -93,10 +93,10 @@ def by_particles(schedule: Schedule, options: Options, rng: np.random.Generator)
         below, ties, (centre, spread) = (excess < 0) @ before, (excess == 0) @ before, _moments(excess, before)
         # The reading counts as one more particle, so that no value is exactly 0 or 1.
         pit = (n * below + rng.random(len(y)) * (n * ties + 1)) / (n + 1)
-        mean = out[sweep.SUMMARIES :: 2]
+        mean = out[jobs.SUMMARIES :: 2]
         offsets = cloud.latest[:d] - mean[:, None]
         offsets[schedule.layout.angular()] = wrap(offsets[schedule.layout.angular()])
-        score = (out[sweep.LOG_LIKELIHOOD] + units[t]) * schedule.weighed[t]
+        score = (out[jobs.LOG_LIKELIHOOD] + units[t]) * schedule.weighed[t]
         yield Prediction(
             np.where(np.isnan(centre), math.nan, pit), -centre, spread, score, mean, _moments(offsets, after)[1]
         )

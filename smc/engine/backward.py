@@ -12,14 +12,15 @@ from numba import types
 from smc.engine.calling import CALLER, Arguments, call, lanes_of
 from smc.kernels.compiler import Pointer, entry, floats, integers, routine
 from smc.kernels.elementary import log, log_of_normal
-from smc.kernels.intrinsics import at, select
+from smc.kernels.intrinsics import at
+from smc.kernels.lanes import LANES, load, select, store
 from smc.kernels.philox import RESAMPLING_ORDINAL, Stream, fill_uniform
 from smc.kernels.resampling import one_per_stratum
 from smc.kernels.weights import MOMENTS, TOTAL, weigh_block
 
 Span = tuple[int, int]
 Rows = tuple[np.ndarray, np.ndarray]  # the particles of a row, and the paths' states at the next
-Work = tuple[np.ndarray, np.ndarray]  # floats and integers
+Work = tuple[np.ndarray, np.ndarray, np.ndarray]  # floats, integers, and states
 _PAD = 32  # `fill_uniform` rounds its count up
 
 
@@ -66,21 +67,21 @@ def _metropolis(
 
     The proposals are a systematic resample, rotated by a random amount. Each has just that law, and needs no search.
     """
-    numbers, whole = work
+    numbers, whole, _ = work
     m, zero = len(earlier), np.int64(0)
     held, offered, uniforms = at(numbers[0], 0), at(numbers[1], 0), at(numbers[2], 0)
     pool, chosen = at(whole, 0), at(earlier, 0)
     if not _score(caller, calls, rows, chosen, m, held):
         return False
     for step in range(n_steps):
-        fill_uniform(uniforms, (stream[0], stream[1], stream[2] + step, stream[3]), zero, m + 2)
+        fill_uniform(uniforms, (stream[0], stream[1], stream[2] + step, stream[3]), zero, zero, m + 2)
         one_per_stratum(at(weights, 0), len(weights), at(uniforms, m), zero, pool, m)
         turn = int(uniforms[m + 1] * m)
         proposed, again = at(pool, turn), at(pool, m)
         for i in range(turn):
             again[i] = pool[i]
-        for i in range(m):
-            uniforms[i] = log_of_normal(uniforms[i], 0.0)
+        for i in range(0, m, LANES):
+            store(uniforms, i, log_of_normal(load(uniforms, i), 0.0))
         if not _score(caller, calls, rows, proposed, m, offered):
             return False
         for i in range(m):
@@ -95,13 +96,13 @@ def _exact(
     caller: Arguments, calls: Span, rows: Rows, weights: np.ndarray, earlier: np.ndarray, stream: Stream, work: Work
 ) -> bool:
     """Weigh every particle of the earlier row, for a batch of paths at a time."""
-    numbers, whole = work
+    numbers, whole, repeated = work
     n, batch = len(weights), numbers.shape[1] // len(weights)
     scores, log_weights, uniforms = at(numbers[0], 0), at(numbers[1], 0), at(numbers[2], 0)
-    everyone, repeated = at(whole, 0), np.empty((len(rows[1]), batch * n))
+    everyone = at(whole, 0)
     for j in range(n):
         log_weights[j] = log(weights[j])
-    fill_uniform(uniforms, stream, np.int64(0), len(earlier))
+    fill_uniform(uniforms, stream, np.int64(0), np.int64(0), len(earlier))
     for first in range(0, len(earlier), batch):
         size = min(batch, len(earlier) - first)
         for i in range(size):
@@ -148,7 +149,8 @@ def walk_back(
     """
     n, m = weights.shape[1], len(places)
     room = max(m, 0 if n_steps else max(n, lanes_of(caller)[1])) + _PAD
-    work, earlier = (np.empty((4, room)), np.empty(2 * room, np.int64)), np.empty(m, np.int64)
+    work = np.empty((4, room)), np.empty(2 * room, np.int64), np.empty((paths.shape[1], 0 if n_steps else room))
+    earlier = np.empty(m, np.int64)
     later, chosen = at(places, 0), at(earlier, 0)
     for t in range(stop_row - 1, first_row - 1, -1):
         shares, own_parents = at(weights, t * n), at(parents, t * n)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from smc.engine import sweep
+from smc.engine import jobs
 from smc.engine.interpreter import interpret
 from smc.engine.opcodes import STRIDE, WIDTH
 from smc.engine.plan import Plan
@@ -43,7 +43,7 @@ class Caller:
         else:
             self._registers = np.zeros((program.n_registers, _NUMPY_LANES))
             calls = np.zeros((len(self.owners), 4), np.int64)
-            calls[:, sweep.SUB_STEP] = np.arange(len(calls))
+            calls[:, jobs.SUB_STEP] = np.arange(len(calls))
             self._callback = _INTERPRETER(self._run_on_numpy)
             head = ctypes.cast(self._callback, ctypes.c_void_p).value, _NUMPY_LANES
         self.arguments = (
@@ -85,12 +85,12 @@ def lanes_of(caller: Arguments) -> tuple[np.ndarray, int]:
 def call(caller: Arguments, c: int, n: int) -> bool:
     """Make call `c` on the first `n` points in the registers. Returns whether it went well."""
     head, instructions, constants, values, calls, registers, faults = caller
-    code = at(instructions, calls[c, sweep.TAPE] * WIDTH), at(constants, calls[c, sweep.CONSTANTS])
-    memory = at(values, calls[c, sweep.VALUES]), at(registers, 0), at(faults, sweep.COUNT)
+    code = at(instructions, calls[c, jobs.TAPE] * WIDTH), at(constants, calls[c, jobs.CONSTANTS])
+    memory = at(values, calls[c, jobs.VALUES]), at(registers, 0), at(faults, jobs.COUNT)
     zero = np.int64(0)
-    place = call_address(head[0], code + memory + (zero, zero, calls[c, sweep.SUB_STEP], zero, n))
-    if place >= 0 and faults[0, sweep.COUNT] > 0:
-        faults[0, sweep.CALL], faults[0, sweep.PLACE] = c, place
+    place = call_address(head[0], code + memory + (zero, zero, calls[c, jobs.SUB_STEP], zero, n))
+    if place >= 0 and faults[0, jobs.COUNT] > 0:
+        faults[0, jobs.CALL], faults[0, jobs.PLACE] = c, place
     return place < 0
 
 

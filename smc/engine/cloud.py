@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from smc.engine import sweep
+from smc.engine import jobs
 from smc.engine.plan import Plan
+from smc.kernels.compiler import aligned
 from smc.kernels.lineage import new_record
 from smc.memory import require_room
 from smc.ssm.laws import DENSITY
@@ -43,16 +44,7 @@ class Cloud:
         record = new_record(
             n, len((plan.recipe.summarised or plan.schedule.model.layout).labels), collapse_threshold(n)
         )
-        particles = np.zeros((2, n_columns, n))
-        cloud = cls(
-            key,
-            own,
-            particles,
-            np.zeros(n),
-            np.zeros(n, np.int64),
-            np.zeros(4),
-            record,
-        )
+        cloud = cls(key, own, aligned(2, n_columns, n), aligned(n), aligned(n).view(np.int64), aligned(4), record)
         cloud._draw(plan)
         return cloud
 
@@ -66,7 +58,7 @@ class Cloud:
     def _draw(self, plan: Plan) -> None:
         n = len(self.log_weights)
         self.carry.fill(0.0)
-        self.carry[sweep.LOG_TOTAL] = math.log(n)
+        self.carry[jobs.LOG_TOTAL] = math.log(n)
         self.log_weights.fill(0.0)
         if plan.recipe.start is not None:
             states = plan.recipe.start(n, self.rng)
@@ -85,14 +77,14 @@ class Cloud:
     @property
     def latest(self) -> np.ndarray:
         """The particles that `log_weights` belongs to, before any resampling, with shape (columns, n)."""
-        return self.particles[int(self.carry[sweep.SIDE]) ^ int(self.carry[sweep.RESAMPLED])]
+        return self.particles[int(self.carry[jobs.SIDE]) ^ int(self.carry[jobs.RESAMPLED])]
 
     @property
     def current(self) -> np.ndarray:
         """The particles of a row that has been loaded and not yet settled."""
-        return self.particles[int(self.carry[sweep.SIDE])]
+        return self.particles[int(self.carry[jobs.SIDE])]
 
     def weights(self) -> np.ndarray:
         """The weights of `latest`, which sum to one."""
-        relative = np.exp(self.log_weights - self.carry[sweep.TOP])
+        relative = np.exp(self.log_weights - self.carry[jobs.TOP])
         return relative / relative.sum()

@@ -1,4 +1,4 @@
-"""Runs any tape over one block of particles. Each instruction is a loop that vectorises."""
+"""Runs any tape over one block of particles. Each instruction is a loop over lanes, which may pass the block's end."""
 
 from __future__ import annotations
 
@@ -8,9 +8,12 @@ import numpy as np
 from numba import types
 
 from smc.engine import opcodes as op
-from smc.kernels import elementary, philox, variates
+from smc.kernels import elementary, philox
 from smc.kernels.compiler import Pointer, callback, inlined, routine
-from smc.kernels.intrinsics import at, call_ufunc_loop, select
+from smc.kernels.elementary import larger, smaller
+from smc.kernels.intrinsics import at, call_address, call_ufunc_loop
+from smc.kernels.lanes import LANES, bits_of, flags_of, floor, load, rint, select, spread, sqrt, store
+from smc.kernels.ziggurat import fill_normal
 
 _FLOATS, _INTEGER = types.CPointer(types.float64), types.int64
 
@@ -23,95 +26,93 @@ def _scalar(index: int, constants: Pointer, values: Pointer) -> float:
 @routine
 def _arithmetic(code: int, out: Pointer, a: Pointer, b: Pointer, n: int) -> None:
     if code == op.COPY:
-        for i in range(n):
-            out[i] = a[i]
+        for i in range(0, n, LANES):
+            store(out, i, load(a, i))
     elif code == op.ADD:
-        for i in range(n):
-            out[i] = a[i] + b[i]
+        for i in range(0, n, LANES):
+            store(out, i, load(a, i) + load(b, i))
     elif code == op.SUBTRACT:
-        for i in range(n):
-            out[i] = a[i] - b[i]
+        for i in range(0, n, LANES):
+            store(out, i, load(a, i) - load(b, i))
     elif code == op.MULTIPLY:
-        for i in range(n):
-            out[i] = a[i] * b[i]
+        for i in range(0, n, LANES):
+            store(out, i, load(a, i) * load(b, i))
     elif code == op.DIVIDE:
-        for i in range(n):
-            out[i] = a[i] / b[i]
+        for i in range(0, n, LANES):
+            store(out, i, load(a, i) / load(b, i))
     elif code == op.NEGATIVE:
-        for i in range(n):
-            out[i] = -a[i]
+        for i in range(0, n, LANES):
+            store(out, i, -load(a, i))
     elif code == op.ABSOLUTE:
-        for i in range(n):
-            out[i] = abs(a[i])
+        for i in range(0, n, LANES):
+            store(out, i, abs(load(a, i)))
     elif code == op.SQRT:
-        for i in range(n):
-            out[i] = math.sqrt(a[i])
+        for i in range(0, n, LANES):
+            store(out, i, sqrt(load(a, i)))
     elif code == op.FLOOR:
-        for i in range(n):
-            out[i] = np.floor(a[i])
+        for i in range(0, n, LANES):
+            store(out, i, floor(load(a, i)))
     elif code == op.RINT:
-        for i in range(n):
-            out[i] = np.rint(a[i])
+        for i in range(0, n, LANES):
+            store(out, i, rint(load(a, i)))
     else:
-        for i in range(n):
-            out[i] += a[i]
+        for i in range(0, n, LANES):
+            store(out, i, load(out, i) + load(a, i))
 
 
 @routine
 def _choice(code: int, out: Pointer, a: Pointer, b: Pointer, c: Pointer, n: int) -> None:
     if code == op.MAXIMUM:
-        for i in range(n):
-            out[i] = select((a[i] > b[i]) | (a[i] != a[i]), a[i], b[i])
+        for i in range(0, n, LANES):
+            store(out, i, select((load(a, i) > load(b, i)) | (load(a, i) != load(a, i)), load(a, i), load(b, i)))
     elif code == op.MINIMUM:
-        for i in range(n):
-            out[i] = select((a[i] < b[i]) | (a[i] != a[i]), a[i], b[i])
+        for i in range(0, n, LANES):
+            store(out, i, select((load(a, i) < load(b, i)) | (load(a, i) != load(a, i)), load(a, i), load(b, i)))
     elif code == op.LESS:
-        for i in range(n):
-            out[i] = select(a[i] < b[i], 1.0, 0.0)
+        for i in range(0, n, LANES):
+            store(out, i, select(load(a, i) < load(b, i), 1.0, 0.0))
     elif code == op.LESS_EQUAL:
-        for i in range(n):
-            out[i] = select(a[i] <= b[i], 1.0, 0.0)
+        for i in range(0, n, LANES):
+            store(out, i, select(load(a, i) <= load(b, i), 1.0, 0.0))
     elif code == op.EQUAL:
-        for i in range(n):
-            out[i] = select(a[i] == b[i], 1.0, 0.0)
+        for i in range(0, n, LANES):
+            store(out, i, select(load(a, i) == load(b, i), 1.0, 0.0))
     else:
-        for i in range(n):
-            out[i] = select(a[i] != 0.0, b[i], c[i])
+        for i in range(0, n, LANES):
+            store(out, i, select(load(a, i) != 0.0, load(b, i), load(c, i)))
 
 
 @routine
 def _with_scalars(code: int, out: Pointer, a: Pointer, b: float, c: float, added: Pointer, n: int) -> None:
     if code == op.FILL:
-        for i in range(n):
-            out[i] = b
+        for i in range(0, n, LANES):
+            store(out, i, spread(b))
     elif code == op.AFFINE:
-        for i in range(n):
-            out[i] = a[i] * b + c
+        for i in range(0, n, LANES):
+            store(out, i, load(a, i) * b + c)
     elif code == op.SCALE_AND_ADD:
-        for i in range(n):
-            out[i] = a[i] * b + added[i]
+        for i in range(0, n, LANES):
+            store(out, i, load(a, i) * b + load(added, i))
     elif code == op.OVER_SCALAR:
-        for i in range(n):
-            out[i] = a[i] / b
+        for i in range(0, n, LANES):
+            store(out, i, load(a, i) / b)
     else:
-        for i in range(n):
-            out[i] = b / a[i]
+        for i in range(0, n, LANES):
+            store(out, i, b / load(a, i))
 
 
 @routine
 def _function(code: int, out: Pointer, a: Pointer, b: Pointer, n: int) -> None:
     if code == op.EXP:
-        for i in range(n):
-            out[i] = elementary.exp(a[i])
+        elementary.exp_loop(out, a, n)
     elif code == op.EXPM1:
-        for i in range(n):
-            out[i] = elementary.expm1(a[i])
+        for i in range(0, n, LANES):
+            store(out, i, elementary.expm1(load(a, i)))
     elif code == op.LOG:
-        for i in range(n):
-            out[i] = elementary.log(a[i])
+        elementary.log_loop(out, a, n)
     elif code == op.LOG1P:
-        for i in range(n):
-            out[i] = elementary.log1p(a[i])
+        for i in range(0, n, LANES):
+            store(out, i, elementary.log1p(load(a, i)))
     elif code <= op.COS:
         elementary.sine_loop(out, a, code - op.SIN, n)
     elif code == op.ARCTAN2:
@@ -134,35 +135,17 @@ def _table(code: int, out: Pointer, a: Pointer, table: Pointer, size: int, n: in
 
 
 @routine
-def _draw(code: int, out: Pointer, a: Pointer, b: Pointer, stream: philox.Stream, first: int, n: int) -> None:
-    if code == op.UNIFORM:
-        philox.fill_uniform(out, stream, first, n)
-    elif code == op.NORMAL:
-        philox.fill_normal(out, stream, first, n)
-    else:
-        for i in range(n):
-            if code == op.GAMMA:
-                out[i] = variates.gamma(a[i], stream, first + i)
-            elif code == op.POISSON:
-                out[i] = variates.poisson(a[i], stream, first + i)
-            elif code == op.BINOMIAL:
-                out[i] = variates.binomial(a[i], b[i], stream, first + i)
-            else:
-                out[i] = variates.von_mises(a[i], stream, first + i)
-
-
-@routine
 def _check(a: Pointer, low: float, high: float, n: int, report: Pointer) -> bool:
     """Whether all values are in range. If not, reports how many are outside, and the first."""
-    inside = 0
-    for i in range(n):
-        inside += (a[i] >= low) & (a[i] <= high)
-    if inside < n:
-        i = 0
-        while low <= a[i] <= high:
-            i += 1
-        report[0], report[1] = n - inside, a[i]
-    return inside == n
+    moved, outside = bits_of(spread(0.0)), 0
+    for i in range(0, n, LANES):  # clipping leaves the bits of a value in range alone, and turns NaN into a number
+        x = load(a, i)
+        moved = moved | (bits_of(x) ^ bits_of(larger(smaller(x, high), low)))
+    for k in range(n if flags_of(moved != np.uint64(0)) else 0):
+        if not low <= a[n - 1 - k] <= high:
+            outside += 1
+            report[0], report[1] = outside, a[n - 1 - k]
+    return outside == 0
 
 
 @callback(_INTEGER(types.CPointer(_INTEGER), *[_FLOATS] * 4, *[_INTEGER] * 5))
@@ -202,6 +185,10 @@ def interpret(
             _table(code, out, a, at(constants, words[4]), words[5], n)
         elif code == op.UFUNC:
             call_ufunc_loop(words[5], words[6], (a, b, c, out), n)
+        elif code == op.UNIFORM:
+            philox.fill_uniform(out, (key, row, sub_step, words[5]), first, np.int64(0), n)
+        elif code == op.NORMAL:
+            fill_normal(out, (key, row, sub_step, words[5]), first, np.int64(0), n)
         else:
-            _draw(code, out, a, b, (key, row, sub_step, words[5]), first, n)
+            call_address(words[6], (out, a, b, key, row, sub_step, words[5], first, n))
         place += 1

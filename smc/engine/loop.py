@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
-import os
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+import itertools
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from scipy import special
 
-from smc.engine import sweep as kernel
+from smc.engine import jobs
 from smc.engine.cloud import Cloud
 from smc.engine.history import History
 from smc.engine.interpreter import interpret
+from smc.engine.jobs import PROPAGATE, WEIGH
 from smc.engine.opcodes import STRIDE
 from smc.engine.plan import Plan
-from smc.engine.sweep import PROPAGATE, SETTLE, SUMMARISE
+from smc.engine.sweep import SETTLE, sweep
+from smc.engine.threads import ALONE, helped, team_size
 from smc.errors import ZeroLikelihoodError
-from smc.kernels.lineage import BATCHES, likelihood_error
+from smc.kernels.compiler import aligned
+from smc.kernels.lanes import LANES
+from smc.kernels.lineage import likelihood_error
+from smc.kernels.resampling import uniforms_needed
 from smc.kernels.summaries import workspace
+from smc.kernels.team import SIZE
 from smc.kernels.weights import BLOCK, MOMENTS
 from smc.ssm.laws import DENSITY
 from smc.ssm.rehearsal import cast, widen
 
-# Work is counted in instructions times particles, each of which takes about a third of a nanosecond.
-_LOOP_COST = 10  # of the loop's own steps
-_WORK_PER_CHUNK = 100_000_000  # compiled code hears Ctrl-C only when it returns
-_WORK_PER_THREAD = 600_000  # in a row; less does not pay for waking a thread
+# Rough nanoseconds: of the loop's own steps for a particle and for each column of it; and of a call of the kernel,
+# since compiled code hears Ctrl-C only when it returns.
+_LOOP_COST, _COLUMN_COST, _WORK_PER_CHUNK = 1.5, 0.7, 50_000_000
 
 
 class Settings(NamedTuple):
@@ -39,12 +43,8 @@ class Settings(NamedTuple):
     errors: bool = False
 
 
-def _available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Run:
-    """Takes a cloud through the rows of a plan. `out` gets a row of results for each (see `sweep`).
+    """Takes a cloud through the rows of a plan. `out` gets a row of results for each (see `jobs`).
 
     With a `pinned` path, of shape (rows, columns), the first particle follows that: it is the conditional filter.
     """
@@ -62,28 +62,43 @@ class Run:
             .astype(np.int64)
         )
         variances = np.array([plan.recipe.variances.get(column, -1) for column in range(len(angular))], np.int64)
-        self.out = np.empty((len(schedule.timeline), kernel.SUMMARIES + len(angular) * (2 + len(levels))))
+        self.out = np.empty((len(schedule.timeline), jobs.SUMMARIES + len(angular) * (2 + len(levels))))
         # For each row, the variance of the log-likelihood so far, then the standard error of each mean.
         self.errors = np.full((len(self.out), 1 + len(angular)), np.nan)
         self._n_blocks, self._n_stages, self._stages = -(-n // BLOCK), schedule.n_stages, schedule.stages()
-        self._work = n * (program.cost + _LOOP_COST)
-        most_threads = min(self._n_blocks, int(self._work // _WORK_PER_THREAD))
-        self._n_threads = min(settings.n_threads or _available_cores(), most_threads)
-        self._faults, self._registers = np.zeros((self._n_blocks, 4)), self._new_registers()
+        # The work before each stage.
+        own_cost = _LOOP_COST + _COLUMN_COST * (program.n_columns + len(angular) * (len(levels) + settings.errors))
+        self._work = n * (program.costs + own_cost * np.arange(len(program.costs)))
+        self._n_threads, self._row_work = settings.n_threads, self._work.item(-1) / len(self.out)
         least_ess = np.inf if settings.ess_threshold == 1 else settings.ess_threshold * n
-        self._arguments = (
+        self._loop = jobs.Loop(
+            jobs.do.compiled.address,
             interpret.compiled.address if len(program.calls) else 0,
             *(program.instructions, program.constants, program.values, program.calls, program.first_call),
-            *(cloud.particles, cloud.log_weights, np.empty(n), cloud.ancestors, cloud.carry),
-            *(settings.scheme, least_ess, angular, variances, levels, special.ndtri(levels), self.out),
-            tuple(history or History.empty(0, 0, 0)),
-            self._pinned,
-            cloud.lineage,
-            self.errors[: None if settings.errors else 0],
-            *(np.empty((self._n_blocks, MOMENTS + 2 * len(angular))), np.empty(self._n_blocks), self._faults),
-            workspace(n + BATCHES),
+            n_stages=schedule.n_stages,
+            particles=cloud.particles,
+            log_weights=cloud.log_weights,
+            weights=aligned(n),
+            ancestors=cloud.ancestors,
+            carry=cloud.carry,
+            record=cloud.lineage,
+            scheme=settings.scheme,
+            least_ess=float(least_ess),
+            angular=angular,
+            variances=variances,
+            levels=levels,
+            scores=special.ndtri(levels),
+            pinned=self._pinned,
+            out=self.out,
+            errors=self.errors[: None if settings.errors else 0],
+            history=(history or History.empty(0, 0, 0))[:],
+            blocks=aligned(self._n_blocks, -(-(MOMENTS + 2 * len(angular)) // 8) * 8),
+            scales=aligned(self._n_blocks),
+            offsets=aligned(self._n_blocks + 1),
+            faults=np.zeros((self._n_blocks, 4)),
+            shared=aligned(jobs.UNIFORMS + uniforms_needed(settings.scheme, n, n) + LANES),
         )
-        self._rows_before = cloud.n_rows
+        self._memory, self._rows_before = self._new_memory(), cloud.n_rows
 
     def advance(self, n_rows: int | None = None) -> np.ndarray:
         """Go on for some rows, or to the end. Returns `out`."""
@@ -91,12 +106,11 @@ class Run:
         stages = range(self.done * self._n_stages, stop * self._n_stages)
         if self.plan.reason is not None:
             self._around_numpy(stages)
-        elif self._n_threads > 1:
-            self._across_threads(stages)
+        elif (size := team_size(self._n_threads, self._row_work, stop - self.done, self._n_blocks)) > 1:
+            with helped(size, self._help) as board:
+                self._in_chunks(stages, board)
         else:
-            size = max(1, int(_WORK_PER_CHUNK // self._work))
-            for first in stages[::size]:
-                self._sweep(PROPAGATE | SUMMARISE | SETTLE, first, min(first + size, stages.stop))
+            self._in_chunks(stages, ALONE)
         self.done, self.cloud.n_rows = stop, self._rows_before + stop
         return self.out
 
@@ -112,23 +126,25 @@ class Run:
     def restart(self, key: int) -> None:
         """Go back to the start, with new random numbers and the plan's present parameters."""
         self.cloud.restart(self.plan, key)
-        self._faults.fill(0.0)
         self.done, self._rows_before, self._stages = 0, 0, self.plan.schedule.stages()
 
-    def _across_threads(self, stages: range) -> None:
-        edges = [self._n_blocks * k // self._n_threads for k in range(self._n_threads + 1)]
-        shares = [(self._new_registers(), edges[k], edges[k + 1]) for k in range(self._n_threads)]
+    def _in_chunks(self, stages: range, board: np.ndarray) -> None:
+        first, work = stages.start, self._work
+        while work[stages.stop] - work[first] > _WORK_PER_CHUNK:
+            stop = int(work.searchsorted(work[first] + _WORK_PER_CHUNK, side="right")) - 1
+            if stop > first:
+                self._sweep(PROPAGATE | WEIGH | SETTLE, first, stop, board)
+            else:  # one stage is too much, so its blocks are taken a few at a time
+                stop = first + 1
+                n_parts = min(int((work[stop] - work[first]) / _WORK_PER_CHUNK), -(-self._n_blocks // board[SIZE]))
+                for blocks in itertools.pairwise(self._n_blocks * k // n_parts for k in range(n_parts + 1)):
+                    self._sweep(PROPAGATE | WEIGH, first, stop, board, blocks)
+                self._sweep(SETTLE, first, stop, board, (0, 0))
+            first = stop
+        self._sweep(PROPAGATE | WEIGH | SETTLE, first, stages.stop, board)
 
-        def propagate(stage: int, registers: np.ndarray, first: int, stop: int) -> int:
-            task = PROPAGATE | SUMMARISE, self.cloud.key, self._rows_before, stage, stage + 1, first, stop
-            return int(kernel.sweep(*self._arguments, registers, *task))
-
-        # One pool to a run, so that forks and callers' threads are safe.
-        with ThreadPoolExecutor(self._n_threads - 1) as pool:
-            for stage in stages:
-                others = [pool.submit(propagate, stage, *share) for share in shares[1:]]
-                self._raise_if_stopped(max(propagate(stage, *shares[0]), *(other.result() for other in others)))
-                self._sweep(SETTLE, stage, stage + 1, blocks=False)
+    def _help(self, board: np.ndarray, member: int) -> None:
+        sweep(self._loop, *self._new_memory(), board, member, self.cloud.key, self._rows_before, 0, 0, 0, 0, 0)
 
     def _around_numpy(self, stages: range) -> None:
         cloud, dtypes, layout = self.cloud, self.plan.dtypes, self.plan.schedule.layout
@@ -143,7 +159,7 @@ class Run:
                 widen(dtypes, result)
                 states = cast(states | result, dtypes)
             layout.pack(self._pin(states, stage), cloud.current)
-            self._sweep(SUMMARISE | SETTLE, stage, stage + 1)
+            self._sweep(WEIGH | SETTLE, stage, stage + 1)
 
     def _pin(self, states: dict[str, np.ndarray], row: int) -> dict[str, np.ndarray]:
         if not len(self._pinned):
@@ -151,16 +167,17 @@ class Run:
         pinned = self.plan.schedule.layout.split(self._pinned[row, None], self.plan.dtypes)
         return {name: np.concatenate([pinned[name], values[1:]]) for name, values in states.items()}
 
-    def _sweep(self, tasks: int, first: int, stop: int, blocks: bool = True) -> None:
-        task = tasks, self.cloud.key, self._rows_before, first, stop, 0, self._n_blocks if blocks else 0
-        self._raise_if_stopped(kernel.sweep(*self._arguments, self._registers, *task))
+    def _sweep(self, tasks: int, first: int, stop: int, board: np.ndarray = ALONE, blocks: Any = None) -> None:
+        task = self.cloud.key, self._rows_before, tasks, first, stop, *(blocks or (0, self._n_blocks))
+        if (row := sweep.compiled(self._loop, *self._memory, board, 0, *task)) >= 0:
+            self._fail(row)
 
-    def _raise_if_stopped(self, row: int) -> None:
-        if row < 0:
-            return
+    def _fail(self, row: int) -> NoReturn:
         n, timeline, self.done = len(self.cloud.log_weights), self.plan.schedule.timeline, row
-        if self._faults.any():
-            raise self.plan.program.failure(self._faults, row, n)
+        faults, self._loop.shared[jobs.FAILED] = self._loop.faults.copy(), 0.0
+        self._loop.faults.fill(0.0)
+        if faults.any():
+            raise self.plan.program.failure(faults, row, n)
         readings = {name: float(values[row]) for name, values in timeline.readings.items() if not np.isnan(values[row])}
         raise ZeroLikelihoodError(
             f"None of the {n:,} particles can explain {timeline.label(row)}, which reads {readings}. Check that row "
@@ -173,6 +190,6 @@ class Run:
             )
         )
 
-    def _new_registers(self) -> np.ndarray:
-        memory = np.zeros(self.plan.program.n_registers * STRIDE + 8)
-        return memory[-memory.ctypes.data % 64 // 8 :]  # begins on a cache line
+    def _new_memory(self) -> tuple[np.ndarray, np.ndarray]:
+        """A thread's own. Most of the workspace is seldom touched, and costs nothing until it is."""
+        return aligned(self.plan.program.n_registers * STRIDE), workspace(len(self.cloud.log_weights))

@@ -5,6 +5,8 @@ register holds one value for each particle of a block. A scalar operand is one v
 into the tape's constants if it is not negative, and the complement of an index into the row's values if it is.
 """
 
+import numpy as np
+
 from smc.kernels.weights import BLOCK
 
 WIDTH = 7
@@ -31,4 +33,8 @@ SEARCH = 33  # how many items of that table are at most a
 UFUNC = 34  # NumPy's inner loop at address d, with data e, on a, b, c and the output
 
 # Draws, with parameters in registers a and b, and the draw's ordinal in d
-UNIFORM, NORMAL, GAMMA, POISSON, BINOMIAL, VON_MISES = range(35, 41)
+UNIFORM, NORMAL = 35, 36
+SAMPLE = 37  # by the sampler at address e
+
+# Rough nanoseconds for one particle, to judge how many threads are worth having and how often to listen for Ctrl-C.
+COSTS = np.repeat([0.15, 1.3, 3.0, 20.0, 1.2, 15.0], np.diff([STOP, EXP, LOOKUP, UFUNC, UNIFORM, SAMPLE, SAMPLE + 1]))

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from smc.engine import sweep
-from smc.engine.opcodes import WIDTH
+from smc.engine import jobs
+from smc.engine.opcodes import COSTS, WIDTH
 from smc.engine.rows import RowTape
 from smc.engine.tape import Tape, lower
 from smc.errors import InvalidValueError
@@ -26,12 +26,12 @@ class Program:
     first_call: np.ndarray
     n_columns: int
     n_registers: int
+    costs: np.ndarray  # rough nanoseconds for a particle, of all the calls before each stage
     calls: np.ndarray = field(default_factory=lambda: np.zeros((0, 4), np.int64))
     instructions: np.ndarray = field(default_factory=lambda: np.zeros((0, WIDTH), np.int64))
     constants: np.ndarray = field(default_factory=lambda: np.zeros(0))
     values: np.ndarray = field(default_factory=lambda: np.zeros(0))
     sources: dict[int, tuple[Trace, Tape, RowValues]] = field(default_factory=dict)  # by each tape's first instruction
-    cost: float = 0.0  # instructions in an average row
 
     def refresh(self) -> bool:
         """Take in the new values of a reusable timeline. Returns whether the tapes still hold."""
@@ -57,10 +57,10 @@ class Program:
 
     def failure(self, faults: np.ndarray, row: int, n_particles: int | None) -> InvalidValueError:
         """The error for the earliest check that stopped any block."""
-        stopped = faults[faults[:, sweep.COUNT] > 0]
-        call, place, _, example = stopped[np.lexsort((stopped[:, sweep.PLACE], stopped[:, sweep.CALL]))[0]]
-        count = stopped[(stopped[:, sweep.CALL] == call) & (stopped[:, sweep.PLACE] == place), sweep.COUNT].sum()
-        trace, tape, _ = self.sources[self.calls[int(call), sweep.TAPE]]
+        stopped = faults[faults[:, jobs.COUNT] > 0]
+        call, place, _, example = stopped[np.lexsort((stopped[:, jobs.PLACE], stopped[:, jobs.CALL]))[0]]
+        count = stopped[(stopped[:, jobs.CALL] == call) & (stopped[:, jobs.PLACE] == place), jobs.COUNT].sum()
+        trace, tape, _ = self.sources[self.calls[int(call), jobs.TAPE]]
         check = tape.checks[int(place)]
         message = violation(check.subject, check.rule, example, int(count), n_particles or 1)
         return InvalidValueError(located(trace.part.component, trace.part.steps.timeline.label(row), message))
@@ -70,11 +70,11 @@ def link(schedule: Schedule, traces: list[Trace], n_columns: int) -> Program:
     """Raises `UntraceableError` if any trace cannot be put on a tape."""
     order, first_call = schedule.sequence([trace.part for trace in traces])
     if not traces:
-        return Program(first_call, n_columns, n_columns + 1)
+        return Program(first_call, n_columns, n_columns + 1, np.zeros(len(first_call)))
     tapes = [lower(trace.graph, trace.outputs, trace.density, trace.checks, n_columns) for trace in traces]
     makers = [RowValues(trace, tape.row_terms) for trace, tape in zip(traces, tapes, strict=True)]
     tables = [row_values() for row_values in makers]
-    calls, sources, cost = [], {}, 0
+    calls, sources, costs = [], {}, []
     n_instructions = n_constants = n_values = 0
     for trace, tape, row_values, table in zip(traces, tapes, makers, tables, strict=True):
         starts = n_values + table.shape[1] * np.arange(len(table))
@@ -83,15 +83,15 @@ def link(schedule: Schedule, traces: list[Trace], n_columns: int) -> Program:
         n_instructions += len(tape.instructions)
         n_constants += len(tape.constants)
         n_values += table.size
-        cost += len(tape.instructions) * len(table)
+        costs.append(np.full(len(table), COSTS[tape.instructions[:, 0]].sum()))
     return Program(
         first_call,
         n_columns,
         max(tape.n_registers for tape in tapes),
+        np.cumsum(np.append(0.0, np.concatenate(costs)[order]))[first_call],
         np.concatenate(calls)[order],
         np.concatenate([tape.instructions for tape in tapes]),
         np.concatenate([tape.constants for tape in tapes]),
         np.concatenate([table.ravel() for table in tables]),
         sources,
-        cost / len(schedule.timeline),
     )

@@ -1,8 +1,7 @@
 """The compiled Feynman-Kac loop: for each row, gather ancestors, move, weigh, summarise and resample.
 
-A block of particles passes through the first four steps while it is in the cache. The registers that tapes work
-on begin with the particles' columns, followed by their log-weight. A row may have two stages: the first looks ahead
-and resamples, and the second moves, weighs and summarises.
+A row may have two stages: the first looks ahead and resamples, and the second moves, weighs and summarises. The
+leading thread runs this loop, and shares out the `jobs`.
 """
 
 from __future__ import annotations
@@ -12,220 +11,148 @@ import math
 import numpy as np
 from numba import types
 
-from smc.engine.opcodes import STRIDE, WIDTH
-from smc.kernels import lineage
+from smc.engine import jobs
+from smc.engine.jobs import ESS, LOG_LIKELIHOOD, LOG_TOTAL, RESAMPLED, SIDE, SUMMARIES, TOP, Loop, Own
+from smc.kernels import lineage, team
 from smc.kernels import weights as sums
-from smc.kernels.compiler import Pointer, entry, floats, integers, routine
-from smc.kernels.intrinsics import at, call_address
-from smc.kernels.philox import RESAMPLING_ORDINAL, fill_uniform
-from smc.kernels.resampling import SYSTEMATIC, draw_ancestors
-from smc.kernels.summaries import summarise, summarise_mixture
-from smc.kernels.weights import BLOCK
-from smc.ssm.schedule import MAX_SUB_STEPS
+from smc.kernels.compiler import Pointer, entry, floats, integers, pasted, routine
+from smc.kernels.intrinsics import at, call_address, on_stack
+from smc.kernels.philox import RESAMPLING_ORDINAL, Stream, fill_uniform, one_uniform
+from smc.kernels.resampling import STRATIFIED, SYSTEMATIC, draw_ancestors
 
-# Tasks. Threads share out the blocks for the first two; the NumPy engine runs the model between them.
-PROPAGATE, SUMMARISE, SETTLE = 1, 2, 4
-# `carry`, from row to row: the half of `particles` to write, whether ancestors wait to be gathered from the
-# other half, the largest log-weight, and the logarithm of the weights' sum relative to that.
-SIDE, RESAMPLED, TOP, LOG_TOTAL = range(4)
-# A row of `calls` runs one tape, and a row of `faults` says which check stopped a block.
-TAPE, CONSTANTS, VALUES, SUB_STEP = range(4)
-CALL, PLACE, COUNT, VALUE = range(4)
-# A row of `out` holds these, then for each summarised column its mean, deviation and quantiles.
-LOG_LIKELIHOOD, ESS, SUMMARIES = range(3)
+SETTLE = 32  # a task beside the jobs on blocks: all that follows them in a stage
+_one_loop = on_stack(jobs.LOOP, 1)
 
 
 @routine
-def _copy(target: Pointer, source: Pointer, n: int) -> None:
+def _take_part(own: Own, board: Pointer, member: int) -> bool:
+    """Work until no item is left to claim. Returns whether there were any."""
+    n_done = 0
+    while True:
+        job, stage, first, stop = team.claim(board, member, member == 0 or n_done > 0)
+        if first == stop:
+            break
+        call_address(own[4][0].worker, (*own, job, stage, first, stop))
+        n_done += stop - first
+    if n_done:
+        team.report(board, n_done)
+    return n_done > 0
+
+
+@routine
+def _share(own: Own, board: Pointer, job: int, stage: int, first: int, stop: int) -> None:
+    if board[team.SIZE] == 1 or stop - first < 2:
+        call_address(own[4][0].worker, (*own, job, stage, first, stop))
+    else:
+        team.post(board, job, stage, first, stop)
+        _take_part(own, board, np.int64(0))
+        team.await_reports(board, stop - first)
+
+
+@pasted
+def _record(loop: Loop, row: int) -> None:
+    particles, weights, parents = loop.history
+    n_rows, n_columns, n = particles.shape
+    slot, resampled = row % n_rows, loop.carry[RESAMPLED] != 0.0
+    target, source = at(particles, slot * n_columns * n), jobs.current(loop, np.int64(0))
+    for i in range(n_columns * n):
+        target[i] = source[i]
+    target, source = at(weights, slot * n), at(loop.weights, 0)
     for i in range(n):
         target[i] = source[i]
-
-
-@routine
-def _load(
-    registers: Pointer,
-    particles: np.ndarray,
-    log_weights: Pointer,
-    ancestors: Pointer,
-    carry: np.ndarray,
-    first: int,
-    n: int,
-) -> None:
-    _, n_columns, n_particles = particles.shape
-    resampled, top = carry[RESAMPLED] != 0.0, carry[TOP]
-    side = int(carry[SIDE]) ^ resampled
-    for column in range(n_columns):
-        target, source = at(registers, column * STRIDE), at(particles, (side * n_columns + column) * n_particles)
-        if resampled:
-            for i in range(n):
-                target[i] = source[ancestors[i]]
-        else:
-            _copy(target, at(source, first), n)
-    target = at(registers, n_columns * STRIDE)
+    places, ancestors = at(parents, slot * n), at(loop.ancestors, 0)
     for i in range(n):
-        target[i] = 0.0 if resampled else log_weights[i] - top
+        places[i] = ancestors[i] if resampled else i
 
 
-@routine
-def _pin(registers: Pointer, state: np.ndarray) -> None:
-    for column in range(len(state)):
-        registers[column * STRIDE] = state[column]
+@pasted
+def _resample(loop: Loop, own: Own, board: Pointer, stream: Stream, rescaled: bool) -> None:
+    n, kept, uniforms = len(loop.weights), min(len(loop.pinned), 1), at(loop.shared, jobs.UNIFORMS)
+    zero, n_blocks = np.int64(0), len(loop.blocks)
+    if loop.scheme == SYSTEMATIC:
+        uniforms[0] = one_uniform(stream)
+    else:
+        fill_uniform(uniforms, stream, zero, zero, n + 1)
+    loop.ancestors[0] = 0  # a pinned particle is its own child
+    if loop.scheme > STRATIFIED:
+        draw_ancestors(loop.scheme, at(loop.weights, 0), n, uniforms, at(loop.ancestors, kept), n - kept, own[1])
+        return
+    last = 0
+    for b in range(n_blocks):
+        share = loop.scales[b] * loop.blocks[b, sums.TOTAL]
+        loop.offsets[b + 1], last = loop.offsets[b] + share * (n - kept), b if share > 0.0 else last
+        loop.scales[b] = 1.0 if rescaled else loop.scales[b]
+    for b in range(last, n_blocks):
+        loop.offsets[b + 1] = n - kept
+    _share(own, board, np.int64(jobs.STRATIFY), zero, zero, n_blocks)
 
 
-@routine
-def _summarise_block(
-    x: Pointer, n_particles: int, n_columns: int, log_weights: Pointer, weights: Pointer, n: int, summary: Pointer
-) -> None:
-    sums.weigh_block(log_weights, weights, n, summary)
-    for column in range(n_columns):
-        mean, spread = sums.block_moments(weights, at(x, column * n_particles), n, summary[sums.TOTAL])
-        summary[sums.MOMENTS + 2 * column], summary[sums.MOMENTS + 2 * column + 1] = mean, spread
+@pasted
+def _settle(loop: Loop, own: Own, board: Pointer, stage: int, summarised_apart: bool) -> bool:
+    """Once the blocks are weighed. Returns whether any particle has weight."""
+    out, errors, carry, weights, n = loop.out, loop.errors, loop.carry, at(loop.weights, 0), len(loop.weights)
+    row, count, early = stage // loop.n_stages, own[3] * loop.n_stages + stage, jobs.looks_ahead(loop, stage)
+    n_summaries, width, zero = 0 if early else len(loop.angular), 2 + len(loop.levels), np.int64(0)
+    top, total, ess = sums.combine_weights(loop.blocks, loop.scales)
+    if not top > -math.inf:
+        return False
+    if early or loop.n_stages == 1:
+        out[row, LOG_LIKELIHOOD], out[row, ESS] = 0.0, math.inf
+    out[row, LOG_LIKELIHOOD] += top + (math.log(total) - carry[LOG_TOTAL])
+    resample = False
+    if count > 0 or not early or loop.first_call[stage + 1] > loop.first_call[stage]:  # else a guided start awaits
+        out[row, ESS] = min(out[row, ESS], ess)
+        resample = ess < loop.least_ess and (early or loop.n_stages == 1)
+    for column in range(n_summaries):
+        place = SUMMARIES + column * width
+        out[row, place], out[row, place + 1] = sums.combine_moments(loop.blocks, loop.scales, column)
+    rescaled = summarised_apart or len(loop.history[0]) > 0 or (resample and loop.scheme > STRATIFIED)
+    if rescaled:
+        _share(own, board, np.int64(jobs.RESCALE), stage, zero, len(loop.blocks))
+    if len(errors):
+        errors[row, 0] = lineage.likelihood_variance(at(loop.record, 0), weights, ess)
+        lineage.batch_squares(weights, n, at(loop.shared, jobs.SQUARES))
+    if summarised_apart:
+        _share(own, board, np.int64(jobs.SUMMARISE), stage, zero, n_summaries * (width - 1))
+    if len(loop.history[0]) and not early:
+        _record(loop, own[3] + row)
+    carry[RESAMPLED], carry[TOP], carry[LOG_TOTAL] = resample, top, math.log(n if resample else total)
+    if resample:
+        _resample(loop, own, board, (own[2], count, zero, RESAMPLING_ORDINAL), rescaled)
+        if len(errors):
+            lineage.resampled(at(loop.record, 0), errors[row, 0], weights, at(loop.ancestors, 0), n, len(loop.angular))
+        carry[SIDE] = 1.0 - carry[SIDE]
+    return True
 
 
-@routine
-def _record(
-    history: tuple[np.ndarray, np.ndarray, np.ndarray],
-    row: int,
-    x: Pointer,
-    weights: Pointer,
-    ancestors: Pointer,
-    resampled: bool,
-) -> None:
-    particles, past_weights, parents = history
-    n_rows, n_columns, n = particles.shape
-    slot = row % n_rows
-    _copy(at(particles, slot * n_columns * n), x, n_columns * n)
-    _copy(at(past_weights, slot * n), weights, n)
-    target = at(parents, slot * n)
-    for i in range(n):
-        target[i] = ancestors[i] if resampled else i
-
-
-@entry(
-    *(types.int64, integers(2), floats(), floats(), integers(2), integers()),
-    *(floats(3), floats(), floats(), integers(), floats()),
-    *(types.int64, types.float64, integers(), integers(), floats(), floats(), floats(2)),
-    types.Tuple([floats(3), floats(2), integers(2)]),
-    *(floats(2), floats(), floats(2)),
-    *(floats(2), floats(), floats(2), floats(), floats()),
-    *[types.int64] * 7,
-)
+@entry(jobs.LOOP, floats(), floats(), integers(), *[types.int64] * 8)
 def sweep(
-    # The program
-    interpreter: int,
-    instructions: np.ndarray,
-    constants: np.ndarray,
-    values: np.ndarray,
-    calls: np.ndarray,
-    first_call: np.ndarray,
-    # The cloud
-    particles: np.ndarray,
-    log_weights: np.ndarray,
-    weights: np.ndarray,
-    ancestors: np.ndarray,
-    carry: np.ndarray,
-    # Settings and results
-    scheme: int,
-    least_ess: float,
-    angular: np.ndarray,
-    variances: np.ndarray,
-    levels: np.ndarray,
-    scores: np.ndarray,
-    out: np.ndarray,
-    history: tuple[np.ndarray, np.ndarray, np.ndarray],
-    pinned: np.ndarray,
-    record: np.ndarray,
-    errors: np.ndarray,
-    # Working memory
-    blocks: np.ndarray,
-    scales: np.ndarray,
-    faults: np.ndarray,
-    work: np.ndarray,
+    loop: Loop,
     registers: np.ndarray,
-    # What to do
-    tasks: int,
+    work: np.ndarray,
+    team_board: np.ndarray,
+    member: int,
     key: int,
     rows_before: int,
+    tasks: int,
     first_stage: int,
     stop_stage: int,
     first_block: int,
     stop_block: int,
 ) -> int:
-    """Do some tasks on some stages and blocks. Returns the row at which a fault or zero weight stopped it, or -1."""
-    _, n_columns, n = particles.shape
-    local, shares, n_stages = at(registers, 0), at(weights, 0), (len(first_call) - 1) // len(out)
-    needs_weights = len(levels) > 0 or len(history[0]) > 0 or len(errors) > 0
-    squares = at(work, len(work) - 3 - lineage.BATCHES)
-    for column in range(len(angular)):
-        needs_weights |= angular[column] != 0 or variances[column] >= 0
+    """Do some tasks on some stages and blocks. Returns the row at which a fault or zero weight stopped it, or -1.
 
+    Any `member` but the first only helps, until it is dismissed.
+    """
+    common, board, n_looks = _one_loop(), at(team_board, 0), np.int64(0)
+    common[0], own = loop, (at(registers, 0), at(work, 0), key, rows_before, common)
+    while member and not team.read(at(board, team.DISMISSED)):
+        n_looks = 0 if _take_part(own, board, member) else team.idle(board, n_looks)
+    summarised_apart = len(loop.levels) > 0 or len(loop.errors) > 0
+    for column in range(len(loop.angular)):
+        summarised_apart |= loop.angular[column] != 0 or loop.variances[column] >= 0
     for stage in range(first_stage, stop_stage):
-        row, count = stage // n_stages, rows_before * n_stages + stage
-        early = stage % n_stages < n_stages - 1
-        x, failed = at(particles, int(carry[SIDE]) * n_columns * n), False
-        for b in range(first_block, stop_block):
-            first = b * BLOCK
-            size, block_log_weights = min(BLOCK, n - first), at(log_weights, first)
-            if tasks & PROPAGATE:
-                _load(local, particles, block_log_weights, at(ancestors, first), carry, first, size)
-                for c in range(first_call[stage], first_call[stage + 1]):
-                    if len(pinned) and b == 0 and calls[c, SUB_STEP] > MAX_SUB_STEPS:  # a sensor
-                        _pin(local, pinned[row])
-                    code = at(instructions, calls[c, TAPE] * WIDTH), at(constants, calls[c, CONSTANTS])
-                    memory = at(values, calls[c, VALUES]), local, at(faults, b * faults.shape[1] + COUNT)
-                    place = call_address(interpreter, code + memory + (key, count, calls[c, SUB_STEP], first, size))
-                    if place >= 0:
-                        faults[b, CALL], faults[b, PLACE], failed = c, place, True
-                        break
-                if len(pinned) and b == 0:
-                    _pin(local, pinned[row])
-                for column in range(n_columns):
-                    _copy(at(x, column * n + first), at(local, column * STRIDE), size)
-                _copy(block_log_weights, at(local, n_columns * STRIDE), size)
-            if tasks & SUMMARISE:
-                summary, n_summaries = at(blocks, b * blocks.shape[1]), 0 if early else len(angular)
-                _summarise_block(at(x, first), n, n_summaries, block_log_weights, at(shares, first), size, summary)
-        if failed:
-            return row
-        if not tasks & SETTLE:
-            continue
-
-        top, total, ess = sums.combine_weights(blocks, scales)
-        if top == -math.inf:
-            return row
-        if stage % n_stages == 0:
-            out[row, LOG_LIKELIHOOD], out[row, ESS] = 0.0, math.inf
-        out[row, LOG_LIKELIHOOD] += top + (math.log(total) - carry[LOG_TOTAL])
-        resample = False
-        if count > 0 or not early or first_call[stage + 1] > first_call[stage]:  # else a guided start awaits its row
-            out[row, ESS] = min(out[row, ESS], ess)
-            resample = ess < least_ess and (early or n_stages == 1)
-        if resample or needs_weights:
-            sums.rescale(shares, n, scales)
-        if len(errors):
-            errors[row, 0] = lineage.likelihood_variance(at(record, 0), shares, ess)
-            lineage.batch_squares(shares, n, squares)
-        for column in range(0 if early else len(angular)):
-            moments = sums.combine_moments(blocks, scales, column)
-            mine, summary = at(x, column * n), at(out, row * out.shape[1] + SUMMARIES + column * (2 + len(levels)))
-            if variances[column] < 0:
-                summarise(mine, shares, n, moments, angular[column] != 0, levels, summary, at(work, 0))
-            else:
-                spreads = at(x, variances[column] * n)
-                summarise_mixture(mine, spreads, shares, n, moments, levels, scores, summary, at(work, 0))
-            if len(errors):  # an angle's deviations from its mean are still in `work`
-                mine, mean = (at(work, 0), 0.0) if angular[column] else (mine, summary[0])
-                wait = at(record, lineage.WAITS + column)
-                errors[row, 1 + column] = lineage.mean_error(shares, mine, n, mean, summary[1], squares, wait)
-        if len(history[0]) and not early:
-            _record(history, rows_before + row, x, shares, at(ancestors, 0), carry[RESAMPLED] != 0.0)
-        carry[RESAMPLED], carry[TOP], carry[LOG_TOTAL] = resample, top, math.log(n if resample else total)
-        if resample:
-            stream, start = (key, count, 0, RESAMPLING_ORDINAL), np.int64(0)
-            fill_uniform(at(work, 0), stream, start, 1 if scheme == SYSTEMATIC else n + 1)
-            ancestors[0], kept = 0, min(len(pinned), 1)  # a pinned particle is its own child
-            draw_ancestors(scheme, shares, n, at(work, 0), at(ancestors, kept), n - kept, at(work, n + 1))
-            if len(errors):
-                lineage.resampled(at(record, 0), errors[row, 0], shares, at(ancestors, 0), n, len(angular))
-            carry[SIDE] = 1.0 - carry[SIDE]
+        _share(own, board, tasks & ~SETTLE, stage, first_block, stop_block)
+        if tasks & SETTLE and (loop.shared[jobs.FAILED] or not _settle(loop, own, board, stage, summarised_apart)):
+            return stage // loop.n_stages
     return -1

@@ -12,6 +12,7 @@ import numpy as np
 
 from smc.engine import opcodes as op
 from smc.engine.ufunc_loops import find_loop
+from smc.kernels.variates import SAMPLERS
 from smc.tracing import graph as kinds
 from smc.tracing.graph import Check, Graph, Node, Term, ancestry, identity, is_wide
 
@@ -43,10 +44,6 @@ NATIVE: dict[Any, int] = {
     kinds.SEARCH: op.SEARCH,
     "uniform": op.UNIFORM,
     "normal": op.NORMAL,
-    "gamma": op.GAMMA,
-    "poisson": op.POISSON,
-    "binomial": op.BINOMIAL,
-    "von_mises": op.VON_MISES,
 }
 
 
@@ -123,7 +120,9 @@ class _Lowering:
             return value
         words: list[Any] = [*map(self._register, node.args), 0, 0, 0][:3]
         if node.op is kinds.DRAW:
-            return self._emit(NATIVE[node.detail[0]], *words, node.detail[1])
+            law, ordinal = node.detail
+            address = SAMPLERS[law].compiled.address if law in SAMPLERS else 0
+            return self._emit(NATIVE.get(law, op.SAMPLE), *words, ordinal, address)
         if node.op in (kinds.LOOKUP, kinds.SEARCH):
             table = self.graph.tables[node.detail]
             return self._emit(NATIVE[node.op], words[0], 0, self._constant(node.detail, table), len(table))

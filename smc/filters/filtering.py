@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from smc.engine import sweep
+from smc.engine import jobs
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.loop import Run, Settings
 from smc.errors import ZeroLikelihoodError
@@ -111,7 +111,7 @@ def particle_filter(
     levels = check_levels(() if quantiles is None else quantiles)
     options = Options(n_particles, method, resampling, ess_threshold, engine, n_threads, proposal, linear_states)
     planned, run = _run(model, data, options, options.settings(levels, bool(standard_errors)), rng)
-    summaries = run.out[:, sweep.SUMMARIES :].reshape(len(run.out), -1, 2 + len(levels))
+    summaries = run.out[:, jobs.SUMMARIES :].reshape(len(run.out), -1, 2 + len(levels))
     return ParticleEstimate(**planned.fields(run, summaries, levels))
 
 
@@ -138,7 +138,7 @@ def log_likelihood(
         _, run = _run(model, data, options, options.settings(None), rng)
     except ZeroLikelihoodError:
         return -math.inf
-    return running_total(run.out[:, sweep.LOG_LIKELIHOOD])
+    return running_total(run.out[:, jobs.LOG_LIKELIHOOD])
 
 
 def _run(model: StateSpaceModel, data: Any, options: Options, settings: Settings, rng: Any) -> tuple[Filter, Run]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from smc.engine import sweep
+from smc.engine import jobs
 from smc.engine.loop import Run, Settings
 from smc.engine.plan import ENGINES, Plan, Planner
 from smc.errors import DegeneracyWarning, check_choice, check_count, warn
@@ -57,9 +57,9 @@ class Options:
 def tidy_likelihoods(schedule: Schedule, out: np.ndarray) -> None:
     """Make those of rows that no sensor weighs zero, not merely to rounding; and put all in the readings' units."""
     if len(schedule.unweighed):
-        out[schedule.unweighed, sweep.LOG_LIKELIHOOD] = 0.0
+        out[schedule.unweighed, jobs.LOG_LIKELIHOOD] = 0.0
     if schedule.timeline.degrees:
-        out[:, sweep.LOG_LIKELIHOOD] += schedule.timeline.log_units()
+        out[:, jobs.LOG_LIKELIHOOD] += schedule.timeline.log_units()
 
 
 class Filter:
@@ -97,12 +97,12 @@ class Filter:
             "_labels": tuple(layout.labels),
             "_mean": summaries[..., 0],
             "_std": summaries[..., 1],
-            "_log_likelihoods": out[:, sweep.LOG_LIKELIHOOD],
+            "_log_likelihoods": out[:, jobs.LOG_LIKELIHOOD],
             "_paths": None,
             "_quantiles": {float(level): summaries[..., 2 + k] for k, level in enumerate(levels)},
             "log_likelihood_se": run.log_likelihood_se,
             "_mcse": run.errors[:, 1:] if run.errors.shape[1] > 1 else np.full(summaries.shape[:2], np.nan),
-            "_ess": out[:, sweep.ESS],
+            "_ess": out[:, jobs.ESS],
             "_particles": layout.frame(cloud.latest if realise is None else realise(cloud.latest, rng), plan.dtypes),
             "_weights": cloud.weights(),
         }
@@ -115,11 +115,11 @@ class Filter:
 
     def warn_of_collapse(self, out: np.ndarray) -> bool:
         schedule, n = self.plan.schedule, self.options.n_particles
-        (collapsed,) = (schedule.weighed & (out[:, sweep.ESS] < collapse_threshold(n))).nonzero()
+        (collapsed,) = (schedule.weighed & (out[:, jobs.ESS] < collapse_threshold(n))).nonzero()
         if len(collapsed):
             first = collapsed[0]
             warn(
-                f"The filter collapsed at {schedule.timeline.label(first)}, to {out[first, sweep.ESS]:.1f} effective "
+                f"The filter collapsed at {schedule.timeline.label(first)}, to {out[first, jobs.ESS]:.1f} effective "
                 f"particles of {n:,} ({len(collapsed):,} of {len(out):,} rows collapsed), so its states and "
                 "log-likelihood may be far off. Look for an outlier there, a start that is too vague or noise that is "
                 f"too small; or use more particles{', or the guided filter' * (self.options.method == 'bootstrap')}.",

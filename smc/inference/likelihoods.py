@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from smc.engine import sweep
+from smc.engine import jobs
 from smc.engine.cloud import Cloud
 from smc.engine.history import History
 from smc.engine.loop import Run
@@ -85,8 +85,8 @@ class _FilterPass:
         try:
             run.advance(n_rows)
         except ZeroLikelihoodError:
-            run.out[run.done :, sweep.LOG_LIKELIHOOD] = -math.inf
-        return run.out[:n_rows, sweep.LOG_LIKELIHOOD]
+            run.out[run.done :, jobs.LOG_LIKELIHOOD] = -math.inf
+        return run.out[:n_rows, jobs.LOG_LIKELIHOOD]
 
     def path(self, n_particles: int, key: int, rng: np.random.Generator) -> np.ndarray:
         schedule = self._plan.schedule

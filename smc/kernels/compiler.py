@@ -1,13 +1,15 @@
 """How kernels are compiled: on first use, for one signature, and cached on disk.
 
-No fast-math flag that changes a user's arithmetic is ever set. Fused multiply-adds are asked for by name, so a
-vectorised loop and its scalar remainder round alike.
+No fast-math flag that changes a user's arithmetic is ever set. Fused multiply-adds are asked for by name, and sums
+are grouped by hand. Routines neither allocate nor count references.
 """
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import hashlib
+import math
 import sys
 import threading
 from collections.abc import Callable
@@ -15,12 +17,18 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from numba import types
 from numba.core import event
 
 Pointer = Any  # a raw pointer inside a kernel; it indexes like a one-dimensional array
 
-_INTERNAL: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_INTERNAL: dict[str, Any] = {
+    "error_model": "numpy",
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
 _lock = threading.RLock()
 
 
@@ -29,14 +37,22 @@ def inlined(function: Callable[..., Any]) -> Any:
     return numba.njit(forceinline=True, **_INTERNAL)(function)
 
 
+def pasted(function: Callable[..., Any]) -> Any:
+    """A step of one long kernel. Compiled apart, all that it calls would be optimised once more."""
+    return numba.njit(inline="always", **_INTERNAL)(function)
+
+
 def routine(function: Callable[..., Any]) -> Any:
     """A function that only other kernels call."""
     return numba.njit(**_INTERNAL)(function)
 
 
-def reduction(function: Callable[..., Any]) -> Any:
-    """A routine whose sums may be regrouped. The grouping depends on the length alone, so it repeats exactly."""
-    return numba.njit(fastmath={"reassoc"}, **_INTERNAL)(function)
+def aligned(*shape: int) -> np.ndarray:
+    """Zeros on cache lines of their own."""
+    size = math.prod(shape)
+    memory = np.zeros(size + 16)
+    first = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % 64 // 8
+    return memory[first : first + size].reshape(shape)
 
 
 def floats(ndim: int = 1, *, readonly: bool = False) -> Any:
@@ -113,4 +129,4 @@ def entry(*parameters: Any) -> Callable[[Callable[..., Any]], Kernel]:
 
 def callback(signature: Any) -> Callable[[Callable[..., Any]], Kernel]:
     """A kernel that others call by ``compiled.address``, which spares each of them from compiling it again."""
-    return lambda function: Kernel(function, functools.partial(numba.cfunc, signature, error_model="numpy"))
+    return lambda function: Kernel(function, functools.partial(numba.cfunc, signature, error_model="numpy", _nrt=False))

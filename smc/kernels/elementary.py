@@ -1,7 +1,8 @@
-"""Elementary functions without branches, so that loops over them vectorise.
+"""Elementary functions without branches, for a number or for lanes.
 
 Numba has no vector mathematics of its own. Each function is within 4 ulp of NumPy's. `sine`, `arctan2` and
-`hypot` hold on an ordinary range only; their loops pass any other argument to the C library.
+`hypot` hold on an ordinary range only; their loops pass any other argument to the C library. The loops work on whole
+lanes, so their arrays need room for that.
 """
 
 from __future__ import annotations
@@ -11,14 +12,50 @@ import math
 import numpy as np
 
 from smc.kernels.compiler import Pointer, inlined, routine
-from smc.kernels.intrinsics import bits_of, float_of, fma, polynomial, select
+from smc.kernels.lanes import (
+    LANES,
+    Floats,
+    bits_of,
+    copysign,
+    float_of,
+    fma,
+    largest_of,
+    load,
+    polynomial,
+    rint,
+    select,
+    spread,
+    sqrt,
+    store,
+)
 
 U = np.uint64
 TWO_PI = 2 * math.pi
 
-# Taylor coefficients, highest power first, after the leading terms that each formula adds exactly.
-_EXP = tuple(1 / math.factorial(k) for k in range(13, 1, -1))
-_ATANH = tuple(2 / k for k in range(21, 1, -2))
+# Coefficients, highest power first, after the leading terms that each formula adds exactly.
+# A Chebyshev fit of (exp(r) - 1 - r) / r^2, for |r| <= log(2) / 2.
+_EXP = (
+    2.510038549551032e-08,
+    2.7620088445409746e-07,
+    2.7557268459997064e-06,
+    2.4801521295954376e-05,
+    0.00019841269863053618,
+    0.0013888888917213717,
+    0.008333333333330062,
+    0.04166666666662413,
+    0.16666666666666669,
+    0.5000000000000001,
+)
+# The same of (2 arctanh(s) / s - 2) / s^2 in s^2, for |s| <= 3 - 2 sqrt(2).
+_ATANH = (
+    0.14616449685043406,
+    0.15331721600556042,
+    0.18182889125261723,
+    0.2222221113479508,
+    0.28571428625975487,
+    0.39999999999899505,
+    0.666666666666667,
+)
 _SIN = tuple((-1) ** (k // 2) / math.factorial(k) for k in range(17, 1, -2))
 _COS = tuple((-1) ** (k // 2) / math.factorial(k) for k in range(16, 0, -2))
 # A Chebyshev fit of (arctan(t) / t - 1) / t^2 in t^2, for |t| <= tan(pi / 8).
@@ -40,49 +77,58 @@ _ATAN = (
 _LN2, _LN2_REST = 0.6931471805599453, 2.3190468138462996e-17
 _HALF_PI, _HALF_PI_REST, _HALF_PI_TAIL = 1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
+_BIASED = _ROUNDER + 1023  # and this leaves the bits of its exponent
+_MODERATE = 700.0
 _ROOT_HALF_BITS, _ONE_BITS = U(0x3FE6A09E667F3BCD), U(0x3FF0000000000000)
 
 
 @inlined
-def _power_of_two(k: float) -> float:
-    return float_of(bits_of(k + (_ROUNDER + 1023)) << U(52))
+def _power_of_two(shifted: Floats) -> Floats:
+    """2^k, given k + `_BIASED`."""
+    return float_of(bits_of(shifted) << U(52))
 
 
 @inlined
-def _split_exponential(x: float) -> tuple[float, float]:
-    """The k and q for which exp(x) = 2^k (1 + q)."""
-    k = fma(x, 1 / _LN2, _ROUNDER) - _ROUNDER
+def _split_exponential(x: Floats) -> tuple[Floats, Floats]:
+    """The k + `_BIASED` and the q for which exp(x) = 2^k (1 + q)."""
+    shifted = fma(x, 1 / _LN2, _BIASED)
+    k = shifted - _BIASED
     r = fma(k, -_LN2_REST, fma(k, -_LN2, x))
-    return k, fma(r * r, polynomial(_EXP, r), r)
+    return shifted, fma(r * r, polynomial(_EXP, r), r)
 
 
 @inlined
-def exp(x: float) -> float:
+def _exp_of_moderate(x: Floats) -> Floats:
+    shifted, q = _split_exponential(x)
+    scale = _power_of_two(shifted)
+    return fma(q, scale, scale)
+
+
+@inlined
+def exp(x: Floats) -> Floats:
     x = select(x < -746.0, -746.0, x)
-    k, q = _split_exponential(select(x > 710.0, 710.0, x))
-    half = fma(k, 0.5, _ROUNDER) - _ROUNDER  # two factors reach subnormals and overflow as one cannot
+    shifted, q = _split_exponential(select(x > 710.0, 710.0, x))
+    half = fma(shifted - _BIASED, 0.5, _BIASED)  # two factors reach subnormals and overflow as one cannot
     scale = _power_of_two(half)
-    return fma(q, scale, scale) * _power_of_two(k - half)
+    return fma(q, scale, scale) * _power_of_two(shifted - (half - _BIASED))
 
 
 @inlined
-def exp_of_nonpositive(x: float) -> float:
+def exp_of_nonpositive(x: Floats) -> Floats:
     """exp(x) for x <= 0, flushed to zero before the subnormal range, where arithmetic is slow."""
-    k, q = _split_exponential(x)
-    scale = _power_of_two(k)
-    return select(x > -700.0, fma(q, scale, scale), 0.0)
+    return select(x > -_MODERATE, _exp_of_moderate(x), 0.0)
 
 
 @inlined
-def expm1(x: float) -> float:
+def expm1(x: Floats) -> Floats:
     bounded = select(x < -40.0, -40.0, x)
-    k, q = _split_exponential(select(bounded > 710.0, 710.0, bounded))
-    half_scale = _power_of_two(k - 1.0)
+    shifted, q = _split_exponential(select(bounded > 710.0, 710.0, bounded))
+    half_scale = _power_of_two(shifted - 1.0)
     return select(abs(x) < 1e-17, x, 2.0 * fma(half_scale, q, half_scale - 0.5))
 
 
 @inlined
-def log_of_normal(x: float, shift: float) -> float:
+def log_of_normal(x: Floats, shift: Floats) -> Floats:
     """log(x / 2^shift) for a positive, finite x that is not subnormal."""
     bits = bits_of(x) + (_ONE_BITS - _ROOT_HALF_BITS)
     exponent = float_of((bits >> U(52)) | bits_of(2.0**52)) - (2.0**52 + 1023 + shift)
@@ -93,7 +139,7 @@ def log_of_normal(x: float, shift: float) -> float:
 
 
 @inlined
-def log(x: float) -> float:
+def log(x: Floats) -> Floats:
     tiny = x < 2.0**-1022
     value = log_of_normal(select(tiny, x * 2.0**54, x), select(tiny, 54.0, 0.0))
     value = select(x < math.inf, value, x)
@@ -101,21 +147,21 @@ def log(x: float) -> float:
 
 
 @inlined
-def log1p(x: float) -> float:
+def log1p(x: Floats) -> Floats:
     u = 1.0 + x
     lost = select((u > 0.0) & (u < math.inf), (x - (u - 1.0)) / u, 0.0)
     return select(u == 1.0, x, log(u) + lost)
 
 
 @inlined
-def sine_and_cosine(r: float) -> tuple[float, float]:
+def sine_and_cosine(r: Floats) -> tuple[Floats, Floats]:
     """Both, for |r| <= pi / 4."""
     z = r * r
     return fma(r * z, polynomial(_SIN, z), r), fma(z, polynomial(_COS, z), 1.0)
 
 
 @inlined
-def sine(x: float, quarter_turns: int) -> float:
+def sine(x: Floats, quarter_turns: int) -> Floats:
     """sin(x + quarter_turns * pi / 2), for |x| < 1e9."""
     shifted = fma(x, 1 / _HALF_PI, _ROUNDER)
     k = shifted - _ROUNDER
@@ -126,7 +172,7 @@ def sine(x: float, quarter_turns: int) -> float:
 
 
 @inlined
-def _arctan2(y: float, x: float) -> float:
+def arctan2(y: Floats, x: Floats) -> Floats:
     steep = abs(y) > abs(x)
     low, high = select(steep, abs(x), abs(y)), select(steep, abs(y), abs(x))
     far = low > 0.41421356237309503 * high
@@ -135,49 +181,82 @@ def _arctan2(y: float, x: float) -> float:
     angle = fma(t * z, polynomial(_ATAN, z), t) + select(far, _HALF_PI_REST / 2, 0.0)
     angle += select(far, _HALF_PI / 2, 0.0)
     angle = select(steep, _HALF_PI - (angle - _HALF_PI_REST), angle)
-    return math.copysign(select(x < 0.0, math.pi - (angle - 2 * _HALF_PI_REST), angle), y)
+    return copysign(select(x < 0.0, math.pi - (angle - 2 * _HALF_PI_REST), angle), y)
 
 
 @inlined
-def _ordinary(size: float) -> bool:
-    return (size > 1e-150) & (size < 1e150)
-
-
-@inlined
-def wrap(angle: float) -> float:
+def wrap(angle: Floats) -> Floats:
     """The same direction in [-pi, pi]."""
-    return angle - TWO_PI * np.rint(angle / TWO_PI)
+    return angle - TWO_PI * rint(angle / TWO_PI)
+
+
+@inlined
+def larger(a: Floats, b: Floats) -> Floats:
+    """`b`, if either is NaN."""
+    return select(a > b, a, b)
+
+
+@inlined
+def smaller(a: Floats, b: Floats) -> Floats:
+    return select(a < b, a, b)
+
+
+@routine
+def exp_loop(out: Pointer, x: Pointer, n: int) -> None:
+    """Both formulas give the same bits where the shorter one holds."""
+    most = spread(0.0)
+    for i in range(0, n, LANES):
+        most = larger(abs(load(x, i)), most)
+        store(out, i, _exp_of_moderate(load(x, i)))
+    for i in range(0, n if largest_of(most) > _MODERATE else 0, LANES):
+        store(out, i, exp(load(x, i)))
+
+
+@routine
+def log_loop(out: Pointer, x: Pointer, n: int) -> None:
+    least, most = spread(1.0), spread(1.0)
+    for i in range(0, n, LANES):
+        least, most = smaller(load(x, i), least), larger(smaller(load(x, i), math.inf), most)  # NaN counts as infinite
+        store(out, i, log_of_normal(load(x, i), 0.0))
+    for i in range(0, 0 if -largest_of(-least) >= 2.0**-1022 and largest_of(most) < math.inf else n, LANES):
+        store(out, i, log(load(x, i)))
 
 
 @routine
 def sine_loop(out: Pointer, x: Pointer, quarter_turns: int, n: int) -> None:
-    unusual = 0
-    for i in range(n):
-        unusual += abs(x[i]) >= 1e9
-        out[i] = sine(x[i], quarter_turns)
-    for i in range(n if unusual else 0):
+    most = spread(0.0)
+    for i in range(0, n, LANES):
+        most = larger(abs(load(x, i)), most)
+        store(out, i, sine(load(x, i), quarter_turns))
+    for i in range(n if largest_of(most) >= 1e9 else 0):
         if abs(x[i]) >= 1e9:
             out[i] = math.cos(x[i]) if quarter_turns else math.sin(x[i])
 
 
+@inlined
+def _ordinary(least: float, most: float) -> bool:
+    return least > 1e-150 and most < 1e150
+
+
 @routine
 def arctan2_loop(out: Pointer, y: Pointer, x: Pointer, n: int) -> None:
-    usual = 0
-    for i in range(n):
-        usual += _ordinary(abs(x[i]) + abs(y[i]))
-        out[i] = _arctan2(y[i], x[i])
-    for i in range(n if usual < n else 0):
-        if not _ordinary(abs(x[i]) + abs(y[i])):
+    least, most = spread(1.0), spread(1.0)
+    for i in range(0, n, LANES):
+        size = abs(load(x, i)) + abs(load(y, i))
+        least, most = smaller(size, least), larger(size, most)
+        store(out, i, arctan2(load(y, i), load(x, i)))
+    for i in range(0 if _ordinary(-largest_of(-least), largest_of(most)) else n):
+        if not _ordinary(abs(x[i]) + abs(y[i]), abs(x[i]) + abs(y[i])):
             out[i] = math.atan2(y[i], x[i])
 
 
 @routine
 def hypot_loop(out: Pointer, x: Pointer, y: Pointer, n: int) -> None:
-    usual = 0
-    for i in range(n):
-        length = math.sqrt(fma(x[i], x[i], y[i] * y[i]))
-        usual += _ordinary(length)
-        out[i] = length
-    for i in range(n if usual < n else 0):
-        if not _ordinary(out[i]):
+    least, most = spread(1.0), spread(1.0)
+    for i in range(0, n, LANES):
+        length = sqrt(fma(load(x, i), load(x, i), load(y, i) * load(y, i)))
+        least, most = smaller(length, least), larger(smaller(length, math.inf), most)  # NaN counts as infinite
+        store(out, i, length)
+    for i in range(0 if _ordinary(-largest_of(-least), largest_of(most)) else n):
+        if not _ordinary(out[i], out[i]):
             out[i] = math.hypot(x[i], y[i])

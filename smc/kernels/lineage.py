@@ -16,9 +16,11 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from numba import types
 
-from smc.kernels.compiler import Pointer, inlined, reduction, routine
-from smc.kernels.intrinsics import at
+from smc.kernels.compiler import Pointer, inlined, routine
+from smc.kernels.intrinsics import at, on_stack
+from smc.kernels.weights import mass, weighted_sum
 
 BATCHES = 32
 # A record holds these, the edges of the older and the younger batches, and each state's wait. Checkpoints store it.
@@ -30,6 +32,7 @@ _COLLAPSE = 1.2  # that of the older batches, when little more than one is left
 _MOST_VARIANCE, _MOST_GAIN = 1.5, 0.015  # beyond both, in all and for each resampling, batches die before noise fades
 _FEWEST_FAMILIES = 6.0
 _RECOVERY = 5.0  # resamplings after a collapse, before a state's batches are trusted again
+_batches = on_stack(types.float64, BATCHES)
 
 
 def new_record(n: int, n_states: int, least_ess: float) -> np.ndarray:
@@ -49,28 +52,6 @@ def likelihood_error(variance: float, record: np.ndarray) -> float:
 
 
 @inlined
-def _deviation(x: float, mean: float) -> float:
-    """Compiled apart from the reduction, whose licence to regroup must not reach it."""
-    return x - mean
-
-
-@reduction
-def _mass(weights: Pointer, n: int) -> float:
-    total = 0.0
-    for i in range(n):
-        total += weights[i]
-    return total
-
-
-@reduction
-def _moment(weights: Pointer, x: Pointer, n: int, mean: float) -> float:
-    total = 0.0
-    for i in range(n):
-        total += weights[i] * _deviation(x[i], mean)
-    return total
-
-
-@inlined
 def _drift(squares: float) -> float:
     return -math.log(max(1.0 - squares, 1e-9))
 
@@ -80,7 +61,7 @@ def likelihood_variance(record: Pointer, weights: Pointer, ess: float) -> float:
     """That of the log-likelihood so far, from weights that sum to one."""
     squares = 0.0
     for b in range(OLDER, OLDER + BATCHES):
-        squares += _mass(at(weights, int(record[b])), int(record[b + 1] - record[b])) ** 2
+        squares += mass(at(weights, int(record[b])), int(record[b + 1] - record[b])) ** 2
     if ess < record[LEAST_ESS] or _drift(squares) > _COLLAPSE:
         return math.inf
     return record[VARIANCE] + _drift(squares) - record[BASE]
@@ -92,7 +73,7 @@ def _follow(edges: Pointer, weights: Pointer, ancestors: Pointer, n: int) -> flo
     position, before, squares = 0.0, 0, 0.0
     for b in range(1, BATCHES + 1):
         edge = int(edges[b])
-        position, before = position + n * _mass(at(weights, before), edge - before), edge
+        position, before = position + n * mass(at(weights, before), edge - before), edge
         child = min(int(position), n)  # within a step or two, but for multinomial resampling
         while child > 0 and ancestors[child - 1] >= edge:
             child -= 1
@@ -118,12 +99,13 @@ def resampled(record: Pointer, variance: float, weights: Pointer, ancestors: Poi
 
 @routine
 def batch_squares(weights: Pointer, n: int, squares: Pointer) -> None:
-    """The sums of the squared shares of 32, 16 and 8 batches. It uses 3 + 32 floats."""
+    """The sums of the squared shares of 32, 16 and 8 batches."""
+    shares = _batches()
     for b in range(BATCHES):
         first = b * n // BATCHES
-        squares[3 + b] = _mass(at(weights, first), (b + 1) * n // BATCHES - first)
+        shares[b] = mass(at(weights, first), (b + 1) * n // BATCHES - first)
     for level in range(3):
-        squares[level] = _merge(at(squares, 3), BATCHES >> level)
+        squares[level] = _merge(shares, BATCHES >> level)
 
 
 @routine
@@ -142,10 +124,10 @@ def mean_error(weights: Pointer, x: Pointer, n: int, mean: float, std: float, sq
 
     It is infinite if a few families hold all the weight or all the spread, and until new ones have grown apart.
     """
-    sums, variance, largest, finest = at(squares, 3), 0.0, 0.0, 0.0
+    sums, variance, largest, finest = _batches(), 0.0, 0.0, 0.0
     for b in range(BATCHES):
         first = b * n // BATCHES
-        sums[b] = _moment(at(weights, first), at(x, first), (b + 1) * n // BATCHES - first, mean)
+        sums[b] = weighted_sum(at(weights, first), at(x, first), (b + 1) * n // BATCHES - first, mean)
         largest, finest = max(largest, sums[b] ** 2), finest + sums[b] ** 2
     for level in range(3):
         variance = max(variance, _merge(sums, BATCHES >> level) / max(1.0 - squares[level], 0.25))

@@ -1,13 +1,13 @@
-"""The Philox4x32-10 counter-based generator (Salmon, Moraes, Dror and Shaw, 2011), and its plain draws.
+"""Random bits, as a pure function of the run's key and of a draw's place in the model.
 
-A draw is a pure function of the run's key and of its place in the model, so threads, chunks and restarts cannot
-change it. The counter's words are the particle, the row, the sub-step with the rejection attempt, and the
-draw's ordinal in the model.
+So threads, chunks and restarts cannot change them. The generator is Philox4x32-10 (Salmon, Moraes, Dror and Shaw,
+2011). Its counter's words are the block's first particle, the row, the sub-step with the rejection attempt, and the
+draw's ordinal in the model. It seeds eight SFC64 generators (Doty-Humphrey) afresh for each block, and those fill the
+block at a third of the cost.
 """
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -16,15 +16,15 @@ from numba import types
 from numba.core import cgutils
 
 from smc.kernels.compiler import Pointer, inlined, routine
-from smc.kernels.elementary import log_of_normal, sine_and_cosine
-from smc.kernels.intrinsics import at, bits_of, float_of, intrinsic, select, splat
+from smc.kernels.intrinsics import intrinsic
+from smc.kernels.lanes import LANES, Bits, Floats, bits_of, float_of, load, splat, store
 
 U = np.uint64
 Stream = tuple[int, int, int, int]  # key, row, sub-step, ordinal
 
 ATTEMPT_BITS = 8
 RESAMPLING_ORDINAL = 2**32 - 1
-LANES = 8  # counters in flight at once: the rounds of one alone would leave the multipliers idle
+N_GENERATORS = 8
 _WORD = ir.IntType(64)
 
 
@@ -61,17 +61,30 @@ def philox(_: Any, counter: Any, key: Any) -> Any:
 
 
 @intrinsic
-def _philox_lanes(_: Any, counter: Any, key: Any, left: Any, right: Any) -> Any:
-    """Store the bits for `LANES` counters, whose first words count up."""
+def _fill(_: Any, counter: Any, key: Any, out: Any, n_steps: Any) -> Any:
+    """Generator g takes its four words from the counters g and g + `N_GENERATORS` after this one."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.VectorType(_WORD, LANES)
-        *words, keys = (splat(builder, word, kind) for word in (*cgutils.unpack_tuple(builder, args[0]), args[1]))
-        words[0] = builder.add(words[0], kind(list(range(LANES))))
-        for bits, pointer in zip(_rounds(builder, words, keys), args[2:], strict=True):
-            builder.store(bits, builder.bitcast(pointer, kind.as_pointer()), align=8)
+        kind = ir.VectorType(_WORD, N_GENERATORS)
+        first, *rest, keys = (
+            splat(builder, word, kind.count) for word in (*cgutils.unpack_tuple(builder, args[0]), args[1])
+        )
+        state = [
+            cgutils.alloca_once_value(builder, word)
+            for k in (0, kind.count)
+            for word in _rounds(builder, [builder.add(first, kind(list(range(k, k + kind.count)))), *rest], keys)
+        ]
+        one, three, eleven, left, right = (kind([value] * kind.count) for value in (1, 3, 11, 24, 40))
+        with cgutils.for_range(builder, args[3]) as loop:
+            a, b, c, count = map(builder.load, state)
+            bits = builder.add(builder.add(a, count), b)
+            builder.store(bits, builder.gep(builder.bitcast(args[2], kind.as_pointer()), [loop.index]), align=8)
+            turned = builder.or_(builder.shl(c, left), builder.lshr(c, right))
+            a, b = builder.xor(b, builder.lshr(b, eleven)), builder.add(c, builder.shl(c, three))
+            for word, place in zip((a, b, builder.add(turned, bits), builder.add(count, one)), state, strict=True):
+                builder.store(word, place)
 
-    return types.void(types.UniTuple(types.int64, 4), types.int64, left, right), build
+    return types.void(types.UniTuple(types.int64, 4), types.int64, out, types.int64), build
 
 
 @inlined
@@ -81,58 +94,24 @@ def _counter(stream: Stream, particle: int, attempt: int) -> tuple[int, int, int
 
 
 @inlined
-def random_bits(stream: Stream, particle: int, attempt: int) -> tuple[U, U]:
-    return philox(_counter(stream, particle, attempt), stream[0])
-
-
-@inlined
-def uniform(bits: U) -> float:
+def uniform(bits: Bits) -> Floats:
     """The top 52 bits as the midpoint of a cell of (0, 1), so never 0 or 1."""
     return float_of((bits >> U(12)) | bits_of(1.0)) - (1.0 - 2.0**-53)
 
 
-@inlined
-def _radius(bits: U) -> float:
-    return math.sqrt(-2.0 * log_of_normal(uniform(bits), 0.0))
-
-
-@inlined
-def _on_circle(radius: float, bits: U) -> tuple[float, float]:
-    """A uniform point: the top bits place it on a quarter turn, and the two lowest choose the quarter."""
-    sin, cos = sine_and_cosine((uniform(bits) - 0.5) * (math.pi / 2))
-    swap = (bits & U(1)) != U(0)
-    radius = float_of(bits_of(radius) ^ ((bits & U(2)) << U(62)))
-    return radius * select(swap, sin, cos), radius * select(swap, cos, sin)
-
-
-@inlined
-def normal(first_bits: U, second_bits: U) -> float:
-    """One standard normal draw, by Box and Muller's transform."""
-    return _on_circle(_radius(first_bits), second_bits)[0]
+@routine
+def one_uniform(stream: Stream) -> float:
+    return uniform(philox(_counter(stream, 0, 0), stream[0])[0])
 
 
 @routine
-def _fill_bits(out: Pointer, stream: Stream, first: int, n: int) -> int:
-    """Fill two halves, a counter serving one place in each. Returns their length, a multiple of `LANES`."""
-    half = -(-n // (2 * LANES)) * LANES
-    for i in range(0, half, LANES):
-        _philox_lanes(_counter(stream, first + i, 0), stream[0], at(out, i), at(out, half + i))
-    return half
+def fill_bits(out: Pointer, stream: Stream, first: int, attempt: int, n: int) -> None:
+    """For the block that begins at particle `first`. `out` needs room for whole lanes."""
+    _fill(_counter(stream, first, attempt), stream[0], out, (n + LANES - 1) // LANES * (LANES // N_GENERATORS))
 
 
 @routine
-def fill_uniform(out: Pointer, stream: Stream, first: int, n: int) -> None:
-    """Draws for particles `first` onwards. `out` needs room for `n` rounded up to a multiple of ``2 * LANES``."""
-    for i in range(2 * _fill_bits(out, stream, first, n)):
-        out[i] = uniform(bits_of(out[i]))
-
-
-@routine
-def fill_normal(out: Pointer, stream: Stream, first: int, n: int) -> None:
-    """As `fill_uniform`. Three short loops overlap in the processor better than one long one."""
-    half = _fill_bits(out, stream, first, n)
-    second = at(out, half)
-    for i in range(half):
-        out[i] = _radius(bits_of(out[i]))
-    for i in range(half):
-        out[i], second[i] = _on_circle(out[i], bits_of(second[i]))
+def fill_uniform(out: Pointer, stream: Stream, first: int, attempt: int, n: int) -> None:
+    fill_bits(out, stream, first, attempt, n)
+    for i in range(0, n, LANES):
+        store(out, i, uniform(bits_of(load(out, i))))

@@ -11,10 +11,11 @@ import math
 import numpy as np
 from numba import types
 
-from smc.kernels.compiler import Pointer, entry, floats, inlined, reduction, routine
-from smc.kernels.intrinsics import MASK_LANES, at, lowest_bit, select, within
+from smc.kernels.compiler import Pointer, entry, floats, inlined, routine
+from smc.kernels.intrinsics import at, lowest_bit
+from smc.kernels.lanes import LANES, flags_of, load_up_to, select, spread, sum_of
 
-BINS, _CHUNK = 256, 512
+BINS = 256
 _FIRST_STRIDE = 0.3  # of a deviation
 
 
@@ -50,34 +51,23 @@ def _locate(masses: Pointer, n_bins: int, target: float) -> tuple[int, float]:
     return chosen, left
 
 
-@reduction
-def _outside(weights: Pointer, x: Pointer, n: int, low: float, high: float) -> tuple[float, float]:
-    below = above = 0.0
-    for i in range(n):
-        below += select(x[i] < low, weights[i], 0.0)
-        above += select(x[i] >= high, weights[i], 0.0)
-    return below, above
-
-
 @routine
 def _sift(
     weights: Pointer, x: Pointer, n: int, low: float, high: float, kept_weights: Pointer, kept: Pointer
 ) -> tuple[float, float, float, int]:
     """The mass below, inside and above a range, and the count of the values that it keeps from inside."""
-    below, inside, above, count = 0.0, 0.0, 0.0, 0
-    for first in range(0, n, _CHUNK):
-        stop = min(first + _CHUNK, n)
-        less, more = _outside(at(weights, first), at(x, first), stop - first, low, high)
-        below, above, whole = below + less, above + more, stop - (stop - first) % MASK_LANES
-        for start in range(first, stop, MASK_LANES):
-            mask = within(at(x, start), low, high) if start < whole else 0
-            for i in range(start, stop if start == whole else start):
-                mask |= np.int64((low <= x[i]) & (x[i] < high)) << (i - start)
-            while mask:
-                i, mask = start + lowest_bit(mask), mask & (mask - 1)
-                kept_weights[count], kept[count] = weights[i], x[i]
-                inside, count = inside + weights[i], count + (weights[i] > 0.0)
-    return below, inside, above, count
+    below, above, inside, count = spread(0.0), spread(0.0), 0.0, 0
+    for first in range(0, n, 64):  # as many as one mask can mark, so that its loop ends, and is mispredicted, seldom
+        mask = 0
+        for i in range(first, min(first + 64, n), LANES):
+            values, some = load_up_to(x, i, n, math.nan), load_up_to(weights, i, n, 0.0)
+            below, above = below + select(values < low, some, 0.0), above + select(values >= high, some, 0.0)
+            mask |= flags_of((values >= low) & (values < high)) << (i - first)
+        while mask:
+            i, mask = first + lowest_bit(mask), mask & (mask - 1)
+            kept_weights[count], kept[count] = weights[i], x[i]
+            inside, count = inside + weights[i], count + (weights[i] > 0.0)
+    return sum_of(below), inside, sum_of(above), count
 
 
 @routine

@@ -15,6 +15,7 @@ from smc.kernels.intrinsics import at
 
 SCHEMES = ("systematic", "stratified", "multinomial", "residual", "ssp")
 SYSTEMATIC, STRATIFIED, MULTINOMIAL, RESIDUAL, SSP = range(5)
+Points = tuple[Pointer, int, int]  # (u, stride, n), for the n points k + u[k * stride]
 
 
 def uniforms_needed(scheme: int, n_weights: int, n: int) -> int:
@@ -30,22 +31,54 @@ def _last_positive(weights: Pointer, m: int) -> int:
     return last
 
 
+@inlined
+def _points_before(position: float, points: Points) -> int:
+    uniforms, stride, n = points
+    stratum = min(int(position), n)
+    return min(stratum + (uniforms[stratum * stride] < position - stratum), n)
+
+
+@routine
+def stratify(
+    weights: Pointer, first: int, m: int, scale: float, span: tuple[float, float], points: Points, ancestors: Pointer
+) -> None:
+    """The offspring of `m` particles from `first` on, whose weights times `scale` fill a `span` of the points' line.
+
+    Each marks where its offspring end, and a running maximum fills in the rest. Only the span's own points are
+    written, so threads may take a span each.
+    """
+    (uniforms, stride, n), position = points, span[0]
+    start, stop = _points_before(position, points), _points_before(span[1], points)
+    if start == stop:
+        return
+    lead, last, scale = 0, _last_positive(weights, m), scale * n
+    while lead < last and weights[lead] == 0.0:
+        lead += 1
+    own, n_own = at(ancestors, start), stop - start
+    for k in range(n_own):
+        own[k] = first + lead
+    if stride:
+        for i in range(lead, last):
+            position += weights[i] * scale
+            end = _points_before(position, points)
+            if end < stop:
+                ancestors[end] = first + i + 1
+    else:
+        position += 1.0 - max(uniforms[0], 2.0**-30) - start  # truncating this counts points; 1 - u must not round up
+        for i in range(lead, last):
+            position += weights[i] * scale
+            end = int(position)
+            if end < n_own:
+                own[end] = first + i + 1
+    ancestor = first
+    for k in range(n_own):
+        ancestor = max(ancestor, own[k])
+        own[k] = ancestor
+
+
 @routine
 def one_per_stratum(weights: Pointer, m: int, uniforms: Pointer, stride: int, ancestors: Pointer, n: int) -> None:
-    """Points k + u[k * stride]. Marks where each particle's offspring end, and adds up the marks."""
-    for k in range(n):
-        ancestors[k] = 0
-    position = 0.0
-    for i in range(_last_positive(weights, m)):
-        position += weights[i] * n
-        stratum = min(int(position), n)
-        start = stratum + (uniforms[stratum * stride] < position - stratum)
-        if start < n:
-            ancestors[start] += 1
-    ancestor = 0
-    for k in range(n):
-        ancestor += ancestors[k]
-        ancestors[k] = ancestor
+    stratify(weights, np.int64(0), m, 1.0, (0.0, float(n)), (uniforms, stride, n), ancestors)
 
 
 @inlined

@@ -7,9 +7,10 @@ import math
 import numpy as np
 
 from smc.kernels import weights as sums
-from smc.kernels.compiler import Pointer, entry, floats, inlined, integers, reduction, routine
+from smc.kernels.compiler import Pointer, entry, floats, inlined, integers, routine
 from smc.kernels.elementary import exp_of_nonpositive
-from smc.kernels.intrinsics import at, polynomial, select
+from smc.kernels.intrinsics import at
+from smc.kernels.lanes import LANES, Floats, load_up_to, polynomial, select, spread, sum_of
 from smc.kernels.quantiles import weighted_quantiles, workspace_size
 
 # Abramowitz and Stegun, 26.2.17: the normal tail to within 7.5e-8.
@@ -42,27 +43,21 @@ def summarise(
 
 
 @inlined
-def _normal_law(z: float) -> tuple[float, float]:
+def _normal_law(z: Floats) -> tuple[Floats, Floats]:
     """The distribution function and the density."""
-    density, t = exp_of_nonpositive(-0.5 * z * z) / math.sqrt(math.tau), 1.0 / (1.0 + _TAIL_RATE * abs(z))
+    density, t = exp_of_nonpositive(-0.5 * z * z) * math.tau**-0.5, 1.0 / (1.0 + _TAIL_RATE * abs(z))
     tail = density * t * polynomial(_TAIL, t)
     return select(z < 0.0, tail, 1.0 - tail), density
 
 
-@inlined
-def _standardised(point: float, mean: float, precision: float) -> float:
-    """Compiled apart from the reduction, whose licence to regroup must not reach it."""
-    return (point - mean) * precision
-
-
-@reduction
+@routine
 def _mixture_law(point: float, means: Pointer, precisions: Pointer, weights: Pointer, n: int) -> tuple[float, float]:
-    mass = density = 0.0
-    for i in range(n):
-        below, height = _normal_law(_standardised(point, means[i], precisions[i]))
-        mass += weights[i] * below
-        density += weights[i] * height * precisions[i]
-    return mass, density
+    mass, density = spread(0.0), spread(0.0)
+    for i in range(0, n, LANES):
+        some, precision = load_up_to(weights, i, n, 0.0), load_up_to(precisions, i, n, 0.0)
+        below, height = _normal_law((point - load_up_to(means, i, n, 0.0)) * precision)
+        mass, density = mass + some * below, density + some * height * precision
+    return sum_of(mass), sum_of(density)
 
 
 @routine
@@ -78,8 +73,8 @@ def summarise_mixture(
     work: Pointer,
 ) -> None:
     """As `summarise`, for a mixture of normal laws. `scores` are the standard normal's quantiles at the levels."""
-    mean, spread = moments
-    std = math.sqrt(spread * spread + sums.weighted_sum(weights, variances, n))
+    mean, between = moments
+    std = math.sqrt(between * between + sums.weighted_sum(weights, variances, n, 0.0))
     out[0], out[1] = mean, std
     for i in range(n if len(levels) else 0):
         work[i] = 1.0 / math.sqrt(max(variances[i], 1e-30 * std * std))
@@ -120,14 +115,5 @@ def summarise_rows(
     for t in range(len(particles)):
         for column in range(len(angular)):
             x, shares = at(particles[t, column], 0), at(weights[t], 0)
-            mean, spread = sums.block_moments(shares, x, n, 1.0)
-            summarise(
-                x,
-                shares,
-                n,
-                (mean, math.sqrt(spread)),
-                angular[column] != 0,
-                levels,
-                at(out[t, column], 0),
-                at(work, 0),
-            )
+            moments = sums.plain_moments(shares, x, n)
+            summarise(x, shares, n, moments, angular[column] != 0, levels, at(out[t, column], 0), at(work, 0))

@@ -1,138 +1,235 @@
-"""Samplers that reject or search, one particle at a time.
+"""Samplers that reject or search, for a block of particles at a time.
 
-Every rejection step here accepts more than half the time, so the attempts that a counter can number are all
-spent with a chance below 2^-128. The NaN returned then, like that for a NaN parameter, is caught as a bad state.
+Each method is a trial: a formula of the parameters and two random numbers, which gives a draw or NaN. All lanes take
+it together, and those that fail are packed up to try again. The first round applies only the quick test of acceptance,
+and the second the full one, to the same numbers. A trial succeeds at least 65% of the time, so all rounds are spent
+with a chance below 2^-90. The NaN left then is caught as a bad state.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import Any
 
-from smc.kernels.compiler import routine
-from smc.kernels.philox import ATTEMPT_BITS, Stream, normal, random_bits, uniform
+import numpy as np
+from numba import types
 
-_ATTEMPTS = 2**ATTEMPT_BITS
-_SEARCH_BELOW = 16.0  # means under this are quicker by inversion; the rejection methods need at least 10
+from smc.kernels.compiler import Kernel, Pointer, callback, inlined, routine
+from smc.kernels.elementary import arctan2, exp, log, log1p, sine, smaller
+from smc.kernels.intrinsics import at, lowest_bit, on_stack
+from smc.kernels.lanes import (
+    LANES,
+    Floats,
+    flags_of,
+    floor,
+    fma,
+    load,
+    load_up_to,
+    polynomial,
+    select,
+    spread,
+    sqrt,
+    store,
+)
+from smc.kernels.philox import ATTEMPT_BITS, Stream, fill_uniform
+from smc.kernels.weights import BLOCK
+from smc.kernels.ziggurat import fill_normal
 
-
-@routine
-def _uniforms(stream: Stream, particle: int, attempt: int) -> tuple[float, float]:
-    a, b = random_bits(stream, particle, attempt)
-    return uniform(a), uniform(b)
-
-
-@routine
-def _log_poisson(k: float, mean: float) -> float:
-    """The Poisson log-probability, in a form that does not cancel for huge means."""
-    if k < 16.0:
-        return k * math.log(mean) - mean - math.lgamma(k + 1.0)
-    z = 1.0 / (k * k)
-    stirling = (1 / 12 - (1 / 360 - (1 / 1260 - z / 1680) * z) * z) / k
-    return (k - mean) - k * math.log1p((k - mean) / mean) - 0.5 * math.log(2 * math.pi * k) - stirling
-
-
-@routine
-def gamma(shape: float, stream: Stream, particle: int) -> float:
-    """Marsaglia and Tsang (2000). A shape under 1 is raised by 1, and the draw scaled by u^(1 / shape)."""
-    d = (shape + 1.0 if shape < 1.0 else shape) - 1 / 3
-    c = 1.0 / math.sqrt(9.0 * d)
-    for attempt in range(0, _ATTEMPTS, 2):
-        a, b = random_bits(stream, particle, attempt)
-        z = normal(a, b)
-        u, boost = _uniforms(stream, particle, attempt + 1)
-        w = c * z
-        if w <= -1.0:
-            continue
-        excess = w * (3.0 + w * (3.0 + w))  # (1 + w)^3 - 1
-        if u < 1.0 - 0.0331 * (z * z) * (z * z) or math.log(u) < 0.5 * z * z + d * (3.0 * math.log1p(w) - excess):
-            draw = d * (1.0 + w) * (1.0 + w) * (1.0 + w)
-            return draw * math.exp(math.log(boost) / shape) if shape < 1.0 else draw
-    return math.nan
+_ROUNDS = 2**ATTEMPT_BITS // 4  # a round numbers two attempts, for each of the two methods of a law
+_SEARCH_BELOW, _LONGEST_SEARCH = 48.0, 256  # means under the first are quicker by inversion
+_STIRLING = (-1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
+_ROOM = BLOCK + LANES
+_floats, _places = on_stack(types.float64, 5 * _ROOM), on_stack(types.int64, BLOCK)
 
 
-@routine
-def _search(u: float, mass: float, rate: float, decay: float) -> float:
+def _sampler(trial: Callable[..., Floats], method: int = 0, fill_first: Any = fill_uniform) -> Any:
+    """Makes a routine that draws for the particles whose `out` is `wanted`."""
+
+    @routine
+    def draw(out: Pointer, wanted: float, p: Pointer, q: Pointer, stream: Stream, first: int, n: int) -> None:
+        a, places, m = _floats(), _places(), np.int64(0)
+        b, u, v, drawn = at(a, _ROOM), at(a, 2 * _ROOM), at(a, 3 * _ROOM), at(a, 4 * _ROOM)
+        for i in range(n):
+            places[m], a[m], b[m] = i, p[i], q[i]
+            m += out[i] == wanted
+        for turn in range(_ROUNDS):
+            if m == 0:
+                return
+            if turn != 1:
+                fill_first(u, stream, first, 4 * turn + 2 * method, m)
+                fill_uniform(v, stream, first, 4 * turn + 2 * method + 1, m)
+            for values in (a, b, u, v):  # spare lanes repeat the first, so that they prolong no search
+                store(values, m, spread(values[0]))
+            for i in range(0, m, LANES):
+                store(drawn, i, trial(load(a, i), load(b, i), load(u, i), load(v, i), turn > 0))
+            left = 0
+            for i in range(m):
+                out[places[i]] = drawn[i]
+            for i in range(0, m, LANES):
+                some = load_up_to(drawn, i, m, 0.0)
+                failed = flags_of(some != some)
+                while failed:
+                    k, failed = i + lowest_bit(failed), failed & (failed - 1)
+                    places[left], a[left], b[left], u[left], v[left] = places[k], a[k], b[k], u[k], v[k]
+                    left += 1
+            m = left
+
+    return draw
+
+
+# Marks in `out`, which no draw equals, for the particles that await each method.
+_SEARCH, _REJECT = -10.0, -20.0
+
+
+@inlined
+def _search(u: Floats, mass: Floats, rate: Floats, decay: Floats) -> Floats:
     """Invert a law with P(0) = mass and P(k) / P(k - 1) = rate / k - decay. NaN if rounding leaves `u` over."""
-    k = 0.0
-    while u > mass:
-        u -= mass
-        k += 1.0
-        mass *= rate / k - decay
-        if mass <= 0.0:
-            return math.nan
-    return k
+    count, u = spread(0.0), u - mass
+    for first in range(1, _LONGEST_SEARCH, 4):
+        if not flags_of(u > 0.0):
+            break
+        for k in range(4):
+            count += select(u > 0.0, 1.0, 0.0)
+            mass *= fma(rate, 1.0 / (first + k), -decay)
+            u -= mass
+    return select(u > 0.0, math.nan, count)
 
 
 @routine
-def poisson(mean: float, stream: Stream, particle: int) -> float:
-    """Inversion for small means, and Hörmann's (1993) transformed rejection, PTRS, for the rest."""
-    for attempt in range(_ATTEMPTS):
-        u, v = _uniforms(stream, particle, attempt)
-        if mean < _SEARCH_BELOW:
-            k = _search(u, math.exp(-mean), mean, 0.0)
-            if k >= 0.0:
-                return k
-            continue
-        b = 0.931 + 2.53 * math.sqrt(mean)
-        a = -0.059 + 0.02483 * b
-        edge = 0.5 - abs(u - 0.5)
-        k = ((2.0 * a / edge + b) * (u - 0.5) + mean + 0.43) // 1.0
-        if edge >= 0.07 and v <= 0.9277 - 3.6224 / (b - 2.0):
-            return k
-        height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (edge * edge) + b)
-        if k >= 0.0 and math.log(height) <= _log_poisson(k, mean):
-            return k
-    return math.nan
+def _log_poisson(k: Floats, mean: Floats) -> Floats:
+    """The Poisson log-probability plus log(2 pi mean) / 2, in a form that does not cancel for huge means.
+
+    Stirling's series is exact to rounding but for k < 16, which these means give with a chance below 1e-7.
+    """
+    inverse, excess = 1.0 / (k + 1.0), (k - mean) + 1.0
+    return excess - (k + 0.5) * log1p(excess / mean) - inverse * polynomial(_STIRLING, inverse * inverse)
 
 
-@routine
-def _binomial_of_rarer(n: float, p: float, stream: Stream, particle: int) -> float:
-    """For p <= 1/2: inversion for small means, and Hörmann's (1993) BTRS for the rest."""
-    mean = n * p
-    if mean == 0.0:
-        return 0.0
-    for attempt in range(_ATTEMPTS):
-        u, v = _uniforms(stream, particle, attempt)
-        if mean < _SEARCH_BELOW:
-            odds = p / (1.0 - p)
-            k = _search(u, math.exp(n * math.log1p(-p)), (n + 1.0) * odds, odds)
-            if k <= n:
-                return k
-            continue
-        spread = math.sqrt(mean * (1.0 - p))
-        b = 1.15 + 2.53 * spread
-        a = -0.0873 + 0.0248 * b + 0.01 * p
-        edge = 0.5 - abs(u - 0.5)
-        k = ((2.0 * a / edge + b) * (u - 0.5) + mean + 0.5) // 1.0
-        if k < 0.0 or k > n:
-            continue
-        if edge >= 0.07 and v <= 0.92 - 4.2 / b:
-            return k
-        # A binomial probability is proportional to the product of two Poisson ones.
-        mode = ((n + 1.0) * p) // 1.0
-        log_ratio = _log_poisson(k, mean) - _log_poisson(mode, mean)
-        log_ratio += _log_poisson(n - k, n - mean) - _log_poisson(n - mode, n - mean)
-        if math.log(v * (2.83 + 5.1 / b) * spread / (a / (edge * edge) + b)) <= log_ratio:
-            return k
-    return math.nan
+@inlined
+def _poisson_by_search(mean: Floats, _: Floats, u: Floats, v: Floats, fully: bool) -> Floats:
+    return _search(u, exp(-mean), mean, spread(0.0))
 
 
-@routine
-def binomial(n: float, p: float, stream: Stream, particle: int) -> float:
-    count = _binomial_of_rarer(n, 1.0 - p if p > 0.5 else p, stream, particle)
-    return n - count if p > 0.5 else count
+@inlined
+def _poisson_by_rejection(mean: Floats, _: Floats, u: Floats, v: Floats, fully: bool) -> Floats:
+    """Hörmann's (1993) transformed rejection, PTRS."""
+    b = 0.931 + 2.53 * sqrt(mean)
+    a, edge = -0.059 + 0.02483 * b, 0.5 - abs(u - 0.5)
+    k = floor((2.0 * a / edge + b) * (u - 0.5) + mean + 0.43)
+    if not fully:
+        return select((edge >= 0.07) & ((0.9277 - v) * (b - 2.0) >= 3.6224), k, math.nan)
+    height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (edge * edge) + b) * sqrt(math.tau * mean)
+    return select((k >= 0.0) & (log(height) <= _log_poisson(k, mean)), k, math.nan)
 
 
-@routine
-def von_mises(kappa: float, stream: Stream, particle: int) -> float:
+@inlined
+def _binomial_by_search(n: Floats, p: Floats, u: Floats, v: Floats, fully: bool) -> Floats:
+    rarer = smaller(p, 1.0 - p)
+    odds = rarer / (1.0 - rarer)
+    k = _search(u, exp(n * log1p(-rarer)), (n + 1.0) * odds, odds)
+    return select(k <= n, select(p > 0.5, n - k, k), math.nan)
+
+
+@inlined
+def _binomial_by_rejection(n: Floats, p: Floats, u: Floats, v: Floats, fully: bool) -> Floats:
+    """Hörmann's (1993) BTRS."""
+    rarer = smaller(p, 1.0 - p)
+    mean = n * rarer
+    deviation = sqrt(mean * (1.0 - rarer))
+    b = 1.15 + 2.53 * deviation
+    a, edge = -0.0873 + 0.0248 * b + 0.01 * rarer, 0.5 - abs(u - 0.5)
+    k = floor((2.0 * a / edge + b) * (u - 0.5) + mean + 0.5)
+    draw = select((k >= 0.0) & (k <= n), select(p > 0.5, n - k, k), math.nan)
+    if not fully:
+        return select((edge >= 0.07) & ((0.92 - v) * b >= 4.2), draw, math.nan)
+    # A binomial probability is proportional to the product of two Poisson ones.
+    mode = floor((n + 1.0) * rarer)
+    log_ratio = _log_poisson(k, mean) - _log_poisson(mode, mean)
+    log_ratio += _log_poisson(n - k, n - mean) - _log_poisson(n - mode, n - mean)
+    return select(log(v * (2.83 + 5.1 / b) * deviation / (a / (edge * edge) + b)) <= log_ratio, draw, math.nan)
+
+
+@inlined
+def _gamma_of_one_or_more(shape: Floats, _: Floats, z: Floats, u: Floats, fully: bool) -> Floats:
+    """Marsaglia and Tsang (2000). A shape under 1 is raised by 1."""
+    d = select(shape < 1.0, shape + 1.0, shape) - 1 / 3
+    w = z / sqrt(9.0 * d)
+    draw = select(w > -1.0, d * (1.0 + w) * (1.0 + w) * (1.0 + w), math.nan)
+    if not fully:
+        return select(u < 1.0 - 0.0331 * (z * z) * (z * z), draw, math.nan)
+    excess = w * (3.0 + w * (3.0 + w))  # (1 + w)^3 - 1
+    return select(log(u) < 0.5 * z * z + d * (3.0 * log1p(w) - excess), draw, math.nan)
+
+
+@inlined
+def _von_mises(kappa: Floats, _: Floats, u: Floats, v: Floats, fully: bool) -> Floats:
     """Rejection from a wrapped Cauchy law (Best and Fisher, 1979), in half-angles so that no kappa cancels."""
-    root = math.hypot(1.0, 2.0 * kappa)
+    root = sqrt(1.0 + 4.0 * kappa * kappa)
     reach = 0.5 * (1.0 + 1.0 / (root + 2.0 * kappa))  # their kappa (r - 1), where r = (1 + root) / (2 kappa)
-    narrowing = math.sqrt(reach / (reach + 2.0 * kappa))
-    for attempt in range(_ATTEMPTS):
-        u, v = _uniforms(stream, particle, attempt)
-        t = narrowing * math.tan(math.pi * (u - 0.5))
-        c = reach + 2.0 * kappa * t * t / (1.0 + t * t)
-        if v <= c * math.exp(1.0 - c):
-            return 2.0 * math.atan(t)
-    return math.nan
+    y, x = sqrt(reach / (reach + 2.0 * kappa)) * sine(math.pi * (u - 0.5), 0), sine(math.pi * (u - 0.5), 1)
+    c = reach + 2.0 * kappa * y * y / (x * x + y * y)
+    return select(v <= c * exp(1.0 - c), 2.0 * arctan2(y, x), math.nan)
+
+
+_search_poisson, _reject_poisson = _sampler(_poisson_by_search), _sampler(_poisson_by_rejection, 1)
+_search_binomial, _reject_binomial = _sampler(_binomial_by_search), _sampler(_binomial_by_rejection, 1)
+_reject_gamma, _reject_von_mises = _sampler(_gamma_of_one_or_more, 0, fill_normal), _sampler(_von_mises)
+
+
+def _law(function: Callable[..., int]) -> Kernel:
+    """Each is compiled when a model first needs it. It takes the output, two parameters, a `Stream`, and the block."""
+    return callback(types.int64(*[types.CPointer(types.float64)] * 3, *[types.int64] * 6))(function)
+
+
+@_law
+def poisson(
+    out: Pointer, mean: Pointer, _: Pointer, key: int, row: int, step: int, ordinal: int, first: int, n: int
+) -> int:
+    for i in range(0, n, LANES):
+        store(out, i, select(load(mean, i) < _SEARCH_BELOW, _SEARCH, _REJECT))
+    _search_poisson(out, _SEARCH, mean, mean, (key, row, step, ordinal), first, n)
+    _reject_poisson(out, _REJECT, mean, mean, (key, row, step, ordinal), first, n)
+    return 0
+
+
+@_law
+def binomial(
+    out: Pointer, trials: Pointer, p: Pointer, key: int, row: int, step: int, ordinal: int, first: int, n: int
+) -> int:
+    for i in range(0, n, LANES):
+        mean = load(trials, i) * smaller(load(p, i), 1.0 - load(p, i))
+        store(out, i, select(mean < _SEARCH_BELOW, _SEARCH, _REJECT))
+    _search_binomial(out, _SEARCH, trials, p, (key, row, step, ordinal), first, n)
+    _reject_binomial(out, _REJECT, trials, p, (key, row, step, ordinal), first, n)
+    return 0
+
+
+@_law
+def gamma(
+    out: Pointer, shape: Pointer, _: Pointer, key: int, row: int, step: int, ordinal: int, first: int, n: int
+) -> int:
+    """For a shape under 1, the draw is scaled by u^(1 / shape)."""
+    u, small = _floats(), 0
+    for i in range(0, n, LANES):
+        store(out, i, spread(_REJECT))
+        small |= flags_of(load(shape, i) < 1.0)
+    _reject_gamma(out, _REJECT, shape, shape, (key, row, step, ordinal), first, n)
+    if small:
+        fill_uniform(u, (key, row, step, ordinal), first, np.int64(2), n)
+        for i in range(0, n, LANES):
+            store(out, i, load(out, i) * select(load(shape, i) < 1.0, exp(log(load(u, i)) / load(shape, i)), 1.0))
+    return 0
+
+
+@_law
+def von_mises(
+    out: Pointer, kappa: Pointer, _: Pointer, key: int, row: int, step: int, ordinal: int, first: int, n: int
+) -> int:
+    for i in range(0, n, LANES):
+        store(out, i, spread(_REJECT))
+    _reject_von_mises(out, _REJECT, kappa, kappa, (key, row, step, ordinal), first, n)
+    return 0
+
+
+SAMPLERS = {"gamma": gamma, "poisson": poisson, "binomial": binomial, "von_mises": von_mises}

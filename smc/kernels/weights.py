@@ -12,122 +12,136 @@ import math
 import numpy as np
 from numba import types
 
-from smc.kernels.compiler import Pointer, entry, floats, inlined, reduction, routine
-from smc.kernels.elementary import exp_of_nonpositive, sine, wrap
-from smc.kernels.intrinsics import at, bits_of, float_of
+from smc.kernels.compiler import Pointer, entry, floats, routine
+from smc.kernels.elementary import exp_of_nonpositive, larger, sine, wrap
+from smc.kernels.intrinsics import at, lowest_bit
+from smc.kernels.lanes import LANES, flags_of, fma, largest_of, load_up_to, spread, store_up_to, sum_of
 
 BLOCK = 256
 TOP, TOTAL, SQUARES, MOMENTS = range(4)
 
 
-@inlined
-def _ordered(bits: np.int64) -> np.int64:
-    """Maps a float's bits to an integer of the same rank, and back. Integer maxima vectorise."""
-    return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
+@routine
+def mass(weights: Pointer, n: int) -> float:
+    total = spread(0.0)
+    for i in range(0, n, LANES):
+        total += load_up_to(weights, i, n, 0.0)
+    return sum_of(total)
 
 
-@reduction
-def _sums(weights: Pointer, n: int) -> tuple[float, float]:
-    total = squares = 0.0
-    for i in range(n):
-        total += weights[i]
-        squares += weights[i] * weights[i]
-    return total, squares
-
-
-@reduction
-def weighted_sum(weights: Pointer, x: Pointer, n: int) -> float:
-    total = 0.0
-    for i in range(n):
-        total += weights[i] * x[i]
-    return total
+@routine
+def weighted_sum(weights: Pointer, x: Pointer, n: int, origin: float) -> float:
+    total = spread(0.0)
+    for i in range(0, n, LANES):
+        total = fma(load_up_to(weights, i, n, 0.0), load_up_to(x, i, n, origin) - origin, total)
+    return sum_of(total)
 
 
 @routine
 def weigh_block(log_weights: Pointer, weights: Pointer, n: int, summary: Pointer) -> None:
     """Write a block's weights, relative to its largest, and their sums."""
-    best = _ordered(np.int64(bits_of(-math.inf)))
-    for i in range(n):
-        best = max(best, _ordered(np.int64(bits_of(log_weights[i]))))
-    top = float_of(np.uint64(_ordered(best)))
-    for i in range(n):
-        weights[i] = exp_of_nonpositive(log_weights[i] - top)
-    summary[TOP] = top
-    summary[TOTAL], summary[SQUARES] = _sums(weights, n)
+    best, total, squares = spread(-math.inf), spread(0.0), spread(0.0)
+    for i in range(0, n, LANES):
+        best = larger(load_up_to(log_weights, i, n, -math.inf), best)
+    top = largest_of(best)
+    for i in range(0, n, LANES):
+        store_up_to(weights, i, n, exp_of_nonpositive(load_up_to(log_weights, i, n, -math.inf) - top))
+    for i in range(0, n, LANES):
+        some = load_up_to(weights, i, n, 0.0)
+        total, squares = total + some, fma(some, some, squares)
+    summary[TOP], summary[TOTAL], summary[SQUARES] = top, sum_of(total), sum_of(squares)
 
 
-@inlined
-def _difference(a: float, b: float) -> float:
-    """Compiled apart from the reductions, whose licence to regroup must not reach it."""
-    return a - b
+@routine
+def heavy_particle(weights: Pointer, n: int) -> int:
+    """The first of a block with at least half its largest weight, if any has weight."""
+    for i in range(0, n, LANES):
+        heavy = flags_of(load_up_to(weights, i, n, 0.0) >= 0.5)
+        if heavy:
+            return i + lowest_bit(heavy)
+    return 0
 
 
-@reduction
-def block_moments(weights: Pointer, x: Pointer, n: int, total: float) -> tuple[float, float]:
-    """The mean and the sum of squared deviations, in two passes so that a distant origin costs nothing."""
+@routine
+def block_moments(weights: Pointer, x: Pointer, n: int, total: float, centre: float) -> tuple[float, float]:
+    """The mean and the sum of squared deviations.
+
+    They are taken about a `centre`, so that a distant origin costs nothing. A heavy particle of a block will do: it
+    lies within 23 deviations of the block's mean, so at most 9 bits cancel.
+    """
     if total == 0.0:
         return 0.0, 0.0
-    centre, first, second = weighted_sum(weights, x, n) / total, 0.0, 0.0
-    for i in range(n):
-        deviation = _difference(x[i], centre)
-        weighted = weights[i] * deviation
-        first += weighted
-        second += weighted * deviation
-    return centre + first / total, max(second - first * (first / total), 0.0)
+    firsts, seconds = spread(0.0), spread(0.0)
+    for i in range(0, n, LANES):
+        deviation = load_up_to(x, i, n, centre) - centre
+        weighted = load_up_to(weights, i, n, 0.0) * deviation
+        firsts, seconds = firsts + weighted, fma(weighted, deviation, seconds)
+    first = sum_of(firsts)
+    return centre + first / total, max(sum_of(seconds) - first * (first / total), 0.0)
+
+
+@routine
+def plain_moments(weights: Pointer, x: Pointer, n: int) -> tuple[float, float]:
+    """The mean and standard deviation under weights that sum to one, in two passes."""
+    total = mass(weights, n)
+    mean, squares = block_moments(weights, x, n, total, weighted_sum(weights, x, n, 0.0) / total)
+    return mean, math.sqrt(squares)
 
 
 @routine
 def combine_weights(blocks: np.ndarray, scales: np.ndarray) -> tuple[float, float, float]:
     """The largest log-weight, the total relative to it, and the ESS. Writes what normalises each block."""
-    top, total, squares = -math.inf, 0.0, 0.0
-    for b in range(len(blocks)):
-        top = max(top, blocks[b, TOP])
-    for b in range(len(blocks)):
-        scales[b] = exp_of_nonpositive(blocks[b, TOP] - top)
+    top, total, squares, n = -math.inf, 0.0, 0.0, len(blocks)
+    for b in range(n):
+        top, scales[b] = max(top, blocks[b, TOP]), blocks[b, TOP]
+    if n == 1:
+        scales[0] = 1.0
+    for b in range(0, n if n > 1 else 0, LANES):
+        store_up_to(at(scales, 0), b, n, exp_of_nonpositive(load_up_to(at(scales, 0), b, n, top) - top))
+    for b in range(n):
         total += scales[b] * blocks[b, TOTAL]
         squares += scales[b] * scales[b] * blocks[b, SQUARES]
-    for b in range(len(blocks)):
+    for b in range(n):
         scales[b] /= total
     return top, total, total * total / squares
 
 
 @routine
 def combine_moments(blocks: np.ndarray, scales: np.ndarray, column: int) -> tuple[float, float]:
-    """The mean and standard deviation of a column, by the pairwise update of Chan, Golub and LeVeque."""
-    mass = mean = spread = 0.0
+    """The mean and standard deviation of a column, from the spread within the blocks and that between them."""
+    place, heaviest, shift, variance = MOMENTS + 2 * column, 0, 0.0, 0.0
     for b in range(len(blocks)):
-        share = scales[b] * blocks[b, TOTAL]
-        if share > 0.0:
-            gap = blocks[b, MOMENTS + 2 * column] - mean
-            spread += scales[b] * blocks[b, MOMENTS + 2 * column + 1] + mass * share / (mass + share) * gap * gap
-            mass += share
-            mean += gap * (share / mass)
-    return mean, math.sqrt(spread / mass)
+        heaviest = b if scales[b] > scales[heaviest] else heaviest
+    for b in range(len(blocks)):
+        shift += scales[b] * blocks[b, TOTAL] * (blocks[b, place] - blocks[heaviest, place])
+    mean = blocks[heaviest, place] + shift
+    for b in range(len(blocks)):
+        gap = blocks[b, place] - mean
+        variance += scales[b] * blocks[b, TOTAL] * gap * gap + scales[b] * blocks[b, place + 1]
+    return mean, math.sqrt(variance)
 
 
 @routine
-def rescale(weights: Pointer, n: int, scales: np.ndarray) -> None:
+def rescale(weights: Pointer, n: int, scales: np.ndarray, first_block: int, stop_block: int) -> None:
     """Turn the blocks' own weights into weights that sum to one."""
-    for b in range(len(scales)):
-        block, scale = at(weights, b * BLOCK), scales[b]
-        for i in range(min(BLOCK, n - b * BLOCK)):
-            block[i] *= scale
+    for b in range(first_block, stop_block):
+        for i in range(b * BLOCK, min((b + 1) * BLOCK, n), LANES):
+            store_up_to(weights, i, n, load_up_to(weights, i, n, 0.0) * scales[b])
 
 
-@reduction
+@routine
 def circular_moments(weights: Pointer, x: Pointer, n: int, deviations: Pointer) -> tuple[float, float]:
     """The mean direction, and the root mean square of the wrapped deviations from it, which are written out."""
-    north = east = total = second = 0.0
-    for i in range(n):
-        north += weights[i] * sine(x[i], 0)
-        east += weights[i] * sine(x[i], 1)
-    mean = math.atan2(north, east)
-    for i in range(n):
-        deviation = wrap(_difference(x[i], mean))
-        deviations[i] = deviation
-        total += weights[i]
-        second += weights[i] * deviation * deviation
-    return mean, math.sqrt(second / total)
+    north, east, second = spread(0.0), spread(0.0), spread(0.0)
+    for i in range(0, n, LANES):
+        some, angles = load_up_to(weights, i, n, 0.0), load_up_to(x, i, n, 0.0)
+        north, east = fma(some, sine(angles, 0), north), fma(some, sine(angles, 1), east)
+    mean = math.atan2(sum_of(north), sum_of(east))
+    for i in range(0, n, LANES):
+        deviation = wrap(load_up_to(x, i, n, 0.0) - mean)
+        store_up_to(deviations, i, n, deviation)
+        second += load_up_to(weights, i, n, 0.0) * deviation * deviation
+    return mean, math.sqrt(sum_of(second) / mass(weights, n))
 
 
 @entry(floats(readonly=True), floats(), floats(2), floats())
@@ -140,7 +154,7 @@ def normalize(
         first = b * BLOCK
         weigh_block(at(log_weights, first), at(weights, first), min(BLOCK, n - first), at(blocks[b], 0))
     top, total, ess = combine_weights(blocks, scales)
-    rescale(at(weights, 0), n, scales)
+    rescale(at(weights, 0), n, scales, np.int64(0), len(blocks))
     return top + math.log(total), ess
 
 
@@ -149,5 +163,4 @@ def moments(weights: np.ndarray, x: np.ndarray, angular: bool, deviations: np.nd
     """The mean and standard deviation under weights that sum to one."""
     if angular:
         return circular_moments(at(weights, 0), at(x, 0), len(x), at(deviations, 0))
-    mean, spread = block_moments(at(weights, 0), at(x, 0), len(x), _sums(at(weights, 0), len(x))[0])
-    return mean, math.sqrt(spread)
+    return plain_moments(at(weights, 0), at(x, 0), len(x))

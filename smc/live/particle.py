@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from smc import checkpoints, weights
-from smc.engine import sweep
+from smc.engine import jobs
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.loop import Run
 from smc.engine.plan import Planner
@@ -160,11 +160,11 @@ class ParticleFilter(LiveFilter):
         out = self._run.again()
         tidy_likelihoods(plan.schedule, out)
         self._dtypes, self._reason = {name: plan.dtypes[name] for name in self._dtypes}, self._reason or plan.reason
-        self.ess, self.log_likelihood_se = out.item(-1, sweep.ESS), self._run.log_likelihood_se
+        self.ess, self.log_likelihood_se = out.item(-1, jobs.ESS), self._run.log_likelihood_se
         if not self._warned and (len(out) > 1 or self.ess < weights.collapse_threshold(self._options.n_particles)):
             self._warned = worker.filter.warn_of_collapse(out)
-        summaries = out[-1, sweep.SUMMARIES :]
-        return out[:, sweep.LOG_LIKELIHOOD], np.array([summaries[::2], summaries[1::2], self._run.errors[-1, 1:]])
+        summaries = out[-1, jobs.SUMMARIES :]
+        return out[:, jobs.LOG_LIKELIHOOD], np.array([summaries[::2], summaries[1::2], self._run.errors[-1, 1:]])
 
     def _copy_state(self) -> Any:
         return self._cloud and self._cloud.snapshot(), self._dtypes, self._reason, self.ess, self.log_likelihood_se

@@ -144,8 +144,7 @@ def test_a_sharp_radar_across_pi(method, engine):
     assert np.abs((result.mean - reference.mean) / reference.std).max().max() < 0.5
 
 
-def test_threads_do_not_change_the_answer(method, monkeypatch):
-    monkeypatch.setattr("smc.engine.loop._WORK_PER_THREAD", 1)
+def test_threads_do_not_change_the_answer(method, eager_threads):
     one, three = (smc.particle_filter(*everything(), method=method, n_threads=k, rng=0).to_frame() for k in (1, 3))
     assert one.equals(three)
 

@@ -26,18 +26,17 @@ def same(a, b):
 
 
 @pytest.mark.parametrize("scheme", smc.resampling.__all__)
-def test_threads_and_chunks_change_nothing(scheme, monkeypatch):
+def test_threads_and_chunks_change_nothing(scheme, monkeypatch, eager_threads):
     def run(n_threads):
         return smc.particle_filter(walk(), DATA, n_particles=3001, resampling=scheme, n_threads=n_threads, rng=5)
 
     whole = run(1)
-    monkeypatch.setattr(loop, "_WORK_PER_THREAD", 1)
-    monkeypatch.setattr(loop, "_WORK_PER_CHUNK", 1)
+    assert all(same(whole, run(n_threads)) for n_threads in (2, 5))
+    monkeypatch.setattr(loop, "_WORK_PER_CHUNK", 100)
     assert all(same(whole, run(n_threads)) for n_threads in (1, 2, 5))
 
 
-def test_a_fault_on_another_thread_is_reported(monkeypatch):
-    monkeypatch.setattr(loop, "_WORK_PER_THREAD", 1)
+def test_a_fault_on_another_thread_is_reported(eager_threads):
     model, messages = custom(lambda x, step: {"x": smc.Normal(x.x, 2.5 - x.x)}), set()
     for n_threads in (1, 3):
         with pytest.raises(smc.ModelError, match="scale of Normal") as caught:

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from smc.kernels import philox
+from smc.kernels import philox, ziggurat
 from tests.oracles import RARE, fit_p_value, on_tape
 
 N = 600_000
@@ -26,10 +26,47 @@ def test_known_answers(counter, key, expected):
     assert "{:016x}{:016x}".format(*bits(counter, key)) == expected
 
 
-def test_the_vector_generator_gives_the_same_bits():
-    draws = on_tape(lambda n, rng: rng.random(n), n=256, key=2**62 + 7, row=3, sub_step=5)
-    words = np.array([bits((i, 3, 5 << philox.ATTEMPT_BITS, 0), 2**62 + 7) for i in range(128)], np.uint64)
-    assert np.array_equal(draws, ((words.T.ravel() >> np.uint64(12)) + 0.5) / 2**52)
+def test_a_block_is_filled_by_numpys_sfc64_from_philox_seeds():
+    key, words, peer = 2**62 + 7, [], np.random.SFC64()
+    for g in range(8):
+        seed = [word for k in (g, g + 8) for word in bits((256 + k, 3, 5 << philox.ATTEMPT_BITS, 0), key)]
+        peer.state = peer.state | {"state": {"state": np.array(seed, np.uint64)}}
+        words.append(peer.random_raw(32))
+    draws = on_tape(lambda n, rng: rng.random(n), n=512, key=key, row=3, sub_step=5)[256:]
+    assert np.array_equal(draws, ((np.transpose(words).ravel() >> np.uint64(12)) + 0.5) / 2**52)
+
+
+def test_the_layers_of_the_ziggurat_have_equal_areas():
+    areas = ziggurat._X[:-1] * np.diff(ziggurat._Y[:-1], prepend=0)
+    assert len(areas) == 1021 and areas == pytest.approx(np.sqrt(np.pi / 2) / 1024, rel=1e-11)
+
+
+def test_draws_outside_the_layers_have_the_law_of_what_is_left():
+    """They are 3 in 1,024, so a fault in them would hide in a test of all draws."""
+
+    @numba.njit
+    def draw(words):
+        return np.array([ziggurat._left_over(word, 7) for word in words])
+
+    draws = draw(np.random.default_rng(0).integers(-(2**63), 2**63, N))
+    widths = ziggurat._X[:-1]
+    edges = np.concatenate([[0], np.geomspace(0.01, 3.9, 60), [4.1, 4.4, 4.8, np.inf]])
+    below = 1024 * stats.halfnorm.cdf(edges) - np.minimum(edges[:, None] / widths, 1).sum(axis=1)
+    assert stats.chisquare(np.histogram(np.abs(draws), edges)[0], N * np.diff(below) / 3).pvalue > RARE
+    assert stats.binomtest(int(np.sum(draws > 0)), N).pvalue > RARE
+
+
+@pytest.mark.parametrize("method", ["poisson", "binomial", "gamma"])
+def test_unlike_neighbours_keep_their_own_laws_and_are_independent(method):
+    sizes = [0.4, 300.0, 7.0, 50.0, 47.0]
+    call, law = {
+        "poisson": (lambda a, rng: rng.poisson(a), stats.poisson),
+        "binomial": (lambda a, rng: rng.binomial(400, a / 400), lambda a: stats.binom(400, a / 400)),
+        "gamma": (lambda a, rng: rng.gamma(a), stats.gamma),
+    }[method]
+    draws = on_tape(lambda a, n, rng: call(a, rng), np.tile(sizes, N // 5), n=N).reshape(-1, 5).T
+    assert min(fit_p_value(some, law(size)) for some, size in zip(draws, sizes, strict=True)) > RARE
+    assert np.abs(np.corrcoef(draws) - np.eye(5)).max() < 4.5 / np.sqrt(N / 5)
 
 
 SAMPLERS = [
@@ -48,9 +85,12 @@ SAMPLERS = [
     *[("beta", ab, stats.beta(*ab)) for ab in ((0.02, 3), (0.5, 0.5), (20, 1.5))],
     *[("vonmises", (0, kappa), stats.vonmises(kappa)) for kappa in (1e-9, 0.5, 4, 40)],
     ("vonmises", (0, 1e12), stats.norm(0, 1e-6)),
-    *[("poisson", (mean,), stats.poisson(mean)) for mean in (0.01, 3, 15.9, 16, 70, 1e5)],
+    *[("poisson", (mean,), stats.poisson(mean)) for mean in (0.01, 3, 47.9, 48, 70, 1e5)],
     ("poisson", (1e15,), stats.norm(1e15, 1e15**0.5)),
-    *[("binomial", np_, stats.binom(*np_)) for np_ in ((1, 0.3), (31, 0.5), (32, 0.5), (763, 0.1), (900, 0.99))],
+    *[
+        ("binomial", np_, stats.binom(*np_))
+        for np_ in ((1, 0.3), (95, 0.5), (96, 0.5), (500, 0.85), (763, 0.1), (900, 0.99))
+    ],
     *[("binomial", np_, stats.binom(*np_)) for np_ in ((10**9, 2e-9), (10**12, 0.4))],
     ("negative_binomial", (2.5, 0.2), stats.nbinom(2.5, 0.2)),
     ("integers", (-3, 9), stats.randint(-3, 9)),

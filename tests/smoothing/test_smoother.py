@@ -135,8 +135,7 @@ def test_the_bands_cover_the_truth_or_it_warns(q, n_particles):
         assert len(covered) < 5 or 0.85 <= np.mean(covered) <= 0.95
 
 
-def test_the_forward_pass_is_the_filters_and_threads_do_not_matter(monkeypatch):
-    monkeypatch.setattr("smc.engine.loop._WORK_PER_THREAD", 1)
+def test_the_forward_pass_is_the_filters_and_threads_do_not_matter(eager_threads, monkeypatch):
     one = smc.particle_smoother(walk(), Y, n_threads=1, rng=0)
     monkeypatch.setattr("smc.smoothing.paths._PAIRS_PER_CHUNK", 1)
     assert one.paths.equals(smc.particle_smoother(walk(), Y, n_threads=3, rng=0).paths)

@@ -1,0 +1,61 @@
+"""Times other kinds of model beside the best way to run each without smc. It fails if a target is missed."""
+
+import sys
+
+import numpy as np
+import problems as p
+from contest import Reference, measure
+from statsmodels.tsa.statespace.kalman_filter import KalmanFilter
+from timing import table, timed
+
+import smc
+
+CONTESTS = [
+    ("Influenza, binomial sub-steps", "influenza", 10_000, {"numpy": 4, "pypomp": 1}),
+    ("Lorenz 96, 40 states, Runge-Kutta", "lorenz", 10_000, {"numpy": 4}),
+    *[("Volatility that cannot be traced", "untraceable", n, {"particles": 2}) for n in (1000, 10_000, 100_000)],
+]
+
+
+def filters():
+    for work, problem, n, targets in CONTESTS:
+        reference, ours = Reference(problem, n), measure("smc", problem, n, 5)
+        seconds = 1e-9 * n * len(p.ALL_PROBLEMS[problem]())
+        for peer, target in targets.items():
+            theirs = measure(peer, problem, n, 5)
+            times = ours["nanoseconds"] * seconds, theirs["nanoseconds"] * seconds
+            name = "a NumPy loop" if peer == "numpy" else peer
+            yield f"{work}, {n:,} particles", name, *times, target, reference.agrees(ours) and reference.agrees(theirs)
+
+
+def kalman(n_rows=10_000):
+    H, R = np.eye(4)[::2], 25 * np.eye(2)
+    start = {("x", "vx", "y", "vy"): smc.MultivariateNormal(p.START, p.START_COV)}
+    sensor = smc.LinearGaussianObservation(H, R, columns=["east", "north"])
+    model = smc.StateSpaceModel(start, smc.LinearGaussianTransition(p.F, p.Q), sensor)
+    frame = model.simulate(n_rows, rng=0)[1]
+
+    def statsmodels(_):
+        peer = KalmanFilter(2, 4, design=H, obs_cov=R, transition=p.F, selection=np.eye(4), state_cov=p.Q)
+        peer.bind(np.ascontiguousarray(frame))
+        peer.initialize_known(p.START, p.START_COV)
+        return peer.loglike()
+
+    ours, (mine, *_) = timed(lambda _: smc.kalman_filter(model, frame).log_likelihood, 15)
+    theirs, (other, *_) = timed(statsmodels, 15)
+    yield f"Kalman log-likelihood, 4 states, {n_rows:,} rows", "statsmodels", ours, theirs, 2, abs(mine - other) < 1e-4
+
+
+def main():
+    results = [*filters(), *kalman()]
+    rows = [
+        [work, peer, f"{ours * 1e3:,.1f}", f"{theirs * 1e3:,.1f}", f"{theirs / ours:.1f}", str(target)]
+        for work, peer, ours, theirs, target, _ in results
+    ]
+    table(["Work", "Peer", "smc (ms)", "Peer (ms)", "Ratio", "Target"], rows, n_left=2)
+    failures = [f"Too slow: {work}" for work, _, ours, theirs, target, _ in results if theirs / ours < target]
+    sys.exit("\n".join(failures + [f"Off: {work}, {peer}" for work, peer, *_, agree in results if not agree]) or None)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""How many threads a run takes, and their life. They belong to one run, so forks and callers' threads are safe."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import math
+import sys
+import threading
+from collections.abc import Callable, Iterator
+
+import numba
+import numpy as np
+
+from smc.kernels import team
+from smc.parallel import in_worker
+
+# In nanoseconds of work. Each further thread makes a row's hand-overs dearer for all.
+_ROW_FOR_TWO, _RUN_FOR_TWO = 10_000, 2_000_000
+ALONE = team.new_board(1, 0)
+
+
+@functools.cache
+def _n_cores() -> int:
+    import joblib  # slow to load. It knows a container's quota, and its workers are told their share of the cores
+
+    return int(min(joblib.cpu_count(), numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+
+
+def team_size(n_threads: int | None, row_work: float, n_rows: int, n_blocks: int) -> int:
+    """At most `n_threads`, which by default is the number of cores, and no more than would help."""
+    useful = min(n_blocks, int(2 * math.sqrt(min(row_work / _ROW_FOR_TWO, row_work * n_rows / _RUN_FOR_TWO))))
+    return 1 if useful < 2 else min(useful, n_threads or (1 if in_worker.get() else _n_cores()))
+
+
+@functools.cache
+def _yielder() -> int:
+    function = ctypes.WinDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+@contextlib.contextmanager
+def helped(size: int, helper: Callable[[np.ndarray, int], object]) -> Iterator[np.ndarray]:
+    """Gives a board. Meanwhile ``helper(board, member)`` runs for each member but the first, who is the caller."""
+    board, started = team.new_board(size, _yielder()), []
+    try:
+        for member in range(1, size):
+            thread = threading.Thread(target=helper, args=(board, member), name="smc", daemon=True)
+            with contextlib.suppress(RuntimeError):  # if the system has no thread to spare, the others do its share
+                thread.start()
+                started.append(thread)
+        yield board
+    finally:
+        board[team.DISMISSED] = 1
+        for thread in started:
+            thread.join()
