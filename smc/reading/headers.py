@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from smc.errors import DataError, suggest
+from smc.reading.numbers import MISSING
 
 LINES_SEARCHED = 500
-_DIGIT, _NUMBER = re.compile(r"\d"), re.compile(r"[-+]?\.?\d[-+\d.,:/ eET]*Z?")
+DIGIT, NUMBER = re.compile(r"\d"), re.compile(r"[-+]?\.?\d[-+\d.,:/ eET]*Z?")
 
 
 def plain(name: Any) -> str:
@@ -34,12 +35,15 @@ def candidates(rows: Sequence[Sequence[str]], comments: set[int], wanted: Sequen
     """
     names, filled = {plain(name) for name in wanted}, [place for place, row in enumerate(rows) if trimmed(row)]
     content = [place for place in filled if place not in comments]
+    seen = set()
     for place in filled:
         cells, later = trimmed(rows[place]), [rows[other] for other in content if other > place][:4]
         found = len(names & set(map(plain, cells)))
-        if not found and any(map(_NUMBER.fullmatch, cells)):
+        is_data = any(map(NUMBER.fullmatch, cells)) or MISSING.issuperset(re.split(r"[,;|\s]", " ".join(cells).lower()))
+        if (is_data and not found) or (place in comments, *cells) in seen:  # a repeat would hide the rows above it
             continue
-        fitting = [len(trimmed(row)) <= len(cells) <= len(row) and bool(_DIGIT.search("".join(row))) for row in later]
+        seen.add((place in comments, *cells))
+        fitting = [len(trimmed(row)) <= len(cells) <= len(row) and bool(DIGIT.search("".join(row))) for row in later]
         share = sum(fitting) / max(len(fitting), 1)
         yield (found == len(names), share > 0.5, found, place not in comments, len(cells) > 1, share, len(cells)), place
 

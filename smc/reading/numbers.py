@@ -19,8 +19,8 @@ _OTHER = {".": ",", ",": "."}
 
 
 def _pattern(decimal: str) -> str:
-    mark, group = f"[{decimal}]", f"[{_OTHER[decimal]} '\u2019]"
-    grouped = f"[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}}"
+    mark, groups = f"[{decimal}]", f"{_OTHER[decimal]} '\u2019"
+    grouped = "|".join(f"[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{2,3}})*[{group}][0-9]{{3}}" for group in groups)
     return f"[-+]?(?:(?:[0-9]+|{grouped})(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 
@@ -56,9 +56,11 @@ def read_numbers(
         bad = text[~fits[mark := max(fits, key=lambda mark: fits[mark].sum())]]
         words = f"a number with the decimal mark {mark!r}" if is_number(bad.iloc[:1]).all() else "a number"
         raise DataError(
-            f"Line {bad.index[0]}, column {name!r}: {bad.iloc[0]!r:.60} is not {words} ({len(bad):,} such cells). "
+            f"Line {bad.index[0]}, column {name!r}: {bad.iloc[0]!r:.60} is not {words} ({len(bad):,} in all). "
             f"Correct it; or, if it marks a missing value, pass missing={bad.iloc[0]!r:.60}."
         )
+    if separator == ";" and usual == "." and text.str.contains(",").any():
+        usual = None  # semicolons go with decimal commas, so the signs conflict
     mark = decimal or (marks[0] if len(marks) == 1 else usual or _likelier_mark(text, name, separator))
     digits = text.str.replace(f"[{_OTHER[mark]} '\u2019+]", "", regex=True).str.replace(",", ".")
     whole = digits.str.fullmatch(r"-?[0-9]{1,18}|1[0-9]{18}").all()

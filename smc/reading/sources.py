@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from smc.errors import DataError, check_choice
-from smc.reading.headers import LINES_SEARCHED, candidates, place_of, trimmed
+from smc.errors import DataError, check_choice, warn
+from smc.reading.headers import DIGIT, LINES_SEARCHED, NUMBER, candidates, place_of, trimmed
+from smc.reading.notes import taken_for_a_note
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _ONE_COLUMN = "\x1f"  # a separator that no file has
@@ -39,7 +40,14 @@ def from_text(path: Path, wanted: Sequence[Any], separator: str | None, encoding
     if separator is not None and len(separator := separator.replace("\\t", "\t")) != 1:
         raise ValueError(f"The separator must be one character, got {separator!r}.")
     first, separator, header = _find_header(lines[:LINES_SEARCHED], wanted, separator)
-    body = [separator.join("_" * len(header))] + ["" if _COMMENT.match(line) else line for line in lines[first + 1 :]]
+    body = [separator.join("_" * len(header)), *lines[first + 1 :]]
+    comments = {place: line for place, line in enumerate(body) if _COMMENT.match(line)}
+    for place in comments:
+        body[place] = ""
+    for place, line in comments.items():
+        if len(cells := _split(line, separator)) == len(header) > 1 and _might_be_data(cells, separator):
+            taken_for_a_note(first + 1 + place, line)
+            break
     if separator == " ":
         body = [_spaced(line, len(header)) for line in body]
     needed = 1 + max([place_of(name, header) for name in wanted], default=len(header) - 1)
@@ -55,6 +63,11 @@ def _split(line: str, separator: str) -> list[str]:
     return next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
 
 
+def _might_be_data(cells: list[str], separator: str) -> bool:
+    """Between spaces, any sentence may have a number in it."""
+    return any(NUMBER.fullmatch(cell.strip()) for cell in (cells[:1] if separator == " " else cells))
+
+
 def _spaced(line: str, width: int) -> str:
     """A date and its time of day are one cell, if the line has a cell too many."""
     line = line.replace("\t", " ").strip()
@@ -64,9 +77,10 @@ def _spaced(line: str, width: int) -> str:
 def _find_header(lines: list[str], wanted: Sequence[Any], given: str | None) -> tuple[int, str, list[str]]:
     comments = {place for place, line in enumerate(lines) if _COMMENT.match(line)}
     bare, found = [_COMMENT.sub("", line, count=1) if k in comments else line for k, line in enumerate(lines)], []
+    broken = {place for place, line in enumerate(lines) if line.count('"') % 2}  # by a line break within a cell
     for order, separator in enumerate([*_SEPARATORS, _ONE_COLUMN] if given is None else [given]):
         rows = [_split(_DATE_AND_TIME.sub(r"\1T\2", line), separator) for line in bare]
-        for key, place in candidates(rows, comments, wanted):
+        for key, place in candidates(rows, comments | broken, wanted):
             if (
                 separator in bare[place]
                 or (separator == " " and "\t" in bare[place])
@@ -83,21 +97,28 @@ def _find_header(lines: list[str], wanted: Sequence[Any], given: str | None) -> 
 def _records(body: list[str], first: int, separator: str, header: list[str], needed: int) -> list[tuple[int, int]]:
     """The lines of each record of data. A record of another width is refused, unless only such words follow it."""
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
-    spans, start, odd, width = [], 0, None, len(header)
+    spans, start, odd, width, short = [], 0, None, len(header), []
+    notes: list[int] = []
     try:
         for cells in reader:
             kept = cells if len(cells) == width and cells[-1] else trimmed(cells)
             if needed <= len(cells) and len(kept) <= width and kept and kept != header:
                 if odd is not None:
                     raise odd
-                spans.append((start, reader.line_num))
+                spans.append((start, stop := reader.line_num))
+                if len(cells) < width and len(kept) > 1:
+                    short.append(first + start)
+                if stop > start + 1 and all(line.count(separator) >= width - 1 > 0 for line in body[start:stop]):
+                    warn(f"Lines {first + start} to {first + stop - 1} are one row, as a quote joins them.")
             elif kept and kept != header:
                 error = DataError(
                     f"Line {first + start} has {len(kept)} cells, but the header has {width}: {body[start]!r:.80}. "
                     "Mark an empty cell as NA, put quotes around one that holds the separator, or begin a note with #."
                 )
-                if not _WORD.search(body[start]) or (cells[0][:1].isdigit() and separator != " " and len(kept) > 1):
+                only_figures = DIGIT.search(body[start]) and not _WORD.search(body[start])
+                if only_figures or (cells[0][:1].isdigit() and separator != " " and len(kept) > 1):
                     raise odd or error
+                notes += [start] if _might_be_data(kept, separator) else []
                 odd = odd or error
             elif separator == _ONE_COLUMN and not kept and spans and any(body[start : start + 1000]):
                 body[start] = '""'  # in a file of one column, an empty line is an empty cell
@@ -105,6 +126,10 @@ def _records(body: list[str], first: int, separator: str, header: list[str], nee
             start = reader.line_num
     except csv.Error as error:
         raise DataError(f"Line {first + start} cannot be read ({error}). Look for a stray quote there.") from None
+    for place in notes[:1]:
+        taken_for_a_note(first + place, body[place])
+    if short:
+        warn(f"Line {short[0]} has fewer cells than the header ({len(short):,} in all). Its last are taken as empty.")
     return spans
 
 
@@ -114,7 +139,7 @@ def from_workbook(path: Path, wanted: Sequence[Any], sheet: str | None) -> Cells
             check_choice("sheet", sheet, book.sheet_names)
         found = {}
         for name in book.sheet_names if sheet is None else [sheet]:
-            grid = book.parse(name, header=None, dtype=object, na_filter=False)
+            grid = pd.read_excel(book, name, header=None, dtype=object, na_filter=False)
             if grid.isna().any(axis=None):  # pandas drops the words of an error, which say whether it means "missing"
                 for row, values in enumerate(book.book[name].iter_rows(max_row=len(grid), values_only=True)):
                     for column in np.flatnonzero(grid.iloc[row].isna()):

@@ -20,7 +20,7 @@ from smc.reading.notes import without_notes
 from smc.reading.numbers import as_text, is_number, read_numbers, usual_mark
 
 MAX_FILE_SIZE = 2 * 10**9
-_TIMES = ("time", "timestamp", "datetime", "date", "year", "t")
+_TIMES = ("time", "timestamp", "datetime", "date", "year")
 _CODES = (-999, -9999, -99999, -999.9, -99.99, -9999.9)
 
 
@@ -117,6 +117,8 @@ class _Reader:
 
     def frame(self, time: list[Any], columns: list[Any], others: bool, dates: tuple[Any, Any, Any]) -> pd.DataFrame:
         header = self.cells.header
+        if not header[0] and "date" not in map(plain, header) and self._holds_dates(0):
+            header[0] = "date"  # as pandas and R write an index
         wanted = {name: place_of(name, header) for name in columns}
         time = time or self._usual_time(set(wanted.values()))
         clock = [place_of(name, header) for name in time]
@@ -137,20 +139,30 @@ class _Reader:
         if (stamps.diff().dropna() < stamps.iloc[0] - stamps.iloc[0]).sum() * 2 > stamps.nunique():
             frame, stamps = frame[::-1], stamps[::-1]  # newest first, as are the rows of one time
         stamps = stamps if dates[2] is None else times.localised(stamps, time[0], dates[2])
+        if not stamps.is_monotonic_increasing:
+            line = stamps.index[stamps < stamps.cummax()][0]
+            advice = " If the clocks changed, name the zone, as in timezone='Europe/Paris'."
+            warn(
+                f"Line {line}, column {time[0]!r}, is out of order, so the rows were sorted by time."
+                + (advice if stamps.dtype.kind == "M" and stamps.dt.tz is None else "")
+            )
         return frame.set_axis(pd.Index(stamps, name=time[0])).sort_index(kind="stable")
 
     def _usual_time(self, taken: set[int]) -> list[str]:
         free = {place: name for place, name in enumerate(self.cells.header) if place not in taken and name}
-        named = [name for word in _TIMES for name in free.values() if plain(name) == word]
-        dated = [
-            name
-            for place, name in free.items()
-            if self.cells.table[place].dtype.kind == "M" or times.look_like_dates(as_text(self.cells.table[place][:3]))
-        ]
+        spelt = {plain(name): name for name in free.values()}
+        named = [spelt[word] for word in _TIMES if word in spelt] + ["t"] * ("t" in free.values())  # T is a temperature
+        dated = [name for place, name in free.items() if self._holds_dates(place)]
         if dated and named and plain(named[0]) == "time" and named[0] not in dated:
             first = as_text(self.cells.table[self.cells.header.index(named[0])][:3])
             return [dated[0], named[0]] if first.str.contains(":").all() else named[:1]
+        if named and plain(named[0]) == "year" and "month" in spelt:
+            return [spelt[word] for word in ("year", "month", "day") if word in spelt]
         return (named or dated)[:1]
+
+    def _holds_dates(self, place: int) -> bool:
+        cells = self.cells.table[place]
+        return cells.dtype.kind == "M" or times.look_like_dates(as_text(cells[:3]))
 
     def _split(self, cells: pd.Series) -> tuple[pd.Series, pd.Series]:
         """The cells that a workbook or a Parquet file holds as numbers, and the text of the rest."""

@@ -11,11 +11,12 @@ import pandas as pd
 from smc.errors import DataError
 
 _YEAR_LAST = r"^(\d\d?)[-/. ] ?(\d\d?)[-/. ] ?(\d{4}|\d\d)\b"
-_MONTH = r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_AMID = r"^(?:(.*?),? )??(\d\d?[-/.]\d\d?[-/.]\d{2,4})(?:T|\b)"  # after a weekday or the hour, or before a T
 # What the parser would complete from today's date is not a date.
 _WHOLE = r"(?i)\d{4}|\d[-/ ]*[a-z]{3,9}[-/ ,.]+\d\d\b"
 _ZONE = r":\d\d(?:[.,]\d+)? ?(?:[AaPp][Mm] ?)?(?:Z|UTC|GMT|[-+]\d\d:?(?:\d\d)?)"
-_ABBREVIATION = r" (?!UTC|GMT)([A-Z]{3,4})$"
+_ABBREVIATION = r":.* ([A-Z]{3,4})$"
+_RESPELT = {r"(:\d\d),(\d)": r"\1.\2", r" ?(UTC|GMT) ?([-+])": r"\2", r"(:\d\d ?[-+])(\d(:\d\d)?)$": r"\g<1>0\2"}
 _PACKED = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
@@ -27,7 +28,7 @@ def unpacked(numbers: pd.Series) -> pd.Series:
     """Whole numbers such as 20240131 are dates: as numbers, they would leap at each month's end."""
     if numbers.dtype.kind == "i" and (form := _PACKED.get(n_digits := len(str(numbers.min())))):
         years = numbers // 10 ** (n_digits - 4)
-        if years.between(1800, 2100).all() and (n_digits in (8, 12, 14) or numbers.nunique() > 24):
+        if years.between(1800, 2100).all() and (n_digits in (8, 12, 14) or (numbers // 100).nunique() > 1):
             dates = pd.to_datetime(numbers.astype(str), format=form, errors="coerce")
             return numbers if dates.isna().any() else dates
     return numbers
@@ -40,9 +41,8 @@ def read_times(text: pd.Series, name: Any, day_first: bool | None, form: str | N
         return _in_order(pd.to_timedelta(text.str.replace(r",(\d)", r".\1", regex=True)), given, name)
     if form is None and not text.str.match(r"\d{4}-\d\d-\d\d(?:$|[T ][\d:.+-]+Z?$)").all():
         text = _year_first(_without_abbreviations(text, name, zone), name, day_first)
-        text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True).str.replace(
-            r" ?(UTC|GMT) ?([-+])", r"\2", regex=True
-        )
+        for spelling, standard in _RESPELT.items():
+            text = text.str.replace(spelling, standard, regex=True)
         text = text.where(text.str.contains(_WHOLE))
     zoned = text.str.contains(_ZONE, na=False)
     times = _parsed(text, form, bool(zoned.any()))
@@ -83,11 +83,15 @@ def _parsed(text: pd.Series, form: str | None, utc: bool) -> pd.Series:
 
 
 def _year_first(text: pd.Series, name: Any, day_first: bool | None) -> pd.Series:
-    parts = text.str.extract(_YEAR_LAST + "(.*)").dropna()
+    dated = text.str.replace(_AMID, r"\2 \1 ", regex=True).str.replace(r" +(,| |$)", r"\1", regex=True)
+    parts = dated.str.extract(_YEAR_LAST + "(.*)").dropna()
     if not len(parts):
         return text
     first, second = parts[0].astype(int), parts[1].astype(int)
     if day_first is None:
+        changes = (parts[[0, 1, 2]] != parts[[0, 1, 2]].shift()).sum()
+        if parts[2].str.len().max() == 2 and changes[2] > max(changes[0], changes[1]) and parts[2].max() <= "31":
+            _refuse(text[parts.index], name, "may have its year first. Give its form, as in date_format='%y-%m-%d'")
         day_first = bool((first > 12).sum() > (second > 12).sum())
         if not (np.maximum(first, second) > 12).any() and (first != second).any():
             _refuse(
@@ -107,7 +111,9 @@ def _year_first(text: pd.Series, name: Any, day_first: bool | None) -> pd.Series
 
 def _without_abbreviations(text: pd.Series, name: Any, zone: str | None) -> pd.Series:
     """One such as CET does not say which zone it is. If it never changes, the gaps are right without it."""
-    named = text[text.str.contains(":")].str.extract(_ABBREVIATION)[0].dropna()
+    named = text.str.extract(_ABBREVIATION)[0].dropna()
+    if set(named) != {"GMT", "BST"}:  # the British winter
+        named = named[~named.isin(["UTC", "GMT"])]
     if named.nunique() > 1 and zone is None:
         changed = text[named.index[named != named.iloc[0]]]
         _refuse(changed, name, "changes its zone's abbreviation. Name the zone, as in timezone='Europe/Paris'")
