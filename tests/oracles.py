@@ -28,10 +28,14 @@ REFERENCE_DATA = Path(__file__).parents[2] / "shared" / "data"
 RARE = 1e-4  # the p-value under which a statistical test fails
 
 
-def reference_frame(name, **options):
+def reference_file(name):
     if not REFERENCE_DATA.is_dir():
         pytest.skip("the reference data are not distributed with the project; they belong in ../shared/data")
-    return pd.read_csv(REFERENCE_DATA / f"{name}.csv", **options)
+    return REFERENCE_DATA / name
+
+
+def reference_frame(name, **options):
+    return pd.read_csv(reference_file(f"{name}.csv"), **options)
 
 
 def assert_mean(draws, expected, slack=0.0):

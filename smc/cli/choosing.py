@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import inspect
 import math
@@ -59,6 +60,13 @@ def load(model: str, path: Path) -> OwnModel:
             if inspect.isfunction(value) or isinstance(value, StateSpaceModel)
         ]
         raise ModelError(f"{path} has no function {name!r}. {suggest(name, own)}")
+
+    @functools.wraps(found)
+    def build(**parameters: Any) -> StateSpaceModel:
+        if not isinstance(built := found(**parameters), StateSpaceModel):
+            raise ModelError(f"{name} in {path} must return a StateSpaceModel, got {type(built).__name__}.")
+        return built
+
     taken = [one for one in inspect.signature(found).parameters.values() if one.kind is not one.VAR_KEYWORD]
     required = [one.name for one in taken if one.default is one.empty]
     guesses = {
@@ -67,7 +75,7 @@ def load(model: str, path: Path) -> OwnModel:
         if one.annotation not in (int, "int")
         and (one.name in required or (isinstance(one.default, numbers.Real) and not isinstance(one.default, bool)))
     }
-    return OwnModel(found, [one.name for one in taken], guesses, required, prior)
+    return OwnModel(build, [one.name for one in taken], guesses, required, prior)
 
 
 def values_of(pairs: list[str] | None, flag: str, names: Collection[str], numeric: Collection[str]) -> dict[str, Any]:

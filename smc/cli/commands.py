@@ -45,7 +45,7 @@ def smooth(shared: Shared, method: Method = "auto", particles: Particles = 10_00
 @with_shared
 def forecast(
     shared: Shared,
-    steps: Annotated[int, typer.Option(help="How many rows ahead, at the usual gap.", min=1, max=10_000_000)] = 10,
+    steps: Annotated[int, typer.Option(help="How many rows ahead, at the usual gap.", min=1, max=100_000)] = 10,
     future: Annotated[Path | None, option("A file of the future times, with any covariates.")] = None,
     method: Method = "auto",
     particles: Particles = 10_000,
@@ -60,7 +60,10 @@ def fit(
     shared: Shared,
     method: Annotated[str, typer.Option(help="kalman, mcem or if2 for the maximum; mcmc for the posterior.")] = "auto",
 ) -> None:
-    """Estimate the parameters. For mcmc, a file of your own must define a mapping named prior."""
+    """Estimate the parameters.
+
+    For mcmc, a file of your own must define a mapping named prior.
+    """
     _work().fit(shared, method)
 
 
@@ -71,14 +74,17 @@ def compare(
     method: Annotated[str, typer.Option(help="The particle filters to judge, with commas between.")] = "bootstrap",
     particles: Annotated[int, typer.Option(help="The largest count. A tenth and a hundredth are run too.")] = 10_000,
 ) -> None:
-    """Judge particle filters against the Kalman filter; and, if the model's file has a prior, PMMH too."""
+    """Judge particle filters against the Kalman filter.
+
+    If the model's file defines a prior, PMMH is judged too.
+    """
     _work().compare(shared, method, particles)
 
 
 @app.command(epilog="Example: smc simulate --model local-level --set sigma=38 --set noise=123 --rows 100 --seed 0")
 def simulate(
     model: ModelName,
-    rows: Annotated[int, typer.Option(help="How many, one unit of time apart.", min=1, max=100_000_000)] = 100,
+    rows: Annotated[int, typer.Option(help="How many, one unit of time apart.", min=1, max=1_000_000)] = 100,
     columns: Columns = None,
     settings: Settings = None,
     seed: Seed = None,
@@ -100,6 +106,9 @@ def models() -> None:
 def demo(
     report: Annotated[Path, typer.Option(help="Where to write it.")] = Path("smc-demo.html"), seed: Seed = 0
 ) -> None:
-    """Write a report on the Nile: particle filters, then PMMH, each beside the exact answer."""
+    """Write a sample report on the Nile.
+
+    It shows particle filters, then PMMH, each beside the exact answer.
+    """
     with plainly():
         _work().demo(report, seed)

@@ -36,6 +36,9 @@ class Job:
         self.setting: Setting | None = None
         if (shared.lat is None) != (shared.lon is None):
             raise ValueError("--lat and --lon go together. Give both.")
+        named = [*split(shared.time), *split(shared.columns), *filter(None, (shared.lat, shared.lon))]
+        if twice := [name for name in named if named.count(name) > 1]:
+            raise ValueError(f"The column {twice[0]!r} is named twice among --time, --columns, --lat and --lon.")
         self.guesses = self._ready_made() if own_file is None else self._own(own_file)
         self.guesses = {name: value for name, value in self.guesses.items() if name not in self.fixed}
 
@@ -82,6 +85,8 @@ class Job:
         index = self.data.index
         span = "one step apart" if index.name is None else f"from {index.name} {index[0]} to {index[-1]}"
         say(f"Read {len(index):,} rows, {span}.")
+        if n_repeats := index.duplicated().sum():
+            say(f"Rows that repeat a time are further readings of the same state: {n_repeats:,} of them.")
 
     def _values(self, names: Any, numeric: Any) -> dict[str, float]:
         self.fixed = values_of(self.shared.settings, "--set", names, numeric)
@@ -106,9 +111,9 @@ class Job:
         unit = shared.time_unit or _usual_unit(self.data.index)
         if unit not in (None, "row") and self.data.index.dtype.kind not in "Mm":
             raise ValueError(f"--time-unit {unit} is for dates, and the times are numbers, which are used as they are.")
+        self.setting = Setting.of(self.data, columns, unit)
         if unit is not None and shared.model != "stochastic-volatility":
             say(f"The unit of time is {unit}.")
-        self.setting = Setting.of(self.data, columns, unit)
         return entry.guess(self.setting) | starts
 
     def _own(self, path: Path) -> dict[str, float]:

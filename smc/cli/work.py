@@ -117,7 +117,8 @@ def fit(shared: Shared, method: str) -> None:
         if method == "mcmc" or result.log_likelihood_se:
             say(f"To repeat this run, give --seed {job.seed}.")
         output.report({"The parameters": result}, shared.file.name)
-        output.table(result.summary().rename_axis("parameter"))
+        bounds = ["low", "high"]  # of the search; beside a standard error, they would pass for an interval
+        output.table(result.summary().drop(columns=bounds, errors="ignore").rename_axis("parameter"))
 
 
 def _prior(job: Job) -> dict[str, Any]:
@@ -183,6 +184,8 @@ def simulate(
         if absent := [name for name in required if name not in values]:
             raise ValueError(f"With no data to estimate them from, {absent} need values, as in --set {absent[0]}=1.")
         states, readings = build(**values).simulate(n_rows, rng=seed)
+    if names and len(names) != readings.shape[1]:
+        raise ValueError(f"The model observes {list(readings)}, so --columns must name as many; got {names}.")
     say(f"To repeat this run, give --seed {seed}.")
     readings = readings.set_axis(names, axis=1) if names else readings
     output.table(pd.concat([readings, states.add_prefix("true_")], axis=1).rename_axis("time"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,7 +18,9 @@ DIGIT, NUMBER = re.compile(r"\d"), re.compile(r"[-+]?\.?\d[-+\d.,:/ eET]*Z?")
 def plain(name: Any) -> str:
     """Without case, accents or stray spaces."""
     letters = unicodedata.normalize("NFKD", str(name)).casefold()
-    return " ".join("".join(c for c in letters if unicodedata.category(c) not in ("Mn", "Cf")).split())
+    if not letters.isascii():
+        letters = "".join(c for c in letters if unicodedata.category(c) not in ("Mn", "Cf"))
+    return " ".join(letters.split())
 
 
 def trimmed(cells: Sequence[str]) -> list[str]:
@@ -37,12 +40,14 @@ def candidates(rows: Sequence[Sequence[str]], comments: set[int], wanted: Sequen
     content = [place for place in filled if place not in comments]
     seen = set()
     for place in filled:
-        cells, later = trimmed(rows[place]), [rows[other] for other in content if other > place][:4]
+        cells = trimmed(rows[place])
         found = len(names & set(map(plain, cells)))
-        is_data = any(map(NUMBER.fullmatch, cells)) or MISSING.issuperset(re.split(r"[,;|\s]", " ".join(cells).lower()))
+        words = re.split(r"[,;|\s]", " ".join(cells).lower())  # as the separator may be the wrong one
+        is_data = any(map(NUMBER.fullmatch, cells if len(cells) > 1 else [*cells, words[0]])) or MISSING >= set(words)
         if (is_data and not found) or (place in comments, *cells) in seen:  # a repeat would hide the rows above it
             continue
         seen.add((place in comments, *cells))
+        later = [rows[other] for other in content[bisect(content, place) :][:4]]
         fitting = [len(trimmed(row)) <= len(cells) <= len(row) and bool(DIGIT.search("".join(row))) for row in later]
         share = sum(fitting) / max(len(fitting), 1)
         yield (found == len(names), share > 0.5, found, place not in comments, len(cells) > 1, share, len(cells)), place

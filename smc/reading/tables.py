@@ -47,8 +47,8 @@ def read_table(
     Parameters
     ----------
     time : name, or the names of a date and of a time of day, optional
-        The column of the index. By default one named time, timestamp, datetime, date, year or t, or else the first
-        that holds dates. With none, the rows are numbered.
+        The column of the index. By default one named time, timestamp, datetime, date, year (with any month and
+        day) or t, or else the first that holds dates. With none, the rows are numbered.
     columns : list of names, optional
         The columns to keep, which must hold numbers. They are spelt in the result as they are here. By default all
         are kept, each as numbers if all its cells are, and otherwise as text.
@@ -136,7 +136,7 @@ class _Reader:
         if not clock:
             return frame.reset_index(drop=True)
         stamps = self._times([self.table[place] for place in clock], time[0], *dates)
-        if (stamps.diff().dropna() < stamps.iloc[0] - stamps.iloc[0]).sum() * 2 > stamps.nunique():
+        if (stamps.array[1:] < stamps.array[:-1]).sum() > (stamps.array[1:] > stamps.array[:-1]).sum():
             frame, stamps = frame[::-1], stamps[::-1]  # newest first, as are the rows of one time
         stamps = stamps if dates[2] is None else times.localised(stamps, time[0], dates[2])
         if not stamps.is_monotonic_increasing:
