@@ -127,7 +127,7 @@ def _regions(axes: Any, estimate: Estimate, places: list[int], colour: str) -> N
             variances, directions = np.linalg.eigh(cov)
             angle, radii = math.degrees(math.atan2(*directions[::-1, 0])), _REACH * np.sqrt(np.abs(variances))
             if math.dist(centre, latest) + abs(radii.min() - reach) > 0.7 * reach:
-                axes.add_patch(Ellipse(centre, *2 * radii, angle=angle, color=colour, alpha=0.18, lw=0))
+                axes.add_patch(Ellipse(tuple(centre), *2 * radii, angle=angle, color=colour, alpha=0.18, lw=0))
                 latest, reach = centre, radii.min()
 
 
