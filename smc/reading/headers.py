@@ -43,7 +43,7 @@ def candidates(rows: Sequence[Sequence[str]], comments: set[int], wanted: Sequen
         cells = trimmed(rows[place])
         found = len(names & set(map(plain, cells)))
         words = re.split(r"[,;|\s]", " ".join(cells).lower())  # as the separator may be the wrong one
-        is_data = any(map(NUMBER.fullmatch, cells if len(cells) > 1 else [*cells, words[0]])) or MISSING >= set(words)
+        is_data = any(map(NUMBER.fullmatch, cells if len(cells) > 1 else [*cells, words[0]])) or set(words) <= MISSING
         if (is_data and not found) or (place in comments, *cells) in seen:  # a repeat would hide the rows above it
             continue
         seen.add((place in comments, *cells))

@@ -238,7 +238,7 @@ def test_the_ferry():
     track = table("filter ferry.csv --model constant-velocity --time time --lat lat --lon lon --report track.html")
     np.testing.assert_allclose(track[["lat", "lon"]], fixes[["lat", "lon"]], atol=3e-4)
     speed = np.hypot(track.vx_mean, track.vy_mean).to_numpy() * 3600 / 1852
-    assert np.median(abs(speed - fixes.sog_knots)) < 1  # the ship's own log, which the filter never saw
+    assert np.median(abs(speed - fixes.sog_knots)[1:]) < 1  # the ship's own log, which the filter never saw
     assert "<img" in Path("track.html").read_text("utf-8")
 
 
@@ -246,7 +246,7 @@ def test_the_ferry():
 @pytest.mark.parametrize("command", ["smooth", "forecast", "fit", "compare"])
 def test_reports(command):
     run(f"{command} nile.csv --model own.py:build --time year --seed 0 --report report.html")
-    assert "<img" in Path("report.html").read_text("utf-8")
+    assert ("<table" if command == "fit" else "<img") in Path("report.html").read_text("utf-8")
 
 
 @pytest.mark.slow

@@ -150,7 +150,7 @@ def test_the_message_names_the_option_that_settles_it(read, rows, message, optio
 def test_a_cell_that_is_no_number_is_named(read, cell, row):
     cells = ["1.5", "2", "3"]
     cells[row] = cell
-    with pytest.raises(smc.DataError, match=f"Line {row + 4}, column 'y': .{re.escape(cell)}"):
+    with pytest.raises(smc.DataError, match=rf"Line {row + 4}, column 'y': .{re.escape(cell)}"):
         read("A title\n\nt,y\nJan 2020,{}\nFeb 2020,{}\nMar 2020,{}\n".format(*cells), "t", ["y"])
 
 
@@ -175,7 +175,7 @@ def test_a_cell_that_is_no_number_is_named(read, cell, row):
     ],
 )
 def test_refusals(read, text, message):
-    with pytest.raises(smc.DataError, match=f"table.csv: .*{message}"):
+    with pytest.raises(smc.DataError, match=rf"table.csv: .*{message}"):
         read(text, "t", ["y"])
 
 
@@ -199,14 +199,14 @@ def test_a_doubtful_line_brings_a_warning(read, text, message, values):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_an_encoding_is_named_and_not_guessed(read, encoding):
-    with pytest.raises(smc.DataError, match="not utf-8.*encoding="):
+    with pytest.raises(smc.DataError, match=r"not utf-8.*encoding="):
         read(FORMS["accents"], saved_as=encoding)
     assert_clean(read(FORMS["accents"], saved_as=encoding, encoding=encoding))
 
 
 def test_a_file_over_the_limit_is_not_opened(read, monkeypatch):
     monkeypatch.setattr("smc.reading.tables.MAX_FILE_SIZE", 10)
-    with pytest.raises(smc.DataError, match="over the limit.*Split it"):
+    with pytest.raises(smc.DataError, match=r"over the limit.*Split it"):
         read(CLEAN, saved_as="utf-16")
 
 
@@ -253,7 +253,7 @@ def test_parquet(tmp_path, table):
 @pytest.mark.parametrize("name", ["table.xlsx", "table.parquet", "table.xls"])
 def test_a_file_that_is_not_what_it_says(tmp_path, name):
     (tmp_path / name).write_text(CLEAN)
-    with pytest.raises(smc.DataError, match="cannot be read as|are not read"):
+    with pytest.raises(smc.DataError, match=r"cannot be read as|are not read"):
         smc.read_table(tmp_path / name)
 
 
