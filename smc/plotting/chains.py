@@ -31,6 +31,7 @@ def density(results: Named, names: list[Any], ax: Any) -> Any:
     for one, name in zip(axes, names, strict=True):
         _histograms(one, results, name)
         one.set(xlabel=text(name), ylabel="density", yticks=[])
+        one.locator_params("x", nbins=5)
     return style.finish(axes)
 
 

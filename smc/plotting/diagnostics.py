@@ -12,7 +12,7 @@ from smc.plotting import style
 from smc.plotting.style import BLACK, COLOURS, GREY, SIDE, text
 from smc.results.checks import Checks
 
-_BINS = 10
+_BINS, _ROUNDING = 10, 1e-9
 
 
 def pit(checks: Checks, names: list[Any], ax: Any) -> Any:
@@ -24,7 +24,7 @@ def pit(checks: Checks, names: list[Any], ax: Any) -> Any:
         one.axhspan(
             max(expected - reach, 0), expected + reach, color=GREY, alpha=0.3, lw=0, label="expected ± 2 errors"
         )
-        one.stairs(*np.histogram(values, _BINS, (0, 1)), color=COLOURS[0], linewidth=1.8, label="readings")
+        one.stairs(*np.histogram(values, _BINS, (0, 1)), baseline=None, color=COLOURS[0], lw=1.8, label="readings")
         one.set(ylabel=text(f"rows of {name}", SIDE), xlim=(0, 1), ylim=(0, None))
     axes[-1].set_xlabel("predicted probability of a lower reading")
     return style.finish(axes)
@@ -60,17 +60,22 @@ def errors(table: pd.DataFrame, ax: Any, against: str) -> Any:
     from matplotlib import ticker
 
     (one,) = axes = style.panels(ax, 1, height=2.8)
+    # An error that is only rounding would squash the others into a line.
+    shown = table.assign(error=table.error.where(table.error.between(_ROUNDING, np.inf, "neither")))
+    shown = shown if shown.error.notna().any() else table
     for (key, rows), pen, marker in zip(
-        table.groupby(level=[0, 1], sort=False), style.pens(), itertools.cycle("os^Dv")
+        shown.groupby(level=[0, 1], sort=False), style.pens(), itertools.cycle("os^Dv")
     ):
-        rows = rows.reset_index()
-        one.loglog(rows[against], rows.error, marker=marker, markersize=5, label=text(", ".join(key)), **pen)
+        words = text(", ".join(key)) + " (exact)" * bool(rows.error.isna().all())
+        one.plot(rows.reset_index()[against], rows.error, marker=marker, markersize=5, label=words, **pen)
+    one.set(xscale="log", yscale="log")
     if against == "n_particles":
         counts = table.index.get_level_values(against).to_numpy()
-        level, ends = np.median(table.error * np.sqrt(counts)), np.array([counts.min() / 1.5, counts.max() * 1.5])
+        level, ends = np.nanmedian(shown.error * np.sqrt(counts)), np.array([counts.min() / 1.5, counts.max() * 1.5])
         one.loglog(ends, level / np.sqrt(ends), color=BLACK, linewidth=0.7, label="1/√N", zorder=0)
     for axis, (low, high) in (one.xaxis, one.get_xlim()), (one.yaxis, one.get_ylim()):
-        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
+        decades = ticker.LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,))
+        axis.set_major_locator(decades if high > 10 * low else ticker.MaxNLocator(4, steps=[1, 2, 5, 10]))
         axis.set_major_formatter("{x:,g}")
         axis.set_minor_formatter(ticker.NullFormatter())
     one.set(

@@ -109,18 +109,26 @@ def track(results: Named, names: list[Any], ax: Any, truth: pd.DataFrame | None)
         _regions(one, estimate, places, pen["color"])
     if truth is not None and x in truth and y in truth:
         one.plot(truth[x], truth[y], color=BLACK, linewidth=0.8, label="truth")
-    one.set(xlabel=text(x), ylabel=text(y))
+    wider, taller = _stretch(*one.dataLim.size), _stretch(*one.dataLim.size[::-1])
+    for name, times, set_label in (x, wider, one.set_xlabel), (y, taller, one.set_ylabel):
+        set_label(text(name) + f" (stretched {times:,} times)" * (times > 1))
     one.locator_params(nbins=5)
-    one.set_aspect("equal", adjustable="datalim")
+    one.set_aspect(taller / wider, adjustable="datalim")
     return style.finish(np.array([one]))
 
 
+def _stretch(extent: float, other: float) -> int:
+    """Both axes have one scale, unless that would leave a track too thin for its regions to be seen."""
+    return int(float(f"{other / extent / 2:.1g}")) if 0 < 6 * extent < other < 1e9 * extent else 1
+
+
 def _regions(axes: Any, estimate: Estimate, places: list[int], colour: str) -> None:
-    """Up to 15 ellipses, from the last row back. Those that would pile up on the one before are left out."""
+    """Ellipses at 15 rows and the least certain one, from the last back. Those that would pile up are left out."""
     from matplotlib.patches import Ellipse
 
     latest, reach = np.full(2, np.inf), 0.0
-    for row in np.unique(np.linspace(0, len(estimate._mean) - 1, 15).astype(int))[::-1]:
+    widest = np.nan_to_num(estimate._std[:, places], posinf=0.0).prod(axis=1).argmax()
+    for row in np.union1d(np.linspace(0, len(estimate._mean) - 1, 15).astype(int), [widest])[::-1]:
         centre = estimate._mean[row, places]
         cov = (np.diag(estimate._std[row] ** 2) if estimate.cov is None else estimate.cov[row])[np.ix_(places, places)]
         if np.isfinite(cov).all():

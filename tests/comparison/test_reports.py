@@ -114,6 +114,22 @@ def test_a_ranking_shows_the_best_first(results):
     np.testing.assert_array_equal(axes.lines[0].get_xdata(), table.difference)
 
 
+def test_a_thin_track_is_stretched_and_says_so():
+    start = {("x", "y", "vx", "vy"): smc.Normal([0, 0, 0, 10], 0.1)}
+    model = smc.StateSpaceModel(start, smc.models.ConstantVelocity(0.001), smc.models.Position(1.0, columns=["x", "y"]))
+    thin, square = (drawn(smc.kalman_filter(model, model.simulate(n, rng=0)[1]), kind="track") for n in (50, 1))
+    assert thin.get_xlabel() == f"x (stretched {1 / thin.get_aspect():.0f} times)" and thin.get_ylabel() == "y"
+    assert thin.dataLim.width > np.ptp(thin.get_xlim()) / 5 and square.get_aspect() == 1
+
+
+@pytest.mark.parametrize("kind", ["error", "time"])
+def test_an_exact_filter_leaves_room_for_the_others(kind):
+    methods = ["bootstrap", "rao_blackwell"]
+    study = smc.compare_filters(walk(), [1, 2, 3], methods=methods, n_particles=[100, 400], n_runs=2, rng=0)
+    axes = drawn(study, kind=kind)
+    assert axes.get_ylim()[0] > 1e-3 and axes.lines[1].get_label().endswith("(exact)")
+
+
 def test_real_dates_on_their_own_clock(results):
     axes = smc.plot(results["particles"], Figure().subplots())
     assert axes.lines[0].get_xdata()[0] == np.datetime64("2024-03-01T00") and "Europe/Oslo" in axes.get_xlabel()
