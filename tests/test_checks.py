@@ -83,6 +83,34 @@ def test_the_most_surprising_row_is_the_outlier():
     assert smc.check(radar(), data, rng=0).surprising(1)[["column"]].to_dict("index") == {40: {"column": "range"}}
 
 
+@pytest.mark.parametrize("jump", [-20, 20])
+@pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
+def test_particles_find_an_outlier_beyond_them_all(jump):
+    for seed in range(5):
+        data = walk().simulate(100, rng=seed)[1]
+        data.iloc[-1] += jump
+        checks = smc.check(walk(), data, method="bootstrap", rng=seed)
+        assert not checks.passed and 4.5 < checks.residuals.y.iloc[-1] * np.sign(jump) < np.inf
+
+
+@pytest.mark.parametrize("law", [smc.StudentT(2, 0, 1), smc.Poisson(0.03), smc.Uniform(0, 1)], ids=repr)
+@pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
+def test_readings_beyond_few_particles_are_no_outliers(law):
+    model = custom(observe=lambda x, step: {"y": law})
+    residuals = smc.check(model, model.simulate(5000, rng=0)[1], n_particles=300, rng=1).residuals.y
+    assert (residuals.abs() > stats.norm.isf(1e-4)).sum() <= stats.binom(5000, 2e-4).isf(0.001)
+
+
+@pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
+def test_angles_are_ranked_around_their_prediction():
+    vague, sharp = (custom(observe=lambda x, step, k=k: {"y": smc.VonMises(3.0, k)}, angles=["y"]) for k in (0.5, 100))
+    assert smc.check(vague, vague.simulate(300, rng=0)[1], n_particles=2000, rng=0).passed
+    data = sharp.simulate(100, rng=0)[1]
+    data.loc[50, "y"] = 3.0 - np.pi
+    checks = smc.check(sharp, data, rng=0)
+    assert not checks.passed and checks.surprising(1).index[0] == 50
+
+
 def test_a_sensor_with_no_law_has_only_a_score():
     model = custom(observe=sensor(log_likelihood=lambda y, x, step: smc.Normal(x.x, 1.0).logpdf(y["y"])))
     checks = smc.check(model, [1, 2, 3], rng=0)

@@ -22,6 +22,9 @@ from smc.kernels.gaussian import MOVE
 from smc.ssm.schedule import Schedule
 from smc.ssm.simulation import with_drawn_readings
 
+_TAIL = 0.01  # the share of the draws that tells how their law falls off
+_LEAST_TAIL = 1e-15  # one less anything smaller would round to one
+
 
 class Prediction(NamedTuple):
     """One row. The first three have a place for each observed column, and NaN where it was not predicted."""
@@ -89,10 +92,16 @@ def by_particles(schedule: Schedule, options: Options, rng: np.random.Generator)
         out, after = run.advance(1)[t], cloud.weights()
         excess = np.full((len(y), n), np.nan)
         excess[places] = cloud.latest[d:] - y[places, None]
-        excess[angular] = wrap(excess[angular])
+        # The circle is cut opposite the prediction. Cut opposite the reading, it would leave any reading in the middle.
+        heading = np.angle(np.exp(1j * excess[angular]) @ before)[:, None]
+        excess[angular] -= math.tau * np.rint((excess[angular] - heading) / math.tau)
         below, ties, (centre, spread) = (excess < 0) @ before, (excess == 0) @ before, _moments(excess, before)
         # The reading counts as one more particle, so that no value is exactly 0 or 1.
         pit = (n * below + rng.random(len(y)) * (n * ties + 1)) / (n + 1)
+        for k in np.flatnonzero(excess.max(axis=1) < 0):
+            pit[k] = 1 - _beyond(-centre[k], excess[k] - centre[k], before, 1 - pit[k])
+        for k in np.flatnonzero(excess.min(axis=1) > 0):
+            pit[k] = _beyond(centre[k], centre[k] - excess[k], before, pit[k])
         mean = out[jobs.SUMMARIES :: 2]
         offsets = cloud.latest[:d] - mean[:, None]
         offsets[schedule.layout.angular()] = wrap(offsets[schedule.layout.angular()])
@@ -101,6 +110,23 @@ def by_particles(schedule: Schedule, options: Options, rng: np.random.Generator)
             np.where(np.isnan(centre), math.nan, pit), -centre, spread, score, mean, _moments(offsets, after)[1]
         )
     planned.review(run.out)
+
+
+def _beyond(reading: float, draws: np.ndarray, weights: np.ndarray, most: float) -> float:
+    """The chance of a reading that lies above all the draws. Both are measured from the mean.
+
+    Counting can only say that it is under 1/N, which no test would take for an outlier. So the tail is carried on as a
+    power law (Hill, 1975), which overstates the chance for any lighter one.
+    """
+    order = np.argsort(-draws)
+    count = min(max(int(np.searchsorted(np.cumsum(weights[order]), _TAIL)), 20), len(draws) - 1)
+    top, shares, edge = draws[order[:count]], weights[order[:count]], draws[order[count]]
+    gaps = np.diff(np.unique(draws))
+    grain = gaps.min() if len(gaps) else math.inf  # between counts, a tail may end anywhere
+    if not (edge > 0 and shares.sum() > 0 and reading - grain > edge + grain):
+        return max(most, _LEAST_TAIL)
+    heaviness = max(np.average(np.log(top / edge), weights=shares), 0.1)
+    return max(min(shares.sum() * ((edge + grain) / (reading - grain)) ** (1 / heaviness), most), _LEAST_TAIL)
 
 
 def _moments(values: np.ndarray, weights: np.ndarray) -> tuple[Any, Any]:

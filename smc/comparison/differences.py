@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from smc.errors import DataError
-from smc.results.estimate import Estimate, ParticleEstimate, ReplicatedEstimate
+from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate, ReplicatedEstimate
 from smc.results.posterior import Posterior
 
 # An error that was itself estimated makes a ratio follow Student's law. These are its degrees of freedom.
-_ONE_RUN, _CHAINS = 20, 50
+ONE_RUN, _CHAINS = 20, 50
 _LATELY = 4  # rows
 _ROUNDING = 1e-7  # of a deviation; two exact methods differ by less
 LIKELIHOOD, EVIDENCE = "log-likelihood", "log-evidence"
@@ -22,7 +22,8 @@ LIKELIHOOD, EVIDENCE = "log-likelihood", "log-evidence"
 class Differences(NamedTuple):
     """A row of `table` for each quantity: its `difference`, `error`, `scale` and `degrees`.
 
-    The scale is NaN for a total such as the log-likelihood. `doubt` says why no test may be trusted, if none may.
+    The scale is NaN for what is tested but is no part of the overall size, such as the log-likelihood. `doubt` says
+    why no test may be trusted, if none may.
     """
 
     table: pd.DataFrame
@@ -65,14 +66,43 @@ def of_estimates(estimate: Estimate, reference: Estimate) -> Differences:
     names = pd.MultiIndex.from_product([range(len(gap)), gap.columns])
     table = pd.DataFrame({key: frame.to_numpy().ravel() for key, frame in columns.items()}, names)
     table = table[np.isfinite(table.difference + table.scale)]  # not where a diffuse state is still unknown
+    table = pd.concat([table, _of_deviations(estimate, reference, columns["error"])])
     table["degrees"] = degrees = min(map(_degrees, (estimate, reference)))
-    mine, theirs = (getattr(one, "log_likelihood_se", 0.0) ** 2 for one in (estimate, reference))
+    mine, theirs = (
+        math.inf if shortfall(one) else getattr(one, "log_likelihood_se", 0.0) ** 2 for one in (estimate, reference)
+    )
     if not math.isnan(total := estimate.log_likelihood - reference.log_likelihood):
         # The likelihood is unbiased, so its log falls short by half its variance.
         bias = (mine - theirs) / 2 if math.isfinite(mine + theirs) else 0.0
         error = math.sqrt(mine + theirs + (_ROUNDING * (1 + abs(reference.log_likelihood) / 100)) ** 2)
         table.loc[(-1, LIKELIHOOD), :] = total + bias, error, math.nan, degrees
     return Differences(table)
+
+
+def _of_deviations(estimate: Estimate, reference: Estimate, error: Any) -> pd.DataFrame | None:
+    """Where the law should be normal, a deviation has less Monte Carlo error than a mean. Elsewhere it has no bound."""
+    normal = [one.method for one in (estimate, reference) if isinstance(one, GaussianEstimate)]
+    if len(normal) < 2 and not any(method.startswith("Kalman") for method in normal):
+        return None
+    labels = [label for label in reference._labels if len(normal) == 2 or label not in reference.angles]
+    scale, mean = reference.std[labels], reference.mean[labels]
+    # The root of a variance that has cancelled to nothing keeps half the digits of the state's own size.
+    rounding = 10 * _ROUNDING * (scale[np.isfinite(scale)].max() + mean.max() - mean.min())
+    columns = {"difference": estimate.std[labels] - scale.to_numpy(), "error": error[labels] + rounding}
+    names = pd.MultiIndex.from_product([range(len(scale)), [f"deviation of {label!r}" for label in labels]])
+    table = pd.DataFrame({key: frame.to_numpy().ravel() for key, frame in columns.items()}, names)
+    return table[np.isfinite(table.difference)]
+
+
+def shortfall(estimate: Estimate) -> float:
+    """How far a pooled log-likelihood may fall short, if its runs scatter too widely for their spread to tell.
+
+    The mean of the likelihoods then rests on rare runs that none of these is like.
+    """
+    if not isinstance(estimate, ReplicatedEstimate):
+        return 0.0
+    variance = float(np.var([run.log_likelihood for run in estimate.runs], ddof=1))
+    return variance / 2 if variance > 1 + math.log(len(estimate.runs)) else 0.0
 
 
 def _variance(estimate: Estimate, labels: Any, scale: np.ndarray) -> Any:
@@ -88,7 +118,7 @@ def _variance(estimate: Estimate, labels: Any, scale: np.ndarray) -> Any:
 def _degrees(estimate: Estimate) -> float:
     if isinstance(estimate, ReplicatedEstimate):
         return len(estimate.runs) - 1
-    return _ONE_RUN if isinstance(estimate, ParticleEstimate) else 1e6
+    return ONE_RUN if isinstance(estimate, ParticleEstimate) else 1e6
 
 
 def of_posteriors(posterior: Posterior, reference: Posterior) -> Differences:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from smc.comparison.differences import require_same_data
+from smc.comparison.differences import require_same_data, shortfall
 from smc.comparison.findings import Finding
 from smc.errors import ModelError
 from smc.inference import smc2
@@ -114,7 +114,7 @@ def _score(name: Any, result: Any) -> tuple[str, float, float]:
     if isinstance(result, Fit):
         return "penalised log-likelihood", result.log_likelihood - len(result.parameters), result.log_likelihood_se
     if isinstance(result, Estimate) and result._evidence.readings and not math.isnan(result.log_likelihood):
-        error = getattr(result, "log_likelihood_se", 0.0)
+        error = max(getattr(result, "log_likelihood_se", 0.0), shortfall(result))
         return "log-likelihood", result.log_likelihood, error
     if getattr(result, "log_evidence", None) is None or result.interrupted:
         raise ValueError(

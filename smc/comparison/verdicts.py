@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import special
 
 from smc.comparison import differences
-from smc.comparison.differences import Differences
+from smc.comparison.differences import ONE_RUN, Differences
 from smc.comparison.findings import Finding
 from smc.errors import suggest
 from smc.plotting import plot, states
@@ -61,8 +61,9 @@ def compare(results: Mapping[Any, Any], reference: Any = None) -> Comparison:
     is. It is "agree" if none is, and each result's Monte Carlo error is under 0.1 of the reference's deviation (RMS).
     Otherwise, and for any chain that has not converged, it is "inconclusive".
 
-    Estimates are tested on each mean at each row, and on the log-likelihood. Posteriors are tested on each
-    parameter's mean and deviation, and on the evidence if both have it.
+    Estimates are tested on each mean at each row, and on the log-likelihood; and on each deviation too, if one is an
+    exact Kalman result or both are Gaussian. Posteriors are tested on each parameter's mean and deviation, and on the
+    evidence if both have it.
 
     Parameters
     ----------
@@ -131,7 +132,7 @@ def _judge(found: Differences, n_tests: int, base: Any) -> tuple[dict[str, Any],
     row |= {"largest_z": abs(z[worst]), "critical_z": critical[worst]}
     what = f"the {at} of {name!r}" if isinstance(at, str) else f"the {name}"
     if isinstance(base, Estimate) and at >= 0:
-        what = f"the mean of {name!r} at {base._index[at]}"
+        what = f"{f'the mean of {name!r}' if name in base._labels else what} at {base._index[at]}"
     overall = f"{size:.2g} reference deviations (RMS)"
     if found.doubt:
         verdict, words = "inconclusive", found.doubt[0].lower() + found.doubt[1:]
@@ -139,7 +140,8 @@ def _judge(found: Differences, n_tests: int, base: Any) -> tuple[dict[str, Any],
         extent = f"{sizes[worst]:+.2g} reference deviations" if worst in sizes else f"{table.difference[worst]:+.3g}"
         chance = f"{abs(z[worst]):.3g} Monte Carlo errors, where chance allows {critical[worst]:.2g}"
         chance = chance if table.degrees[worst] < 1e6 else "more than rounding, and neither has Monte Carlo error"
-        verdict, words = "disagree", f"{what} differs by {extent}. That is {chance}. Over all, they differ by {overall}"
+        whole = f"{'the means' if isinstance(base, Estimate) else 'they'} differ by {overall}"
+        verdict, words = "disagree", f"{what} differs by {extent}. That is {chance}. Over all, {whole}"
     elif table.error.isna().any():
         verdict = "inconclusive"
         words = f"they differ by {overall}, but a result has no Monte Carlo error. Get one from smc.replicate"
@@ -152,6 +154,9 @@ def _judge(found: Differences, n_tests: int, base: Any) -> tuple[dict[str, Any],
             f"no difference is significant, but a Monte Carlo error of {error:.2g} reference deviations could hide "
             f"one. It takes about {math.ceil(1.5 * (error / MOST_ERROR) ** 2)} times the particles or draws to tell"
         )
+    elif error * critical[table.scale > 0].max() > -2 * MOST_ERROR * special.stdtrit(ONE_RUN, LEVEL / n_tests / 2):
+        verdict = "inconclusive"  # an error from two or three runs is so unsure that nothing could be significant
+        words = f"they differ by {overall}, but so few runs cannot tell whether that is chance. Raise n_runs"
     else:
         verdict = "agree"
         words = f"none of {len(table):,} differences is significant. They come to {overall}"

@@ -60,7 +60,7 @@ class Checks:
 
     @property
     def residuals(self) -> pd.DataFrame:
-        """`pit` as standard normal scores. Those from N particles cannot pass a tail of about 1/N."""
+        """`pit` as standard normal scores. Beyond the last of N particles, their size is understated."""
         return self._residuals.copy()
 
     @property

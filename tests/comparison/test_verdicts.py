@@ -44,6 +44,34 @@ def test_a_tiny_difference_disagrees_and_its_size_is_given():
     assert comparison.table.rms_difference.b < 0.001
 
 
+def test_the_same_means_with_other_deviations_disagree():
+    last, particles = smc.kalman_filter(walk(), [1, 2, 3]), smc.particle_filter(walk(), [1, 2, 3], rng=0)
+    exact = smc.forecast(walk(), last, 5).states
+    for wider in (smc.forecast(walk(4), start, 5, rng=0).states for start in (last, particles)):
+        comparison = smc.compare({"exact": exact, "wider": wider})
+        assert comparison.verdict == "disagree" and "the deviation of 'x' at" in comparison.reason
+    assert smc.compare({"exact": exact, "same": smc.forecast(walk(), particles, 5, rng=0).states}).verdict == "agree"
+
+
+def test_deviations_that_cancel_to_nothing_agree():
+    filters = {"kalman": smc.kalman_filter, "ekf": smc.extended_kalman_filter, "ukf": smc.unscented_kalman_filter}
+    assert smc.compare({name: run(walk(R=0), [0, 2, 3]) for name, run in filters.items()}).verdict == "agree"
+
+
+def test_two_runs_are_too_few_to_agree():
+    wrong = smc.replicate(nile(3), Y, n_runs=2, rng=0)
+    comparison = smc.compare({"exact": smc.kalman_filter(nile(), Y), "wrong": wrong})
+    assert comparison.verdict == "inconclusive" and "n_runs" in comparison.reason
+
+
+@quiet
+def test_a_model_is_not_ranked_above_itself_by_runs_that_collapse():
+    sharp = custom(observe=lambda x, step: {"y": smc.StudentT(30, x.x, 0.1)})
+    data = sharp.simulate(100, rng=0)[1]
+    rankings = (smc.rank_models({"a": sharp, "b": sharp}, data, n_particles=30, rng=seed) for seed in range(12))
+    assert {ranking.verdict for ranking in rankings} == {"inconclusive"}
+
+
 def test_the_downward_bias_of_the_likelihood_is_allowed_for():
     comparison = judged(nile(), n_particles=300)
     mine, exact = comparison.results["mine"], comparison.results["exact"]
