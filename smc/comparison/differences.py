@@ -14,7 +14,7 @@ from smc.results.posterior import Posterior
 
 # An error that was itself estimated makes a ratio follow Student's law. These are its degrees of freedom.
 ONE_RUN, _CHAINS = 20, 50
-_LATELY = 4  # rows
+_LATELY, _AFTERMATH = 4, 12  # rows
 _ROUNDING = 1e-7  # of a deviation; two exact methods differ by less
 LIKELIHOOD, EVIDENCE = "log-likelihood", "log-evidence"
 
@@ -67,7 +67,9 @@ def of_estimates(estimate: Estimate, reference: Estimate) -> Differences:
     table = pd.DataFrame({key: frame.to_numpy().ravel() for key, frame in columns.items()}, names)
     table = table[np.isfinite(table.difference + table.scale)]  # not where a diffuse state is still unknown
     table = pd.concat([table, _of_deviations(estimate, reference, columns["error"])])
-    table["degrees"] = degrees = min(map(_degrees, (estimate, reference)))
+    degrees = min(map(_degrees, (estimate, reference)))
+    by_row = np.minimum(_row_degrees(estimate), _row_degrees(reference))
+    table["degrees"] = by_row[table.index.get_level_values(0)]
     mine, theirs = (
         math.inf if shortfall(one) else getattr(one, "log_likelihood_se", 0.0) ** 2 for one in (estimate, reference)
     )
@@ -119,6 +121,17 @@ def _degrees(estimate: Estimate) -> float:
     if isinstance(estimate, ReplicatedEstimate):
         return len(estimate.runs) - 1
     return ONE_RUN if isinstance(estimate, ParticleEstimate) else 1e6
+
+
+def _row_degrees(estimate: Estimate) -> np.ndarray:
+    """For a while after few particles were effective, a run may have lost a tail, and its errors are heavy-tailed.
+
+    The rule was chosen by simulation, as one that keeps correct trackers from disagreeing and wrong ones from agreeing.
+    """
+    if not isinstance(estimate, ParticleEstimate) or isinstance(estimate, ReplicatedEstimate):
+        return np.full(len(estimate._mean), _degrees(estimate))
+    effective = pd.Series(estimate._ess).rolling(_AFTERMATH, min_periods=1).min().to_numpy()
+    return np.clip(np.sqrt(effective) / 2, 3, ONE_RUN)
 
 
 def of_posteriors(posterior: Posterior, reference: Posterior) -> Differences:

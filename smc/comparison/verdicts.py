@@ -154,7 +154,7 @@ def _judge(found: Differences, n_tests: int, base: Any) -> tuple[dict[str, Any],
             f"no difference is significant, but a Monte Carlo error of {error:.2g} reference deviations could hide "
             f"one. It takes about {math.ceil(1.5 * (error / MOST_ERROR) ** 2)} times the particles or draws to tell"
         )
-    elif error * critical[table.scale > 0].max() > -2 * MOST_ERROR * special.stdtrit(ONE_RUN, LEVEL / n_tests / 2):
+    elif error * critical.min() > -2 * MOST_ERROR * special.stdtrit(ONE_RUN, LEVEL / n_tests / 2):
         verdict = "inconclusive"  # an error from two or three runs is so unsure that nothing could be significant
         words = f"they differ by {overall}, but so few runs cannot tell whether that is chance. Raise n_runs"
     else:

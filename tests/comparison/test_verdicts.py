@@ -4,10 +4,11 @@ import collections
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import smc
 from tests.inference.problems import NILE, PRIOR, level, unconverged
-from tests.models import custom, frame, radar, walk
+from tests.models import constant_velocity, custom, frame, radar, walk
 
 Y = NILE.volume.to_numpy()
 quiet = pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
@@ -34,6 +35,16 @@ def test_the_power_of_the_verdict(factor, verdict):
 def test_too_few_particles_are_inconclusive(n_particles):
     counts = collections.Counter(judged(nile(), seed, n_particles=n_particles).verdict for seed in range(50))
     assert counts["agree"] == 0 and counts["inconclusive"] >= 45
+
+
+@quiet
+def test_a_correct_tracker_with_few_particles_seldom_disagrees():
+    model, verdicts = constant_velocity(0.1 * np.array([[1 / 3, 0.5], [0.5, 1]]), np.eye(2)), []
+    for seed in range(1000, 1100):
+        data = model.simulate(100, rng=seed)[1]
+        mine = smc.particle_filter(model, data, n_particles=300, quantiles=(), rng=seed)
+        verdicts.append(smc.compare({"exact": smc.kalman_filter(model, data), "mine": mine}).verdict)
+    assert verdicts.count("disagree") <= stats.binom(100, 0.01).isf(0.01)
 
 
 def test_a_tiny_difference_disagrees_and_its_size_is_given():
