@@ -11,7 +11,7 @@ from timing import in_peer, table, timed
 
 import smc
 
-N_PARTICLES, TARGET, ITERATIONS = 200, 50, 4 * 7500
+N_PARTICLES, TARGET, ITERATIONS = 200, 100, 4 * 7500
 PRIOR = {"drift": smc.LogNormal(4, 1), "noise": smc.LogNormal(5, 1)}
 
 

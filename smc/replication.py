@@ -63,7 +63,6 @@ def replicate(
 
 def run_many(routine: Any, model: Any, data: Any, n_runs: int, n_jobs: int, rng: Any, options: Any) -> list[Any]:
     """Their warnings are not given, but are in each one's provenance."""
-    options = options if n_jobs == 1 else {"n_threads": 1} | options
     with workers(n_jobs) as run:
         return run(
             _quietly, [(routine, model, data, options | {"rng": int(s)}) for s in rng.integers(2**63, size=n_runs)]
@@ -86,7 +85,7 @@ def _pooled(runs: list[ParticleEstimate]) -> ReplicatedEstimate:
     kept = {field.name: getattr(first, field.name) for field in dataclasses.fields(ParticleEstimate)}
     changes = {
         "method": f"{first.method}, mean of {n} runs",
-        "log_likelihood_se": float(errors[-1]),
+        "log_likelihood_se": max(float(errors[-1]), _error_if_log_normal([run.log_likelihood for run in runs])),
         "_mean": centre - home,
         "_std": np.sqrt(np.mean([run._std**2 for run in runs], axis=0) + spread**2 * (n - 1) / n),
         "_mcse": spread / math.sqrt(n),
@@ -100,3 +99,9 @@ def _pooled(runs: list[ParticleEstimate]) -> ReplicatedEstimate:
         "_paths": first._paths and {label: np.vstack([one[label] for one in paths]) for label in first._labels},
     }
     return ReplicatedEstimate(**kept | changes, runs=tuple(runs))
+
+
+def _error_if_log_normal(log_likelihoods: list[float]) -> float:
+    """That of the log of their mean. Where one run outweighs the rest, the spread of the likelihoods hides it."""
+    variance, n = np.var(log_likelihoods, ddof=1), len(log_likelihoods)
+    return math.sqrt(max(variance + math.log1p((n - 1) * math.exp(-variance)) - math.log(n), 0.0))

@@ -48,8 +48,6 @@ def _run_tracks(routine: Any, model: Any, data: Any, by: Hashable, n_jobs: int, 
             "to one type."
         )
     defaults = inspect.unwrap(routine).__kwdefaults__
-    if n_jobs != 1 and "n_threads" in defaults:
-        options = {"n_threads": 1} | options
     base, tasks = int(np.random.default_rng(options.get("rng")).integers(2**63)), []
     for name in names:
         own = [_track(frame, by, rows.get(name, []), model) for frame, rows in zip(frames, groups, strict=True)]

@@ -75,6 +75,9 @@ def read_column(frame: pd.DataFrame, name: Hashable) -> Column:
     series = frame[name]
     if isinstance(series, pd.DataFrame):
         raise DataError(f"The data have {series.shape[1]} columns named {name!r}. Keep one.")
+    if series.dtype == np.float64:
+        values = series.to_numpy()
+        return Column(np.where(missing := np.isnan(values), 0.0, values), missing)
     missing = series.isna().to_numpy()
     present = series[~missing] if missing.any() else series
     if present.dtype.kind not in "biuf":

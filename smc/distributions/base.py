@@ -54,7 +54,7 @@ class Distribution(ABC):
         rng : seed or numpy.random.Generator, optional
         """
         shape = self.shape
-        if size is not None:
+        if size is not None and not (type(size) is tuple and size == shape and not self.event_ndim):
             shape = (*np.broadcast_shapes(size), *self.shape[len(self.shape) - self.event_ndim :])
             pairs = zip(self.shape[::-1], shape[::-1], strict=False)
             if len(self.shape) > len(shape) or any(have not in (1, want) for have, want in pairs):
@@ -151,6 +151,9 @@ class Distribution(ABC):
     def _parameter(self, name: str, value: Any, rule: Rule) -> Any:
         """Check a parameter, and widen `shape` to hold it."""
         subject = f"{name} of {type(self).__name__}"
+        if isinstance(value, float) and rule.low <= value <= rule.high:  # the commonest case, made quick
+            self._given += ((name, np.array(value)),)
+            return np.float64(value)
         array = numeric(value, subject).astype(float)
         require(array, rule, subject)
         self._widen(array.shape, subject)
@@ -160,7 +163,7 @@ class Distribution(ABC):
     def _widen(self, shape: Shape, subject: str) -> None:
         if shape and shape != self.shape:
             try:
-                self.shape = np.broadcast_shapes(self.shape, shape)
+                self.shape = np.broadcast_shapes(self.shape, shape) if self.shape else shape
             except ValueError:
                 raise ModelError(f"{subject} has shape {shape}, which does not match {self.shape}.") from None
 
@@ -184,4 +187,4 @@ def _floats(value: Any) -> Any:
 def _plain(value: Any) -> Any:
     """A NumPy scalar in place of an array without axes."""
     array = as_array(value)
-    return array[()] if isinstance(array, np.ndarray) else array
+    return array if array.ndim or not isinstance(array, np.ndarray) else array[()]

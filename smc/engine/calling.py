@@ -15,7 +15,7 @@ from smc.engine import jobs
 from smc.engine.interpreter import interpret
 from smc.engine.opcodes import STRIDE, WIDTH
 from smc.engine.plan import Plan
-from smc.kernels.compiler import entry, floats, integers, routine
+from smc.kernels.compiler import entry, floats, integers, pasted, routine
 from smc.kernels.intrinsics import at, call_address
 from smc.kernels.weights import BLOCK
 from smc.ssm.laws import DENSITY
@@ -75,7 +75,7 @@ class Caller:
         return -1
 
 
-@routine
+@pasted
 def lanes_of(caller: Arguments) -> tuple[np.ndarray, int]:
     """The registers, and how many points fit in one."""
     return caller[5], caller[0][1]

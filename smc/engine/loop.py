@@ -99,6 +99,7 @@ class Run:
             shared=aligned(jobs.UNIFORMS + uniforms_needed(settings.scheme, n, n) + LANES),
         )
         self._memory, self._rows_before = self._new_memory(), cloud.n_rows
+        self._kernel = sweep.compiled
 
     def advance(self, n_rows: int | None = None) -> np.ndarray:
         """Go on for some rows, or to the end. Returns `out`."""
@@ -169,8 +170,9 @@ class Run:
 
     def _sweep(self, tasks: int, first: int, stop: int, board: np.ndarray = ALONE, blocks: Any = None) -> None:
         task = self.cloud.key, self._rows_before, tasks, first, stop, *(blocks or (0, self._n_blocks))
-        if (row := sweep.compiled(self._loop, *self._memory, board, 0, *task)) >= 0:
+        if (row := self._kernel(self._loop, *self._memory, board, 0, *task)) >= 0:
             self._fail(row)
+        self._kernel = sweep.unchecked  # the types cannot change
 
     def _fail(self, row: int) -> NoReturn:
         n, timeline, self.done = len(self.cloud.log_weights), self.plan.schedule.timeline, row

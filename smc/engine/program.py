@@ -89,7 +89,7 @@ def link(schedule: Schedule, traces: list[Trace], n_columns: int) -> Program:
         n_columns,
         max(tape.n_registers for tape in tapes),
         np.cumsum(np.append(0.0, np.concatenate(costs)[order]))[first_call],
-        np.concatenate(calls)[order],
+        np.concatenate(calls).take(order, axis=0),
         np.concatenate([tape.instructions for tape in tapes]),
         np.concatenate([tape.constants for tape in tapes]),
         np.concatenate([table.ravel() for table in tables]),

@@ -147,7 +147,7 @@ def sweep(
     common, board, n_looks = _one_loop(), at(team_board, 0), np.int64(0)
     common[0], own = loop, (at(registers, 0), at(work, 0), key, rows_before, common)
     while member and not team.read(at(board, team.DISMISSED)):
-        n_looks = 0 if _take_part(own, board, member) else team.idle(board, n_looks)
+        n_looks = np.int64(0) if _take_part(own, board, member) else team.idle(board, n_looks)
     summarised_apart = len(loop.levels) > 0 or len(loop.errors) > 0
     for column in range(len(loop.angular)):
         summarised_apart |= loop.angular[column] != 0 or loop.variances[column] >= 0

@@ -25,7 +25,7 @@ ALONE = team.new_board(1, 0)
 def _n_cores() -> int:
     import joblib  # slow to load. It knows a container's quota, and its workers are told their share of the cores
 
-    return int(min(joblib.cpu_count(), numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    return int(min(joblib.cpu_count(), numba.config.NUMBA_NUM_THREADS))
 
 
 def team_size(n_threads: int | None, row_work: float, n_rows: int, n_blocks: int) -> int:
@@ -36,7 +36,10 @@ def team_size(n_threads: int | None, row_work: float, n_rows: int, n_blocks: int
 
 @functools.cache
 def _yielder() -> int:
-    function = ctypes.WinDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+    if sys.platform == "win32":
+        function = ctypes.WinDLL("kernel32").SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 

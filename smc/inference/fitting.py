@@ -110,7 +110,7 @@ def maximum_likelihood(
     listed: Any = start if isinstance(start, list | tuple) else [start]
     guesses = np.array([space.flatten(space.complete(values)) for values in listed])
     family, n = Family(build, space, guesses[0], data, "start"), check_count("n_particles", n_particles)
-    options = Options(n, engine=engine, n_threads=None if n_jobs == 1 else 1)
+    options = Options(n, engine=engine)
     try:
         likelihood = Likelihood(family, None if method in ("auto", "kalman") else options)
     except NotLinearGaussianError:

@@ -68,8 +68,7 @@ def particle_gibbs(
         raise ValueError("n_particles must be at least 2, as one of them is the path that is held.")
     if update is not None and not callable(update):
         raise ValueError(f"update must be a function of the path, the parameters and a generator; got {update!r:.60}.")
-    threads = None if options.get("n_jobs", 1) == 1 else 1
-    filtering = running.Options(n, engine=engine, n_threads=threads)
+    filtering = running.Options(n, engine=engine)
     problem = Problem("Particle Gibbs", build, prior, data, filtering, options.get("rng"))
     n_paths, family, schedule = problem.count_paths(n_paths), problem.family, problem.schedule
     n_chains = len(starts_of(problem.prior.space, start, options.get("n_chains")))
@@ -78,7 +77,7 @@ def particle_gibbs(
     size = 8 * len(schedule.timeline) * (len(schedule.layout.labels) + 2) * n
     require_room(size, f"The history of {n:,} particles", "Use fewer.")
     # The other particles' ancestors must be independent of the held one, as only multinomial draws are.
-    conditional = running.Options(n, "bootstrap", "multinomial", 1.0, engine, threads)
+    conditional = running.Options(n, "bootstrap", "multinomial", 1.0, engine)
     try:
         density = None if update else Reusable(family, "filter", PathDensity, engine)
         sampler = Reusable(family, "filter", functools.partial(PathSampler, conditional, backward_sampling), engine)

@@ -114,11 +114,11 @@ def pmmh(
     >>> smc.pmmh(level, prior, smc.datasets.load("nile"), rng=0).draws.mean().round(-1).tolist()
     [40.0, 120.0]
     """
-    n, threads = count_or_auto(n_particles), None if options.get("n_jobs", 1) == 1 else 1
+    n = count_or_auto(n_particles)
     if method == "rao_blackwell" and n_paths is not None:
         raise ValueError("Paths need particles for every state. Leave out n_paths, or use another method.")
     filtering = running.Options(
-        n or tuning.FIRST, method, resampling, ess_threshold, engine, threads, proposal, linear_states
+        n or tuning.FIRST, method, resampling, ess_threshold, engine, None, proposal, linear_states
     )
     problem = Problem("PMMH", build, prior, data, filtering, options.get("rng"))
     problem.settings["n_particles"] = n_particles

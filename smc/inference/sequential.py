@@ -94,8 +94,8 @@ def smc2(
     """
     check_choice("method", method, [*running.METHODS, "kalman"])
     n, size, n_chains = count_or_auto(n_particles), check_count("n_draws", n_draws), check_count("n_chains", n_chains)
-    threads, exact = None if n_jobs == 1 else 1, method == "kalman"
-    chosen = n or tuning.FIRST, method, resampling, ess_threshold, engine, threads, proposal, linear_states
+    exact = method == "kalman"
+    chosen = n or tuning.FIRST, method, resampling, ess_threshold, engine, None, proposal, linear_states
     problem = Problem("IBIS" if exact else "SMC²", build, prior, data, None if exact else running.Options(*chosen), rng)
     problem.settings |= {"n_particles": n_particles, "n_draws": size, "n_chains": n_chains}
     n_rows, file = problem.likelihood.n_rows, problem.open(checkpoint)

@@ -41,12 +41,14 @@ class State(NamedTuple):
 
 def moments_of(layout: Layout, means: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The means, deviations and covariances of some rows. A NaN mean marks a state that is still diffuse."""
-    cov, unknown = factors @ factors.swapaxes(1, 2), np.isnan(means)
+    cov, unknown = np.empty((*means.shape, means.shape[1])), np.isnan(means)
+    gaussian.covariances(np.ascontiguousarray(factors), cov)
     if unknown.any():
         cov[unknown[:, :, None] | unknown[:, None, :]] = np.nan
         rows, states = np.nonzero(unknown)
         cov[rows, states, states] = np.inf
-    return np.where(layout.angular(), wrap(means), means), np.sqrt(np.diagonal(cov, axis1=1, axis2=2)), cov
+    means = np.where(layout.angular(), wrap(means), means) if layout.angles else means.copy()
+    return means, np.sqrt(np.diagonal(cov, axis1=1, axis2=2)), cov
 
 
 class Recursion:
@@ -154,7 +156,7 @@ class Recursion:
         return ((first, min(first + size, n_rows)) for first in range(0, n_rows, size))
 
     def _check_overflow(self, first: int, stop: int) -> None:
-        if first < stop and np.abs(self.factors[first:stop]).max() < 1e150 and np.isfinite(self.mean).all():
+        if first < stop and abs(self.factors[first:stop]).max() < 1e150 and np.isfinite(self.mean).all():
             return  # an infinite mean would have lasted, as an infinity or a NaN
         overflowed = np.isinf(self.means[first:stop]) | ~(np.abs(self.factors[first:stop]) < 1e150).all(axis=2)
         overflowed[-1:] |= ~np.isfinite(self.mean[: self.means.shape[1]])

@@ -55,7 +55,7 @@ class LinearSystem:
             maps.append(np.column_stack(np.broadcast_arrays(starts, k, width - 1 - len(model.layout.labels), column)))
             size += matrices.size
         order, self.first_map = schedule.sequence([trace.part for trace in self.traces])
-        self.maps = np.concatenate(maps)[order]
+        self.maps = np.concatenate(maps).take(order, axis=0)
         self.room = self.maps[:, OUTPUTS].max(initial=0), self.maps[:, NOISES].max(initial=0)
 
     @property

@@ -1,7 +1,7 @@
 """How kernels are compiled: on first use, for one signature, and cached on disk.
 
 No fast-math flag that changes a user's arithmetic is ever set. Fused multiply-adds are asked for by name, and sums
-are grouped by hand. Routines neither allocate nor count references.
+are grouped by hand. Routines do not count references, so they may neither allocate nor return an array.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def aligned(*shape: int) -> np.ndarray:
     """Zeros on cache lines of their own."""
     size = math.prod(shape)
     memory = np.zeros(size + 16)
-    first = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % 64 // 8
+    first = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % 64 // 8
     return memory[first : first + size].reshape(shape)
 
 
@@ -107,6 +107,11 @@ class Kernel:
                 if self._compiled is None:
                     self._compiled = self._build()
         return self._compiled
+
+    @functools.cached_property
+    def unchecked(self) -> Any:
+        """An entry without Numba's look at the types of its arguments, which takes longer than a small row does."""
+        return self.compiled.get_overload(self.compiled.signatures[0])
 
     def _build(self) -> Any:
         # Numba's cache watches only the file that defines a function, not those inlined into it.

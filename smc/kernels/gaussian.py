@@ -21,6 +21,7 @@ import math
 import numpy as np
 from numba import types
 
+from smc.kernels import steady
 from smc.kernels.compiler import entry, floats, inlined, integers, routine
 from smc.kernels.elementary import wrap
 
@@ -52,8 +53,9 @@ def _sum(a: float, b: float) -> float:
 @inlined
 def _rotation(p: float, q: float) -> tuple[float, float, float]:
     """The length of (p, q), without overflow or underflow, and the cosine and sine of its angle."""
-    larger = max(abs(p), abs(q))
-    length = larger * math.sqrt(1.0 + (min(abs(p), abs(q)) / larger) ** 2)
+    length = math.sqrt(p * p + q * q)
+    if not 1e-150 < length < 1e150:
+        length = math.hypot(p, q)
     return length, p / length, q / length
 
 
@@ -79,13 +81,19 @@ def _triangularise(W: np.ndarray, n_rows: int, first: int, stop: int) -> int:
     return min(stop, first + n_rows)
 
 
+@inlined
+def _mean_of(pool: np.ndarray, at: int, mean: np.ndarray, d: int) -> float:
+    total = pool[at]
+    for i in range(d):
+        total += pool[at + 1 + i] * mean[i]
+    return total
+
+
 @routine
 def _apply(pool: np.ndarray, at: int, m: int, W: np.ndarray, mean: np.ndarray, row: int, shape: Shape) -> float:
     """Write one output of a map in `row`, with its `m` noises in new columns. Returns the size of its terms in L."""
     d, p, stop = shape
-    mean[row], largest = pool[at], 0.0
-    for i in range(d):
-        mean[row] += pool[at + 1 + i] * mean[i]
+    mean[row], largest = _mean_of(pool, at, mean, d), 0.0
     for column in range(stop):
         total = size = 0.0
         for i in range(d):
@@ -242,6 +250,36 @@ def end_row(W: np.ndarray, mean: np.ndarray, d: int, factor: np.ndarray, link: n
             link[i, 1 + column] = W[d + i, column]
 
 
+@inlined
+def _repeat_row(
+    pool: np.ndarray,
+    maps: np.ndarray,
+    calls: tuple[int, int],
+    readings: np.ndarray,
+    angular: np.ndarray,
+    mean: np.ndarray,
+    peaks: np.ndarray,
+    d: int,
+    memo: np.ndarray,
+) -> float:
+    """What `forward` does to the means in a row, with the gains of the last. Returns the log-likelihood."""
+    total, slot = 0.0, np.int64(0)
+    for call in range(calls[0], calls[1]):
+        k, width, first_column = maps[call, OUTPUTS], 1 + d + maps[call, NOISES], maps[call, COLUMN]
+        for j in range(k):
+            mean[d + j] = _mean_of(pool, maps[call, START] + j * width, mean, d)
+        for j in range(k):
+            if first_column == MOVE:
+                mean[j], peaks[j] = mean[d + j], max(peaks[j], abs(mean[d + j]))
+            elif not math.isnan(readings[first_column + j]):
+                mean[d + j] -= readings[first_column + j]
+                if angular[first_column + j]:
+                    mean[d + j] += wrap(mean[d + j]) - mean[d + j]
+                total += steady.recall(mean, peaks, d + j, d + k, memo, slot) - _LOG_ROOT_TWO_PI
+                slot += 1
+    return total
+
+
 @entry(
     *(floats(), integers(2), integers(), floats(2), integers()),
     *(floats(2), floats(), floats(), integers()),
@@ -270,8 +308,21 @@ def forward(
     """Filter some rows. Returns the row of a reading that contradicts what is known exactly, or -1."""
     d, p, r = means.shape[1], len(flat), links.shape[1]
     top, n = d + r, d + r + p
+    before, memo, settled = np.empty((d, d)), np.empty((readings.shape[1], len(W) + 2)), False
     for t in range(first_row, stop_row):
-        stop, total, volume = p + d, 0.0, _log_volume(W, top, p)
+        stop, total, volume, slot = p + d, 0.0, _log_volume(W, top, p), np.int64(0)
+        if settled and steady.like_the_last(maps, first_map, readings, t):
+            calls = first_map[t], first_map[t + 1]
+            log_likelihoods[t] = _repeat_row(pool, maps, calls, readings[t], angular, mean, peaks, d, memo)
+            for i in range(d):
+                means[t, i] = mean[i]
+                for column in range(d):
+                    factors[t, i, column] = before[i, column]
+            continue
+        settled = p == 0 and r == 0
+        for i in range(d if settled else 0):
+            for column in range(d):
+                before[i, column] = W[i, column]
         begin_row(W, mean, d, r, stop)
         for call in range(first_map[t], first_map[t + 1]):
             k, m, first_column = maps[call, OUTPUTS], maps[call, NOISES], maps[call, COLUMN]
@@ -293,8 +344,14 @@ def forward(
                     if angular[first_column + j]:
                         miss = _integrate(W, mean, n + j, top, p, factors[t, 0])
                         mean[n + j] += 0.0 if math.isnan(miss) else wrap(miss) - miss
+                    settled = settled and stop > 0 and bool(slot < len(memo))
+                    if settled:
+                        _gather(W, n + j, stop - 1, p, stop, np.int64(0), n + k)
+                        steady.note(W, n + j, stop - 1, n + k, memo, slot)
+                        slot += 1
                     density, stop = condition(W, mean, peaks, flat, n + j, top, n + k, stop)
                     if math.isnan(density):
+                        settled = False
                         at = maps[call, START] + j * (1 + d + m)
                         size = abs(readings[t, first_column + j]) + abs(pool[at])
                         for i in range(d):
@@ -308,6 +365,7 @@ def forward(
             if stop > p + top:
                 stop = _triangularise(W, top, p, stop)
         close_columns(W, top, p, stop)
+        settled = settled and steady.put_back(W, before)
         for j in range(p):
             flat[j] = FIXED if flat[j] == FIXED else DETERMINED if _resolved(W, top, j) else OPEN
         log_likelihoods[t] = total + (_log_volume(W, top, p) - volume)
@@ -345,3 +403,15 @@ def backward(
             for column in range(1, 1 + r):
                 U[i, column], U[i, r + column] = V[d + i, column], links[t, i, r + column]
         _triangularise(U, r, np.int64(1), 1 + 2 * r)
+
+
+@entry(floats(3, readonly=True), floats(3))
+def covariances(factors: np.ndarray, out: np.ndarray) -> None:
+    """Each factor times its transpose. NumPy's product is slow on a long stack of small matrices."""
+    for t in range(len(factors)):
+        for i in range(factors.shape[1]):
+            for j in range(i + 1):
+                total = 0.0
+                for k in range(factors.shape[2]):
+                    total += factors[t, i, k] * factors[t, j, k]
+                out[t, i, j] = out[t, j, i] = total

@@ -19,7 +19,8 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from smc.kernels.intrinsics import intrinsic
 
 LANES = 16
-Floats = Bits = Mask = Any  # inside a kernel: one number, or one for each lane
+Floats = Any  # inside a kernel: one number, or one for each lane
+Bits = Any
 
 _FLOAT, _BITS, _BOOLEAN = types.float64, types.uint64, types.boolean
 _MACHINE = {_FLOAT: ir.DoubleType(), _BITS: ir.IntType(64), _BOOLEAN: ir.IntType(1)}
@@ -245,7 +246,7 @@ def load_up_to(_: Any, pointer: Any, offset: Any, n: Any, filler: Any) -> Any:
     """As `load`, where the floats end at `n`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _up_to_end(builder, "load", *args[:3], splat(builder, args[3]))
+        return _up_to_end(builder, "load", args[0], args[1], args[2], splat(builder, args[3]))
 
     return Lanes(_FLOAT)(pointer, types.int64, types.int64, _FLOAT), build
 

@@ -63,7 +63,7 @@ def _sampler(trial: Callable[..., Floats], method: int = 0, fill_first: Any = fi
                 store(values, m, spread(values[0]))
             for i in range(0, m, LANES):
                 store(drawn, i, trial(load(a, i), load(b, i), load(u, i), load(v, i), turn > 0))
-            left = 0
+            left = np.int64(0)
             for i in range(m):
                 out[places[i]] = drawn[i]
             for i in range(0, m, LANES):

@@ -27,7 +27,8 @@ _block = on_stack(types.float64, BLOCK)
 
 def _corners() -> tuple[np.ndarray, np.ndarray]:
     """Where each layer, from the bottom up, meets the curve exp(-x^2 / 2); then the curve's top."""
-    area, x, height, xs = math.sqrt(math.pi / 2) / _PARTS, 4.0, 0.0, []
+    area, x, height = math.sqrt(math.pi / 2) / _PARTS, 4.0, 0.0
+    xs: list[float] = []
     while True:
         for _ in range(50):  # Newton's method on x (f(x) - height) = area, from the right
             f = math.exp(-x * x / 2)

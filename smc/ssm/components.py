@@ -125,5 +125,11 @@ class Diffuse:
 
 def defines(component: Transition | Observation | Proposal, method: str) -> bool:
     """Whether the user's class has its own version of a method."""
-    base = next(kind for kind in (Transition, Observation, Proposal) if isinstance(component, kind))
+    base = (
+        Transition
+        if isinstance(component, Transition)
+        else Observation
+        if isinstance(component, Observation)
+        else Proposal
+    )
     return getattr(getattr(component, method), "__func__", None) is not getattr(base, method)

@@ -164,7 +164,7 @@ def _paired(layout: Layout, sensor: Observation, laws: Any, y: Readings, n: int,
         _check_shape(key, distribution.shape, shape, n, distribution.event_ndim)
         reading = as_array([y[column] for column in key] if shape else y[key])
         seen = ~np.isnan(reading) if partial else None
-        angular = np.reshape([column in layout.angles for column in names_in(key)], shape)
+        angular = np.array([column in layout.angles for column in names_in(key)]).reshape(shape)
         entries.append(Entry(distribution, reading if seen is None else np.where(seen, reading, 0.0), seen, angular))
     return entries
 

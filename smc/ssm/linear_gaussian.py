@@ -78,6 +78,12 @@ class LinearGaussianObservation(Observation):
         return {columns: _linear_law(x, names, columns, step, H=self.H, offset=self.offset, R=self.R)}
 
 
+def is_only_matrices(component: Any) -> bool:
+    """Whether a call of it runs none of the user's code."""
+    kinds = LinearGaussianTransition, LinearGaussianObservation
+    return type(component) in kinds and not any(map(callable, vars(component).values()))
+
+
 def _names(names: Any) -> Any:
     if names is None:
         return None

@@ -70,8 +70,9 @@ def cast(states: Arrays, dtypes: dict[str, np.dtype]) -> Arrays:
 
 def widen(dtypes: dict[str, np.dtype], states: Arrays) -> bool:
     """Promote each type to hold what a transition returned. Returns whether any changed."""
-    wider = {name: np.promote_types(dtype, states[name].dtype) for name, dtype in dtypes.items() if name in states}
-    changed = dtypes | wider != dtypes
+    others = [name for name, dtype in dtypes.items() if name in states and states[name].dtype != dtype]
+    wider = {name: np.promote_types(dtypes[name], states[name].dtype) for name in others}
+    changed = bool(wider) and dtypes | wider != dtypes
     dtypes.update(wider)
     return changed
 

@@ -21,6 +21,7 @@ from smc.distributions.generator import LAWS, TracingGenerator, symbolic_source
 from smc.errors import DataError, InvalidValueError, ModelError, in_library
 from smc.ssm.blame import blame, located
 from smc.ssm.laws import DENSITY
+from smc.ssm.linear_gaussian import is_only_matrices
 from smc.ssm.purity import snapshot
 from smc.ssm.rehearsal import Rehearsal, cast, widen
 from smc.ssm.schedule import Part
@@ -118,6 +119,7 @@ def trace_parts(parts: Sequence[Part], rehearsal: Rehearsal, most_groups: float)
 def _trace_part(part: Part, rehearsal: Rehearsal, most_groups: float) -> list[Trace]:
     component = private_copy(part.component)
     name = type(component[0] if isinstance(component, tuple) else component).__name__
+    trusted = part.derived or is_only_matrices(component)
     before = snapshot(component)
     real: set[Key] = set()
     reason = ""
@@ -126,12 +128,13 @@ def _trace_part(part: Part, rehearsal: Rehearsal, most_groups: float) -> list[Tr
         if len(firsts) > most_groups:
             raise UntraceableError(reason)
         traces: list[Trace] = []
-        for members in np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1]):
+        order = np.argsort(groups, kind="stable")
+        for members in np.split(order, np.cumsum(np.bincount(groups))[:-1]) if real else [order]:
             tracer = _Tracer(
                 dataclasses.replace(part, component=component, steps=part.steps.take(members)), rehearsal, real
             )
             try:
-                traces.append(tracer.trace(verify=len(traces) < _VERIFIED_GROUPS and not part.derived))
+                traces.append(tracer.trace(verify=len(traces) < _VERIFIED_GROUPS and not trusted))
             except (DataError, ModelError):
                 raise
             except Exception as error:  # code may fail on symbols in any way; real arrays decide if it is at fault

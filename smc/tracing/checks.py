@@ -52,9 +52,18 @@ def require(value: Any, rule: Rule, subject: str) -> None:
                 value.graph.checks[Check(term, rule, subject)] = None
         return
     array = np.asarray(value)
-    if array.size and not (rule.low <= array.min() and array.max() <= rule.high):
+    if not _all_obey(array, rule):
         bad = array[~obeys(array, rule)]
         raise InvalidValueError(violation(subject, rule, bad[0], len(bad), array.size))
+
+
+def _all_obey(values: np.ndarray, rule: Rule) -> bool:
+    """In as few passes as will do. A NaN is both the least and the most."""
+    if values.size < 2:
+        return not values.size or rule.low <= values.item() <= rule.high
+    if rule.high < math.inf and not values.flat[values.argmax()] <= rule.high:
+        return False
+    return (rule.low == -math.inf and rule.high < math.inf) or bool(rule.low <= values.flat[values.argmin()])
 
 
 def require_whole(value: Any, subject: str) -> None:

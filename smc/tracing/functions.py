@@ -130,6 +130,9 @@ def _matmul(left: Any, right: Any) -> Any:
     dtype = np.result_type(left.dtype, right.dtype)
     if dtype == BOOL or not left.ndim or not right.ndim or left.shape[-1] != right.shape[-min(right.ndim, 2)]:
         raise UntraceableError(f"a product of {dtype} arrays of shapes {left.shape} and {right.shape}")
+    if (left.ndim, left.axis, right.ndim, right.axis) == (2, 0, 2, None):  # states times a matrix, as most are
+        terms = [_inner_product(left.graph, left.terms[0], column) for column in right.terms.T]
+        return Symbol(left.graph, pack(terms, (1, len(terms))), dtype, 0)
     if right.ndim > 1:
         left, right = (left, right.swapaxes(-1, -2))
         if left.ndim > 1:

@@ -203,7 +203,9 @@ def graph_of(*values: Any) -> Graph | None:
 
 def as_array(value: Any) -> Any:
     """A symbol if the value holds any, and otherwise a plain array."""
-    graph = graph_of(value)
+    if type(value) is Symbol or (type(value) is np.ndarray and not value.dtype.hasobject):
+        return value
+    graph = None if isinstance(value, float) else graph_of(value)
     return np.asarray(value) if graph is None else lift(graph, value)
 
 

@@ -1,0 +1,109 @@
+"""Measures what threads gain, how near the floor a run is, and how time and memory grow. It needs Linux or macOS."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+import warnings
+
+import numba
+import numpy as np
+import smc_models
+from problems import PROBLEMS
+from timing import HERE, table, timed
+
+from smc.kernels.elementary import exp_loop
+from smc.kernels.intrinsics import at
+from smc.kernels.weights import BLOCK
+from smc.kernels.ziggurat import fill_normal
+
+THREADS_TARGET, NOISE = 1.7, 0.9  # at small sizes, a ratio above the second is no slower
+DRAWS_AND_EXPONENTIALS = {"volatility": (1, 2), "range_bearing": (4, 1)}
+ONE_RUN = """
+import json, resource, sys, time, numpy, problems, smc_models
+smc_models.prepare("volatility", problems.volatility(), 100_000)(0)
+run = smc_models.prepare("volatility", numpy.resize(problems.volatility(), {n_rows}), {n})
+unit = 1e6 if sys.platform == "darwin" else 1e6 / 1024
+megabytes = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+before, began = megabytes(), time.perf_counter()
+print(flush=True)
+try:
+    run(0)
+except KeyboardInterrupt:
+    pass
+print(json.dumps([time.perf_counter() - began, megabytes() - before]), flush=True)
+"""
+
+
+@numba.njit
+def bare_work(memory, n_blocks, n_draws, n_exponentials):
+    for block in range(n_blocks):
+        for draw in range(n_draws):
+            fill_normal(at(memory, 0), (block, block, block, draw), block, draw, BLOCK)
+        for _ in range(n_exponentials):
+            exp_loop(at(memory, BLOCK + 8), at(memory, 0), BLOCK)
+
+
+def threads(failures):
+    for problem, make in PROBLEMS.items():
+        readings, memory = make(), np.zeros(3 * BLOCK)
+        floor = (
+            timed(lambda _, m=memory, p=problem: bare_work(m, 10_000, *DRAWS_AND_EXPONENTIALS[p]), 9)[0]
+            / 10_000
+            / BLOCK
+        )
+        for n in (100, 1000, 10_000, 100_000, 1_000_000):
+            rows = readings[: 100 if n > 100_000 else None]
+            runs = [smc_models.prepare(problem, rows, n, n_threads=k) for k in (1, 2)]
+            pairs = [[timed(run, 1) for run in runs] for _ in range(25 if n < 10_000 else 5)]  # in turn, as load drifts
+            one, two = np.median([[seconds for seconds, _ in pair] for pair in pairs], axis=0) / n / len(rows)
+            same = all(np.array_equal(a, b) for a, b in zip(*(found[0] for _, found in pairs[0]), strict=True))
+            failures += [f"Threads: {problem}, {n:,}"] * (
+                not same or one / two < (THREADS_TARGET if n >= 10**5 else NOISE)
+            )
+            yield [
+                problem.replace("_", "-"),
+                f"{n:,}",
+                *(f"{1e9 * t:.1f}" for t in (floor, one, two)),
+                f"{one / two:.2f}",
+            ]
+
+
+def start(n, n_rows):
+    command = [sys.executable, "-W", "ignore", "-c", ONE_RUN.format(n=n, n_rows=n_rows)]
+    child = subprocess.Popen(command, cwd=HERE, stdout=subprocess.PIPE, text=True)
+    child.stdout.readline()
+    return child
+
+
+def growth(failures):
+    for sizes in ([(10**k, 100) for k in (5, 6, 7)], [(1000, 10**k) for k in (4, 5, 6)]):
+        costs = []
+        for n, n_rows in sizes:
+            seconds, megabytes = json.loads(start(n, n_rows).communicate()[0])
+            costs.append(seconds / n / n_rows * 1e9)
+            yield [f"{n:,}", f"{n_rows:,}", f"{seconds:.2f}", f"{costs[-1]:.1f}", f"{megabytes:.0f}"]
+        failures += [f"Time is not in proportion over {sizes}"] * (costs[-1] > 2 * costs[0])
+
+
+def seconds_to_stop():
+    with start(10**7, 10**4) as child:
+        time.sleep(3)
+        began = time.perf_counter()
+        child.send_signal(signal.SIGINT)
+        child.stdout.readline()
+        return time.perf_counter() - began
+
+
+def main():
+    warnings.simplefilter("ignore")
+    failures = []
+    table(["Model", "Particles", "Floor", "One thread", "Two threads", "Gain"], threads(failures))
+    table(["Particles", "Rows", "Seconds", "Nanoseconds each", "Added memory (MB)"], growth(failures), n_left=0)
+    print(f"\nCtrl-C stops ten million particles in {(seconds := seconds_to_stop()):.2f} s.")
+    sys.exit("\n".join(failures + ["Ctrl-C is slow"] * (seconds > 1)) or None)
+
+
+if __name__ == "__main__":
+    main()
