@@ -128,7 +128,7 @@ def _exact(
     return True
 
 
-@entry(CALLER, integers(), floats(3), floats(2), integers(2), integers(), floats(3), *[types.int64] * 4)
+@entry(CALLER, integers(), floats(3), floats(2), integers(2), integers(), floats(3), *[types.int64] * 4, allocates=True)
 def walk_back(
     caller: Arguments,
     first_call: np.ndarray,

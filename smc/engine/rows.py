@@ -5,6 +5,8 @@ Its tape has a lane for each row. Functions that round are NumPy's own loops, so
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from numba import types
 
@@ -29,6 +31,7 @@ class RowTape:
     def __init__(self, values: RowValues, table: np.ndarray) -> None:
         self._values, self._table = values, table
         self._arguments: tuple | None = None
+        self._kernel: Callable[..., bool] = tabulate
         graph, nodes = values.trace.graph, values.order
         if len(nodes) > _MOST_REGISTERS or any(node.op is kinds.CALL for node in nodes):
             return
@@ -70,8 +73,10 @@ class RowTape:
                 self._inputs[place] = inputs[key]
 
     def __call__(self) -> None:
-        if self._arguments is None or not tabulate.compiled(*self._arguments):
+        if self._arguments is None or not self._kernel(*self._arguments):
             self._table[:] = self._values()
+        elif self._kernel is tabulate:
+            self._kernel = tabulate.unchecked  # the types cannot change
 
 
 @entry(

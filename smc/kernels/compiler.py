@@ -126,9 +126,10 @@ class Kernel:
             return self._decorator(cache=False)(self._function)
 
 
-def entry(*parameters: Any) -> Callable[[Callable[..., Any]], Kernel]:
+def entry(*parameters: Any, allocates: bool = False) -> Callable[[Callable[..., Any]], Kernel]:
     """A kernel that Python calls. It releases the GIL."""
-    decorator = functools.partial(numba.njit, [parameters], nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": allocates}
+    decorator = functools.partial(numba.njit, [parameters], **options)
     return lambda function: Kernel(function, decorator)
 
 

@@ -284,6 +284,7 @@ def _repeat_row(
     *(floats(), integers(2), integers(), floats(2), integers()),
     *(floats(2), floats(), floats(), integers()),
     *(floats(), floats(2), floats(3), floats(3), types.int64, types.int64),
+    allocates=True,
 )
 def forward(
     # The model and the data

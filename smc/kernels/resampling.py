@@ -11,6 +11,7 @@ import numpy as np
 from numba import types
 
 from smc.kernels.compiler import Pointer, entry, floats, inlined, integers, routine
+from smc.kernels.elementary import larger
 from smc.kernels.intrinsics import at
 
 SCHEMES = ("systematic", "stratified", "multinomial", "residual", "ssp")
@@ -70,10 +71,10 @@ def stratify(
             end = int(position)
             if end < n_own:
                 own[end] = first + i + 1
-    ancestor = first
+    ancestor = 0.0  # a maximum of integers would become a branch, and be mispredicted
     for k in range(n_own):
-        ancestor = max(ancestor, own[k])
-        own[k] = ancestor
+        ancestor = larger(ancestor, float(own[k]))
+        own[k] = int(ancestor)
 
 
 @routine

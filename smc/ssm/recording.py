@@ -114,6 +114,6 @@ def _constants(function: types.FunctionType) -> Iterator[str]:
 
 @functools.lru_cache(maxsize=256)
 def _source(code: types.CodeType) -> str:
-    with contextlib.suppress(OSError, SyntaxError):  # typed at a prompt, or made by a decorator
+    with contextlib.suppress(Exception):  # typed at a prompt, or run by a tool; a run must not fail for want of it
         return "" if code.co_name.startswith("__") else textwrap.dedent(inspect.getsource(code)).strip()
     return ""

@@ -94,7 +94,8 @@ def test_results_are_immutable_and_pickle_without_the_model(routine):
     with pytest.raises(ValueError, match="read-only"):
         (result.weights if result.cov is None else result.cov)[0] = 0
     assert pickle.loads(pickle.dumps(result)).to_frame().equals(table)
-    assert list(table.columns[:5]) == ["x_mean", "x_std", "x_q5", "x_q95", "log_likelihood"]
+    particular = [] if routine is smc.kalman_filter else ["x_mcse"]
+    assert list(table.loc[:, :"log_likelihood"]) == ["x_mean", "x_std", "x_q5", "x_q95", *particular, "log_likelihood"]
     assert f"{result.log_likelihood:.4f}" in repr(result)
 
 

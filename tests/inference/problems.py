@@ -43,10 +43,10 @@ class Exact(NamedTuple):
 
 
 @functools.cache
-def exact(n_rows=100, moves_first=False):
+def exact(n_rows=100, moves_first=False, least_noise=0):
     axes = [(np.arange(400) + 0.5) * top / 400 for top in ((200, 300) if n_rows > 30 else (600, 1500))]
     drift, noise = np.meshgrid(*axes)
-    density = stats.halfnorm(0, 100).logpdf(drift) + stats.halfnorm(0, 300).logpdf(noise)
+    density = stats.halfnorm(0, 100).logpdf(drift) + stats.truncnorm(least_noise / 300, np.inf, 0, 300).logpdf(noise)
     mean, variance = 1100.0, 4 * drift**2
     for row, y in enumerate(NILE.volume[:n_rows]):
         variance = variance + drift**2 * (row > 0 or moves_first)

@@ -54,9 +54,11 @@ def test_the_posterior_and_the_evidence_after_each_row(method):
 )
 @pytest.mark.filterwarnings(unconverged, "ignore::smc.DegeneracyWarning")
 def test_very_few_particles_are_still_exact(sampler, options):
-    posterior = sampler(level, PRIOR, NILE[:4], rng=0, **options)
-    assert errors(posterior, exact(4)).max() < 4
-    assert errors(posterior, exact(5)).max() > 4  # the check can tell one more row
+    """As the noise nears zero, an estimate from two particles grows too heavy-tailed for any standard error to hold."""
+    prior = PRIOR | {"noise": smc.TruncatedNormal(0, 300, 75, np.inf)}
+    posterior = sampler(level, prior, NILE[:4], rng=0, **options)
+    assert errors(posterior, exact(4, least_noise=75)).max() < 4
+    assert errors(posterior, exact(5, least_noise=75)).max() > 4  # the check can tell one more row
 
 
 @pytest.mark.filterwarnings(unconverged)
