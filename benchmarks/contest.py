@@ -7,7 +7,7 @@ import warnings
 
 import numpy as np
 import smc_models
-from problems import ALL_PROBLEMS
+from problems import readings_for
 from timing import HERE, in_peer
 
 ENVIRONMENTS = {"particles": "particles", "cuthbert": "jax", "jax": "jax", "pypomp": "jax"}
@@ -29,7 +29,7 @@ class Reference:
 
     def __init__(self, problem, n_particles):
         n = min(n_particles, 10_000)
-        run, self.scale = smc_models.prepare(problem, ALL_PROBLEMS[problem](), n), n / n_particles
+        run, self.scale = smc_models.prepare(problem, readings_for(problem, n_particles), n), n / n_particles
         with warnings.catch_warnings(action="ignore"):
             runs = [run(1000 + k) for k in range(PILOT_RUNS)]
         log_likelihoods, means, stds = map(np.array, zip(*runs, strict=True))

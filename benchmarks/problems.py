@@ -78,3 +78,8 @@ def lorenz(n_rows=100):
 
 PROBLEMS = {"volatility": volatility, "range_bearing": range_bearing}
 ALL_PROBLEMS = PROBLEMS | {"untraceable": volatility, "influenza": influenza, "lorenz": lorenz}
+
+
+def readings_for(problem, n_particles):
+    """Large clouds get only the first rows, or the slower libraries would take an hour."""
+    return ALL_PROBLEMS[problem]()[: 30_000_000 // n_particles]

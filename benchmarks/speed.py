@@ -17,8 +17,8 @@ TARGET, SCAN_TARGET = 10, 4
 def rows(sizes, failures):
     for problem in PROBLEMS:
         for n in sizes:
-            n_runs, reference = 15 if n < 10_000 else 5 if n < 100_000 else 3 if n < 10**6 else 1, Reference(problem, n)
-            results = {library: measure(library, problem, n, n_runs) for library in LIBRARIES}
+            reference = Reference(problem, n)
+            results = {library: measure(library, problem, n, 3) for library in LIBRARIES}
             cost = {library: result["nanoseconds"] for library, result in results.items()}
             ratios = min(cost["particles"], cost["cuthbert"]) / cost["smc"], cost["jax"] / cost["smc"]
             failures += [f"{name} is off: {problem}, {n:,}" for name in results if not reference.agrees(results[name])]

@@ -7,18 +7,20 @@ import time
 import warnings
 
 import numpy as np
-from problems import ALL_PROBLEMS
+from problems import readings_for
+
+LEAST_SECONDS = 2  # so that a brief disturbance cannot fill the whole of a quick library's turn
 
 
 def measure(library, problem, n_particles, n_runs):
     warnings.simplefilter("ignore")  # of the collapses that a hundred particles suffer
-    readings = ALL_PROBLEMS[problem]()
+    readings = readings_for(problem, n_particles)
     run = importlib.import_module(f"{library}_models").prepare(problem, readings, n_particles)
     run(0)  # compiles, where the library does
     seconds, log_likelihoods = [], []
-    for seed in range(1, n_runs + 1):
+    while len(seconds) < n_runs or sum(seconds) < LEAST_SECONDS:
         start = time.perf_counter()
-        log_likelihood, mean, std = run(seed)
+        log_likelihood, mean, std = run(1 + len(seconds))
         seconds.append(time.perf_counter() - start)
         log_likelihoods.append(float(log_likelihood))
     return {

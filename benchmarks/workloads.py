@@ -20,7 +20,7 @@ CONTESTS = [
 def filters():
     for work, problem, n, targets in CONTESTS:
         reference, ours = Reference(problem, n), measure("smc", problem, n, 5)
-        seconds = 1e-9 * n * len(p.ALL_PROBLEMS[problem]())
+        seconds = 1e-9 * n * len(p.readings_for(problem, n))
         for peer, target in targets.items():
             theirs = measure(peer, problem, n, 5)
             times = ours["nanoseconds"] * seconds, theirs["nanoseconds"] * seconds

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -133,9 +133,11 @@ class Steps:
             "are never interpolated unasked."
         )
 
-    def groups(self, keys: Iterable[Key]) -> tuple[np.ndarray, np.ndarray]:
+    def groups(self, keys: Collection[Key]) -> tuple[np.ndarray, np.ndarray]:
         """Number the distinct values of some keys. Returns each group's first step, and each step's group."""
         groups = np.zeros(len(self), np.int64)
+        if not keys:
+            return groups[:1], groups
         for key in keys:
             values, missing = self._column(key, slice(None))
             codes = np.where(missing, -2, pd.factorize(values)[0]) + 2

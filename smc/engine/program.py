@@ -77,8 +77,12 @@ def link(schedule: Schedule, traces: list[Trace], n_columns: int) -> Program:
     calls, sources, costs = [], {}, []
     n_instructions = n_constants = n_values = 0
     for trace, tape, row_values, table in zip(traces, tapes, makers, tables, strict=True):
-        starts = n_values + table.shape[1] * np.arange(len(table))
-        calls.append(np.column_stack(np.broadcast_arrays(n_instructions, n_constants, starts, trace.part.steps.places)))
+        calls.append(own := np.empty((len(table), 4), np.int64))
+        own[:, jobs.TAPE], own[:, jobs.CONSTANTS] = n_instructions, n_constants
+        own[:, jobs.VALUES], own[:, jobs.SUB_STEP] = (
+            n_values + table.shape[1] * np.arange(len(table)),
+            trace.part.steps.places,
+        )
         sources[n_instructions] = trace, tape, row_values
         n_instructions += len(tape.instructions)
         n_constants += len(tape.constants)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import html
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -133,7 +134,7 @@ class Estimate(ABC):
         return {"log_likelihood": self._log_likelihoods}
 
     def _frame(self, values: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame(values, index=self._index.copy(), columns=list(self._labels), copy=True)
+        return pd.DataFrame(values, index=self._index.copy(), columns=as_columns(self._labels), copy=True)
 
     def _series(self, values: np.ndarray, name: str) -> pd.Series:
         return pd.Series(values, index=self._index.copy(), name=name, copy=True)
@@ -259,3 +260,13 @@ class ReplicatedEstimate(ParticleEstimate):
     """The mean of independent `runs`. Its errors are those of that mean; its particles and ESS, of them all."""
 
     runs: tuple[ParticleEstimate, ...]
+
+
+def as_columns(labels: tuple[Any, ...]) -> pd.Index:
+    return _text_index(labels).view() if all(type(label) is str for label in labels) else pd.Index(list(labels))
+
+
+@functools.lru_cache(maxsize=64)
+def _text_index(labels: tuple[str, ...]) -> pd.Index:
+    """It takes longer to make than a small frame does."""
+    return pd.Index(labels)

@@ -13,6 +13,7 @@ import pandas as pd
 from smc.distributions.frozen import as_distribution
 from smc.distributions.parameters import numeric
 from smc.errors import ModelError
+from smc.results.estimate import as_columns
 from smc.ssm.components import Diffuse
 
 Shapes = Mapping[Any, tuple[int, ...]]
@@ -98,6 +99,8 @@ class Layout:
 
     def frame(self, table: np.ndarray, dtypes: Mapping[str, np.dtype], index: pd.Index | None = None) -> pd.DataFrame:
         """A table of shape (columns, n) as a frame, in which integer states are integers."""
+        if all(dtypes[name] == np.float64 for name in self.columns):
+            return pd.DataFrame(table[: len(self.labels)].T, index, as_columns(tuple(self.labels)), copy=True)
         columns = {self.labels[k]: table[k].astype(dtypes[name]) for name, span in self.columns.items() for k in span}
         return pd.DataFrame(columns, index=index, copy=False)
 

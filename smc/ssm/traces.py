@@ -120,7 +120,7 @@ def _trace_part(part: Part, rehearsal: Rehearsal, most_groups: float) -> list[Tr
     component = private_copy(part.component)
     name = type(component[0] if isinstance(component, tuple) else component).__name__
     trusted = part.derived or is_only_matrices(component)
-    before = snapshot(component)
+    before = None if is_only_matrices(component) else snapshot(component)
     real: set[Key] = set()
     reason = ""
     while True:
@@ -147,7 +147,7 @@ def _trace_part(part: Part, rehearsal: Rehearsal, most_groups: float) -> list[Tr
                 real |= needs
                 break
         else:
-            if snapshot(component) != before:
+            if before is not None and snapshot(component) != before:
                 raise UntraceableError(f"{name}: it changes its own attributes, or draws from a global generator")
             return traces
 
@@ -235,7 +235,7 @@ class _Tracer:
         """Where the values read are largest: a control that starts at zero would hide its own misuse."""
         keys = [key for key in self._symbolic if not _is_reading(key) and key[0] != PARAMETER]
         keys = keys or sorted(self._symbolic, key=repr)[-1:]
-        return sorted({int(np.argmax(np.nan_to_num(np.abs(self.graph.inputs[key])))) for key in keys}) or [0]
+        return sorted({int(np.argmax(np.fmax(np.abs(self.graph.inputs[key]), 0))) for key in keys}) or [0]
 
     def _compare_with_real_arrays(self, trace: Trace, member: int) -> None:
         """Run the graph and the code at one step, on the same particles and the same draws."""

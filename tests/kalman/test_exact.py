@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from statsmodels.tsa.statespace.structural import UnobservedComponents
 
 import smc
-from tests.models import CV, custom, frame, sensor, transition, walk
+from tests.models import CV, constant_velocity, custom, frame, sensor, transition, walk
 from tests.oracles import condition_jointly
 
 
