@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint benchmark
+.PHONY: demo test test-slow test-lowest lint benchmark reference
 
 demo: $(VENV)/.runtime
 	$(BIN)/python examples/demo.py
@@ -12,6 +12,14 @@ test: $(VENV)/.test
 
 test-slow: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto -m slow
+
+test-lowest: $(VENV)/.lowest
+	$(BIN)/uv venv -q --allow-existing --python $(BIN)/python .peers/lowest
+	$(BIN)/uv pip install -q --python .peers/lowest --resolution lowest-direct -e ".[test]"
+	.peers/lowest/bin/python -m pytest -q -n auto
+
+reference: $(VENV)/.reference
+	$(BIN)/pdoc --docformat numpy --no-show-source -o output/reference smc
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -29,7 +37,7 @@ $(VENV)/.runtime: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.test $(VENV)/.lint $(VENV)/.benchmark $(VENV)/.lowest $(VENV)/.reference: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[$*]"
 	touch $@
 
