@@ -11,7 +11,7 @@ import numba
 import numpy as np
 import smc_models
 from problems import PROBLEMS
-from timing import HERE, table, timed
+from timing import HERE, in_turn, table, timed
 
 from smc.kernels.elementary import exp_loop
 from smc.kernels.intrinsics import at
@@ -56,10 +56,9 @@ def threads(failures):
         for n in (100, 1000, 10_000, 100_000, 1_000_000):
             rows = readings[: 100 if n > 100_000 else None]
             runs = [smc_models.prepare(problem, rows, n, n_threads=k) for k in (1, 2)]
-            pairs = [[timed(run, 1) for run in runs] for _ in range(25 if n < 10_000 else 5)]  # in turn, as load drifts
-            one, two = np.median([[seconds for seconds, _ in pair] for pair in pairs], axis=0) / n / len(rows)
-            same = all(np.array_equal(a, b) for a, b in zip(*(found[0] for _, found in pairs[0]), strict=True))
-            failures += [f"Threads: {problem}, {n:,}"] * (
+            seconds, answers = in_turn(runs, 25 if n < 10_000 else 3)
+            (one, two), same = seconds / n / len(rows), all(map(np.array_equal, *answers))
+            failures += [f"Threads: {problem}, {n:,}"] * bool(
                 not same or one / two < (THREADS_TARGET if n >= 10**5 else NOISE)
             )
             yield [

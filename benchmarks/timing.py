@@ -22,6 +22,12 @@ def timed(call, n_runs, prepare=lambda: None):
     return float(np.median(seconds)), results
 
 
+def in_turn(calls, n_rounds):
+    """As `timed`, for calls that take turns, so that a drift in the machine's speed falls on all of them alike."""
+    rounds = [[timed(call, 1) for call in calls] for _ in range(n_rounds)]
+    return np.median([[seconds for seconds, _ in one] for one in rounds], axis=0), [found[0] for _, found in rounds[0]]
+
+
 def in_peer(environment, script, *arguments):
     """What a script prints, as JSON, under one of the interpreters in .peers/."""
     command = [HERE.parent / ".peers" / environment / "bin/python", HERE / script, *map(str, arguments)]

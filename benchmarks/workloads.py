@@ -6,7 +6,7 @@ import numpy as np
 import problems as p
 from contest import Reference, measure
 from statsmodels.tsa.statespace.kalman_filter import KalmanFilter
-from timing import table, timed
+from timing import in_turn, table
 
 import smc
 
@@ -41,8 +41,7 @@ def kalman(n_rows=10_000):
         peer.initialize_known(p.START, p.START_COV)
         return peer.loglike()
 
-    ours, (mine, *_) = timed(lambda _: smc.kalman_filter(model, frame).log_likelihood, 15)
-    theirs, (other, *_) = timed(statsmodels, 15)
+    (ours, theirs), (mine, other) = in_turn([lambda _: smc.kalman_filter(model, frame).log_likelihood, statsmodels], 25)
     yield f"Kalman log-likelihood, 4 states, {n_rows:,} rows", "statsmodels", ours, theirs, 2, abs(mine - other) < 1e-4
 
 

@@ -1,5 +1,6 @@
 """Every filter and smoother, on both engines, against direct conditioning of random linear-Gaussian models."""
 
+import contextlib
 import functools
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from scipy import linalg, stats
 
 import smc
+from smc.tracing.derivatives import ROUGH
 from tests.oracles import assert_mean
 
 N_ROWS = 5
@@ -178,19 +180,30 @@ PARTICLE = {
 @settings(max_examples=12)
 def test_gaussian_routines(name, problem):
     found = problem.in_plain_units(GAUSSIAN[name](problem.model, problem.data))
+    rounding = 1e-14 * problem.origin / (ROUGH if "extended" in name and "numpy" in name else 1)  # a difference's step
     for value, expected in zip(found, problem.exact("smoother" in name), strict=True):
-        np.testing.assert_allclose(value, expected, rtol=0, atol=1e-10 + 1e-14 * problem.origin)
+        np.testing.assert_allclose(value, expected, rtol=0, atol=1e-10 + rounding)
 
 
 def check_particles(name, engine, problem):
     options = {"n_particles": 1000, "ess_threshold": 0.8, "engine": engine}
+    if name == "exact smoother" and (problem.singular or problem.max_dt):  # it needs a density for the whole gap
+        with contextlib.suppress(smc.ModelError):
+            check_runs(name, problem, options)
+    else:
+        check_runs(name, problem, options)
+
+
+def check_runs(name, problem, options):
     runs = [problem.in_plain_units(PARTICLE[name](problem.model, problem.data, rng=k, **options)) for k in range(12)]
     (total, table), rounding = problem.exact("smoother" in name), 1e-10 + 1e-14 * problem.origin
     assert_mean([np.exp(found - total) for found, _ in runs], 1.0, rounding)
     assert_mean([found for _, found in runs], table, rounding)
 
 
-@pytest.mark.parametrize("problem", [AWKWARD, SINGULAR], ids=["awkward", "singular"])
+@pytest.mark.parametrize(
+    "problem", [AWKWARD, pytest.param(SINGULAR, marks=pytest.mark.slow)], ids=["awkward", "singular"]
+)
 @pytest.mark.parametrize("name", PARTICLE)
 def test_particle_routines(name, problem, engine):
     check_particles(name, engine, problem)

@@ -137,6 +137,11 @@ def test_the_longer_examples(name, tmp_path):
     assert all(float(errors) < 4.5 for errors in re.findall(r"at most ([\d.]+) standard errors", done.stdout))
 
 
+@pytest.mark.slow
+def test_the_cluster_example(tmp_path):
+    assert "4 chains of 5,000 draws: converged" in python(ROOT / "examples/cluster.py", cwd=tmp_path).stdout
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_code_in_the_manual_runs(page, capsys):
     text, names = page.read_text("utf-8"), {"np": np, "pd": pd, "smc": smc, "__name__": __name__}
