@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from smc import weights
+from smc.angles import whole_turns
 from smc.errors import check_count, collected_warnings, warn
 from smc.filters import particle_filter
 from smc.parallel import workers
@@ -77,9 +78,9 @@ def _quietly(routine: Any, model: Any, data: Any, options: dict[str, Any]) -> An
 def _pooled(runs: list[ParticleEstimate]) -> ReplicatedEstimate:
     first, n = runs[0], len(runs)
     means = np.array([run._mean for run in runs])
-    turns = math.tau * np.rint((means - first._mean) / math.tau) * np.isin(first._labels, first.angles)
+    turns = whole_turns(means - first._mean) * np.isin(first._labels, first.angles)
     centre, spread = (means - turns).mean(axis=0), (means - turns).std(axis=0, ddof=1)
-    home = math.tau * np.rint(centre / math.tau) * np.isin(first._labels, first.angles)
+    home = whole_turns(centre) * np.isin(first._labels, first.angles)
     totals, errors = weights.log_mean_exp(np.cumsum([run._log_likelihoods for run in runs], axis=1))
     paths: Any = [run._paths for run in runs]
     kept = {field.name: getattr(first, field.name) for field in dataclasses.fields(ParticleEstimate)}

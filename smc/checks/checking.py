@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from smc.angles import wrap
 from smc.checks.predictions import Prediction, by_kalman, by_particles
 from smc.data.frames import read_numbers
-from smc.distributions.special import wrap
 from smc.errors import DataError, check_choice, suggest
 from smc.filters.running import Options
 from smc.kalman.system import NotLinearGaussianError

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from smc.distributions.special import wrap
+from smc.angles import whole_turns, wrap
 from smc.engine import jobs
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.loop import Run
@@ -94,7 +94,7 @@ def by_particles(schedule: Schedule, options: Options, rng: np.random.Generator)
         excess[places] = cloud.latest[d:] - y[places, None]
         # The circle is cut opposite the prediction. Cut opposite the reading, it would leave any reading in the middle.
         heading = np.angle(np.exp(1j * excess[angular]) @ before)[:, None]
-        excess[angular] -= math.tau * np.rint((excess[angular] - heading) / math.tau)
+        excess[angular] -= whole_turns(excess[angular] - heading)
         below, ties, (centre, spread) = (excess < 0) @ before, (excess == 0) @ before, _moments(excess, before)
         # The reading counts as one more particle, so that no value is exactly 0 or 1.
         pit = (n * below + rng.random(len(y)) * (n * ties + 1)) / (n + 1)

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from smc.angles import wrap
 from smc.distributions.base import Distribution, Shape
-from smc.distributions.special import LOG_ROOT_TWO_PI, integrate, invert, wrap
+from smc.distributions.special import LOG_ROOT_TWO_PI, integrate, invert
 from smc.distributions.symmetric import Normal
 from smc.tracing.checks import FINITE, NOT_NEGATIVE, POSITIVE
 

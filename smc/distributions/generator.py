@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from smc.angles import wrap
 from smc.distributions.discrete import Categorical
 from smc.distributions.multivariate import MultivariateNormal
-from smc.distributions.special import wrap
 from smc.distributions.symmetric import laplace_icdf
 from smc.tracing.checks import NOT_NEGATIVE, POSITIVE, PROBABILITY, require
 from smc.tracing.graph import Graph, Rule, UntraceableError

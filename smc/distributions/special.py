@@ -13,11 +13,6 @@ from scipy.special import gammaln
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
-def wrap(angle: Any) -> Any:
-    """The same direction in [-pi, pi]."""
-    return angle - math.tau * np.rint(angle / math.tau)
-
-
 def log_rising(a: Any, step: Any) -> Any:
     """``log(Gamma(a + step) / Gamma(a))``, by Stirling's series where a is so large that the two would cancel."""
     b = a + step

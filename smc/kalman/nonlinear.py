@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from smc.angles import wrap
 from smc.distributions.frozen import as_distribution
-from smc.distributions.special import wrap
 from smc.engine import probing
 from smc.engine.calling import Caller
 from smc.engine.plan import ENGINES, Planner, Recipe

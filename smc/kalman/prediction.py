@@ -6,8 +6,8 @@ import dataclasses
 
 import numpy as np
 
+from smc.angles import wrap
 from smc.distributions.covariance import factorize
-from smc.distributions.special import wrap
 from smc.kalman.linear import run_system
 from smc.kalman.recursion import State
 from smc.kalman.system import LinearSystem

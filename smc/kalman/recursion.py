@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from smc.distributions.special import wrap
+from smc.angles import wrap
 from smc.errors import InvalidValueError, ModelError, ZeroLikelihoodError, check_count
 from smc.kernels import gaussian
 from smc.memory import require_room

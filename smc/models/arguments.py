@@ -1,4 +1,4 @@
-"""Checks the arguments of ready-made parts, at the line that gives them."""
+"""The arguments of ready-made parts, which are checked at the line that gives them."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from smc.errors import InvalidValueError, ModelError
+from smc.ssm.views import Step
 from smc.tracing.checks import NOT_NEGATIVE, POSITIVE, require
 from smc.tracing.symbol import Symbol
 
@@ -30,6 +31,11 @@ def each(value: Any, count: int, option: str) -> list[Any]:
     if len(value) != count:
         raise ModelError(f"{option} must be one value, or a list of {count}; got {value!r}.")
     return list(value)
+
+
+def number_or_column(value: Any, step: Step) -> Any:
+    """The value itself, or this row's cell of the column that it names."""
+    return step[value] if isinstance(value, str) else value
 
 
 def check_sizes(part: Any, *options: str, positive: bool = False) -> None:

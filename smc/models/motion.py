@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from smc.distributions import MultivariateNormal, Normal
-from smc.models.arguments import check_sizes, each, names
+from smc.models.arguments import check_sizes, each, names, number_or_column
 from smc.ssm.components import Transition
 from smc.ssm.views import States, Step
 
@@ -216,7 +216,7 @@ class Odometry(Transition):
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         turn, (east, north) = step[self.turn], self.axes
         chord, direction = step[self.distance] * _sinc(turn / 2), x.heading + turn / 2
-        position, heading = (step[n] if isinstance(n, str) else n for n in (self.position_noise, self.heading_noise))
+        position, heading = (number_or_column(n, step) for n in (self.position_noise, self.heading_noise))
         return {
             east: Normal(x[east] + chord * np.cos(direction), position),
             north: Normal(x[north] + chord * np.sin(direction), position),

@@ -22,15 +22,11 @@ import pandas as pd
 
 from smc.distributions import Distribution, Normal, StudentT
 from smc.errors import DataError, InvalidValueError, ModelError
-from smc.models.arguments import check_sizes, each, names
+from smc.models.arguments import check_sizes, each, names, number_or_column
 from smc.ssm.components import Observation
 from smc.ssm.views import Returns, States, Step
 
 _AXES = ("x", "y", "z")
-
-
-def _read(value: Any, step: Step) -> Any:
-    return step[value] if isinstance(value, str) else value
 
 
 def _noisy(mean: Any, scale: Any, df: float | None) -> Distribution:
@@ -40,7 +36,7 @@ def _noisy(mean: Any, scale: Any, df: float | None) -> Distribution:
 def _offsets(x: States, step: Step, axes: Sequence[str], at: Any) -> list[Any]:
     if at is None:
         return [x[axis] for axis in axes]
-    return [x[axis] - _read(origin, step) for axis, origin in zip(axes, at, strict=True)]
+    return [x[axis] - number_or_column(origin, step) for axis, origin in zip(axes, at, strict=True)]
 
 
 def _check_place(at: Any, axes: Sequence[str]) -> None:
@@ -78,7 +74,7 @@ class Position(Observation):
         parts = zip(
             self.columns, _offsets(x, step, self.axes, self.at), each(self.noise, len(self.axes), "noise"), strict=True
         )
-        return {column: _noisy(mean, _read(noise, step), self.df) for column, mean, noise in parts}
+        return {column: _noisy(mean, number_or_column(noise, step), self.df) for column, mean, noise in parts}
 
 
 class Bearing(Observation):
@@ -110,7 +106,7 @@ class Bearing(Observation):
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         east, north, *_ = _offsets(x, step, self.axes, self.at)
         direction = np.arctan2(east, north) if self.compass else np.arctan2(north, east)
-        noise = _read(self.noise, step)
+        noise = number_or_column(self.noise, step)
         return {self.angles[0]: _noisy(direction, np.radians(noise) if self.degrees else noise, self.df)}
 
 
@@ -142,7 +138,7 @@ class RangeBearing(Bearing):
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         distance = functools.reduce(np.hypot, _offsets(x, step, self.axes, self.at))
         return {
-            self.columns[0]: _noisy(distance, _read(self.range_noise, step), self.df),
+            self.columns[0]: _noisy(distance, number_or_column(self.range_noise, step), self.df),
             **super().distribution(x, step),
         }
 
@@ -188,7 +184,7 @@ class BeaconRange(Observation):
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         offsets = _offsets(x, step, self.axes, list(step.evaluate(self._position)))
         distance = functools.reduce(np.hypot, offsets[1:], np.abs(offsets[0]))
-        return {self.columns[0]: _noisy(self.gain * distance, _read(self.noise, step), self.df)}
+        return {self.columns[0]: _noisy(self.gain * distance, number_or_column(self.noise, step), self.df)}
 
     def _position(self, step: Step) -> np.ndarray:
         name = step[self.beacon]

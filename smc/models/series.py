@@ -12,7 +12,7 @@ from scipy import linalg
 
 from smc.distributions import MultivariateNormal, Normal
 from smc.errors import ModelError, check_count, suggest
-from smc.models.arguments import check_sizes, names
+from smc.models.arguments import check_sizes, names, number_or_column
 from smc.models.combining import Combined
 from smc.ssm.components import Diffuse, Observation, Transition
 from smc.ssm.model import StateSpaceModel
@@ -78,7 +78,7 @@ class _Sum(Observation):
     columns: Sequence[Any]
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        noise = step[self.noise] if isinstance(self.noise, str) else self.noise
+        noise = number_or_column(self.noise, step)
         return {self.columns[0]: Normal(sum(term.effect(x, step) for term in self.terms), noise)}
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from smc.angles import whole_turns
 from smc.plotting import style
 from smc.plotting.style import BLACK, COLOURS, GREY, MOST_NAMED, SIDE, text
 from smc.results.estimate import Estimate, ParticleEstimate
@@ -54,7 +55,7 @@ def _beside(guide: tuple[np.ndarray, np.ndarray] | None, t: np.ndarray, angles: 
 
 
 def _near(centre: Any, angles: Any) -> Any:
-    return angles + math.tau * np.rint((centre - angles) / math.tau)
+    return angles + whole_turns(centre - angles)
 
 
 def _with_own_data(results: Named) -> Named:

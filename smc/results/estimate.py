@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from smc.angles import whole_turns
 from smc.results.arrays import read_only
 from smc.results.provenance import Evidence, Provenance
 
@@ -105,7 +106,7 @@ class Estimate(ABC):
     def offset_from(self, other: Estimate) -> pd.DataFrame:
         """`mean` less that of another estimate of the same states and rows. Angles differ by the shorter way."""
         offsets = self.mean[list(other._labels)] - other._mean
-        return offsets - 2 * np.pi * np.rint(offsets / (2 * np.pi)) * np.isin(other._labels, other.angles)
+        return offsets - whole_turns(offsets) * np.isin(other._labels, other.angles)
 
     def to_frame(self) -> pd.DataFrame:
         """One table: ``<state>_mean``, ``_std``, quantiles such as ``_q5``, any ``_mcse``, and each row's scores."""

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import copy
 import html
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from smc.angles import whole_turns
 from smc.results.estimate import Estimate, check_level
 from smc.results.posterior import Posterior
 from smc.results.provenance import Evidence, Provenance
@@ -23,8 +23,8 @@ class PathEstimate(Estimate):
     def quantile(self, q: float) -> pd.DataFrame:
         assert self._paths is not None
         offsets = np.stack(list(self._paths.values()), axis=-1) - self._mean
-        turns = np.rint(offsets / math.tau) * np.isin(self._labels, self.angles)
-        return self._frame(self._mean + np.quantile(offsets - math.tau * turns, check_level(q), axis=0))
+        turns = whole_turns(offsets) * np.isin(self._labels, self.angles)
+        return self._frame(self._mean + np.quantile(offsets - turns, check_level(q), axis=0))
 
     def _headline(self) -> str:
         assert self._paths is not None

@@ -10,9 +10,10 @@ import numpy as np
 from scipy import linalg, special
 
 from smc import distributions
+from smc.angles import wrap
 from smc.distributions import Distribution, MultivariateNormal, Normal
 from smc.distributions.frozen import as_distribution
-from smc.distributions.special import LOG_ROOT_TWO_PI, wrap
+from smc.distributions.special import LOG_ROOT_TWO_PI
 from smc.ssm import laws
 from smc.ssm.components import Transition, defines
 from smc.ssm.layout import Layout, names_in

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from smc.angles import wrap
 from smc.distributions.base import Distribution
 from smc.distributions.frozen import as_distribution
 from smc.distributions.parameters import numeric
-from smc.distributions.special import wrap
 from smc.distributions.symmetric import EXACT_SENSOR
 from smc.errors import ModelError, suggest
 from smc.ssm.components import Observation, Transition, defines

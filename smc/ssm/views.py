@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from smc.angles import wrap
 from smc.data.timeline import COVARIATE, DT, PEER, READING, TIME, Key
-from smc.distributions.special import wrap
 from smc.errors import ModelError, suggest
 from smc.tracing.graph import PARAMETER, Graph
 from smc.tracing.symbol import as_array, graph_of

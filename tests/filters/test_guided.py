@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import smc
-from smc.distributions.special import wrap
+from smc.angles import wrap
 from tests.models import constant_velocity, custom, everything, frame, opaque, radar, sensor, transition, walk
 from tests.oracles import assert_filter_matches, assert_mean, many_log_likelihoods, on_a_grid
 from tests.test_cases import EYE, FOR_ALL, SINGULAR, Y

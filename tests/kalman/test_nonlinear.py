@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import smc
-from smc.distributions.special import wrap
+from smc.angles import wrap
 from tests.models import custom, everything, frame, opaque, radar, sensor, transition, walk
 from tests.oracles import assert_mean
 from tests.test_cases import FOR_ALL, FOR_KALMAN, Y

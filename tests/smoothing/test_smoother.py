@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import smc
-from smc.distributions.special import wrap
+from smc.angles import wrap
 from tests.models import constant_velocity, custom, everything, frame, opaque, radar, transition, walk
 from tests.oracles import assert_mean, on_a_grid
 from tests.test_cases import EYE, SINGULAR, Y
