@@ -2,6 +2,7 @@
 
 import inspect
 import types
+import typing
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,9 @@ def parameters(function):
         default = "" if one.default is one.empty else "=" + getattr(one.default, "__name__", repr(one.default))
         if one.name != "self":
             yield marks.get(one.kind.name, "") + one.name + default.replace(" ", "")
+        if str(one.annotation).startswith("Unpack["):
+            (options,) = typing.get_args(typing.get_type_hints(function)[one.name])
+            yield from (f"*{name}=" for name in options.__annotations__)
 
 
 def members(path, value):
@@ -30,11 +34,12 @@ def members(path, value):
         own = [kind for kind in value.__mro__ if kind.__module__.startswith("smc.")]
         made_by_users = "__init__" in {name for kind in own for name in vars(kind)}
         made_by_users &= not value.__module__.startswith(("smc.results", "smc.ssm.views", "smc.comparison"))
+        made_by_users = made_by_users and not any(name.startswith("_") for name in inspect.signature(value).parameters)
         yield path, list(parameters(value)) if made_by_users else []
         for name in sorted({name for kind in own for name in (*vars(kind), *inspect.get_annotations(kind))}):
             if not name.startswith("_"):
                 member = getattr(value, name, None)
-                yield f"{path}.{name}", list(parameters(member)) if inspect.isroutine(member) else []
+                yield f"{path}.{name}", list(parameters(member)) if callable(member) else []
     else:
         yield path, list(parameters(value)) if callable(value) else []
 
