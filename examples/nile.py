@@ -29,7 +29,7 @@ def build(drift, noise):
 
 
 data = smc.datasets.load("nile")
-filters = smc.compare_filters(build(38.3, 122.9), data, methods=["bootstrap", "guided"], rng=0)
+filters = smc.compare_filters(build(38.3, 122.9), data, method=["bootstrap", "guided"], rng=0)
 print(f"The Nile, filters: {filters.verdict}. {filters.reason}\n")
 parameters = smc.compare_samplers(build, {"drift": smc.HalfNormal(100), "noise": smc.HalfNormal(300)}, data, rng=0)
 print(f"The Nile, parameters: {parameters.verdict}. {parameters.reason}\n")

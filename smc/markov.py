@@ -34,6 +34,8 @@ class MarkovChain:
     (array([0.75, 0.25]), 0.4, 3)
     """
 
+    n_states: int
+
     def __init__(self, matrix: Any) -> None:
         given = matrix if sparse.issparse(matrix) else np.asarray(matrix, dtype=float)
         if given.ndim != 2 or given.shape[0] != given.shape[1] or not given.shape[0]:

@@ -39,7 +39,7 @@ from smc.distributions import (
 from smc.errors import ConvergenceWarning, DataError, DegeneracyWarning, ModelError, ZeroLikelihoodError
 from smc.filters import log_likelihood, particle_filter
 from smc.forecasting import Forecast, forecast
-from smc.inference import choose_n_particles, kalman_mcmc, maximum_likelihood, particle_gibbs, pmmh, smc2
+from smc.inference import ParticleCount, choose_n_particles, kalman_mcmc, maximum_likelihood, particle_gibbs, pmmh, smc2
 from smc.kalman import (
     extended_kalman_filter,
     extended_kalman_smoother,
@@ -54,8 +54,10 @@ from smc.reading import read_table
 from smc.replication import replicate
 from smc.results.checks import Checks
 from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate, ReplicatedEstimate, SmoothedEstimate
+from smc.results.expectation import Expectation
 from smc.results.parameters import Fit, ModelPosterior
 from smc.results.posterior import Posterior
+from smc.results.provenance import Provenance
 from smc.results.tracks import Tracks
 from smc.sampling.sample import Sample
 from smc.smoothing import particle_smoother
@@ -78,6 +80,7 @@ __all__ = [
     "Diffuse",
     "Distribution",
     "Estimate",
+    "Expectation",
     "Exponential",
     "FilterStudy",
     "Fit",
@@ -98,11 +101,13 @@ __all__ = [
     "NegativeBinomial",
     "Normal",
     "Observation",
+    "ParticleCount",
     "ParticleEstimate",
     "ParticleFilter",
     "Poisson",
     "Posterior",
     "Proposal",
+    "Provenance",
     "Ranking",
     "Readings",
     "ReplicatedEstimate",

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from smc import weights
 from smc.angles import whole_turns
 from smc.errors import check_count, collected_warnings, warn
 from smc.filters import particle_filter
@@ -81,7 +80,7 @@ def _pooled(runs: list[ParticleEstimate]) -> ReplicatedEstimate:
     turns = whole_turns(means - first._mean) * np.isin(first._labels, first.angles)
     centre, spread = (means - turns).mean(axis=0), (means - turns).std(axis=0, ddof=1)
     home = whole_turns(centre) * np.isin(first._labels, first.angles)
-    totals, errors = weights.log_mean_exp(np.cumsum([run._log_likelihoods for run in runs], axis=1))
+    totals, errors = _log_mean_exp(np.cumsum([run._log_likelihoods for run in runs], axis=1))
     paths: Any = [run._paths for run in runs]
     kept = {field.name: getattr(first, field.name) for field in dataclasses.fields(ParticleEstimate)}
     changes = {
@@ -100,6 +99,15 @@ def _pooled(runs: list[ParticleEstimate]) -> ReplicatedEstimate:
         "_paths": first._paths and {label: np.vstack([one[label] for one in paths]) for label in first._labels},
     }
     return ReplicatedEstimate(**kept | changes, runs=tuple(runs))
+
+
+def _log_mean_exp(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Along the first axis, the log of the mean likelihood, and its jackknife standard error."""
+    n, nothing = len(logs), np.full((1, *logs.shape[1:]), -np.inf)
+    before, after = (np.logaddexp.accumulate(np.concatenate([nothing, rows[:-1]])) for rows in (logs, logs[::-1]))
+    with np.errstate(invalid="ignore"):
+        error = np.logaddexp(before, after[::-1]).std(axis=0) * np.sqrt(n - 1)
+    return np.logaddexp.reduce(logs) - np.log(n), np.where(np.isnan(error) & (n > 1), np.inf, error)[()]
 
 
 def _error_if_log_normal(log_likelihoods: list[float]) -> float:

@@ -104,22 +104,6 @@ def quantiles(values: ArrayLike, weights: ArrayLike, q: ArrayLike, *, angular: b
     return out.T.reshape(np.shape(q) + shape)[()]
 
 
-def log_mean_exp(values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """Along the first axis, the log of the mean of some likelihoods from their logs, and its jackknife standard error.
-
-    Examples
-    --------
-    >>> np.round(smc.weights.log_mean_exp([-1000, -1000.2, -1000.1]), 2).tolist()
-    [-1000.1, 0.06]
-    """
-    logs = np.asarray(values, float)
-    n, nothing = len(logs), np.full((1, *logs.shape[1:]), -np.inf)
-    before, after = (np.logaddexp.accumulate(np.concatenate([nothing, rows[:-1]])) for rows in (logs, logs[::-1]))
-    with np.errstate(invalid="ignore"):
-        error = np.logaddexp(before, after[::-1]).std(axis=0) * np.sqrt(n - 1)
-    return np.logaddexp.reduce(logs) - np.log(n), np.where(np.isnan(error) & (n > 1), np.inf, error)[()]
-
-
 def collapse_threshold(n: int) -> float:
     """The ESS under which `n` weights have collapsed: ten, or less for a sample that is small by choice."""
     return min(10.0, n**0.5 / 3)

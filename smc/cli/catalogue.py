@@ -74,7 +74,7 @@ class ReadyMade(NamedTuple):
 
 def _series(at: Setting, noise: float, **sigmas: float) -> StateSpaceModel:
     term = models.LocalLinearTrend(**sigmas) if len(sigmas) > 1 else models.LocalLevel(**sigmas)
-    initial = {name: at.start(0, order) for order, name in enumerate(term.initial())}
+    initial = {name: at.start(0, order) for order, name in enumerate(term._initial())}
     return models.structural([term], noise, column=at.columns[0], initial=initial, time_unit=at.time_unit)
 
 

@@ -79,8 +79,8 @@ class Job:
         shared, fixes = self.shared, [name for name in (self.shared.lat, self.shared.lon) if name is not None]
         self.data = self.read(shared.file, fixes + columns, others)
         if fixes:
-            self.plane = smc.models.LocalPlane.around(self.data, fixes)
-            self.data = self.plane.to_metres(self.data, fixes)
+            self.plane = smc.models.LocalPlane.around(self.data, columns=fixes)
+            self.data = self.plane.to_metres(self.data, columns=fixes)
             say(f"x and y are metres east and north of {self.plane.lat:.6f}, {self.plane.lon:.6f}.")
         index = self.data.index
         span = "one step apart" if index.name is None else f"from {index.name} {index[0]} to {index[-1]}"

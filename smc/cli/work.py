@@ -148,7 +148,7 @@ def compare(shared: Shared, methods: str, n_particles: int) -> None:
         Options(n_particles, method)
     with _job(shared) as (job, output):
         model, counts = job.build(proper=True)(**job.parameters()), [math.ceil(n_particles / k) for k in (100, 10, 1)]
-        study = smc.compare_filters(model, job.data, methods=choosing.split(methods), n_particles=counts, rng=job.seed)
+        study = smc.compare_filters(model, job.data, method=choosing.split(methods), n_particles=counts, rng=job.seed)
         findings: dict[str, Any] = {"Filters": study}
         if job.prior is not None and _prior(job) and study.comparison.reference == "Kalman":
             findings["Parameters"] = smc.compare_samplers(job.build(), _prior(job), job.data, rng=job.seed)

@@ -59,7 +59,7 @@ def _looks_ahead(estimate: Estimate) -> bool:
 
 
 def of_estimates(estimate: Estimate, reference: Estimate) -> Differences:
-    scale, gap = reference.std, estimate.offset_from(reference)
+    scale, gap = reference.std, estimate._offset_from(reference)
     variances = [_variance(one, scale.columns, scale.to_numpy()) for one in (estimate, reference)]
     rounding = _ROUNDING * scale + 1e-12 * reference.mean.abs()
     columns = {"difference": gap, "error": np.sqrt(sum(variances) + rounding**2), "scale": scale}

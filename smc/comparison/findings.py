@@ -22,10 +22,12 @@ class Finding:
 
     @property
     def table(self) -> pd.DataFrame:
+        """The numbers behind the verdict."""
         return self._table.copy()
 
     @property
     def results(self) -> dict[Any, Any]:
+        """The results that were judged, by name."""
         return dict(self._results)
 
     def to_html(self, path: FilePath, *, title: str | None = None) -> Path:

@@ -41,7 +41,7 @@ def section_of(result: Any, truth: pd.DataFrame | None) -> Section:
     if isinstance(result, FilterStudy):
         section = section_of(result.comparison, truth)
         caption = "Each combination, over its runs. Errors of means are RMS, in deviations of the reference."
-        section.reason, section.calls = result.reason, [result.settings]
+        section.reason, section.calls = result.reason, [result._call]
         section.tables = {caption: result.table} | section.tables
         kinds = {"Error against the count of particles": "error", "Error against time": "time"}
         section.figures |= {caption: functools.partial(plot, result, kind=kind) for caption, kind in kinds.items()}

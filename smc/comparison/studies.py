@@ -38,7 +38,7 @@ class FilterStudy(Finding):
     """
 
     comparison: Comparison
-    settings: str
+    _call: str
 
     def _plot(self, ax: Any, kind: str | None, names: Any, truth: Any) -> Any:
         if kind not in (None, "error", "time"):
@@ -50,7 +50,7 @@ def compare_filters(
     model: StateSpaceModel,
     data: Any,
     *,
-    methods: str | Sequence[str] = ("bootstrap",),
+    method: str | Sequence[str] = ("bootstrap",),
     resampling: str | Sequence[str] = ("systematic",),
     n_particles: int | Sequence[int] = (100, 1000, 10_000),
     n_runs: int = 10,
@@ -62,6 +62,8 @@ def compare_filters(
 
     Parameters
     ----------
+    method, resampling, n_particles
+        As for `particle_filter`, but each may list several.
     n_runs : int
         For each combination.
     reference : Estimate, optional
@@ -79,39 +81,33 @@ def compare_filters(
     """
     seed = int(np.random.default_rng(rng).integers(2**32)) if not isinstance(rng, int) else rng
     generator, n_runs = np.random.default_rng(seed), check_count("n_runs", n_runs)
-    listed = [list(dict.fromkeys(np.ravel(np.array(one, object)))) for one in (methods, resampling, n_particles)]
+    listed = [list(dict.fromkeys(np.ravel(np.array(one, object)))) for one in (method, resampling, n_particles)]
     listed[2] = sorted(check_count("n_particles", n) for n in listed[2])
     if not (grid := list(itertools.product(*listed))):
-        raise ValueError("methods, resampling and n_particles must each list at least one choice.")
-    for method, scheme, n in grid:
-        Options(n, method, scheme)
+        raise ValueError("method, resampling and n_particles must each list at least one choice.")
+    for name, scheme, n in grid:
+        Options(n, name, scheme)
     if reference is None:
         reference = _reference(model, data, listed[0][0], _LARGER * listed[2][-1], generator)
     title = "Kalman" if reference.method == "Kalman filter" else "the reference run"
     rows, largest = [], {title: reference}
-    for method, scheme, n in grid:
-        options = {"method": method, "resampling": scheme, "n_particles": n}
+    for name, scheme, n in grid:
+        options = {"method": name, "resampling": scheme, "n_particles": n}
         try:
-            runs = run_many(particle_filter, model, data, n_runs + 1, n_jobs, generator, options)[
-                1:
-            ]  # the first warms up
+            _warm_up, *runs = run_many(particle_filter, model, data, n_runs + 1, n_jobs, generator, options)
         except ZeroLikelihoodError:
             if n == listed[2][-1]:
                 raise
             rows.append({"seconds": math.nan, "error": math.inf})
             continue
-        largest[f"{method} ({scheme})" if len(listed[1]) > 1 else method] = runs[0]
+        largest[f"{name} ({scheme})" if len(listed[1]) > 1 else name] = runs[0]
         rows.append(_measure(runs, reference))
     table = pd.DataFrame(rows, pd.MultiIndex.from_tuples(grid, names=["method", "resampling", "n_particles"]))
     comparison, best = compare(largest, title), table.xs(listed[2][-1], level=2).error_at_equal_time.idxmin()
     reason = f"One run of each filter, with {listed[2][-1]:,} particles, was judged. {comparison.reason}"
     reason += f" For its time, {best[0]} with {best[1]} resampling is the most accurate." * (len(largest) > 2)
-    settings = (
-        f"smc.compare_filters(model, data, methods={listed[0]}, resampling={listed[1]}, n_particles={listed[2]}, "
-    )
-    return FilterStudy(
-        comparison.verdict, reason, table, largest, comparison, f"{settings}n_runs={n_runs}, rng={seed})"
-    )
+    call = f"smc.compare_filters(model, data, method={listed[0]}, resampling={listed[1]}, n_particles={listed[2]}, "
+    return FilterStudy(comparison.verdict, reason, table, largest, comparison, f"{call}n_runs={n_runs}, rng={seed})")
 
 
 def _reference(model: StateSpaceModel, data: Any, method: str, n: int, rng: np.random.Generator) -> Estimate:
@@ -124,7 +120,7 @@ def _reference(model: StateSpaceModel, data: Any, method: str, n: int, rng: np.r
 
 def _measure(runs: list[Any], reference: Estimate) -> dict[str, float]:
     scale = reference.std.where(reference.std > 0)
-    error = math.sqrt(np.nanmean([(run.offset_from(reference) / scale) ** 2 for run in runs]))
+    error = math.sqrt(np.nanmean([(run._offset_from(reference) / scale) ** 2 for run in runs]))
     seconds = float(np.median([run.provenance.seconds for run in runs]))
     return {
         "seconds": seconds,

@@ -32,10 +32,6 @@ class Distribution(ABC):
         1 if the last axis of a draw holds the components of one joint value, and otherwise 0.
     discrete : bool
         Whether the draws are integers.
-    support : tuple
-        The lowest and highest possible values.
-    mean, std : arrays
-        Infinite or NaN where the moment does not exist.
     """
 
     shape: Shape = ()
@@ -83,14 +79,17 @@ class Distribution(ABC):
 
     @property
     def support(self) -> tuple[Any, Any]:
+        """The lowest and highest possible values."""
         return -math.inf, math.inf
 
     @property
     def mean(self) -> Any:
+        """The mean. It is infinite or NaN where it does not exist."""
         return self._spread_over_shape(self._mean)
 
     @property
     def std(self) -> Any:
+        """The standard deviation. It is infinite or NaN where it does not exist."""
         return self._spread_over_shape(self._std)
 
     def __repr__(self) -> str:

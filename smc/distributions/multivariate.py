@@ -69,6 +69,7 @@ class MultivariateNormal(Distribution):
 
     @functools.cached_property
     def cov(self) -> Any:
+        """The covariance matrix."""
         return self._root @ np.swapaxes(self._root, -1, -2)
 
     @functools.cached_property

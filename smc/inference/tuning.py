@@ -19,7 +19,7 @@ TARGET_STD, FEWEST, MOST, FIRST = 1.2, 10, 200_000, 100
 Estimator = Callable[[int, int], float]  # a log-likelihood, from a count of particles and a key
 
 
-class Advice(NamedTuple):
+class ParticleCount(NamedTuple):
     """A count of particles, and the deviation of the log-likelihood that was measured with it."""
 
     n_particles: int
@@ -27,8 +27,8 @@ class Advice(NamedTuple):
 
 
 def choose_n_particles(
-    model: StateSpaceModel, data: Any, *, target_std: float = TARGET_STD, rng: Any = None, **filter_options: Any
-) -> Advice:
+    model: StateSpaceModel, data: Any, *, target_std: float = TARGET_STD, rng: Any = None, **options: Any
+) -> ParticleCount:
     """The count of particles, from 10 to 200,000, at which the log-likelihood has a given standard deviation.
 
     Particle MCMC makes the most of its time near the default. The answer is confirmed by 100 runs, so the deviation
@@ -36,7 +36,7 @@ def choose_n_particles(
 
     Parameters
     ----------
-    **filter_options
+    **options
         `method`, `proposal`, `linear_states`, `resampling`, `ess_threshold`, `engine` and `n_threads`, as for
         `particle_filter`.
 
@@ -55,7 +55,7 @@ def choose_n_particles(
         raise ValueError(f"target_std must be positive, got {target_std!r}.")
     specify(model)
     family = Family(lambda **_: model, Space({"unused": 0.0}), np.zeros(1), data, "prior")
-    likelihood = Likelihood(family, Options(FIRST, **filter_options))
+    likelihood = Likelihood(family, Options(FIRST, **options))
     return tune(lambda n, key: likelihood(family.reference, n, key), FIRST, np.random.default_rng(rng), target_std)
 
 
@@ -71,7 +71,7 @@ def rescaled(n_particles: int, ratio: float, most: int = MOST) -> int:
     return min(max(int(float(f"{n_particles * min(max(ratio**2, 0.25), 10):.2g}")), FEWEST), most)
 
 
-def tune(estimate: Estimator, n_particles: int, rng: np.random.Generator, target: float = TARGET_STD) -> Advice:
+def tune(estimate: Estimator, n_particles: int, rng: np.random.Generator, target: float = TARGET_STD) -> ParticleCount:
     """Quick looks, until one is near the target; then long ones, until one confirms it."""
     near = False
     for attempt in range(20, -1, -1):
@@ -87,4 +87,4 @@ def tune(estimate: Estimator, n_particles: int, rng: np.random.Generator, target
             "or noise that is too small in the model; or try the guided or the Rao-Blackwellised filter.",
             DegeneracyWarning,
         )
-    return Advice(n_particles, std)
+    return ParticleCount(n_particles, std)

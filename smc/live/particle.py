@@ -32,13 +32,6 @@ class ParticleFilter(LiveFilter):
     It takes the options of `particle_filter`, but for the Rao-Blackwellised method, and with the same seed it gives
     the same numbers, bit for bit.
 
-    Attributes
-    ----------
-    ess : float
-        The effective sample size after the latest row.
-    log_likelihood_se : float
-        As in a `ParticleEstimate`.
-
     Examples
     --------
     >>> model = smc.models.structural([smc.models.LocalLevel(38)], 123, column="volume", initial={"level": 1120.0})
@@ -75,7 +68,7 @@ class ParticleFilter(LiveFilter):
         self._key, layout = new_key(np.random.default_rng(rng)), self._model.layout
         self._cloud: Cloud | None = None
         self._run: Run | None = None
-        self._warned, self.ess = False, float(self._options.n_particles)
+        self._warned, self._ess = False, float(self._options.n_particles)
         start = self._start()
         self._dtypes, self._reason = {name: array.dtype for name, array in start.items()}, None
         moments = [
@@ -84,7 +77,7 @@ class ParticleFilter(LiveFilter):
         ]
         mean, std = np.array(moments).T
         self._progress = Progress(None, (), 0.0, np.array([mean, std, std / self._options.n_particles**0.5]))
-        self.log_likelihood_se = 0.0
+        self._log_likelihood_se = 0.0
         # A batch run sees every part before its first row, and chooses the engine and the states' types by them all.
         with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
             planner = Planner(self._feed.trial(), engine, self._options.n_particles)
@@ -103,8 +96,8 @@ class ParticleFilter(LiveFilter):
         header, arrays = checkpoints.read(path, cls._kind())
         live = cls(model, proposal=proposal, n_threads=n_threads, rng=0, **header["options"])
         live._resume(path, header, arrays)
-        live._key, live._reason, live.ess = header["key"], header["reason"], header["ess"]
-        live.log_likelihood_se = float(arrays["log_likelihood_se"])
+        live._key, live._reason, live._ess = header["key"], header["reason"], header["ess"]
+        live._log_likelihood_se = float(arrays["log_likelihood_se"])
         live._dtypes = {name: np.dtype(dtype) for name, dtype in header["dtypes"].items()}
         if live.n_rows:
             rng = np.random.default_rng(0)
@@ -122,6 +115,16 @@ class ParticleFilter(LiveFilter):
     def engine_reason(self) -> str | None:
         """Why the NumPy engine runs, if it does."""
         return self._reason
+
+    @property
+    def ess(self) -> float:
+        """The effective sample size after the latest row."""
+        return self._ess
+
+    @property
+    def log_likelihood_se(self) -> float:
+        """The Monte Carlo standard error of `log_likelihood`, as in a `ParticleEstimate`."""
+        return self._log_likelihood_se
 
     @property
     def mcse(self) -> pd.Series:
@@ -160,17 +163,17 @@ class ParticleFilter(LiveFilter):
         out = self._run.again()
         tidy_likelihoods(plan.schedule, out)
         self._dtypes, self._reason = {name: plan.dtypes[name] for name in self._dtypes}, self._reason or plan.reason
-        self.ess, self.log_likelihood_se = out.item(-1, jobs.ESS), self._run.log_likelihood_se
-        if not self._warned and (len(out) > 1 or self.ess < weights.collapse_threshold(self._options.n_particles)):
+        self._ess, self._log_likelihood_se = out.item(-1, jobs.ESS), self._run.log_likelihood_se
+        if not self._warned and (len(out) > 1 or self._ess < weights.collapse_threshold(self._options.n_particles)):
             self._warned = worker.filter.warn_of_collapse(out)
         summaries = out[-1, jobs.SUMMARIES :]
         return out[:, jobs.LOG_LIKELIHOOD], np.array([summaries[::2], summaries[1::2], self._run.errors[-1, 1:]])
 
     def _copy_state(self) -> Any:
-        return self._cloud and self._cloud.snapshot(), self._dtypes, self._reason, self.ess, self.log_likelihood_se
+        return self._cloud and self._cloud.snapshot(), self._dtypes, self._reason, self._ess, self._log_likelihood_se
 
     def _restore_state(self, state: Any) -> None:
-        snapshot, self._dtypes, self._reason, self.ess, self.log_likelihood_se = state
+        snapshot, self._dtypes, self._reason, self._ess, self._log_likelihood_se = state
         self._cloud, self._run = snapshot and self._cloud, None
         if self._cloud is not None:
             self._cloud.restore(snapshot)
@@ -180,10 +183,10 @@ class ParticleFilter(LiveFilter):
         header = {
             "options": options | {"ess_threshold": float(options["ess_threshold"])},
             "key": self._key,
-            "ess": self.ess,
+            "ess": self._ess,
         }
         header |= {"reason": self._reason, "dtypes": {name: dtype.name for name, dtype in self._dtypes.items()}}
-        arrays: dict[str, Any] = {"log_likelihood_se": self.log_likelihood_se}
+        arrays: dict[str, Any] = {"log_likelihood_se": self._log_likelihood_se}
         if cloud is None:
             return header, arrays
         arrays |= {name: getattr(cloud, name) for name in _ARRAYS} | {"particles": cloud.latest}

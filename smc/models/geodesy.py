@@ -40,7 +40,7 @@ class LocalPlane:
             )
 
     @classmethod
-    def around(cls, frame: pd.DataFrame, columns: Sequence[Any] = ("lat", "lon")) -> LocalPlane:
+    def around(cls, frame: pd.DataFrame, *, columns: Sequence[Any] = ("lat", "lon")) -> LocalPlane:
         """The plane centred on the middle of a frame's fixes."""
         lat, lon = np.radians(_degrees(frame, columns))
         if np.isnan(lat).all():
@@ -48,7 +48,9 @@ class LocalPlane:
         x, y, z = np.nansum([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=1)
         return cls(float(np.degrees(np.arctan2(z, np.hypot(x, y)))), float(np.degrees(np.arctan2(y, x))))
 
-    def to_metres(self, frame: Any, columns: Sequence[Any] = ("lat", "lon"), into: Sequence[Any] = ("x", "y")) -> Any:
+    def to_metres(
+        self, frame: Any, *, columns: Sequence[Any] = ("lat", "lon"), into: Sequence[Any] = ("x", "y")
+    ) -> Any:
         """A copy of a frame or of one row, with x and y added. A fix that lacks a coordinate is missing in both."""
         lat, lon = _degrees(table := _table(frame), columns)
         x, y = self._project(lon, lat, inverse=False)
@@ -59,7 +61,9 @@ class LocalPlane:
             )
         return _with(frame, into, x, y)
 
-    def to_degrees(self, frame: Any, columns: Sequence[Any] = ("x", "y"), into: Sequence[Any] = ("lat", "lon")) -> Any:
+    def to_degrees(
+        self, frame: Any, *, columns: Sequence[Any] = ("x", "y"), into: Sequence[Any] = ("lat", "lon")
+    ) -> Any:
         """A copy of a frame or row, such as a filter's `mean`, with lat and lon (from -180 to 180) added."""
         x, y = (read_numbers(_table(frame), name) for name in columns)
         lon, lat = self._project(x, y, inverse=True)

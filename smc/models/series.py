@@ -20,11 +20,11 @@ from smc.ssm.views import States, Step
 
 
 class _Term(Transition):
-    def initial(self) -> dict[str, Any]:
+    def _initial(self) -> dict[str, Any]:
         """The law of its states at the start."""
         raise NotImplementedError
 
-    def effect(self, x: States, step: Step) -> Any:
+    def _effect(self, x: States, step: Step) -> Any:
         """What it adds to the reading."""
         raise NotImplementedError
 
@@ -58,7 +58,7 @@ def structural(
     """
     if not isinstance(terms, list | tuple) or not all(isinstance(term, _Term) for term in terms):
         raise ModelError(f"terms must be a list, such as [LocalLevel(1.0), Seasonal(12, 2)]; got {terms!r}.")
-    starts = [item for term in terms for item in term.initial().items()]
+    starts = [item for term in terms for item in term._initial().items()]
     if len(start := dict(starts)) < len(starts):
         raise ModelError(
             f"Two terms share a state, among {[name for name, _ in starts]}. Drop one, or give it a name=."
@@ -79,7 +79,7 @@ class _Sum(Observation):
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         noise = number_or_column(self.noise, step)
-        return {self.columns[0]: Normal(sum(term.effect(x, step) for term in self.terms), noise)}
+        return {self.columns[0]: Normal(sum(term._effect(x, step) for term in self.terms), noise)}
 
 
 @dataclass
@@ -91,10 +91,10 @@ class LocalLevel(_Term):
     def __post_init__(self) -> None:
         check_sizes(self, "sigma")
 
-    def initial(self) -> dict[str, Any]:
+    def _initial(self) -> dict[str, Any]:
         return {"level": Diffuse()}
 
-    def effect(self, x: States, step: Step) -> Any:
+    def _effect(self, x: States, step: Step) -> Any:
         return x.level
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
@@ -113,7 +113,7 @@ class LocalLinearTrend(LocalLevel):
     def __post_init__(self) -> None:
         check_sizes(self, "sigma", "slope_sigma")
 
-    def initial(self) -> dict[str, Any]:
+    def _initial(self) -> dict[str, Any]:
         return {"level": Diffuse(), "slope": Diffuse()}
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
@@ -142,10 +142,10 @@ class Seasonal(_Term):
         check_sizes(self, "period", positive=True)
         check_sizes(self, "sigma")
 
-    def initial(self) -> dict[str, Any]:
+    def _initial(self) -> dict[str, Any]:
         return {self.name: Diffuse(2 * self.n_harmonics - self._alternates())}
 
-    def effect(self, x: States, step: Step) -> Any:
+    def _effect(self, x: States, step: Step) -> Any:
         return np.sum(x[self.name][:, : self.n_harmonics], axis=1)
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
@@ -179,14 +179,14 @@ class Autoregression(_Term):
         self.coefficients = np.array(self.coefficients, float).ravel().tolist()
         check_sizes(self, "sigma")
 
-    def initial(self) -> dict[str, Any]:
+    def _initial(self) -> dict[str, Any]:
         gain, cov = self._one_step()
         if np.abs(np.linalg.eigvals(gain)).max() > 1 - 1e-9:
             return {self.name: Diffuse(len(gain))}
         stationary = linalg.toeplitz(linalg.solve_discrete_lyapunov(gain, cov)[0])
         return {self.name: MultivariateNormal(np.zeros(len(gain)), stationary)}
 
-    def effect(self, x: States, step: Step) -> Any:
+    def _effect(self, x: States, step: Step) -> Any:
         return x[self.name][:, 0]
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
@@ -217,14 +217,14 @@ class Regression(_Term):
         self.columns = names(self.columns, "columns")
         check_sizes(self, "sigma")
 
-    def initial(self) -> dict[str, Any]:
+    def _initial(self) -> dict[str, Any]:
         return {f"{column}_coefficient": Diffuse() for column in self.columns}
 
-    def effect(self, x: States, step: Step) -> Any:
-        return sum(x[name] * step[column] for name, column in zip(self.initial(), self.columns, strict=True))
+    def _effect(self, x: States, step: Step) -> Any:
+        return sum(x[name] * step[column] for name, column in zip(self._initial(), self.columns, strict=True))
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        return {name: Normal(x[name], self.sigma * np.sqrt(step.dt)) for name in self.initial()}
+        return {name: Normal(x[name], self.sigma * np.sqrt(step.dt)) for name in self._initial()}
 
 
 def _whole_gap(step: Step) -> float:

@@ -186,7 +186,7 @@ def differences(results: Named, reference: Estimate, names: list[Any], ax: Any) 
         scale = np.where(reference._std[:, k] > 0, reference._std[:, k], np.nan)
         one.axhline(0, color=GREY, linewidth=0.6)
         for (label, estimate), pen in zip(results.items(), style.pens(), strict=False):
-            gap = estimate.offset_from(reference)[name].to_numpy()
+            gap = estimate._offset_from(reference)[name].to_numpy()
             errors = [result.mcse[name].to_numpy() for result in (estimate, reference) if hasattr(result, "mcse")]
             reach = 2 * np.sqrt(np.sum(np.square(errors), axis=0)) / scale
             style.line(one, t, gap / scale, label=text(label) * (len(results) <= MOST_NAMED), linewidth=1, **pen)

@@ -47,6 +47,7 @@ class Checks:
 
     @property
     def reason(self) -> str:
+        """The verdict in words, with advice if there are `problems`."""
         if self.problems:
             return f"The model does not fit: {'; '.join(self.problems)}. {_ADVICE}"
         if self.passed:

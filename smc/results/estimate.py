@@ -103,11 +103,6 @@ class Estimate(ABC):
     def quantile(self, q: float) -> pd.DataFrame:
         """The quantile of each state at level `q`, from 0 to 1."""
 
-    def offset_from(self, other: Estimate) -> pd.DataFrame:
-        """`mean` less that of another estimate of the same states and rows. Angles differ by the shorter way."""
-        offsets = self.mean[list(other._labels)] - other._mean
-        return offsets - whole_turns(offsets) * np.isin(other._labels, other.angles)
-
     def to_frame(self) -> pd.DataFrame:
         """One table: ``<state>_mean``, ``_std``, quantiles such as ``_q5``, any ``_mcse``, and each row's scores."""
         frames = self._columns()
@@ -121,6 +116,11 @@ class Estimate(ABC):
 
     def _repr_html_(self) -> str:
         return f"<p>{html.escape(self._headline())}</p>{self.to_frame().to_html(max_rows=10, max_cols=14)}"
+
+    def _offset_from(self, other: Estimate) -> pd.DataFrame:
+        """`mean` less that of another estimate of the same states and rows. Angles differ by the shorter way."""
+        offsets = self.mean[list(other._labels)] - other._mean
+        return offsets - whole_turns(offsets) * np.isin(other._labels, other.angles)
 
     def _headline(self) -> str:
         return f"{self.method}, {len(self._index):,} rows: log-likelihood {self.log_likelihood:.4f}"

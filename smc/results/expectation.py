@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,15 @@ class Expectation(NamedTuple):
 
     value: Any
     se: Any
+
+
+@dataclass(frozen=True)
+class Average:
+    """An estimate, its standard error, and the number of draws behind them."""
+
+    value: Any
+    se: Any
+    n_samples: int
 
 
 def values_of(f: Callable[[Any], Any], draws: Any, counted: Any = True) -> np.ndarray:

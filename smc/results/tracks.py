@@ -36,18 +36,22 @@ class Tracks(Mapping[Hashable, Estimate]):
 
     @property
     def mean(self) -> pd.DataFrame:
+        """The mean of each state."""
         return self._joined(lambda estimate: estimate.mean)
 
     @property
     def std(self) -> pd.DataFrame:
+        """The standard deviation of each state."""
         return self._joined(lambda estimate: estimate.std)
 
     @property
     def ess(self) -> pd.Series:
+        """For a particle method, the effective sample size after each row's readings."""
         return self._joined(lambda estimate: estimate.ess)
 
     @property
     def log_likelihoods(self) -> pd.Series:
+        """The log-density of each row's readings, given the earlier ones of its track."""
         return self._joined(lambda estimate: estimate.log_likelihoods)
 
     @property
@@ -56,6 +60,7 @@ class Tracks(Mapping[Hashable, Estimate]):
         return math.nan if self._errors else math.fsum(estimate.log_likelihood for estimate in self.values())
 
     def quantile(self, q: float) -> pd.DataFrame:
+        """The quantile of each state at level `q`, from 0 to 1."""
         return self._joined(lambda estimate: estimate.quantile(q))
 
     def to_frame(self) -> pd.DataFrame:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -12,23 +11,14 @@ from numpy.typing import ArrayLike
 
 from smc.distributions import Uniform
 from smc.errors import ConvergenceWarning, DegeneracyWarning, check_count, warn
-from smc.results.expectation import values_of, warn_if_heavy_tailed
+from smc.results.expectation import Average, values_of, warn_if_heavy_tailed
 from smc.sampling.targets import as_law, draw
 
 _BATCH = 65_536
 _CONSTANT_AFTER = 1_000_000  # until then, a sample without spread may only have missed a rare event
 
 
-@dataclass(frozen=True)
-class Average:
-    """An estimate, its standard error, and the number of draws behind them."""
-
-    value: Any
-    se: Any
-    n_samples: int
-
-
-class Effort(TypedDict, total=False):
+class Options(TypedDict, total=False):
     """See `monte_carlo`."""
 
     n_samples: int
@@ -37,7 +27,7 @@ class Effort(TypedDict, total=False):
     rng: Any
 
 
-def monte_carlo(f: Callable[[np.ndarray], Any], distribution: Any, **effort: Unpack[Effort]) -> Average:
+def monte_carlo(f: Callable[[np.ndarray], Any], distribution: Any, **options: Unpack[Options]) -> Average:
     """The mean of ``f(x)``, for x drawn from a distribution.
 
     Parameters
@@ -60,20 +50,20 @@ def monte_carlo(f: Callable[[np.ndarray], Any], distribution: Any, **effort: Unp
     0.61 True
     """
     law = as_law(distribution, "distribution")
-    return _average(f, lambda n, rng: draw(law, n, rng), 1.0, **effort)
+    return _average(f, lambda n, rng: draw(law, n, rng), 1.0, **options)
 
 
-def integral(f: Callable[[np.ndarray], Any], low: ArrayLike, high: ArrayLike, **effort: Unpack[Effort]) -> Average:
+def integral(f: Callable[[np.ndarray], Any], low: ArrayLike, high: ArrayLike, **options: Unpack[Options]) -> Average:
     """The integral of `f` over an interval or a box, from uniform points. See `monte_carlo` for the options."""
     law = as_law(box := Uniform(low, high), "The box")
-    return _average(f, lambda n, rng: draw(law, n, rng), float(np.prod(box.high - box.low)), **effort)
+    return _average(f, lambda n, rng: draw(law, n, rng), float(np.prod(box.high - box.low)), **options)
 
 
-def large_sum(term: Callable[[np.ndarray], Any], n_terms: int, **effort: Unpack[Effort]) -> Average:
+def large_sum(term: Callable[[np.ndarray], Any], n_terms: int, **options: Unpack[Options]) -> Average:
     """The sum of ``term(i)`` for i below `n_terms`, from indices drawn with replacement. See `monte_carlo`."""
     count = check_count("n_terms", n_terms, 2**63 - 1)
     _check_overflow(term, np.array([count // 3, count - 1]))
-    return _average(term, lambda n, rng: rng.integers(count, size=n), float(count), **effort)
+    return _average(term, lambda n, rng: rng.integers(count, size=n), float(count), **options)
 
 
 def _check_overflow(term: Callable[[np.ndarray], Any], indices: np.ndarray) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from smc import resampling
+from smc import resampling as schemes
 from smc.errors import check_choice
 from smc.results.arrays import read_only
 from smc.results.expectation import Expectation, values_of, warn_if_heavy_tailed
@@ -75,12 +75,12 @@ class Sample:
         spreads = [(g**2).sum(axis=0) * len(g) / (len(g) - 1) if len(g) > 1 else value + np.inf for g in groupings]
         return Expectation(value, np.sqrt(np.max(spreads, axis=0)))
 
-    def resample(self, n: int | None = None, *, scheme: str = "systematic", rng: Any = None) -> Any:
+    def resample(self, n: int | None = None, *, resampling: str = "systematic", rng: Any = None) -> Any:
         """`n` equally weighted draws, in random order, among which the heavier ones repeat."""
-        check_choice("scheme", scheme, resampling.__all__)
+        check_choice("resampling", resampling, schemes.__all__)
         generator = np.random.default_rng(rng)
         return self._draws().take(
-            generator.permutation(getattr(resampling, scheme)(self.weights, n, generator)), axis=0
+            generator.permutation(getattr(schemes, resampling)(self.weights, n, generator)), axis=0
         )
 
     def __repr__(self) -> str:

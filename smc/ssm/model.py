@@ -46,6 +46,13 @@ class StateSpaceModel:
     (50, 1)
     """
 
+    initial: Mapping[Any, Any]
+    transition: Transition
+    observation: Observation | Sequence[Observation]
+    time_unit: Any
+    t0: Any
+    angles: Sequence[Any]
+
     def __init__(
         self,
         initial: Mapping[Any, Any],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,14 +144,7 @@ class Readings:
 
 
 class Returns:
-    """All of a grouped sensor's readings at one time. ``len(y)`` is their count m, and ``y["column"]`` has shape (m,).
-
-    Attributes
-    ----------
-    logpdf : function
-        Takes a mapping of laws, like that of `Observation.distribution`, and gives each particle's log-density of each
-        return, with shape (n, m). It wraps angles and leaves out missing cells.
-    """
+    """A grouped sensor's readings at one time. ``len(y)`` is their count m, and ``y["column"]`` has shape (m,)."""
 
     def __init__(
         self,
@@ -160,7 +153,14 @@ class Returns:
         angles: Container[Hashable],
         logpdf: Callable[[Any], Any],
     ) -> None:
-        self._returns, self._columns, self._angles, self.logpdf = returns, columns, angles, logpdf
+        self._returns, self._columns, self._angles, self._logpdf = returns, columns, angles, logpdf
+
+    def logpdf(self, laws: Mapping[Any, Any]) -> Any:
+        """Each particle's log-density of each return, with shape (n, m). It wraps angles and leaves out missing cells.
+
+        `laws` is a mapping like the one that `Observation.distribution` returns.
+        """
+        return self._logpdf(laws)
 
     def __len__(self) -> int:
         return len(self._returns)

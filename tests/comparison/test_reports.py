@@ -125,7 +125,7 @@ def test_a_thin_track_is_stretched_and_says_so():
 @pytest.mark.parametrize("kind", ["error", "time"])
 def test_an_exact_filter_leaves_room_for_the_others(kind):
     methods = ["bootstrap", "rao_blackwell"]
-    study = smc.compare_filters(walk(), [1, 2, 3], methods=methods, n_particles=[100, 400], n_runs=2, rng=0)
+    study = smc.compare_filters(walk(), [1, 2, 3], method=methods, n_particles=[100, 400], n_runs=2, rng=0)
     axes = drawn(study, kind=kind)
     assert axes.get_ylim()[0] > 1e-3 and axes.lines[1].get_label().endswith("(exact)")
 

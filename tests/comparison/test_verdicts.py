@@ -160,7 +160,7 @@ def test_unconverged_chains_whose_means_pass_a_z_test_are_inconclusive():
 
 
 def test_a_study_of_filters():
-    options = {"methods": ["bootstrap", "guided"], "resampling": ["systematic", "residual"], "n_particles": [4000, 250]}
+    options = {"method": ["bootstrap", "guided"], "resampling": ["systematic", "residual"], "n_particles": [4000, 250]}
     study = smc.compare_filters(nile(), Y, n_runs=5, rng=0, **options)
     errors = study.table.error.unstack()
     assert study.verdict == "agree" and errors.shape == (4, 2) and (errors[250] / errors[4000]).between(2.5, 6).all()

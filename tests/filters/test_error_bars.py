@@ -21,7 +21,7 @@ def calibration(model, data, n_seeds, **options):
     reference = smc.particle_filter(model, data, quantiles=(), rng=n_seeds, **larger)
     runs = [smc.particle_filter(model, data, quantiles=(), rng=seed, **options) for seed in range(n_seeds)]
     true = np.std([run.log_likelihood for run in runs], ddof=1)
-    covered = np.mean([run.offset_from(reference).abs() <= 2 * run.mcse + 1e-12 for run in runs])
+    covered = np.mean([run._offset_from(reference).abs() <= 2 * run.mcse + 1e-12 for run in runs])
     return true, np.median([run.log_likelihood_se for run in runs]) / true, covered
 
 
@@ -114,7 +114,7 @@ def test_replicates_of_a_frozen_law_differ_and_ignore_the_workers():
 )
 def test_replicates_against_kalman(routine, exact):
     pooled, truth = smc.replicate(*NILE, routine=routine, n_runs=30, n_particles=3000, rng=0), exact(*NILE)
-    assert 0.6 < np.sqrt(np.mean((pooled.offset_from(truth) / pooled.mcse) ** 2)) < 1.5
+    assert 0.6 < np.sqrt(np.mean((pooled._offset_from(truth) / pooled.mcse) ** 2)) < 1.5
     assert abs(pooled.log_likelihood - truth.log_likelihood) < 4 * pooled.log_likelihood_se
     np.testing.assert_allclose(pooled.std, truth.std, rtol=0.1)
 
