@@ -35,6 +35,14 @@ class InvalidValueError(ModelError):
     """A model of the right form produced a value outside its range."""
 
 
+class StateOverflowError(InvalidValueError):
+    """A mean or a variance has grown past the largest float."""
+
+    @classmethod
+    def at(cls, state: str, where: str) -> StateOverflowError:
+        return cls(f"The state {state!r} overflows at {where}. Check that the transition is stable, and its time unit.")
+
+
 class ZeroLikelihoodError(ValueError):
     """No particle, or no state at all, can explain a row."""
 

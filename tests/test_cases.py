@@ -217,3 +217,9 @@ def test_frozen_laws_draw_from_the_runs_generator():
     model = custom(lambda x, step: {"x": stats.laplace(x.x)}, initial={"x": stats.t(4)})
     first, again, other = (smc.log_likelihood(model, Y, rng=seed) for seed in (0, 0, 1))
     assert first == again != other
+
+
+def test_a_spread_that_overflows_is_named(engine):
+    model = custom(lambda x, step: {"x": 1e100 * x.x}, lambda x, step: {"y": smc.Normal(0, 1)})
+    with pytest.raises(smc.ModelError, match="'x' overflows at row 2"):
+        smc.particle_filter(model, [0.0, 0.0, 0.0], engine=engine, rng=0)

@@ -17,11 +17,11 @@ from smc.kernels import weights as sums
 from smc.kernels.compiler import Pointer, callback, floats, inlined, integers, pasted, routine
 from smc.kernels.intrinsics import at, call_address
 from smc.kernels.lanes import LANES, load, load_up_to, spread, store, store_up_to
+from smc.kernels.philox import MAX_SUB_STEPS
 from smc.kernels.quantiles import weighted_quantiles
 from smc.kernels.resampling import SYSTEMATIC, stratify
 from smc.kernels.summaries import summarise, summarise_mixture
 from smc.kernels.weights import BLOCK
-from smc.ssm.schedule import MAX_SUB_STEPS
 
 # The first two may be asked for together. The NumPy engine runs the model between them.
 PROPAGATE, WEIGH, RESCALE, SUMMARISE, STRATIFY = 1, 2, 4, 8, 16

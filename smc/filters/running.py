@@ -12,7 +12,7 @@ import numpy as np
 from smc.engine import jobs
 from smc.engine.loop import Run, Settings
 from smc.engine.plan import ENGINES, Plan, Planner
-from smc.errors import DegeneracyWarning, check_choice, check_count, warn
+from smc.errors import DegeneracyWarning, StateOverflowError, check_choice, check_count, warn
 from smc.filters.guided import guided_recipe
 from smc.filters.rao_blackwell import RaoBlackwell
 from smc.kernels.resampling import SCHEMES
@@ -111,6 +111,11 @@ class Filter:
         """Tidy a finished run's results, and give its warnings. Returns whether it collapsed."""
         tidy_likelihoods(self.plan.schedule, out)
         self.plan.schedule.review_time()
+        summaries, labels = out[:, jobs.SUMMARIES :], self.plan.schedule.model.layout.labels
+        if not np.isfinite(summaries).all():
+            row, place = np.argwhere(~np.isfinite(summaries))[0]
+            state = labels[place * len(labels) // summaries.shape[1]]
+            raise StateOverflowError.at(state, self.plan.schedule.timeline.label(row))
         return self.warn_of_collapse(out)
 
     def warn_of_collapse(self, out: np.ndarray) -> bool:

@@ -13,11 +13,11 @@ from smc.engine import jobs
 from smc.engine.cloud import Cloud
 from smc.engine.history import History
 from smc.engine.loop import Run
-from smc.errors import ModelError, ZeroLikelihoodError
+from smc.errors import ModelError, StateOverflowError, ZeroLikelihoodError
 from smc.filters.running import Filter, Options
 from smc.inference.family import Family, Reusable, Variable, start_part
 from smc.kalman.linear import go_forward
-from smc.kalman.recursion import Recursion, State, StateOverflowError
+from smc.kalman.recursion import Recursion, State
 from smc.kalman.system import LinearSystem, linear_start
 from smc.smoothing.paths import ancestry, draw_paths
 from smc.ssm import laws

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from smc.angles import wrap
-from smc.errors import InvalidValueError, ModelError, ZeroLikelihoodError, check_count
+from smc.errors import ModelError, StateOverflowError, ZeroLikelihoodError, check_count
 from smc.kernels import gaussian
 from smc.memory import require_room
 from smc.results.estimate import GaussianEstimate
@@ -17,10 +17,6 @@ from smc.ssm.layout import Layout
 from smc.ssm.schedule import Schedule
 
 _WORK_PER_CHUNK = 20_000_000  # rows times states cubed; compiled code hears Ctrl-C only when it returns
-
-
-class StateOverflowError(InvalidValueError):
-    """A mean or a variance has grown past the largest float."""
 
 
 class State(NamedTuple):
@@ -163,10 +159,8 @@ class Recursion:
         if overflowed.any():
             row, state = np.argwhere(overflowed)[0]
             self.done = first + row
-            raise StateOverflowError(
-                f"The state {self.schedule.model.layout.labels[state]!r} overflows at "
-                f"{self.schedule.timeline.label(first + row)}. Check that the transition is stable, and its time unit."
-            )
+            labels, timeline = self.schedule.model.layout.labels, self.schedule.timeline
+            raise StateOverflowError.at(labels[state], timeline.label(first + row))
 
     def _undetermined(self, A: np.ndarray) -> ModelError:
         model, left = self.schedule.model, self.flat == gaussian.OPEN

@@ -23,6 +23,7 @@ U = np.uint64
 Stream = tuple[int, int, int, int]  # key, row, sub-step, ordinal
 
 ATTEMPT_BITS = 8
+MAX_SUB_STEPS = 16_000_000  # the sensors take the places after them, of the 2**24 that a random counter tells apart
 RESAMPLING_ORDINAL = 2**32 - 1
 N_GENERATORS = 8
 _WORD = ir.IntType(64)

@@ -117,7 +117,8 @@ def combine_moments(blocks: np.ndarray, scales: np.ndarray, column: int) -> tupl
     mean = blocks[heaviest, place] + shift
     for b in range(len(blocks)):
         gap = blocks[b, place] - mean
-        variance += scales[b] * blocks[b, TOTAL] * gap * gap + scales[b] * blocks[b, place + 1]
+        if scales[b] > 0.0:  # particles with no weight may have run so far that their spread is infinite
+            variance += scales[b] * blocks[b, TOTAL] * gap * gap + scales[b] * blocks[b, place + 1]
     return mean, math.sqrt(variance)
 
 

@@ -16,6 +16,7 @@ from smc.data.frames import as_frames
 from smc.data.merging import timeline_of
 from smc.data.timeline import COVARIATE, DT, Steps, Timeline
 from smc.errors import ModelError, warn
+from smc.kernels.philox import MAX_SUB_STEPS
 from smc.results.provenance import Evidence
 from smc.ssm import laws
 from smc.ssm.blame import blame
@@ -26,7 +27,6 @@ from smc.ssm.timing import Timing, find_timing
 from smc.ssm.views import States, Step
 
 MAX_MOVES = 100_000_000
-MAX_SUB_STEPS = 16_000_000  # the sensors take the places after them, of the 2**24 that a random counter tells apart
 
 
 @dataclass(frozen=True, eq=False)
