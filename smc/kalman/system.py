@@ -56,7 +56,7 @@ class LinearSystem:
             size += matrices.size
         order, self.first_map = schedule.sequence([trace.part for trace in self.traces])
         self.maps = np.concatenate(maps).take(order, axis=0)
-        self.room = self.maps[:, OUTPUTS].max(initial=0), self.maps[:, NOISES].max(initial=0)
+        self.room = int(self.maps[:, OUTPUTS].max(initial=0)), int(self.maps[:, NOISES].max(initial=0))
 
     @property
     def pool(self) -> np.ndarray:
