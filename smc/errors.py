@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import functools
+import inspect
 import numbers
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from types import FrameType
+from typing import Any, TypeVar, cast
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class DataError(ValueError):
@@ -102,6 +106,29 @@ def suggest(name: object, known: Iterable[object]) -> str:
         return f"Did you mean {spellings[nearest[0]]!r}?"
     listed = ", ".join(map(repr, list(spellings.values())[:12]))
     return f"Known names: {listed or 'none'}{', ...' if len(spellings) > 12 else ''}."
+
+
+def options_by_name(function: Function) -> Function:
+    """Names a function's options to a caller who gives one by position, or asks for one that it does not have."""
+    parameters = inspect.signature(function).parameters
+    n_places = sum(one.kind is one.POSITIONAL_OR_KEYWORD for one in parameters.values())
+    named = [name for name, one in parameters.items() if one.kind is one.KEYWORD_ONLY]
+    takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+    title = function.__qualname__.removesuffix(".__init__")
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if len(arguments) > n_places:
+            listed = ", ".join(f"{name}=" for name in named)
+            raise TypeError(f"{title} was given {arguments[n_places]!r:.40} by position. Give by name: {listed}")
+        for name in options:
+            if name not in parameters and not takes_any:
+                meant = "rng" if name in ("seed", "random_state") else name
+                known = [known for known in parameters if known != "self"]
+                raise TypeError(f"{title} has no option {name!r}. {suggest(meant, known)}")
+        return function(*arguments, **options)
+
+    return cast(Function, call)
 
 
 def check_choice(option: str, value: object, choices: Iterable[str]) -> None:

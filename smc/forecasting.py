@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import datetime
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from smc.engine import jobs
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.loop import Run, Settings
 from smc.engine.plan import ENGINES, Planner, Recipe
-from smc.errors import DataError, ModelError, NoColumnError, check_choice, check_count
+from smc.errors import DataError, ModelError, NoColumnError, check_choice, check_count, options_by_name
 from smc.kalman.prediction import predict
 from smc.kalman.system import LinearSystem, NotLinearGaussianError
 from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate
@@ -41,7 +42,12 @@ class Forecast(NamedTuple):
     states: Estimate
     observations: Estimate | None
 
+    def __repr__(self) -> str:
+        parts = [(name, part) for name, part in zip(self._fields, self, strict=True) if part is not None]
+        return "\n\n".join(f".{name}: {part!r}" for name, part in parts)
 
+
+@options_by_name
 def forecast(
     model: StateSpaceModel,
     estimate: Estimate,
@@ -88,12 +94,12 @@ def forecast(
         schedule = _schedule(specification, estimate, future)
         if isinstance(estimate, GaussianEstimate):
             try:
-                return _in_own_units(specification, *predict(LinearSystem(schedule.unwrapped()), estimate))
+                return _in_own_units(specification, estimate, *predict(LinearSystem(schedule.unwrapped()), estimate))
             except NotLinearGaussianError:
                 pass
         # The seed that made the estimate may be given again, and must not repeat the noise that its particles hold.
         own = np.random.default_rng([new_key(np.random.default_rng(rng)), len(estimate._past), len(estimate._index)])
-        return _in_own_units(specification, *_by_particles(schedule, estimate, levels, engine, own))
+        return _in_own_units(specification, estimate, *_by_particles(schedule, estimate, levels, engine, own))
     except NoColumnError as error:
         raise DataError(
             f"The model reads the covariate {error.name!r}, so a forecast needs its future values. Pass as `future` a "
@@ -136,12 +142,14 @@ def _following(past: pd.Index, future: pd.Index) -> pd.Index:
     """The future times, once they are shown to be like the past ones and no earlier."""
     last: Any = as_times(past[-1:])
     if isinstance(last, pd.DatetimeIndex) and future.inferred_type == "string":
-        future = pd.to_datetime(future, format="ISO8601")
+        with contextlib.suppress(ValueError):  # refused below, as labels
+            future = pd.to_datetime(future, format="ISO8601")
     times: Any = as_times(future)
     if kind_of_times(times) != kind_of_times(last):
         raise DataError(
             f"The future times are {kind_of_times(times)}, such as {future[0]}, but those of the estimate are "
-            f"{kind_of_times(last)}, up to {past[-1]}. Give times of that kind."
+            f"{kind_of_times(last)}, up to {past[-1]}. Give times of that kind, a frame indexed by them, or a "
+            "count of rows."
         )
     if times[0] < last[0]:
         raise DataError(
@@ -224,15 +232,31 @@ def _by_particles(
     return result(slice(d), layout.labels), result(slice(d, None), columns) if columns else None
 
 
-def _in_own_units(model: Specification, states: Estimate, readings: Any) -> Forecast:
-    if readings is None or not model.degrees:
+def _in_own_units(model: Specification, estimate: Estimate, states: Estimate, readings: Any) -> Forecast:
+    """Angles go back to degrees, and to the turn from zero up, if that is how the sensor gives them."""
+    if readings is None or not model.layout.angles.intersection(readings._labels):
         return Forecast(states, readings)
     unit = np.where([label in model.degrees for label in readings._labels], 180 / np.pi, 1.0)
-    changes = {"_mean": readings._mean * unit, "_std": readings._std * unit}
+    from_zero = np.array([_runs_from_zero(model, estimate, label) for label in readings._labels])
+
+    def turns(angles: Any) -> Any:
+        return np.where(from_zero, -2 * np.pi * np.floor(angles / (2 * np.pi)), 0.0)
+
+    shift = turns(readings._mean)
+    changes = {"_mean": (readings._mean + shift) * unit, "_std": readings._std * unit}
     changes["angles"] = tuple(label for label in readings.angles if label not in model.degrees)
     if isinstance(readings, GaussianEstimate):
         changes["_cov"] = readings._cov * np.outer(unit, unit)
     else:
-        changes["_quantiles"] = {level: values * unit for level, values in readings._quantiles.items()}
-        changes["_particles"], changes["_mcse"] = readings._particles * unit, readings._mcse * unit
+        changes["_quantiles"] = {level: (values + shift) * unit for level, values in readings._quantiles.items()}
+        changes["_particles"] = (readings._particles + turns(readings._particles.to_numpy(float))) * unit
+        changes["_mcse"] = readings._mcse * unit
     return Forecast(states, dataclasses.replace(readings, **changes))
+
+
+def _runs_from_zero(model: Specification, estimate: Estimate, column: Any) -> bool:
+    """The readings so far decide. If they suit either convention, only a compass bearing does."""
+    past = estimate._evidence.readings.get(column, np.zeros(0))
+    if column not in model.layout.angles or (past < 0).any():
+        return False
+    return column in model.compass or bool((past > (180 if column in model.degrees else np.pi)).any())

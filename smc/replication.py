@@ -53,6 +53,8 @@ def replicate(
     """
     if check_count("n_runs", n_runs) < 2 or options.get("by") is not None:
         raise ValueError("replicate takes one track, and needs n_runs of at least 2.")
+    if not callable(routine):
+        raise ValueError(f"routine must be a function, such as smc.particle_smoother; got {routine!r}.")
     runs = run_many(routine, model, data, int(n_runs), n_jobs, np.random.default_rng(rng), options)
     if not isinstance(runs[0], ParticleEstimate):
         raise ValueError(f"routine must be a particle method, but it returned a {type(runs[0]).__name__}.")

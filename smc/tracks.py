@@ -14,7 +14,7 @@ import pandas as pd
 
 from smc.data.clock import ROW
 from smc.data.frames import row_label
-from smc.errors import DataError, suggest, warn
+from smc.errors import DataError, options_by_name, suggest, warn
 from smc.parallel import workers
 from smc.results.tracks import Tracks
 
@@ -24,6 +24,7 @@ Routine = TypeVar("Routine", bound=Callable[..., Any])
 def per_track(routine: Routine) -> Routine:
     """Gives meaning to a routine's options `by` and `n_jobs`."""
 
+    @options_by_name
     @functools.wraps(routine)
     def dispatch(model: Any, data: Any, *, by: Hashable = None, n_jobs: int = 1, **options: Any) -> Any:
         if by is not None:

@@ -98,6 +98,7 @@ def _aligned(truth: Any, index: pd.Index, labels: list[str]) -> np.ndarray:
     table = np.full((len(index), len(labels)), np.nan)
     if truth is None:
         return table
+    truth = truth.to_frame() if isinstance(truth, pd.Series) else truth
     if not isinstance(truth, pd.DataFrame) or not (shared := [label for label in labels if label in truth]):
         names = list(getattr(truth, "columns", ()))
         raise DataError(f"truth must be a frame with a column for some of {labels}. {suggest(labels[0], names)}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import os
 import re
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ import pandas as pd
 from smc.errors import DataError, NoColumnError, suggest
 
 _DATE = re.compile(r"\d{4}-\d\d\b|\d{1,4}([/.-])\d\d?\1\d{2,4}\b")
+_TIME = re.compile(r"(t|time|timestamp|elapsed)([_ ]\W?(ms|s|sec|min|h)\W?)?|seconds|minutes|hours|days?|year", re.I)
 
 
 class Column(NamedTuple):
@@ -59,7 +61,9 @@ def _frame_of_array(data: Any) -> pd.DataFrame:
         raise DataError("The rows of the data have different lengths.") from error
     if array.ndim not in (1, 2):
         what = f"an array of shape {array.shape}" if array.ndim else f"a {type(data).__name__}"
-        raise DataError(f"The data must be a DataFrame, a Series, or an array with one or two axes; got {what}.")
+        hint = " Read a file with smc.read_table." if isinstance(data, str | os.PathLike) else ""
+        hint = " Pass pd.DataFrame(data)." if isinstance(data, dict) else hint
+        raise DataError(f"The data must be a DataFrame, a Series, or an array with one or two axes; got {what}.{hint}")
     return pd.DataFrame(array if array.ndim == 2 else array[:, None])
 
 
@@ -109,7 +113,7 @@ def as_number(value: Any) -> float:
 
 
 def date_column(frame: pd.DataFrame) -> Hashable | None:
-    """A column of dates, parsed or not, that stands beside a default index: probably the forgotten time."""
+    """A column of dates, or of rising numbers named as times are, beside a default index: the forgotten time."""
     if frame.index.name is not None or frame.index.dtype.kind not in "iu":
         return None
     for place, (name, dtype) in enumerate(frame.dtypes.items()):
@@ -117,6 +121,10 @@ def date_column(frame: pd.DataFrame) -> Hashable | None:
             return name
         if dtype.kind in "OU" and _DATE.match(str(frame.iloc[0, place])):
             return name
+        if dtype.kind in "iuf" and _TIME.fullmatch(str(name)):
+            gaps = np.diff(frame.iloc[:, place].to_numpy(float, na_value=np.nan))
+            if (gaps >= 0).all() and gaps.any() and not np.array_equal(gaps, np.diff(frame.index)):
+                return name
     return None
 
 

@@ -18,6 +18,8 @@ def write_table(table: pd.DataFrame, path: FilePath) -> Path:
 
     In a text file, a name or a label that a spreadsheet would run as a formula gets an apostrophe before it.
     """
+    if isinstance(path, pd.DataFrame) or not isinstance(table, pd.DataFrame):
+        raise ValueError(f"write_table takes a frame, such as result.to_frame(), then a path; got {type(table)} first.")
     check_choice("The suffix of the file", suffix := Path(path).suffix.lower(), SUFFIXES)
     with whole_or_not_at_all(path) as draft:
         if suffix == ".parquet":

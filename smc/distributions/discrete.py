@@ -12,7 +12,7 @@ from scipy import special
 from smc.distributions.base import Distribution, Shape
 from smc.distributions.parameters import numeric
 from smc.distributions.special import log_beta, log_rising
-from smc.errors import ModelError
+from smc.errors import ModelError, options_by_name
 from smc.tracing.checks import NOT_NEGATIVE, POSITIVE, PROBABILITY, require, require_whole
 from smc.tracing.graph import Rule
 
@@ -124,6 +124,7 @@ class Poisson(_Counts):
 class NegativeBinomial(_Counts):
     """Counts with this `mean`, and variance ``mean + mean**2 / size``."""
 
+    @options_by_name
     def __init__(self, *, mean: Any, size: Any) -> None:
         self._mu = self._parameter("mean", mean, NOT_NEGATIVE)
         self.size = self._parameter("size", size, POSITIVE)

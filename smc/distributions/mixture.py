@@ -37,6 +37,8 @@ class Mixture(Distribution):
     """
 
     def __init__(self, components: Sequence[Any], weights: Any) -> None:
+        if isinstance(components, Distribution):
+            raise ModelError("Mixture takes a list of distributions, and then a list of their weights.")
         laws = [as_distribution(component) for component in components]
         self.components = [law for law in laws if law is not None]
         if len(self.components) < len(laws) or len({law.event_ndim for law in self.components}) != 1:

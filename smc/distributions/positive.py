@@ -10,7 +10,7 @@ from scipy import special
 
 from smc.distributions.base import Distribution, Shape
 from smc.distributions.special import LOG_ROOT_TWO_PI
-from smc.errors import ModelError
+from smc.errors import ModelError, options_by_name
 from smc.tracing.checks import FINITE, NOT_NEGATIVE, POSITIVE
 
 
@@ -75,6 +75,7 @@ class HalfNormal(_Positive):
 class Exponential(_Positive):
     """The exponential law with mean ``1 / rate``. The rate is given by name, since others take a scale."""
 
+    @options_by_name
     def __init__(self, *, rate: Any) -> None:
         self.rate = self._parameter("rate", rate, POSITIVE)
 
@@ -103,6 +104,7 @@ class Gamma(_Positive):
     The shape parameter is kept as `concentration`, since `shape` is that of the draws.
     """
 
+    @options_by_name
     def __init__(self, shape: Any, *, rate: Any = None, scale: Any = None) -> None:
         if (rate is None) == (scale is None):
             raise ModelError("Gamma takes exactly one of rate= and scale=.")
@@ -138,6 +140,7 @@ class Gamma(_Positive):
 class InverseGamma(_Positive):
     """The law of ``scale / g``, where g is ``Gamma(shape, scale=1)``. `shape` is kept as `concentration`."""
 
+    @options_by_name
     def __init__(self, shape: Any, *, scale: Any) -> None:
         self.concentration = self._parameter("shape", shape, POSITIVE)
         self.scale = self._parameter("scale", scale, POSITIVE)

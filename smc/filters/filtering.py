@@ -11,7 +11,7 @@ import numpy as np
 from smc.engine import jobs
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.loop import Run, Settings
-from smc.errors import ZeroLikelihoodError
+from smc.errors import ZeroLikelihoodError, options_by_name
 from smc.filters.running import Filter, Options
 from smc.results.estimate import ParticleEstimate, running_total
 from smc.ssm.components import Proposal
@@ -115,6 +115,7 @@ def particle_filter(
     return ParticleEstimate(**planned.fields(run, summaries, levels))
 
 
+@options_by_name
 def log_likelihood(
     model: StateSpaceModel,
     data: Any,

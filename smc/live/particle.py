@@ -15,6 +15,7 @@ from smc.engine import jobs
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.loop import Run
 from smc.engine.plan import Planner
+from smc.errors import options_by_name
 from smc.filters.running import Filter, Options, tidy_likelihoods
 from smc.live.base import LiveFilter, Progress
 from smc.ssm.components import Proposal
@@ -42,6 +43,7 @@ class ParticleFilter(LiveFilter):
     True
     """
 
+    @options_by_name
     def __init__(
         self,
         model: StateSpaceModel,

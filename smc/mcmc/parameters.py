@@ -35,6 +35,8 @@ class Space:
 
     def checked(self, values: Mapping[str, Any]) -> Values:
         """Copies of some parameters, of the right shapes: Python numbers and read-only arrays."""
+        if not hasattr(values, "items"):
+            raise ModelError(f"Expected a mapping from each parameter's name to its value, got {values!r:.80}.")
         result = {}
         for name, value in values.items():
             if name not in self.shapes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from smc.tracing.symbol import Symbol
 
 def names(value: Any, option: str, counts: Sequence[int] = ()) -> tuple[str, ...]:
     """One name, or an ordered list of them, whose length is among `counts` if any are given."""
-    listed = (value,) if isinstance(value, str) else tuple(value)
+    listed = (value,) if isinstance(value, str) else tuple(value) if isinstance(value, Iterable) else ()
     if isinstance(value, set) or len(set(listed)) < len(listed) or len(listed) not in (counts or [len(listed) or 1]):
         wanted = " or ".join(map(str, counts)) or "some"
         raise ModelError(f"{option} must list {wanted} different names in order, got {value!r}.")
@@ -38,11 +38,26 @@ def number_or_column(value: Any, step: Step) -> Any:
     return step[value] if isinstance(value, str) else value
 
 
-def check_sizes(part: Any, *options: str, positive: bool = False) -> None:
+def check_numbers(part: Any, option: str, *, per_axis: bool = False, column: bool = False) -> list[Any]:
+    """The values of an attribute that must be a number; or one for each axis, or a column's name, where allowed."""
+    given = getattr(part, option)
+    listed = (per_axis and isinstance(given, list | tuple)) or (
+        isinstance(given, np.ndarray | Symbol) and given.ndim == 1
+    )
+    values = list(given) if listed else [given]
+    for value in values:
+        is_number = isinstance(value, numbers.Real) or (isinstance(value, np.ndarray | Symbol) and value.ndim == 0)
+        if not is_number and not (column and isinstance(value, str)):
+            kinds = ["a number", *["the name of a column"] * column, *["a list with one for each axis"] * per_axis]
+            raise ModelError(f"{option} of {type(part).__name__} must be {', or '.join(kinds)}; got {given!r:.80}.")
+    return values
+
+
+def check_sizes(part: Any, *options: str, positive: bool = False, per_axis: bool = False, column: bool = False) -> None:
     """Refuse attributes that are negative or not finite. The name of a column is checked as its values are read."""
     for option in options:
         given = getattr(part, option)
-        for value in given if isinstance(given, list | tuple) or getattr(given, "ndim", 0) == 1 else [given]:
+        for value in check_numbers(part, option, per_axis=per_axis, column=column):
             if isinstance(value, Symbol):  # a static parameter, while the model is traced
                 require(value, POSITIVE if positive else NOT_NEGATIVE, f"{option} of {type(part).__name__}")
             elif isinstance(value, numbers.Real) and not (0 <= float(value) < math.inf and (value or not positive)):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from smc.distributions import NegativeBinomial, Normal, Poisson
-from smc.errors import check_count
+from smc.errors import InvalidValueError, check_count
 from smc.models.arguments import check_sizes
 from smc.models.differential import NonlinearSDE
 from smc.ssm.components import Observation, Transition
@@ -30,6 +30,8 @@ def stochastic_volatility(
     >>> smc.particle_filter(model, smc.datasets.load("eurusd"), n_particles=5000, rng=0).engine
     'compiled'
     """
+    if isinstance(rho, float | int) and not -1 < rho < 1:
+        raise InvalidValueError(f"rho must lie strictly between -1 and 1, for a stationary start; got {rho!r}.")
     with np.errstate(all="ignore"):
         start = Normal(mu, sigma / np.sqrt(np.subtract(1, rho * rho)))
     return StateSpaceModel({"h": start}, _LogVariance(mu, rho, sigma), _Returns([column]), time_unit=time_unit)

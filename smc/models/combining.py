@@ -26,7 +26,7 @@ class Combined(Transition):
     """
 
     def __init__(self, motions: Sequence[Transition], *, max_dt: float | None = None) -> None:
-        self.motions = list(motions)
+        self.motions = [] if isinstance(motions, Transition) else list(motions)
         if not self.motions or any(
             getattr(type(m), "distribution", None) in (None, Transition.distribution) for m in self.motions
         ):

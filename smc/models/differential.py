@@ -120,8 +120,16 @@ class NonlinearSDE(Transition):
     _: KW_ONLY
     max_dt: float
 
+    def __post_init__(self) -> None:
+        if not callable(self.drift):
+            raise ModelError(f"drift must be a function of (x, step), got {self.drift!r:.80}.")
+        if not callable(self.noise) and not hasattr(self.noise, "items"):
+            raise ModelError(f"noise must map states to deviations, such as {{'x': 0.1}}; got {self.noise!r:.80}.")
+
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         dt, slopes = step.dt, [self.drift(x, step)]
+        if not isinstance(slopes[0], Mapping):
+            raise ModelError(f"drift must return a mapping from states to their rates, got {type(slopes[0]).__name__}.")
         for length in (dt / 2, dt / 2, dt):
             ahead = {name: x[name] + length * slope for name, slope in slopes[-1].items()}
             slopes.append(self.drift(States({**x, **ahead}, len(x)), step))

@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from smc.distributions import MultivariateNormal, Normal
-from smc.models.arguments import check_sizes, each, names, number_or_column
+from smc.models.arguments import check_numbers, check_sizes, each, names, number_or_column
 from smc.ssm.components import Transition
 from smc.ssm.views import States, Step
 
@@ -38,7 +38,7 @@ class _AxisMotion(Transition):
     def __post_init__(self) -> None:
         self.axes = names(self.axes, "axes")
         each(self.sigma, len(self.axes), "sigma")
-        check_sizes(self, "sigma")
+        check_sizes(self, "sigma", per_axis=True)
 
     def _law(self, dt: Any) -> tuple[Rows, Rows]:
         """The matrix from the diagonal on, and the factor of the noise up to the diagonal."""
@@ -112,6 +112,7 @@ class OrnsteinUhlenbeck(_AxisMotion):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_sizes(self, "rate")
+        check_numbers(self, "mean", per_axis=True)
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         z, k = self.rate * step.dt, len(self.axes)
@@ -211,7 +212,7 @@ class Odometry(Transition):
 
     def __post_init__(self) -> None:
         self.axes = names(self.axes, "axes", [2])
-        check_sizes(self, "position_noise", "heading_noise")
+        check_sizes(self, "position_noise", "heading_noise", column=True)
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         turn, (east, north) = step[self.turn], self.axes

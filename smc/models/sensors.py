@@ -22,7 +22,7 @@ import pandas as pd
 
 from smc.distributions import Distribution, Normal, StudentT
 from smc.errors import DataError, InvalidValueError, ModelError
-from smc.models.arguments import check_sizes, each, names, number_or_column
+from smc.models.arguments import check_numbers, check_sizes, each, names, number_or_column
 from smc.ssm.components import Observation
 from smc.ssm.views import Returns, States, Step
 
@@ -37,6 +37,11 @@ def _offsets(x: States, step: Step, axes: Sequence[str], at: Any) -> list[Any]:
     if at is None:
         return [x[axis] for axis in axes]
     return [x[axis] - number_or_column(origin, step) for axis, origin in zip(axes, at, strict=True)]
+
+
+def _check_tails(sensor: Any) -> None:
+    if sensor.df is not None:
+        check_sizes(sensor, "df", positive=True)
 
 
 def _check_place(at: Any, axes: Sequence[str]) -> None:
@@ -67,7 +72,8 @@ class Position(Observation):
             self.axes or (self.columns if by_name else _AXES[: len(self.columns)]), "axes", [len(self.columns)]
         )
         each(self.noise, len(self.columns), "noise")
-        check_sizes(self, "noise")
+        check_sizes(self, "noise", per_axis=True, column=True)
+        _check_tails(self)
         _check_place(self.at, self.axes)
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
@@ -98,9 +104,16 @@ class Bearing(Observation):
     ) -> None:
         if not isinstance(column, str):
             raise ModelError(f"The column of bearings must be named by a string, got {column!r}. Rename it.")
-        self.noise, self.axes, self.at, self.compass, self.df = noise, names(axes, "axes", [2, 3]), at, compass, df
+        self.noise, self.axes, self.at, self.compass, self.df = (
+            noise,
+            names(axes, "axes", [2, 3]),
+            at,
+            bool(compass),
+            df,
+        )
         self.columns, self.angles, self.degrees = [column], [column], [column] * bool(degrees)
-        check_sizes(self, "noise")
+        check_sizes(self, "noise", column=True)
+        _check_tails(self)
         _check_place(at, self.axes)
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
@@ -133,7 +146,7 @@ class RangeBearing(Bearing):
         listed = names(columns, "columns", [2])
         super().__init__(bearing_noise, column=listed[1], axes=axes, at=at, compass=compass, degrees=degrees, df=df)
         self.range_noise, self.columns = range_noise, list(listed)
-        check_sizes(self, "range_noise")
+        check_sizes(self, "range_noise", column=True)
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         distance = functools.reduce(np.hypot, _offsets(x, step, self.axes, self.at))
@@ -166,6 +179,10 @@ class BeaconRange(Observation):
         df: float | None = None,
     ) -> None:
         self.axes = names(axes, "axes")
+        if not hasattr(beacons, "items"):
+            raise ModelError(
+                f"beacons must map names to positions, as dict(enumerate(places)) does; got {beacons!r:.80}."
+            )
         if isinstance(beacons, pd.DataFrame) and set(self.axes) <= set(beacons.columns):
             beacons = beacons[list(self.axes)]
         pairs = list(
@@ -175,7 +192,9 @@ class BeaconRange(Observation):
         )
         self.beacons = {name: np.array(position, float) for name, position in pairs}
         self.noise, self.columns, self.beacon, self.gain, self.df = noise, [column], beacon, gain, df
-        check_sizes(self, "noise", "gain")
+        check_sizes(self, "noise", column=True)
+        check_sizes(self, "gain")
+        _check_tails(self)
         if len(self.beacons) < len(pairs) or {p.shape for p in self.beacons.values()} != {(len(self.axes),)}:
             raise ModelError(
                 f"Each beacon needs a name of its own, and a coordinate for each of the axes {list(self.axes)}."
@@ -232,6 +251,8 @@ class Clutter(Observation):
         self.columns = self.sensor.columns
         self.angles, self.degrees = (getattr(self.sensor, name, ()) for name in ("angles", "degrees"))
         check_sizes(self, "rate", "volume", positive=True)
+        if not callable(self.detection):
+            check_numbers(self, "detection")
         if isinstance(self.detection, int | float) and not 0 <= self.detection <= 1:
             raise InvalidValueError(f"detection of Clutter must be from 0 to 1, got {self.detection!r}.")
 

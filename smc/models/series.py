@@ -63,11 +63,15 @@ def structural(
         raise ModelError(
             f"Two terms share a state, among {[name for name, _ in starts]}. Drop one, or give it a name=."
         )
+    if not isinstance(initial, Mapping | None):
+        raise ModelError(f"initial must map some of the states {list(start)} to their laws, got {initial!r:.80}.")
+    if isinstance(column, list):
+        raise ModelError(f"column must be one name, got {column!r}.")
     for name in initial or ():
         if name not in start:
             raise ModelError(f"initial names {name!r}, which no term has. {suggest(name, start)}")
     sensor = _Sum(list(terms), noise, [column])
-    check_sizes(sensor, "noise")
+    check_sizes(sensor, "noise", column=True)
     return StateSpaceModel(start | dict(initial or {}), Combined(terms), sensor, time_unit=time_unit, t0=t0)
 
 

@@ -49,6 +49,11 @@ def plot(
     >>> smc.plot(both, Figure().subplots()).get_ylabel()
     'level'
     """
+    if isinstance(ax, str | pd.DataFrame | pd.Series | Estimate):
+        raise ValueError(
+            f"The second argument is ax, but got a {type(ax).__name__}. Give kind=, names= and truth= by name, and "
+            "several results as a mapping."
+        )
     if hasattr(result, "_plot"):  # a comparison or a study, which knows what it holds
         return result._plot(ax, kind, names, truth)
     if hasattr(type(result), "table") and hasattr(result, "criterion"):
@@ -74,6 +79,9 @@ def plot(
         )
     check_choice("kind", kind := kind or "states", ["states", "track", "ess", "particles"])
     labels = list(dict.fromkeys(label for one in results.values() for label in one._labels))
+    truth = truth.to_frame() if isinstance(truth, pd.Series) else truth
+    if truth is not None and not isinstance(truth, pd.DataFrame):
+        raise ValueError(f"truth must be a frame with a column for some of {labels}, got {type(truth).__name__}.")
     if kind == "states":
         return states.states(results, choose(names, labels, ax), ax, truth)
     plane = choose(names or (["x", "y"] if {"x", "y"} <= set(labels) else labels[:2]), labels, None)

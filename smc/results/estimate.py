@@ -29,6 +29,8 @@ def running_total(values: np.ndarray) -> float:
 
 
 def check_level(q: float) -> float:
+    if np.ndim(q):
+        raise ValueError(f"Give one level at a time, such as 0.95; got {q!r}.")
     if not 0 <= q <= 1:
         raise ValueError(f"A quantile level must lie from 0 to 1 (0.95, not 95), got {q!r}.")
     return q
@@ -45,8 +47,8 @@ class Estimate(ABC):
     method : str
         What made the estimate.
     angles : tuple of str
-        The columns that are angles. Their means lie in [-pi, pi], and their quantiles lie around the mean,
-        beyond pi if need be.
+        The columns that are angles. Their means lie in [-pi, pi], or for forecast readings in the range of the past
+        ones. Their quantiles lie around the mean, beyond that range if need be.
     provenance : Provenance
         The call, the model and the seed, as text; the time taken; and any warnings.
     """
@@ -123,7 +125,8 @@ class Estimate(ABC):
         return offsets - whole_turns(offsets) * np.isin(other._labels, other.angles)
 
     def _headline(self) -> str:
-        return f"{self.method}, {len(self._index):,} rows: log-likelihood {self.log_likelihood:.4f}"
+        score = f": log-likelihood {self.log_likelihood:.4f}" if self._evidence.readings else ""
+        return f"{self.method}, {len(self._index):,} rows{score}"
 
     def _columns(self) -> dict[str, pd.DataFrame]:
         return {"mean": self.mean, "std": self.std, **{f"q{100 * q:.10g}": self.quantile(q) for q in self._levels()}}
@@ -211,6 +214,7 @@ class ParticleEstimate(Estimate):
         return read_only(self._weights)
 
     def quantile(self, q: float) -> pd.DataFrame:
+        check_level(q)
         for level, values in self._quantiles.items():
             if abs(level - q) < 1e-12:
                 return self._frame(values)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import re
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,6 +13,30 @@ import numpy as np
 
 from smc.distributions.base import brief
 from smc.errors import InvalidValueError, ModelError
+
+# Python's and NumPy's words for the usual slips in a model's methods, and what to write instead.
+_ADVICE = {
+    r"(0-dimensional|length-1|size-1) arrays can be converted": (
+        "A state is an array, with a value for each particle. Use np.exp, np.sqrt and the like, not math or float()."
+    ),
+    r"truth value of an array": (
+        "A state is an array, with a value for each particle. Use np.where, np.maximum, np.minimum, & and |, "
+        "not if, max, min, and, or."
+    ),
+    r"only integers, slices|indices must be integers|arrays used as indices|only integer scalar arrays": (
+        "To read a table at a state, a time or a column, use smc.lookup(table, index)."
+    ),
+    r"'numpy.float64' object has no attribute '(day|week|month|hour|year|total_seconds|seconds)": (
+        "step.t and step.dt are numbers, in time_unit. For the calendar, add a column such as data.index.dayofweek."
+    ),
+    r"(operand|supported between).*'States'": "x holds all the states. Read one by its name, as x.name.",
+    r"(operand|supported between).*'Readings'": "y holds all the sensor's columns. Read one as y['name'].",
+    r"(operand|supported between).*'Step'": "A step is not a number. Read step.dt, step.t or step['name'].",
+    r"(operand|supported between).*'(\w*Normal|StudentT|Laplace|Uniform|Gamma|Exponential|Poisson|Binomial)'": (
+        "A distribution is not a draw. Put the arithmetic in its parameters, as in smc.Normal(x.name + 1, 0.1); or "
+        "define sample(x, step, rng), and draw from rng."
+    ),
+}
 
 
 def describe(component: Any) -> str:
@@ -47,6 +72,8 @@ def blame(component: Any, where: Callable[[], str]) -> Iterator[None]:
             failure = InvalidValueError(located(component, where(), f"rng was given a bad parameter: {error}."))
         else:
             error.add_note(f"Raised by {describe(component)} at {where()}.")
+            for advice in (words for pattern, words in _ADVICE.items() if re.search(pattern, str(error))):
+                error.add_note(advice)
         vars(failure)["smc_located"] = True
         if failure is error:
             raise

@@ -205,6 +205,8 @@ def _own_density(sensor: Observation, angles: list[Any], x: States, step: Step) 
 
 
 def _checked_density(value: Any, x: States) -> Any:
+    if value is None:
+        raise ModelError("log_likelihood must return one number for each particle; got None. Does it lack a return?")
     density = as_array(value)
     if density.shape != (len(x),) or density.dtype.kind not in "iuf":
         raise ModelError(
@@ -218,7 +220,8 @@ def _entries(laws: Any, shapes: Shapes, noun: str) -> list[tuple[Any, Any, tuple
     """Each key of a mapping with its law and the shape of one value, once every name is found exactly once."""
     if not isinstance(laws, Mapping):
         example = next(iter(shapes))
-        raise ModelError(f"Expected a mapping by {noun}, such as {{{example!r}: ...}}; got {type(laws).__name__}.")
+        got = "None. Does the method lack a return?" if laws is None else f"{type(laws).__name__}."
+        raise ModelError(f"Expected a mapping by {noun}, such as {{{example!r}: ...}}; got {got}")
     named = [name for key in laws for name in names_in(key)]
     for name in named:
         if name not in shapes:

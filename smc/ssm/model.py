@@ -7,10 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from smc.errors import ModelError
+from smc.errors import ModelError, options_by_name
 from smc.ssm.blame import describe
 from smc.ssm.components import Observation, Transition
 from smc.ssm.simulation import simulate
+from smc.ssm.slips import review
 from smc.ssm.specification import Specification
 
 
@@ -53,6 +54,7 @@ class StateSpaceModel:
     t0: Any
     angles: Sequence[Any]
 
+    @options_by_name
     def __init__(
         self,
         initial: Mapping[Any, Any],
@@ -65,8 +67,9 @@ class StateSpaceModel:
     ) -> None:
         self.initial, self.transition, self.observation = initial, transition, observation
         self.time_unit, self.t0, self.angles = time_unit, t0, angles
-        Specification(self)  # refuses a bad model now; each run checks again, as attributes may change
+        review(Specification(self))  # refuses a bad model now; each run checks again, as attributes may change
 
+    @options_by_name
     def simulate(self, times: Any, *, rng: Any = None) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Draw one path of states, and readings of it.
 
@@ -94,5 +97,7 @@ class StateSpaceModel:
 def specify(model: Any) -> Specification:
     """A checked copy of a model, for one run."""
     if not isinstance(model, StateSpaceModel):
-        raise ModelError(f"The first argument must be a StateSpaceModel, got {type(model).__name__}.")
+        hint = " Call it, to build the model." if callable(model) else ""
+        hint = " Pass build(**fit.arguments)." if hasattr(type(model), "arguments") else hint
+        raise ModelError(f"The first argument must be a StateSpaceModel, got {type(model).__name__}.{hint}")
     return Specification(model).copy()

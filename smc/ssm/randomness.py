@@ -1,4 +1,4 @@
-"""Catches two misuses of random numbers that would otherwise pass in silence."""
+"""Catches misuses of random numbers, and of the particle axis, that would otherwise pass in silence."""
 
 from __future__ import annotations
 
@@ -37,6 +37,26 @@ class _Recorder(np.random.Generator):
         return record
 
 
+class _Restarting(np.random.Generator):
+    """Each call has a stream of its own, so the first particle's draws do not depend on how many follow it."""
+
+    def __init__(self) -> None:
+        super().__init__(np.random.PCG64(0))
+        self.lengths: list[tuple[int, ...]] = []
+
+    def __getattribute__(self, name: str) -> Any:
+        member = super().__getattribute__(name)
+        if name.startswith("_") or not callable(member):
+            return member
+
+        def draw(*args: Any, **options: Any) -> Any:
+            result = getattr(np.random.default_rng(len(self.lengths)), name)(*args, **options)
+            self.lengths.append(np.shape(result)[:1])
+            return result
+
+        return draw
+
+
 def check_draws_are_per_particle(part: Part, states: dict[str, np.ndarray]) -> None:
     """Refuse a draw that stays the same size however many particles there are: they would all share its noise."""
     if defines(part.component, "distribution"):
@@ -57,7 +77,7 @@ def check_draws_are_per_particle(part: Part, states: dict[str, np.ndarray]) -> N
 
 
 def warn_if_unrepeatable(schedule: Schedule, states: dict[str, np.ndarray]) -> None:
-    """Warn of a part that gives two answers for one seed."""
+    """Warn of a part that gives two answers for one seed, or one for a particle that hangs on the others."""
     for part in schedule.parts:
         with contextlib.suppress(InvalidValueError):
             twins = (dataclasses.replace(part, component=private_copy(part.component)) for _ in range(2))
@@ -68,3 +88,28 @@ def warn_if_unrepeatable(schedule: Schedule, states: dict[str, np.ndarray]) -> N
                     "repeat this run. Return a distribution, or define sample(x, step, rng) and draw from rng."
                 )
                 return
+            if (name := _mixed(part, states)) is not None:
+                warn(
+                    f"{type(part.component).__name__} mixes the particles: one particle's {name!r} changes with the "
+                    "others. Look for a sum, mean, norm or max that lacks its axis, or np.max in place of np.maximum."
+                )
+                return
+
+
+def _mixed(part: Part, states: dict[str, np.ndarray]) -> str | None:
+    """An output that changes for the first particle when the others are replaced by copies of it, fewer in number."""
+    results, counts = [], set()
+    for given in (states, {name: array[[0] * 17] for name, array in states.items()}):
+        twin, rng = dataclasses.replace(part, component=private_copy(part.component)), _Restarting()
+        results.append(twin.run(0, given, rng))
+        counts.add(len(rng.lengths))
+        if len(counts) > 1 or set(rng.lengths) - {(len(next(iter(given.values()))),)}:
+            return None  # the first particle's draws are not the same in both calls
+    among, alone = results
+    for name in among:
+        values = among[name].astype(float)
+        finite = values[np.isfinite(values)]
+        # A solver that picks its steps for all the particles at once mixes them too, but only within its tolerance.
+        if len(finite) and not np.allclose(values[0], alone[name][0], rtol=1e-6, atol=0.05 * finite.std()):
+            return str(name)
+    return None

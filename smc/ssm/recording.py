@@ -16,7 +16,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from smc.distributions.base import brief, most_shown
-from smc.errors import ModelError, collected_warnings
+from smc.errors import ModelError, collected_warnings, options_by_name
 from smc.results.provenance import Provenance
 from smc.ssm.blame import describe
 from smc.ssm.components import Observation, Proposal, Transition
@@ -46,7 +46,7 @@ def recorded(routine: Routine) -> Routine:
         vars(result)["provenance"] = Provenance(*words, time.perf_counter() - began, tuple(warnings))
         return result
 
-    return cast(Routine, call)
+    return cast(Routine, options_by_name(call))
 
 
 def _in_words(routine: str, given: dict[str, Any]) -> tuple[str, str]:

@@ -102,7 +102,9 @@ class Schedule:
         for place, (sensor, (clock, own)) in enumerate(
             zip(model.sensors, timing.sensors, strict=True), MAX_SUB_STEPS + 1
         ):
-            for law, steps, partial in sensor_calls(sensor, Steps.at_rows(timeline, own, place, clock), purpose):
+            for law, steps, partial in sensor_calls(
+                sensor, Steps.at_rows(timeline, own, place, clock), purpose, self.layout.angles
+            ):
                 parts.append(Part(sensor, law, steps, self.layout, "sensor", partial))
         self.parts = [part for part in parts if len(part.steps)]
         self.weighed = np.zeros(len(timeline), bool)  # the rows in which some sensor is called

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Container
 from typing import Any, Literal
 
 import numpy as np
@@ -16,11 +17,13 @@ from smc.ssm.components import Observation, defines
 Purpose = Literal["filter", "simulate", "linear"]
 
 
-def sensor_calls(sensor: Observation, steps: Steps, purpose: Purpose) -> list[tuple[Any, Steps, bool]]:
+def sensor_calls(
+    sensor: Observation, steps: Steps, purpose: Purpose, angles: Container[Any]
+) -> list[tuple[Any, Steps, bool]]:
     """Each law, the steps at which it is called, and whether those lack some cells."""
     if purpose == "simulate":
         return [(laws.observe, steps, False)]
-    _review_units(sensor, steps.timeline)
+    _review_units(sensor, steps.timeline, angles)
     seen = steps.timeline.seen(sensor.columns)[:, steps.rows]
     whole, partial = seen.all(axis=0), seen.any(axis=0) & ~seen.all(axis=0)
     kinds = [(steps.take(np.flatnonzero(rows)), rows is partial) for rows in (whole, partial)]
@@ -29,6 +32,11 @@ def sensor_calls(sensor: Observation, steps: Steps, purpose: Purpose) -> list[tu
     if partial.any() and not defines(sensor, "distribution") and not getattr(sensor, "handles_missing", False):
         member = int(partial.argmax())
         empty = [column for column, present in zip(sensor.columns, seen[:, member], strict=True) if not present]
+        if getattr(sensor, "grouped", False) and type(sensor).__module__.startswith("smc."):
+            raise DataError(
+                f"The cells {empty} are missing in {steps.label(member)}, but {type(sensor).__name__} needs all of "
+                f"{list(sensor.columns)} to place a return. Fill them in, or empty the row's other cells too."
+            )
         raise DataError(
             f"The cells {empty} are missing in {steps.label(member)}, and the log_likelihood method of "
             f"{type(sensor).__name__} cannot leave them out. Define distribution instead, or say "
@@ -39,11 +47,10 @@ def sensor_calls(sensor: Observation, steps: Steps, purpose: Purpose) -> list[tu
     return [(laws.weigher(sensor, partial=lacks), some, lacks) for some, lacks in kinds]
 
 
-def _review_units(sensor: Observation, timeline: Timeline) -> None:
+def _review_units(sensor: Observation, timeline: Timeline, angles: Container[Any]) -> None:
     """Degrees that are taken for radians wrap to plausible angles. Only their size gives them away."""
-    declared = getattr(sensor, "angles", ())
-    for column in declared if isinstance(declared, list | tuple) else ():
-        if not isinstance(column, str) or column not in sensor.columns or column in timeline.degrees:
+    for column in sensor.columns:
+        if column not in angles or column in timeline.degrees:
             continue
         readings = timeline.readings[column]
         if (far := np.abs(readings) > 2 * math.tau).any():

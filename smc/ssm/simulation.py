@@ -45,7 +45,8 @@ def simulate(model: Specification, times: Any, rng: Any) -> tuple[pd.DataFrame, 
     schedule.review_time()
     observations = frame.copy()
     for column, drawn in readings.items():
-        observations[column] = np.degrees(drawn) if column in model.degrees else np.array(drawn)
+        cells = np.mod(drawn, 2 * np.pi) if column in model.compass else np.array(drawn)
+        observations[column] = np.degrees(cells) if column in model.degrees else cells
     return layout.frame(path[:, :, 0], dtypes, frame.index), observations
 
 

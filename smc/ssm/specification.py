@@ -36,11 +36,20 @@ class Specification:
             unit_length(self.time_unit)
         states = [name for key in self.initial for name in names_in(key)]
         self.degrees = [
-            c for sensor in self.sensors for c in _known("degrees", _declared(sensor, "degrees"), self.columns)
+            c
+            for sensor in self.sensors
+            for c in _known("degrees", _declared(sensor, "degrees", self.columns), self.columns)
         ]
-        angles = [name for part in (self.transition, *self.sensors) for name in _declared(part, "angles")]
+        angles = [
+            name
+            for part in (self.transition, *self.sensors)
+            for name in _declared(part, "angles", states + self.columns)
+        ]
         named = _known("angles", model.angles or (), states + self.columns)
         self.layout = Layout(self.initial, named + _known("angles", angles, states + self.columns) + self.degrees)
+        self.compass = [
+            c for s in self.sensors if getattr(s, "compass", None) is True for c in s.columns if c in self.layout.angles
+        ]
         self.accumulators = _known("accumulators", getattr(self.transition, "accumulators", ()), states)
         self.diffuse = [name for key, law in self.initial.items() if isinstance(law, Diffuse) for name in names_in(key)]
         self.max_dt: Any = getattr(self.transition, "max_dt", None)
@@ -93,7 +102,10 @@ def _component(value: Any, base: type, alternative: str) -> Any:
     if isinstance(value, type) and issubclass(value, base):
         raise ModelError(f"Pass an instance, {value.__name__}(...), not the class itself.")
     if not isinstance(value, base):
-        raise ModelError(f"Expected an instance of a subclass of smc.{base.__name__}, got {type(value).__name__}.")
+        raise ModelError(
+            f"Expected an instance of a subclass of smc.{base.__name__}, got {type(value).__name__}. The order is "
+            "StateSpaceModel(initial, transition, observation)."
+        )
     component: Any = value
     if not defines(component, "distribution") and not defines(component, alternative):
         raise ModelError(f"{type(value).__name__} must define a method named distribution or {alternative}.")
@@ -119,17 +131,20 @@ def _columns(sensors: list[Observation]) -> list[Any]:
     return columns
 
 
-def _declared(component: Any, attribute: str) -> list[str]:
-    """A component's list of names. An attribute of that name which holds anything else is the user's own."""
+def _declared(component: Any, attribute: str, known: list[Any]) -> list[str]:
+    """A component's list of names, or one `known` name. Any other value of that attribute is the user's own."""
     names = getattr(component, attribute, ())
+    if isinstance(names, str):
+        return [names] * (names in known)
     own = list(getattr(component, "columns", ())) if isinstance(component, Observation) else []
-    listed = isinstance(names, list | tuple) and all(isinstance(name, Hashable) for name in names)
+    listed = isinstance(names, list | tuple | set) and all(isinstance(name, Hashable) for name in names)
     return list(names) if listed and all(isinstance(name, str) or name in own for name in names) else []
 
 
 def _known(option: str, names: Any, known: list[Any]) -> list[Any]:
-    if isinstance(names, str):
-        raise ModelError(f"{option} must be a list of names, such as [{names!r}].")
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        example = names if isinstance(names, str) else known[0]
+        raise ModelError(f"{option} must be a list of names, such as [{example!r}].")
     for name in names:
         if name not in known:
             raise ModelError(f"{option} names {name!r}, which the model does not have. {suggest(name, known)}")
