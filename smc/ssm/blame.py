@@ -27,7 +27,7 @@ _ADVICE = {
         "To read a table at a state, a time or a column, use smc.lookup(table, index)."
     ),
     r"'numpy.float64' object has no attribute '(day|week|month|hour|year|total_seconds|seconds)": (
-        "step.t and step.dt are numbers, in time_unit. For the calendar, add a column such as data.index.dayofweek."
+        "step.t and step.dt are numbers, in time_unit. For the calendar, add a column such as data.index.day_of_week."
     ),
     r"(operand|supported between).*'States'": "x holds all the states. Read one by its name, as x.name.",
     r"(operand|supported between).*'Readings'": "y holds all the sensor's columns. Read one as y['name'].",
