@@ -116,7 +116,7 @@ def forward(
     first_row: int,
     stop_row: int,
 ) -> int:
-    """As `gaussian.forward`, with no diffuse variables. It also stops at the row of a call that fails."""
+    """As `passes.forward`, with no diffuse variables. It also stops at the row of a call that fails."""
     d, r, zero = means.shape[1], links.shape[1], np.int64(0)
     top, no_flat = d + r, angular_states[:0]
     for t in range(first_row, stop_row):

@@ -8,7 +8,7 @@ from typing import Any
 
 from smc.kalman.recursion import Recursion, State
 from smc.kalman.system import LinearSystem, linear_start
-from smc.kernels import gaussian
+from smc.kernels import passes
 from smc.results.estimate import GaussianEstimate
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
@@ -99,4 +99,4 @@ def run_system(system: LinearSystem, state: State, keep_links: bool) -> Recursio
 
 def go_forward(system: LinearSystem, run: Recursion, n_rows: int | None = None) -> None:
     inputs = system.pool, system.maps, system.first_map, run.readings, run.angular
-    run.filter(functools.partial(gaussian.forward, *inputs, run.W, run.mean, run.peaks, run.flat), None, n_rows)
+    run.filter(functools.partial(passes.forward, *inputs, run.W, run.mean, run.peaks, run.flat), None, n_rows)

@@ -10,7 +10,7 @@ from scipy import linalg
 
 from smc.angles import wrap
 from smc.errors import ModelError, StateOverflowError, ZeroLikelihoodError, check_count
-from smc.kernels import gaussian
+from smc.kernels import gaussian, passes
 from smc.memory import require_room
 from smc.results.estimate import GaussianEstimate
 from smc.ssm.layout import Layout
@@ -38,7 +38,7 @@ class State(NamedTuple):
 def moments_of(layout: Layout, means: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The means, deviations and covariances of some rows. A NaN mean marks a state that is still diffuse."""
     cov, unknown = np.empty((*means.shape, means.shape[1])), np.isnan(means)
-    gaussian.covariances(np.ascontiguousarray(factors), cov)
+    passes.covariances(np.ascontiguousarray(factors), cov)
     if unknown.any():
         cov[unknown[:, :, None] | unknown[:, None, :]] = np.nan
         rows, states = np.nonzero(unknown)
@@ -114,7 +114,7 @@ class Recursion:
         if n_paths is not None:
             self.paths = self._draw_paths(U, check_count("n_paths", n_paths), np.random.default_rng(rng))
         for rows in reversed(list(self._chunks())):
-            gaussian.backward(self.means, self.factors, self.links, U, np.empty((d + r, 1 + r)), *rows)
+            passes.backward(self.means, self.factors, self.links, U, np.empty((d + r, 1 + r)), *rows)
 
     def estimate(self, method: str) -> GaussianEstimate:
         layout = self.schedule.model.layout

@@ -1,4 +1,4 @@
-"""The square-root Kalman filter and smoother, with an exact diffuse start.
+"""The algebra of the square-root Kalman filter and smoother, with an exact diffuse start.
 
 The state is held as ``mean + A delta + L xi``: delta is flat, xi is standard normal, and `W` is ``[A | L]``.
 Rotating the columns of A, or of L, changes nothing. So a reading is rotated until it depends on one noise alone;
@@ -19,11 +19,8 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numba import types
 
-from smc.kernels import steady
-from smc.kernels.compiler import entry, floats, inlined, integers, routine
-from smc.kernels.elementary import wrap
+from smc.kernels.compiler import inlined, routine
 
 # A row of `maps` is one affine map [constant | gain | noise factor]: where it starts in the pool of numbers, its
 # outputs, its noise variables, and the first column of the readings that it predicts (or MOVE).
@@ -36,7 +33,7 @@ _CANCELLED = 1e-13  # a sum this much smaller than its terms is rounding
 _UNDERFLOW = 2.0**-1022  # entries that decay stop here, as subnormal arithmetic is slow
 CONSISTENT = 1e-11  # an exact reading may miss by this share of its terms, as rounding builds up over the rows
 _RESOLVED = 1e-10  # a diffuse variable is determined once this share of its column lies outside the earlier ones
-_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 @inlined
@@ -60,7 +57,7 @@ def _rotation(p: float, q: float) -> tuple[float, float, float]:
 
 
 @routine
-def _gather(W: np.ndarray, row: int, into: int, first: int, stop: int, top: int, bottom: int) -> None:
+def gather_columns(W: np.ndarray, row: int, into: int, first: int, stop: int, top: int, bottom: int) -> None:
     """Rotate columns `first` to `stop`, over rows `top` to `bottom`, until `row` is zero in all but `into`."""
     for column in range(first, stop):
         p, q = W[row, into], W[row, column]
@@ -74,15 +71,15 @@ def _gather(W: np.ndarray, row: int, into: int, first: int, stop: int, top: int,
 
 
 @routine
-def _triangularise(W: np.ndarray, n_rows: int, first: int, stop: int) -> int:
+def triangularise(W: np.ndarray, n_rows: int, first: int, stop: int) -> int:
     """Make columns `first` to `stop` lower triangular. Returns where the columns that are not zero now stop."""
     for row in range(min(n_rows, stop - first)):
-        _gather(W, row, first + row, first + row, stop, row, n_rows)
+        gather_columns(W, row, first + row, first + row, stop, row, n_rows)
     return min(stop, first + n_rows)
 
 
 @inlined
-def _mean_of(pool: np.ndarray, at: int, mean: np.ndarray, d: int) -> float:
+def mean_of(pool: np.ndarray, at: int, mean: np.ndarray, d: int) -> float:
     total = pool[at]
     for i in range(d):
         total += pool[at + 1 + i] * mean[i]
@@ -90,10 +87,10 @@ def _mean_of(pool: np.ndarray, at: int, mean: np.ndarray, d: int) -> float:
 
 
 @routine
-def _apply(pool: np.ndarray, at: int, m: int, W: np.ndarray, mean: np.ndarray, row: int, shape: Shape) -> float:
+def apply_output(pool: np.ndarray, at: int, m: int, W: np.ndarray, mean: np.ndarray, row: int, shape: Shape) -> float:
     """Write one output of a map in `row`, with its `m` noises in new columns. Returns the size of its terms in L."""
     d, p, stop = shape
-    mean[row], largest = _mean_of(pool, at, mean, d), 0.0
+    mean[row], largest = mean_of(pool, at, mean, d), 0.0
     for column in range(stop):
         total = size = 0.0
         for i in range(d):
@@ -145,11 +142,11 @@ def _add_equation(W: np.ndarray, mean: np.ndarray, row: int, top: int, p: int) -
 
 
 @routine
-def _log_volume(W: np.ndarray, top: int, p: int) -> float:
+def log_volume(W: np.ndarray, top: int, p: int) -> float:
     """The log of the equations' integral over the diffuse variables that they involve."""
     total = 0.0
     for j in range(p):
-        total += _LOG_ROOT_TWO_PI - math.log(abs(W[top + j, j])) if W[top + j, j] != 0.0 else 0.0
+        total += LOG_ROOT_TWO_PI - math.log(abs(W[top + j, j])) if W[top + j, j] != 0.0 else 0.0
     return total
 
 
@@ -160,7 +157,7 @@ def condition(
     """Take in that `row` is zero. Returns the log-density (NaN if it is a constant), and where the columns stop."""
     p, density = len(flat), math.nan
     if stop > p:
-        _gather(W, row, stop - 1, p, stop, np.int64(0), n_rows)
+        gather_columns(W, row, stop - 1, p, stop, np.int64(0), n_rows)
     if stop > p and W[row, stop - 1] != 0.0:
         deviation = abs(W[row, stop - 1])
         _fix(W, mean, peaks, row, stop - 1, n_rows, stop)
@@ -168,10 +165,10 @@ def condition(
         mean[row], W[row, stop] = mean[row] / deviation, 0.0
         for column in range(p):
             W[row, column] /= deviation
-        return _add_equation(W, mean, row, top, p) - math.log(deviation) - _LOG_ROOT_TWO_PI, stop
+        return _add_equation(W, mean, row, top, p) - math.log(deviation) - LOG_ROOT_TWO_PI, stop
     for column in range(p):
         if W[row, column] != 0.0:  # a reading without noise fixes a diffuse variable outright
-            _gather(W, row, column, column, p, np.int64(0), n_rows)
+            gather_columns(W, row, column, column, p, np.int64(0), n_rows)
             density, flat[column] = -math.log(abs(W[row, column])), FIXED
             _fix(W, mean, peaks, row, column, n_rows, stop)
             for slot in range(top, top + p):  # which has spoilt the triangle of equations
@@ -186,7 +183,7 @@ def condition(
 
 
 @routine
-def _untouched(W: np.ndarray, flat: np.ndarray, top: int) -> bool:
+def is_untouched(W: np.ndarray, flat: np.ndarray, top: int) -> bool:
     """Whether there are diffuse variables, and no reading has said anything of them."""
     for j in range(len(flat)):
         if flat[j] == FIXED or W[top + j, j] != 0.0:
@@ -195,7 +192,7 @@ def _untouched(W: np.ndarray, flat: np.ndarray, top: int) -> bool:
 
 
 @routine
-def _resolved(W: np.ndarray, top: int, j: int) -> bool:
+def is_resolved(W: np.ndarray, top: int, j: int) -> bool:
     largest = 0.0
     for i in range(j + 1):
         largest = max(largest, abs(W[top + i, j]))
@@ -203,7 +200,7 @@ def _resolved(W: np.ndarray, top: int, j: int) -> bool:
 
 
 @routine
-def _integrate(W: np.ndarray, mean: np.ndarray, row: int, top: int, p: int, factor: np.ndarray) -> float:
+def integrate(W: np.ndarray, mean: np.ndarray, row: int, top: int, p: int, factor: np.ndarray) -> float:
     """The mean of a row given the equations, or NaN if they leave it open. Writes the factor that they add."""
     value = mean[row]
     for j in range(p):
@@ -211,7 +208,7 @@ def _integrate(W: np.ndarray, mean: np.ndarray, row: int, top: int, p: int, fact
         for i in range(j):
             left, size = left - factor[i] * W[top + i, j], size + abs(factor[i] * W[top + i, j])
         factor[j] = 0.0
-        if _resolved(W, top, j):
+        if is_resolved(W, top, j):
             factor[j] = left / W[top + j, j]
             value -= factor[j] * mean[top + j]
         elif abs(left) > _RESOLVED * size:
@@ -231,7 +228,7 @@ def begin_row(W: np.ndarray, mean: np.ndarray, d: int, r: int, stop: int) -> Non
 @routine
 def close_columns(W: np.ndarray, top: int, p: int, stop: int) -> int:
     """Triangularise the first `top` rows of L, and zero the columns that are not in use. Returns where those begin."""
-    stop = _triangularise(W, top, p, stop)
+    stop = triangularise(W, top, p, stop)
     for i in range(top):
         for column in range(stop, p + top):
             W[i, column] = 0.0
@@ -248,171 +245,3 @@ def end_row(W: np.ndarray, mean: np.ndarray, d: int, factor: np.ndarray, link: n
         link[i, 0] = mean[d + i]
         for column in range(2 * len(link)):
             link[i, 1 + column] = W[d + i, column]
-
-
-@inlined
-def _repeat_row(
-    pool: np.ndarray,
-    maps: np.ndarray,
-    calls: tuple[int, int],
-    readings: np.ndarray,
-    angular: np.ndarray,
-    mean: np.ndarray,
-    peaks: np.ndarray,
-    d: int,
-    memo: np.ndarray,
-) -> float:
-    """What `forward` does to the means in a row, with the gains of the last. Returns the log-likelihood."""
-    total, slot = 0.0, np.int64(0)
-    for call in range(calls[0], calls[1]):
-        k, width, first_column = maps[call, OUTPUTS], 1 + d + maps[call, NOISES], maps[call, COLUMN]
-        for j in range(k):
-            mean[d + j] = _mean_of(pool, maps[call, START] + j * width, mean, d)
-        for j in range(k):
-            if first_column == MOVE:
-                mean[j], peaks[j] = mean[d + j], max(peaks[j], abs(mean[d + j]))
-            elif not math.isnan(readings[first_column + j]):
-                mean[d + j] -= readings[first_column + j]
-                if angular[first_column + j]:
-                    mean[d + j] += wrap(mean[d + j]) - mean[d + j]
-                total += steady.recall(mean, peaks, d + j, d + k, memo, slot) - _LOG_ROOT_TWO_PI
-                slot += 1
-    return total
-
-
-@entry(
-    *(floats(), integers(2), integers(), floats(2), integers()),
-    *(floats(2), floats(), floats(), integers()),
-    *(floats(), floats(2), floats(3), floats(3), types.int64, types.int64),
-    allocates=True,
-)
-def forward(
-    # The model and the data
-    pool: np.ndarray,
-    maps: np.ndarray,
-    first_map: np.ndarray,
-    readings: np.ndarray,
-    angular: np.ndarray,
-    # The state. `peaks` holds the largest size that each mean has had, which is the scale of its rounding.
-    W: np.ndarray,
-    mean: np.ndarray,
-    peaks: np.ndarray,
-    flat: np.ndarray,
-    # Results for each row. If `links` has room, a backward pass is to follow, and delta is not integrated out.
-    log_likelihoods: np.ndarray,
-    means: np.ndarray,
-    factors: np.ndarray,
-    links: np.ndarray,
-    first_row: int,
-    stop_row: int,
-) -> int:
-    """Filter some rows. Returns the row of a reading that contradicts what is known exactly, or -1."""
-    d, p, r = means.shape[1], len(flat), links.shape[1]
-    top, n = d + r, d + r + p
-    before, memo, settled = np.empty((d, d)), np.empty((readings.shape[1], len(W) + 2)), False
-    for t in range(first_row, stop_row):
-        stop, total, volume, slot = p + d, 0.0, _log_volume(W, top, p), np.int64(0)
-        if settled and steady.like_the_last(maps, first_map, readings, t):
-            calls = first_map[t], first_map[t + 1]
-            log_likelihoods[t] = _repeat_row(pool, maps, calls, readings[t], angular, mean, peaks, d, memo)
-            for i in range(d):
-                means[t, i] = mean[i]
-                for column in range(d):
-                    factors[t, i, column] = before[i, column]
-            continue
-        settled = p == 0 and r == 0
-        for i in range(d if settled else 0):
-            for column in range(d):
-                before[i, column] = W[i, column]
-        begin_row(W, mean, d, r, stop)
-        for call in range(first_map[t], first_map[t + 1]):
-            k, m, first_column = maps[call, OUTPUTS], maps[call, NOISES], maps[call, COLUMN]
-            for i in range(n):
-                for column in range(stop, stop + m):
-                    W[i, column] = 0.0
-            for j in range(k):
-                size = _apply(pool, maps[call, START] + j * (1 + d + m), m, W, mean, n + j, (d, p, stop))
-                if first_column != MOVE:
-                    drop_residue(W, n + j, p, stop, m, size)
-            stop += m
-            for j in range(k):
-                if first_column == MOVE:
-                    mean[j], peaks[j] = mean[n + j], max(peaks[j], abs(mean[n + j]))
-                    for column in range(stop):
-                        W[j, column] = W[n + j, column]
-                elif not math.isnan(readings[t, first_column + j]):
-                    mean[n + j] -= readings[t, first_column + j]
-                    if angular[first_column + j]:
-                        miss = _integrate(W, mean, n + j, top, p, factors[t, 0])
-                        mean[n + j] += 0.0 if math.isnan(miss) else wrap(miss) - miss
-                    settled = settled and stop > 0 and bool(slot < len(memo))
-                    if settled:
-                        _gather(W, n + j, stop - 1, p, stop, np.int64(0), n + k)
-                        steady.note(W, n + j, stop - 1, n + k, memo, slot)
-                        slot += 1
-                    density, stop = condition(W, mean, peaks, flat, n + j, top, n + k, stop)
-                    if math.isnan(density):
-                        settled = False
-                        at = maps[call, START] + j * (1 + d + m)
-                        size = abs(readings[t, first_column + j]) + abs(pool[at])
-                        for i in range(d):
-                            size += abs(pool[at + 1 + i]) * peaks[i]
-                        if abs(mean[n + j]) > CONSISTENT * size:
-                            return t
-                    else:
-                        total += density
-            if first_column == MOVE and _untouched(W, flat, top):
-                _triangularise(W, top, np.int64(0), p)  # or a long gap would turn A's columns parallel
-            if stop > p + top:
-                stop = _triangularise(W, top, p, stop)
-        close_columns(W, top, p, stop)
-        settled = settled and steady.put_back(W, before)
-        for j in range(p):
-            flat[j] = FIXED if flat[j] == FIXED else DETERMINED if _resolved(W, top, j) else OPEN
-        log_likelihoods[t] = total + (_log_volume(W, top, p) - volume)
-        end_row(W, mean, d, factors[t], links[t])
-        for i in range(d):
-            means[t, i] = mean[i] if r else _integrate(W, mean, i, top, p, factors[t, i])
-    return -1
-
-
-@entry(floats(2), floats(3), floats(3), floats(2), floats(2), types.int64, types.int64)
-def backward(
-    means: np.ndarray,
-    factors: np.ndarray,
-    links: np.ndarray,
-    U: np.ndarray,
-    V: np.ndarray,
-    first_row: int,
-    stop_row: int,
-) -> None:
-    """Smooth some rows in place, last first. `U` is [mean | factor] of the row's variables, given all the data."""
-    d, r = means.shape[1], links.shape[1]
-    for t in range(stop_row - 1, first_row - 1, -1):
-        for i in range(d + r):
-            for column in range(1 + r):
-                total = 0.0
-                for j in range(r):
-                    total += (factors[t, i, j] if i < d else links[t, i - d, 1 + j]) * U[j, column]
-                V[i, column] = total
-        for i in range(d):
-            means[t, i] += V[i, 0]
-            for column in range(r):
-                factors[t, i, column] = V[i, 1 + column]
-        for i in range(r):
-            U[i, 0] = links[t, i, 0] + V[d + i, 0]
-            for column in range(1, 1 + r):
-                U[i, column], U[i, r + column] = V[d + i, column], links[t, i, r + column]
-        _triangularise(U, r, np.int64(1), 1 + 2 * r)
-
-
-@entry(floats(3, readonly=True), floats(3))
-def covariances(factors: np.ndarray, out: np.ndarray) -> None:
-    """Each factor times its transpose. NumPy's product is slow on a long stack of small matrices."""
-    for t in range(len(factors)):
-        for i in range(factors.shape[1]):
-            for j in range(i + 1):
-                total = 0.0
-                for k in range(factors.shape[2]):
-                    total += factors[t, i, k] * factors[t, j, k]
-                out[t, i, j] = out[t, j, i] = total
