@@ -1,6 +1,7 @@
 """Settings for the tests and for the examples in docstrings."""
 
 import os
+import re
 
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")  # read when Numba is imported
 
@@ -12,6 +13,13 @@ import smc
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+collect_ignore = ["tests/scale/cluster_script.py"]
+
+
+def pytest_itemcollected(item):
+    for mark in item.iter_markers("slow_where"):
+        if re.search(mark.args[0], item.callspec.id):
+            item.add_marker("slow")
 
 
 @pytest.fixture(autouse=True)

@@ -61,10 +61,11 @@ def many_log_likelihoods(model, data, n_runs, **options):
     defaults = {"n_particles": 4, "method": "bootstrap", "resampling": "systematic", "ess_threshold": 0.8}
     options, rng = Options(**defaults | {"engine": "compiled", "n_threads": 1} | options), np.random.default_rng(0)
     plan = Filter(Schedule.on_data(specify(model), data, "filter"), options).plan
-    runs = (
-        Run(Cloud.start(plan, options.n_particles, new_key(rng)), plan, options.settings(None)) for _ in range(n_runs)
-    )
-    return np.array([run.advance()[:, jobs.LOG_LIKELIHOOD].sum() for run in runs])
+    run, totals = Run(Cloud.start(plan, options.n_particles, 0), plan, options.settings(None)), np.empty(n_runs)
+    for k in range(n_runs):
+        run.restart(new_key(rng))
+        totals[k] = run.advance()[:, jobs.LOG_LIKELIHOOD].sum()
+    return totals
 
 
 def on_tape(function, *arrays, n=None, key=0, row=0, sub_step=0):

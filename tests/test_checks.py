@@ -48,6 +48,7 @@ def test_counts_are_randomised_and_angles_wrap():
     assert checks.passed and all(stats.kstest(checks.pit[name], "uniform").pvalue > 0.001 for name in "ya")
 
 
+@pytest.mark.slow
 def test_a_true_model_seldom_fails():
     failures = sum(not smc.check(walk(), walk().simulate(60, rng=seed)[1]).passed for seed in range(150))
     assert failures <= stats.binom(150, 0.01).isf(0.001)

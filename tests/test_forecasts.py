@@ -25,6 +25,7 @@ def test_a_linear_model_is_forecast_exactly(routine):
 
 
 @pytest.mark.parametrize("method", ["bootstrap", "auxiliary", "rao_blackwell"])
+@pytest.mark.slow_where("auxiliary")
 def test_particles_match_kalman(method, engine):
     (model, data), future = everything(), pd.DataFrame({"u": [1, -1], "var": [2, 3]}, [4.5, 7])
     exact, runs = smc.forecast(model, smc.kalman_filter(model, data), future), []

@@ -52,6 +52,7 @@ def test_fur_seal():
     assert smc.kalman_filter(model, data).log_likelihood == pytest.approx(-15581.7753, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_pound_dollar():
     returns = reference_frame("gbpusd_1981_85").return_pct
     phi, sigma, mu = 0.97779, 0.15850, 2 * np.log(0.64733)
@@ -78,6 +79,7 @@ class Influenza(smc.Transition):
 
 
 @pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
+@pytest.mark.slow
 def test_influenza():
     data = reference_frame("bsflu", index_col="day")
     beds = sensor(lambda x, step: {"in_bed": smc.Poisson(0.8842 * x.R + 1e-6)}, columns=["in_bed"])

@@ -115,6 +115,7 @@ def test_fit_by_mcmc_covers_the_maximum():
     assert (abs(posterior["mean"] - [38.3, 122.9]) < posterior["std"]).all()
 
 
+@pytest.mark.slow
 def test_compare():
     done = run(f"compare nile.csv --model own.py:build --time year {SET} --particles 1000 --seed 0")
     assert "Filters: agree" in done.stderr

@@ -25,6 +25,7 @@ def judged(model, seed=0, **options):
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(1, "agree"), (1.2, "disagree"), (0.8, "disagree")])
+@pytest.mark.slow
 def test_the_power_of_the_verdict(factor, verdict):
     counts = collections.Counter(judged(nile(factor), seed, n_particles=10_000).verdict for seed in range(100))
     assert counts[verdict] >= 95
@@ -38,6 +39,7 @@ def test_too_few_particles_are_inconclusive(n_particles):
 
 
 @quiet
+@pytest.mark.slow
 def test_a_correct_tracker_with_few_particles_seldom_disagrees():
     model, verdicts = constant_velocity(0.1 * np.array([[1 / 3, 0.5], [0.5, 1]]), np.eye(2)), []
     for seed in range(1000, 1100):
@@ -112,6 +114,7 @@ def test_angles_differ_by_the_shorter_way():
 
 
 @quiet
+@pytest.mark.slow
 def test_one_run_of_a_smoother_needs_replicates():
     exact, options = smc.kalman_smoother(nile(), Y), {"n_particles": 3000, "rng": 0}
     alone = smc.compare({"exact": exact, "one": smc.particle_smoother(nile(), Y, **options)})
@@ -138,6 +141,7 @@ def test_what_cannot_be_compared_is_refused():
 
 
 @pytest.mark.filterwarnings(unconverged)
+@pytest.mark.slow
 def test_posteriors():
     comparison = smc.compare_samplers(level, PRIOR, NILE[:30], n_draws=3000, n_particles=100, rng=0)
     assert comparison.verdict == "agree" and comparison.reference == "Kalman MCMC"
@@ -183,6 +187,7 @@ def test_ranking_by_likelihood():
         smc.rank_models({"proper": walk(), "flat": walk(start=smc.Diffuse())}, [1, 2, 3])
 
 
+@pytest.mark.slow
 def test_ranking_by_evidence_and_by_fits():
     vague = {"drift": smc.HalfNormal(1e4), "noise": smc.HalfNormal(3e4)}
     ranking = smc.rank_models({"vague": (level, vague), "apt": (level, PRIOR)}, NILE[:10], rng=0)

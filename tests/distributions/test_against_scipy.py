@@ -129,6 +129,7 @@ class Turn:
         ],
     ],
 )
+@pytest.mark.slow_where("numpy")
 def test_circular_laws(family, spread, density, engine):
     law, reference, deviations = family(3.0, spread), Turn(density), np.array([-3.14, -1.0, -0.02, 0.0, 0.1, 3.0])
     expected = np.log([density(d) for d in deviations]) if spread != 500 else stats.vonmises(500).logpdf(deviations)

@@ -51,6 +51,7 @@ def test_over_two_hundred_seeds(name):
     ],
     ids=str,
 )
+@pytest.mark.slow_where("auxiliary")
 def test_every_filter(options):
     _, ratio, covered = calibration(NILE[0], NILE[1][:50], 100, n_particles=1000, **options)
     assert 0.75 < ratio < 1.3 and 0.9 < covered < 0.99  # the true deviation is itself known to 7%

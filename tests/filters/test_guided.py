@@ -52,6 +52,7 @@ LAWS = {
 
 
 @pytest.mark.parametrize("name", LAWS)
+@pytest.mark.slow_where("heavy|square|laplace|jumps")
 def test_unbiased_where_the_linearisation_is_wrong(name, method, engine):
     move, observe = LAWS[name]
     model = custom(lambda x, step: {"x": move(x.x)}, lambda x, step: {"y": observe(x.x)})
@@ -109,6 +110,7 @@ def test_untraceable_code_and_scipy_laws(method):
     assert runs[0].engine == "numpy"
 
 
+@pytest.mark.slow_where("numpy")
 def test_a_sensor_100_times_sharper_than_the_noise(method, engine):
     model = walk(R=1e-4, start=smc.Normal(0, 100))
     _, data = model.simulate(100, rng=0)
@@ -251,6 +253,7 @@ HARD = {
 
 
 @pytest.mark.parametrize("name", HARD)
+@pytest.mark.slow_where("numpy")
 def test_never_much_worse_than_the_bootstrap(name, method, engine):
     model, data = HARD[name]
     plain = many_log_likelihoods(model, data, 200, n_particles=2000, ess_threshold=0.5)

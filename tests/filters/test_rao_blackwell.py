@@ -46,6 +46,7 @@ def test_with_every_state_linear_it_is_the_kalman_filter(name, engine):
         ((constant_velocity(SINGULAR, EYE), Y), ["p"]),
     ],
 )
+@pytest.mark.slow_where("compiled-case[01]")
 def test_sampled_states_may_depend_on_linear_ones(case, named, engine):
     options = {"method": "rao_blackwell", "linear_states": named}
     assert_filter_matches(*case, engine, n_runs=10, **options)
@@ -79,6 +80,7 @@ def enumerated():
 
 
 @pytest.mark.parametrize("method", ["rao_blackwell", "guided", "auxiliary", "named"])
+@pytest.mark.slow_where("compiled-(guided|auxiliary)")
 def test_a_switching_model_matches_enumeration(method, engine):
     joint, modes, means, stds = enumerated()
     weights, model, options = joint / joint.sum(), switching(), {"method": method, "engine": engine}

@@ -72,6 +72,7 @@ def from_a_constant(drift, noise):
 @pytest.mark.parametrize(
     ("method", "build"), [("mcem", level), ("if2", level), ("if2", by_matrices), ("mcem", from_a_constant)]
 )
+@pytest.mark.slow_where("by_matrices|constant")
 def test_the_particle_methods_reach_the_kalman_maximum(method, build):
     top = smc.maximum_likelihood(build, START, NILE).log_likelihood
     fit = smc.maximum_likelihood(build, START, NILE, method=method, rng=0)

@@ -25,6 +25,7 @@ slow = functools.partial(pytest.param, marks=pytest.mark.slow)
         slow(smc.particle_gibbs, {"n_particles": 20, "n_draws": 30_000}),
     ],
 )
+@pytest.mark.slow_where("pmmh")
 def test_the_nile(sampler, options):
     posterior = sampler(level, PRIOR, NILE, rng=0, **options)
     assert errors(posterior, exact()).max() < 4 and posterior.summary().r_hat.max() < 1.01
@@ -32,6 +33,7 @@ def test_the_nile(sampler, options):
 
 
 @pytest.mark.parametrize("method", ["kalman", slow("bootstrap")])
+@pytest.mark.slow
 def test_the_posterior_and_the_evidence_after_each_row(method):
     posterior = smc.smc2(level, PRIOR, NILE, method=method, n_draws=1000, n_chains=8, rng=0)
     assert errors(posterior, exact()).max() < 4 and posterior.summary().r_hat.max() < 1.01
@@ -53,6 +55,7 @@ def test_the_posterior_and_the_evidence_after_each_row(method):
     ],
 )
 @pytest.mark.filterwarnings(unconverged, "ignore::smc.DegeneracyWarning")
+@pytest.mark.slow_where("particle_gibbs")
 def test_very_few_particles_are_still_exact(sampler, options):
     """As the noise nears zero, an estimate from two particles grows too heavy-tailed for any standard error to hold."""
     prior = PRIOR | {"noise": smc.TruncatedNormal(0, 300, 75, np.inf)}
@@ -69,6 +72,7 @@ def test_particle_gibbs_keeps_the_state_at_t0():
 
 
 @pytest.mark.filterwarnings(unconverged)
+@pytest.mark.slow
 def test_an_update_of_the_users_own():
     y, prior = np.array([0.5, 2.0, 1.0, 3.5]), {"r": smc.InverseGamma(3, scale=2)}
 
@@ -82,6 +86,7 @@ def test_an_update_of_the_users_own():
 
 @pytest.mark.parametrize("sampler", [smc.kalman_mcmc, smc.pmmh, smc.particle_gibbs])
 @pytest.mark.filterwarnings(unconverged)
+@pytest.mark.slow_where("particle_gibbs")
 def test_bands_include_the_uncertainty_of_the_parameters(sampler):
     states = sampler(level, PRIOR, NILE[:5], n_draws=1500, n_warmup=300, n_paths=600, rng=0).states
     (mean, std), last = exact(5).last_level, states.paths.level.unstack()[1875].to_numpy().reshape(4, -1)
@@ -134,6 +139,7 @@ def test_a_start_is_found_where_most_fit_nothing():
         smc.pmmh(build, {"s": smc.Uniform(0, 0.5)}, y, n_particles=50, rng=0)
 
 
+@pytest.mark.slow
 def test_a_prior_that_is_far_too_vague():
     prior = {"drift": smc.LogNormal(0, 8), "noise": smc.LogNormal(0, 8)}
     particles, truth = (f(level, prior, NILE, rng=0).summary() for f in (smc.pmmh, smc.kalman_mcmc))
@@ -150,6 +156,7 @@ def test_the_count_of_particles_is_tuned_and_confirmed():
 
 
 @pytest.mark.filterwarnings(unconverged)
+@pytest.mark.slow
 def test_smc2_raises_its_count_of_particles():
     _, data = walk(R=0.002).simulate(25, rng=0)
     prior = {"q": smc.LogNormal(0, 0.5)}
@@ -215,6 +222,7 @@ def test_a_prior_on_a_circle(law):
 
 
 @pytest.mark.filterwarnings(unconverged)
+@pytest.mark.slow
 def test_a_prior_that_reaches_beyond_floats():
     vague = smc.Gamma(0.001, rate=0.001)  # half of it lies under 1e-300
     with pytest.warns(UserWarning, match=r"About [45]\d% of the posterior of 'q' is left out"):

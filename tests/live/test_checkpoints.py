@@ -140,6 +140,7 @@ while True:
 
 
 @pytest.mark.parametrize("n_kills", [3, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_process_killed_while_it_saves(n_kills, tmp_path):
     path = tmp_path / "state"
     for _ in range(n_kills):

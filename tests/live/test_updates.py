@@ -184,6 +184,7 @@ def test_warnings_come_once():
 
 @pytest.mark.parametrize("n_rows", [1000, pytest.param(1_000_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", [smc.ParticleFilter, smc.KalmanFilter])
+@pytest.mark.slow
 def test_a_long_feed_takes_flat_memory_and_a_checkpoint_of_one_size(kind, n_rows, tmp_path):
     live, sizes, peaks = (
         kind(walk(Q=lambda step: step.dt), **({"rng": 0} if kind is smc.ParticleFilter else {})),

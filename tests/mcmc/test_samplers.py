@@ -35,6 +35,7 @@ def test_the_proposal_is_fixed_after_warm_up():
 
 
 @unconverged
+@pytest.mark.slow
 def test_a_fixed_step_pays_the_square_of_the_ratio_of_scales():
     def time(ratio, **options):
         posterior = mcmc.metropolis(lambda a, b: -(a * a + (b / ratio) ** 2) / 2, {"a": 0, "b": 0}, rng=0, **options)
@@ -55,6 +56,7 @@ def drawn_by_hand(k, rng):
 
 
 @pytest.mark.parametrize("proposal", [lambda k: {"k": smc.Categorical(MOVES[k])}, drawn_by_hand])
+@pytest.mark.slow_where("lambda")
 def test_the_hastings_kernel_satisfies_detailed_balance(proposal):
     flows = np.minimum(WEIGHTS[:, None] * MOVES, (WEIGHTS[:, None] * MOVES).T)
     kernel = (flows + np.diag(WEIGHTS - flows.sum(axis=1))) / WEIGHTS[:, None]
@@ -79,6 +81,7 @@ def two_modes(x):
     return float(np.logaddexp(np.log(0.3) - (x + 10) ** 2 / 2, np.log(0.7) - (x - 10) ** 2 / 2))
 
 
+@pytest.mark.slow
 def test_metropolis_stays_in_one_mode_and_tempering_does_not():
     assert (mcmc.metropolis(two_modes, {"x": -10.0}, rng=0).draws.x < 0).all()
     posterior = mcmc.parallel_tempering(two_modes, {"x": -10.0}, rng=0)
@@ -112,6 +115,7 @@ def tilted(a, b):
         {"a": mcmc.AdaptiveRejectionStep(tilted), "b": mcmc.SliceStep(tilted)},
     ],
 )
+@pytest.mark.slow_where("random|updates4")
 def test_gibbs_with_each_kind_of_step(updates, scan):
     exact = any(isinstance(step, mcmc.AdaptiveRejectionStep) for step in updates.values())
     posterior = mcmc.gibbs(updates, {"a": 3, "b": 0}, scan=scan, n_draws=1500 if exact else 4000, n_warmup=400, rng=0)
@@ -120,6 +124,7 @@ def test_gibbs_with_each_kind_of_step(updates, scan):
 
 
 @pytest.mark.parametrize("step", [mcmc.SliceStep, mcmc.AdaptiveRejectionStep])
+@pytest.mark.slow_where("Adaptive")
 def test_pump_failures(step):
     pumps = reference_frame("pumps")
     failures, hours = pumps.failures.to_numpy(), pumps.khours.to_numpy()

@@ -28,6 +28,7 @@ def enumerated(wet):
 
 
 @pytest.mark.parametrize("method", ["sample", "logic_sampling", "likelihood_weighting", "gibbs"])
+@pytest.mark.slow_where("gibbs")
 def test_each_method_matches_enumeration(method):
     joint = enumerated(1) + (enumerated(0) if method == "sample" else 0)
     arguments = [] if method == "sample" else [{"wet": True}]
@@ -42,6 +43,7 @@ def test_each_method_matches_enumeration(method):
 
 
 @pytest.mark.parametrize("log_concave", [(), ["rate"]])
+@pytest.mark.slow
 def test_continuous_and_unbounded_nodes(log_concave):
     """Of a Poisson number of events, 40 are seen, each with chance one half."""
     network = BayesianNetwork(

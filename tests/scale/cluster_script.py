@@ -66,7 +66,6 @@ if __name__ == "__main__":
         joblib.parallel_config(backend="dask"),
     ):
         for name, call in calls().items():
-            if name in sys.argv[2:]:
-                (FOLDER / "fuse").touch()
+            (FOLDER / "fuse").touch()
             found[name] = bool(np.array_equal(call(-1), serial[name])) and not (FOLDER / "fuse").exists()
     print(json.dumps(found))

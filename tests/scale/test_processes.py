@@ -83,6 +83,7 @@ except KeyboardInterrupt:
 
 @posix
 @pytest.mark.parametrize(("n_rows", "n", "max_dt"), [(100_000, 1_000_000, 1), (2, 5_000_000, 1e-4)])
+@pytest.mark.slow_where("^100000")
 def test_ctrl_c_stops_a_run_of_many_minutes(n_rows, n, max_dt):
     code = LONG_RUN.format(n_rows=n_rows, n=n, max_dt=max_dt)
     with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT, stdout=subprocess.PIPE, text=True) as child:
@@ -96,16 +97,15 @@ def test_ctrl_c_stops_a_run_of_many_minutes(n_rows, n, max_dt):
 
 
 @posix
-@pytest.mark.parametrize(
-    "killed", [["chains"], pytest.param(["replicates", "tracks", "smc2", "if2"], marks=pytest.mark.slow)], ids=str
-)
-def test_a_dask_cluster_gives_the_serial_results_though_a_worker_is_killed(killed, tmp_path):
+@pytest.mark.slow
+def test_a_dask_cluster_gives_the_serial_results_though_workers_are_killed(tmp_path):
     script = Path(__file__).with_name("cluster_script.py")
-    found = json.loads(python(script, tmp_path, *killed, cwd=tmp_path, PYTHONPATH=str(ROOT)).stdout)
+    found = json.loads(python(script, tmp_path, cwd=tmp_path, PYTHONPATH=str(ROOT)).stdout)
     assert found == dict.fromkeys(["replicates", "tracks", "chains", "smc2", "if2"], True)
     assert len(list(tmp_path.glob("worker *"))) >= 2
 
 
+@pytest.mark.slow
 def test_two_processes_fill_the_cache_at_once_and_an_edit_retires_it(tmp_path):
     shutil.copytree(ROOT / "smc", tmp_path / "smc", ignore=shutil.ignore_patterns("__pycache__"))
 

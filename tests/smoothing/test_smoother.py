@@ -34,6 +34,7 @@ def assert_smooths(model, data, exact, n_runs=12, **options):
     ],
     ids=str,
 )
+@pytest.mark.slow_where("numpy")
 def test_everything_at_once(options, engine):
     model, data = everything(max_dt=None)
     result = assert_smooths(model, data, smc.kalman_smoother(model, data), engine=engine, **options)
@@ -119,6 +120,7 @@ def test_backward_sampling_keeps_the_paths_that_the_genealogy_loses():
 
 
 @pytest.mark.parametrize(("q", "n_particles"), [(1e-4, 1000), (0.01, 1000), (0.5, 1000), (5.0, 20_000)])
+@pytest.mark.slow
 def test_the_bands_cover_the_truth_or_it_warns(q, n_particles):
     model, covered = radar(q), []
     for seed in range(20):
