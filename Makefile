@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-lowest lint benchmark reference
+.PHONY: demo test test-slow test-examples test-lowest lint benchmark reference
 
 demo: $(VENV)/.runtime
 	$(BIN)/python examples/demo.py
@@ -12,6 +12,9 @@ test: $(VENV)/.test
 
 test-slow: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto --dist worksteal -m slow
+
+test-examples: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n auto -m slow -k example tests/test_package.py
 
 test-lowest: $(VENV)/.lowest
 	$(BIN)/uv venv -q --allow-existing --python $(BIN)/python .peers/lowest

@@ -96,6 +96,7 @@ def warn_if_unrepeatable(schedule: Schedule, states: dict[str, np.ndarray]) -> N
                 return
 
 
+@np.errstate(all="ignore")
 def _mixed(part: Part, states: dict[str, np.ndarray]) -> str | None:
     """An output that changes for the first particle when the others are replaced by copies of it, fewer in number."""
     results, counts = [], set()

@@ -21,6 +21,7 @@ def likelihood_ratios(scheme, threshold, engine, n_runs):
 @pytest.mark.parametrize("scheme", SCHEMES)
 @pytest.mark.parametrize("threshold", [0.0, 0.5, 0.8, 1.0])
 @pytest.mark.parametrize("n_runs", [5000, pytest.param(200_000, marks=pytest.mark.slow)])
+@pytest.mark.slow_where("-0.0-[mrs][^y]")
 def test_the_likelihood_is_unbiased_with_four_particles(scheme, threshold, n_runs):
     assert_mean(likelihood_ratios(scheme, threshold, "compiled", n_runs), 1.0)
 

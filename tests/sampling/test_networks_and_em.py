@@ -123,6 +123,7 @@ def test_the_error_of_an_update_and_the_warning():
     assert not fits[0].converged
 
 
+@pytest.mark.slow
 def test_gibbs_crosses_a_certain_link():
     nodes = {"a": smc.Bernoulli(0.1), "b": smc.Bernoulli(0.2), "either": lambda a, b: smc.Bernoulli(a | b)}
     network = BayesianNetwork(nodes | {"seen": lambda either: smc.Bernoulli(0.2 + 0.6 * either)})
