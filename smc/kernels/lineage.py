@@ -136,4 +136,5 @@ def mean_error(weights: Pointer, x: Pointer, n: int, mean: float, std: float, sq
         wait[0] = _RECOVERY
     elif wait[0] == 1.0 and varies and largest < 0.5 * finest:
         wait[0] = 0.0
-    return math.inf if wait[0] else math.sqrt(variance)
+    # A variance from B effective batches is itself uncertain, and Student's 95% point is about 2 (1 + 1.25 / B).
+    return math.inf if wait[0] else math.sqrt(variance) * (1.0 + 1.25 * squares[0])
