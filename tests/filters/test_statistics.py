@@ -5,7 +5,12 @@ import pytest
 from scipy import stats
 
 import smc
+from smc.engine.cloud import Cloud
+from smc.engine.loop import Run
+from smc.filters.running import Filter, Options
 from smc.kernels.resampling import SCHEMES
+from smc.ssm.model import specify
+from smc.ssm.schedule import Schedule
 from tests.models import custom, everything, sensor, walk
 from tests.oracles import assert_filter_matches, assert_mean, many_log_likelihoods
 from tests.test_published import local_level
@@ -81,3 +86,21 @@ def test_a_joint_mixture_with_a_missing_cell_and_an_angle(engine):
     model = custom(observe=sensor(parts, ["a", "b"]), initial={"x": 0.0}, angles=["b"])
     expected = np.log(stats.norm.pdf(2 * np.pi - 6, scale=np.sqrt([0.1, 1])) @ [0.7, 0.3])
     assert smc.log_likelihood(model, [[np.nan, -3.0]], engine=engine) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("errors", [False, True])
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_offspring_in_the_loop_match_the_weights_across_blocks(scheme, errors):
+    """The particles stand in order, so that the blocks' weights differ by orders of size."""
+    n, options = 700, Options(700, resampling=scheme, ess_threshold=1)
+    plan = Filter(Schedule.on_data(specify(walk()), [1.0], "filter"), options).plan
+    run, counts = Run(Cloud.start(plan, n, 0), plan, options.settings(np.zeros(0), errors)), []
+    for key in range(3000):
+        run.restart(key)
+        run.cloud.particles[0, 0] = np.linspace(-6, 3, n)
+        run.advance()
+        counts.append(np.bincount(run.cloud.ancestors, minlength=n))
+    expected = n * run.cloud.weights()
+    assert_mean(np.array(counts)[:, expected > 0.1], expected[expected > 0.1], slack=3 / 3000)
+    if scheme == "systematic":
+        assert np.abs(counts - expected).max() < 1

@@ -7,6 +7,7 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 import smc
@@ -184,7 +185,6 @@ def test_warnings_come_once():
 
 @pytest.mark.parametrize("n_rows", [1000, pytest.param(1_000_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", [smc.ParticleFilter, smc.KalmanFilter])
-@pytest.mark.slow
 def test_a_long_feed_takes_flat_memory_and_a_checkpoint_of_one_size(kind, n_rows, tmp_path):
     live, sizes, peaks = (
         kind(walk(Q=lambda step: step.dt), **({"rng": 0} if kind is smc.ParticleFilter else {})),
@@ -193,17 +193,19 @@ def test_a_long_feed_takes_flat_memory_and_a_checkpoint_of_one_size(kind, n_rows
     )
     times = np.cumsum(np.random.default_rng(0).uniform(0.5, 1.5, n_rows)).tolist()
     live.update({"y": 0.0}, time=-1.0).update({"y": 0.0}, time=0.0)
-    tracemalloc.start()
+    traced = n_rows < 100_000  # tracing is exact, but ten times slower; in a long feed, 4 bytes a row would show anyway
+    if traced:
+        tracemalloc.start()
     for place, time in enumerate(times, 1):
         live.update({"y": math.sin(time / 9)}, time=time, id=place)
         if place in (200, n_rows):
             sys._clear_type_cache()  # it keeps thousands of the method names that NumPy makes afresh
             gc.collect()  # which also empties Python's lists of spare objects
-            peaks.append(tracemalloc.get_traced_memory()[0])
+            peaks.append(tracemalloc.get_traced_memory()[0] if traced else psutil.Process().memory_info().rss)
             live.save(tmp_path / "state")
             sizes.append((tmp_path / "state").stat().st_size)
     tracemalloc.stop()
-    assert sizes[0] == sizes[1] and peaks[1] - peaks[0] < 20_000
+    assert sizes[0] == sizes[1] and peaks[1] - peaks[0] < (20_000 if traced else 4 * n_rows)
 
 
 def test_a_date_in_the_row_is_not_passed_over_for_a_count(make):
