@@ -170,7 +170,7 @@ def test_an_install_that_cannot_be_written_to(source, tmp_path):
         next(tmp_path.glob("*.whl"), f"git+{ROOT.as_uri()}"),
         cwd=tmp_path,
     )
-    assert sorted(path.name.split("-")[0] for path in site.iterdir()) == ["smc", "smc_filter"]
+    assert sorted(path.name.split("-")[0] for path in site.iterdir()) == ["bin", "smc", "smc_filter"]
     for folder in list(site.rglob("__pycache__")):  # a file in its place stops even the superuser
         shutil.rmtree(folder)
         folder.touch()

@@ -62,10 +62,11 @@ if __name__ == "__main__":
     options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None, "local_directory": FOLDER}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster,
-        Client(cluster),
+        Client(cluster) as client,
         joblib.parallel_config(backend="dask"),
     ):
         for name, call in calls().items():
+            client.wait_for_workers(2)  # with one, joblib would run the tasks here
             (FOLDER / "fuse").touch()
             found[name] = bool(np.array_equal(call(-1), serial[name])) and not (FOLDER / "fuse").exists()
     print(json.dumps(found))
