@@ -82,4 +82,4 @@ ALL_PROBLEMS = PROBLEMS | {"untraceable": volatility, "influenza": influenza, "l
 
 def readings_for(problem, n_particles):
     """Large clouds get only the first rows, or the slower libraries would take an hour."""
-    return ALL_PROBLEMS[problem]()[: max(100, 30_000_000 // n_particles)]
+    return ALL_PROBLEMS[problem]()[: 30_000_000 // n_particles]

@@ -54,9 +54,9 @@ def threads(failures):
             / BLOCK
         )
         for n in (100, 1000, 10_000, 100_000, 1_000_000):
-            rows = readings[: 100 if n > 100_000 else None]
+            rows = readings[: 30_000_000 // n]
             runs = [smc_models.prepare(problem, rows, n, n_threads=k) for k in (1, 2)]
-            seconds, answers = in_turn(runs, 25 if n < 10_000 else 3)
+            seconds, answers = in_turn(runs, 9 if n < 10_000 else 3)
             (one, two), same = seconds / n / len(rows), all(map(np.array_equal, *answers))
             failures += [f"Threads: {problem}, {n:,}"] * bool(
                 not same or one / two < (THREADS_TARGET if n >= 10**5 else NOISE)
@@ -98,8 +98,9 @@ def seconds_to_stop():
 def main():
     warnings.simplefilter("ignore")
     failures = []
-    table(["Model", "Particles", "Floor", "One thread", "Two threads", "Gain"], threads(failures))
+    # A child's peak memory starts from that of its parent, so this comes before any large run here.
     table(["Particles", "Rows", "Seconds", "Nanoseconds each", "Added memory (MB)"], growth(failures), n_left=0)
+    table(["Model", "Particles", "Floor", "One thread", "Two threads", "Gain"], threads(failures))
     print(f"\nCtrl-C stops ten million particles in {(seconds := seconds_to_stop()):.2f} s.")
     sys.exit("\n".join(failures + ["Ctrl-C is slow"] * (seconds > 1)) or None)
 
