@@ -46,6 +46,7 @@ from smc.tracing.ufuncs import EXACT_INTEGER, FLOAT, INT
 
 _ROWS_AT_ONCE = 8192
 _VERIFIED_GROUPS = 64
+_TRIES = 10  # traces during which a global generator must move, for the part to be blamed
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ def trace_parts(parts: Sequence[Part], rehearsal: Rehearsal, most_groups: float)
             return traces
 
 
-def _trace_part(part: Part, rehearsal: Rehearsal, most_groups: float) -> list[Trace]:
+def _trace_part(part: Part, rehearsal: Rehearsal, most_groups: float, tries: int = _TRIES) -> list[Trace]:
     component = private_copy(part.component)
     name = type(component[0] if isinstance(component, tuple) else component).__name__
     trusted = part.derived or is_only_matrices(component)
@@ -147,7 +148,9 @@ def _trace_part(part: Part, rehearsal: Rehearsal, most_groups: float) -> list[Tr
                 real |= needs
                 break
         else:
-            if before is not None and snapshot(component) != before:
+            if before is not None and (after := snapshot(component)) != before:
+                if tries > 1 and after[0] == before[0]:  # another thread may have drawn, as a Dask worker's do
+                    return _trace_part(part, rehearsal, most_groups, tries - 1)
                 raise UntraceableError(f"{name}: it changes its own attributes, or draws from a global generator")
             return traces
 

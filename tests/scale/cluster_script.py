@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import joblib
-import numpy as np
 import pandas as pd
 from distributed import Client, LocalCluster
 
@@ -68,5 +67,5 @@ if __name__ == "__main__":
         for name, call in calls().items():
             client.wait_for_workers(2)  # with one, joblib would run the tasks here
             (FOLDER / "fuse").touch()
-            found[name] = bool(np.array_equal(call(-1), serial[name])) and not (FOLDER / "fuse").exists()
+            found[name] = {"equal": call(-1).equals(serial[name]), "killed": not (FOLDER / "fuse").exists()}
     print(json.dumps(found))

@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import random
 import shutil
 import signal
 import subprocess
@@ -18,7 +19,7 @@ import pytest
 import smc
 from smc.engine import threads
 from smc.parallel import workers
-from tests.models import walk
+from tests.models import custom, walk
 from tests.test_package import ROOT, python
 
 DATA = np.sin(np.arange(60.0))
@@ -101,7 +102,9 @@ def test_ctrl_c_stops_a_run_of_many_minutes(n_rows, n, max_dt):
 def test_a_dask_cluster_gives_the_serial_results_though_workers_are_killed(tmp_path):
     script = Path(__file__).with_name("cluster_script.py")
     found = json.loads(python(script, tmp_path, cwd=tmp_path, PYTHONPATH=str(ROOT)).stdout)
-    assert found == dict.fromkeys(["replicates", "tracks", "chains", "smc2", "if2"], True)
+    assert found == {
+        name: {"equal": True, "killed": True} for name in ("replicates", "tracks", "chains", "smc2", "if2")
+    }
     assert len(list(tmp_path.glob("worker *"))) >= 2
 
 
@@ -120,3 +123,15 @@ def test_two_processes_fill_the_cache_at_once_and_an_edit_retires_it(tmp_path):
     inlined = tmp_path / "smc/kernels/elementary.py"  # not the file that Numba watches
     inlined.write_text(inlined.read_text("utf-8").replace("_MODERATE = 700.0", "_MODERATE = 600.0"), "utf-8")
     assert run() == ("False", True)
+
+
+def test_another_threads_draw_from_a_global_generator_does_not_change_the_engine():
+    disturbances = [threading.Thread(target=random.random)]
+
+    def move(x, step):
+        if disturbances and not isinstance(x.x, np.ndarray):  # while it is traced
+            disturbances[0].start()
+            disturbances.pop().join()
+        return {"x": smc.Normal(x.x, 1)}
+
+    assert smc.particle_filter(custom(move), DATA, rng=0).engine == "compiled" and not disturbances
