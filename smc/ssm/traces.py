@@ -120,8 +120,8 @@ def trace_parts(parts: Sequence[Part], rehearsal: Rehearsal, most_groups: float)
 def _trace_part(part: Part, rehearsal: Rehearsal, most_groups: float, tries: int = _TRIES) -> list[Trace]:
     component = private_copy(part.component)
     name = type(component[0] if isinstance(component, tuple) else component).__name__
-    trusted = part.derived or is_only_matrices(component)
-    before = None if is_only_matrices(component) else snapshot(component)
+    only_matrices = is_only_matrices(component)
+    trusted, before = part.derived or only_matrices, None if only_matrices else snapshot(component)
     real: set[Key] = set()
     reason = ""
     while True:
