@@ -11,6 +11,7 @@ from smc.errors import warn
 from smc.reading.numbers import as_text, is_number
 
 _FIGURE, _PHRASE = re.compile(r"[-+.]?\d"), re.compile(r"[^\W\d]{3}.* .*[^\W\d]{3}|[^\W\d]{4}")
+_TOTAL = re.compile(r"\W*(grand |sub-? ?)?(totals?|totale|totaal|sum|summe|gesamt|mean|average)\W*", re.IGNORECASE)
 
 
 def taken_for_a_note(line: Any, words: str) -> None:
@@ -48,6 +49,14 @@ def without_notes(table: pd.DataFrame, key: int, wanted: list[int], is_time: boo
     while stop > 1 and is_note(table.iloc[stop - 1].astype(object)):
         stop -= 1
     return table.iloc[int(stop > 1 and is_note(table.iloc[0].astype(object))) : stop]
+
+
+def review_totals(table: pd.DataFrame) -> None:
+    """Among labels, and with no time to tell by, a row of totals may as well be data. So it is kept."""
+    labels = as_text(table[0])
+    if len(labels) > 2 and len(totals := labels[labels.str.fullmatch(_TOTAL)]) == 1:
+        line, label = next(totals.items())
+        warn(f"Line {line}, which begins {label!r}, was taken for data. If it is not, put a # before it.")
 
 
 def _shape(label: str) -> str:

@@ -20,6 +20,7 @@ _SEPARATORS = (",", ";", "\t", "|", " ")
 _ONE_COLUMN = "\x1f"  # a separator that no file has
 _COMMENT = re.compile(r"\s*\"?(#(?!N/A|[A-Z/0]+[!?])|//|%)+")
 _DATE_AND_TIME = re.compile(r"(\d[-/.]\d+[-/.]\d+) +(\d\d?:\d\d)")
+_DECIMAL_POINT, _TWO_INTEGERS = re.compile(r",[-+ ]*\d*\.\d+ *,"), re.compile(r", *([-+]?\d+,\d+) *,")
 _WORD = re.compile(r"[^\W\d]{3}")
 _NO_HEADER = "No header was found. Put a line of names above the data."
 
@@ -52,6 +53,8 @@ def from_text(path: Path, wanted: Sequence[Any], separator: str | None, encoding
         body = [_spaced(line, len(header)) for line in body]
     needed = 1 + max([place_of(name, header) for name in wanted], default=len(header) - 1)
     spans = _records(body, first + 1, separator, header, len(header) if separator == " " else needed)
+    if separator == ",":
+        _review_commas({first + 1 + start: body[start] for start, _ in spans[1:]}, len(_split(lines[first], ",")))
     text = io.StringIO("\n".join(line for start, stop in spans for line in body[start:stop]))
     options: Any = {"header": None, "usecols": range(len(header)), "dtype": str, "na_filter": False}
     table = pd.read_csv(text, sep=separator, skipinitialspace=True, skip_blank_lines=False, **options)
@@ -131,6 +134,20 @@ def _records(body: list[str], first: int, separator: str, header: list[str], nee
     if short:
         warn(f"Line {short[0]} has fewer cells than the header ({len(short):,} in all). Its last are taken as empty.")
     return spans
+
+
+def _review_commas(rows: dict[int, str], width: int) -> None:
+    """A comma within a number, before an empty last cell, makes a row look whole but for a trailing separator."""
+    longer = [line for line, row in rows.items() if row.count(",") >= width and len(_split(row, ",")) > width]
+    if len(longer) == len(rows) and any(_DECIMAL_POINT.search(row) for row in rows.values()):
+        return
+    for line in longer:
+        if pair := _TWO_INTEGERS.search(rows[line]):
+            warn(
+                f"Line {line} has more commas than the header, and {pair[1]!r} was read as two cells. "
+                "If it is one number, put quotes around it; if not, drop the commas at the end of the line."
+            )
+            return
 
 
 def from_workbook(path: Path, wanted: Sequence[Any], sheet: str | None) -> Cells:

@@ -16,7 +16,7 @@ from smc.files import FilePath
 from smc.memory import require_room
 from smc.reading import sources, times
 from smc.reading.headers import place_of, plain
-from smc.reading.notes import without_notes
+from smc.reading.notes import review_totals, without_notes
 from smc.reading.numbers import as_text, is_number, read_numbers, usual_mark
 
 MAX_FILE_SIZE = 2 * 10**9
@@ -134,6 +134,7 @@ class _Reader:
                 )
         frame = pd.DataFrame(values, self.table.index)
         if not clock:
+            review_totals(self.table)
             return frame.reset_index(drop=True)
         stamps = self._times([self.table[place] for place in clock], time[0], *dates)
         if (stamps.array[1:] < stamps.array[:-1]).sum() > (stamps.array[1:] > stamps.array[:-1]).sum():

@@ -189,12 +189,29 @@ def test_refusals(read, text, message):
         ("t,y,z\n1,2,3\n2,3", "Line 3 has fewer cells", [2, 3]),
         ('t,y,z\n1,2,"\n2,3,"\n3,4,a\n', "Lines 2 to 3 are one row", [2, 4]),
         ("t,y\n1,1\n3,3\n2,2\n4,4\n", "Line 4, column 't', is out of order", [1, 2, 3, 4]),
+        ("site,y\nnorth,2\nsouth,3\nTotal,5\n", "Line 4.*'Total', was taken for data", [2, 3, 5]),
+        ("t,y,z\n1,2,\n2,3,5,\n", "Line 3 has more commas.*'3,5'", [2, 3]),
+        ("t,y,z\n1,2,5,\n2,3,5,\n", "Line 2 has more commas.*'2,5'", [2, 3]),
+        ("t,x,y,z\n1,0.5,999,\n2,1.5,1,200,\n", "Line 3 has more commas.*'1,200'", [999, 1]),
         ("t,y\n1,2\n2,-999\n", "Line 3, column 'y'.*missing=-999", [2, -999]),
     ],
 )
 def test_a_doubtful_line_brings_a_warning(read, text, message, values):
     with pytest.warns(UserWarning, match=message):
         assert read(text, columns=["y"]).y.tolist() == values
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "t,y,z,\n1,2,5,\n2,3,5,\n",
+        "t,y\n1,2,\n2,3,\n",
+        "t,y,z,w\n1,2,5,0.5,\n2,3,5,1,\n",
+        't,y,z,w\n1,2,5,"a,b"\n2,3,5,\n',
+    ],
+)
+def test_trailing_commas_that_can_mean_nothing_else_bring_no_warning(read, text):
+    assert read(text, columns=["y"]).y.tolist() == [2, 3]
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
