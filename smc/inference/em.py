@@ -11,7 +11,7 @@ from smc.errors import ModelError, ZeroLikelihoodError
 from smc.filters.running import Options
 from smc.inference.climbing import minimise
 from smc.inference.family import Reusable
-from smc.inference.likelihoods import Likelihood, new_key
+from smc.inference.likelihoods import Likelihood, storable_key
 from smc.inference.paths import PathDensity, PathSampler
 from smc.inference.priors import Bounds
 from smc.memory import require_room
@@ -44,7 +44,7 @@ class MonteCarloEM:
     def __call__(self, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         track, scales = [z], self._scales / math.sqrt(self._likelihood.n_rows)
         for _ in range(self.n_iterations):
-            paths = self._sampler.at(self._bounds.values(track[-1]))(new_key(rng), _PATHS, _BACKWARD_STEPS)
+            paths = self._sampler.at(self._bounds.values(track[-1]))(storable_key(rng), _PATHS, _BACKWARD_STEPS)
             track.append(minimise(functools.partial(self._loss, paths), track[-1], scales, gtol=1e-3))
         return np.array([*track[:-1], np.mean(track[-1 - self.n_iterations // 4 :], axis=0)])
 

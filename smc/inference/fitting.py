@@ -28,7 +28,7 @@ from smc.inference import climbing, tuning
 from smc.inference.em import MonteCarloEM
 from smc.inference.family import Family
 from smc.inference.iterated import IteratedFilter
-from smc.inference.likelihoods import Likelihood, new_key
+from smc.inference.likelihoods import Likelihood, storable_key
 from smc.inference.priors import Bounds
 from smc.kalman.system import NotLinearGaussianError
 from smc.mcmc.parameters import Space, show
@@ -251,7 +251,7 @@ def _fresh(likelihood: Likelihood, values: np.ndarray, n: int, rng: np.random.Ge
     """The log of the mean of some runs' likelihoods, and its standard error by the jackknife."""
     if likelihood.is_exact:
         return likelihood(values), 0.0
-    runs = np.array([likelihood(values, n, new_key(rng)) for _ in range(_FRESH_RUNS)])
+    runs = np.array([likelihood(values, n, storable_key(rng)) for _ in range(_FRESH_RUNS)])
     with np.errstate(all="ignore"):
         without = special.logsumexp(np.where(np.eye(len(runs)), -np.inf, runs), axis=1)
         return float(special.logsumexp(runs) - math.log(len(runs))), float(without.std() * math.sqrt(len(runs) - 1))

@@ -13,7 +13,7 @@ from smc.errors import ModelError, ZeroLikelihoodError, check_count
 from smc.files import FilePath
 from smc.filters import running
 from smc.inference.family import Reusable
-from smc.inference.likelihoods import Likelihood, new_key
+from smc.inference.likelihoods import Likelihood, storable_key
 from smc.inference.paths import PathDensity, PathSampler
 from smc.inference.priors import Prior
 from smc.inference.problem import Problem
@@ -122,7 +122,7 @@ class _Gibbs(Chain):
 
     def step(self, rng: np.random.Generator) -> None:
         try:
-            path = self._sampler.at(self.values)(new_key(rng), 1, 0, self.path)
+            path = self._sampler.at(self.values)(storable_key(rng), 1, 0, self.path)
         except ModelError as error:
             raise self._likelihood.explained(error, self.values) from None
         self.n_steps += 1
@@ -150,7 +150,7 @@ class _Gibbs(Chain):
             try:
                 sampler = self._sampler.at(self.values)
                 self._dtypes = sampler.dtypes
-                return sampler(new_key(rng), 1, 0)
+                return sampler(storable_key(rng), 1, 0)
             except ZeroLikelihoodError:
                 if not attempts_left:
                     raise

@@ -16,7 +16,7 @@ from smc.engine.plan import Plan, Planner, Recipe
 from smc.errors import InvalidValueError, ModelError, ZeroLikelihoodError
 from smc.filters.running import Options
 from smc.inference.family import Variable, start_part
-from smc.inference.likelihoods import Likelihood, new_key
+from smc.inference.likelihoods import Likelihood, storable_key
 from smc.inference.priors import Bounds
 from smc.ssm.layout import Layout
 from smc.ssm.schedule import Part
@@ -53,7 +53,7 @@ class IteratedFilter:
         run = Run(Cloud.start(plan, n, 0), plan, self._options.settings(None))
         swarm, track = np.tile(z[:, None], n), [z]
         for shake in np.geomspace(_FIRST_SHAKE, _LAST_SHAKE, self.n_iterations):
-            run.restart(new_key(rng))
+            run.restart(storable_key(rng))
             run.cloud.current[own], run.cloud.current[columns[_SHAKE]] = (
                 swarm,
                 shake * scales[:, None] / math.sqrt(n_rows),

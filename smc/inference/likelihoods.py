@@ -26,7 +26,7 @@ from smc.ssm.schedule import Schedule
 KEYS = 2.0**53  # a key is stored beside the draws, so a float must hold it
 
 
-def new_key(rng: np.random.Generator) -> int:
+def storable_key(rng: np.random.Generator) -> int:
     return int(rng.random() * KEYS)
 
 

@@ -12,7 +12,7 @@ from smc.errors import DegeneracyWarning, warn
 from smc.files import FilePath
 from smc.filters import running
 from smc.inference import tuning
-from smc.inference.likelihoods import Likelihood, new_key
+from smc.inference.likelihoods import Likelihood, storable_key
 from smc.inference.priors import Prior
 from smc.inference.problem import Problem, count_or_auto
 from smc.inference.proposals import Jumps
@@ -169,7 +169,7 @@ class _Metropolis(Chain):
     def step(self, rng: np.random.Generator) -> None:
         self._jumps = self._jumps or Jumps(self.centre, self.cov, self.share)
         z, log_ratio, independent = self._jumps(self.z, rng)
-        (values, log_prior), key = self._prior(z), new_key(rng)
+        (values, log_prior), key = self._prior(z), storable_key(rng)
         score = self._likelihood(values, self._found.n_particles, key) if log_prior > -math.inf else -math.inf
         density = float(log_prior) + score
         self.counts[int(independent), 0] += 1

@@ -13,7 +13,7 @@ import numpy as np
 
 from smc.errors import ZeroLikelihoodError
 from smc.inference import tuning
-from smc.inference.likelihoods import Likelihood, new_key
+from smc.inference.likelihoods import Likelihood, storable_key
 from smc.inference.population import Population, Totals
 from smc.inference.priors import Prior
 from smc.mcmc.parameters import show
@@ -107,7 +107,7 @@ def first_fit(
 ) -> tuple[np.ndarray, int, float]:
     """A chain's start, and a key with which its likelihood is not zero, and that likelihood."""
     for attempt in range(1 if likelihood.is_exact and given is not None else 200):
-        z, key = found.start(rng, attempt) if given is None else given, new_key(rng)
+        z, key = found.start(rng, attempt) if given is None else given, storable_key(rng)
         with np.errstate(all="ignore"):
             values, log_prior = prior(z)
         if log_prior > -math.inf and (score := likelihood(values, n, key)) > -math.inf:

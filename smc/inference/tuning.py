@@ -11,7 +11,7 @@ import numpy as np
 from smc.errors import DegeneracyWarning, warn
 from smc.filters.running import Options
 from smc.inference.family import Family
-from smc.inference.likelihoods import Likelihood, new_key
+from smc.inference.likelihoods import Likelihood, storable_key
 from smc.mcmc.parameters import Space
 from smc.ssm.model import StateSpaceModel, specify
 
@@ -61,7 +61,7 @@ def choose_n_particles(
 
 def noise(estimate: Estimator, n_particles: int, n_runs: int, rng: np.random.Generator) -> float:
     """The deviation of some runs. Those that find no fit add the relative variance that such zeros would cause."""
-    values = np.array([estimate(n_particles, new_key(rng)) for _ in range(n_runs)])
+    values = np.array([estimate(n_particles, storable_key(rng)) for _ in range(n_runs)])
     finite = values[values > -math.inf]
     return math.sqrt(finite.var(ddof=1) + n_runs / len(finite) - 1) if len(finite) > n_runs / 4 else math.inf
 
