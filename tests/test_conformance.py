@@ -1,6 +1,5 @@
 """Every filter and smoother, on both engines, against direct conditioning of random linear-Gaussian models."""
 
-import contextlib
 import functools
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -187,8 +186,9 @@ def test_gaussian_routines(name, problem):
 
 def check_particles(name, engine, problem):
     options = {"n_particles": 1000, "ess_threshold": 0.8, "engine": engine}
-    if name == "exact smoother" and (problem.singular or problem.max_dt):  # it needs a density for the whole gap
-        with contextlib.suppress(smc.ModelError):
+    gaps = np.array(problem.gaps)  # between rows: no path is sampled back to t0
+    if name == "exact smoother" and (gaps > (0 if problem.singular else problem.max_dt or np.inf)).any():
+        with pytest.raises(smc.ModelError, match=r"needs a transition density.*(singular|several sub-steps)"):
             check_runs(name, problem, options)
     else:
         check_runs(name, problem, options)
