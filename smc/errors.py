@@ -9,6 +9,7 @@ import inspect
 import numbers
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
@@ -84,12 +85,44 @@ def collected_warnings(quiet: bool = False) -> Iterator[list[Note]]:
         _collectors.reset(token)
 
 
+_catcher: ContextVar[list[Note] | None] = ContextVar("catcher", default=None)
+_diverting = threading.Lock()
+
+
+@contextlib.contextmanager
+def caught_warnings() -> Iterator[list[Note]]:
+    """Gives a list of this thread's warnings, from any code, which go no further.
+
+    `warnings.catch_warnings` acts on all threads, and two that overlap leave it acting for good. So one thread at a
+    time diverts the warnings, each to the list of its own thread. In between, those of other code are shown.
+    """
+
+    def divert(message: Warning | str, category: type[Warning], *place: Any) -> None:
+        if (own := _catcher.get()) is None:
+            show(message, category, *place)
+        else:
+            _note(own, str(message), category)
+
+    with collected_warnings(quiet=True) as notes, contextlib.ExitStack() as stack:
+        stack.callback(_catcher.reset, _catcher.set(notes))
+        if _diverting.acquire(blocking=False):
+            stack.callback(_diverting.release)
+            stack.enter_context(warnings.catch_warnings(action="always"))
+            show, warnings.showwarning = warnings.showwarning, cast(Any, divert)
+        yield notes
+
+
+def _note(notes: list[Note], message: str, category: type[Warning]) -> None:
+    if message not in notes:
+        note = Note(message)
+        note.category = category
+        notes.append(note)
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Issue a warning that points at the user's own line."""
-    note = Note(message)
-    note.category = category
     for notes, quiet in _collectors.get():
-        notes += [] if note in notes else [note]
+        _note(notes, message, category)
         if quiet:
             return
     frame, level = sys._getframe(), 1

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import numbers
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar, copy_context
 from typing import Any
 
-from smc.errors import warn
+from smc.errors import caught_warnings, warn
 
 Mapper = Callable[[Callable[..., Any], Sequence[tuple[Any, ...]]], list[Any]]
 in_worker = ContextVar("in_worker", default=False)  # where filters keep to one thread, unless told otherwise
@@ -41,8 +40,7 @@ def workers(n_jobs: int) -> Iterator[Mapper]:
 
 
 def _with_warnings(function: Callable[..., Any], task: tuple[Any, ...]) -> tuple[Any, list[tuple[str, type[Warning]]]]:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("default")
+    with caught_warnings() as caught:
         context = copy_context()
         context.run(in_worker.set, True)
-        return context.run(function, *task), [(str(warning.message), warning.category) for warning in caught]
+        return context.run(function, *task), [(str(note), note.category) for note in caught]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import hashlib
 import inspect
-import warnings
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, cast
 
@@ -14,7 +13,7 @@ import pandas as pd
 
 from smc.data.clock import ROW
 from smc.data.frames import row_label
-from smc.errors import DataError, options_by_name, suggest, warn
+from smc.errors import DataError, caught_warnings, options_by_name, suggest, warn
 from smc.parallel import workers
 from smc.results.tracks import Tracks
 
@@ -104,12 +103,12 @@ def _track(frame: pd.DataFrame, by: Hashable, rows: Any, model: Any) -> pd.DataF
 def _attempt(
     routine: Any, model: Any, data: Any, options: dict[str, Any]
 ) -> tuple[Any, list[tuple[type[Warning], str]]]:
-    with warnings.catch_warnings(record=True, action="default") as caught:
+    with caught_warnings() as caught:
         try:
             result = routine(model(data) if callable(model) else model, data, **options)
         except Exception as error:
             result = error
-    return result, [(warning.category, str(warning.message)) for warning in caught or ()]
+    return result, [(note.category, str(note)) for note in caught]
 
 
 def _pass_on(

@@ -1,12 +1,16 @@
 """Many tracks in one long frame."""
 
 import pickle
+import threading
+import warnings
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 
 import smc
+from smc.errors import warn
 from tests.models import custom, frame, sensor, walk
 
 MODEL = walk(Q=lambda step: step.dt)
@@ -49,6 +53,34 @@ def test_warnings_come_once_and_name_the_tracks():
     with pytest.warns(smc.DegeneracyWarning, match=r"2 of 3 tracks.*\['a', 'b'\]") as caught:
         smc.particle_filter(MODEL, FLEET.assign(y=FLEET.y * [1, 1, 50, 1, 50, 1]), by="vessel", rng=0)
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_threads_that_share_a_process_keep_their_warnings_apart():
+    together = threading.Barrier(3, timeout=60)
+
+    def model(own):
+        together.wait()
+        if len(own) > 1:
+            warn("while all three are running", smc.DegeneracyWarning)
+        together.wait()
+        return MODEL
+
+    with pytest.warns(smc.DegeneracyWarning, match=r"2 of 3 tracks.*\['a', 'b'\]"):
+        before = warnings.filters[:], warnings.showwarning
+        with joblib.parallel_config(backend="threading"):
+            smc.kalman_filter(model, FLEET, by="vessel", n_jobs=3)
+        assert (warnings.filters, warnings.showwarning) == before
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_the_warnings_of_a_users_code_name_the_tracks_too(n_jobs):
+    def model(own):
+        if len(own) > 1:
+            warnings.warn("a long one", RuntimeWarning, stacklevel=1)
+        return MODEL
+
+    with pytest.warns(RuntimeWarning, match=r"2 of 3 tracks.*\['a', 'b'\].*a long one"):
+        smc.kalman_filter(model, FLEET, by="vessel", n_jobs=n_jobs)
 
 
 def test_a_model_for_each_track():

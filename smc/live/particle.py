@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import warnings
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from smc.engine import jobs
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.loop import Run
 from smc.engine.plan import Planner
-from smc.errors import options_by_name
+from smc.errors import caught_warnings, options_by_name
 from smc.filters.running import Filter, Options, tidy_likelihoods
 from smc.live.base import LiveFilter, Progress
 from smc.ssm.components import Proposal
@@ -81,7 +80,7 @@ class ParticleFilter(LiveFilter):
         self._progress = Progress(None, (), 0.0, np.array([mean, std, std / self._options.n_particles**0.5]))
         self._log_likelihood_se = 0.0
         # A batch run sees every part before its first row, and chooses the engine and the states' types by them all.
-        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        with contextlib.suppress(Exception), caught_warnings():
             planner = Planner(self._feed.trial(), engine, self._options.n_particles)
             self._dtypes, self._reason = planner.rehearsal.dtypes, planner.reason
 
