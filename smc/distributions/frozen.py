@@ -22,7 +22,14 @@ def as_distribution(value: Any) -> Distribution | None:
     """
     if isinstance(value, Distribution):
         return value
-    if not type(value).__module__.startswith("scipy.stats") or not hasattr(value, "rvs"):
+    if not type(value).__module__.startswith("scipy.stats"):
+        return None
+    if hasattr(value, "icdf"):
+        raise ModelError(
+            f"{type(value).__name__} is one of SciPy's random variables, which are not accepted. Use a distribution of "
+            "smc, or a frozen one such as scipy.stats.norm(0, 1)."
+        )
+    if not hasattr(value, "rvs"):
         return None
     if callable(value):
         raise ModelError("A SciPy distribution must be frozen, as in scipy.stats.gamma(2.0).")
@@ -65,6 +72,10 @@ class _Frozen(Distribution):
         self._refuse_tracing(x)
         return self._law.logpmf(x) if self.discrete else self._law.logpdf(x)
 
+    def _wound_logpdf(self, value: Any, angular: np.ndarray) -> Any:
+        periodic = repr(self) == "scipy.stats.vonmises"  # its density repeats every turn, so it is wound already
+        return self._logpdf(value) if periodic else super()._wound_logpdf(value, angular)
+
     def _cdf(self, x: Any) -> Any:
         return self._law.cdf(x)
 
@@ -88,13 +99,18 @@ class _JointFrozen(_Frozen):
 
     def __init__(self, law: Any) -> None:
         self._law, self.discrete = law, hasattr(law, "logpmf")
-        self.shape = (np.size(law.rvs(random_state=0)),)
+        draw = law.rvs(random_state=0)
+        self.shape, self._apart = (np.size(draw),), isinstance(draw, tuple)  # as normal_inverse_gamma's components are
 
     def _sample(self, rng: Any, shape: Shape) -> Any:
         self._refuse_tracing(rng=rng)
-        return np.reshape(self._law.rvs(size=math.prod(shape[:-1]), random_state=rng), shape)
+        draws = self._law.rvs(size=math.prod(shape[:-1]), random_state=rng)
+        return np.reshape(np.stack(draws, axis=-1) if self._apart else draws, shape)
 
     def _logpdf(self, x: Any) -> Any:
+        if self._apart:
+            self._refuse_tracing(x)
+            return self._law.logpdf(*np.moveaxis(x, -1, 0))
         components_first = type(self._law).__name__ == "dirichlet_frozen"
         return super()._logpdf(x.T if components_first else x)
 
