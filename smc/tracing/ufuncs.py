@@ -86,7 +86,8 @@ def resolve(ufunc: np.ufunc, dtypes: tuple[np.dtype, ...]) -> tuple[Formula, np.
         raise UntraceableError(f"{ufunc.__name__} of {', '.join(map(str, dtypes))}")
     if dtype == BOOL:
         ufunc = _ON_BOOLEANS.get(ufunc, ufunc)
-    has_loop = ufunc.nin <= 3 and float_signature(ufunc) in ufunc.types
+    # One with a signature, such as `vecdot`, lists the same types, but its loop works on whole axes.
+    has_loop = ufunc.signature is None and ufunc.nin <= 3 and float_signature(ufunc) in ufunc.types
     if not (has_loop or ufunc in _REWRITES or ufunc in _NATIVE_TESTS):
         raise UntraceableError(f"the ufunc {ufunc.__name__}")
     formula = _REWRITES.get(ufunc) or (lambda g, *args: g.apply(ufunc, *args))

@@ -69,6 +69,13 @@ def test_untraceable_code_gives_the_right_answer(move, reason):
         smc.particle_filter(model, DATA, engine="compiled")
 
 
+@pytest.mark.skipif(not hasattr(np, "vecdot"), reason="needs NumPy 2")
+def test_a_generalised_ufunc_is_not_taken_for_an_elementwise_one():
+    model = custom(lambda x, step: {"x": smc.Normal(np.vecdot(np.stack([x.x, x.x], axis=1), [0.25, 0.75]), 1)})
+    assert "the ufunc vecdot" in smc.particle_filter(model, DATA, rng=0).engine_reason
+    assert_filter_matches(model, DATA, "auto", exact=smc.kalman_filter(walk(), DATA))
+
+
 def test_a_run_leaves_the_model_as_it_was():
     model = custom(Counting())
     model.transition.lock = threading.Lock()
