@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import numbers
+import re
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from smc.errors import DataError, ModelError
 
 ROW = "row"
 NANOSECONDS = {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1.0}
+# pandas reads "MS" (a month's start) as a millisecond, "P1M" as a minute, "PT0.5H" as 5 hours and "1,5h" as 15.
+_MISREAD = re.compile(r"MS\b|P[^T]*M|P.*\.\d*[WDHM]|\d[, ]+\d")
 
 
 class Clock(NamedTuple):
@@ -28,7 +31,8 @@ class Clock(NamedTuple):
 
 def unit_length(time_unit: Any) -> float:
     """The length of a time unit, in nanoseconds."""
-    if isinstance(time_unit, str | datetime.timedelta | np.timedelta64) and not str(time_unit).isdigit():
+    misread = isinstance(time_unit, str) and (time_unit.isdigit() or _MISREAD.search(time_unit))
+    if isinstance(time_unit, str | datetime.timedelta | np.timedelta64) and not misread:
         try:
             length = pd.Timedelta(f"1{time_unit}" if str(time_unit).isalpha() else time_unit)
             if length > pd.Timedelta(0):

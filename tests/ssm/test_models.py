@@ -29,6 +29,7 @@ Y, VECTOR = [1.0, 2.0, 3.0], {"x": smc.Normal(0, 1), "z": smc.Normal([0, 0], 1)}
         (lambda: custom(angles="x"), "list of names"),
         (lambda: custom(time_unit="month"), "fixed duration"),
         (lambda: custom(time_unit=3600), "fixed duration"),
+        *[(lambda u=u: custom(time_unit=u), "fixed duration") for u in ("MS", "3MS", "P1M", "PT0.5H", "1,5h")],
         (lambda: custom(transition(lambda x, step: {}, max_dt=0)), "max_dt"),
         (lambda: custom(transition(lambda x, step: {}, accumulators=["cases"])), "'cases'"),
     ],

@@ -31,6 +31,7 @@ def path(run, model, times, **columns):
         (pd.Index(DAYS.date), {"time_unit": pd.Timedelta(days=1)}, [0, 1, 4]),
         (DAYS - DAYS[0], {"time_unit": "1D", "t0": "-1D"}, [1, 2, 5]),
         (DAYS, {"time_unit": "1D", "t0": "2021-03-27"}, [0.5, 1.5, 4.5]),
+        (DAYS, {"time_unit": "PT30M"}, [0, 48, 192]),
         (DAYS, {"time_unit": "row"}, [0, 1, 2]),
         (["b", "a", "c"], {"time_unit": "row", "t0": 0}, [1, 2, 3]),
         (pd.Index([5, 6, 9], dtype="Int64"), {"t0": 5}, [0, 1, 4]),
