@@ -59,12 +59,12 @@ def read_clock(index: pd.Index, time_unit: Any, t0: Any, date_column: Hashable |
         return Clock(np.diff(t, prepend=0.0), t, 0.0, None)
     start = times[0] if t0 is None else _start(times, t0)
     if isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex):
-        return _clock_of_durations(times - start, time_unit)
+        return _clock_of_durations(times, start, time_unit)
     values = times.to_numpy()
     whole = values.dtype.kind in "iu"  # integers are subtracted exactly, however large
     rounding = 0.0 if whole else rounding_of(values, np.append(values[0], values[:-1]))
     values = values.astype(np.int64 if whole else float)
-    lead = float(values[0] - start) if t0 is not None else 0.0
+    lead = float(times[:1].item() - np.asarray(start).item()) if t0 is not None else 0.0
     problem = (
         DataError(f"The model reads time, but the data have a default index. {hint} If not, name the index.")
         if hint
@@ -98,6 +98,9 @@ def as_times(index: pd.Index) -> pd.Index | None:
         return index.to_timestamp()
     if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex):
         return index
+    if index.dtype.kind in "iu" and len(index) and not index.hasnans and int(index.max()) < 2**63:
+        # Narrower ones overflow, and uint64 with int64 makes floats.
+        return index if index.dtype == np.int64 else index.astype(np.int64)
     if isinstance(index.dtype, np.dtype) and index.dtype.kind in "iuf":
         return index
     plain = pd.Index(index.tolist(), dtype=np.float32 if index.dtype == "Float32" and not index.hasnans else None)
@@ -141,10 +144,13 @@ def _start(times: pd.Index, t0: Any) -> Any:
     return start
 
 
-def _clock_of_durations(elapsed: Any, time_unit: Any) -> Clock:
-    ticks, tick = elapsed.asi8, NANOSECONDS[elapsed.unit]
+def _clock_of_durations(times: Any, start: Any, time_unit: Any) -> Clock:
+    finer = min(times.unit, start.unit, key=NANOSECONDS.__getitem__)
+    # Unsigned, since dates in nanoseconds may lie twice as far apart as the 292 years that a duration can hold.
+    ticks = (times.as_unit(finer).asi8 - start.as_unit(finer).asm8.view(np.int64)).view(np.uint64)
+    tick = NANOSECONDS[finer]
     unit, problem = (1.0, needs_a_unit()) if time_unit is None else (unit_length(time_unit), None)
-    return Clock(np.diff(ticks, prepend=0) * tick / unit, ticks * tick / unit, 0.0, problem)
+    return Clock(np.diff(ticks, prepend=np.uint64(0)) * tick / unit, ticks * tick / unit, 0.0, problem)
 
 
 def needs_a_unit() -> ModelError:

@@ -87,6 +87,8 @@ def read_column(frame: pd.DataFrame, name: Hashable) -> Column:
     if present.dtype.kind not in "biuf":
         present = present.astype(object).infer_objects()
     dtype = {"b": bool, "i": np.int64, "u": np.int64, "f": float}.get(present.dtype.kind, object)
+    if present.dtype.kind == "u" and len(present) and int(present.max()) >= 2**63:
+        dtype = object
     values = np.zeros(len(series), dtype)
     values[~missing] = present.to_numpy(dtype)
     return Column(values, missing | np.isnan(values) if dtype is float else missing)

@@ -37,6 +37,8 @@ def path(run, model, times, **columns):
         (pd.Index([5, 6, 9], dtype="Int64"), {"t0": 5}, [0, 1, 4]),
         (pd.Index([5, 6, 9], dtype="uint8"), {"t0": -0.5}, [5.5, 6.5, 9.5]),
         (2**60 + np.array([0, 1, 4]), {}, [0, 1, 4]),
+        ((2**60 + np.array([1, 2, 5])).astype(np.uint64), {"t0": np.uint64(2**60)}, [1, 2, 5]),
+        (pd.to_datetime(["1700-01-01", "2000-01-01"]).as_unit("ns"), {"time_unit": "1D"}, [0, 109_572]),
     ],
 )
 def test_elapsed_time(run, times, options, expected):
@@ -116,3 +118,13 @@ def test_columns_are_matched_by_name(run):
     shuffled = pd.DataFrame({"note": ["p", "q"], "b": [-1, 0.5], "a": [0.3, np.nan]})
     assert run(model, shuffled).mean.equals(run(model, [[0.3, -1], [np.nan, 0.5]]).mean)
     assert run(walk(), pd.Series([1, 2], [7, 8])).mean.equals(run(walk(), [frame([1, 2], [7, 8])]).mean)
+
+
+def test_integers_of_any_type_keep_their_values(run):
+    model, ticks = tally(lambda step: step.dt), 2**60 + np.array([0, 10])
+    frames = [frame(np.nan, ticks.astype(np.uint64)), pd.DataFrame(index=ticks + 3)]
+    assert run(model, frames).mean.x.tolist() == [0, 3, 10, 13]
+    estimate = run(model, frame(np.nan, np.array([-100, 0, 100], np.int8)))
+    assert smc.forecast(model, estimate, 2).states.mean.x.to_dict() == pytest.approx({200: 300, 300: 400})
+    serials = np.array([1, 2**63 + 5, 1], np.uint64)
+    assert path(run, tally(lambda step: 1.0 * (step["serial"] > 1)), [0, 1, 2], serial=serials) == [0, 1, 1]
