@@ -160,8 +160,8 @@ def _following(past: pd.Index, future: pd.Index) -> pd.Index:
 
 
 def _next_times(past: pd.Index, n: int, by_row: bool) -> pd.Index:
-    distinct, ahead = past.unique(), np.arange(1, n + 1)
-    times = distinct if isinstance(distinct, pd.PeriodIndex) else as_times(distinct)
+    times = past if isinstance(past, pd.PeriodIndex) else as_times(past)
+    times, ahead = None if times is None else times.unique(), np.arange(1, n + 1)
     if isinstance(times, pd.PeriodIndex) and len(set(np.diff(times.asi8))) < 2:
         gap = times[-1] - times[-2] if len(times) > 1 else 1
         return pd.PeriodIndex([times[-1] + int(k) * gap for k in ahead], name=past.name)

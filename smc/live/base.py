@@ -168,8 +168,9 @@ class LiveFilter(ABC):
         times = [parsed(when) for when in times]
         if len(rows) == 1 or self._model.time_unit == ROW:
             return [(when, [one]) for when, one in zip(times, rows, strict=True)]
-        runs = itertools.groupby(zip(times, rows, strict=True), key=lambda pair: pair[0])
-        return [(when, [one for _, one in pairs]) for when, pairs in runs]
+        # Python's own datetimes compare equal in the hour that a change of the clocks repeats.
+        runs = [list(run) for _, run in itertools.groupby(range(len(rows)), key=lambda k: read_time(times[k]))]
+        return [(times[run[0]], [rows[k] for k in run]) for run in runs]
 
     def _next_time(self) -> Any:
         position, t0 = self._progress.position, None if self._model.time_unit == ROW else self._model.t0

@@ -1,5 +1,7 @@
 """The rules on time, covariates and missing cells, in every routine."""
 
+from zoneinfo import ZoneInfo
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -128,3 +130,11 @@ def test_integers_of_any_type_keep_their_values(run):
     assert smc.forecast(model, estimate, 2).states.mean.x.to_dict() == pytest.approx({200: 300, 300: 400})
     serials = np.array([1, 2**63 + 5, 1], np.uint64)
     assert path(run, tally(lambda step: 1.0 * (step["serial"] > 1)), [0, 1, 2], serial=serials) == [0, 1, 1]
+
+
+def test_the_hour_that_the_clocks_repeat_is_two_times(run):
+    hours = pd.date_range("2021-10-30 23:00", periods=3, freq="h", tz="UTC").to_pydatetime()
+    data = frame(np.nan, pd.Index([hour.astimezone(ZoneInfo("Europe/Paris")) for hour in hours], dtype=object))
+    model = tally(lambda step: step.dt, time_unit="1h")
+    assert smc.KalmanFilter(model).update(data).mean.x == 2
+    assert smc.forecast(model, run(model, data), 1).states.mean.x.tolist() == pytest.approx([3])
