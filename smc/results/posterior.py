@@ -95,7 +95,7 @@ class Posterior:
         return pd.DataFrame(by_lag.T[: max_lag + 1], columns=self._draws.columns).rename_axis("lag")
 
     def to_datatree(self) -> Any:
-        """The draws as an ``xarray.DataTree``, which ArviZ reads. It needs xarray."""
+        """The draws as an ``xarray.DataTree``, for ArviZ (before version 1, ``from_datatree``). It needs xarray."""
         import xarray
 
         groups: dict[str, dict[str, Any]] = {"posterior": {}, "sample_stats": {}}
