@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from smc.distributions.base import Distribution, Shape
+from smc.distributions.circular import VonMises
 from smc.distributions.multivariate import MultivariateNormal
 from smc.distributions.symmetric import Normal
 from smc.errors import DataError, InvalidValueError, ModelError
@@ -18,7 +19,7 @@ from smc.tracing.symbol import graph_of
 def as_distribution(value: Any) -> Distribution | None:
     """The value as a distribution, or None if it is no such thing.
 
-    SciPy's normal laws become ours, so that they compile and the Kalman routines know them.
+    SciPy's normal and von Mises laws become ours, so that they compile, and wrap or suit the Kalman routines.
     """
     if isinstance(value, Distribution):
         return value
@@ -38,10 +39,18 @@ def as_distribution(value: Any) -> Distribution | None:
     if not hasattr(value, "dist"):
         return _JointFrozen(value)
     if value.dist.name == "norm":
-        return Normal(
-            **{"loc": 0.0, "scale": 1.0, **dict(zip(("loc", "scale"), value.args, strict=False)), **value.kwds}
-        )
+        return Normal(**_by_name(value))
+    if value.dist.name == "vonmises":
+        given = _by_name(value)
+        if np.any(given.pop("scale") != 1):
+            raise ModelError("With a scale, scipy.stats.vonmises is no law on the circle. Set its spread by kappa.")
+        return VonMises(**given)
     return _Frozen(value)
+
+
+def _by_name(law: Any) -> dict[str, Any]:
+    names = [*(law.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
+    return {"loc": 0.0, "scale": 1.0} | dict(zip(names, law.args, strict=False)) | law.kwds
 
 
 class _Frozen(Distribution):
@@ -72,10 +81,6 @@ class _Frozen(Distribution):
         self._refuse_tracing(x)
         return self._law.logpmf(x) if self.discrete else self._law.logpdf(x)
 
-    def _wound_logpdf(self, value: Any, angular: np.ndarray) -> Any:
-        periodic = repr(self) == "scipy.stats.vonmises"  # its density repeats every turn, so it is wound already
-        return self._logpdf(value) if periodic else super()._wound_logpdf(value, angular)
-
     def _cdf(self, x: Any) -> Any:
         return self._law.cdf(x)
 
@@ -86,10 +91,19 @@ class _Frozen(Distribution):
         return self._law.median()
 
     def _mean(self) -> Any:
-        return self._law.mean()
+        loc, scale, shapes = self._standardised()
+        return loc + scale * self._law.dist.mean(**shapes)
 
     def _std(self) -> Any:
-        return self._law.std()
+        _, scale, shapes = self._standardised()
+        return scale * self._law.dist.std(**shapes)
+
+    def _standardised(self) -> tuple[Any, Any, dict[str, Any]]:
+        """Where SciPy finds a moment by quadrature, it would do so again for each particle's location."""
+        if not hasattr(self._law, "dist"):
+            raise ModelError(f"The moments of {self!r} are not available. Use the methods of SciPy's own object.")
+        shapes = _by_name(self._law)
+        return np.asarray(shapes.pop("loc")), np.asarray(shapes.pop("scale")), shapes
 
 
 class _JointFrozen(_Frozen):

@@ -34,3 +34,17 @@ def test_components_that_come_apart_stay_in_their_columns():
 def test_random_variables_are_not_taken_for_plain_values():
     with pytest.raises(smc.ModelError, match="SciPy's random variables"):
         smc.particle_filter(custom(observe=lambda x, step: {"y": stats.Normal(mu=x.x, sigma=1)}), frame([1.0]))
+
+
+@pytest.mark.parametrize(
+    "law", [stats.gamma(2.5, [1, 2], 3), stats.poisson(3, loc=2), stats.beta(a=2, b=[3, 4], scale=5)]
+)
+def test_moments_follow_location_and_scale(law):
+    np.testing.assert_allclose([as_distribution(law).mean, as_distribution(law).std], [law.mean(), law.std()])
+
+
+def test_von_mises_is_ours_unless_it_is_scaled():
+    law, angles = stats.vonmises(2.0, 3.0), np.linspace(-3, 3, 7)
+    np.testing.assert_allclose(as_distribution(law).logpdf(angles), law.logpdf(angles))
+    with pytest.raises(smc.ModelError, match="no law on the circle"):
+        as_distribution(stats.vonmises(2.0, scale=2))
