@@ -221,6 +221,7 @@ def _fit(
     cov = None
     if likelihood.is_exact:
         cov = search.covariance(track[-1])
+        likelihood.review(values)
     else:
         _review(log_likelihood, error, *_fresh(likelihood, limits.values(track[len(track) // 2]), n_particles, rng))
     ends = pd.DataFrame(limits.values(np.array([one[-1] for one in tracks])), columns=space.labels)

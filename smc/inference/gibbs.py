@@ -69,6 +69,7 @@ def particle_gibbs(
     if update is not None and not callable(update):
         raise ValueError(f"update must be a function of the path, the parameters and a generator; got {update!r:.60}.")
     filtering = running.Options(n, engine=engine)
+    check_options(options)
     problem = Problem("Particle Gibbs", build, prior, data, filtering, options.get("rng"))
     n_paths, family, schedule = problem.count_paths(n_paths), problem.family, problem.schedule
     n_chains = len(starts_of(problem.prior.space, start, options.get("n_chains")))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -54,6 +55,10 @@ class _KalmanPass:
         if run.done == len(run.means):
             run.require_determined()
         return run.log_likelihoods[:n_rows]
+
+    def review(self) -> None:
+        self.increments(0, 0, len(self._run.means))
+        self._run.review_angles()
 
     def path(self, n_particles: int, key: int, rng: np.random.Generator) -> np.ndarray:
         run = Recursion(self._system.schedule, self._start, self._system.room, keep_links=True)
@@ -127,6 +132,12 @@ class Likelihood:
     def path(self, values: np.ndarray, n_particles: int, key: int, rng: np.random.Generator) -> np.ndarray:
         """Of shape (rows, states): exact, or the ancestors of one last particle of the run with that key."""
         return self.passes.at(values).path(n_particles, key, rng)
+
+    def review(self, values: np.ndarray) -> None:
+        """Warn if the Kalman filter is not exact at the parameters that were found."""
+        if self.is_exact and self.passes.plain.layout.angles:
+            with contextlib.suppress(ValueError):  # they may be a summary of draws, at which the model does not hold
+                self.passes.at(values).review()
 
     def explained(self, error: ModelError, values: np.ndarray) -> ModelError:
         """If `build` itself refuses these parameters, its own words are the clearest."""

@@ -17,7 +17,7 @@ from smc.inference.priors import Prior
 from smc.inference.problem import Problem, count_or_auto
 from smc.inference.proposals import Jumps
 from smc.inference.survey import Survey, first_fit
-from smc.mcmc.runner import Chain, Options, Start
+from smc.mcmc.runner import Chain, Options, Start, check_options
 from smc.results.parameters import ModelPosterior
 from smc.ssm.components import Proposal
 from smc.ssm.model import StateSpaceModel
@@ -69,6 +69,7 @@ def kalman_mcmc(
     >>> posterior.draws.mean().round(-1).tolist()
     [40.0, 120.0]
     """
+    check_options(options)
     problem = Problem("Kalman MCMC", build, prior, data, None, options.get("rng"))
     return _sample(problem, None, start, n_paths, checkpoint, options)
 
@@ -120,6 +121,7 @@ def pmmh(
     filtering = running.Options(
         n or tuning.FIRST, method, resampling, ess_threshold, engine, None, proposal, linear_states
     )
+    check_options(options)
     problem = Problem("PMMH", build, prior, data, filtering, options.get("rng"))
     problem.settings["n_particles"] = n_particles
     return _sample(problem, n, start, n_paths, checkpoint, options)

@@ -17,7 +17,7 @@ from smc.inference.family import Family
 from smc.inference.likelihoods import Likelihood
 from smc.inference.priors import Prior
 from smc.inference.survey import Survey, survey
-from smc.mcmc.runner import Chain, Start, check_options, run_chains, starts_of
+from smc.mcmc.runner import Chain, Start, run_chains, starts_of
 from smc.mcmc.saving import RunFile
 from smc.memory import require_room
 from smc.results.parameters import ModelPosterior, PathEstimate
@@ -76,7 +76,6 @@ class Problem:
         def point(values: dict[str, Any]) -> np.ndarray:
             return bounds.free(bounds.require(space.flatten(values), "Outside the prior's support, the start"))
 
-        check_options(options)
         known = [point(values) for values in starts_of(space, start, options.get("n_chains")) if values]
         self.settings["start"] = [bounds.values(z) for z in known] or None
         file, seeds = self.open(checkpoint), self.rng.integers(2**63, size=2)
@@ -100,6 +99,7 @@ class Problem:
     def result(self, posterior: Posterior, paths: Any = (), **fields: Any) -> ModelPosterior:
         """`paths` lists arrays of shape (rows, states)."""
         passes = self.likelihood.passes
+        self.likelihood.review(np.median(posterior.draws, axis=0))
         kept = {name: getattr(posterior, name) for name in posterior.__dataclass_fields__}
         return ModelPosterior(
             **kept,

@@ -99,4 +99,6 @@ def run_system(system: LinearSystem, state: State, keep_links: bool) -> Recursio
 
 def go_forward(system: LinearSystem, run: Recursion, n_rows: int | None = None) -> None:
     inputs = system.pool, system.maps, system.first_map, run.readings, run.angular
-    run.filter(functools.partial(passes.forward, *inputs, run.W, run.mean, run.peaks, run.flat), None, n_rows)
+    run.filter(
+        functools.partial(passes.forward, *inputs, run.W, run.mean, run.peaks, run.flat, run.left_out), None, n_rows
+    )

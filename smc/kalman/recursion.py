@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from smc.angles import wrap
-from smc.errors import ModelError, StateOverflowError, ZeroLikelihoodError, check_count
+from smc.errors import ModelError, StateOverflowError, ZeroLikelihoodError, check_count, warn
 from smc.kernels import gaussian, passes
 from smc.memory import require_room
 from smc.results.estimate import GaussianEstimate
@@ -17,6 +17,7 @@ from smc.ssm.layout import Layout
 from smc.ssm.schedule import Schedule
 
 _WORK_PER_CHUNK = 20_000_000  # rows times states cubed; compiled code hears Ctrl-C only when it returns
+_MOST_LEFT_OUT = 0.1
 
 
 class State(NamedTuple):
@@ -58,6 +59,7 @@ class Recursion:
         require_room(size, f"The covariances of {d:,} states at {n_rows:,} rows", "Use fewer rows at a time.")
         self.W = np.zeros((d + r + 2 * p + room[0], p + d + r + room[1]))
         self.mean, self.peaks, self.flat = np.zeros(len(self.W)), np.zeros(len(self.W)), state.flat.copy()
+        self.left_out = np.zeros(n_rows)  # of each row's log-likelihood, by taking its angles on their nearest turn
         self._kept = np.array([*range(d), *range(d + r, d + r + p)])
         self.restart(state)
         columns, nothing = schedule.model.columns, np.full(n_rows, np.nan)
@@ -69,7 +71,7 @@ class Recursion:
 
     def restart(self, state: State) -> None:
         kept, self.done, self.flat[:] = self._kept, 0, state.flat
-        for array in (self.W, self.mean, self.peaks):
+        for array in (self.W, self.mean, self.peaks, self.left_out):
             array.fill(0.0)
         self.W[kept, : len(kept)], self.mean[kept], self.peaks[kept] = state.W, state.mean, state.peaks
 
@@ -98,6 +100,18 @@ class Recursion:
         """Once all the data have been taken."""
         self.schedule.review_time()
         self.require_determined()
+        self.review_angles()
+
+    def review_angles(self) -> bool:
+        """Warn if the exact filter was far from exact, and return whether it was."""
+        if doubtful := (total := self.left_out.sum()) > _MOST_LEFT_OUT:
+            warn(
+                f"At {self.schedule.timeline.label(int(self.left_out.argmax()))}, an angle is so uncertain that its "
+                "reading may lie a whole turn away. The Kalman filter takes only the nearest turn, so it is not exact: "
+                f"its log-likelihood is too low by about {total:.2g}. Use a particle method, with WrappedNormal or "
+                "VonMises for a sensor whose own noise is wide."
+            )
+        return bool(doubtful)
 
     def require_determined(self) -> None:
         if len(self.flat) and gaussian.OPEN in self.flat:

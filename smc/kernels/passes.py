@@ -8,7 +8,7 @@ import numpy as np
 from numba import types
 
 from smc.kernels import steady
-from smc.kernels.compiler import entry, floats, inlined, integers
+from smc.kernels.compiler import entry, floats, inlined, integers, routine
 from smc.kernels.elementary import wrap
 from smc.kernels.gaussian import (
     COLUMN,
@@ -43,7 +43,6 @@ def _repeat_row(
     maps: np.ndarray,
     calls: tuple[int, int],
     readings: np.ndarray,
-    angular: np.ndarray,
     mean: np.ndarray,
     peaks: np.ndarray,
     d: int,
@@ -60,17 +59,28 @@ def _repeat_row(
                 mean[j], peaks[j] = mean[d + j], max(peaks[j], abs(mean[d + j]))
             elif not math.isnan(readings[first_column + j]):
                 mean[d + j] -= readings[first_column + j]
-                if angular[first_column + j]:
-                    mean[d + j] += wrap(mean[d + j]) - mean[d + j]
                 total += steady.recall(mean, peaks, d + j, d + k, memo, slot) - LOG_ROOT_TWO_PI
                 slot += 1
     return total
 
 
+@routine
+def _left_out(W: np.ndarray, row: int, first: int, stop: int, miss: float) -> float:
+    """What an angle's log-density would gain from the two turns beside the nearest."""
+    variance = 0.0
+    for column in range(first, stop):
+        variance += W[row, column] ** 2
+    if not variance > 0.0:
+        return 0.0
+    return math.log1p(
+        math.exp(-math.tau * (math.pi - miss) / variance) + math.exp(-math.tau * (math.pi + miss) / variance)
+    )
+
+
 @entry(
     *(floats(), integers(2), integers(), floats(2), integers()),
     *(floats(2), floats(), floats(), integers()),
-    *(floats(), floats(2), floats(3), floats(3), types.int64, types.int64),
+    *(floats(), floats(), floats(2), floats(3), floats(3), types.int64, types.int64),
     allocates=True,
 )
 def forward(
@@ -86,6 +96,7 @@ def forward(
     peaks: np.ndarray,
     flat: np.ndarray,
     # Results for each row. If `links` has room, a backward pass is to follow, and delta is not integrated out.
+    left_out: np.ndarray,
     log_likelihoods: np.ndarray,
     means: np.ndarray,
     factors: np.ndarray,
@@ -101,7 +112,7 @@ def forward(
         stop, total, volume, slot = p + d, 0.0, log_volume(W, top, p), np.int64(0)
         if settled and steady.like_the_last(maps, first_map, readings, t):
             calls = first_map[t], first_map[t + 1]
-            log_likelihoods[t] = _repeat_row(pool, maps, calls, readings[t], angular, mean, peaks, d, memo)
+            log_likelihoods[t] = _repeat_row(pool, maps, calls, readings[t], mean, peaks, d, memo)
             for i in range(d):
                 means[t, i] = mean[i]
                 for column in range(d):
@@ -131,7 +142,10 @@ def forward(
                     mean[n + j] -= readings[t, first_column + j]
                     if angular[first_column + j]:
                         miss = integrate(W, mean, n + j, top, p, factors[t, 0])
-                        mean[n + j] += 0.0 if math.isnan(miss) else wrap(miss) - miss
+                        if not math.isnan(miss):
+                            mean[n + j] += wrap(miss) - miss
+                            left_out[t] += _left_out(W, n + j, p, stop, wrap(miss))
+                        settled = False
                     settled = settled and stop > 0 and bool(slot < len(memo))
                     if settled:
                         gather_columns(W, n + j, stop - 1, p, stop, np.int64(0), n + k)

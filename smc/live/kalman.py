@@ -28,6 +28,8 @@ class KalmanFilter(LiveFilter):
     3.0
     """
 
+    _warned = False
+
     def __init__(self, model: StateSpaceModel) -> None:
         super().__init__(specify(model), "linear")
         start, d = linear_start(self._model), len(self._labels)
@@ -59,6 +61,7 @@ class KalmanFilter(LiveFilter):
     def _advance(self, worker: LinearSystem) -> tuple[np.ndarray, np.ndarray]:
         run: Recursion = run_system(worker, self._state, keep_links=False)
         mean, std, cov = moments_of(self._model.layout, run.means[-1:], run.factors[-1:])
+        self._warned = self._warned or run.review_angles()
         self._state, self._cov = run.state, cov[0]
         return run.log_likelihoods + worker.schedule.timeline.log_units(), np.concatenate([mean, std])
 

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 from statsmodels.tsa.statespace.structural import UnobservedComponents
 
 import smc
@@ -136,3 +137,30 @@ def test_a_settled_covariance_is_skipped_without_changing_a_bit(unit, monkeypatc
     assert result.log_likelihood == pytest.approx(smc.kalman_smoother(model, y).log_likelihood, rel=1e-12)
     monkeypatch.setattr("smc.kalman.recursion._WORK_PER_CHUNK", 1)  # each row then starts with no memo
     assert smc.kalman_filter(model, y).to_frame().equals(result.to_frame())
+
+
+def compass(spread):
+    return walk(Q=spread**2, R=0.01, start=smc.Normal(0, spread), angles=["x", "y"])
+
+
+def test_the_warning_of_a_wide_angle_gives_what_the_other_turns_would_add():
+    turns = stats.norm.pdf(2 + 2 * np.pi * np.arange(-5, 6), scale=np.hypot(3, 0.1))
+    with pytest.warns(UserWarning, match=f"At row 0.*too low by about {np.log(turns.sum() / turns[5]):.2g}"):
+        assert smc.kalman_filter(compass(3), [2.0]).log_likelihood == pytest.approx(np.log(turns[5]))
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda spread, y: smc.kalman_smoother(compass(spread), y),
+        lambda spread, y: smc.check(compass(spread), y),
+        lambda spread, y: smc.KalmanFilter(compass(spread)).update(y.rename_axis("t")),
+        lambda spread, y: smc.maximum_likelihood(compass, {"spread": spread}, y, rng=0),
+        lambda spread, y: smc.kalman_mcmc(compass, {"spread": smc.LogNormal(0, 1)}, y, n_draws=1000, rng=0),
+    ],
+)
+def test_every_exact_routine_warns_of_a_wide_angle_and_of_no_other(run):
+    run(0.3, compass(0.3).simulate(40, rng=0)[1])
+    with pytest.warns(UserWarning, match="a whole turn away") as caught:
+        run(3.0, compass(3.0).simulate(40, rng=0)[1])
+    assert len(caught) == 1
