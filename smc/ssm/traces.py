@@ -280,7 +280,7 @@ def _close(real: np.ndarray, traced: Any) -> bool:
     """Equal but for rounding, which is judged against the spread and the size of the values."""
     finite = real[np.isfinite(real)].astype(float)
     slack = 1e-6 * np.ptp(finite) + 1e-9 * np.abs(finite).max() if len(finite) else 0.0
-    return bool(np.all((real == traced) | (np.abs(real - traced) <= slack)))
+    return bool(np.all(np.isclose(real, traced, rtol=0, atol=slack, equal_nan=True)))
 
 
 def _tabulate(function: Callable[[Step], np.ndarray], part: Part) -> tuple[np.ndarray, np.ndarray]:

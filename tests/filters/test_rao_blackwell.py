@@ -196,3 +196,14 @@ def test_options_of_other_methods_are_refused():
         smc.particle_filter(walk(), Y, linear_states=["x"])
     with pytest.raises(ValueError, match="takes no proposal"):
         smc.particle_filter(walk(), Y, proposal=smc.Proposal())
+
+
+def test_a_count_that_some_particles_cannot_give_stays_compiled():
+    model = custom(
+        lambda x, step: {"c": smc.Poisson(2), "x": smc.Normal(x.x, 1)},
+        sensor(lambda x, step: {"k": smc.Binomial(x.c, 0.5), "y": smc.Normal(x.x, 1)}, ["k", "y"]),
+        {"c": smc.Poisson(2), "x": smc.Normal(0, 1)},
+    )
+    result = smc.particle_filter(model, frame(Y, k=[1, 0, 2]), method="rao_blackwell", engine="compiled", rng=0)
+    exact = smc.kalman_filter(walk(), Y).log_likelihood + stats.poisson.logpmf([1, 0, 2], 1).sum()
+    assert abs(result.log_likelihood - exact) < 4 * result.log_likelihood_se
