@@ -112,6 +112,11 @@ def _check_estimate(estimate: Any, model: Specification) -> None:
         raise ValueError(
             f"A forecast starts from one estimate, such as a batch result or tracks[name]; got {type(estimate)}."
         )
+    if not isinstance(estimate, GaussianEstimate | ParticleEstimate):
+        raise ValueError(
+            "Each of a posterior's paths has parameters of its own, so no one model can carry them on. Add empty rows "
+            "to the data before sampling, and read the forecast from the last rows of its states."
+        )
     if list(estimate._labels) != model.layout.labels:
         raise ModelError(
             f"The estimate has the states {list(estimate._labels)}, but the model has {model.layout.labels}."

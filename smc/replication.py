@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -55,6 +56,10 @@ def replicate(
         raise ValueError("replicate takes one track, and needs n_runs of at least 2.")
     if not callable(routine):
         raise ValueError(f"routine must be a function, such as smc.particle_smoother; got {routine!r}.")
+    if "rng" not in (taken := inspect.signature(routine).parameters) and all(
+        p.kind != p.VAR_KEYWORD for p in taken.values()
+    ):
+        raise ValueError("routine must be a particle method. This one takes no rng, so all its runs would be the same.")
     runs = run_many(routine, model, data, int(n_runs), n_jobs, np.random.default_rng(rng), options)
     if not isinstance(runs[0], ParticleEstimate):
         raise ValueError(f"routine must be a particle method, but it returned a {type(runs[0]).__name__}.")

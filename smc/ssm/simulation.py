@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
+import itertools
 import numbers
 from typing import Any
 
@@ -11,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from smc.data.clock import ROW, unit_length
-from smc.data.timeline import Timeline
-from smc.errors import DataError, check_count
+from smc.data.timeline import COVARIATE, Timeline
+from smc.errors import DataError, ModelError, check_count
 from smc.ssm import laws
 from smc.ssm.components import Observation, defines
 from smc.ssm.laws import wrap_angles
@@ -43,6 +44,12 @@ def simulate(model: Specification, times: Any, rng: Any) -> tuple[pd.DataFrame, 
                     readings[column].append(value[0])
         layout.pack(states, path[:, row])
     schedule.review_time()
+    for part, column in itertools.product(schedule.parts, model.columns):
+        if (COVARIATE, column) in part.steps.read:
+            raise ModelError(
+                f"{type(part.component).__name__} reads step[{column!r}], but that column is drawn anew, and the old "
+                "values would not belong with it. To simulate, let one sensor draw both, or make it a state."
+            )
     observations = frame.copy()
     for column, drawn in readings.items():
         cells = np.mod(drawn, 2 * np.pi) if column in model.compass else np.array(drawn)
@@ -63,6 +70,8 @@ def _frame(model: Specification, times: Any) -> pd.DataFrame:
             start = getattr(model.t0, "start_time", model.t0)
             start = start if isinstance(start, datetime.timedelta | np.timedelta64) else pd.Timestamp(start)
             times = pd.to_timedelta((steps + 1) * unit_length(model.time_unit), unit="ns") + start
+    elif not pd.api.types.is_list_like(times) or (isinstance(times, list) and pd.DataFrame in map(type, times)):
+        raise DataError(f"times must be a number of rows, an index or one frame; got {type(times).__name__}.")
     frame = times if isinstance(times, pd.DataFrame) else pd.DataFrame(index=pd.Index(times))
     if len(frame) == 0:
         raise DataError("There are no times to simulate at.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import numbers
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -34,6 +35,8 @@ class Specification:
         self.time_unit, self.t0 = model.time_unit, model.t0
         if self.time_unit not in (None, ROW):
             unit_length(self.time_unit)
+        if isinstance(self.t0, str) and re.match(r"\s*\d\d?[-/.]\d\d?[-/.]\d", self.t0):
+            raise ModelError(f"t0={self.t0!r} could have its day or its month first. Write it as '2020-12-31'.")
         states = [name for key in self.initial for name in names_in(key)]
         self.degrees = [
             c

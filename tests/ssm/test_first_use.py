@@ -137,6 +137,7 @@ def test_pythons_own_errors_get_advice(value, words):
         (lambda: smc.ParticleFilter(walk(), 100), "n_particles="),
         (lambda: walk().simulate(3, 0), "rng="),
         (lambda: smc.Gamma(1, 2), "rate=, scale="),
+        (lambda: smc.kalman_mcmc(walk, {"Q": smc.HalfNormal(1)}, frame(Y, [0, 1, 0]), by="id"), "no option 'by'"),
         (lambda: smc.Exponential(2), "rate="),
     ],
 )
@@ -175,6 +176,10 @@ def cluttered(**changes):
         (lambda: smc.plot(smc.kalman_filter(walk(), Y), "x"), "second argument is ax"),
         (lambda: smc.plot(smc.kalman_filter(walk(), Y), truth=np.ones(3)), "truth must be a frame"),
         (lambda: smc.replicate(walk(), Y, routine="particle_filter"), "must be a function"),
+        (lambda: smc.replicate(walk(), Y, routine=smc.kalman_filter), "takes no rng"),
+        (lambda: walk().simulate("2020"), "a number of rows, an index or one frame"),
+        (lambda: walk().simulate([frame(Y), frame(Y)]), "a number of rows, an index or one frame"),
+        (lambda: walk(t0="01/02/2020"), "its day or its month first"),
         (lambda: smc.write_table("out.csv", frame(Y)), "then a path"),
         (lambda: smc.kalman_mcmc(walk, {"Q": smc.HalfNormal(1)}, Y, start=[1.0]), "mapping from each parameter"),
     ],
@@ -220,3 +225,17 @@ def test_forecast_bearings_keep_to_the_range_of_the_readings(compass, reading, e
     assert found == pytest.approx(expected + np.array([-1.645, 0, 1.645]), abs=0.5)
     assert ahead.particles.bearing.mean() == pytest.approx(expected, abs=0.5)
     assert model.simulate(1, rng=0)[1].bearing[0] == pytest.approx(225 if compass else -135, abs=5)
+
+
+def test_a_simulation_does_not_read_the_readings_that_it_replaces():
+    echo = sensor(lambda x, step: {"z": smc.Normal(step["y"], 0.001)}, ["z"])
+    with pytest.raises(smc.ModelError, match=r"reads step\['y'\], but that column is drawn anew"):
+        custom(observe=[walk().observation, echo]).simulate(frame([100.0, 100.0]))
+
+
+def test_a_posteriors_paths_are_forecast_by_empty_rows():
+    data, options = frame([1.0, 2.0, 3.0, np.nan]), {"n_draws": 1000, "n_paths": 1000, "rng": 0}
+    states = smc.kalman_mcmc(lambda R: walk(R=R), {"R": smc.Uniform(0.99, 1.01)}, data, **options).states
+    assert states.std.x[3] == pytest.approx(smc.kalman_filter(walk(), data).std.x[3], rel=4 / np.sqrt(2000))
+    with pytest.raises(ValueError, match="Add empty rows"):
+        smc.forecast(walk(), states, 2)
