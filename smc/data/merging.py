@@ -40,7 +40,7 @@ class MergedTimeline(Timeline):
         order = joined.argsort(kind="stable")
         self.sources = np.repeat(np.arange(len(frames)), [len(frame) for frame in frames])[order]
         super().__init__(pd.DataFrame(index=joined.take(order)), (), self._time_unit, t0, past)
-        self._instants = np.cumsum(self.clock.dt > 0)  # equal for rows at one time
+        self.instants = np.cumsum(self.clock.dt > 0)  # equal for rows at one time
         for name in observed:
             self.readings[name] = np.full(len(self), np.nan)
             self.readings[name][self.sources == self.home(name)] = read_numbers(frames[self.home(name)], name)
@@ -49,6 +49,9 @@ class MergedTimeline(Timeline):
         source = self.sources[row]
         position = int(np.sum(self.sources[:row] == source))
         return f"{row_label(self.frames[source].index, position)} of frame {source}"
+
+    def has(self, name: Hashable) -> bool:
+        return any(name in frame.columns for frame in self.frames)
 
     def home(self, name: Hashable) -> int:
         """The place of the one frame that has a column."""
@@ -68,7 +71,7 @@ class MergedTimeline(Timeline):
         if name not in self._covariates:
             own = self.sources == self.home(name)
             values, missing = read_column(self.frames[self.home(name)], name)
-            places = np.where(own, np.cumsum(own) - 1, np.searchsorted(self._instants[own], self._instants))
+            places = np.where(own, np.cumsum(own) - 1, np.searchsorted(self.instants[own], self.instants))
             spare = np.zeros(1, values.dtype)  # for the rows after that frame's last
             self._covariates[name] = Column(np.concatenate([values, spare])[places], np.append(missing, True)[places])
         return self._covariates[name]
@@ -89,13 +92,13 @@ class MergedTimeline(Timeline):
         if t0 is not None and len(own):
             dt[own[0]] = self.clock.t[own[0]]
         if early:
-            dt[:] = np.bincount(np.searchsorted(self._instants, self._instants), dt, len(self))
+            dt[:] = np.bincount(np.searchsorted(self.instants, self.instants), dt, len(self))
         return self.clock._replace(dt=dt)
 
     def continue_from(self, source: int) -> None:
         """Keep as `so_far` only the start and the rows of the frame that a model moves on, for a forecast to follow."""
         own = self.sources == source
-        if self._past is None and not own[self._instants == self._instants[0]].any():
+        if self._past is None and not own[self.instants == self.instants[0]].any():
             own[0] = self._t0 is None or not own.any()
         self.so_far = self.index[own] if self._past is None else self._past.append(self.index[own])
 

@@ -102,6 +102,8 @@ class Variable(Specification):
     """The model whose parameters are those of its `timeline`, or whatever else a step gives for them."""
 
     def __init__(self, family: Family, plain: Schedule) -> None:
+        if plain.timing.needs_diagonal:
+            raise ModelError("A sensor spans frames, so its R must be seen to be diagonal. Give each frame a sensor.")
         self._family, self._plain, self._latest = family, plain, (None, plain.model)
         self.timeline: Timeline = copy.copy(plain.timeline)
         self.timeline.parameters = family.reference.copy()

@@ -18,10 +18,11 @@ from smc.data.moments import NUMBER, Moment, Row, Time, kind_of, read_time
 from smc.errors import DataError, suggest, warn
 from smc.results.estimate import Ending
 from smc.ssm.habits import find_habits
+from smc.ssm.linear_gaussian import has_independent_noise
 from smc.ssm.schedule import Schedule, count_sub_steps
 from smc.ssm.sensor_calls import Purpose
 from smc.ssm.specification import Specification
-from smc.ssm.timing import Timing
+from smc.ssm.timing import Timing, Turns
 
 _MOST_PATTERNS, _MOST_VARIANTS = 128, 16
 _MOST_UNMOVED = 100  # rows of other sources before the first of a transition that says it is not divisible
@@ -37,6 +38,7 @@ class Position(NamedTuple):
     heard: tuple[int | float | None, ...]  # the latest time of the transition's own source, and of each sensor's
     due: tuple[str, ...]  # the accumulators to zero at the next move
     n_rows: int
+    n_moves: int
 
 
 class Feed:
@@ -55,9 +57,9 @@ class Feed:
         moment = Moment(1, self.model.columns, (), lenient=True)
         moment.load([dict.fromkeys(self.model.columns, 1.0)], "made up")
         moment.clock.dt[:] = moment.clock.t[:] = self.model.max_dt or 1.0
-        sensors = [(moment.clock, np.ones(1, bool))] * len(self.model.sensors)
+        sensors = [Turns(moment.clock, np.ones(1, bool))] * len(self.model.sensors)
         return Schedule(
-            self.model, moment, self._purpose, Timing(moment.clock, pd.Index([]), None, {}, sensors, Ending(()))
+            self.model, moment, self._purpose, Timing(moment.clock, pd.Index([]), None, {}, sensors, Ending((), {}))
         )
 
     def prepare(
@@ -76,6 +78,7 @@ class Feed:
                 raise DataError(
                     f"{type(sensor).__name__} has had its returns for {time}. Pass all of a time's in one frame."
                 )
+        self._check_joint_laws(start, now, rows[0], time)
         if not self._warned and (doubt := self._doubt(start, now, present, gaps[0] > 0)):
             self._warned = True
             warn(f"At row {time}, {type(self.model.transition).__name__} {doubt}")
@@ -84,11 +87,13 @@ class Feed:
             rounding = rounding_of(*np.array([time, start.latest], np.asarray(time).dtype))
         resets = start.due if gaps[0] > 0 else ()
         cells = tuple((name, kind_of(cell)) for row in rows for name, cell in row.items())
-        pattern = float(count_sub_steps(self.model.max_dt, gaps[0], rounding)), resets, len(rows), cells, forgotten
+        withheld = tuple(self._withheld(place, start, present) for place in range(len(self.model.sensors)))
+        n_sub_steps = float(count_sub_steps(self.model.max_dt, gaps[0], rounding))
+        pattern = n_sub_steps, resets, withheld, len(rows), cells, forgotten
 
         def load(timing: Timing, moment: Any) -> None:
             moment.load(rows, time)
-            for clock, gap in zip([timing.moves, *(clock for clock, _ in timing.sensors)], gaps, strict=True):
+            for clock, gap in zip([timing.moves, *(turns.clock for turns in timing.sensors)], gaps, strict=True):
                 clock.dt[0] = gap
                 clock.t.fill(t)
 
@@ -96,8 +101,9 @@ class Feed:
             self._check_spelling(rows[0], time)
             n, unreadable = len(rows), self._unreadable(now, forgotten)
             moves, *clocks = (Clock(np.zeros(n), np.zeros(n), rounding, unreadable) for _ in gaps)
-            sensors = [(clock, np.full(n, there)) for clock, there in zip(clocks, present[1:], strict=True)]
-            timing = Timing(moves, pd.Index([]), None, dict.fromkeys(resets, np.arange(n) == 0), sensors, Ending(()))
+            sensors = [*map(Turns, clocks, (np.full(n, there) for there in present[1:]), withheld)]
+            zeroed = dict.fromkeys(resets, np.arange(n) == 0)
+            timing = Timing(moves, pd.Index([]), None, zeroed, sensors, Ending((), {}))
             load(timing, moment := Moment(n, self.model.columns, self.model.degrees))
             return Schedule(self.model, moment, self._purpose, timing)
 
@@ -105,9 +111,10 @@ class Feed:
         due = tuple(
             name
             for name in self.model.accumulators
-            if self._closes(name, present) or (name in start.due and not resets)
+            if present[self._keeper(name)] or (name in start.due and not resets)
         )
-        after = Position(start.kind, start.origin, start.lead, now.value, heard, due, start.n_rows + len(rows))
+        counts = start.n_rows + len(rows), start.n_moves + (gaps[0] > 0)
+        after = Position(start.kind, start.origin, start.lead, now.value, heard, due, *counts)
         return self._worker(pattern, load, schedule), after
 
     def _worker(self, pattern: Hashable, load: Callable[[Timing, Any], None], schedule: Callable[[], Schedule]) -> Any:
@@ -130,7 +137,7 @@ class Feed:
             if start.kind != now.kind or start.value > now.value:
                 raise DataError(f"t0={t0!r} must be a time like that of the first row, {time}, and no later.")
             origin, lead = (now.value, float(now.value - start.value)) if now.kind == NUMBER else (start.value, 0.0)
-        return Position(now.kind, origin, lead, now.value, (None,) * len(self._sources), (), 0)
+        return Position(now.kind, origin, lead, now.value, (None,) * len(self._sources), (), 0, 0)
 
     def _check(self, position: Position, now: Time, rows: list[Row], time: Any) -> None:
         if now.kind != position.kind:
@@ -141,6 +148,16 @@ class Feed:
         if rows[0] and known.isdisjoint(rows[0]):
             name = next(iter(rows[0]))
             raise DataError(f"Row {time} has {list(rows[0])}, and none of the model's columns. {suggest(name, known)}")
+
+    def _check_joint_laws(self, position: Position, now: Time, row: Row, time: Any) -> None:
+        for columns in self._habits.joint:
+            if 0 < sum(name in row for name in columns) < len(columns):
+                place = next(k for k, sensor in enumerate(self.model.sensors) if columns[0] in sensor.columns)
+                if position.heard[1 + place] == now.value and not has_independent_noise(self.model.sensors[place]):
+                    raise DataError(
+                        f"The columns {columns} have one joint law, but their readings for {time} come in different "
+                        "rows. Pass them in one; or, if this is a further reading, give the others as NaN."
+                    )
 
     def _check_spelling(self, row: Row, time: Any) -> None:
         """A column that is left out counts as another source's, so a misspelt one would lose its readings."""
@@ -159,7 +176,7 @@ class Feed:
         """Where rows from several sources may move the states otherwise than they would as frames."""
         by_row = self.model.time_unit == ROW
         if not (own := self._sources[0]):
-            if moves and (by_row or not self._habits.divisible) and not present[1] and any(present[2:]):
+            if moves and not self._habits.divisible and not present[1] and any(present[2:]):
                 return (
                     f"takes a whole step for a row without {self._sources[1]}, as in one frame; among several, "
                     "it moves only on the first. If that step is meant, give those cells as NaN."
@@ -183,8 +200,12 @@ class Feed:
     def _gaps(self, position: Position, now: Time, present: list[bool]) -> tuple[float, list[float]]:
         """The time since the start, and since the previous row of each source that is present."""
         if self.model.time_unit == ROW:
-            t = float(position.n_rows + (self.model.t0 is not None))
-            return t, [float(there and t > 0) for there in present]
+            begun = self.model.t0 is not None or now.value > position.origin
+            steps = [
+                float(there and (begun or last is not None))
+                for there, last in zip(present, position.heard, strict=True)
+            ]
+            return position.n_moves + steps[0], steps
         t = self._elapsed(position, now.value - position.origin) + position.lead
         gaps = (t if last is None else self._elapsed(position, now.value - last) for last in position.heard)
         return t, [gap if there else 0.0 for gap, there in zip(gaps, present, strict=True)]
@@ -192,8 +213,15 @@ class Feed:
     def _elapsed(self, position: Position, difference: float) -> float:
         return float(difference) if position.kind == NUMBER else float(difference) / (self._unit or 1.0)
 
-    def _closes(self, accumulator: str, present: list[bool]) -> bool:
-        """Whether the rows are from the source whose sensor reads an accumulator."""
-        readers = self._habits.readers[accumulator]
-        places = [k for k, sensor in enumerate(self.model.sensors, 1) if any(sensor is reader for reader in readers)]
-        return any(present[k] for k in places or [0])
+    def _keeper(self, accumulator: str) -> int:
+        """The source after whose rows an accumulator is zeroed: that of its first reader, or else the transition's."""
+        return 1 + min(self._habits.readers[accumulator], default=-1)
+
+    def _withheld(self, place: int, position: Position, present: list[bool]) -> tuple[str, ...]:
+        """The accumulators whose keepers have not come and gone with one of the sensors."""
+        turns = list(zip(present, position.heard, strict=True))
+        return tuple(
+            name
+            for name in self.model.accumulators
+            if turns[self._keeper(name)] != turns[1 + place] and place not in self._habits.bystanders[name]
+        )

@@ -18,9 +18,18 @@ from smc.results.provenance import Evidence, Provenance
 
 
 class Ending(NamedTuple):
-    """What a forecast must know of the last row: the accumulators to zero next."""
+    """What a forecast must know of the last row.
+
+    Attributes
+    ----------
+    due : tuple
+        The accumulators to zero next.
+    heard : dict
+        On several clocks, the time of each sensor's last row, by its first column.
+    """
 
     due: tuple[str, ...]
+    heard: dict[Any, float]
 
 
 def running_total(values: np.ndarray) -> float:

@@ -1,77 +1,134 @@
-"""What a model's parts read. On several clocks, that decides when it moves and when its accumulators are zeroed."""
+"""What a model's parts read. On several clocks, that decides when it moves and when its accumulators are zeroed.
+
+A trial call cannot see behind a branch. Whatever it missed, and would have changed that decision, is refused later.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+import contextlib
+from collections.abc import Callable, Collection, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from smc.data.clock import ROW
 from smc.data.timeline import COVARIATE, DT, Key
+from smc.errors import ModelError
 from smc.ssm import laws
+from smc.ssm.components import Observation
+from smc.ssm.layout import Layout
+from smc.ssm.linear_gaussian import LinearGaussianObservation
 from smc.ssm.specification import Specification, private_copy
 from smc.ssm.views import States, Step
 
+Example = Callable[[Hashable], Any]  # gives a value of a covariate
+_N = 131
+
 
 class Habits(NamedTuple):
-    """Whether a move may be cut in two, the columns that it reads, and the sensors that read each accumulator."""
+    """Sensors are given by their places in the model.
+
+    Attributes
+    ----------
+    divisible, covariates
+        Whether a move may be cut in two, and the columns that it reads.
+    readers : dict
+        For each accumulator, the sensors that read it.
+    bystanders : dict
+        For each accumulator, the matrices that take it in only to multiply it by zero.
+    joint : list of lists
+        The columns that have one law between them, and must be weighed together.
+    """
 
     divisible: bool
     covariates: list[Hashable]
-    readers: dict[str, list[Any]]
+    readers: dict[str, list[int]]
+    bystanders: dict[str, list[int]]
+    joint: list[list[Hashable]]
 
 
 class _Watched(States):
-    __slots__ = ("names",)
-    names: set[str]
+    __slots__ = ("_notify",)
+
+    def __init__(self, arrays: dict[str, Any], n: int, notify: Callable[[str], None]) -> None:
+        super().__init__(arrays, n)
+        self._notify = notify
 
     def __getitem__(self, name: str) -> Any:
-        self.names.add(name)
+        self._notify(name)
         return super().__getitem__(name)
 
 
-def find_habits(model: Specification, example: Callable[[Hashable], Any]) -> Habits:
-    """Call each part once, with an `example` of each covariate. A part that fails is left for the run to report."""
-    rng = np.random.default_rng(0)
-    states = model.draw_initial(131, rng)
+class _Trial(NamedTuple):
+    """`result` is None if the call failed, which is left for the run to report."""
 
-    def watch(law: Any, component: Any) -> tuple[list[Key], set[str], bool]:
-        read: list[Key] = []
-        x = _Watched(states, 131)
-        x.names = set()
+    read: list[Key]
+    fetched: list[str]
+    result: Any
+
+
+def find_habits(model: Specification, example: Example) -> Habits:
+    """Call each part once."""
+    rng = np.random.default_rng(0)
+    start = model.draw_initial(_N, rng)
+
+    def attempt(law: Any, component: Any, **changes: Any) -> _Trial:
+        trial = _Trial([], [], None)
 
         def value(key: Key) -> Any:
-            read.append(key)
+            trial.read.append(key)
             return example(key[1]) if key[0] == COVARIATE else np.float64(1.0)
 
-        try:
-            with np.errstate(all="ignore"):
-                law(model.layout, private_copy(component), x, Step(value), rng)
-        except Exception:
-            return read, x.names, False
-        return read, x.names, True
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+            x = _Watched(start | changes, _N, trial.fetched.append)
+            return trial._replace(result=law(model.layout, private_copy(component), x, Step(value), rng))
+        return trial
 
-    read, _, finished = watch(laws.move, model.transition)
-    divisible = getattr(model.transition, "divisible", DT in read or model.max_dt is not None or not finished)
-    readers: dict[str, list[Any]] = {name: [] for name in model.accumulators}
-    for sensor in model.sensors if readers else ():
-        _, names, _ = watch(laws.weigher(sensor, n_returns=1), sensor)
-        for name in names.intersection(readers):
-            readers[name] += [sensor] if _matters(model, sensor, states, name, example) else []
-    return Habits(bool(divisible), list(dict.fromkeys(key[1] for key in read if key[0] == COVARIATE)), readers)
+    def ignores(sensor: Observation, name: str) -> bool:
+        """Only a matrix can be asked. Other code may depend on a state at some values alone, as past a threshold."""
+        if type(sensor) is not LinearGaussianObservation:
+            return False
+        near, far = (attempt(_entries, sensor, **{name: start[name] + more}).result for more in (0.0, 1e150))
+        return bool(near and far and np.array_equal(near[0].law.mean, far[0].law.mean))
+
+    read, _, moved = attempt(laws.move, model.transition)
+    divisible = getattr(model.transition, "divisible", DT in read or model.max_dt is not None or moved is None)
+    covariates = list(dict.fromkeys(key[1] for key in read if key[0] == COVARIATE))
+    habits = Habits(bool(divisible) and model.time_unit != ROW, covariates, {}, {}, [])
+    fetched = [
+        attempt(laws.weigher(sensor, n_returns=1), sensor).fetched for sensor in model.sensors if model.accumulators
+    ]
+    for name in model.accumulators:
+        fetchers = [k for k, names in enumerate(fetched) if name in names]
+        # If all ignore it, they may do so only for now, as where a parameter of a matrix starts from zero.
+        habits.readers[name] = [k for k in fetchers if not ignores(model.sensors[k], name)] or fetchers
+        habits.bystanders[name] = [k for k in fetchers if k not in habits.readers[name]]
+    for sensor in (sensor for sensor in model.sensors if len(list(sensor.columns)) > 1):
+        keys = attempt(_joint_keys, sensor).result
+        habits.joint.extend([list(sensor.columns)] if keys is None else keys)
+    return habits
 
 
-def _matters(model: Specification, sensor: Any, states: dict[str, Any], name: str, example: Any) -> bool:
-    """Whether a sensor that fetches a state also depends on it. A matrix with a column of zeros does not."""
-    step = Step(lambda key: example(key[1]) if key[0] == COVARIATE else np.float64(1.0))
-    law = laws.weigher(sensor, n_returns=1)
-    try:
-        with np.errstate(all="ignore"):
-            first, second = (
-                law(model.layout, private_copy(sensor), States(states | {name: states[name] + more}, 131), step, None)
-                for more in (2, 5)
+def _entries(layout: Layout, sensor: Observation, x: States, step: Step, _: Any) -> list[laws.Entry]:
+    return laws.sensor_entries(layout, sensor, x, step, False)
+
+
+def _joint_keys(layout: Layout, sensor: Observation, x: States, step: Step, _: Any) -> list[list[Hashable]]:
+    keys, entries = sensor.distribution(x, step), _entries(layout, sensor, x, step, None)
+    return [list(key) for key, entry in zip(keys, entries, strict=True) if entry.law.event_ndim]
+
+
+def withholding(accumulators: Collection[str], law: Callable[..., Any]) -> Callable[..., Any]:
+    """The law of a sensor that may not read some accumulators, since they are zeroed on another clock than its own."""
+
+    def refuse(name: str) -> None:
+        if name in accumulators:
+            raise ModelError(
+                f"The accumulator {name!r} is zeroed on one clock, and this sensor's rows are on another. If it is the "
+                f"only reader, let it fetch x[{name!r}] first thing in every call. If not, give each an accumulator."
             )
-    except Exception:
-        return True
-    density = first[laws.DENSITY]
-    return not (np.isfinite(density).all() and np.array_equal(density, second[laws.DENSITY]))
+
+    def guarded(layout: Layout, sensor: Observation, x: States, step: Step, rng: Any) -> Any:
+        return law(layout, sensor, _Watched({name: x[name] for name in x}, len(x), refuse), step, rng)
+
+    return guarded if accumulators else law

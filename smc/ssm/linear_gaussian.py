@@ -84,6 +84,13 @@ def is_only_matrices(component: Any) -> bool:
     return type(component) in kinds and not any(map(callable, vars(component).values()))
 
 
+def has_independent_noise(sensor: Any) -> bool:
+    """Whether it is a matrix sensor whose R is constant and diagonal."""
+    if type(sensor) is not LinearGaussianObservation or callable(sensor.R):
+        return False
+    return not np.triu(np.atleast_2d(matrix(sensor.R, "R")), 1).any()
+
+
 def _names(names: Any) -> Any:
     if names is None:
         return None

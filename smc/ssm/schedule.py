@@ -13,13 +13,14 @@ import numpy as np
 
 from smc.data.clock import ROW, Clock, is_uneven
 from smc.data.frames import as_frames
-from smc.data.merging import timeline_of
+from smc.data.merging import MergedTimeline, timeline_of
 from smc.data.timeline import COVARIATE, DT, Steps, Timeline
 from smc.errors import ModelError, warn
 from smc.kernels.philox import MAX_SUB_STEPS
 from smc.results.provenance import Evidence
 from smc.ssm import laws
 from smc.ssm.blame import blame
+from smc.ssm.habits import withholding
 from smc.ssm.layout import Layout
 from smc.ssm.sensor_calls import Purpose, sensor_calls
 from smc.ssm.specification import Specification
@@ -99,13 +100,10 @@ class Schedule:
         ]
         move = laws.move if purpose == "linear" else laws.move_and_wrap
         parts.append(Part(model.transition, move, self._moves, self.layout, "move"))
-        for place, (sensor, (clock, own)) in enumerate(
-            zip(model.sensors, timing.sensors, strict=True), MAX_SUB_STEPS + 1
-        ):
-            for law, steps, partial in sensor_calls(
-                sensor, Steps.at_rows(timeline, own, place, clock), purpose, self.layout.angles
-            ):
-                parts.append(Part(sensor, law, steps, self.layout, "sensor", partial))
+        for place, (sensor, turns) in enumerate(zip(model.sensors, timing.sensors, strict=True), MAX_SUB_STEPS + 1):
+            due = Steps.at_rows(timeline, turns.rows, place, turns.clock)
+            for law, steps, partial in sensor_calls(sensor, due, purpose, self.layout.angles):
+                parts.append(Part(sensor, withholding(turns.withheld, law), steps, self.layout, "sensor", partial))
         self.parts = [part for part in parts if len(part.steps)]
         self.weighed = np.zeros(len(timeline), bool)  # the rows in which some sensor is called
         for part in self.parts:
@@ -184,6 +182,13 @@ class Schedule:
                 f"{name} reads step.dt only in some rows, or never, so it is not clear whether the rows of other "
                 "frames may cut its moves in two. Read step.dt in every move, or say divisible = False."
             )
+        if split is False and isinstance(self.timeline, MergedTimeline):
+            for kind, column in self._moves.read:
+                if kind == COVARIATE and self.timeline.home(column) != self.timing.home:
+                    raise ModelError(
+                        f"{name} reads {column!r} only in some rows, so it was not seen to move on that column's "
+                        f"frame. Read step[{column!r}] in every move, and keep all that it reads in one frame."
+                    )
         if self.ignores_time and self.model.time_unit != ROW and is_uneven(self.timing.index):
             warn(ignored_time(name))
 

@@ -8,13 +8,24 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from smc.data.clock import Clock
+from smc.data.clock import ROW, Clock
 from smc.data.merging import MergedTimeline
 from smc.data.timeline import Timeline
-from smc.errors import ModelError
+from smc.errors import DataError, ModelError
 from smc.results.estimate import Ending
-from smc.ssm.habits import find_habits
+from smc.ssm.habits import Habits, find_habits
+from smc.ssm.linear_gaussian import has_independent_noise
 from smc.ssm.specification import Specification
+
+_OWN_STATES = " Or let each take only the states that it needs, by states= if it is a matrix."
+
+
+class Turns(NamedTuple):
+    """A sensor's clock, the rows at which it is due, and the accumulators that run on other clocks."""
+
+    clock: Clock
+    rows: np.ndarray
+    withheld: tuple[str, ...] = ()
 
 
 class Timing(NamedTuple):
@@ -28,48 +39,97 @@ class Timing(NamedTuple):
         On several clocks, whether it moves at the rows of all.
     resets : dict
         For each accumulator, the rows before whose move it is zeroed.
-    sensors : list
-        For each sensor, its clock and the rows of its own frames.
+    home : int
+        If it is not split, the place of that frame.
+    needs_diagonal : bool
+        Whether it holds only as long as some sensor's matrix R is diagonal.
     """
 
     moves: Clock
     index: pd.Index
     split: bool | None
     resets: dict[str, np.ndarray]
-    sensors: list[tuple[Clock, np.ndarray]]
+    sensors: list[Turns]
     ending: Ending
+    home: int = 0
+    needs_diagonal: bool = False
 
 
 def find_timing(model: Specification, timeline: Timeline, after: Ending | None = None) -> Timing:
-    """`after` is how an earlier run ended, if this one continues it."""
+    """`after` is how an earlier run ended, if this one is its forecast."""
     everywhere = np.ones(len(timeline), bool)
-    moves, index, split = timeline.clock, timeline.so_far, None
-    owners = dict.fromkeys(model.accumulators, everywhere)
-    sensors = [(timeline.clock, everywhere)] * len(model.sensors)
+    sensors, owners = (
+        [Turns(timeline.clock, everywhere)] * len(model.sensors),
+        dict.fromkeys(model.accumulators, everywhere),
+    )
+    timing = Timing(timeline.clock, timeline.so_far, None, {}, sensors, Ending((), {}))
     if isinstance(timeline, MergedTimeline):
-        habits = find_habits(model, lambda name: _example(timeline, name))
-        split, home = habits.divisible and not timeline.by_row, 0
-        if not split:
-            why = f"{type(model.transition).__name__} cannot be cut in two, so it moves on one frame, but it reads"
-            home = _one_frame(timeline, habits.covariates, why, 0)
-            timeline.continue_from(home)
-            moves = timeline.clock_of(home, early=True)
-            index = timeline.frames[home].index if after is None else timeline.so_far
-        for name, readers in habits.readers.items():
-            why = f"The accumulator {name!r} is zeroed on one clock, but the sensors that read it have"
-            columns = [column for sensor in readers for column in sensor.columns if column in timeline.readings]
-            owners[name] = timeline.sources == _one_frame(timeline, columns, why, home)
-        for place, sensor in enumerate(model.sensors if timeline.readings else ()):
-            homes = sorted({timeline.home(column) for column in sensor.columns})
-            dt = np.sum([timeline.clock_of(source).dt for source in homes], axis=0)
-            sensors[place] = timeline.clock_of(home)._replace(dt=dt), np.isin(timeline.sources, homes)
-    moving, resets, due = np.flatnonzero(moves.dt > 0), {}, []
+        timing, owners = _on_several_clocks(model, timeline, after)
+    heard = dict(after.heard) if after else {}
+    if model.time_unit != ROW and (heard or timing.split is not None):
+        for place, (sensor, turns) in enumerate(zip(model.sensors, timing.sensors, strict=True)):
+            t, name = timeline.clock.t, next(iter(sensor.columns))
+            times = np.append(heard.get(name, t[0] - timeline.clock.dt[0]), t[turns.rows])
+            heard[name] = times[-1]
+            if after is not None:  # it draws in every row what it would read if its next report came then
+                gaps = t - times[np.maximum(np.searchsorted(times, t) - 1, 0)]
+                gaps[np.flatnonzero(turns.rows)] = np.diff(times)
+                timing.sensors[place] = turns._replace(clock=turns.clock._replace(dt=gaps))
+    moving, due = np.flatnonzero(timing.moves.dt > 0), []
     for name, own in owners.items():
         rows_before = np.append(0, np.cumsum(own)) + (after is not None and name in after.due)
         *fresh, last = np.diff(rows_before[np.append(moving, len(own))], prepend=0) > 0
-        resets[name] = np.isin(np.arange(len(own)), moving[np.array(fresh, bool)])
+        timing.resets[name] = np.isin(np.arange(len(own)), moving[np.array(fresh, bool)])
         due += [name] * bool(last)
-    return Timing(moves, index, split, resets, sensors, Ending(tuple(due)))
+    sensors = timing.sensors if after is None else [turns._replace(rows=everywhere) for turns in timing.sensors]
+    return timing._replace(sensors=sensors, ending=Ending(tuple(due), heard))
+
+
+def _on_several_clocks(
+    model: Specification, timeline: MergedTimeline, after: Ending | None
+) -> tuple[Timing, dict[str, np.ndarray]]:
+    """All but the resets and the ending; and for each accumulator, the rows after which it is zeroed."""
+    habits = find_habits(model, lambda name: _example(timeline, name))
+    moves, index, home = timeline.clock, timeline.so_far, 0
+    if not habits.divisible:
+        why = f"{type(model.transition).__name__} cannot be cut in two, so it moves on one frame, but it reads"
+        home = _one_frame(timeline, habits.covariates, why)
+        timeline.continue_from(home)
+        moves = timeline.clock_of(home, early=True)
+        index = timeline.frames[home].index if after is None else timeline.so_far
+    # The frames of a forecast need not have the sensors' columns.
+    columns = [[name for name in sensor.columns if timeline.has(name)] for sensor in model.sensors]
+    homes = [sorted({timeline.home(name) for name in names}) for names in columns]
+    rows = [np.isin(timeline.sources, own) | (not own) for own in homes]
+    owners = {}
+    for name, readers in habits.readers.items():
+        why = f"The accumulator {name!r} is zeroed on one clock, but the sensors that read it have"
+        _one_frame(timeline, [column for k in readers for column in columns[k]], why, _OWN_STATES)
+        owners[name] = rows[max(readers, key=lambda k: len(homes[k]))] if readers else timeline.sources == home
+    sensors = []
+    for k, own in enumerate(homes):
+        clock = timeline.clock_of(home)._replace(dt=np.sum([timeline.clock_of(one).dt for one in own], axis=0))
+        others = (name for name in owners if own and not np.array_equal(owners[name], rows[k]))
+        withheld = tuple(name for name in others if k not in habits.bystanders[name])
+        sensors.append(Turns(clock if after is None else moves, rows[k], withheld))
+    needs_diagonal = after is None and _review_joint_laws(model, timeline, habits)
+    return Timing(moves, index, habits.divisible, {}, sensors, Ending((), {}), home, needs_diagonal), owners
+
+
+def _review_joint_laws(model: Specification, timeline: MergedTimeline, habits: Habits) -> bool:
+    """Readings of one time in two rows are weighed apart. Returns whether only a diagonal R makes that right."""
+    needs_diagonal = False
+    for columns in habits.joint:
+        seen = timeline.seen(columns).any(axis=0)
+        ties = (np.diff(timeline.instants[seen]) == 0) & (np.diff(timeline.sources[seen]) != 0)
+        if ties.any() and not has_independent_noise(next(s for s in model.sensors if columns[0] in s.columns)):
+            row = timeline.label(np.flatnonzero(seen)[ties.argmax()])
+            raise DataError(
+                f"The columns {columns} have one joint law, but their readings at {row} lie in different frames. Join "
+                "those, with pd.concat(axis=1); or, if the noises are independent, give each column its own sensor."
+            )
+        needs_diagonal |= bool(ties.any())
+    return needs_diagonal
 
 
 def _example(timeline: Timeline, name: Hashable) -> Any:
@@ -77,8 +137,10 @@ def _example(timeline: Timeline, name: Hashable) -> Any:
     return values[missing.argmin()]
 
 
-def _one_frame(timeline: MergedTimeline, columns: list[Hashable], why: str, default: int) -> int:
+def _one_frame(timeline: MergedTimeline, columns: list[Hashable], why: str, advice: str = "") -> int:
     homes = {timeline.home(column) for column in columns}
     if len(homes) > 1:
-        raise ModelError(f"{why} the columns {columns}, from the frames {sorted(homes)}. Put those in one frame.")
-    return homes.pop() if homes else default
+        raise ModelError(
+            f"{why} the columns {columns}, from the frames {sorted(homes)}. Put those in one frame.{advice}"
+        )
+    return homes.pop() if homes else 0

@@ -13,7 +13,8 @@ import pytest
 import smc
 from smc import models
 from tests.models import custom, everything, frame, opaque, radar, sensor, transition, walk
-from tests.ssm.test_several_frames import BOTH, FIRST, MOVES, SECOND, totals
+from tests.ssm.test_accumulators import totals
+from tests.ssm.test_several_frames import BOTH, FIRST, MOVES, SECOND
 
 Y = [1.0, 2.0, np.nan, 3.0, 0.5]
 DATES = pd.to_datetime(

@@ -59,27 +59,6 @@ def test_a_move_that_reads_nothing_keeps_to_the_first_frame(time_unit):
     assert smc.kalman_filter(model, [SECOND, FIRST]).mean.x.tolist() == [0, 1, 2, 2, 3, 4, 4]
 
 
-def totals(*readers):
-    gauges = [
-        sensor(lambda x, step, c=c: {c: smc.Normal(x.total if c in readers else x.x, 1.0)}, [c]) for c in ("y", "z")
-    ]
-    count = transition(lambda x, step: {"x": x.x, "total": x.total + step.dt}, accumulators=["total"])
-    return custom(count, gauges, {"x": 0.0, "total": 0.0})
-
-
-def test_an_accumulator_runs_on_its_readers_clock(engine):
-    data = [FIRST.assign(y=[1, np.nan, 3]), SECOND]
-    assert smc.particle_filter(totals("y"), data, engine=engine).mean.total.tolist() == pytest.approx(
-        [0, 1, 2, 2, 1, 2, 3]
-    )
-    assert smc.kalman_filter(totals("z"), data).mean.total.tolist() == [0, 1, 1, 1, 1, 1, 1]
-    assert smc.forecast(
-        totals("y"), smc.kalman_filter(totals("y"), [FIRST[:2], SECOND]), [6, 7]
-    ).states.mean.total.tolist() == [4, 1]
-    with pytest.raises(smc.ModelError, match="'total' is zeroed on one clock"):
-        smc.kalman_filter(totals("y", "z"), data)
-
-
 def test_a_sensor_sees_the_gaps_of_its_own_frame():
     gauges = [BOTH[0], sensor(lambda x, step: {"z": smc.Normal(step.dt, 1.0)}, ["z"])]
     result = smc.kalman_filter(custom(MOVES["a rate"], gauges), [FIRST, pd.DataFrame({"z": [1.0, 3.0]}, [1, 4])])
@@ -153,3 +132,51 @@ def test_by_rows_a_move_comes_first_whatever_t0_is(t0):
 def test_a_list_of_series_is_merged_and_not_read_as_rows():
     model, first, second = custom(models.RandomWalk(1, axes="x"), BOTH), FIRST[:2], SECOND[:2]
     assert smc.kalman_filter(model, [first.y, second.z]).mean.equals(smc.kalman_filter(model, [first, second]).mean)
+
+
+def batch_filter(model, frames):
+    return smc.particle_filter(model, frames, rng=0).mean.iloc[-1]
+
+
+def live_filter(model, frames):
+    live = smc.ParticleFilter(model, rng=0)
+    for time, row in sorted((pair for one in frames for pair in one.iterrows()), key=lambda pair: pair[0]):
+        live.update(row, time=time)
+    return live.mean
+
+
+def test_a_covariate_that_is_read_too_late_is_refused(engine):
+    late = transition(lambda x, step: {"x": x.x + (step["u"] if step.t > 1.5 else 0)}, divisible=False)
+    with pytest.raises(smc.ModelError, match="reads 'u' only in some rows"):
+        smc.particle_filter(custom(late, BOTH), [SECOND, FIRST], engine=engine, rng=0)
+
+
+def pair(rho):
+    gauges = smc.LinearGaussianObservation([[1], [1]], [[1, rho], [rho, 1]], columns=["y", "z"])
+    return custom(MOVES["a rate"], gauges)
+
+
+@pytest.mark.parametrize(("rho", "second"), [(0.0, SECOND), (0.9, SECOND.drop(2))])
+def test_one_sensor_in_two_frames(rho, second):
+    joined = FIRST.join(second, how="outer").assign(u=lambda table: table.u.bfill())
+    expected = smc.kalman_filter(pair(rho), joined).log_likelihood
+    assert smc.kalman_filter(pair(rho), [FIRST, second]).log_likelihood == pytest.approx(expected)
+
+
+def test_correlated_readings_of_one_time_are_not_weighed_apart():
+    with pytest.raises(smc.DataError, match=r"one joint law.*row 2 of frame 0"):
+        smc.kalman_filter(pair(0.9), [FIRST, SECOND])
+    with pytest.raises(smc.DataError, match="one joint law"):
+        smc.kalman_mcmc(pair, {"rho": smc.Uniform(-1, 1)}, [FIRST, SECOND], rng=0)
+    with pytest.raises(smc.DataError, match="one joint law"):
+        smc.KalmanFilter(pair(0.9)).update({"y": 1}, time=0).update({"z": 1}, time=0)
+
+
+@pytest.mark.parametrize("t0", [None, 0])
+@pytest.mark.parametrize("lag", [0, -1])
+def test_by_rows_a_live_filter_counts_only_the_moves(t0, lag):
+    move = transition(lambda x, step: {"x": x.x + step["u"] * step.t * step.dt})
+    model = custom(move, BOTH, {"x": 0.0}, time_unit="row", t0=t0)
+    frames = [FIRST.assign(u=1.0), SECOND.set_axis([lag, 1, 3, 4])]
+    expected = 3 if t0 is None and lag == 0 else 6
+    assert [run(model, frames).x for run in (batch_filter, live_filter)] == pytest.approx([expected] * 2)
