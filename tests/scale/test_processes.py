@@ -69,8 +69,9 @@ def test_small_runs_take_one_thread():
 
 
 LONG_RUN = """
-import smc, threading
+import signal, smc, threading
 from tests.models import transition, walk
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
 move = transition(lambda x, step: {{"x": smc.Normal(x.x, step.dt**0.5)}}, max_dt={max_dt})
 model = smc.StateSpaceModel(walk().initial, move, walk().observation)
 smc.log_likelihood(model, [0.0, 0.0])
