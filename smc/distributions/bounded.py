@@ -153,4 +153,10 @@ class TruncatedNormal(Distribution):
 def _log_mass(a: Any, b: Any) -> Any:
     """The log-probability that a standard normal lies from a to b, taken in the left tail, where it is exact."""
     log_upper = special.log_ndtr(np.where(a > 0, -a, b))
-    return log_upper + np.log(-np.expm1(special.log_ndtr(np.where(a > 0, -b, a)) - log_upper))
+    wide = log_upper + np.log(-np.expm1(special.log_ndtr(np.where(a > 0, -b, a)) - log_upper))
+    # Over a narrow interval those two cancel, and the midpoint rule with its first correction is exact instead.
+    cancels = b - a < 1e-3 / (1 + np.abs(a))
+    width = np.where(cancels, b - a, 1.0)
+    middle = np.where(cancels, a, 0.0) + width / 2
+    narrow = np.log(width) - middle * middle / 2 - LOG_ROOT_TWO_PI + width * width * (middle * middle - 1) / 24
+    return np.where(cancels, narrow, wide)

@@ -86,7 +86,11 @@ class Mixture(Distribution):
         return MultivariateNormal(mean, sum(self.weights[..., k, None, None] * s for k, s in enumerate(spreads)))
 
     def _cdf(self, x: Any) -> Any:
-        return self._mix(law._cdf(x) for law in self.components)
+        # That of an angle repeats, but here each law counts once, on its own turn.
+        return self._mix(
+            np.where(x < law.support[0], 0.0, np.where(x >= law.support[1], 1.0, law._cdf(x)))
+            for law in self.components
+        )
 
     def _mean(self) -> Any:
         return self._mix(law._mean() for law in self.components)

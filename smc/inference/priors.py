@@ -120,7 +120,7 @@ class Prior:
 
 def _is_circular(law: Distribution) -> bool:
     if not isinstance(law, Mixture):
-        return isinstance(law, VonMises | WrappedNormal) or repr(law) == "scipy.stats.vonmises"
+        return isinstance(law, VonMises | WrappedNormal)
     if len(kinds := set(map(_is_circular, law.components))) > 1:
         raise ModelError(f"The prior {law!r} mixes laws on a circle with laws on a line. Use one kind.")
     return kinds.pop()

@@ -16,6 +16,19 @@ def truncated(loc, scale, a, b):
     return smc.TruncatedNormal(loc, scale, loc + a * scale, loc + b * scale)
 
 
+def truncnorm(a, b, loc, scale):
+    """SciPy's, but for its cdf, which keeps only seven digits just past a bound."""
+
+    @mpmath.workdps(400)
+    def cdf(x):
+        z = np.clip((x - loc) / scale, a, b)
+        return z if np.isnan(z) else float((mpmath.ncdf(z) - mpmath.ncdf(a)) / (mpmath.ncdf(b) - mpmath.ncdf(a)))
+
+    law = stats.truncnorm(a, b, loc, scale)
+    law.cdf = lambda points: [cdf(x) for x in points]
+    return law
+
+
 # Ours, SciPy's, and the values of each parameter. All combinations are tried.
 FAMILIES = {
     "Normal": (smc.Normal, stats.norm, [(0, -3.5), SCALES]),
@@ -45,7 +58,7 @@ FAMILIES = {
     **{
         f"TruncatedNormal{a, b}": (
             lambda loc, s, a=a, b=b: truncated(loc, s, a, b),
-            lambda loc, s, a=a, b=b: stats.truncnorm(a, b, loc, s),
+            lambda loc, s, a=a, b=b: truncnorm(a, b, loc, s),
             [(0.0, 3.0), (0.25, 1024.0)],
         )
         for a, b in BOUNDS
@@ -203,3 +216,9 @@ def test_categorical_and_mixture(engine):
     assert stats.kstest(draws, lambda v: stats.norm.cdf(v, -1, 0.5) / 4 + 0.75 * stats.gamma.cdf(v, 3)).pvalue > RARE
     np.testing.assert_allclose(mixture.cdf(mixture.icdf(LEVELS)), LEVELS, rtol=1e-9)
     assert (mixture.mean, mixture.std**2) == pytest.approx((2.0, 1.25 / 4 + 9 - 4))
+
+
+def test_a_mixture_of_angles_takes_each_on_its_own_turn():
+    law, levels = smc.Mixture([smc.VonMises(0, 40), smc.WrappedNormal(3, 0.1)], [0.5, 0.5]), np.array([0.1, 0.25, 0.9])
+    expected = [*stats.vonmises.ppf(2 * levels[:2], 40), stats.norm.ppf(0.8, 3, 0.1)]
+    np.testing.assert_allclose(law.icdf(levels), expected, atol=1e-9)
