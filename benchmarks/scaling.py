@@ -21,7 +21,8 @@ from smc.kernels.ziggurat import fill_normal
 THREADS_TARGET, NOISE = 1.7, 0.9  # at small sizes, a ratio above the second is no slower
 DRAWS_AND_EXPONENTIALS = {"volatility": (1, 2), "range_bearing": (4, 1)}
 ONE_RUN = """
-import json, resource, sys, time, numpy, problems, smc_models
+import json, resource, signal, sys, time, numpy, problems, smc_models
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
 smc_models.prepare("volatility", problems.volatility(), 100_000)(0)
 run = smc_models.prepare("volatility", numpy.resize(problems.volatility(), {n_rows}), {n})
 unit = 1e6 if sys.platform == "darwin" else 1e6 / 1024

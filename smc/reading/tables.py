@@ -137,7 +137,8 @@ class _Reader:
             review_totals(self.table)
             return frame.reset_index(drop=True)
         stamps = self._times([self.table[place] for place in clock], time[0], *dates)
-        if (stamps.array[1:] < stamps.array[:-1]).sum() > (stamps.array[1:] > stamps.array[:-1]).sum():
+        earlier, later = pd.Index(stamps)[:-1], pd.Index(stamps)[1:]
+        if np.count_nonzero(later < earlier) > np.count_nonzero(later > earlier):
             frame, stamps = frame[::-1], stamps[::-1]  # newest first, as are the rows of one time
         stamps = stamps if dates[2] is None else times.localised(stamps, time[0], dates[2])
         if not stamps.is_monotonic_increasing:

@@ -29,6 +29,7 @@ def assert_same(result, exact, tolerance=1e-8):
 
 @pytest.mark.parametrize("name", LINEAR)
 @pytest.mark.parametrize("routine", FILTERS + SMOOTHERS)
+@pytest.mark.filterwarnings("ignore:.*a whole turn away")  # all take a wide angle on its nearest turn
 def test_linear_models_give_kalmans_answer(name, routine, engine):
     model, data = LINEAR[name]
     exact = (smc.kalman_filter if routine in FILTERS else smc.kalman_smoother)(model, data)
