@@ -6,6 +6,7 @@ are grouped by hand. Routines do not count references, so they may neither alloc
 
 from __future__ import annotations
 
+import collections
 import ctypes
 import functools
 import hashlib
@@ -30,11 +31,23 @@ _INTERNAL: dict[str, Any] = {
     "_nrt": False,
 }
 _lock = threading.RLock()
+_names: collections.Counter[tuple[str, str]] = collections.Counter()
+
+
+def _named_apart(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Closures of one function must not share a name.
+
+    Numba tells them apart only by a count that each process keeps for itself. So two that were cached by different
+    processes may have one symbol, and whichever is loaded first would run for both.
+    """
+    _names[name := (function.__module__, function.__qualname__)] += 1
+    function.__qualname__ += f"_{_names[name]}" if _names[name] > 1 else ""
+    return function
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A scalar formula that melts into the loop that calls it, so that the loop vectorises."""
-    return numba.njit(forceinline=True, **_INTERNAL)(function)
+    return numba.njit(forceinline=True, **_INTERNAL)(_named_apart(function))
 
 
 def pasted(function: Callable[..., Any]) -> Any:
@@ -44,7 +57,7 @@ def pasted(function: Callable[..., Any]) -> Any:
 
 def routine(function: Callable[..., Any]) -> Any:
     """A function that only other kernels call."""
-    return numba.njit(**_INTERNAL)(function)
+    return numba.njit(**_INTERNAL)(_named_apart(function))
 
 
 def aligned(*shape: int) -> np.ndarray:
@@ -92,7 +105,7 @@ class Kernel:
     """A function that is compiled, or loaded from the cache, when it is first needed."""
 
     def __init__(self, function: Callable[..., Any], decorator: Callable[..., Any]) -> None:
-        self._function, self._decorator = function, decorator
+        self._function, self._decorator = _named_apart(function), decorator
         self._compiled: Any = None
         self.__doc__ = function.__doc__
 
@@ -116,7 +129,7 @@ class Kernel:
     def _build(self) -> Any:
         # Numba's cache watches only the file that defines a function, not those inlined into it.
         # Its entries are named after the function, so a digest in the name retires stale ones.
-        self._function.__qualname__ = f"{self._function.__name__}_{_source_digest()}"
+        self._function.__qualname__ = f"{self._function.__qualname__}_{_source_digest()}"
         try:
             return self._decorator(cache=True)(self._function)
         except RuntimeError as error:

@@ -18,6 +18,7 @@ import pytest
 
 import smc
 from smc.engine import threads
+from smc.kernels import variates
 from smc.parallel import workers
 from tests.models import custom, walk
 from tests.test_package import ROOT, python
@@ -124,6 +125,29 @@ def test_two_processes_fill_the_cache_at_once_and_an_edit_retires_it(tmp_path):
     inlined = tmp_path / "smc/kernels/elementary.py"  # not the file that Numba watches
     inlined.write_text(inlined.read_text("utf-8").replace("_MODERATE = 700.0", "_MODERATE = 600.0"), "utf-8")
     assert run() == ("False", True)
+
+
+SAMPLERS_IN_TURN = """
+import sys, smc
+from smc.kernels.variates import SAMPLERS
+from tests.oracles import on_tape
+for name in sys.argv[1:]:
+    SAMPLERS[name].compiled
+if len(sys.argv) > 2:
+    print(*(on_tape(law.sample, n=10_000).mean() for law in (smc.Gamma(3, rate=1), smc.VonMises(0, 3))))
+"""
+
+
+@pytest.mark.slow
+def test_samplers_that_were_cached_by_different_processes_stay_apart(tmp_path):
+    for names in (["gamma"], ["von_mises"], ["gamma", "von_mises"]):
+        done = python("-c", SAMPLERS_IN_TURN, *names, cwd=ROOT, NUMBA_CACHE_DIR=str(tmp_path))
+    assert [float(mean) for mean in done.stdout.split()] == pytest.approx([3, 0], abs=4 * (3 / 10_000) ** 0.5)
+
+
+def test_no_two_routines_share_a_name():
+    routines = [one.py_func for one in vars(variates).values() if hasattr(one, "py_func")]
+    assert len({(one.__module__, one.__qualname__) for one in routines}) == len(routines) > 6
 
 
 def test_another_threads_draw_from_a_global_generator_does_not_change_the_engine():
