@@ -233,15 +233,28 @@ def _squared(P: np.ndarray) -> np.ndarray:
 
 
 def _censor(P: np.ndarray) -> np.ndarray:
-    """Grassmann, Taksar and Heyman's elimination. It never subtracts, so tiny probabilities keep their digits."""
-    for k in range(len(P) - 1, 0, -1):
-        P[:k, k] /= P[k, :k].sum()
-        P[:k, :k] += np.outer(P[:k, k], P[k, :k])
-    law = np.ones(len(P))
+    """Grassmann, Taksar and Heyman's elimination. It never subtracts, so tiny probabilities keep their digits.
+
+    The way between two likely states may be less likely than any float. So the law is built from logarithms, and the
+    elimination turns to them too, though they are slower, if it underflows.
+    """
+    with np.errstate(divide="ignore"):
+        logs = np.log(P)
+    try:
+        with np.errstate(divide="ignore", under="raise", over="raise"):
+            for k in range(len(P) - 1, 0, -1):
+                P[:k, k] /= P[k, :k].sum()
+                P[:k, :k] += np.outer(P[:k, k], P[k, :k])
+            logs = np.log(P)
+    except FloatingPointError:
+        for k in range(len(P) - 1, 0, -1):
+            logs[:k, k] -= np.logaddexp.reduce(logs[k, :k])
+            into = np.flatnonzero(logs[:k, k] > -np.inf)
+            logs[into, :k] = np.logaddexp(logs[into, :k], logs[into, k, None] + logs[k, :k])
+    log_law = np.zeros(len(P))
     for k in range(1, len(P)):
-        law[k] = law[:k] @ P[:k, k]
-        law[: k + 1] /= law[: k + 1].sum()
-    return law
+        log_law[k] = special.logsumexp(log_law[:k] + logs[:k, k])
+    return special.softmax(log_law)
 
 
 def _solve_balance(P: Any) -> np.ndarray:

@@ -92,3 +92,15 @@ def test_a_large_chain_with_two_deep_wells():
     moves = moves + sparse.diags_array(np.full(1998, 1e-9), offsets=2)  # no longer reversible
     with pytest.raises(ValueError, match="too slowly"):
         MarkovChain(moves + sparse.diags_array(1 - moves.sum(axis=1))).stationary  # noqa: B018
+
+
+def two_wells(n):
+    down = np.where(np.arange(n) < n / 2, 0.9, 0.1)
+    moves = np.diag(down[1:], -1) + np.diag(1 - down[:-1], 1)
+    return moves + np.diag([0.9, *[0] * (n - 2), 0.9])
+
+
+@pytest.mark.parametrize("order", [np.arange(800), np.r_[0, 799, 1:799]])
+def test_a_well_beyond_a_barrier_that_underflows_keeps_its_mass(order):
+    law = MarkovChain(two_wells(800)[order][:, order]).stationary[np.argsort(order)]
+    assert law[[0, 799, 699]] == pytest.approx([4 / 9, 4 / 9, 4 / 9**101], rel=1e-9, abs=0)
