@@ -121,10 +121,13 @@ class MarkovChain:
         if len(self._closed_classes) > 1 or self.period > 1:
             return 0.0
         if self.is_irreducible and self.is_reversible:  # a symmetric matrix has the same spectrum, and is well behaved
-            return _gap(_symmetric_spectrum(self._P.sqrt().multiply(self._P.T.sqrt())))
-        order = np.random.default_rng(0).permutation(self.n_states)
-        gap, again = _gap(_spectrum(self._P)), _gap(_spectrum(self._P[order][:, order].T))
-        if abs(gap - again) > 1e-4 * gap + 1e-12:
+            gap = again = _gap(_symmetric_spectrum(self._P.sqrt().multiply(self._P.T.sqrt())))
+        else:
+            order = np.random.default_rng(0).permutation(self.n_states)
+            gap, again = _gap(_spectrum(self._P)), _gap(_spectrum(self._P[order][:, order].T))
+        if max(gap, again) < 1e-12:
+            warn("This chain's gap is under 1e-12, so rounding may have spoilt all its digits.", ConvergenceWarning)
+        elif abs(gap - again) > 1e-4 * gap + 1e-12:
             warn(
                 f"Rounding disturbs this chain's eigenvalues: its gap came out as {gap:.4g} and {again:.4g}.",
                 ConvergenceWarning,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse, stats
 
-from smc import markov
+from smc import ConvergenceWarning, markov
 from smc.markov import MarkovChain
 from tests.oracles import RARE
 
@@ -104,3 +104,8 @@ def two_wells(n):
 def test_a_well_beyond_a_barrier_that_underflows_keeps_its_mass(order):
     law = MarkovChain(two_wells(800)[order][:, order]).stationary[np.argsort(order)]
     assert law[[0, 799, 699]] == pytest.approx([4 / 9, 4 / 9, 4 / 9**101], rel=1e-9, abs=0)
+
+
+def test_a_gap_that_is_only_rounding_warns():
+    with pytest.warns(ConvergenceWarning, match="under 1e-12"):
+        assert MarkovChain(two_wells(60)).spectral_gap < 1e-12
