@@ -97,13 +97,19 @@ class MarkovChain:
     @functools.cached_property
     def period(self) -> int:
         """The greatest common divisor of the lengths of the cycles among the states that recur."""
+        return self._phases.shape[1]
+
+    @functools.cached_property
+    def _phases(self) -> Any:
+        """A column for each step of the period, which marks the states that recur at that step."""
         from scipy.sparse import csgraph
 
         states = self._recurrent("period")
         moves = self._P[states][:, states]
         depth = csgraph.shortest_path(moves, unweighted=True, indices=0).astype(np.int64)
         sources, targets = moves.nonzero()
-        return int(np.gcd.reduce(depth[sources] + 1 - depth[targets]))
+        period = int(np.gcd.reduce(depth[sources] + 1 - depth[targets]))
+        return sparse.csr_array((np.ones(len(states)), (states, depth % period)), shape=(self.n_states, period))
 
     @property
     def stationary(self) -> np.ndarray:
@@ -137,7 +143,7 @@ class MarkovChain:
     def mixing_time(self, epsilon: float = 0.25, *, start: Any = None) -> float:
         """The fewest steps that bring the law within `epsilon` of the stationary one, in total variation.
 
-        That is from the worst start, unless one is given. It is infinite for a periodic chain.
+        That is from the worst start, unless one is given. It is infinite if a period keeps the law away.
         """
         if not 1e-12 <= epsilon < 1:
             raise ValueError(f"epsilon must be from 1e-12 to below 1, got {epsilon!r}.")
@@ -151,17 +157,22 @@ class MarkovChain:
         def far(rows: np.ndarray) -> bool:
             return bool(np.abs(rows - self._stationary).sum(axis=1).max() / 2 > epsilon)
 
+        def cycles(rows: np.ndarray) -> bool:  # what one phase holds beyond its share goes round for ever
+            return self.period > 1 and np.maximum(rows @ self._phases - 1 / self.period, 0).sum(axis=1).max() > epsilon
+
         if not far(laws):
             return 0
-        if self.period > 1:
-            return math.inf
         if self.n_states > _MOST_DENSE:
             for steps in range(1, _MOST_SPARSE_STEPS):
                 if not far(laws := laws @ self._P):
                     return steps
+                if cycles(laws):
+                    return math.inf
             raise ModelError(f"The chain needs over {_MOST_SPARSE_STEPS:,} steps to mix. See spectral_gap instead.")
         powers, steps = [self._P.toarray()], 0  # the distance never grows, so the time can be found bit by bit
-        while far(laws @ powers[-1]):
+        while far(later := laws @ powers[-1]):
+            if cycles(later):
+                return math.inf
             if len(powers) > 62:
                 raise ModelError("The chain needs over 2**62 steps to mix.")
             powers.append(_squared(powers[-1]))

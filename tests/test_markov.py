@@ -109,3 +109,13 @@ def test_a_well_beyond_a_barrier_that_underflows_keeps_its_mass(order):
 def test_a_gap_that_is_only_rounding_warns():
     with pytest.warns(ConvergenceWarning, match="under 1e-12"):
         assert MarkovChain(two_wells(60)).spectral_gap < 1e-12
+
+
+@pytest.mark.parametrize("most_dense", [2, 1500])
+def test_a_periodic_chain_mixes_if_its_phases_are_even_enough(most_dense, monkeypatch):
+    monkeypatch.setattr(markov, "_MOST_DENSE", most_dense)
+    turn = np.roll(np.eye(4), 1, axis=1)
+    ring = MarkovChain((turn + turn.T) / 2)
+    assert [ring.mixing_time(start=[0.5, 0.5, 0, 0]), ring.mixing_time(0.6), ring.mixing_time()] == [1, 1, np.inf]
+    entered = MarkovChain([[0.5, 0.5, 0], [0, 0, 1], [0, 1, 0]])  # its phases end with 2/3 and 1/3
+    assert [entered.mixing_time(0.3, start=0), entered.mixing_time(0.1, start=0)] == [2, np.inf]
