@@ -9,6 +9,7 @@ import numbers
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse, special
 
 from smc.errors import ConvergenceWarning, ModelError, check_count, warn
@@ -25,7 +26,8 @@ class MarkovChain:
     Parameters
     ----------
     matrix : array or SciPy sparse matrix of shape (n, n)
-        ``matrix[i, j]`` is the probability of moving from i to j, so each row sums to one.
+        ``matrix[i, j]`` is the probability of moving from i to j, so each row sums to one. A frame's columns are
+        matched to its rows by name, if they have the same names.
 
     Examples
     --------
@@ -37,6 +39,8 @@ class MarkovChain:
     n_states: int
 
     def __init__(self, matrix: Any) -> None:
+        if isinstance(matrix, pd.DataFrame) and matrix.columns.is_unique and set(matrix.columns) == set(matrix.index):
+            matrix = matrix.loc[:, matrix.index]
         given = matrix if sparse.issparse(matrix) else np.asarray(matrix, dtype=float)
         if given.ndim != 2 or given.shape[0] != given.shape[1] or not given.shape[0]:
             raise ModelError(f"A transition matrix must be square, got shape {given.shape}.")

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse, stats
 
@@ -119,3 +120,8 @@ def test_a_periodic_chain_mixes_if_its_phases_are_even_enough(most_dense, monkey
     assert [ring.mixing_time(start=[0.5, 0.5, 0, 0]), ring.mixing_time(0.6), ring.mixing_time()] == [1, 1, np.inf]
     entered = MarkovChain([[0.5, 0.5, 0], [0, 0, 1], [0, 1, 0]])  # its phases end with 2/3 and 1/3
     assert [entered.mixing_time(0.3, start=0), entered.mixing_time(0.1, start=0)] == [2, np.inf]
+
+
+def test_the_columns_of_a_frame_are_matched_to_its_rows():
+    table = pd.DataFrame({"rain": {"sun": 0.1, "rain": 0.7}, "sun": {"sun": 0.9, "rain": 0.3}})
+    assert MarkovChain(table).stationary == pytest.approx([0.75, 0.25])
