@@ -93,16 +93,16 @@ def _average(
     goal, most = check_count("n_samples", n_samples, 2**53), check_count("max_samples", max_samples, 2**53)
     generator, n = np.random.default_rng(rng), 0
     mean: Any = 0.0
-    squares: Any = 0.0
+    spread: Any = 0.0  # the root of the sum of squares, which itself would underflow for values such as likelihoods
     while True:
         while n < goal:
             values = values_of(f, source(min(goal - n, _BATCH), generator))
             if n == 0:
                 warn_if_heavy_tailed(values)
-            gap, share = values.mean(axis=0) - mean, len(values) / (n + len(values))
-            mean, squares = mean + share * gap, squares + len(values) * values.var(axis=0) + n * share * gap**2
-            n += len(values)
-        se = factor * np.sqrt(squares / (n * (n - 1))) if n > 1 else mean + np.inf
+            centre, share = values.mean(axis=0), len(values) / (n + len(values))
+            added = np.hypot(np.hypot.reduce(values - centre), math.sqrt(n * share) * (centre - mean))
+            mean, spread, n = mean + share * (centre - mean), np.hypot(spread, added), n + len(values)
+        se = factor * spread / math.sqrt(n * (n - 1)) if n > 1 else mean + np.inf
         worst = float(np.max(se))
         if tolerance is None or (worst <= tolerance and (np.min(se) > 0 or n >= min(_CONSTANT_AFTER, most))):
             break
@@ -112,7 +112,7 @@ def _average(
                 ConvergenceWarning,
             )
             break
-        goal = min(most, math.ceil(n * (min(1.1 * (worst / tolerance) ** 2, 16.0) if worst > tolerance else 4.0)))
+        goal = min(most, math.ceil(n * (min(1.1 * min(worst / tolerance, 4) ** 2, 16.0) if worst > tolerance else 4.0)))
     if not np.any(mean) and not np.any(se):
         warn(
             f"f was zero at all {n:,} draws, so the error of 0 means nothing if it is ever nonzero.", DegeneracyWarning

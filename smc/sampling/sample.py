@@ -72,8 +72,9 @@ class Sample:
             warn_if_heavy_tailed(terms)
         errors = terms - value * (1 / n if self.normalized else weights)
         groupings = [_totals(errors, family) for family in self._families] or [errors]
-        spreads = [(g**2).sum(axis=0) * len(g) / (len(g) - 1) if len(g) > 1 else value + np.inf for g in groupings]
-        return Expectation(value, np.sqrt(np.max(spreads, axis=0)))
+        # Squares would underflow for a very rare event.
+        spreads = [np.hypot.reduce(g) / math.sqrt(1 - 1 / len(g)) if len(g) > 1 else value + np.inf for g in groupings]
+        return Expectation(value, np.max(spreads, axis=0))
 
     def resample(self, n: int | None = None, *, resampling: str = "systematic", rng: Any = None) -> Any:
         """`n` equally weighted draws, in random order, among which the heavier ones repeat."""

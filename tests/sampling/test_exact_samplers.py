@@ -208,3 +208,10 @@ def test_a_term_that_overflows_is_refused():
 def test_a_change_of_variables_that_folds_in_a_tail():
     with pytest.raises(smc.ModelError, match="one-to-one"):
         sampling.Transformed(smc.Normal(3, 1), np.square, np.sqrt, lambda y: -np.log(2 * np.sqrt(y)))
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_standard_errors_hold_at_any_scale(scale):
+    exact = pytest.approx(scale / np.sqrt(12 * 10_000), rel=0.02, abs=0)
+    assert sampling.integral(lambda u: scale * u, 0, 1, rng=0).se == exact
+    assert sampling.inverse_cdf(icdf=lambda u: scale * u, rng=0).expectation().se == exact
