@@ -91,14 +91,13 @@ def _average(
     if tolerance is not None and not tolerance > 0:
         raise ValueError(f"tolerance must be positive, got {tolerance!r}.")
     goal, most = check_count("n_samples", n_samples, 2**53), check_count("max_samples", max_samples, 2**53)
-    generator, n = np.random.default_rng(rng), 0
+    generator, n, largest = np.random.default_rng(rng), 0, np.zeros(0)
     mean: Any = 0.0
     spread: Any = 0.0  # the root of the sum of squares, which itself would underflow for values such as likelihoods
     while True:
         while n < goal:
             values = values_of(f, source(min(goal - n, _BATCH), generator))
-            if n == 0:
-                warn_if_heavy_tailed(values)
+            largest = max(largest, values, key=len)
             centre, share = values.mean(axis=0), len(values) / (n + len(values))
             added = np.hypot(np.hypot.reduce(values - centre), math.sqrt(n * share) * (centre - mean))
             mean, spread, n = mean + share * (centre - mean), np.hypot(spread, added), n + len(values)
@@ -113,6 +112,7 @@ def _average(
             )
             break
         goal = min(most, math.ceil(n * (min(1.1 * min(worst / tolerance, 4) ** 2, 16.0) if worst > tolerance else 4.0)))
+    warn_if_heavy_tailed(largest - np.median(largest, axis=0))
     if not np.any(mean) and not np.any(se):
         warn(
             f"f was zero at all {n:,} draws, so the error of 0 means nothing if it is ever nonzero.", DegeneracyWarning

@@ -68,9 +68,9 @@ class Sample:
         weights = weights.reshape(n, *[1] * (values.ndim - 1))
         terms = weights * values * (math.exp(self.log_normalizer) if self.normalized else 1.0)
         value = terms.sum(axis=0)
-        if not self._families:
-            warn_if_heavy_tailed(terms)
         errors = terms - value * (1 / n if self.normalized else weights)
+        if not self._families:
+            warn_if_heavy_tailed(errors - np.median(errors, axis=0))
         groupings = [_totals(errors, family) for family in self._families] or [errors]
         # Squares would underflow for a very rare event.
         spreads = [np.hypot.reduce(g) / math.sqrt(1 - 1 / len(g)) if len(g) > 1 else value + np.inf for g in groupings]

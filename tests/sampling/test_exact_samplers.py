@@ -215,3 +215,16 @@ def test_standard_errors_hold_at_any_scale(scale):
     exact = pytest.approx(scale / np.sqrt(12 * 10_000), rel=0.02, abs=0)
     assert sampling.integral(lambda u: scale * u, 0, 1, rng=0).se == exact
     assert sampling.inverse_cdf(icdf=lambda u: scale * u, rng=0).expectation().se == exact
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda: sampling.integral(lambda u: 1e6 - 1 / u, 0, 1, rng=0),
+        lambda: sampling.inverse_cdf(icdf=lambda u: 1e6 - 1 / u, rng=0).expectation(),
+        lambda: sampling.integral(lambda u: u**-0.9, 0, 1, n_samples=100, tolerance=0.3, rng=0),
+    ],
+)
+def test_heavy_tails_are_seen_at_any_origin_and_after_a_small_first_batch(run):
+    with pytest.warns(smc.DegeneracyWarning, match="Pareto"):
+        run()
