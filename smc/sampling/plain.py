@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any, TypedDict, Unpack
@@ -62,20 +63,23 @@ def integral(f: Callable[[np.ndarray], Any], low: ArrayLike, high: ArrayLike, **
 def large_sum(term: Callable[[np.ndarray], Any], n_terms: int, **options: Unpack[Options]) -> Average:
     """The sum of ``term(i)`` for i below `n_terms`, from indices drawn with replacement. See `monte_carlo`."""
     count = check_count("n_terms", n_terms, 2**63 - 1)
-    _check_overflow(term, np.array([count // 3, count - 1]))
+    _check_overflow(term, np.append(np.random.default_rng(0).integers(count, size=200), count - 1))
     return _average(term, lambda n, rng: rng.integers(count, size=n), float(count), **options)
 
 
 def _check_overflow(term: Callable[[np.ndarray], Any], indices: np.ndarray) -> None:
-    """NumPy's integers wrap around in silence, so compare with Python's, or failing that with floats."""
-    for dtype in (object, float):
-        try:
-            exact = np.asarray(term(indices.astype(dtype)), dtype=float)
-        except (TypeError, IndexError, ZeroDivisionError):
-            continue
-        if not np.allclose(term(indices), exact, rtol=1e-6, atol=0) and np.allclose(term(indices), term(indices)):
+    """NumPy's integers wrap around in silence, so the terms must agree with those from some wider type."""
+    agreements = []
+    with np.errstate(all="ignore"):
+        given = term(indices)
+        for dtype in (float, np.longdouble, object):
+            with contextlib.suppress(TypeError, IndexError, ArithmeticError):
+                exact = np.asarray(term(indices.astype(dtype)), dtype=float)
+                agreements.append(np.allclose(given, exact, rtol=1e-6, atol=0))
+            if any(agreements):
+                return
+        if agreements and np.allclose(given, term(indices), atol=0):
             raise ValueError("term overflows 64-bit integers at large indices. Begin it with i = i.astype(float).")
-        return
 
 
 def _average(

@@ -228,3 +228,9 @@ def test_standard_errors_hold_at_any_scale(scale):
 def test_heavy_tails_are_seen_at_any_origin_and_after_a_small_first_batch(run):
     with pytest.warns(smc.DegeneracyWarning, match="Pareto"):
         run()
+
+
+def test_overflow_is_seen_in_a_count():
+    with pytest.raises(ValueError, match="overflows"):
+        sampling.large_sum(lambda i: i * i % 5 == 2, 10**12)  # no square is, but a fifth of the wrapped ones are
+    assert_within_error(sampling.large_sum(lambda i: np.sqrt(i * i % 4), 10**9, rng=0), 5e8)
