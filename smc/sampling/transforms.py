@@ -63,7 +63,10 @@ def _invert(cdf: Function, u: np.ndarray, low: float, high: float) -> np.ndarray
         roots = elementwise.find_root(excess, bracket.bracket, args=(u,))
     if not np.all(roots.success) or np.any(np.diff(roots.x[np.argsort(u)]) < -1e-9 * np.ptp(roots.x)):
         raise ModelError(f"cdf must rise from 0 to 1 on the domain {(low, high)}, and be NaN nowhere in it.")
-    return roots.x
+    whole = np.round(roots.x)  # a count's cdf jumps there, and the search ends a few floats to either side
+    with np.errstate(all="ignore"):
+        jumps = (excess(np.nextafter(whole, low).clip(low, high), u) < 0) & (excess(whole.clip(low, high), u) >= 0)
+    return np.where(jumps, whole, roots.x)
 
 
 def box_muller(u: ArrayLike, v: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

@@ -234,3 +234,9 @@ def test_overflow_is_seen_in_a_count():
     with pytest.raises(ValueError, match="overflows"):
         sampling.large_sum(lambda i: i * i % 5 == 2, 10**12)  # no square is, but a fifth of the wrapped ones are
     assert_within_error(sampling.large_sum(lambda i: np.sqrt(i * i % 4), 10**9, rng=0), 5e8)
+
+
+def test_the_cdf_of_a_count_gives_whole_numbers():
+    law, options = stats.poisson(3), {"n_samples": 200, "rng": 0}
+    inverted, exact = sampling.inverse_cdf(cdf=law.cdf, **options), sampling.inverse_cdf(icdf=law.ppf, **options)
+    np.testing.assert_array_equal(inverted.samples, exact.samples)
