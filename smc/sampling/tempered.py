@@ -16,6 +16,7 @@ from smc.sampling.sample import Sample
 from smc.sampling.targets import as_law, draw, joint_logpdf, log_densities
 
 _MOST_STAGES = 2000
+_LEAST_ALIVE = 10  # for each dimension; chains never leave the span of the draws that they start from
 _MOST_MEMORY = 0.25  # the correlation of the log-likelihood between a chain's ends, beyond its sampling error
 
 
@@ -47,7 +48,7 @@ def tempered_smc(
     Warns
     -----
     DegeneracyWarning
-        If the chains are too short to forget their starts.
+        If the chains are too short to forget their starts, or the likelihood is zero at nearly all the first draws.
 
     References
     ----------
@@ -71,6 +72,7 @@ def tempered_smc(
     scores = log_densities(log_likelihood, x, "log_likelihood")
     if scores.max() == -np.inf:
         raise ZeroLikelihoodError(f"The likelihood is zero at all {len(x):,} draws from the prior.")
+    n_alive = np.count_nonzero(scores > -np.inf)
     chains = founders = np.arange(len(x))
     power = log_evidence = variance = memory = 0.0
     scale = 2.38 / math.sqrt(math.prod(law.shape))
@@ -94,7 +96,10 @@ def tempered_smc(
         )
     else:
         raise ModelError(f"The exponent reached only {power:.3g} in {_MOST_STAGES} stages. Is the posterior proper?")
-    if memory > _MOST_MEMORY:
+    if n_alive < min(_LEAST_ALIVE * math.prod(law.shape), len(x)):
+        message = f"The likelihood is zero at all but {n_alive} draws from the prior, so the result may be far off."
+        warn(f"{message} Raise n_samples, or narrow the prior.", DegeneracyWarning)
+    elif memory > _MOST_MEMORY:
         message = "The chains did not forget their starts, so the evidence and its error may be far off."
         warn(f"{message} Raise chain_length, and n_samples with it.", DegeneracyWarning)
     return Sample(

@@ -85,3 +85,11 @@ def test_a_target_that_is_not_normalized_as_declared():
 def test_resampling_gives_equally_weighted_draws():
     sample = importance(smc.Normal(1, 1).logpdf, smc.Normal(0, 3), n_samples=200_000, rng=0)
     assert stats.kstest(sample.resample(2000, rng=0), stats.norm(1, 1).cdf).pvalue > RARE
+
+
+def test_tempering_from_a_handful_of_possible_draws_warns():
+    def log_likelihood(x):
+        return np.where(np.abs(x).max(axis=1) < 0.2, -(x**2).sum(axis=1) / 0.0008, -np.inf)
+
+    with pytest.warns(smc.DegeneracyWarning, match="zero at all but"):
+        smc.sampling.tempered_smc(log_likelihood, smc.Uniform([-1] * 5, [1] * 5), rng=2)
