@@ -166,8 +166,22 @@ class BayesianNetwork:
             values[name] = np.full(n, given[name]) if name in given else law.sample(n, rng)
             if name in given:
                 log_weights += law.logpdf(values[name])
+            if n > 1:
+                self._check_separate(name, law, values)
         require(log_weights, LOG_DENSITY, "The log-density of the evidence")
         return {name: values[name] for name in self._nodes}, log_weights
+
+    def _check_separate(self, name: str, law: Distribution, values: Values) -> None:
+        """A draw must have the same law alone as among the others. Those with each parent's extremes are tried."""
+        parents = self._nodes[name].names
+        for k in {find(values[parent]) for parent in parents for find in (np.argmin, np.argmax)}:
+            alone, value = self._law(name, {parent: values[parent][k] for parent in parents}, 1), values[name][k]
+            together = np.broadcast_to(law.logpdf(value), len(values[name]))[k]
+            if not np.allclose(alone.logpdf(value), together, atol=1e-5, equal_nan=True):
+                raise ModelError(
+                    f"The node {name!r} gives a draw a law that depends on the other draws, or on chance. Each parent "
+                    "holds all the draws, so write np.maximum(a, b) or a + b, not np.max([a, b]) or np.sum([a, b])."
+                )
 
     def _table(self, values: Values) -> np.ndarray:
         return np.column_stack(list(values.values())).astype(float)

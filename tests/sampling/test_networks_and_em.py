@@ -144,3 +144,11 @@ def test_slow_em_is_not_taken_for_converged():
 
     with pytest.warns(smc.ConvergenceWarning):
         monte_carlo_em(joint, latent, {"mu": 2.7}, maximize=lambda z: {"mu": z.mean()}, max_iterations=10, rng=0)
+
+
+@pytest.mark.parametrize("gate", [lambda a, b: np.max([a, b]), lambda a, b: a * np.any(b)])
+@pytest.mark.parametrize("chance", [0.1, 0.001])
+def test_a_node_that_mixes_the_draws_is_refused(gate, chance):
+    nodes = {"a": smc.Bernoulli(0.5), "b": smc.Bernoulli(chance), "c": lambda a, b: smc.Normal(gate(a, b), 1)}
+    with pytest.raises(smc.ModelError, match=r"'c'.*other draws"):
+        BayesianNetwork(nodes).sample(rng=0)
