@@ -151,8 +151,16 @@ def _search(objective: Callable[[Values], float], space: Space, start: Values, l
     from scipy import optimize  # slow to load
 
     x = space.flatten(start)
-    steps = np.where(x == 0, 0.05, 0.05 * np.abs(x))
-    simplex = np.vstack([x, x + np.diag(np.where(x + steps < limits[:, 1], steps, -steps))])
+    height = objective(start)
+
+    def corner(k: int) -> np.ndarray:
+        """A twentieth of the value away; or further, if the search would take so small a change for its end."""
+        steps = 0.05 * (abs(x[k]) or 1.0) * 10.0 ** np.arange(40)
+        corners = np.tile(x, (len(steps), 1))
+        corners[:, k] = np.clip(x[k] + np.where(x[k] + steps < limits[k, 1], steps, -steps), *limits[k])
+        return next((c for c in corners if abs(objective(space.unflatten(c)) - height) > 1e-5), corners[0])
+
+    simplex = np.vstack([x, *map(corner, range(len(x)))])
     options = {
         "initial_simplex": simplex,
         "xatol": np.inf,

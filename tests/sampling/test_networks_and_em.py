@@ -152,3 +152,15 @@ def test_a_node_that_mixes_the_draws_is_refused(gate, chance):
     nodes = {"a": smc.Bernoulli(0.5), "b": smc.Bernoulli(chance), "c": lambda a, b: smc.Normal(gate(a, b), 1)}
     with pytest.raises(smc.ModelError, match=r"'c'.*other draws"):
         BayesianNetwork(nodes).sample(rng=0)
+
+
+@pytest.mark.parametrize(("unit", "start"), [(1e9, 0.0), (1.0, 1e-10)])
+def test_the_numerical_m_step_leaves_a_start_that_is_tiny_for_the_units(unit, start):
+    y = unit * np.array([3.0, 5, 4, 6])
+    fit = monte_carlo_em(
+        lambda z, mu: -(((z - mu) / unit) ** 2).sum(axis=1) / 2,
+        lambda n, rng, mu: rng.normal((y + mu) / 2, unit * 0.5**0.5, (n, 4)),
+        {"mu": start},
+        rng=0,
+    )
+    assert fit.converged and ((fit.parameters.mu - y.mean()) / unit) ** 2 < 2e-3  # the shortfall in log-likelihood
