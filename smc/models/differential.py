@@ -91,8 +91,12 @@ class LinearSDE(Transition):
         )
         gain, integral = whole[:d, :d], whole[:d, 2 * d :]
         cov = whole[:d, d : 2 * d] @ gain.T
+        change = A @ integral  # gain - I, which holds the digits that a diagonal entry near 1 rounds away
         for _ in range(n_halvings):
             gain, integral, cov = gain @ gain, integral + gain @ integral, cov + gain @ cov @ gain.T
+            change = 2 * change + change @ change
+            near = np.diag(np.abs(np.diag(change)) < 0.5)
+            gain, change = np.where(near, 1 + change, gain), np.where(near, change, gain - np.eye(d))
         return np.array([gain, integral, (cov + cov.T) / 2])
 
 

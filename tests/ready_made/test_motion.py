@@ -156,3 +156,11 @@ def test_a_factor_gives_the_law_of_its_covariance():
 def test_refusals(make, message):
     with pytest.raises(smc.ModelError, match=message):
         make()
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e14])
+def test_a_linear_sde_does_not_depend_on_the_units_of_its_states(unit):
+    spring = models.LinearSDE([[-0.1, unit], [-1 / unit, -0.1]], [[1, 0], [0, 1 / unit]])
+    moved = one_move(spring, {"a": 1.0, "b": 0.0}, 3.0, smc.kalman_filter)
+    exact = [np.exp(-0.3) * np.cos(3), np.sqrt(-np.expm1(-0.6) / 0.2)]
+    assert [moved.mean.a[3], moved.std.a[3]] == pytest.approx(exact, rel=1e-12)
