@@ -33,10 +33,15 @@ def _noisy(mean: Any, scale: Any, df: float | None) -> Distribution:
     return Normal(mean, scale) if df is None else StudentT(df, mean, scale)
 
 
+def _in_order(place: Any, axes: Sequence[str]) -> Any:
+    """A Series that is labelled by the axes is read by name."""
+    return place[list(axes)] if isinstance(place, pd.Series) and set(place.index) == set(axes) else place
+
+
 def _offsets(x: States, step: Step, axes: Sequence[str], at: Any) -> list[Any]:
     if at is None:
         return [x[axis] for axis in axes]
-    return [x[axis] - number_or_column(origin, step) for axis, origin in zip(axes, at, strict=True)]
+    return [x[axis] - number_or_column(origin, step) for axis, origin in zip(axes, _in_order(at, axes), strict=True)]
 
 
 def _check_tails(sensor: Any) -> None:
@@ -190,7 +195,7 @@ class BeaconRange(Observation):
             if isinstance(beacons, pd.DataFrame)
             else beacons.items()
         )
-        self.beacons = {name: np.array(position, float) for name, position in pairs}
+        self.beacons = {name: np.array(_in_order(position, self.axes), float) for name, position in pairs}
         self.noise, self.columns, self.beacon, self.gain, self.df = noise, [column], beacon, gain, df
         check_sizes(self, "noise", column=True)
         check_sizes(self, "gain")

@@ -179,3 +179,10 @@ def test_the_plane_takes_the_rows_of_a_live_feed(kind):
     assert plane.to_degrees(kind({"x": row["x"], "y": row["y"]}))["lat"] == pytest.approx(1)
     assert np.isnan(plane.to_metres(kind({"lat": None, "lon": 0, "name": "ferry"}))["x"])
     assert plane.to_metres(pd.DataFrame({"lat": [], "lon": []})).shape == (0, 4)
+
+
+def test_a_place_given_as_a_series_is_read_by_name():
+    place, data = pd.Series({"y": 4.0, "x": 0.0}), pd.DataFrame({"x": [3.0], "y": -4.0, "range": 5.0, "beacon": "a"})
+    sensors = [models.Position(1, at=place), models.BeaconRange({"a": place}, 1)]
+    model = smc.StateSpaceModel({"x": 3.0, "y": 0.0}, models.RandomWalk(1), sensors)
+    assert smc.particle_filter(model, data, rng=0).log_likelihood == pytest.approx(-1.5 * np.log(2 * np.pi))
