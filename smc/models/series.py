@@ -181,6 +181,8 @@ class Autoregression(_Term):
 
     def __post_init__(self) -> None:
         self.coefficients = np.array(self.coefficients, float).ravel().tolist()
+        if not self.coefficients or not np.isfinite(self.coefficients).all():
+            raise ModelError(f"Autoregression needs one finite coefficient or more, got {self.coefficients}.")
         check_sizes(self, "sigma")
 
     def _initial(self) -> dict[str, Any]:

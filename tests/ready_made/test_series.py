@@ -94,3 +94,9 @@ def test_a_wave_is_not_revealed_by_the_rounding_of_a_half_turn():
     assert seasonal.log_likelihood == pytest.approx(smc.kalman_filter(alternating, y).log_likelihood)
     with pytest.raises(smc.ModelError, match="never determine"):
         smc.kalman_filter(smc.models.structural([smc.models.Seasonal(1, 1)], 1.0), pd.Series(y, [0, 0.5, 1, 1.5]))
+
+
+@pytest.mark.parametrize("coefficients", [[], [0.5, np.nan]])
+def test_an_autoregression_needs_finite_coefficients(coefficients):
+    with pytest.raises(smc.ModelError, match="finite coefficient"):
+        models.Autoregression(coefficients, 1)
