@@ -13,7 +13,7 @@ from scipy import special
 
 from smc.comparison.differences import require_same_data, shortfall
 from smc.comparison.findings import Finding
-from smc.errors import ModelError
+from smc.errors import ModelError, warn
 from smc.inference import smc2
 from smc.kalman import kalman_filter
 from smc.kalman.system import NotLinearGaussianError
@@ -92,6 +92,14 @@ def rank_models(
         reason += f" Its lead over {rivals.idxmax()} is within three Monte Carlo errors."
     elif lead < 1:
         reason += " A lead under 1 is weak evidence."
+    evidence = [result._evidence for result in results.values()]
+    if evidence[0].n_diffuse and len({frozenset(one.covariates) for one in evidence}) > 1:
+        caveat = (
+            "The models read different covariates. If a diffuse state is the coefficient of one, the order changes "
+            "with that column's units: give such states proper starts."
+        )
+        reason += f" {caveat}"
+        warn(caveat)
     return Ranking("inconclusive" if rivals.any() else "ranked", reason, table, results, best, criterion)
 
 

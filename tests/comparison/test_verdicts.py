@@ -197,3 +197,10 @@ def test_ranking_by_evidence_and_by_fits():
     assert two.log_likelihood > one.log_likelihood and smc.rank_models({"two": two, "one": one}).best == "one"
     with pytest.raises(ValueError, match="cannot be ranked together"):
         smc.rank_models({"fit": one, "model": level(38, 120)}, NILE)
+
+
+def test_a_ranking_of_diffuse_regressions_warns_that_it_depends_on_units():
+    data = frame([1.0, 2, 3], a=[1e9, 2e9, 3e9], b=[1.0, 0, 1])
+    regressions = {name: smc.models.structural([smc.models.Regression([name])], 1.0) for name in "ab"}
+    with pytest.warns(UserWarning, match="units"):
+        assert "units" in smc.rank_models(regressions, data).reason
