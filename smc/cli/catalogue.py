@@ -79,7 +79,8 @@ def _series(at: Setting, noise: float, **sigmas: float) -> StateSpaceModel:
 
 
 def _motion(kind: Any, n_orders: int, at: Setting, noise: float, **parameters: float) -> StateSpaceModel:
-    axes = _AXES[: len(at.columns)]
+    by_name = len(at.columns) > 1 and set(at.columns) <= set(_AXES)
+    axes = at.columns if by_name else _AXES[: len(at.columns)]
     prefixes = enumerate(("", "v", "a")[:n_orders])
     initial = {prefix + axis: at.start(k, order) for order, prefix in prefixes for k, axis in enumerate(axes)}
     sensor = models.Position(noise, columns=at.columns, axes=axes)

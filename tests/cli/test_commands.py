@@ -255,3 +255,9 @@ def test_the_demo():
     done = run("demo")
     assert "Filters: agree" in done.stderr and "Parameters: agree" in done.stderr
     assert "<img" in Path("smc-demo.html").read_text("utf-8")
+
+
+def test_columns_named_as_axes_keep_their_names():
+    Path("fixes.csv").write_text("t,x,y\n0,1,100\n1,1,100\n")
+    table = pd.read_csv(io.StringIO(run(f"filter fixes.csv --model random-walk --columns y,x {SET}").stdout))
+    assert [table.x_mean[1], table.y_mean[1]] == pytest.approx([1, 100])
