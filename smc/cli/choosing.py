@@ -61,14 +61,21 @@ def load(model: str, path: Path) -> OwnModel:
         ]
         raise ModelError(f"{path} has no function {name!r}. {suggest(name, own)}")
 
+    taken = [one for one in inspect.signature(found).parameters.values() if one.kind is not one.VAR_KEYWORD]
+    required = [one.name for one in taken if one.default is one.empty]
+
     @functools.wraps(found)
     def build(**parameters: Any) -> StateSpaceModel:
+        for one in taken:
+            if one.name in required and one.name not in parameters:
+                raise ValueError(f"{name} in {path} needs a value for {one.name!r}, as in --set {one.name}=1.")
+            value = parameters.get(one.name)
+            if isinstance(one.default, bool) and isinstance(value, str):
+                raise ValueError(f"--set {one.name} must be true or false, got {value!r}.")
         if not isinstance(built := found(**parameters), StateSpaceModel):
             raise ModelError(f"{name} in {path} must return a StateSpaceModel, got {type(built).__name__}.")
         return built
 
-    taken = [one for one in inspect.signature(found).parameters.values() if one.kind is not one.VAR_KEYWORD]
-    required = [one.name for one in taken if one.default is one.empty]
     guesses = {
         one.name: _FIRST_GUESS if one.name in required else float(one.default)
         for one in taken
@@ -99,7 +106,7 @@ def values_of(pairs: list[str] | None, flag: str, names: Collection[str], numeri
             if whole
             else number
             if math.isfinite(number)
-            else {"True": True, "False": False}.get(text, text)
+            else {"true": True, "false": False}.get(text.lower(), text)
         )
     return values
 

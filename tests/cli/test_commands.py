@@ -261,3 +261,11 @@ def test_columns_named_as_axes_keep_their_names():
     Path("fixes.csv").write_text("t,x,y\n0,1,100\n1,1,100\n")
     table = pd.read_csv(io.StringIO(run(f"filter fixes.csv --model random-walk --columns y,x {SET}").stdout))
     assert [table.x_mean[1], table.y_mean[1]] == pytest.approx([1, 100])
+
+
+def test_a_switch_can_be_set_to_false_and_a_count_is_asked_for():
+    Path("own.py").write_text(f"{OWN}\ndef switched(n: int, loud=True):\n    return build(n, 1e4 if loud else 100)\n")
+    line, plain = "filter nile.csv --model own.py:switched", "filter nile.csv --model own.py --set sigma=30"
+    assert run(f"{line} --set n=30 --set loud=false").stdout == run(f"{plain} --set noise=100").stdout
+    assert "true or false" in run(f"{line} --set n=30 --set loud=no", 1).stderr
+    assert "--set n=1" in run(line, 1).stderr
