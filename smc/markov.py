@@ -250,28 +250,30 @@ def _squared(P: np.ndarray) -> np.ndarray:
     return square / square.sum(axis=1, keepdims=True)  # or the rounding of the sums would double each time
 
 
-def _censor(P: np.ndarray) -> np.ndarray:
-    """Grassmann, Taksar and Heyman's elimination. It never subtracts, so tiny probabilities keep their digits.
-
-    The way between two likely states may be less likely than any float. So the law is built from logarithms, and the
-    elimination turns to them too, though they are slower, if it underflows.
-    """
-    with np.errstate(divide="ignore"):
-        logs = np.log(P)
-    try:
-        with np.errstate(divide="ignore", under="raise", over="raise"):
-            for k in range(len(P) - 1, 0, -1):
-                P[:k, k] /= P[k, :k].sum()
-                P[:k, :k] += np.outer(P[:k, k], P[k, :k])
-            logs = np.log(P)
-    except FloatingPointError:
+def _censor(matrix: np.ndarray) -> np.ndarray:
+    """Grassmann, Taksar and Heyman's elimination. It never subtracts, so tiny probabilities keep their digits."""
+    P, exits, law = matrix.copy(), np.ones(len(matrix)), np.ones(len(matrix))
+    with np.errstate(all="ignore"):
         for k in range(len(P) - 1, 0, -1):
-            logs[:k, k] -= np.logaddexp.reduce(logs[k, :k])
-            into = np.flatnonzero(logs[:k, k] > -np.inf)
-            logs[into, :k] = np.logaddexp(logs[into, :k], logs[into, k, None] + logs[k, :k])
-    log_law = np.zeros(len(P))
-    for k in range(1, len(P)):
-        log_law[k] = special.logsumexp(log_law[:k] + logs[:k, k])
+            exits[k] = P[k, :k].sum()
+            P[:k, k] /= exits[k]
+            P[:k, :k] += np.outer(P[:k, k], P[k, :k])
+        for k in range(1, len(P)):
+            law[k] = law[:k] @ P[:k, k]
+            law[: k + 1] /= law[: k + 1].sum()
+        # A flow that underflows may be the only way between two likely states.
+        return law if law.min() * exits.min() > 1e-280 else _censor_logs(np.log(matrix))
+
+
+def _censor_logs(logs: np.ndarray) -> np.ndarray:
+    """The same in logarithms, which is several times slower on a full matrix."""
+    for k in range(len(logs) - 1, 0, -1):
+        logs[:k, k] -= np.logaddexp.reduce(logs[k, :k])
+        into = np.flatnonzero(logs[:k, k] > -np.inf)
+        logs[into, :k] = np.logaddexp(logs[into, :k], logs[into, k, None] + logs[k, :k])
+    log_law = np.zeros(len(logs))
+    for k in range(1, len(logs)):
+        log_law[k] = np.logaddexp.reduce(log_law[:k] + logs[:k, k])
     return special.softmax(log_law)
 
 
