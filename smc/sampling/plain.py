@@ -117,8 +117,7 @@ def _average(
             break
         goal = min(most, math.ceil(n * (min(1.1 * min(worst / tolerance, 4) ** 2, 16.0) if worst > tolerance else 4.0)))
     warn_if_heavy_tailed(largest - np.median(largest, axis=0))
-    if not np.any(mean) and not np.any(se):
-        warn(
-            f"f was zero at all {n:,} draws, so the error of 0 means nothing if it is ever nonzero.", DegeneracyWarning
-        )
+    if not np.any(se) and (n < _CONSTANT_AFTER or not np.any(mean)):
+        same = "the same" if np.any(mean) else "zero"
+        warn(f"f was {same} at all {n:,} draws, so the error of 0 means nothing if it ever differs.", DegeneracyWarning)
     return Average(factor * mean, se, n)

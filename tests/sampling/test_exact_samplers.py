@@ -240,3 +240,8 @@ def test_the_cdf_of_a_count_gives_whole_numbers():
     law, options = stats.poisson(3), {"n_samples": 200, "rng": 0}
     inverted, exact = sampling.inverse_cdf(cdf=law.cdf, **options), sampling.inverse_cdf(icdf=law.ppf, **options)
     np.testing.assert_array_equal(inverted.samples, exact.samples)
+
+
+def test_an_event_that_never_failed_warns_like_one_that_never_happened():
+    with pytest.warns(smc.DegeneracyWarning, match="the same at all"):
+        sampling.monte_carlo(lambda x: x < 6, smc.Normal(0, 1), rng=0)
