@@ -10,10 +10,10 @@ import numpy as np
 from smc.errors import ModelError, ZeroLikelihoodError
 from smc.filters.running import Options
 from smc.inference.climbing import minimise
-from smc.inference.family import Reusable
 from smc.inference.likelihoods import Likelihood, storable_key
-from smc.inference.paths import PathDensity, PathSampler
+from smc.inference.paths import PathSampler, path_density
 from smc.inference.priors import Bounds
+from smc.inference.reusable import Reusable
 from smc.memory import require_room
 from smc.ssm.laws import NoDensityError
 
@@ -34,7 +34,7 @@ class MonteCarloEM:
         require_room(size, f"The history of {options.n_particles:,} particles", "Use fewer, or method='if2'.")
         try:
             self._sampler = Reusable(family, "filter", functools.partial(PathSampler, options, True), options.engine)
-            self._density = Reusable(family, "filter", PathDensity, options.engine)
+            self._density = path_density(family, options.engine)
         except NoDensityError as error:
             raise ModelError(
                 f"method='mcem' needs a density for the path, and {type(model.transition).__name__} has none: "

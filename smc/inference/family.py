@@ -9,10 +9,8 @@ from __future__ import annotations
 
 import copy
 import inspect
-import threading
-import uuid
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -31,16 +29,21 @@ from smc.ssm.views import States, Step
 from smc.tracing.graph import PARAMETER, UntraceableError, refusals_stand
 from smc.tracing.symbol import Symbol, as_array, graph_of
 
-T = TypeVar("T")
+E = TypeVar("E", bound=ValueError)
 _DECLARATIONS = ("columns", "divisible", "grouped", "handles_missing")
 _PLACE_OF_STEP = {"distribution": 1, "sample": 1, "log_likelihood": 2}
-_MOST_KEPT = 8
+_NUDGE = 1e-3
 
 
 class Family:
-    """`reference` holds parameters at which the model is checked. `source` is the argument that named them."""
+    """`reference` holds parameters at which the model is checked. `source` is the argument that named them.
 
-    def __init__(self, build: Any, space: Space, reference: np.ndarray, data: Any, source: str) -> None:
+    `room` is how far each lies from the edge of its range, where that is known.
+    """
+
+    def __init__(
+        self, build: Any, space: Space, reference: np.ndarray, data: Any, source: str, room: Any = np.inf
+    ) -> None:
         if not callable(build):
             example = ", ".join(space.shapes)
             raise ModelError(f"The first argument must be a function, build({example}), that returns the model.")
@@ -52,6 +55,8 @@ class Family:
             if name not in space.shapes and one.default is one.empty and one.kind is not one.VAR_KEYWORD:
                 raise ModelError(f"build takes {name!r}, which the {source} lacks. Add it, or give it a default.")
         self.build, self.space, self.reference = Named(build, space.shapes, "build"), space, reference
+        sizes = np.minimum(np.where(reference == 0, 1.0, np.abs(reference)), room)
+        self.nudge = _NUDGE * sizes * np.sqrt(np.linspace(2, 3, len(reference)))
         try:
             self.frames = [frame.copy() for frame in as_frames(data, self.model(reference).columns)]
         except ModelError as error:
@@ -90,7 +95,7 @@ class Family:
             return Schedule(model, like.timeline, purpose)
         return Schedule.on_data(model, self.frames if len(self.frames) > 1 else self.frames[0], purpose)
 
-    def blamed(self, error: ModelError, values: np.ndarray) -> ModelError:
+    def blamed(self, error: E, values: np.ndarray) -> E:
         """The error, with the parameters that caused it."""
         if not hasattr(error, "smc_parameters"):
             vars(error)["smc_parameters"] = values
@@ -99,14 +104,15 @@ class Family:
 
 
 class Variable(Specification):
-    """The model whose parameters are those of its `timeline`, or whatever else a step gives for them."""
+    """The model whose parameters are those of its `timeline`, or whatever else a step gives for them.
 
-    def __init__(self, family: Family, plain: Schedule) -> None:
-        if plain.timing.needs_diagonal:
-            raise ModelError("A sensor spans frames, so its R must be seen to be diagonal. Give each frame a sensor.")
+    `plain` is the schedule of the model at `values`.
+    """
+
+    def __init__(self, family: Family, plain: Schedule, values: np.ndarray) -> None:
         self._family, self._plain, self._latest = family, plain, (None, plain.model)
         self.timeline: Timeline = copy.copy(plain.timeline)
-        self.timeline.parameters = family.reference.copy()
+        self.timeline.parameters = values.copy()
         vars(self).update(vars(plain.model))
         self.transition = self._stand_in(plain.model.transition, lambda model: model.transition)
         self.sensors = [
@@ -186,69 +192,3 @@ def start_part(schedule: Schedule, law: Callable[..., dict[str, Any]] = laws.mov
     model, timeline = schedule.model, schedule.timeline
     start = type("Start", (Transition,), {"distribution": lambda _, x, step: start_laws(model, x, step)})()
     return Part(start, law, Steps.at_rows(timeline, np.arange(len(timeline)) == 0, 0), schedule.layout, "start")
-
-
-class Reusable(Generic[T]):
-    """Something that is made from a schedule, for any parameters. It can be sent to workers and shared by threads.
-
-    `make` takes the schedule and an engine. What it returns has `take_parameters`, and a `reason` if it runs on the
-    NumPy engine. If `build` cannot be traced, or the model cannot, it is made afresh for each set of parameters.
-
-    Attributes
-    ----------
-    plain : Schedule
-        That of the reference model.
-    reason : str or None
-        Why it is made afresh.
-    """
-
-    def __init__(self, family: Family, purpose: Purpose, make: Callable[[Schedule, str], T], engine: str) -> None:
-        self.family, self._purpose, self._make, self.engine = family, purpose, make, engine
-        self._token, self._own = uuid.uuid4().hex, threading.local()
-        self.reason: str | None = None
-        try:
-            self.plain = family.schedule(family.reference, purpose)
-            self.reason = make(self.plain, engine).reason  # type: ignore[attr-defined]
-        except ModelError as error:
-            raise family.blamed(error, family.reference) from None
-        self.plain.review_time()
-        self.engine = "compiled" if self.reason is None else "numpy"
-        if self.reason is None:
-            try:
-                self._traced()
-            except ModelError as error:
-                self.reason = f"build is called and traced again for each set of parameters. {error.__cause__ or error}"
-
-    def at(self, values: np.ndarray) -> T:
-        """It holds until the next call from this thread."""
-        if self.reason is not None:
-            schedule = self.family.schedule(values, self._purpose, self.plain)
-            return self._make(schedule, "auto" if self.engine == "compiled" else "numpy")
-        made, parameters = self._traced()
-        parameters[:] = values
-        made.take_parameters()
-        return made
-
-    def _traced(self) -> Any:
-        if not hasattr(self._own, "traced"):
-            model = Variable(self.family, self.plain)
-            self._own.traced = self._make(model.schedule(self._purpose), "compiled"), model.timeline.parameters
-        return self._own.traced
-
-    def __reduce__(self) -> Any:
-        return _revive, (self._token, self.family, self._purpose, self._make, self.engine, self.reason)
-
-
-_revived: dict[str, Reusable[Any]] = {}
-
-
-def _revive(token: str, family: Family, purpose: Purpose, make: Any, engine: str, reason: str | None) -> Any:
-    """A worker is sent the same one in every round, and traces it only once."""
-    if (found := _revived.get(token)) is None:
-        found = Reusable.__new__(Reusable)
-        vars(found).update(family=family, _purpose=purpose, _make=make, engine=engine, reason=reason, _token=token)
-        found.plain, found._own = family.schedule(family.reference, purpose), threading.local()
-        for old in list(_revived)[:-_MOST_KEPT]:
-            _revived.pop(old, None)
-        _revived[token] = found
-    return found

@@ -12,11 +12,11 @@ import numpy as np
 from smc.errors import ModelError, ZeroLikelihoodError, check_count
 from smc.files import FilePath
 from smc.filters import running
-from smc.inference.family import Reusable
 from smc.inference.likelihoods import Likelihood, storable_key
-from smc.inference.paths import PathDensity, PathSampler
+from smc.inference.paths import PathSampler, path_density
 from smc.inference.priors import Prior
 from smc.inference.problem import Problem
+from smc.inference.reusable import Reusable
 from smc.inference.survey import Survey, first_fit
 from smc.mcmc.random_walk import RandomWalk
 from smc.mcmc.runner import Chain, Options, Start, check_options, starts_of
@@ -69,7 +69,6 @@ def particle_gibbs(
     if update is not None and not callable(update):
         raise ValueError(f"update must be a function of the path, the parameters and a generator; got {update!r:.60}.")
     filtering = running.Options(n, engine=engine)
-    check_options(options)
     problem = Problem("Particle Gibbs", build, prior, data, filtering, options.get("rng"))
     n_paths, family, schedule = problem.count_paths(n_paths), problem.family, problem.schedule
     n_chains = len(starts_of(problem.prior.space, start, options.get("n_chains")))
@@ -80,7 +79,7 @@ def particle_gibbs(
     # The other particles' ancestors must be independent of the held one, as only multinomial draws are.
     conditional = running.Options(n, "bootstrap", "multinomial", 1.0, engine)
     try:
-        density = None if update else Reusable(family, "filter", PathDensity, engine)
+        density = None if update else path_density(family, engine)
         sampler = Reusable(family, "filter", functools.partial(PathSampler, conditional, backward_sampling), engine)
 
         def make(found: Survey, given: np.ndarray | None, n_warmup: int, rng: np.random.Generator) -> Chain:

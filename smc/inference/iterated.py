@@ -73,7 +73,8 @@ class IteratedFilter:
         return np.array([*track[:-1], np.mean(track[-1 - self.n_iterations // 10 :], axis=0)])
 
     def _plan(self) -> Plan:
-        model = Variable(self._passes.family, self._passes.plain)
+        plain = self._passes.typical_schedule()
+        model = Variable(self._passes.family, plain, self._passes.typical)
         schedule = model.schedule("filter")
         layout, start = model.layout.extended(dict.fromkeys([_OWN, _SHAKE], self._scales.shape)), start_part(schedule)
 
@@ -92,7 +93,7 @@ class IteratedFilter:
             *(self._with_own(part, layout) for part in schedule.parts),
         ]
         engine = "auto" if self._passes.reason is None else "numpy"
-        planner = Planner(self._passes.plain, engine, self._options.n_particles)
+        planner = Planner(plain, engine, self._options.n_particles)
         plan = planner.plan(Recipe(schedule.revise(parts, layout), None))
         if plan.reason is not None:
             self._require_arrays(plan, planner)

@@ -16,7 +16,8 @@ from smc.engine.history import History
 from smc.engine.loop import Run
 from smc.errors import ModelError, StateOverflowError, ZeroLikelihoodError
 from smc.filters.running import Filter, Options
-from smc.inference.family import Family, Reusable, Variable, start_part
+from smc.inference.family import Family, Variable, start_part
+from smc.inference.reusable import Reusable
 from smc.kalman.linear import go_forward
 from smc.kalman.recursion import Recursion, State
 from smc.kalman.system import LinearSystem, linear_start

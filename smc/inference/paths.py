@@ -7,6 +7,7 @@ first row unless a move comes between.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -21,12 +22,14 @@ from smc.engine.loop import Run
 from smc.engine.plan import Planner, Recipe
 from smc.errors import InvalidValueError
 from smc.filters.running import Filter, Options
-from smc.inference.family import start_part
+from smc.inference.family import Family, start_part
+from smc.inference.reusable import Reusable
 from smc.smoothing.paths import ancestry, later_names, pair_parts, pair_scorer
 from smc.ssm import laws
 from smc.ssm.laws import NoDensityError
 from smc.ssm.layout import Layout, names_in
 from smc.ssm.schedule import Part, Schedule
+from smc.ssm.specification import Specification
 from smc.ssm.views import States, Step
 from smc.tracing.checks import require
 from smc.tracing.graph import Rule
@@ -75,7 +78,9 @@ class PathSampler:
 class PathDensity:
     """The joint density of a path and the readings. Raises `NoDensityError` if there is none."""
 
-    def __init__(self, schedule: Schedule, engine: str) -> None:
+    def __init__(self, constants: set[str], schedule: Schedule, engine: str) -> None:
+        if _constant_starts(schedule.model) != constants:  # the densities would be of different dimensions
+            raise NoDensityError("the parameters decide which states start from a constant")
         planner = Planner(schedule, engine, 1)
         parts, pairs = pair_parts(schedule)
         self._layout, self._moves_first = schedule.layout, bool(schedule.timing.moves.dt[0] > 0)
@@ -111,6 +116,15 @@ class PathDensity:
         return states | {
             laws.DENSITY: laws.state_density(layout, random, drawn, len(x)) if random else np.zeros(len(x))
         }
+
+
+def path_density(family: Family, engine: str) -> Reusable[PathDensity]:
+    constants = _constant_starts(family.model(family.reference))
+    return Reusable(family, "filter", functools.partial(PathDensity, constants), engine)
+
+
+def _constant_starts(model: Specification) -> set[str]:
+    return {name for key, law in model.initial.items() if as_distribution(law) is None for name in names_in(key)}
 
 
 def _on_later(part: Part, pairs: Layout) -> Part:

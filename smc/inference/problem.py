@@ -34,7 +34,9 @@ class Problem:
 
     def __init__(self, method: str, build: Any, prior: Any, data: Any, filtering: Options | None, rng: Any) -> None:
         self.method, self.prior = method, Prior(prior)
-        self.family = Family(build, self.prior.space, self.prior.centre, data, "prior")
+        centre, bounds = self.prior.centre, self.prior.bounds
+        room = np.minimum(centre - bounds.low, bounds.high - centre)
+        self.family = Family(build, self.prior.space, centre, data, "prior", room)
         self.likelihood, self.rng = Likelihood(self.family, filtering), np.random.default_rng(rng)
         self.schedule = self.likelihood.passes.plain
         self.settings: dict[str, Any] = {"rng": rng if isinstance(rng, numbers.Integral) else None}

@@ -162,3 +162,35 @@ def test_particle_gibbs_says_when_it_has_no_density():
         run(simulated, data=[1, 2])
     with pytest.raises(smc.ModelError, match="cannot move while the path is held"):
         run(fixed_first, data=NILE[:3])
+
+
+def first_rate(b):
+    return custom(lambda x, step: {"x": np.full_like(x.x, b)}, initial={"x": 0})
+
+
+def shift_if_a_number(b):
+    shift = b if isinstance(b, float) else 0.0
+    return custom(lambda x, step: {"x": 0 * x.x + shift}, initial={"x": 0.0})
+
+
+@pytest.mark.parametrize("build", [first_rate, shift_if_a_number])
+def test_a_round_start_hides_nothing_from_the_trace(build):
+    assert smc.maximum_likelihood(build, {"b": 0.0}, [0, 0.25, 0.75], rng=0).parameters.b == pytest.approx(0.5)
+
+
+def test_a_coefficient_of_zero_does_not_excuse_a_missing_covariate():
+    def build(b):
+        return custom(
+            observe=sensor(lambda x, step: {"y": smc.Normal(b * step["u"], 1), "z": smc.Normal(x.x, 1)}, "yz")
+        )
+
+    with pytest.raises(smc.DataError, match="'u' is missing in row 1"):
+        smc.kalman_mcmc(build, {"b": smc.Normal(0, 1)}, frame([1.0, 2.0], u=[1, np.nan], z=[1, np.nan]), rng=0)
+
+
+def test_a_path_is_not_scored_across_starts_of_different_dimension():
+    def build(b):
+        return custom(initial={"x": smc.Normal(0, 0.01) if b > 0 else 0.0}, t0=-1)
+
+    with pytest.raises(smc.ModelError, match="which states start from a constant"):
+        smc.particle_gibbs(build, {"b": smc.Normal(0, 1)}, [0.3, -0.2], n_particles=20, rng=0)

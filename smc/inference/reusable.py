@@ -1,0 +1,111 @@
+"""Makes a filter, or any such thing, once for a whole family of models; or afresh for each, where it must."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import uuid
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from smc.errors import DataError, InvalidValueError, ModelError, collected_warnings
+from smc.inference.family import Family, Variable
+from smc.ssm.schedule import Schedule
+from smc.ssm.sensor_calls import Purpose
+
+T = TypeVar("T")
+_MOST_KEPT = 8
+
+
+class Reusable(Generic[T]):
+    """Something that is made from a schedule, for any parameters. It can be sent to workers and shared by threads.
+
+    `make` takes the schedule and an engine. What it returns has `take_parameters`, and a `reason` if it runs on the
+    NumPy engine. If `build` cannot be traced, or the model cannot, it is made afresh for each set of parameters.
+
+    Attributes
+    ----------
+    plain : Schedule
+        That of the reference model.
+    typical : array
+        The parameters at which it is traced.
+    reason : str or None
+        Why it is made afresh.
+    """
+
+    def __init__(self, family: Family, purpose: Purpose, make: Callable[[Schedule, str], T], engine: str) -> None:
+        self.family, self._purpose, self._make, self.engine = family, purpose, make, engine
+        self._token, self._own = uuid.uuid4().hex, threading.local()
+        self.reason: str | None = None
+        try:
+            self.plain = family.schedule(family.reference, purpose)
+            self.reason = make(self.plain, engine).reason  # type: ignore[attr-defined]
+        except ModelError as error:
+            raise family.blamed(error, family.reference) from None
+        self.plain.review_time()
+        self.typical = self._find_typical(engine)
+        self.engine = "compiled" if self.reason is None else "numpy"
+        if self.reason is None:
+            try:
+                self._traced()
+            except ModelError as error:
+                self.reason = f"build is called and traced again for each set of parameters. {error.__cause__ or error}"
+
+    def at(self, values: np.ndarray) -> T:
+        """It holds until the next call from this thread."""
+        if self.reason is not None:
+            schedule = self.family.schedule(values, self._purpose, self.plain)
+            return self._make(schedule, "auto" if self.engine == "compiled" else "numpy")
+        made, parameters = self._traced()
+        parameters[:] = values
+        made.take_parameters()
+        return made
+
+    def typical_schedule(self) -> Schedule:
+        with collected_warnings(quiet=True):
+            return self.family.schedule(self.typical, self._purpose, self.plain)
+
+    def _find_typical(self, engine: str) -> np.ndarray:
+        """A point just beside the reference, since one trace must hold for all parameters.
+
+        The reference is often round. A coefficient of zero hides what it multiplies, and a whole number passes for an
+        integer state. A model that is refused on both sides of the reference is refused.
+        """
+        family, refusals = self.family, []
+        for values in family.reference + family.nudge, family.reference - family.nudge:
+            with contextlib.suppress(Exception), collected_warnings(quiet=True):  # it may just be out of range
+                family.model(values)
+                try:
+                    self._make(schedule := family.schedule(values, self._purpose, self.plain), engine)
+                    schedule.review_time()
+                    return values
+                except (DataError, ModelError) as error:
+                    refusals += [] if isinstance(error, InvalidValueError) else [(error, values)]
+        if len(refusals) == 2:
+            raise family.blamed(*refusals[0]) from None
+        return family.reference
+
+    def _traced(self) -> Any:
+        if not hasattr(self._own, "traced"):
+            model = Variable(self.family, self.typical_schedule(), self.typical)
+            self._own.traced = self._make(model.schedule(self._purpose), "compiled"), model.timeline.parameters
+        return self._own.traced
+
+    def __reduce__(self) -> Any:
+        return _revive, ({name: value for name, value in vars(self).items() if name not in ("plain", "_own")},)
+
+
+_revived: dict[str, Reusable[Any]] = {}
+
+
+def _revive(fields: dict[str, Any]) -> Any:
+    """A worker is sent the same one in every round, and traces it only once."""
+    if (found := _revived.get(fields["_token"])) is None:
+        found, family = Reusable.__new__(Reusable), fields["family"]
+        vars(found).update(fields, plain=family.schedule(family.reference, fields["_purpose"]), _own=threading.local())
+        for old in list(_revived)[:-_MOST_KEPT]:
+            _revived.pop(old, None)
+        _revived[fields["_token"]] = found
+    return found
