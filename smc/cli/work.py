@@ -126,6 +126,8 @@ def _prior(job: Job) -> dict[str, Any]:
     if job.setting is None:
         if job.prior is None:
             raise ValueError('The model\'s file must define a prior, such as prior = {"sigma": smc.HalfNormal(10)}.')
+        if held := [name for name in job.guesses if name not in job.prior and name not in job.fixed]:
+            say(f"The prior leaves out {', '.join(held)}, so the posterior holds each at its default.")
         return {name: law for name, law in job.prior.items() if name not in job.fixed}
     laws = {"rho": lambda _: smc.Uniform(-1, 1), "mu": lambda guess: smc.Normal(guess, 5)}
     prior = {
@@ -150,8 +152,8 @@ def compare(shared: Shared, methods: str, n_particles: int) -> None:
         model, counts = job.build(proper=True)(**job.parameters()), [math.ceil(n_particles / k) for k in (100, 10, 1)]
         study = smc.compare_filters(model, job.data, method=choosing.split(methods), n_particles=counts, rng=job.seed)
         findings: dict[str, Any] = {"Filters": study}
-        if job.prior is not None and _prior(job) and study.comparison.reference == "Kalman":
-            findings["Parameters"] = smc.compare_samplers(job.build(), _prior(job), job.data, rng=job.seed)
+        if job.prior is not None and (prior := _prior(job)) and study.comparison.reference == "Kalman":
+            findings["Parameters"] = smc.compare_samplers(job.build(), prior, job.data, rng=job.seed)
         _tell(findings)
         say(f"To repeat this run, give --seed {job.seed}.")
         if output.page is not None:

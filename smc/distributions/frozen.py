@@ -61,6 +61,8 @@ class _Frozen(Distribution):
         self.shape = np.broadcast_shapes(*map(np.shape, parameters))
         if np.isnan(law.support()).any():
             raise InvalidValueError(f"{self!r} has parameters outside their range: {parameters!r:.200}.")
+        if self.discrete and any(np.any(np.mod(v, 1)) for v in (_by_name(law)["loc"], getattr(law.dist, "xk", 0))):
+            raise ModelError(f"{self!r} has values that are not whole, which SciPy's own draws lose. Use Categorical.")
 
     def __repr__(self) -> str:
         return f"scipy.stats.{getattr(getattr(self._law, 'dist', None), 'name', type(self._law).__name__)}"

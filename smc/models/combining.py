@@ -61,6 +61,7 @@ class Switching(Combined):
 
     A row's mode is the one in force over the next gap; give a `max_dt` to let it change within a long one. A state that
     only some motions have, such as a turn rate, moves by the first of those while the others are in force.
+    States that they share must be grouped alike, so a position cannot be joint with a velocity in only one of them.
 
     Parameters
     ----------

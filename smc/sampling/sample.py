@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from smc import resampling as schemes
-from smc.errors import check_choice
+from smc.errors import DegeneracyWarning, check_choice, warn
 from smc.results.arrays import read_only
 from smc.results.expectation import Expectation, values_of, warn_if_heavy_tailed
 
@@ -65,6 +65,10 @@ class Sample:
         """
         n, weights = len(self._samples), self.weights
         values = values_of(f, self._draws(), weights > 0)
+        if not values.any():
+            warn(
+                f"f was zero at all {n:,} draws, so the error of 0 means nothing if it ever differs.", DegeneracyWarning
+            )
         weights = weights.reshape(n, *[1] * (values.ndim - 1))
         terms = weights * values * (math.exp(self.log_normalizer) if self.normalized else 1.0)
         value = terms.sum(axis=0)

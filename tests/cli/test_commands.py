@@ -269,3 +269,9 @@ def test_a_switch_can_be_set_to_false_and_a_count_is_asked_for():
     assert run(f"{line} --set n=30 --set loud=false").stdout == run(f"{plain} --set noise=100").stdout
     assert "true or false" in run(f"{line} --set n=30 --set loud=no", 1).stderr
     assert "--set n=1" in run(line, 1).stderr
+
+
+@pytest.mark.slow
+def test_a_parameter_that_the_prior_leaves_out_is_named():
+    Path("own.py").write_text(f"{OWN}\nprior = {{'sigma': smc.HalfNormal(100)}}\n")
+    assert "leaves out noise" in run("fit nile.csv --model own.py --method mcmc --seed 0").stderr

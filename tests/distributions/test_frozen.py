@@ -48,3 +48,9 @@ def test_von_mises_is_ours_unless_it_is_scaled():
     np.testing.assert_allclose(as_distribution(law).logpdf(angles), law.logpdf(angles))
     with pytest.raises(smc.ModelError, match="no law on the circle"):
         as_distribution(stats.vonmises(2.0, scale=2))
+
+
+@pytest.mark.parametrize("law", [stats.poisson(2, loc=0.5), stats.rv_discrete(values=([0.5, 1.5], [0.5, 0.5]))()])
+def test_values_that_scipy_would_truncate_are_refused(law):
+    with pytest.raises(smc.ModelError, match="not whole"):
+        as_distribution(law)

@@ -93,3 +93,9 @@ def test_tempering_from_a_handful_of_possible_draws_warns():
 
     with pytest.warns(smc.DegeneracyWarning, match="zero at all but"):
         smc.sampling.tempered_smc(log_likelihood, smc.Uniform([-1] * 5, [1] * 5), rng=2)
+
+
+def test_an_event_that_was_never_seen_is_not_certainly_impossible():
+    sample = smc.sampling.importance(smc.Normal(0, 1).logpdf, smc.Normal(0, 1.5), n_samples=1000, rng=0)
+    with pytest.warns(smc.DegeneracyWarning, match="zero at all 1,000 draws"):
+        assert sample.expectation(lambda x: x > 20).value == 0
