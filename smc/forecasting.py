@@ -128,7 +128,7 @@ def _schedule(model: Specification, estimate: Estimate, future: Any) -> Schedule
     if isinstance(future, str | datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64 | pd.Period):
         future = [future]
     elif not pd.api.types.is_list_like(future):
-        future = _next_times(past, check_count("future", future), model.time_unit == ROW)
+        future = _next_times(past[estimate._ending.n_borrowed :], check_count("future", future), model.time_unit == ROW)
         past = pd.RangeIndex(1 - len(past), 1) if future.name == _STEPS_AHEAD else past
     framed = isinstance(future, pd.DataFrame) or (
         isinstance(future, list) and any(isinstance(f, pd.DataFrame) for f in future)
@@ -138,7 +138,7 @@ def _schedule(model: Specification, estimate: Estimate, future: Any) -> Schedule
         frames = [frame.set_axis(_following(estimate._index, frame.index)) if len(frame) else frame for frame in frames]
     if len(frames) > 1 or (model.time_unit != ROW and frames[0].index.dtype != past.dtype):
         past = as_times(past)
-    timeline = timeline_of(frames, (), model.time_unit, model.t0, past)
+    timeline = timeline_of(frames, (), model.time_unit, model.t0, past if len(past) else None)
     schedule = Schedule(model, timeline, "simulate", find_timing(model, timeline, estimate._ending))
     return schedule.revise([part for part in schedule.parts if part.moves or defines(part.component, "distribution")])
 
@@ -159,7 +159,7 @@ def _following(past: pd.Index, future: pd.Index) -> pd.Index:
     if times[0] < last[0]:
         raise DataError(
             f"Time goes backwards: the forecast begins at {future[0]}, but the estimate ends at {past[-1]}. Give the "
-            "future times themselves, as the index if `future` is a frame."
+            "future times themselves, none of them before that, and as the index if `future` is a frame."
         )
     return future if future.dtype == past.dtype else times
 

@@ -85,6 +85,10 @@ class MergedTimeline(Timeline):
         if self.by_row:
             leads, n_past = self._t0 is not None, 0 if self._past is None else len(self._past)
             dt[own] = (np.arange(len(own)) > 0) | (self.clock.t[own] > 0) | (leads or n_past > 0)
+            if early:  # each row is a step of its own, so only the first of a time is brought forward
+                firsts = own[np.diff(self.instants[own], prepend=-1) > 0]
+                steps, dt[firsts] = dt[firsts], 0.0
+                dt[np.searchsorted(self.instants, self.instants[firsts])] = steps
             return self.clock._replace(dt=dt, t=np.cumsum(dt) + (n_past and n_past - 1 + leads))
         before = self.index[:1] if self._past is None else self._past[-1:]
         t0 = self._t0 if self._past is None else None
@@ -95,12 +99,16 @@ class MergedTimeline(Timeline):
             dt[:] = np.bincount(np.searchsorted(self.instants, self.instants), dt, len(self))
         return self.clock._replace(dt=dt)
 
-    def continue_from(self, source: int) -> None:
-        """Keep as `so_far` only the start and the rows of the frame that a model moves on, for a forecast to follow."""
+    def continue_from(self, source: int) -> bool:
+        """Keep as `so_far` only the rows of the frame that a model moves on, for a forecast to follow.
+
+        Returns whether another frame's row is kept before them, to mark the start.
+        """
         own = self.sources == source
-        if self._past is None and not own[self.instants == self.instants[0]].any():
-            own[0] = self._t0 is None or not own.any()
+        borrows = self._past is None and self._t0 is None and not own[self.instants == self.instants[0]].any()
+        own[0] |= borrows
         self.so_far = self.index[own] if self._past is None else self._past.append(self.index[own])
+        return borrows
 
 
 def _join(frames: list[pd.DataFrame], time_unit: Any) -> pd.Index:

@@ -15,6 +15,7 @@ import pandas as pd
 
 from smc.data.clock import ROW, Clock, needs_a_unit, rounding_of, unit_length
 from smc.data.moments import NUMBER, Moment, Row, Time, kind_of, read_time
+from smc.data.timeline import DT
 from smc.errors import DataError, suggest, warn
 from smc.results.estimate import Ending
 from smc.ssm.habits import find_habits
@@ -59,7 +60,7 @@ class Feed:
         moment.clock.dt[:] = moment.clock.t[:] = self.model.max_dt or 1.0
         sensors = [Turns(moment.clock, np.ones(1, bool))] * len(self.model.sensors)
         return Schedule(
-            self.model, moment, self._purpose, Timing(moment.clock, pd.Index([]), None, {}, sensors, Ending((), {}))
+            self.model, moment, self._purpose, Timing(moment.clock, pd.Index([]), None, {}, sensors, Ending())
         )
 
     def prepare(
@@ -87,7 +88,7 @@ class Feed:
             rounding = rounding_of(*np.array([time, start.latest], np.asarray(time).dtype))
         resets = start.due if gaps[0] > 0 else ()
         cells = tuple((name, kind_of(cell)) for row in rows for name, cell in row.items())
-        withheld = tuple(self._withheld(place, start, present) for place in range(len(self.model.sensors)))
+        withheld = tuple(self._withheld(place, start, present, rows[0]) for place in range(len(self.model.sensors)))
         n_sub_steps = float(count_sub_steps(self.model.max_dt, gaps[0], rounding))
         pattern = n_sub_steps, resets, withheld, len(rows), cells, forgotten
 
@@ -103,7 +104,7 @@ class Feed:
             moves, *clocks = (Clock(np.zeros(n), np.zeros(n), rounding, unreadable) for _ in gaps)
             sensors = [*map(Turns, clocks, (np.full(n, there) for there in present[1:]), withheld)]
             zeroed = dict.fromkeys(resets, np.arange(n) == 0)
-            timing = Timing(moves, pd.Index([]), None, zeroed, sensors, Ending((), {}))
+            timing = Timing(moves, pd.Index([]), None, zeroed, sensors, Ending())
             load(timing, moment := Moment(n, self.model.columns, self.model.degrees))
             return Schedule(self.model, moment, self._purpose, timing)
 
@@ -174,14 +175,13 @@ class Feed:
 
     def _doubt(self, position: Position, now: Time, present: list[bool], moves: bool) -> str | None:
         """Where rows from several sources may move the states otherwise than they would as frames."""
-        by_row = self.model.time_unit == ROW
         if not (own := self._sources[0]):
             if moves and not self._habits.divisible and not present[1] and any(present[2:]):
                 return (
                     f"takes a whole step for a row without {self._sources[1]}, as in one frame; among several, "
                     "it moves only on the first. If that step is meant, give those cells as NaN."
                 )
-        elif moves and position.n_rows and now.value == position.latest and not by_row:
+        elif moves and position.n_rows and now.value == position.latest != position.heard[0]:
             return f"moves after the readings of that time have been weighed. Pass the row with {own} before them."
         elif not present[0] and position.heard[0] is None and now.value > position.latest:
             patience = _MOST_UNMOVED if hasattr(self.model.transition, "divisible") else 1
@@ -217,11 +217,12 @@ class Feed:
         """The source after whose rows an accumulator is zeroed: that of its first reader, or else the transition's."""
         return 1 + min(self._habits.readers[accumulator], default=-1)
 
-    def _withheld(self, place: int, position: Position, present: list[bool]) -> tuple[str, ...]:
-        """The accumulators whose keepers have not come and gone with one of the sensors."""
-        turns = list(zip(present, position.heard, strict=True))
-        return tuple(
-            name
-            for name in self.model.accumulators
-            if turns[self._keeper(name)] != turns[1 + place] and place not in self._habits.bystanders[name]
-        )
+    def _withheld(self, place: int, position: Position, present: list[bool], row: Row) -> tuple[Any, ...]:
+        """From a sensor: accumulators whose keepers have not come and gone with it; and `DT`, if it comes in parts."""
+        turn = present[1 + place], position.heard[1 + place]
+        withheld: list[Any] = [] if all(name in row for name in self._sources[1 + place]) else [DT]
+        for name in self.model.accumulators:
+            keeper = self._keeper(name)
+            if (present[keeper], position.heard[keeper]) != turn and place not in self._habits.bystanders[name]:
+                withheld.append(name)
+        return tuple(withheld)

@@ -24,12 +24,15 @@ class Ending(NamedTuple):
     ----------
     due : tuple
         The accumulators to zero next.
-    heard : dict
-        On several clocks, the time of each sensor's last row, by its first column.
+    heard : tuple of pairs
+        On several clocks, each sensor's first column and the time of its last row.
+    n_borrowed : int
+        1 if the past begins with a row that only marks the start, from another frame than the model moves on.
     """
 
-    due: tuple[str, ...]
-    heard: dict[Any, float]
+    due: tuple[str, ...] = ()
+    heard: tuple[tuple[Any, float], ...] = ()
+    n_borrowed: int = 0
 
 
 def running_total(values: np.ndarray) -> float:

@@ -85,8 +85,8 @@ def find_habits(model: Specification, example: Example) -> Habits:
         return trial
 
     def ignores(sensor: Observation, name: str) -> bool:
-        """Only a matrix can be asked. Other code may depend on a state at some values alone, as past a threshold."""
-        if type(sensor) is not LinearGaussianObservation:
+        """Only a constant matrix can be asked. Code may depend on a state at some steps or values alone."""
+        if type(sensor) is not LinearGaussianObservation or callable(sensor.H):
             return False
         near, far = (attempt(_entries, sensor, **{name: start[name] + more}).result for more in (0.0, 1e150))
         return bool(near and far and np.array_equal(near[0].law.mean, far[0].law.mean))
@@ -100,8 +100,7 @@ def find_habits(model: Specification, example: Example) -> Habits:
     ]
     for name in model.accumulators:
         fetchers = [k for k, names in enumerate(fetched) if name in names]
-        # If all ignore it, they may do so only for now, as where a parameter of a matrix starts from zero.
-        habits.readers[name] = [k for k in fetchers if not ignores(model.sensors[k], name)] or fetchers
+        habits.readers[name] = [k for k in fetchers if not ignores(model.sensors[k], name)]
         habits.bystanders[name] = [k for k in fetchers if k not in habits.readers[name]]
     for sensor in (sensor for sensor in model.sensors if len(list(sensor.columns)) > 1):
         keys = attempt(_joint_keys, sensor).result
@@ -118,17 +117,27 @@ def _joint_keys(layout: Layout, sensor: Observation, x: States, step: Step, _: A
     return [list(key) for key, entry in zip(keys, entries, strict=True) if entry.law.event_ndim]
 
 
-def withholding(accumulators: Collection[str], law: Callable[..., Any]) -> Callable[..., Any]:
-    """The law of a sensor that may not read some accumulators, since they are zeroed on another clock than its own."""
+def withholding(withheld: Collection[Any], law: Callable[..., Any]) -> Callable[..., Any]:
+    """The law of a sensor that may not read some accumulators, which run on other clocks; or `DT`, if it has two."""
 
-    def refuse(name: str) -> None:
-        if name in accumulators:
+    def refuse(name: Any) -> None:
+        if name == DT and name in withheld:
+            raise ModelError(
+                "It reads step.dt, but its columns come on different clocks. Give each its own sensor; or put them in "
+                "one frame or row, with NaN for an empty cell."
+            )
+        if name in withheld:
             raise ModelError(
                 f"The accumulator {name!r} is zeroed on one clock, and this sensor's rows are on another. If it is the "
                 f"only reader, let it fetch x[{name!r}] first thing in every call. If not, give each an accumulator."
             )
 
     def guarded(layout: Layout, sensor: Observation, x: States, step: Step, rng: Any) -> Any:
-        return law(layout, sensor, _Watched({name: x[name] for name in x}, len(x), refuse), step, rng)
+        def read(key: Key) -> Any:
+            refuse(key)
+            return step._read(key)
 
-    return guarded if accumulators else law
+        watched = _Watched({name: x[name] for name in x}, len(x), refuse)
+        return law(layout, sensor, watched, Step(read, step._apply), rng)
+
+    return guarded if withheld else law

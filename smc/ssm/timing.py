@@ -10,10 +10,10 @@ import pandas as pd
 
 from smc.data.clock import ROW, Clock
 from smc.data.merging import MergedTimeline
-from smc.data.timeline import Timeline
+from smc.data.timeline import DT, Timeline
 from smc.errors import DataError, ModelError
 from smc.results.estimate import Ending
-from smc.ssm.habits import Habits, find_habits
+from smc.ssm.habits import find_habits
 from smc.ssm.linear_gaussian import has_independent_noise
 from smc.ssm.specification import Specification
 
@@ -21,11 +21,11 @@ _OWN_STATES = " Or let each take only the states that it needs, by states= if it
 
 
 class Turns(NamedTuple):
-    """A sensor's clock, the rows at which it is due, and the accumulators that run on other clocks."""
+    """A sensor's clock, the rows at which it is due, and what it may not read: see `habits.withholding`."""
 
     clock: Clock
     rows: np.ndarray
-    withheld: tuple[str, ...] = ()
+    withheld: tuple[Any, ...] = ()
 
 
 class Timing(NamedTuple):
@@ -41,8 +41,6 @@ class Timing(NamedTuple):
         For each accumulator, the rows before whose move it is zeroed.
     home : int
         If it is not split, the place of that frame.
-    needs_diagonal : bool
-        Whether it holds only as long as some sensor's matrix R is diagonal.
     """
 
     moves: Clock
@@ -52,7 +50,6 @@ class Timing(NamedTuple):
     sensors: list[Turns]
     ending: Ending
     home: int = 0
-    needs_diagonal: bool = False
 
 
 def find_timing(model: Specification, timeline: Timeline, after: Ending | None = None) -> Timing:
@@ -62,10 +59,11 @@ def find_timing(model: Specification, timeline: Timeline, after: Ending | None =
         [Turns(timeline.clock, everywhere)] * len(model.sensors),
         dict.fromkeys(model.accumulators, everywhere),
     )
-    timing = Timing(timeline.clock, timeline.so_far, None, {}, sensors, Ending((), {}))
+    ending = after or Ending()
+    timing = Timing(timeline.clock, timeline.so_far[ending.n_borrowed :], None, {}, sensors, ending)
     if isinstance(timeline, MergedTimeline):
         timing, owners = _on_several_clocks(model, timeline, after)
-    heard = dict(after.heard) if after else {}
+    heard = dict(ending.heard)
     if model.time_unit != ROW and (heard or timing.split is not None):
         for place, (sensor, turns) in enumerate(zip(model.sensors, timing.sensors, strict=True)):
             t, name = timeline.clock.t, next(iter(sensor.columns))
@@ -77,12 +75,12 @@ def find_timing(model: Specification, timeline: Timeline, after: Ending | None =
                 timing.sensors[place] = turns._replace(clock=turns.clock._replace(dt=gaps))
     moving, due = np.flatnonzero(timing.moves.dt > 0), []
     for name, own in owners.items():
-        rows_before = np.append(0, np.cumsum(own)) + (after is not None and name in after.due)
+        rows_before = np.append(0, np.cumsum(own)) + (name in ending.due)
         *fresh, last = np.diff(rows_before[np.append(moving, len(own))], prepend=0) > 0
         timing.resets[name] = np.isin(np.arange(len(own)), moving[np.array(fresh, bool)])
         due += [name] * bool(last)
     sensors = timing.sensors if after is None else [turns._replace(rows=everywhere) for turns in timing.sensors]
-    return timing._replace(sensors=sensors, ending=Ending(tuple(due), heard))
+    return timing._replace(sensors=sensors, ending=Ending(tuple(due), tuple(heard.items()), timing.ending.n_borrowed))
 
 
 def _on_several_clocks(
@@ -90,46 +88,42 @@ def _on_several_clocks(
 ) -> tuple[Timing, dict[str, np.ndarray]]:
     """All but the resets and the ending; and for each accumulator, the rows after which it is zeroed."""
     habits = find_habits(model, lambda name: _example(timeline, name))
-    moves, index, home = timeline.clock, timeline.so_far, 0
+    moves, home, ending = timeline.clock, 0, after or Ending()
     if not habits.divisible:
         why = f"{type(model.transition).__name__} cannot be cut in two, so it moves on one frame, but it reads"
         home = _one_frame(timeline, habits.covariates, why)
-        timeline.continue_from(home)
+        ending = ending._replace(n_borrowed=ending.n_borrowed + timeline.continue_from(home))
         moves = timeline.clock_of(home, early=True)
-        index = timeline.frames[home].index if after is None else timeline.so_far
     # The frames of a forecast need not have the sensors' columns.
     columns = [[name for name in sensor.columns if timeline.has(name)] for sensor in model.sensors]
     homes = [sorted({timeline.home(name) for name in names}) for names in columns]
     rows = [np.isin(timeline.sources, own) | (not own) for own in homes]
-    owners = {}
+    owners, moving = {}, (timeline.sources == home) | habits.divisible
     for name, readers in habits.readers.items():
         why = f"The accumulator {name!r} is zeroed on one clock, but the sensors that read it have"
         _one_frame(timeline, [column for k in readers for column in columns[k]], why, _OWN_STATES)
-        owners[name] = rows[max(readers, key=lambda k: len(homes[k]))] if readers else timeline.sources == home
+        owners[name] = rows[max(readers, key=lambda k: len(homes[k]))] if readers else moving
     sensors = []
     for k, own in enumerate(homes):
-        clock = timeline.clock_of(home)._replace(dt=np.sum([timeline.clock_of(one).dt for one in own], axis=0))
+        dt = np.ones(len(timeline)) if after else np.sum([timeline.clock_of(one).dt for one in own], axis=0)
         others = (name for name in owners if own and not np.array_equal(owners[name], rows[k]))
-        withheld = tuple(name for name in others if k not in habits.bystanders[name])
-        sensors.append(Turns(clock if after is None else moves, rows[k], withheld))
-    needs_diagonal = after is None and _review_joint_laws(model, timeline, habits)
-    return Timing(moves, index, habits.divisible, {}, sensors, Ending((), {}), home, needs_diagonal), owners
+        withheld = [name for name in others if k not in habits.bystanders[name]]
+        sensors.append(Turns(moves._replace(dt=dt), rows[k], (*withheld, *[DT] * (len(own) > 1))))
+    for joint in () if after else habits.joint:
+        _require_together(model, timeline, joint)
+    return Timing(moves, timeline.so_far[ending.n_borrowed :], habits.divisible, {}, sensors, ending, home), owners
 
 
-def _review_joint_laws(model: Specification, timeline: MergedTimeline, habits: Habits) -> bool:
-    """Readings of one time in two rows are weighed apart. Returns whether only a diagonal R makes that right."""
-    needs_diagonal = False
-    for columns in habits.joint:
-        seen = timeline.seen(columns).any(axis=0)
-        ties = (np.diff(timeline.instants[seen]) == 0) & (np.diff(timeline.sources[seen]) != 0)
-        if ties.any() and not has_independent_noise(next(s for s in model.sensors if columns[0] in s.columns)):
-            row = timeline.label(np.flatnonzero(seen)[ties.argmax()])
-            raise DataError(
-                f"The columns {columns} have one joint law, but their readings at {row} lie in different frames. Join "
-                "those, with pd.concat(axis=1); or, if the noises are independent, give each column its own sensor."
-            )
-        needs_diagonal |= bool(ties.any())
-    return needs_diagonal
+def _require_together(model: Specification, timeline: MergedTimeline, columns: list[Hashable]) -> None:
+    """Readings of one time in two rows are weighed apart, which is right only if their noises are independent."""
+    seen = timeline.seen(columns).any(axis=0)
+    ties = (np.diff(timeline.instants[seen]) == 0) & (np.diff(timeline.sources[seen]) != 0)
+    if ties.any() and not has_independent_noise(next(s for s in model.sensors if columns[0] in s.columns)):
+        row = timeline.label(np.flatnonzero(seen)[ties.argmax()])
+        raise DataError(
+            f"The columns {columns} have one joint law, but their readings at {row} lie in different frames. Join "
+            "those, with pd.concat(axis=1); or, if the noises are independent, give each column its own sensor."
+        )
 
 
 def _example(timeline: Timeline, name: Hashable) -> Any:

@@ -69,7 +69,8 @@ def test_a_reader_is_known_though_its_gain_starts_from_zero():
 @pytest.mark.parametrize("run", [batch_filter, live_filter])
 def test_a_reader_on_the_wrong_clock_is_refused(run):
     hidden = counted(lambda x, step: {"z": smc.Normal(x.total if step.t > 2 else x.x, 1)})
-    for model in (hidden, totals("y", "z")):
+    late = smc.LinearGaussianObservation(lambda step: [0, step.t > 2], 1, columns=["z"])
+    for model in (hidden, totals("y", "z"), counted(late, other=totals("y").observation[0])):
         with pytest.raises(smc.ModelError, match="'total' is zeroed on one clock"):
             run(model, [HOURLY, TOTALS])
     assert run(hidden, [HOURLY.assign(z=1.0)]).total == pytest.approx(1)
@@ -87,3 +88,8 @@ def test_a_forecast_keeps_each_sensors_clock(routine):
     assert readings([frame(np.nan, [7, 8, 9]), pd.DataFrame({"z": np.nan}, [8, 12])]) == [303, 404, 404, 101, 404]
     assert readings([pd.DataFrame(index=[7, 9]), pd.DataFrame(index=[8])]) == [303, 101, 101]
     assert readings([10], smc.forecast(model, estimate, [8], rng=0).states) == [202]
+
+
+@pytest.mark.parametrize("run", [batch_filter, live_filter])
+def test_with_no_reader_it_is_zeroed_at_every_row(run):
+    assert run(totals(), [HOURLY, TOTALS.set_axis([0, 4, 7.5])]).total == pytest.approx(0.5)

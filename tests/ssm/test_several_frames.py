@@ -180,3 +180,43 @@ def test_by_rows_a_live_filter_counts_only_the_moves(t0, lag):
     frames = [FIRST.assign(u=1.0), SECOND.set_axis([lag, 1, 3, 4])]
     expected = 3 if t0 is None and lag == 0 else 6
     assert [run(model, frames).x for run in (batch_filter, live_filter)] == pytest.approx([expected] * 2)
+
+
+@pytest.mark.parametrize("time_unit", [None, "row"])
+def test_a_reading_at_the_time_of_a_move_sees_it_whatever_the_order(time_unit):
+    odometry = transition(lambda x, step: {"x": x.x + step["u"]}, divisible=False)
+    model = custom(odometry, BOTH, {"x": 0.0}, time_unit=time_unit)
+    assert smc.kalman_filter(model, [SECOND, FIRST]).mean.x.tolist() == [0, 0, 1, 1, 1, 1, -1]
+    with pytest.warns(UserWarning, match="moves after the readings"):
+        live_filter(model, [SECOND, FIRST])
+
+
+@pytest.mark.parametrize("run", [batch_filter, live_filter])
+def test_a_sensor_on_two_clocks_has_no_gap(run):
+    rates = sensor(lambda x, step: {c: smc.Normal(x.x * step.dt, 1) for c in "yz"}, "yz")
+    with pytest.raises(smc.ModelError, match="its columns come on different clocks"):
+        run(custom(models.RandomWalk(1, axes="x"), rates), [FIRST, SECOND])
+
+
+def test_by_rows_every_sensor_is_forecast_a_step_on():
+    gauges = [BOTH[0], sensor(lambda x, step: {"z": smc.Normal(step.dt, 1.0)}, ["z"])]
+    model = custom(observe=gauges, time_unit="row")
+    ahead = smc.forecast(
+        model, smc.kalman_filter(model, [FIRST, SECOND]), [frame(np.nan, [6]), EMPTY[:1].set_axis([7])]
+    )
+    assert ahead.observations.mean.z.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(("time_unit", "expected"), [(None, 20), ("row", 2)])
+def test_a_forecast_before_the_first_move_runs_from_t0(time_unit, expected):
+    move = transition(lambda x, step: {"x": x.x + step["u"] * (step.dt + step.t)}, divisible=False)
+    model = custom(move, BOTH, {"x": 0.0}, t0=0, time_unit=time_unit)
+    ahead = smc.forecast(model, smc.kalman_filter(model, [FIRST[:0], SECOND]), pd.DataFrame({"u": 1}, [10]))
+    assert ahead.states.mean.x.tolist() == [expected]
+
+
+def test_an_earlier_frame_does_not_make_the_moves_uneven():
+    model = custom(observe=BOTH)
+    estimate = smc.kalman_filter(model, [SECOND, frame(1.0, [0.3, 2.5])])
+    ahead = smc.forecast(model, estimate, 2).states
+    assert [*ahead.mean.index, *smc.forecast(model, ahead, 1).states.mean.index] == [5, 6, 7]
