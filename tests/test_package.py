@@ -47,7 +47,8 @@ def test_a_misspelt_data_set():
         smc.datasets.load("Nil")
 
 
-def test_the_demo(tmp_path):
+@pytest.mark.slow
+def test_the_demo_example(tmp_path):
     printed = python(ROOT / "examples/demo.py", cwd=tmp_path).stdout
     raw, filtered = map(float, re.findall(r"([\d.]+) m from the truth", printed))
     assert filtered < raw and "filters: agree" in printed and "parameters: agree" in printed

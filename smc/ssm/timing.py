@@ -54,33 +54,35 @@ class Timing(NamedTuple):
 
 def find_timing(model: Specification, timeline: Timeline, after: Ending | None = None) -> Timing:
     """`after` is how an earlier run ended, if this one is its forecast."""
-    everywhere = np.ones(len(timeline), bool)
-    sensors, owners = (
-        [Turns(timeline.clock, everywhere)] * len(model.sensors),
-        dict.fromkeys(model.accumulators, everywhere),
-    )
-    ending = after or Ending()
-    timing = Timing(timeline.clock, timeline.so_far[ending.n_borrowed :], None, {}, sensors, ending)
+    everywhere, ending = np.ones(len(timeline), bool), after or Ending()
     if isinstance(timeline, MergedTimeline):
         timing, owners = _on_several_clocks(model, timeline, after)
-    heard = dict(ending.heard)
-    if model.time_unit != ROW and (heard or timing.split is not None):
-        for place, (sensor, turns) in enumerate(zip(model.sensors, timing.sensors, strict=True)):
-            t, name = timeline.clock.t, next(iter(sensor.columns))
-            times = np.append(heard.get(name, t[0] - timeline.clock.dt[0]), t[turns.rows])
-            heard[name] = times[-1]
-            if after is not None:  # it draws in every row what it would read if its next report came then
-                gaps = t - times[np.maximum(np.searchsorted(times, t) - 1, 0)]
-                gaps[np.flatnonzero(turns.rows)] = np.diff(times)
-                timing.sensors[place] = turns._replace(clock=turns.clock._replace(dt=gaps))
-    moving, due = np.flatnonzero(timing.moves.dt > 0), []
+    else:
+        sensors = [Turns(timeline.clock, everywhere)] * len(model.sensors)
+        timing = Timing(timeline.clock, timeline.so_far[ending.n_borrowed :], None, {}, sensors, ending)
+        owners = dict.fromkeys(model.accumulators, everywhere)
+    heard, sensors, t = dict(ending.heard), [], timeline.clock.t
+    for sensor, turns in zip(model.sensors, timing.sensors, strict=True):
+        if model.time_unit != ROW and (ending.heard or timing.split is not None):
+            name = next(iter(sensor.columns))
+            reports = np.append(heard.get(name, t[0] - timeline.clock.dt[0]), t[turns.rows])
+            heard[name], turns = reports[-1], turns if after is None else _since_last_report(turns, t, reports)
+        sensors.append(turns if after is None else turns._replace(rows=everywhere))
+    moving, resets, due = np.flatnonzero(timing.moves.dt > 0), {}, []
     for name, own in owners.items():
         rows_before = np.append(0, np.cumsum(own)) + (name in ending.due)
         *fresh, last = np.diff(rows_before[np.append(moving, len(own))], prepend=0) > 0
-        timing.resets[name] = np.isin(np.arange(len(own)), moving[np.array(fresh, bool)])
+        resets[name] = np.isin(np.arange(len(own)), moving[np.array(fresh, bool)])
         due += [name] * bool(last)
-    sensors = timing.sensors if after is None else [turns._replace(rows=everywhere) for turns in timing.sensors]
-    return timing._replace(sensors=sensors, ending=Ending(tuple(due), tuple(heard.items()), timing.ending.n_borrowed))
+    ending = Ending(tuple(due), tuple(heard.items()), timing.ending.n_borrowed)
+    return timing._replace(resets=resets, sensors=sensors, ending=ending)
+
+
+def _since_last_report(turns: Turns, t: np.ndarray, reports: np.ndarray) -> Turns:
+    """In a forecast, a sensor draws in every row what it would read if its next report came then."""
+    gaps = t - reports[np.maximum(np.searchsorted(reports, t) - 1, 0)]
+    gaps[turns.rows] = np.diff(reports)
+    return turns._replace(clock=turns.clock._replace(dt=gaps))
 
 
 def _on_several_clocks(

@@ -159,6 +159,7 @@ def test_the_warning_of_a_wide_angle_gives_what_the_other_turns_would_add():
         lambda spread, y: smc.kalman_mcmc(compass, {"spread": smc.LogNormal(0, 1)}, y, n_draws=1000, rng=0),
     ],
 )
+@pytest.mark.slow_where("4")
 def test_every_exact_routine_warns_of_a_wide_angle_and_of_no_other(run):
     run(0.3, compass(0.3).simulate(40, rng=0)[1])
     with pytest.warns(UserWarning, match="a whole turn away") as caught:

@@ -1,4 +1,4 @@
-"""Markov chains on a finite set of states."""
+"""A chain, given by its transition matrix."""
 
 from __future__ import annotations
 
@@ -13,10 +13,8 @@ import pandas as pd
 from scipy import sparse, special
 
 from smc.errors import ConvergenceWarning, ModelError, check_count, warn
+from smc.markov.matrices import MOST_DENSE, censor, gap_of, solve_balance, spectrum, squared, symmetric_spectrum
 
-__all__ = ["MarkovChain"]
-
-_MOST_DENSE = 1500  # states up to which dense methods, which are the more accurate, are used
 _MOST_SPARSE_STEPS = 1_000_000
 
 
@@ -79,13 +77,13 @@ class MarkovChain:
     def distribution(self, n_steps: int, *, start: Any = 0) -> np.ndarray:
         """The law of the state after `n_steps`, from a state or a law."""
         law, left = self._law(start), 0 if n_steps == 0 else check_count("n_steps", n_steps, 2**62)
-        if self.n_states > _MOST_DENSE or left <= self.n_states:
+        if self.n_states > MOST_DENSE or left <= self.n_states:
             for _ in range(left):
                 law = law @ self._P
             return law
         power = self._P.toarray()
         while left:
-            law, power, left = (law @ power if left & 1 else law), _squared(power), left >> 1
+            law, power, left = (law @ power if left & 1 else law), squared(power), left >> 1
         return law
 
     @property
@@ -131,10 +129,10 @@ class MarkovChain:
         if len(self._closed_classes) > 1 or self.period > 1:
             return 0.0
         if self.is_irreducible and self.is_reversible:  # a symmetric matrix has the same spectrum, and is well behaved
-            gap = again = _gap(_symmetric_spectrum(self._P.sqrt().multiply(self._P.T.sqrt())))
+            gap = again = gap_of(symmetric_spectrum(self._P.sqrt().multiply(self._P.T.sqrt())))
         else:
             order = np.random.default_rng(0).permutation(self.n_states)
-            gap, again = _gap(_spectrum(self._P)), _gap(_spectrum(self._P[order][:, order].T))
+            gap, again = gap_of(spectrum(self._P)), gap_of(spectrum(self._P[order][:, order].T))
         if max(gap, again) < 1e-12:
             warn("This chain's gap is under 1e-12, so rounding may have spoilt all its digits.", ConvergenceWarning)
         elif abs(gap - again) > 1e-4 * gap + 1e-12:
@@ -154,7 +152,7 @@ class MarkovChain:
         n = self.n_states
         if start is not None:
             return self._steps_to_mix(self._law(start)[None], epsilon)
-        size = n if n <= _MOST_DENSE else 256
+        size = n if n <= MOST_DENSE else 256
         return max(self._steps_to_mix(np.eye(min(size, n - k), n, k), epsilon) for k in range(0, n, size))
 
     def _steps_to_mix(self, laws: np.ndarray, epsilon: float) -> float:
@@ -166,7 +164,7 @@ class MarkovChain:
 
         if not far(laws):
             return 0
-        if self.n_states > _MOST_DENSE:
+        if self.n_states > MOST_DENSE:
             for steps in range(1, _MOST_SPARSE_STEPS):
                 if not far(laws := laws @ self._P):
                     return steps
@@ -179,7 +177,7 @@ class MarkovChain:
                 return math.inf
             if len(powers) > 62:
                 raise ModelError("The chain needs over 2**62 steps to mix.")
-            powers.append(_squared(powers[-1]))
+            powers.append(squared(powers[-1]))
         for bit in reversed(range(len(powers))):
             if far(later := laws @ powers[bit]):
                 laws, steps = later, steps + 2**bit
@@ -206,10 +204,10 @@ class MarkovChain:
     def _stationary(self) -> np.ndarray:
         states, law = self._recurrent("stationary law"), np.zeros(self.n_states)
         moves, balanced = self._P[states][:, states], self._balanced_law
-        if len(states) <= _MOST_DENSE:
-            law[states] = _censor(moves.toarray())
+        if len(states) <= MOST_DENSE:
+            law[states] = censor(moves.toarray())
         else:
-            law[states] = _solve_balance(moves) if balanced is None else balanced
+            law[states] = solve_balance(moves) if balanced is None else balanced
         return law
 
     @functools.cached_property
@@ -243,77 +241,3 @@ class MarkovChain:
                 f"one; got {start!r:.80}."
             )
         return law / law.sum()
-
-
-def _squared(P: np.ndarray) -> np.ndarray:
-    square = P @ P
-    return square / square.sum(axis=1, keepdims=True)  # or the rounding of the sums would double each time
-
-
-def _censor(matrix: np.ndarray) -> np.ndarray:
-    """Grassmann, Taksar and Heyman's elimination. It never subtracts, so tiny probabilities keep their digits."""
-    P, exits, law = matrix.copy(), np.ones(len(matrix)), np.ones(len(matrix))
-    with np.errstate(all="ignore"):
-        for k in range(len(P) - 1, 0, -1):
-            exits[k] = P[k, :k].sum()
-            P[:k, k] /= exits[k]
-            P[:k, :k] += np.outer(P[:k, k], P[k, :k])
-        for k in range(1, len(P)):
-            law[k] = law[:k] @ P[:k, k]
-            law[: k + 1] /= law[: k + 1].sum()
-        # A flow that underflows may be the only way between two likely states.
-        return law if law.min() * exits.min() > 1e-280 else _censor_logs(np.log(matrix))
-
-
-def _censor_logs(logs: np.ndarray) -> np.ndarray:
-    """The same in logarithms, which is several times slower on a full matrix."""
-    for k in range(len(logs) - 1, 0, -1):
-        logs[:k, k] -= np.logaddexp.reduce(logs[k, :k])
-        into = np.flatnonzero(logs[:k, k] > -np.inf)
-        logs[into, :k] = np.logaddexp(logs[into, :k], logs[into, k, None] + logs[k, :k])
-    log_law = np.zeros(len(logs))
-    for k in range(1, len(logs)):
-        log_law[k] = np.logaddexp.reduce(log_law[:k] + logs[:k, k])
-    return special.softmax(log_law)
-
-
-def _solve_balance(P: Any) -> np.ndarray:
-    """By sparse elimination, which cancels when the chain has deep traps. So it is done in two orders."""
-    from scipy.sparse.linalg import spsolve
-
-    n, laws = P.shape[0], []
-    for order in (np.arange(n), np.random.default_rng(0).permutation(n)):
-        moves = (P - sparse.diags_array(P.diagonal())).tocsr()[order][:, order]
-        balance = (moves - sparse.diags_array(moves.sum(axis=1))).T.tocsr()
-        system = sparse.vstack([balance[:-1], np.ones((1, n))], format="csc")
-        laws.append(spsolve(system, np.eye(1, n, n - 1)[0])[np.argsort(order)])
-    if not np.abs(laws[0] - laws[1]).sum() <= 1e-7:
-        raise ModelError(
-            f"The chain mixes too slowly for rounding to spare its stationary law beyond {_MOST_DENSE:,} states."
-        )
-    return np.maximum(laws[0], 0)
-
-
-def _gap(eigenvalues: np.ndarray) -> float:
-    return max(0.0, 1.0 - float(np.sort(np.abs([0.0, *eigenvalues]))[-2]))
-
-
-def _spectrum(P: Any) -> np.ndarray:
-    """The eigenvalues, or for a large matrix those of largest modulus."""
-    from scipy.sparse.linalg import eigs
-
-    if P.shape[0] <= _MOST_DENSE:
-        return np.linalg.eigvals(P.toarray())
-    return eigs(P, k=4, ncv=80, v0=np.random.default_rng(0).random(P.shape[0]))[0]
-
-
-def _symmetric_spectrum(S: Any) -> np.ndarray:
-    """The eigenvalues, or for a large matrix the two highest and the lowest."""
-    from scipy.sparse.linalg import eigsh
-
-    if S.shape[0] <= _MOST_DENSE:
-        return np.linalg.eigvalsh(S.toarray())
-    start = np.random.default_rng(0).random(S.shape[0])
-    return np.concatenate(
-        [eigsh(S.tocsc(), k, sigma=end, v0=start, ncv=80)[0] for k, end in ((2, 1 + 1e-9), (1, -1 - 1e-9))]
-    )
