@@ -45,7 +45,7 @@ def test_sparse_methods_agree_with_dense_ones(monkeypatch):
 
     matrices = ladder(120, 0.3, 0.31), 0.9 * ladder(120) + 0.1 * np.roll(np.eye(120), 7, axis=1)
     dense = [measure(matrix) for matrix in matrices]
-    monkeypatch.setattr(markov, "_MOST_DENSE", 10)
+    monkeypatch.setattr(markov.matrices, "MOST_DENSE", 10)
     np.testing.assert_allclose([measure(sparse.csr_matrix(matrix)) for matrix in matrices], dense, atol=1e-10)
     assert [row[2] for row in dense] == [True, False]
 
@@ -114,7 +114,7 @@ def test_a_gap_that_is_only_rounding_warns():
 
 @pytest.mark.parametrize("most_dense", [2, 1500])
 def test_a_periodic_chain_mixes_if_its_phases_are_even_enough(most_dense, monkeypatch):
-    monkeypatch.setattr(markov, "_MOST_DENSE", most_dense)
+    monkeypatch.setattr(markov.matrices, "MOST_DENSE", most_dense)
     turn = np.roll(np.eye(4), 1, axis=1)
     ring = MarkovChain((turn + turn.T) / 2)
     assert [ring.mixing_time(start=[0.5, 0.5, 0, 0]), ring.mixing_time(0.6), ring.mixing_time()] == [1, 1, np.inf]

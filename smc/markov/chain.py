@@ -13,7 +13,8 @@ import pandas as pd
 from scipy import sparse, special
 
 from smc.errors import ConvergenceWarning, ModelError, check_count, warn
-from smc.markov.matrices import MOST_DENSE, censor, gap_of, solve_balance, spectrum, squared, symmetric_spectrum
+from smc.markov import matrices
+from smc.markov.matrices import censor, gap_of, solve_balance, spectrum, squared, symmetric_spectrum
 
 _MOST_SPARSE_STEPS = 1_000_000
 
@@ -77,7 +78,7 @@ class MarkovChain:
     def distribution(self, n_steps: int, *, start: Any = 0) -> np.ndarray:
         """The law of the state after `n_steps`, from a state or a law."""
         law, left = self._law(start), 0 if n_steps == 0 else check_count("n_steps", n_steps, 2**62)
-        if self.n_states > MOST_DENSE or left <= self.n_states:
+        if self.n_states > matrices.MOST_DENSE or left <= self.n_states:
             for _ in range(left):
                 law = law @ self._P
             return law
@@ -152,7 +153,7 @@ class MarkovChain:
         n = self.n_states
         if start is not None:
             return self._steps_to_mix(self._law(start)[None], epsilon)
-        size = n if n <= MOST_DENSE else 256
+        size = n if n <= matrices.MOST_DENSE else 256
         return max(self._steps_to_mix(np.eye(min(size, n - k), n, k), epsilon) for k in range(0, n, size))
 
     def _steps_to_mix(self, laws: np.ndarray, epsilon: float) -> float:
@@ -164,7 +165,7 @@ class MarkovChain:
 
         if not far(laws):
             return 0
-        if self.n_states > MOST_DENSE:
+        if self.n_states > matrices.MOST_DENSE:
             for steps in range(1, _MOST_SPARSE_STEPS):
                 if not far(laws := laws @ self._P):
                     return steps
@@ -204,7 +205,7 @@ class MarkovChain:
     def _stationary(self) -> np.ndarray:
         states, law = self._recurrent("stationary law"), np.zeros(self.n_states)
         moves, balanced = self._P[states][:, states], self._balanced_law
-        if len(states) <= MOST_DENSE:
+        if len(states) <= matrices.MOST_DENSE:
             law[states] = censor(moves.toarray())
         else:
             law[states] = solve_balance(moves) if balanced is None else balanced
