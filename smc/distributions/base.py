@@ -19,6 +19,13 @@ from smc.tracing.symbol import as_array
 
 Shape = tuple[int, ...]
 most_shown = ContextVar("most_shown", default=9)  # items of an array, in a repr or a message
+# Seven turns, with log-weights of zero. Heavy tails reach further: the sum over the rest is taken as an integral in
+# u = 3.5 / turn, by Gauss-Legendre quadrature.
+_TURNS = [(float(turn), 0.0) for turn in range(-3, 4)] + [
+    (side * 7 / (1 + node), math.log(7 * weight / (1 + node) ** 2))
+    for node, weight in zip(*np.polynomial.legendre.leggauss(4), strict=True)
+    for side in (-1, 1)
+]
 
 
 class Distribution(ABC):
@@ -129,9 +136,8 @@ class Distribution(ABC):
             return self._logpdf(value)
         nearest = self._unwrapped(value, angular)
         if self.event_ndim:
-            turns = [np.array(turn) for turn in itertools.product(*((-1, 0, 1) if a else (0,) for a in angular))]
-            return log_sum_exp([self._logpdf(nearest + math.tau * turn) for turn in turns])
-        wound = log_sum_exp([self._logpdf(nearest + math.tau * turn) for turn in range(-2, 3)])
+            return log_sum_exp([self._logpdf(nearest + turn) for turn in nearby_turns(angular)])
+        wound = log_sum_exp([self._logpdf(nearest + math.tau * turn) + log_weight for turn, log_weight in _TURNS])
         return np.where(angular, wound, self._logpdf(value))
 
     def _gaussian(self) -> Distribution:
@@ -169,6 +175,11 @@ class Distribution(ABC):
     def _spread_over_shape(self, moment: Any) -> Any:
         with np.errstate(all="ignore"):
             return _plain(moment() + np.zeros(self.shape))
+
+
+def nearby_turns(angular: np.ndarray) -> list[np.ndarray]:
+    """Each way to shift the `angular` components of a vector by at most one turn."""
+    return [math.tau * np.array(turn) for turn in itertools.product(*((-1, 0, 1) if a else (0,) for a in angular))]
 
 
 def brief(value: Any) -> str:

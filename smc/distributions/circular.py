@@ -71,12 +71,7 @@ class WrappedNormal(_Circular):
         return wrap(self.loc + self.scale * rng.standard_normal(shape))
 
     def _log_density(self, deviation: Any) -> Any:
-        # The sum over windings converges fast for a small scale, and its Fourier series for a large one.
-        variance = self.scale**2
-        windings = sum(np.exp(-math.tau * k * (deviation + math.pi * k) / variance) for k in (-2, -1, 1, 2))
-        narrow = np.log1p(windings) - deviation**2 / (2 * variance) - (np.log(self.scale) + LOG_ROOT_TWO_PI)
-        waves = sum(2 * np.exp(-k * k * variance / 2) * np.cos(k * deviation) for k in (1, 2, 3))
-        return np.where(self.scale < 2, narrow, np.log1p(waves) - math.log(math.tau))
+        return wrapped_normal_logpdf(deviation, self.scale)
 
     def _reach(self) -> Any:
         return np.minimum(12 * self.scale, math.pi)
@@ -105,3 +100,13 @@ class VonMises(_Circular):
         """The normal law that, once wrapped, has the same mean resultant length."""
         resultant = np.maximum(special.i1e(self.kappa) / special.i0e(self.kappa), 1e-3)
         return Normal(self.loc, np.sqrt(np.where(self.kappa > 1e6, 1 / self.kappa, -2 * np.log(resultant))))
+
+
+def wrapped_normal_logpdf(deviation: Any, scale: Any) -> Any:
+    """The log of a normal density, summed over every turn."""
+    # The sum over windings converges fast for a small scale, and its Fourier series for a large one.
+    deviation, variance = wrap(deviation), scale**2
+    windings = sum(np.exp(-math.tau * k * (deviation + math.pi * k) / variance) for k in (-2, -1, 1, 2))
+    narrow = np.log1p(windings) - deviation**2 / (2 * variance) - (np.log(scale) + LOG_ROOT_TWO_PI)
+    waves = sum(2 * np.exp(-k * k * variance / 2) * np.cos(k * deviation) for k in (1, 2, 3))
+    return np.where(scale < 2, narrow, np.log1p(waves) - math.log(math.tau))

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from smc.distributions.base import Distribution, Shape
+from smc.distributions.base import Distribution, Shape, nearby_turns
+from smc.distributions.circular import wrapped_normal_logpdf
 from smc.distributions.covariance import Factors, factorize, from_triangle, transform
 from smc.distributions.parameters import matrix, numeric
-from smc.distributions.special import LOG_ROOT_TWO_PI
+from smc.distributions.special import LOG_ROOT_TWO_PI, log_sum_exp
 from smc.distributions.symmetric import EXACT_SENSOR
 from smc.errors import ModelError
 from smc.tracing.checks import FINITE, LOCATION, require
@@ -90,6 +91,20 @@ class MultivariateNormal(Distribution):
         if seen is None:
             return _log_density(residual, self._seen_factors(seen), self.shape[-1])
         return _log_density(np.where(seen, residual, 0.0), self._seen_factors(seen), np.sum(seen))
+
+    def _wound_logpdf(self, value: Any, angular: np.ndarray) -> Any:
+        """Given the other components, the last angle has a wrapped normal law, however wide."""
+        if not angular.any():
+            return self._logpdf(value)
+        factors, last = self._seen_factors(None), np.arange(len(angular)) == np.flatnonzero(angular)[-1]
+        slope = factors.whitener[..., int(last.argmax())]
+        scale, terms = 1 / np.sqrt(np.sum(slope * slope, axis=-1)), []
+        for turn in nearby_turns(angular & ~last):
+            residual = self._unwrapped(value, angular) + turn - self._loc
+            deviation = np.sum(transform(factors.whitener, residual) * slope, axis=-1) * scale**2
+            others = _log_density(residual - deviation[..., None] * last, factors, len(angular) - 1) + np.log(scale)
+            terms.append(others + wrapped_normal_logpdf(deviation, scale))
+        return log_sum_exp(terms)
 
     def _seen_factors(self, seen: Any) -> Factors:
         """Factors of full rank. A cell that is not `seen` becomes an independent unit normal."""

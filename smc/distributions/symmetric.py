@@ -103,6 +103,14 @@ class Normal(LocationScale):
     def _std(self) -> Any:
         return self.scale
 
+    def _wound_logpdf(self, value: Any, angular: np.ndarray) -> Any:
+        from smc.distributions.circular import wrapped_normal_logpdf  # which imports this module
+
+        if not angular.any():
+            return self._logpdf(value)
+        require(self.scale, POSITIVE, "the scale of a law that needs a density")
+        return np.where(angular, wrapped_normal_logpdf(value - self.loc, self.scale), self._logpdf(value))
+
     def _gaussian(self) -> Distribution:
         return self
 

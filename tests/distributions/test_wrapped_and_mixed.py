@@ -1,0 +1,34 @@
+"""Laws wound around the circle, and mixtures whose components are not plain densities on the line."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import smc
+from tests.oracles import on_tape
+
+ANGLES, TURNS = np.linspace(-3, 3, 7), 2 * np.pi * np.arange(-20_000, 20_001)[:, None]
+
+
+@np.errstate(all="ignore")
+def wound(law, values, angular, engine):
+    def density(values):
+        return law._wound_logpdf(values, np.array(angular))
+
+    return np.exp(density(values) if engine == "numpy" else on_tape(density, values))
+
+
+@pytest.mark.parametrize(
+    ("law", "rtol"),
+    [(smc.Normal(1, 0.3), 1e-9), (smc.Normal(1, 12), 1e-9), (smc.StudentT(1, 1, 0.5), 3e-3), (smc.Laplace(1, 6), 3e-3)],
+)
+def test_a_wrapped_state_counts_every_turn(law, rtol, engine):
+    expected = np.exp(law.logpdf(ANGLES + TURNS)).sum(axis=0)
+    np.testing.assert_allclose(wound(law, ANGLES, True, engine), expected, rtol=rtol)
+
+
+@pytest.mark.parametrize("scale", [0.3, 9.0])
+def test_a_wrapped_component_of_a_joint_law_counts_every_turn(scale, engine):
+    cov, values = [[scale**2, 0.8 * scale], [0.8 * scale, 1.0]], np.column_stack([ANGLES, ANGLES[::-1]])
+    expected = stats.multivariate_normal([3, 0], cov).pdf(values + TURNS[..., None] * [1, 0]).sum(axis=0)
+    np.testing.assert_allclose(wound(smc.MultivariateNormal([3, 0], cov), values, [True, False], engine), expected)
