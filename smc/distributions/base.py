@@ -44,6 +44,7 @@ class Distribution(ABC):
     shape: Shape = ()
     event_ndim = 0
     discrete = False
+    _circular = False  # whether the density repeats every turn
     _given: tuple[tuple[str, Any], ...] = ()  # the parameters, for the repr
 
     def sample(self, size: int | Shape | None = None, rng: Any = None) -> Any:

@@ -22,6 +22,7 @@ from smc.tracing.checks import FINITE, NOT_NEGATIVE, POSITIVE
 
 class _Circular(Distribution):
     loc: Any
+    _circular = True
 
     @abstractmethod
     def _log_density(self, deviation: Any) -> Any: ...
@@ -38,7 +39,8 @@ class _Circular(Distribution):
         return self._log_density(wrap(x - self.loc))
 
     def _wound_logpdf(self, value: Any, angular: np.ndarray) -> Any:
-        return self._logpdf(value)
+        # A state that is not declared an angle is not wrapped, so a proposal may put it where no draw of ours lies.
+        return np.where(angular | (np.abs(value) <= math.pi), self._logpdf(value), -np.inf)
 
     def _cdf(self, x: Any) -> Any:
         deviation = wrap(x - self.loc)

@@ -53,6 +53,7 @@ class Mixture(Distribution):
         self._given = (("components", self.components), ("weights", shares))
         self.event_ndim = self.components[0].event_ndim
         self.discrete = all(law.discrete for law in self.components)
+        self._circular = all(law._circular for law in self.components)
         for law in self.components:
             self._widen(law.shape, "a component of Mixture")
         self._widen(shares.shape[:-1] + (1,) * self.event_ndim, "the part of Mixture's weights for one component")

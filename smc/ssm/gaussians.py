@@ -96,6 +96,7 @@ class GaussianReading(NamedTuple):
     @classmethod
     def of(cls, entry: laws.Entry, x: States) -> GaussianReading:
         law: Any = entry.law._gaussian()
+        entry = entry._replace(angular=np.ones_like(entry.angular)) if entry.law._circular else entry
         if entry.law.discrete and not law.event_ndim:  # a probability never exceeds one, so nor may this density
             law = Normal(law.loc, np.sqrt(law.scale**2 + 1 / math.tau))
         mean = law._centre() if entry.angular.ndim else law._centre()[..., None]

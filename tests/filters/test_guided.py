@@ -261,3 +261,15 @@ def test_never_much_worse_than_the_bootstrap(name, method, engine):
     exact = special.logsumexp(plain) - np.log(len(plain))
     assert_mean(np.exp(runs - exact), 1.0, slack=4 * stats.sem(plain))
     assert runs.std() < 4 * plain.std()
+
+
+@pytest.mark.parametrize("offered", [None, proposal(lambda y, x, step: {"x": smc.Normal(x.x, 2.5)})])
+def test_circular_laws_need_no_declared_angles(offered, method, engine):
+    start, data, grid = smc.VonMises(3, 2), [3.0, -3.0, 2.6], (np.arange(400) - 199.5) * np.pi / 200
+    move = transition(lambda x, step: {"x": smc.WrappedNormal(x.x, 0.5)})
+    model = smc.StateSpaceModel({"x": start}, move, sensor(lambda x, step: {"y": smc.VonMises(x.x, 3)}))
+    rows = [stats.vonmises.pdf(y, 3, grid) for y in data]
+    kernel = np.exp(smc.WrappedNormal(grid[:, None], 0.5).logpdf(grid))
+    exact = on_a_grid(grid, np.exp(start.logpdf(grid)), kernel, rows)[0]
+    result = smc.particle_filter(model, data, n_particles=99_000, method=method, proposal=offered, engine=engine, rng=0)
+    assert abs(result.log_likelihood - exact) < 4 * result.log_likelihood_se < 0.2
