@@ -61,6 +61,20 @@ class _Circular(Distribution):
     def _std(self) -> Any:
         return np.sqrt(2 * integrate(lambda d: d * d * np.exp(self._log_density(d)), 0.0, self._reach(), self.shape))
 
+    def _resultant(self) -> Any:
+        """The mean of ``exp(1j * x)``."""
+        half = integrate(lambda d: np.cos(d) * np.exp(self._log_density(d)), 0.0, self._reach(), self.shape)
+        return 2 * half * np.exp(1j * self.loc)
+
+    def _mean_square(self, direction: Any) -> Any:
+        """Of the wrapped deviation from a direction; in two parts, since it has a corner on the far side."""
+        reach, offset = self._reach(), self.loc - direction
+        corner = np.clip(wrap(math.pi - offset), -reach, reach)
+        return sum(
+            integrate(lambda d: wrap(d + offset) ** 2 * np.exp(self._log_density(d)), low, high, self.shape)
+            for low, high in ((-reach, corner), (corner, reach))
+        )
+
 
 class WrappedNormal(_Circular):
     """``Normal(loc, scale)`` wound around the circle."""

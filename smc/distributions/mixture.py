@@ -94,11 +94,23 @@ class Mixture(Distribution):
         )
 
     def _mean(self) -> Any:
+        if self._circular:
+            return np.angle(sum(share * law._resultant() for share, law in self._flattened()))
         return self._mix(law._mean() for law in self.components)
 
     def _std(self) -> Any:
         mean = self._mean()
+        if self._circular:
+            return np.sqrt(sum(share * law._mean_square(mean) for share, law in self._flattened()))
         return np.sqrt(self._mix(law._std() ** 2 + (law._mean() - mean) ** 2 for law in self.components))
+
+    def _flattened(self) -> list[tuple[Any, Any]]:
+        """Each law that is not itself a mixture, after its share of the whole."""
+        return [
+            (self.weights[..., k] * share, part)
+            for k, law in enumerate(self.components)
+            for share, part in (law._flattened() if isinstance(law, Mixture) else [(1.0, law)])
+        ]
 
     def _over_components(self, value: Any) -> Any:
         return value[..., None] if self.event_ndim else value

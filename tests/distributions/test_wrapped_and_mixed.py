@@ -32,3 +32,12 @@ def test_a_wrapped_component_of_a_joint_law_counts_every_turn(scale, engine):
     cov, values = [[scale**2, 0.8 * scale], [0.8 * scale, 1.0]], np.column_stack([ANGLES, ANGLES[::-1]])
     expected = stats.multivariate_normal([3, 0], cov).pdf(values + TURNS[..., None] * [1, 0]).sum(axis=0)
     np.testing.assert_allclose(wound(smc.MultivariateNormal([3, 0], cov), values, [True, False], engine), expected)
+
+
+def test_a_mixture_of_angles_has_a_mean_direction():
+    pair = smc.Mixture([smc.VonMises(3.1, 50), smc.WrappedNormal(-3.0, [0.1, 1.5])], [1, 2])
+    law, grid = smc.Mixture([pair, smc.VonMises(0, 0)], [9, 1]), np.linspace(-np.pi, np.pi, 20_001)[1:, None]
+    mass = np.exp(law.logpdf(grid)) * 2 * np.pi / len(grid)
+    mean = np.angle(np.sum(mass * np.exp(1j * grid), axis=0))
+    np.testing.assert_allclose(law.mean, mean)
+    np.testing.assert_allclose(law.std**2, np.sum(mass * np.angle(np.exp(1j * (grid - mean))) ** 2, axis=0), rtol=1e-6)
