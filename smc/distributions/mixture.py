@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,9 @@ from smc.distributions.special import log_sum_exp
 from smc.distributions.symmetric import Normal
 from smc.errors import ModelError
 from smc.tracing.checks import NOT_NEGATIVE, POSITIVE, require
+from smc.tracing.graph import Rule
+
+_APART = Rule(0.0, 0.0, "zero, since a probability cannot be added to a density (mix counts with counts)")
 
 
 class Mixture(Distribution):
@@ -57,6 +60,7 @@ class Mixture(Distribution):
         for law in self.components:
             self._widen(law.shape, "a component of Mixture")
         self._widen(shares.shape[:-1] + (1,) * self.event_ndim, "the part of Mixture's weights for one component")
+        self._partly_discrete = not self.event_ndim and len({law.discrete for _, law in self._flattened()}) > 1
 
     @property
     def support(self) -> tuple[Any, Any]:
@@ -69,13 +73,14 @@ class Mixture(Distribution):
         return np.select([choice == k for k in range(len(draws))], draws)
 
     def _logpdf(self, x: Any) -> Any:
-        return self._mix_logs(law._logpdf(x) for law in self.components)
+        return self._mix_logs(x, lambda law: law._logpdf(x))
 
     def _score(self, reading: Any, seen: Any, angular: np.ndarray) -> Any:
-        return self._mix_logs(law._score(reading, seen, angular) for law in self.components)
+        density = self._mix_logs(reading, lambda law: law._score(reading, seen, angular))
+        return np.where(seen, density, 0.0) if self._partly_discrete and seen is not None else density
 
     def _wound_logpdf(self, value: Any, angular: np.ndarray) -> Any:
-        return self._mix_logs(law._wound_logpdf(value, angular) for law in self.components)
+        return self._mix_logs(value, lambda law: law._wound_logpdf(value, angular))
 
     def _gaussian(self) -> Distribution:
         laws: list[Any] = [law._gaussian() for law in self.components]
@@ -119,5 +124,15 @@ class Mixture(Distribution):
         shares = (self._over_components(self.weights[..., k]) for k in range(len(self.components)))
         return sum(np.where(share > 0, share * value, 0.0) for share, value in zip(shares, values, strict=True))
 
-    def _mix_logs(self, densities: Iterable[Any]) -> Any:
-        return log_sum_exp([np.log(self.weights[..., k]) + density for k, density in enumerate(densities)])
+    def _mix_logs(self, x: Any, density: Callable[[Distribution], Any]) -> Any:
+        if not self._partly_discrete:
+            return log_sum_exp([np.log(self.weights[..., k]) + density(law) for k, law in enumerate(self.components)])
+        # A continuous law never draws exactly a value that has a probability, so there its density must not be added.
+        terms = [(np.log(share), law, density(law)) for share, law in self._flattened()]
+        mass = functools.reduce(np.maximum, (own for _, law, own in terms if law.discrete))
+        for law in (law for _, law, _ in terms if not law.discrete):
+            overlaps = (mass > -np.inf) & (mass < 0) & (x > law.support[0]) & (x < law.support[1])
+            require(np.where(overlaps, 1.0, 0.0), _APART, "the overlap of counts and a continuous law in a Mixture")
+        return log_sum_exp(
+            [share + (own if law.discrete else np.where(mass > -np.inf, -np.inf, own)) for share, law, own in terms]
+        )

@@ -41,3 +41,21 @@ def test_a_mixture_of_angles_has_a_mean_direction():
     mean = np.angle(np.sum(mass * np.exp(1j * grid), axis=0))
     np.testing.assert_allclose(law.mean, mean)
     np.testing.assert_allclose(law.std**2, np.sum(mass * np.angle(np.exp(1j * (grid - mean))) ** 2, axis=0), rtol=1e-6)
+
+
+def test_a_value_with_a_probability_gains_no_density(engine):
+    def density(law, values):
+        return np.exp(law.logpdf(values) if engine == "numpy" else on_tape(law.logpdf, np.array(values)))
+
+    rain = smc.Mixture([smc.Bernoulli(0), smc.Exponential(rate=5)], [0.3, 0.7])
+    np.testing.assert_allclose(density(rain, [0.0, 1.0]), [0.3, 3.5 * np.exp(-5)])
+    np.testing.assert_allclose(density(smc.Mixture([rain, smc.Normal(0, 1)], [1, 1]), [0.0]), 0.15)
+    share = smc.Mixture([smc.Bernoulli(0.25), smc.Beta(0.5, 1)], [0.4, 0.6])
+    np.testing.assert_allclose(density(share, [0.0, 0.25, 1.0]), [0.3, 0.6, 0.1])
+    with np.errstate(all="ignore"):
+        assert rain._score(np.array(0.0), np.array(False), np.array(False)) == 0
+
+
+def test_counts_amid_a_continuous_law_have_no_density():
+    with pytest.raises(smc.ModelError, match="mix counts with counts"):
+        smc.Mixture([smc.Poisson(3), smc.Uniform(0, 100)], [9, 1]).logpdf(4)
