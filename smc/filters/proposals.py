@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from smc.distributions import LogNormal, Mixture
 from smc.distributions.frozen import as_distribution
+from smc.distributions.symmetric import LocationScale
 from smc.errors import ModelError, suggest
 from smc.ssm import laws
 from smc.ssm.components import Proposal, Transition, defines
@@ -15,7 +17,11 @@ from smc.ssm.gaussians import is_gaussian
 from smc.ssm.layout import Layout, names_in
 from smc.ssm.specification import Specification
 from smc.ssm.views import Readings, States, Step
-from smc.tracing.checks import FINITE, require
+from smc.tracing.checks import FINITE, POSITIVE, require
+
+_NOISY = POSITIVE._replace(
+    high=np.inf, words="positive, since a Proposal cannot reach a point mass (leave that state out)"
+)
 
 
 def columns_read(proposal: Any, model: Specification) -> list[Any]:
@@ -46,6 +52,9 @@ def propose(
     offered = _laws_offered(proposal.distribution(Readings(step, columns), x, step), own, layout)
     shapes = {name: layout.shapes[name] for key in offered for name in names_in(key)}
     weighed = {key: law for key, law in own.items() if names_in(key)[0] in shapes}
+    for law in (part for value in weighed.values() for part in _unmixed(value)):
+        if isinstance(law, LocationScale | LogNormal):
+            require(law.sigma if isinstance(law, LogNormal) else law.scale, _NOISY, "the scale of the transition")
     new = laws.wrap_angles(layout, laws.draw(offered, shapes, n, rng, "state"))
     density, proposed = laws.state_density(layout, weighed, new, n), laws.state_density(layout, offered, new, n)
     require(proposed, FINITE, "the proposal's log-density at its own draw")
@@ -81,5 +90,10 @@ def _laws_offered(offered: Any, own: Mapping[Any, Any], layout: Layout) -> dict[
 
 
 def _kind(value: Any) -> str:
+    kinds = {"discrete" if law.discrete else "continuous" for law in _unmixed(value)}
+    return f"a {'partly discrete' if len(kinds) > 1 else kinds.pop()} law" if kinds else "a plain value"
+
+
+def _unmixed(value: Any) -> list[Any]:
     law = as_distribution(value)
-    return "a plain value" if law is None else "a discrete law" if law.discrete else "a continuous law"
+    return [part for _, part in law._flattened()] if isinstance(law, Mixture) else [] if law is None else [law]

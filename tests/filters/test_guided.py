@@ -273,3 +273,18 @@ def test_circular_laws_need_no_declared_angles(offered, method, engine):
     exact = on_a_grid(grid, np.exp(start.logpdf(grid)), kernel, rows)[0]
     result = smc.particle_filter(model, data, n_particles=99_000, method=method, proposal=offered, engine=engine, rng=0)
     assert abs(result.log_likelihood - exact) < 4 * result.log_likelihood_se < 0.2
+
+
+@pytest.mark.parametrize(
+    ("move", "message"),
+    [
+        (lambda x: smc.Mixture([smc.Normal(x, 0), smc.Normal(x, 2)], [7, 3]), "point mass"),
+        (lambda x: smc.Normal(x, np.where(x > 0, 0.0, 1.0)), "point mass"),
+        (lambda x: smc.Mixture([smc.Bernoulli(0), smc.Normal(x, 1)], [1, 1]), "partly discrete"),
+    ],
+)
+def test_a_proposal_that_misses_a_point_mass_is_refused(move, message, method, engine):
+    model = custom(lambda x, step: {"x": move(x.x)})
+    offered = proposal(lambda y, x, step: {"x": smc.Normal(y["y"], 1)})
+    with pytest.raises(smc.ModelError, match=message):
+        smc.particle_filter(model, READINGS, method=method, proposal=offered, engine=engine)
