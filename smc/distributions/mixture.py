@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from smc.angles import wrap
 from smc.distributions.base import Distribution, Shape
 from smc.distributions.discrete import Categorical
 from smc.distributions.frozen import as_distribution
@@ -84,8 +85,10 @@ class Mixture(Distribution):
 
     def _gaussian(self) -> Distribution:
         laws: list[Any] = [law._gaussian() for law in self.components]
-        mean = self._mix(law._mean() for law in laws)
-        gaps = [law._mean() - mean for law in laws]
+        means = [law._mean() for law in laws]
+        means = [means[0] + wrap(one - means[0]) for one in means] if self._circular else means
+        mean = self._mix(means)
+        gaps = [one - mean for one in means]
         if not self.event_ndim:
             return Normal(mean, np.sqrt(self._mix(law.scale**2 + gap**2 for law, gap in zip(laws, gaps, strict=True))))
         spreads = (law.cov + gap[..., :, None] * gap[..., None, :] for law, gap in zip(laws, gaps, strict=True))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from smc.distributions import Distribution, Mixture, VonMises, WrappedNormal
+from smc.distributions import Distribution, Mixture
 from smc.distributions.frozen import as_distribution
 from smc.errors import InvalidValueError, ModelError, warn
 from smc.mcmc.parameters import Space
@@ -120,7 +120,7 @@ class Prior:
 
 def _is_circular(law: Distribution) -> bool:
     if not isinstance(law, Mixture):
-        return isinstance(law, VonMises | WrappedNormal)
+        return law._circular
     if len(kinds := set(map(_is_circular, law.components))) > 1:
         raise ModelError(f"The prior {law!r} mixes laws on a circle with laws on a line. Use one kind.")
     return kinds.pop()

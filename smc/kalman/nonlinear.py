@@ -157,6 +157,7 @@ def _filter(model: StateSpaceModel, data: Any, engine: str, unscented: bool, kee
     schedule = Schedule.on_data(specification, data, "linear")
     _refuse_whole_numbers(schedule)
     planner = Planner(schedule, engine, 1000, floats)
+    _require_declared_angles(planner)
     _warn_of_blind_sensors(planner)
     n_noises = 0
     while True:
@@ -183,6 +184,20 @@ def _stays_whole(schedule: Schedule, states: dict[str, np.ndarray], name: str) -
         return states[name].dtype == bool or any(moved[name].dtype != FLOAT for moved in moves)
     except (IndexError, TypeError):
         return True
+
+
+def _require_declared_angles(planner: Planner) -> None:
+    """A law on the circle wraps by itself, but the Gaussian that stands in for it does not."""
+
+    def review(layout: Layout, component: Any, x: States, step: Step, rng: Any) -> Any:
+        for key, law in component.distribution(x, step).items():
+            if getattr(as_distribution(law), "_circular", False) and not layout.angles.issuperset(names_in(key)):
+                raise ModelError(f"{key!r} has a law on the circle, so this filter needs it listed in angles=.")
+
+    for part in planner.schedule.parts:
+        if defines(part.component, "distribution") and part.role != "reset":
+            with unchecked():
+                dataclasses.replace(part, law=review).run(0, planner.rehearsal.states, None)
 
 
 def _warn_of_blind_sensors(planner: Planner) -> None:

@@ -232,3 +232,15 @@ def test_the_moments_of_a_truncated_law(bounds):
     law = smc.TruncatedNormal(0.0, 1.0, *bounds)
     result = smc.extended_kalman_filter(custom(initial={"x": law}), [np.nan])
     assert (result.mean.x[0], result.std.x[0]) == pytest.approx((law.mean, law.std), rel=1e-4)
+
+
+@pytest.mark.parametrize("routine", FILTERS)
+def test_a_law_on_the_circle_must_be_that_of_an_angle(routine):
+    def compass(x, step):
+        return {"y": smc.Mixture([smc.WrappedNormal(x.x, 0.1), smc.WrappedNormal(x.x - 2 * np.pi, 0.1)], [1, 1])}
+
+    parts = {"observe": compass, "initial": {"x": smc.Normal(3, 0.1)}}
+    found = routine(custom(**parts, angles=["y"]), [-3.1]).log_likelihood
+    assert found == pytest.approx(stats.norm.logpdf(2 * np.pi - 3.1, 3, 0.02**0.5))
+    with pytest.raises(smc.ModelError, match="'y' has a law on the circle"):
+        routine(custom(**parts), [-3.1])
