@@ -1,0 +1,156 @@
+"""Every algorithm, as the conformance suite runs it. A new one joins the suite by a line in `ALGORITHMS`."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pandas as pd
+
+import smc
+from tests.conformance.problems import Wider
+
+ENGINES = ("compiled", "numpy")
+
+
+class Answer(NamedTuple):
+    """An algorithm may give only the log-likelihood, or only the moments of the last few rows."""
+
+    log_likelihood: float | None
+    mean: pd.DataFrame | None = None
+    std: pd.DataFrame | None = None
+
+
+def _never(problem):
+    return None
+
+
+class Algorithm(NamedTuple):
+    """`run` takes a model, its data and options, and returns something like an `Answer`.
+
+    `last_row_seen` maps a row and the count of rows to the last row whose readings the estimate there has seen.
+    `refusal` gives, for a problem that the algorithm does not apply to, a pattern that its error must match.
+    """
+
+    run: Callable
+    random: bool = False
+    last_row_seen: Callable = lambda row, n_rows: row
+    engines: tuple = ENGINES
+    refusal: Callable = _never
+
+
+def smoothed(row, n_rows):
+    return n_rows
+
+
+def two_rows_later(row, n_rows):
+    return row + 2
+
+
+def all_but_two(row, n_rows):
+    return n_rows - 3
+
+
+def live(kind, model, data, **options):
+    """The rows of all the frames, one at a time."""
+    frames = data if isinstance(data, list) else [data]
+    rows = [(time, row) for frame in frames for time, row in zip(frame.index, frame.to_dict("records"), strict=True)]
+    running, means, stds = kind(model, **options), [], []
+    for time, row in sorted(rows, key=lambda pair: pair[0]):
+        running.update(row, time=time)
+        means.append(running.mean)
+        stds.append(running.std)
+    return Answer(running.log_likelihood, pd.DataFrame(means), pd.DataFrame(stds))
+
+
+def as_a_track(routine, model, data, **options):
+    """The second of two tracks in one long frame. The first has other readings."""
+    frames = data if isinstance(data, list) else [data]
+    others = [frame.assign(**{name: -frame[name] for name in "abm" if name in frame}) for frame in frames]
+    both = [pd.concat([other.assign(track=1), own.assign(track=2)]) for other, own in zip(others, frames, strict=True)]
+    return routine(model, both, by="track", **options)[2]
+
+
+def forecast(routine, model, data, **options):
+    """The last two rows, from all those before them."""
+    frames = data if isinstance(data, list) else [data]
+    places = sorted((time, k, row) for k, frame in enumerate(frames) for row, time in enumerate(frame.index))
+    counts = [sum(place[1] == k for place in places[:-2]) for k in range(len(frames))]
+    estimate = routine(model, [frame[:count] for frame, count in zip(frames, counts, strict=True)], **options)
+    future = [frame[count:] for frame, count in zip(frames, counts, strict=True)]
+    states = smc.forecast(model, estimate, future, rng=options.get("rng"), engine=options.get("engine", "auto")).states
+    return Answer(None, states.mean, states.std)
+
+
+def likelihood(model, data, **options):
+    return Answer(smc.log_likelihood(model, data, **options))
+
+
+def checked(method, model, data, ess_threshold=None, **options):
+    return Answer(smc.check(model, data, method=method, **options)._rows.log_likelihood.sum())
+
+
+def proposed(model, data, **options):
+    return smc.particle_filter(model, data, method="guided", proposal=Wider(model.transition), **options)
+
+
+def _looks_ahead(problem):
+    """The meter's rows need a control that comes with another row."""
+    features = problem.features
+    return "'u'" if features.several_frames and (features.divisible or features.meter_reads_control) else None
+
+
+def _lacks_a_density(problem):
+    features, times = problem.features, problem.oracle.times if problem.features.divisible else problem.sources[0].times
+    sub_steps = features.max_dt is not None and max(times[1:] - times[:-1]) > features.max_dt
+    return (
+        "needs a transition density" if features.simulator or features.singular or features.total or sub_steps else None
+    )
+
+
+def _cannot_take_a_proposal(problem):
+    return "only defines sample" if problem.features.simulator else "singular" if problem.features.singular else None
+
+
+def _runs_out_of_controls(problem):
+    """The rows before the forecast end with the meter's, whose control comes with a row of the future."""
+    ends_between = problem.oracle.times[-3] > problem.sources[0].times[-2]
+    return "'u' is missing" if ends_between and _looks_ahead(problem) else None
+
+
+def _particles(routine, last_row_seen=lambda row, n_rows: row, refusal=_never, **options):
+    return Algorithm(functools.partial(routine, **options), True, last_row_seen, ENGINES, refusal)
+
+
+_live_particles = functools.partial(live, smc.ParticleFilter)
+_live_kalman = functools.partial(live, smc.KalmanFilter)
+_kalman_forecast = functools.partial(forecast, smc.kalman_filter)
+_particle_forecast = functools.partial(forecast, smc.particle_filter)
+
+ALGORITHMS = {
+    "Kalman filter": Algorithm(smc.kalman_filter, engines=()),
+    "Kalman smoother": Algorithm(smc.kalman_smoother, last_row_seen=smoothed, engines=()),
+    "Kalman tracks": Algorithm(functools.partial(as_a_track, smc.kalman_filter), engines=()),
+    "Kalman forecast": Algorithm(_kalman_forecast, False, all_but_two, (), _runs_out_of_controls),
+    "Kalman check": Algorithm(functools.partial(checked, "kalman"), engines=()),
+    "live Kalman": Algorithm(_live_kalman, engines=(), refusal=_looks_ahead),
+    "extended filter": Algorithm(smc.extended_kalman_filter),
+    "extended smoother": Algorithm(smc.extended_kalman_smoother, last_row_seen=smoothed),
+    "unscented filter": Algorithm(smc.unscented_kalman_filter),
+    "unscented smoother": Algorithm(smc.unscented_kalman_smoother, last_row_seen=smoothed),
+    "bootstrap": _particles(smc.particle_filter),
+    "guided": _particles(smc.particle_filter, method="guided"),
+    "auxiliary": _particles(smc.particle_filter, method="auxiliary"),
+    "Rao-Blackwell": _particles(smc.particle_filter, method="rao_blackwell"),
+    "proposal": _particles(proposed, refusal=_cannot_take_a_proposal),
+    "log-likelihood": _particles(likelihood),
+    "particle tracks": _particles(functools.partial(as_a_track, smc.particle_filter)),
+    "particle forecast": _particles(_particle_forecast, all_but_two, _runs_out_of_controls),
+    "particle check": _particles(functools.partial(checked, "bootstrap")),
+    "live bootstrap": _particles(_live_particles, refusal=_looks_ahead),
+    "live guided": _particles(_live_particles, refusal=_looks_ahead, method="guided"),
+    "Metropolis smoother": _particles(smc.particle_smoother, smoothed),
+    "guided smoother": _particles(smc.particle_smoother, smoothed, filter="guided"),
+    "exact smoother": _particles(smc.particle_smoother, smoothed, _lacks_a_density, method="exact", n_paths=200),
+    "genealogy smoother": _particles(smc.particle_smoother, smoothed, method="genealogy"),
+    "fixed-lag smoother": _particles(smc.particle_smoother, two_rows_later, method="fixed_lag", lag=2),
+}
