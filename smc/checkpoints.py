@@ -11,7 +11,7 @@ import numpy as np
 
 from smc.files import FilePath, whole_or_not_at_all
 
-FORMAT = 1
+FORMAT = 2
 _HEADER, _PAGE = "header", 4096  # the header is padded to whole pages, so that growing counters do not grow the file
 
 

@@ -2,37 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import datetime
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from smc.data.clock import ROW, as_times, is_uneven, kind_of_times
-from smc.data.frames import as_frames
-from smc.data.merging import timeline_of
 from smc.distributions import MultivariateNormal
 from smc.engine import jobs
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.loop import Run, Settings
 from smc.engine.plan import ENGINES, Planner, Recipe
-from smc.errors import DataError, ModelError, NoColumnError, check_choice, check_count, options_by_name
+from smc.errors import DataError, ModelError, NoColumnError, check_choice, options_by_name
 from smc.kalman.prediction import predict
 from smc.kalman.system import LinearSystem, NotLinearGaussianError
 from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate
-from smc.ssm import laws
-from smc.ssm.components import defines
+from smc.ssm.factors import wrap_angles
+from smc.ssm.future import future_schedule
 from smc.ssm.model import StateSpaceModel, specify
+from smc.ssm.operations import DENSITY
 from smc.ssm.schedule import Schedule
 from smc.ssm.simulation import with_drawn_readings
 from smc.ssm.specification import Specification
-from smc.ssm.timing import find_timing
 from smc.weights import check_levels
 
-_STEPS_AHEAD = "steps_ahead"
 _N_DRAWS = 20_000  # from a Gaussian estimate, if its model is not linear
 
 
@@ -89,9 +82,11 @@ def forecast(
     check_choice("engine", engine, ENGINES)
     specification = specify(model)
     _check_estimate(estimate, specification)
+    for component in specification.components:
+        component.why_stateless = "a forecast cannot know the state that it had reached"
     levels = check_levels((estimate._levels() or (0.05, 0.95)) if quantiles is None else quantiles)
     try:
-        schedule = _schedule(specification, estimate, future)
+        schedule = future_schedule(specification, estimate, future)
         if isinstance(estimate, GaussianEstimate):
             try:
                 return _in_own_units(specification, estimate, *predict(LinearSystem(schedule.unwrapped()), estimate))
@@ -123,67 +118,6 @@ def _check_estimate(estimate: Any, model: Specification) -> None:
         )
 
 
-def _schedule(model: Specification, estimate: Estimate, future: Any) -> Schedule:
-    past = estimate._past
-    if isinstance(future, str | datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64 | pd.Period):
-        future = [future]
-    elif not pd.api.types.is_list_like(future):
-        future = _next_times(past[estimate._ending.n_borrowed :], check_count("future", future), model.time_unit == ROW)
-        past = pd.RangeIndex(1 - len(past), 1) if future.name == _STEPS_AHEAD else past
-    framed = isinstance(future, pd.DataFrame) or (
-        isinstance(future, list) and any(isinstance(f, pd.DataFrame) for f in future)
-    )
-    frames = as_frames(future if framed else pd.DataFrame(index=pd.Index(future)), ())
-    if model.time_unit != ROW:
-        frames = [frame.set_axis(_following(estimate._index, frame.index)) if len(frame) else frame for frame in frames]
-    if len(frames) > 1 or (model.time_unit != ROW and frames[0].index.dtype != past.dtype):
-        past = as_times(past)
-    timeline = timeline_of(frames, (), model.time_unit, model.t0, past if len(past) else None)
-    schedule = Schedule(model, timeline, "simulate", find_timing(model, timeline, estimate._ending))
-    return schedule.revise([part for part in schedule.parts if part.moves or defines(part.component, "distribution")])
-
-
-def _following(past: pd.Index, future: pd.Index) -> pd.Index:
-    """The future times, once they are shown to be like the past ones and no earlier."""
-    last: Any = as_times(past[-1:])
-    if isinstance(last, pd.DatetimeIndex) and future.inferred_type == "string":
-        with contextlib.suppress(ValueError):  # refused below, as labels
-            future = pd.to_datetime(future, format="ISO8601")
-    times: Any = as_times(future)
-    if kind_of_times(times) != kind_of_times(last):
-        raise DataError(
-            f"The future times are {kind_of_times(times)}, such as {future[0]}, but those of the estimate are "
-            f"{kind_of_times(last)}, up to {past[-1]}. Give times of that kind, a frame indexed by them, or a "
-            "count of rows."
-        )
-    if times[0] < last[0]:
-        raise DataError(
-            f"Time goes backwards: the forecast begins at {future[0]}, but the estimate ends at {past[-1]}. Give the "
-            "future times themselves, none of them before that, and as the index if `future` is a frame."
-        )
-    return future if future.dtype == past.dtype else times
-
-
-def _next_times(past: pd.Index, n: int, by_row: bool) -> pd.Index:
-    times = past if isinstance(past, pd.PeriodIndex) else as_times(past)
-    times, ahead = None if times is None else times.unique(), np.arange(1, n + 1)
-    if isinstance(times, pd.PeriodIndex) and len(set(np.diff(times.asi8))) < 2:
-        gap = times[-1] - times[-2] if len(times) > 1 else 1
-        return pd.PeriodIndex([times[-1] + int(k) * gap for k in ahead], name=past.name)
-    if isinstance(times, pd.DatetimeIndex) and (freq := times.freq or pd.DatetimeIndex(times, freq="infer").freq):
-        return pd.date_range(times[-1], periods=n + 1, freq=freq, name=past.name, unit=times.unit)[1:]
-    if times is not None and len(times) > 1 and times.is_monotonic_increasing and not is_uneven(times):
-        span, count = times[-1] - times[0], len(times) - 1
-        return pd.Index(
-            times[-1] + ahead * (span // count if times.dtype.kind in "iu" else span / count), name=past.name
-        )
-    if times is not None and len(times) == 1 and times.dtype.kind in "iu":
-        return pd.Index(times[0] + ahead, name=past.name)
-    if by_row:
-        return pd.Index(ahead, name=_STEPS_AHEAD)
-    raise DataError("The data were not evenly spaced, so a count of rows does not say when they are. Pass their times.")
-
-
 def _by_particles(
     schedule: Schedule, estimate: Any, levels: np.ndarray, engine: str, rng: np.random.Generator
 ) -> tuple[Estimate, Estimate | None]:
@@ -195,7 +129,7 @@ def _by_particles(
         table, weights = estimate._particles.to_numpy(float), estimate.weights
         dtypes = {name: estimate._particles.dtypes.iloc[span.start] for name, span in layout.columns.items()}
     with np.errstate(divide="ignore"):
-        start = laws.wrap_angles(layout, layout.split(table, dtypes)) | {laws.DENSITY: np.log(weights)}
+        start = wrap_angles(layout.angles, layout.split(table, dtypes)) | {DENSITY: np.log(weights)}
     parts, wide, columns = with_drawn_readings(schedule)
     recipe = Recipe(
         schedule.revise([*(part for part in schedule.parts if part.moves), *parts], wide),

@@ -16,8 +16,11 @@ from smc.errors import check_count, collected_warnings, warn
 from smc.filters import particle_filter
 from smc.parallel import workers
 from smc.results.estimate import ParticleEstimate, ReplicatedEstimate
-from smc.ssm.model import StateSpaceModel
+from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
+from smc.ssm.schedule import Schedule
+from smc.ssm.statefulness import own_generators
+from smc.ssm.untraced import require_fresh_noise
 
 
 @recorded
@@ -70,6 +73,8 @@ def replicate(
 
 def run_many(routine: Any, model: Any, data: Any, n_runs: int, n_jobs: int, rng: Any, options: Any) -> list[Any]:
     """Their warnings are not given, but are in each one's provenance."""
+    if isinstance(model, StateSpaceModel) and own_generators((specification := specify(model)).components):
+        require_fresh_noise(Schedule.on_data(specification, data, "filter"))
     with workers(n_jobs) as run:
         return run(
             _quietly, [(routine, model, data, options | {"rng": int(s)}) for s in rng.integers(2**63, size=n_runs)]

@@ -11,11 +11,14 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import pandas as pd
 
-from smc.data.clock import ROW
 from smc.data.frames import row_label
 from smc.errors import DataError, caught_warnings, options_by_name, suggest, warn
 from smc.parallel import workers
 from smc.results.tracks import Tracks
+from smc.schedule.clock import ROW
+from smc.ssm.dependencies import rules_of
+from smc.ssm.model import StateSpaceModel
+from smc.ssm.specification import Specification
 
 Routine = TypeVar("Routine", bound=Callable[..., Any])
 
@@ -37,7 +40,7 @@ def per_track(routine: Routine) -> Routine:
 
 def _run_tracks(routine: Any, model: Any, data: Any, by: Hashable, n_jobs: int, options: dict[str, Any]) -> Tracks:
     frames = list(data) if isinstance(data, list | tuple) else [data]
-    groups = [_rows_by_track(frame, by) for frame in frames]
+    groups = [{} if _is_shared_table(frame, by, model) else _rows_by_track(frame, by) for frame in frames]
     names = list(dict.fromkeys(name for rows in groups for name in rows))
     if not names:
         raise DataError("The data have no rows.")
@@ -50,7 +53,10 @@ def _run_tracks(routine: Any, model: Any, data: Any, by: Hashable, n_jobs: int, 
     defaults = inspect.unwrap(routine).__kwdefaults__
     base, tasks = int(np.random.default_rng(options.get("rng")).integers(2**63)), []
     for name in names:
-        own = [_track(frame, by, rows.get(name, []), model) for frame, rows in zip(frames, groups, strict=True)]
+        own = [
+            frame if _is_shared_table(frame, by, model) else _track(frame, by, rows.get(name, []), model)
+            for frame, rows in zip(frames, groups, strict=True)
+        ]
         # A track's seed hangs on its name, so that it does not change with the other tracks.
         seed = {"rng": [base, *hashlib.sha256(str(name).encode()).digest()[:8]]} if "rng" in defaults else {}
         tasks.append((routine, model, own if len(frames) > 1 else own[0], options | seed))
@@ -69,6 +75,15 @@ def _run_tracks(routine: Any, model: Any, data: Any, by: Hashable, n_jobs: int, 
     lengths = [len(estimates[name]._index) if name in estimates else 0 for name in names]
     places = dict(zip(names, np.split(np.arange(len(index)), np.cumsum(lengths)[:-1]), strict=True))
     return Tracks(by, estimates, messages, places, index)
+
+
+def _is_shared_table(frame: Any, by: Hashable, model: Any) -> bool:
+    """Return whether a frame is a look-up table that names no tracks, and so serves them all."""
+    if not isinstance(model, StateSpaceModel) or not model.covariates or not isinstance(frame, pd.DataFrame):
+        return False
+    if not isinstance(by, Hashable) or by in frame.columns or by in frame.index.names:
+        return False
+    return rules_of(Specification(model), None).is_table(frame.columns)
 
 
 def _rows_by_track(frame: Any, by: Hashable) -> dict[Hashable, np.ndarray]:

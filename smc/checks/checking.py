@@ -72,7 +72,7 @@ def check(
     if rows is None:
         schedule = Schedule.on_data(specification, data, "filter")
         rows = by_particles(schedule, options, np.random.default_rng(rng))
-    index, columns, layout = schedule.timeline.index, specification.columns, specification.layout
+    index, columns, layout = schedule.index, specification.columns, specification.layout
     true = _aligned(truth, index, layout.labels)
     scored = [_score(row, known, layout.angular()) for row, known in zip(rows, true, strict=True)]
     pit, normal, errors, scores = (np.array(part) for part in zip(*scored, strict=True))

@@ -39,9 +39,8 @@ class Prediction(NamedTuple):
 
 def _readings(schedule: Schedule) -> tuple[np.ndarray, np.ndarray]:
     """With shape (rows, columns); and which columns are angles."""
-    columns = schedule.model.columns
-    table = np.column_stack([schedule.timeline.readings[name] for name in columns])
-    return table, np.array([name in schedule.layout.angles for name in columns])
+    is_angle = np.array([name in schedule.layout.angles for name in schedule.model.columns])
+    return schedule.timeline.rows.readings.T, is_angle
 
 
 def by_kalman(schedule: Schedule) -> Iterator[Prediction]:
@@ -86,7 +85,7 @@ def by_particles(schedule: Schedule, options: Options, rng: np.random.Generator)
     plan = planned.planner.plan(Recipe(schedule.revise([*schedule.parts, *drawing], wide), schedule.model.start))
     run = Run(cloud := Cloud.start(plan, n, new_key(rng)), plan, options.settings(np.zeros(0)))
     (readings, angular), places = _readings(schedule), [schedule.model.columns.index(name) for name in drawn]
-    after, units = cloud.weights(), np.zeros(len(readings)) + schedule.timeline.log_units()
+    after = cloud.weights()
     for t, y in enumerate(readings):
         before = np.full(n, 1 / n) if cloud.carry[jobs.RESAMPLED] else after
         out, after = run.advance(1)[t], cloud.weights()
@@ -105,7 +104,7 @@ def by_particles(schedule: Schedule, options: Options, rng: np.random.Generator)
         mean = out[jobs.SUMMARIES :: 2]
         offsets = cloud.latest[:d] - mean[:, None]
         offsets[schedule.layout.angular()] = wrap(offsets[schedule.layout.angular()])
-        score = (out[jobs.LOG_LIKELIHOOD] + units[t]) * schedule.weighed[t]
+        score = out[jobs.LOG_LIKELIHOOD]
         yield Prediction(
             np.where(np.isnan(centre), math.nan, pit), -centre, spread, score, mean, _moments(offsets, after)[1]
         )

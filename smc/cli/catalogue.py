@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from smc import models
-from smc.data.clock import read_clock
 from smc.distributions import Normal
 from smc.errors import DataError
+from smc.schedule.clock import gaps_between
 from smc.ssm.components import Diffuse
 from smc.ssm.model import StateSpaceModel
 
@@ -44,7 +44,7 @@ class Setting(NamedTuple):
             if data[name].count() < 2:
                 raise DataError(f"Column {name!r} has {data[name].count()} readings, and a model needs at least 2.")
         changes = np.concatenate([data[name].dropna().diff().to_numpy()[1:] for name in columns])
-        gaps = read_clock(data.index, time_unit, None, None).dt
+        gaps = gaps_between(data.index, time_unit)
         origin, gap = (
             [float(data[name].dropna().iloc[0]) for name in columns],
             np.median(gaps[gaps > 0]) if gaps.any() else 1,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import os
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,22 +96,44 @@ def read_column(frame: pd.DataFrame, name: Hashable) -> Column:
 
 def read_numbers(frame: pd.DataFrame, name: Hashable) -> np.ndarray:
     """An observed column as floats, with NaN for each missing cell and for nothing else."""
-    values, missing = read_column(frame, name)
+    return to_numbers(read_column(frame, name), name, lambda row: row_label(frame.index, row))
+
+
+def to_numbers(column: Column, name: Hashable, label: Callable[[int], str]) -> np.ndarray:
+    """Return a column as floats, with NaN for each missing cell. Any other cell must be a finite number."""
+    values, missing = column
     numbers = np.array([as_number(value) for value in values]) if values.dtype == object else values.astype(float)
     bad = np.flatnonzero(~np.isfinite(numbers) & ~missing)
     if len(bad):
-        raise DataError(
-            f"Column {name!r} holds {values.item(bad[0])!r} in {row_label(frame.index, bad[0])}, which is not a "
-            f"finite number ({len(bad):,} such cells in all). Correct it, or mark it as missing with NaN."
-        )
+        raise unreadable_cell(name, values.item(bad[0]), label(bad[0]), len(bad))
     return np.where(missing, np.nan, numbers)
 
 
+def unreadable_cell(name: Hashable, cell: Any, where: str, count: int = 1) -> DataError:
+    extent = f" ({count:,} such cells in all)" if count > 1 else ""
+    return DataError(
+        f"Column {name!r} holds {cell!r} in {where}, which is not a finite number{extent}. "
+        "Correct it, or mark it as missing with NaN."
+    )
+
+
 def as_number(value: Any) -> float:
+    """Return a cell as a float, or NaN if it is not a real number."""
     try:
-        return float(value)
-    except (TypeError, ValueError):
+        return np.nan if isinstance(value, np.complexfloating) else float(value)
+    except (TypeError, ValueError, OverflowError):
         return np.nan
+
+
+def cell_key(cell: Any) -> Hashable:
+    """Return a key that is equal for equal cells, which may be arrays, lists or mappings."""
+    if isinstance(cell, np.ndarray):
+        return "array", cell.shape, cell_key(cell.ravel().tolist())
+    if isinstance(cell, list | tuple):
+        return tuple(map(cell_key, cell))
+    if isinstance(cell, dict):
+        return "mapping", cell_key(list(cell.items()))
+    return cell if isinstance(cell, Hashable) else ("object", id(cell))
 
 
 def date_column(frame: pd.DataFrame) -> Hashable | None:

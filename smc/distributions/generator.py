@@ -13,7 +13,7 @@ from smc.angles import wrap
 from smc.distributions.discrete import Categorical
 from smc.distributions.multivariate import MultivariateNormal
 from smc.distributions.symmetric import laplace_icdf
-from smc.tracing.checks import NOT_NEGATIVE, POSITIVE, PROBABILITY, require
+from smc.tracing.checks import NOT_NEGATIVE, POSITIVE, PROBABILITY, require, require_whole
 from smc.tracing.graph import Graph, Rule, UntraceableError
 from smc.tracing.symbol import Symbol, as_array, elementwise, lift, per_particle
 from smc.tracing.tables import lookup
@@ -81,6 +81,8 @@ class TracingGenerator:
 
     def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
         n, p = _checked(n, _COUNTABLE, "a binomial n"), _checked(p, PROBABILITY, "a binomial p")
+        if n.ndim:  # NumPy truncates a single float
+            require_whole(n, "a binomial n")
         return self._source("binomial", _shape(size, n, p), INT, n.astype(INT), p)
 
     def vonmises(self, mu: Any, kappa: Any, size: Any = None) -> Any:

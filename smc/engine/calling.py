@@ -18,7 +18,7 @@ from smc.engine.plan import Plan
 from smc.kernels.compiler import entry, floats, integers, pasted, routine
 from smc.kernels.intrinsics import at, call_address
 from smc.kernels.weights import BLOCK
-from smc.ssm.laws import DENSITY
+from smc.ssm.operations import DENSITY
 
 # What a kernel is given: the interpreter's address and lanes, the program, the registers, and room to report a fault.
 CALLER = types.Tuple(

@@ -13,7 +13,7 @@ from smc.engine.plan import Plan
 from smc.kernels.compiler import aligned
 from smc.kernels.lineage import new_record
 from smc.memory import require_room
-from smc.ssm.laws import DENSITY
+from smc.ssm.operations import DENSITY
 from smc.weights import collapse_threshold
 
 

@@ -17,7 +17,7 @@ from smc.engine.opcodes import STRIDE
 from smc.engine.plan import Plan
 from smc.engine.sweep import SETTLE, sweep
 from smc.engine.threads import ALONE, helped, team_size
-from smc.errors import ZeroLikelihoodError
+from smc.errors import StateOverflowError, ZeroLikelihoodError
 from smc.kernels.compiler import aligned
 from smc.kernels.lanes import LANES
 from smc.kernels.lineage import likelihood_error
@@ -25,8 +25,8 @@ from smc.kernels.resampling import uniforms_needed
 from smc.kernels.summaries import workspace
 from smc.kernels.team import SIZE
 from smc.kernels.weights import BLOCK, MOMENTS
-from smc.ssm.laws import DENSITY
-from smc.ssm.rehearsal import cast, widen
+from smc.ssm.dry_run import cast, widen
+from smc.ssm.operations import DENSITY
 
 # Rough nanoseconds: of the loop's own steps for a particle and for each column of it; and of a call of the kernel,
 # since compiled code hears Ctrl-C only when it returns.
@@ -56,11 +56,9 @@ class Run:
         self._pinned = np.zeros((0, 0)) if pinned is None else pinned
         program, n, schedule = plan.program, len(cloud.log_weights), plan.schedule
         levels = np.zeros(0) if settings.levels is None else settings.levels
-        angular = (
-            (plan.recipe.summarised or schedule.model.layout)
-            .angular()[: 0 if settings.levels is None else None]
-            .astype(np.int64)
-        )
+        self._summarised = plan.recipe.summarised or schedule.model.layout
+        angular = self._summarised.angular()[: 0 if settings.levels is None else None].astype(np.int64)
+        self._log_unit_jacobians = schedule.timeline.log_unit_jacobians() if schedule.model.degrees else None
         variances = np.array([plan.recipe.variances.get(column, -1) for column in range(len(angular))], np.int64)
         self.out = np.empty((len(schedule.timeline), jobs.SUMMARIES + len(angular) * (2 + len(levels))))
         # For each row, the variance of the log-likelihood so far, then the standard error of each mean.
@@ -102,17 +100,22 @@ class Run:
         self._kernel = sweep.compiled
 
     def advance(self, n_rows: int | None = None) -> np.ndarray:
-        """Go on for some rows, or to the end. Returns `out`."""
-        stop = len(self.out) if n_rows is None else min(self.done + n_rows, len(self.out))
-        stages = range(self.done * self._n_stages, stop * self._n_stages)
-        if self.plan.reason is not None:
-            self._around_numpy(stages)
-        elif (size := team_size(self._n_threads, self._row_work, stop - self.done, self._n_blocks)) > 1:
-            with helped(size, self._help) as board:
-                self._in_chunks(stages, board)
-        else:
-            self._in_chunks(stages, ALONE)
-        self.done, self.cloud.n_rows = stop, self._rows_before + stop
+        """Go on for some rows, or to the end. Returns `out`, whose first `done` rows are final even after a failure."""
+        first = self.done
+        stop = len(self.out) if n_rows is None else min(first + n_rows, len(self.out))
+        stages = range(first * self._n_stages, stop * self._n_stages)
+        try:
+            if self.plan.reason is not None:
+                self._around_numpy(stages)
+            elif (size := team_size(self._n_threads, self._row_work, stop - first, self._n_blocks)) > 1:
+                with helped(size, self._help) as board:
+                    self._in_chunks(stages, board)
+            else:
+                self._in_chunks(stages, ALONE)
+            self.done, self.cloud.n_rows = stop, self._rows_before + stop
+        finally:
+            self._finish_likelihoods(slice(first, self.done))
+        self._check_overflow(first)
         return self.out
 
     def again(self) -> np.ndarray:
@@ -128,6 +131,21 @@ class Run:
         """Go back to the start, with new random numbers and the plan's present parameters."""
         self.cloud.restart(self.plan, key)
         self.done, self._rows_before, self._stages = 0, 0, self.plan.schedule.stages()
+
+    def _finish_likelihoods(self, rows: slice) -> None:
+        """Make those of rows that no sensor weighs zero, not merely to rounding; and put all in the readings' units."""
+        schedule = self.plan.schedule
+        if len(schedule.unweighed):
+            self.out[rows, jobs.LOG_LIKELIHOOD][~schedule.weighed[rows]] = 0.0
+        if self._log_unit_jacobians is not None:
+            self.out[rows, jobs.LOG_LIKELIHOOD] += self._log_unit_jacobians[rows]
+
+    def _check_overflow(self, first: int) -> None:
+        summaries, labels = self.out[first : self.done, jobs.SUMMARIES :], self._summarised.labels
+        if summaries.size and np.count_nonzero(np.isfinite(summaries)) < summaries.size:
+            row, place = np.argwhere(~np.isfinite(summaries))[0]
+            state = labels[place * len(labels) // summaries.shape[1]]
+            raise StateOverflowError.at(state, self.plan.schedule.timeline.label(first + row))
 
     def _in_chunks(self, stages: range, board: np.ndarray) -> None:
         first, work = stages.start, self._work
@@ -180,16 +198,13 @@ class Run:
         self._loop.faults.fill(0.0)
         if faults.any():
             raise self.plan.program.failure(faults, row, n)
-        readings = {name: float(values[row]) for name, values in timeline.readings.items() if not np.isnan(values[row])}
+        cells = zip(timeline.rules.columns, timeline.rows.readings[:, row].tolist(), strict=True)
+        readings = {name: cell for name, cell in cells if not np.isnan(cell)}
         raise ZeroLikelihoodError(
             f"None of the {n:,} particles can explain {timeline.label(row)}, which reads {readings}. Check that row "
             "and its units: it may lie outside the sensor's support, as a fractional count does. If it is right, use "
             "more particles, or a sensor whose noise has heavier tails."
-            + (
-                ""
-                if self.plan.schedule.timing.moves.t[row]
-                else " No move has been made yet; pass t0 if the start is earlier."
-            )
+            + ("" if timeline.events.t[row] else " No move has been made yet; pass t0 if the start is earlier.")
         )
 
     def _new_memory(self) -> tuple[np.ndarray, np.ndarray]:

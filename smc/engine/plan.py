@@ -1,4 +1,4 @@
-"""Makes a model ready for a timeline: rehearses it, derives an algorithm's parts, and compiles them if it can."""
+"""Makes a model ready for a timeline: makes a dry run, derives an algorithm's parts, and compiles them if it can."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ import numpy as np
 
 from smc.engine.program import Program, link
 from smc.errors import ModelError
+from smc.ssm.dry_run import DryRun, dry_run
 from smc.ssm.layout import Layout
-from smc.ssm.randomness import warn_if_unrepeatable
-from smc.ssm.rehearsal import Rehearsal, rehearse
 from smc.ssm.schedule import Schedule
-from smc.ssm.traces import Trace, trace_parts
+from smc.ssm.tracer import trace_parts
+from smc.ssm.traces import Trace
+from smc.ssm.untraced import review_untraced
 from smc.tracing.graph import UntraceableError
 
 ENGINES = ("auto", "compiled", "numpy")
@@ -30,7 +31,7 @@ class Recipe:
     Attributes
     ----------
     start : function of a count and a generator
-        The first particles, with a `laws.DENSITY` if they begin with unequal weights. It is None if a part draws them.
+        The first particles, with a `DENSITY` if they begin with unequal weights. It is None if a part draws them.
     variances : dict
         For a state's column that holds only a mean, the column that holds its variance.
     simplify : function, optional
@@ -79,26 +80,28 @@ class Planner:
         self.schedule, self.engine = schedule, engine
         worthwhile = max(64, n_particles * len(schedule.timeline) // _PARTICLES_PER_TRACE)
         self.most_tapes = math.inf if engine == "compiled" else worthwhile
-        self.rehearsal: Rehearsal = rehearse(schedule, known)
+        self.trial: DryRun = dry_run(schedule, known)
         self.reason = "engine='numpy' was asked for" if engine == "numpy" else None
-        self._traces = self._attempt(lambda: trace_parts(schedule.parts, self.rehearsal, self.most_tapes))
+        self.traces = self._attempt(lambda: trace_parts(schedule.parts, self.trial, self.most_tapes))
         if self.reason is not None:
-            warn_if_unrepeatable(schedule, self.rehearsal.states)
+            review_untraced(schedule.parts, self.trial)
 
     def plan(self, recipe: Recipe | None = None) -> Plan:
         """With no recipe, the model's own parts are called: that is the bootstrap filter."""
         has_start = any(part.role == "start" for part in self.schedule.parts)
         chosen = recipe or Recipe(self.schedule, None if has_start else self.schedule.model.start)
-        schedule, rehearsal = chosen.schedule, self.rehearsal.extended(chosen.schedule.layout)
+        schedule, trial = chosen.schedule, self.trial.extended(chosen.schedule.layout)
         n_columns, reason = len(schedule.layout.labels), self.reason
 
         def compile_parts() -> Program:
-            traces = self._traces if recipe is None else trace_parts(schedule.parts, rehearsal, self.most_tapes)
+            traces = self.traces if recipe is None else trace_parts(schedule.parts, trial, self.most_tapes)
             assert traces is not None
             return link(schedule, *(chosen.simplify(traces) if chosen.simplify else (traces, n_columns)))
 
         program = self._attempt(compile_parts) or link(schedule, [], n_columns)
-        plan, self.reason = Plan(chosen, rehearsal.dtypes, program, self.reason), reason
+        if self.reason is not None:
+            review_untraced([part for part in schedule.parts if part.proposal is not None], trial)
+        plan, self.reason = Plan(chosen, trial.dtypes, program, self.reason), reason
         return plan
 
     def _attempt(self, tracing: Callable[[], T]) -> T | None:

@@ -63,7 +63,7 @@ class Program:
         trace, tape, _ = self.sources[self.calls[int(call), jobs.TAPE]]
         check = tape.checks[int(place)]
         message = violation(check.subject, check.rule, example, int(count), n_particles or 1)
-        return InvalidValueError(located(trace.part.component, trace.part.steps.timeline.label(row), message))
+        return InvalidValueError(located(trace.part.definitions, trace.part.steps.timeline.label(row), message))
 
 
 def link(schedule: Schedule, traces: list[Trace], n_columns: int) -> Program:

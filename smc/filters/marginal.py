@@ -15,15 +15,18 @@ from typing import Any
 import numpy as np
 
 from smc.errors import ModelError
-from smc.filters.factors import condition, times, triangularise
-from smc.ssm import laws
-from smc.ssm.components import Observation, Transition, defines
+from smc.filters.square_roots import condition, times, triangularise
+from smc.ssm.bound import Component
+from smc.ssm.evaluation import evaluate
+from smc.ssm.factors import total, wrap_angles
 from smc.ssm.gaussians import GaussianReading, initial_moments, is_gaussian, whiten_all
+from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout
-from smc.ssm.schedule import Part
+from smc.ssm.operations import DENSITY
+from smc.ssm.parts import Operation
 from smc.ssm.specification import Specification
 from smc.ssm.steering import Steering
-from smc.ssm.views import States, Step, graph_in, only
+from smc.ssm.views import States, graph_in, only
 from smc.tracing.checks import FINITE, LOG_DENSITY, require
 from smc.tracing.derivatives import AFFINE, jacobian
 from smc.tracing.graph import sparse_algebra
@@ -34,18 +37,19 @@ from smc.tracing.ufuncs import FLOAT
 VARIANCES, FACTOR = "variances of the linear states", "factor of the linear states"
 
 
-def split_readings(part: Part, sensor: Observation, x: States, step: Step) -> tuple[list[GaussianReading], Any]:
-    """A sensor's Gaussian laws, and the log-density under its others."""
-    if not defines(sensor, "distribution"):
-        return [], part.law(part.layout, sensor, x, step, None)[laws.DENSITY]
-    entries = laws.sensor_entries(part.layout, sensor, x, step, part.partial)
-    others = laws.total([0.0, *(entry.score() for entry in entries if not is_gaussian(entry.law))], len(x))
-    return [GaussianReading.of(entry, x) for entry in entries if is_gaussian(entry.law)], others
+def split_readings(sensor: Component, x: States, inputs: Inputs) -> tuple[list[GaussianReading], Any]:
+    """Return a sensor's Gaussian factors, and the log-density under its others."""
+    conditional = evaluate(sensor, x, inputs)
+    if not sensor.has_distribution:
+        return [], conditional.log_likelihood()
+    factors = conditional.observed()
+    others = total([0.0, *(f.log_likelihood() for f in factors if not is_gaussian(f.distribution))], len(x))
+    return [GaussianReading.of(f, x) for f in factors if is_gaussian(f.distribution)], others
 
 
-def exposed(part: Part, sensor: Observation, x: States, step: Step) -> tuple[Any, Any]:
-    """What of a sensor must be affine in the linear states, and what must be free of them."""
-    readings, others = split_readings(part, sensor, x, step)
+def exposed(sensor: Component, x: States, inputs: Inputs) -> tuple[Any, Any]:
+    """Return what of a sensor must be affine in the linear states, and what must be free of them."""
+    readings, others = split_readings(sensor, x, inputs)
     others = spread(graph_in(x), others, (len(x),))[:, None]
     means = _means(readings) if readings else np.zeros_like(others)
     return means, np.concatenate([others, *(reading.fixed() for reading in readings)], axis=1)
@@ -71,11 +75,11 @@ class Marginal:
 
     def start_factor(self, model: Specification) -> np.ndarray:
         """Of the sampled columns, then the linear ones."""
-        return triangularise(initial_moments(self.layout, model.initial)[1][None, self.sampled + self.linear])[0]
+        return triangularise(initial_moments(model.initial_distribution(1))[1][None, self.sampled + self.linear])[0]
 
     def start(self, model: Specification, n: int, rng: np.random.Generator) -> dict[str, Any]:
         """States with a Gaussian start are conditioned on the sampled ones. Any others are known once drawn."""
-        mean, _, gaussian = initial_moments(self.layout, model.initial)
+        mean, _, gaussian = initial_moments(model.initial_distribution(1))
         drawn = model.draw_initial(n, rng)
         table = np.where(gaussian, mean, self.layout.join(drawn))
         with np.errstate(all="ignore"):
@@ -83,10 +87,10 @@ class Marginal:
         return self._settle(self.layout.split(table, self.dtypes), np.broadcast_to(lower, (n, *lower.shape)), rng)
 
     def move(
-        self, law: Any, held: Container[int], _: Layout, transition: Transition, x: States, step: Step, rng: Any
+        self, operation: Operation, held: Container[int], transition: Component, x: States, inputs: Inputs, rng: Any
     ) -> dict[str, Any]:
         own, d, order = only(self.layout.shapes, x), len(self.linear), self.sampled + self.linear
-        steering = Steering(lambda x, rng: law(self.layout, transition, x, step, rng), own, rng, held)
+        steering = Steering(lambda x, rng: operation(transition, x, inputs, rng), own, rng, held)
 
         def nearby(offset: Any) -> Any:
             return self._columns(steering.probe(offset[:, d:], self._displaced(x, offset[:, :d])), order, x)
@@ -101,17 +105,15 @@ class Marginal:
         with sparse_algebra(steering.graph):
             return self._settle(steering.centre, triangularise(slopes), rng)
 
-    def weigh(self, part: Part, _: Layout, sensor: Observation, x: States, step: Step, rng: Any) -> dict[str, Any]:
+    def weigh(self, sensor: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
         own = only(self.layout.shapes, x)
-        readings, density = split_readings(part, sensor, own, step)
+        readings, density = split_readings(sensor, own, inputs)
 
         def nearby(offset: Any) -> Any:
-            return _means(split_readings(part, sensor, self._displaced(x, offset), step)[0])
+            return _means(split_readings(sensor, self._displaced(x, offset), inputs)[0])
 
         shape = len(x), len(self.linear)
-        self._require(
-            self.proven or is_affine(lambda w: exposed(part, sensor, self._displaced(x, w), step), shape, None)
-        )
+        self._require(self.proven or is_affine(lambda w: exposed(sensor, self._displaced(x, w), inputs), shape, None))
         result: dict[str, Any] = {}
         if readings:
             slopes = jacobian(nearby, _means(readings), shape, graph_in(x), AFFINE)
@@ -122,7 +124,7 @@ class Marginal:
                 density = density + sum(r.log_constant() for r in readings) - 0.5 * (given.misfit + given.log_det)
                 result = self._shifted(own, self.linear, given.shift) | self._spreads(given.rows)
         require(density, LOG_DENSITY, "the log-density")
-        return result | {laws.DENSITY: density}
+        return result | {DENSITY: density}
 
     def _require(self, affine: bool) -> None:
         if not affine:
@@ -137,7 +139,7 @@ class Marginal:
         if s:
             shift = times(lower[:, :, :s], rng.standard_normal((n, s)))
             centre = self._shifted(centre, self.sampled + self.linear, shift)
-        return laws.wrap_angles(self.layout, centre) | self._spreads(lower[:, s:, s:])
+        return wrap_angles(self.layout.angles, centre) | self._spreads(lower[:, s:, s:])
 
     def _spreads(self, factor: Any) -> dict[str, Any]:
         variances = np.sum(factor * factor, axis=-1)

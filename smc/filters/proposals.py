@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from smc.distributions import LogNormal, Mixture
-from smc.distributions.frozen import as_distribution
 from smc.distributions.symmetric import LocationScale
 from smc.errors import ModelError, suggest
-from smc.ssm import laws
-from smc.ssm.components import Proposal, Transition, defines
+from smc.ssm.bound import Component
+from smc.ssm.components import Proposal, defines
+from smc.ssm.copying import private_copy
+from smc.ssm.evaluation import evaluate
+from smc.ssm.factors import Conditional, Factor
 from smc.ssm.gaussians import is_gaussian
-from smc.ssm.layout import Layout, names_in
+from smc.ssm.inputs import Inputs
+from smc.ssm.operations import DENSITY
 from smc.ssm.specification import Specification
-from smc.ssm.views import Readings, States, Step
+from smc.ssm.views import States
 from smc.tracing.checks import FINITE, POSITIVE, require
 
 _NOISY = POSITIVE._replace(
@@ -24,15 +26,17 @@ _NOISY = POSITIVE._replace(
 )
 
 
-def columns_read(proposal: Any, model: Specification) -> list[Any]:
-    """Checks that a proposal can serve a model."""
+def bind_proposal(proposal: Any, model: Specification) -> Component:
+    """Return a private copy of a proposal, once it is seen to suit a model."""
+    if isinstance(proposal, Component):
+        return proposal
     if not isinstance(proposal, Proposal) or not defines(proposal, "distribution"):
         raise ModelError(
             f"proposal must be an instance of an smc.Proposal that defines distribution; got {proposal!r}."
         )
-    if not defines(model.transition, "distribution"):
+    if not model.transition.has_distribution:
         raise ModelError(
-            f"A Proposal needs the density of {type(model.transition).__name__}, which only defines sample. Leave the "
+            f"A Proposal needs the density of {model.transition.name}, which only defines sample. Leave the "
             "proposal out, so that method='guided' steers its normal draws, or use method='bootstrap'."
         )
     columns = list(getattr(proposal, "columns", model.columns))
@@ -41,59 +45,54 @@ def columns_read(proposal: Any, model: Specification) -> list[Any]:
             raise ModelError(
                 f"The proposal lists {column!r}, which no sensor observes. {suggest(column, model.columns)}"
             )
-    return columns
+    return Component.of(private_copy(proposal), model.layout, columns)
 
 
-def propose(
-    columns: Sequence[Any], layout: Layout, pair: tuple[Proposal, Transition], x: States, step: Step, rng: Any
-) -> dict[str, Any]:
-    proposal, transition = pair
-    own, n = transition.distribution(x, step), len(x)
-    offered = _laws_offered(proposal.distribution(Readings(step, columns), x, step), own, layout)
-    shapes = {name: layout.shapes[name] for key in offered for name in names_in(key)}
-    weighed = {key: law for key, law in own.items() if names_in(key)[0] in shapes}
-    for law in (part for value in weighed.values() for part in _unmixed(value)):
-        if isinstance(law, LocationScale | LogNormal):
-            require(law.sigma if isinstance(law, LogNormal) else law.scale, _NOISY, "the scale of the transition")
-    new = laws.wrap_angles(layout, laws.draw(offered, shapes, n, rng, "state"))
-    density, proposed = laws.state_density(layout, weighed, new, n), laws.state_density(layout, offered, new, n)
+def propose(proposal: Component, transition: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
+    """Draw from the proposal the states that it covers, and the rest from the transition. It is the step's peer."""
+    prior = evaluate(transition, x, inputs)
+    offered = _drawn_part(evaluate(proposal, x, inputs.peer(0)), prior)
+    weighed = prior.select([factor for factor in prior.factors if factor.names[0] in offered.shapes])
+    for part in (part for factor in weighed.factors for part in _unmixed(factor)):
+        if isinstance(part, LocationScale | LogNormal):
+            require(part.sigma if isinstance(part, LogNormal) else part.scale, _NOISY, "the scale of the transition")
+    new = offered.sample(rng)
+    density, proposed = weighed.log_density(new), offered.log_density(new)
     require(proposed, FINITE, "the proposal's log-density at its own draw")
-    fallback = laws.wrap_angles(layout, laws.draw(own, layout.shapes, n, rng, "state"))
-    if not all(is_gaussian(as_distribution(law)) for law in weighed.values()):
+    fallback = prior.sample(rng)
+    if not all(is_gaussian(factor.distribution) for factor in weighed.factors):
         # An impossible state has no weight, but a sensor could still fail on it.
         possible = density > -np.inf
         new = {
-            name: np.where(possible[:, None] if shapes[name] else possible, new[name], fallback[name]) for name in new
+            name: np.where(possible[:, None] if shape else possible, new[name], fallback[name])
+            for name, shape in offered.shapes.items()
         }
-    return laws.keep_booleans(x, fallback | new) | {laws.DENSITY: density - proposed}
+    return prior.keep_booleans(fallback | new) | {DENSITY: density - proposed}
 
 
-def _laws_offered(offered: Any, own: Mapping[Any, Any], layout: Layout) -> dict[Any, Any]:
-    """The proposal's distributions, once each is seen to be of a kind with the transition's."""
-    if not isinstance(offered, Mapping):
-        raise ModelError(f"Expected a mapping by state; got {type(offered).__name__}.")
-    mine, theirs = (
-        {name: _kind(law) for key, law in some.items() for name in names_in(key)} for some in (offered, own)
-    )
+def _drawn_part(offered: Conditional, prior: Conditional) -> Conditional:
+    """Return the proposal's distributions, once each is seen to be of a kind with the transition's."""
+    mine, theirs = ({name: _kind(f) for f in one.factors for name in f.names} for one in (offered, prior))
     for name, kind in mine.items():
-        if name not in theirs:
-            raise ModelError(f"There is no state {name!r}. {suggest(name, layout.shapes)}")
         if kind != theirs[name]:
             raise ModelError(f"The proposal gives {name!r} {kind}, but the transition gives it {theirs[name]}.")
-    for key, law in own.items():
-        if as_distribution(law) is not None and len({name in mine for name in names_in(key)}) > 1:
-            raise ModelError(f"The transition draws {key!r} jointly, so the proposal must give all of them, or none.")
-    drawn = {key: law for key, law in offered.items() if as_distribution(law) is not None}
+    for factor in prior.factors:
+        if factor.distribution is not None and len({name in mine for name in factor.names}) > 1:
+            raise ModelError(
+                f"The transition draws {factor.key!r} jointly, so the proposal must give all of them, or none."
+            )
+    drawn = [factor for factor in offered.factors if factor.distribution is not None]
     if not drawn:
         raise ModelError("The proposal gives no state a distribution.")
-    return drawn
+    return offered.select(drawn)
 
 
-def _kind(value: Any) -> str:
-    kinds = {"discrete" if law.discrete else "continuous" for law in _unmixed(value)}
+def _kind(factor: Factor) -> str:
+    kinds = {"discrete" if part.discrete else "continuous" for part in _unmixed(factor)}
     return f"a {'partly discrete' if len(kinds) > 1 else kinds.pop()} law" if kinds else "a plain value"
 
 
-def _unmixed(value: Any) -> list[Any]:
-    law = as_distribution(value)
-    return [part for _, part in law._flattened()] if isinstance(law, Mixture) else [] if law is None else [law]
+def _unmixed(factor: Factor) -> list[Any]:
+    if isinstance(factor.distribution, Mixture):
+        return [part for _, part in factor.distribution._flattened()]
+    return [] if factor.distribution is None else [factor.distribution]

@@ -14,12 +14,15 @@ from smc.engine.sharing import are_shared, share
 from smc.errors import ModelError, suggest
 from smc.filters.marginal import FACTOR, VARIANCES, Marginal, exposed
 from smc.ssm.blame import describe
-from smc.ssm.components import Observation, Transition
+from smc.ssm.bound import Component
+from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout
-from smc.ssm.schedule import Part
+from smc.ssm.parts import Part
+from smc.ssm.statefulness import require_stateless
 from smc.ssm.steering import Steering
-from smc.ssm.traces import Trace, trace_parts
-from smc.ssm.views import States, Step
+from smc.ssm.tracer import trace_parts
+from smc.ssm.traces import Trace
+from smc.ssm.views import States
 from smc.tracing.graph import UntraceableError
 from smc.tracing.linearity import affine_part, is_affine, must_be_fixed
 from smc.tracing.ufuncs import FLOAT
@@ -34,8 +37,9 @@ class RaoBlackwell:
         schedule, model = planner.schedule, planner.schedule.model
         self._planner = planner
         self.shared: Any = None
+        require_stateless(model.components)
         unwrapped = schedule.unwrapped().parts
-        candidates = _candidates(model.layout, planner.rehearsal.dtypes, named)
+        candidates = _candidates(model.layout, planner.trial.dtypes, named)
         try:
             linear, calls = self._from_the_tape(unwrapped, candidates, named is not None)
             proven = True
@@ -46,15 +50,11 @@ class RaoBlackwell:
                 ) from error
             linear, proven = candidates, False
             calls = [(part, self._bent_draws(part) if part.moves else set()) for part in unwrapped]
-        self.marginal = marginal = Marginal(model.layout, planner.rehearsal.dtypes, linear, proven)
+        self.marginal = marginal = Marginal(model.layout, planner.trial.dtypes, linear, proven)
         layout, parts = marginal.extended(), []
         for part, held in calls:
-            move, weigh = (
-                functools.partial(marginal.move, part.law, held),
-                functools.partial(marginal.weigh, part),
-            )
-            law = move if part.moves else weigh
-            parts.append(dataclasses.replace(part, law=law, layout=layout, derived=True))
+            operation = functools.partial(marginal.move, part.operation, held) if part.moves else marginal.weigh
+            parts.append(dataclasses.replace(part, operation=operation, layout=layout, derived=True))
         self._schedule = schedule.revise(parts, layout)
         variances = dict(zip(linear, layout.columns[VARIANCES], strict=True))
         start = functools.partial(marginal.start, model)
@@ -66,18 +66,16 @@ class RaoBlackwell:
     ) -> tuple[list[int], list[tuple[Part, set[int]]]]:
         """The linear columns; and each part, split as it traces, with the ordinals of the normal draws to sample."""
         planner, labels = self._planner, self._planner.schedule.layout.labels
-        probes = [
-            part if part.moves else dataclasses.replace(part, law=functools.partial(_expose, part)) for part in parts
-        ]
+        probes = [part if part.moves else dataclasses.replace(part, operation=_expose) for part in parts]
         pairs = [
             (part, trace)
             for part, probe in zip(parts, probes, strict=True)
-            for trace in trace_parts([probe], planner.rehearsal, planner.most_tapes)
+            for trace in trace_parts([probe], planner.trial, planner.most_tapes)
         ]
         found = affine_part([trace.outputs for _, trace in pairs], candidates)
         if not found.columns or (named and found.reasons):
             reasons = [
-                f"{labels[k]!r}: {describe(pairs[p][0].component)} {why}" for k, (p, why) in found.reasons.items()
+                f"{labels[k]!r}: {describe(pairs[p][0].definitions)} {why}" for k, (p, why) in found.reasons.items()
             ]
             raise ModelError(
                 f"{'Not all of linear_states are' if named else 'No state is'} linear-Gaussian given the others. "
@@ -92,8 +90,10 @@ class RaoBlackwell:
     def _bent_draws(self, part: Part) -> set[int]:
         """The same ordinals for a move that cannot be traced: each draw is kept if the move stays affine with it."""
 
-        def law(layout: Layout, transition: Transition, x: States, step: Step, rng: Any) -> Any:
-            steering = Steering(lambda x, rng: part.law(layout, transition, x, step, rng), x, rng)
+        layout = part.layout
+
+        def find(transition: Component, x: States, inputs: Inputs, rng: Any) -> Any:
+            steering = Steering(lambda x, rng: part.operation(transition, x, inputs, rng), x, rng)
             kept = np.zeros(steering.size, bool)
             whole = [k for name, span in layout.columns.items() for k in span if x[name].dtype != FLOAT]
 
@@ -106,8 +106,8 @@ class RaoBlackwell:
                 kept[k] = is_affine(nearby, (len(x), steering.size), None)
             return set(np.flatnonzero(~kept).tolist())
 
-        held: Any = dataclasses.replace(part, law=law).run(0, self._planner.rehearsal.states, np.random.default_rng(0))
-        return held
+        found = self._planner.trial.results(dataclasses.replace(part, operation=find, derived=True))
+        return set().union(*filter(None, found))
 
     def _share(self, traces: list[Trace]) -> tuple[list[Trace], int]:
         columns, d = self._schedule.layout.columns[FACTOR], len(self.marginal.linear)
@@ -126,8 +126,8 @@ class RaoBlackwell:
         return states
 
 
-def _expose(part: Part, layout: Layout, sensor: Observation, x: States, step: Step, rng: Any) -> dict[Any, Any]:
-    straight, fixed = exposed(part, sensor, x, step)
+def _expose(sensor: Component, x: States, inputs: Inputs, rng: Any) -> dict[Any, Any]:
+    straight, fixed = exposed(sensor, x, inputs)
     return {"straight": straight, "fixed": must_be_fixed(fixed)}
 
 

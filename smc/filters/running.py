@@ -12,10 +12,11 @@ import numpy as np
 from smc.engine import jobs
 from smc.engine.loop import Run, Settings
 from smc.engine.plan import ENGINES, Plan, Planner
-from smc.errors import DegeneracyWarning, StateOverflowError, check_choice, check_count, warn
+from smc.errors import DegeneracyWarning, check_choice, check_count, warn
 from smc.filters.guided import guided_recipe
 from smc.filters.rao_blackwell import RaoBlackwell
 from smc.kernels.resampling import SCHEMES
+from smc.ssm.bound import Component
 from smc.ssm.components import Proposal
 from smc.ssm.schedule import Schedule
 from smc.weights import collapse_threshold
@@ -34,7 +35,7 @@ class Options:
     ess_threshold: float = 0.5
     engine: str = "auto"
     n_threads: int | None = None
-    proposal: Proposal | None = None
+    proposal: Proposal | Component | None = None
     linear_states: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
@@ -52,14 +53,6 @@ class Options:
 
     def settings(self, levels: np.ndarray | None, errors: bool = False) -> Settings:
         return Settings(SCHEMES.index(self.resampling), float(self.ess_threshold), levels, self.n_threads, errors)
-
-
-def tidy_likelihoods(schedule: Schedule, out: np.ndarray) -> None:
-    """Make those of rows that no sensor weighs zero, not merely to rounding; and put all in the readings' units."""
-    if len(schedule.unweighed):
-        out[schedule.unweighed, jobs.LOG_LIKELIHOOD] = 0.0
-    if schedule.timeline.degrees:
-        out[:, jobs.LOG_LIKELIHOOD] += schedule.timeline.log_units()
 
 
 class Filter:
@@ -108,14 +101,8 @@ class Filter:
         }
 
     def review(self, out: np.ndarray) -> bool:
-        """Tidy a finished run's results, and give its warnings. Returns whether it collapsed."""
-        tidy_likelihoods(self.plan.schedule, out)
+        """Give a finished run's warnings. Returns whether it collapsed."""
         self.plan.schedule.review_time()
-        summaries, labels = out[:, jobs.SUMMARIES :], self.plan.schedule.model.layout.labels
-        if not np.isfinite(summaries).all():
-            row, place = np.argwhere(~np.isfinite(summaries))[0]
-            state = labels[place * len(labels) // summaries.shape[1]]
-            raise StateOverflowError.at(state, self.plan.schedule.timeline.label(row))
         return self.warn_of_collapse(out)
 
     def warn_of_collapse(self, out: np.ndarray) -> bool:

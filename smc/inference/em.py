@@ -15,7 +15,7 @@ from smc.inference.paths import PathSampler, path_density
 from smc.inference.priors import Bounds
 from smc.inference.reusable import Reusable
 from smc.memory import require_room
-from smc.ssm.laws import NoDensityError
+from smc.ssm.factors import NoDensityError
 
 _PATHS, _BACKWARD_STEPS = 256, 4
 
@@ -37,7 +37,7 @@ class MonteCarloEM:
             self._density = path_density(family, options.engine)
         except NoDensityError as error:
             raise ModelError(
-                f"method='mcem' needs a density for the path, and {type(model.transition).__name__} has none: "
+                f"method='mcem' needs a density for the path, and {model.transition.name} has none: "
                 f"{error.reason}. Use method='if2'."
             ) from error
 

@@ -1,37 +1,42 @@
 """All the models that one `build` function makes, on one data set; traced once for all of them where that can be done.
 
-The traced model's components stand in for the user's. Each of their methods reads the parameters from `step`, calls
-`build` on them, and hands over to the component that it made. So the parameters are inputs of every tape, and any
-algorithm that works on a model works on all of them at once.
+Before each call of a traced component, `build` is called on symbols for the parameters, and the component that it
+makes takes the call. So the parameters are inputs of every tape, and any algorithm that works on a model works
+on all of them at once.
 """
 
 from __future__ import annotations
 
 import copy
+import dataclasses
+import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
 from smc.data.frames import as_frames
-from smc.data.timeline import Steps, Timeline
-from smc.errors import DataError, ModelError, ZeroLikelihoodError, suggest
+from smc.errors import ModelError, ZeroLikelihoodError, suggest
 from smc.mcmc.parameters import Named, Space, show
-from smc.ssm import laws
-from smc.ssm.components import Diffuse, Observation, Transition, defines
+from smc.schedule.steps import Steps
+from smc.schedule.timeline import Timeline
+from smc.ssm import operations
+from smc.ssm.bound import Component
+from smc.ssm.components import Diffuse, Transition
+from smc.ssm.inputs import Inputs
 from smc.ssm.layout import names_in
 from smc.ssm.model import StateSpaceModel
-from smc.ssm.schedule import Part, Schedule
+from smc.ssm.parts import Operation, Part
+from smc.ssm.schedule import Schedule, rules_for, timeline_of
 from smc.ssm.sensor_calls import Purpose
 from smc.ssm.specification import Specification
 from smc.ssm.views import States, Step
-from smc.tracing.graph import PARAMETER, UntraceableError, refusals_stand
-from smc.tracing.symbol import Symbol, as_array, graph_of
+from smc.tracing.graph import PARAMETER, UntraceableError
+from smc.tracing.symbol import Symbol, graph_of
 
 E = TypeVar("E", bound=ValueError)
-_DECLARATIONS = ("columns", "divisible", "grouped", "handles_missing")
-_PLACE_OF_STEP = {"distribution": 1, "sample": 1, "log_likelihood": 2}
+_REBUILT = "this method builds the model again for each call"
 _NUDGE = 1e-3
 
 
@@ -89,11 +94,10 @@ class Family:
                 f"{show(self.space.unflatten(self.reference))}, so the likelihoods cannot be compared. Give them one "
                 "kind of start for all parameters, or begin where an autoregression is stationary."
             )
-        if like is not None and all(
-            getattr(model, name) == getattr(like.model, name) for name in ("time_unit", "t0", "degrees")
-        ):
+        rules = rules_for(model, self.frames)
+        if like is not None and rules == like.timeline.rules:
             return Schedule(model, like.timeline, purpose)
-        return Schedule.on_data(model, self.frames if len(self.frames) > 1 else self.frames[0], purpose)
+        return Schedule(model, timeline_of(rules, self.frames, observed=True), purpose)
 
     def blamed(self, error: E, values: np.ndarray) -> E:
         """The error, with the parameters that caused it."""
@@ -104,32 +108,31 @@ class Family:
 
 
 class Variable(Specification):
-    """The model whose parameters are those of its `timeline`, or whatever else a step gives for them.
+    """The model whose parameters are those of its `timeline`, or whatever else the inputs of a call give for them.
 
     `plain` is the schedule of the model at `values`.
     """
 
     def __init__(self, family: Family, plain: Schedule, values: np.ndarray) -> None:
-        self._family, self._plain, self._latest = family, plain, (None, plain.model)
+        self._family, self._latest = family, (None, plain.model)
         self.timeline: Timeline = copy.copy(plain.timeline)
         self.timeline.parameters = values.copy()
         vars(self).update(vars(plain.model))
-        self.transition = self._stand_in(plain.model.transition, lambda model: model.transition)
-        self.sensors = [
-            self._stand_in(sensor, lambda model, place=place: model.sensors[place])
-            for place, sensor in enumerate(plain.model.sensors)
-        ]
+        self.transition, *self.sensors = (
+            dataclasses.replace(component, resolve=functools.partial(self._definition, place), why_stateless=_REBUILT)
+            for place, component in enumerate(plain.model.components)
+        )
 
     @property
     def initial(self) -> dict[Any, Any]:  # type: ignore[override]
         return self._family.model(self.timeline.parameters).initial
 
     def schedule(self, purpose: Purpose) -> Schedule:
-        return Schedule(self, self.timeline, purpose, self._plain.timing)
+        return Schedule(self, self.timeline, purpose)
 
-    def built(self, step: Step) -> Specification:
-        """The model at a step's parameters. Its checks on them join the graph that is being traced."""
-        read, parameters = (step._read((PARAMETER, k)) for k in range(len(self._family.reference))), {}
+    def built(self, inputs: Inputs) -> Specification:
+        """Return the model at a call's parameters. Its checks on them join the graph that is being traced."""
+        read, parameters = iter(self._parameters(inputs)), {}
         for name, shape in self._family.space.shapes.items():
             items = [next(read) for _ in np.ndindex(shape)]
             parameters[name] = np.stack(items, -1).reshape(*np.shape(items[0]), *shape) if shape else items[0]
@@ -138,57 +141,33 @@ class Variable(Specification):
             raise UntraceableError("a t0 that depends on the parameters")
         return model
 
-    def _kept(self, step: Step) -> Specification:
-        """As `built`. Two traces on one graph must meet the very same functions, so the latest model is used again."""
-        read = [step._read((PARAMETER, k)) for k in range(len(self._family.reference))]
+    def _parameters(self, inputs: Inputs) -> list[Any]:
+        return [inputs.read((PARAMETER, place)) for place in range(len(self._family.reference))]
+
+    def _definition(self, place: int, inputs: Inputs) -> Any:
+        """Two traces on one graph must meet the very same functions, so the latest model is used again."""
+        read = self._parameters(inputs)
         key: Any = [value.terms.item() if isinstance(value, Symbol) else value.tobytes() for value in read]
         if key != self._latest[0]:
-            self._latest = key, self.built(step)
-        return self._latest[1]
-
-    def _stand_in(self, component: Any, pick: Callable[..., Any]) -> Any:
-        base = Transition if isinstance(component, Transition) else Observation
-
-        def delegate(method: str, place: int) -> Callable[..., Any]:
-            def call(_: Any, *arguments: Any) -> Any:
-                before, step, after = arguments[:place], arguments[place], arguments[place + 1 :]
-                return getattr(pick(self._kept(step)), method)(*before, _lenient(step), *after)
-
-            return call
-
-        members = {name: getattr(component, name) for name in _DECLARATIONS if hasattr(component, name)}
-        for method, place in _PLACE_OF_STEP.items():
-            if hasattr(base, method) and defines(component, method):
-                members[method] = delegate(method, place)
-        return type(type(component).__name__, (base,), members)()
+            self._latest = key, self.built(inputs)
+        return self._latest[1].components[place].definition
 
 
-def _lenient(step: Step) -> Step:
-    """A function of the step that holds traced parameters cannot be tabulated, so it is traced too."""
-    if (tabulate := step._apply) is None:
-        return step
+class Start(Transition):
+    """A move that draws the states from `initial`, wherever they were. Diffuse states are left as they are."""
 
-    def apply(function: Callable[[Step], Any]) -> Any:
-        try:
-            with refusals_stand():
-                return tabulate(function)
-        except (DataError, ModelError):
-            raise
-        except Exception:  # symbols may fail in any way, and a plain bug fails again below
-            return as_array(function(step)).astype(float)
+    def __init__(self, initial: Mapping[Any, Any]) -> None:
+        self._initial = initial
 
-    return Step(step._read, apply)
+    def distribution(self, x: States, step: Step) -> dict[Any, Any]:
+        proper = {key: start for key, start in self._initial.items() if not isinstance(start, Diffuse)}
+        return proper | {name: x[name] for key in self._initial if key not in proper for name in names_in(key)}
 
 
-def start_laws(model: Specification, x: States, step: Step) -> dict[Any, Any]:
-    """`initial`, at the step's parameters. Diffuse states are left as they are."""
-    initial = model.built(step).initial if isinstance(model, Variable) else model.initial
-    proper = {key: law for key, law in initial.items() if not isinstance(law, Diffuse)}
-    return proper | {name: x[name] for key in initial if key not in proper for name in names_in(key)}
-
-
-def start_part(schedule: Schedule, law: Callable[..., dict[str, Any]] = laws.move_and_wrap) -> Part:
-    """A move, ahead of all others, that draws the start. With it, new parameters need no call of `build`."""
+def start_part(schedule: Schedule, operation: Operation = operations.move) -> Part:
+    """Return a move, ahead of all others, that draws the start. With it, new parameters need no call of `build`."""
     model, timeline = schedule.model, schedule.timeline
-    start = type("Start", (Transition,), {"distribution": lambda _, x, step: start_laws(model, x, step)})()
-    return Part(start, law, Steps.at_rows(timeline, np.arange(len(timeline)) == 0, 0), schedule.layout, "start")
+    start = Component.of(Start(model.initial), model.layout)
+    if isinstance(model, Variable):
+        start.resolve = lambda inputs: Start(model.built(inputs).initial)
+    return Part(start, operation, Steps.at_rows(timeline, np.arange(len(timeline)) == 0, 0), schedule.layout, "start")

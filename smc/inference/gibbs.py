@@ -22,7 +22,7 @@ from smc.mcmc.random_walk import RandomWalk
 from smc.mcmc.runner import Chain, Options, Start, check_options, starts_of
 from smc.memory import require_room
 from smc.results.parameters import ModelPosterior
-from smc.ssm.laws import NoDensityError
+from smc.ssm.factors import NoDensityError
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.recording import recorded
 
@@ -90,7 +90,7 @@ def particle_gibbs(
         posterior, _, chains = problem.run_chains(make, None, start, checkpoint, options)
     except NoDensityError as error:
         raise ModelError(
-            f"particle_gibbs needs a density for the path, and {type(schedule.model.transition).__name__} has none: "
+            f"particle_gibbs needs a density for the path, and {schedule.model.transition.name} has none: "
             f"{error.reason}. Use pmmh; or pass an update of your own, with backward_sampling=False."
         ) from error
     n_kept = len(posterior.draws) // len(chains) * options.get("thin", 1) // (stride or 1)
@@ -167,7 +167,7 @@ class _Gibbs(Chain):
 
     def _updated(self, rng: np.random.Generator) -> np.ndarray:
         space, schedule = self._prior.space, self._sampler.plain
-        path = schedule.layout.frame(self.path[1:, :, 0].T, self._dtypes, schedule.timeline.index)
+        path = schedule.layout.frame(self.path[1:, :, 0].T, self._dtypes, schedule.index)
         drawn = self._update(path, space.unflatten(self.values), rng)
         if not isinstance(drawn, Mapping):
             raise ModelError(f"update must return a mapping of all the parameters, got {type(drawn).__name__}.")

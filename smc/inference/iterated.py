@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from smc import resampling, weights
-from smc.data.timeline import Key, Steps
 from smc.engine.cloud import Cloud
 from smc.engine.loop import Run
 from smc.engine.plan import Plan, Planner, Recipe
@@ -18,9 +17,14 @@ from smc.filters.running import Options
 from smc.inference.family import Variable, start_part
 from smc.inference.likelihoods import Likelihood, storable_key
 from smc.inference.priors import Bounds
+from smc.schedule.steps import Key, Steps
+from smc.ssm.bound import Component
+from smc.ssm.dry_run import telling_steps
+from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout
-from smc.ssm.schedule import Part
-from smc.ssm.views import States, Step, only
+from smc.ssm.parts import Part
+from smc.ssm.statefulness import StatefulError
+from smc.ssm.views import States, only
 from smc.tracing.graph import PARAMETER
 from smc.tracing.symbol import Symbol, pack
 
@@ -78,17 +82,17 @@ class IteratedFilter:
         schedule = model.schedule("filter")
         layout, start = model.layout.extended(dict.fromkeys([_OWN, _SHAKE], self._scales.shape)), start_part(schedule)
 
-        def shake(_: Layout, transition: Any, x: States, step: Step, rng: Any) -> dict[str, Any]:
+        def shake(transition: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
             noise = x[_SHAKE] * rng.standard_normal(x[_OWN].shape)
             return {**only(model.layout.shapes, x), _OWN: x[_OWN] + noise}
 
-        def begin(_: Layout, component: Any, x: States, step: Step, rng: Any) -> dict[str, Any]:
-            shaken = shake(layout, component, x, step, rng)
-            return shaken | self._with_own(start, layout).law(layout, component, States(shaken, len(x)), step, rng)
+        def begin(component: Component, x: States, inputs: Inputs, rng: Any) -> Any:
+            shaken = shake(component, x, inputs, rng)
+            return shaken | self._with_own(start, layout).operation(component, States(shaken, len(x)), inputs, rng)
 
         later = Steps.at_rows(model.timeline, np.arange(len(model.timeline)) > 0, 0)
         parts = [
-            dataclasses.replace(start, law=begin, layout=layout, derived=True),
+            dataclasses.replace(start, operation=begin, layout=layout, derived=True),
             Part(model.transition, shake, later, layout, "move", derived=True),
             *(self._with_own(part, layout) for part in schedule.parts),
         ]
@@ -102,35 +106,39 @@ class IteratedFilter:
     def _with_own(self, part: Part, layout: Layout) -> Part:
         """To `build`, each particle's traced parameters look like plain numbers. Real ones are arrays."""
 
-        def law(_: Layout, component: Any, x: States, step: Step, rng: Any) -> dict[str, Any]:
+        def call(component: Component, x: States, inputs: Inputs, rng: Any) -> Any:
             values = self._bounds.natural([x[_OWN][:, k] for k in range(len(self._scales))])[0]
 
             def read(key: Key) -> Any:
                 if key[0] != PARAMETER:
-                    return step._read(key)
+                    return inputs.read(key)
                 one = values[key[1]]
                 return (
                     Symbol(one.graph, pack([one.terms.item()], ()), one.dtype, None) if isinstance(one, Symbol) else one
                 )
 
-            return part.law(part.layout, component, only(part.layout.shapes, x), Step(read, step._apply), rng)
+            own = inputs.reading_by(read)
+            own.is_repeated = False  # each pass calls it once a step, in order
+            return part.operation(component, only(part.layout.shapes, x), own, rng)
 
-        return dataclasses.replace(part, law=law, layout=layout, derived=True)
+        return dataclasses.replace(part, operation=call, layout=layout, derived=True)
 
     def _require_arrays(self, plan: Plan, planner: Planner) -> None:
         """Try each part on real arrays of parameters."""
         family = self._passes.family
         arrays = {name: np.array([value] * 3) for name, value in family.space.unflatten(family.reference).items()}
-        states = planner.rehearsal.extended(plan.schedule.layout).states
+        states = planner.trial.extended(plan.schedule.layout).states
         states[_OWN] = states[_OWN] + self._bounds.free(family.reference)
         try:
             if np.ndim(family.built(arrays).t0):
                 raise ModelError("t0 must be the same for all particles.")
             for part in plan.schedule.parts:
-                if _mixes_parameters(part, states):
+                if any(_mixes_parameters(part, member, states) for member in telling_steps(part.steps)):
                     raise ModelError("A sum, a mean or an index over parameters runs across the particles.")
         except InvalidValueError:
             return
+        except StatefulError:
+            raise
         except (TypeError, ValueError, IndexError) as error:
             raise ModelError(
                 "method='if2' gives each particle its own parameters, so build and the model must take arrays of "
@@ -139,13 +147,13 @@ class IteratedFilter:
             ) from error
 
 
-def _mixes_parameters(part: Part, states: dict[str, np.ndarray]) -> bool:
+def _mixes_parameters(part: Part, member: int, states: dict[str, np.ndarray]) -> bool:
     """Whether one particle's results follow the others' parameters. The nudge is too small to alter any draws."""
     n, d = states[_OWN].shape
     others = (np.arange(n) != n // 2)[:, None]
 
     def results(nudge: Any) -> np.ndarray:
-        found = part.run(0, states | {_OWN: states[_OWN] + nudge}, np.random.default_rng(0))
+        found = part.run(member, states | {_OWN: states[_OWN] + nudge}, np.random.default_rng(0))
         return np.concatenate(
             [values[n // 2] for name, values in found.items() if name != _OWN], axis=None, dtype=float
         )

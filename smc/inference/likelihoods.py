@@ -22,7 +22,7 @@ from smc.kalman.linear import go_forward
 from smc.kalman.recursion import Recursion, State
 from smc.kalman.system import LinearSystem, linear_start
 from smc.smoothing.paths import ancestry, draw_paths
-from smc.ssm import laws
+from smc.ssm import operations
 from smc.ssm.schedule import Schedule
 
 KEYS = 2.0**53  # a key is stored beside the draws, so a float must hold it
@@ -38,7 +38,7 @@ class _KalmanPass:
     def __init__(self, schedule: Schedule, _: str) -> None:
         start = linear_start(schedule.model)
         if isinstance(schedule.model, Variable):
-            schedule = schedule.revise([start_part(schedule, laws.move), *schedule.parts])
+            schedule = schedule.revise([start_part(schedule, operations.move_unwrapped), *schedule.parts])
             start[:, 0] = start[:, -len(start) :] = 0.0
         self._system, self._start = LinearSystem(schedule), State.at(start)
         self._run = Recursion(schedule, self._start, self._system.room, keep_links=False)
@@ -115,8 +115,7 @@ class Likelihood:
             if options is None
             else Reusable(family, "filter", functools.partial(_FilterPass, options), options.engine)
         )
-        timeline = self.passes.plain.timeline
-        self.n_rows, self._units = len(timeline), np.zeros(len(timeline)) + timeline.log_units()
+        self.n_rows = len(self.passes.plain.timeline)
 
     def __call__(self, values: np.ndarray, n_particles: int = 0, key: int = 0) -> float:
         return float(self.increments(values, n_particles, key, self.n_rows).sum())
@@ -124,7 +123,7 @@ class Likelihood:
     def increments(self, values: np.ndarray, n_particles: int, key: int, n_rows: int) -> np.ndarray:
         """Those of the first rows. They are -inf from a row that cannot be explained."""
         try:
-            return self.passes.at(values).increments(n_particles, key, n_rows) + self._units[:n_rows]
+            return self.passes.at(values).increments(n_particles, key, n_rows).copy()
         except ZeroLikelihoodError:
             return np.full(n_rows, -math.inf)
         except ModelError as error:

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from smc.distributions.frozen import as_distribution
-from smc.distributions.parameters import numeric
 from smc.engine.backward import score_paths, walk_back
 from smc.engine.calling import Caller
 from smc.engine.cloud import Cloud
@@ -25,12 +24,17 @@ from smc.filters.running import Filter, Options
 from smc.inference.family import Family, start_part
 from smc.inference.reusable import Reusable
 from smc.smoothing.paths import ancestry, later_names, pair_parts, pair_scorer
-from smc.ssm import laws
-from smc.ssm.laws import NoDensityError
+from smc.ssm.bound import Component
+from smc.ssm.evaluation import evaluate
+from smc.ssm.factors import NoDensityError
+from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout, names_in
-from smc.ssm.schedule import Part, Schedule
+from smc.ssm.operations import DENSITY
+from smc.ssm.parts import Part
+from smc.ssm.schedule import Schedule
 from smc.ssm.specification import Specification
-from smc.ssm.views import States, Step
+from smc.ssm.statefulness import require_stateless
+from smc.ssm.views import States
 from smc.tracing.checks import require
 from smc.tracing.graph import Rule
 
@@ -82,8 +86,9 @@ class PathDensity:
         if _constant_starts(schedule.model) != constants:  # the densities would be of different dimensions
             raise NoDensityError("the parameters decide which states start from a constant")
         planner = Planner(schedule, engine, 1)
+        require_stateless(schedule.model.components)
         parts, pairs = pair_parts(schedule)
-        self._layout, self._moves_first = schedule.layout, bool(schedule.timing.moves.dt[0] > 0)
+        self._moves_first = schedule.timeline.moves_first
         sensors = [_on_later(part, pairs) for part in schedule.parts if not part.moves]
         start = dataclasses.replace(start_part(schedule, self._start), layout=pairs, derived=True)
         try:
@@ -100,22 +105,15 @@ class PathDensity:
         _raise_if_stopped(self._caller, score_paths(self._caller.arguments, self._caller.first_call, paths, totals))
         return totals
 
-    def _start(self, _: Layout, start: Any, x: States, step: Step, rng: Any) -> dict[str, Any]:
+    def _start(self, start: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
         """A constant start has no density. It follows the parameters, which it can only do if a move comes next."""
-        initial, layout = start.distribution(x, step), self._layout
-        random = {key: law for key, law in initial.items() if as_distribution(law) is not None}
-        states = {name: x[name] for name in layout.shapes}
-        for key in initial.keys() - random.keys():
-            shapes = {name: layout.shapes[name] for name in names_in(key)}
-            constants = laws.draw({key: numeric(initial[key], "initial")}, shapes, len(x), None, "state")
-            for name, value in laws.wrap_angles(layout, constants).items():
-                if not self._moves_first:
-                    require(value.astype(float) - x[name], _UNCHANGED, f"the change in the start of {name!r}")
-                states[name] = value
-        drawn = {name: x[name] for key in random for name in names_in(key)}
-        return states | {
-            laws.DENSITY: laws.state_density(layout, random, drawn, len(x)) if random else np.zeros(len(x))
-        }
+        initial = evaluate(start, x, inputs)
+        random = initial.select([factor for factor in initial.factors if factor.distribution is not None])
+        constants = initial.select([factor for factor in initial.factors if factor.distribution is None]).sample(None)
+        for name, value in () if self._moves_first else constants.items():
+            require(value.astype(float) - x[name], _UNCHANGED, f"the change in the start of {name!r}")
+        states = {name: x[name] for name in start.shapes}
+        return states | constants | {DENSITY: random.log_density(states) if random.factors else np.zeros(len(x))}
 
 
 def path_density(family: Family, engine: str) -> Reusable[PathDensity]:
@@ -130,10 +128,10 @@ def _constant_starts(model: Specification) -> set[str]:
 def _on_later(part: Part, pairs: Layout) -> Part:
     later = later_names(part.layout)
 
-    def law(_: Layout, sensor: Any, x: States, step: Step, rng: Any) -> dict[str, Any]:
-        return part.law(part.layout, sensor, States({name: x[later[name]] for name in later}, len(x)), step, rng)
+    def weigh(sensor: Component, x: States, inputs: Inputs, rng: Any) -> Any:
+        return part.operation(sensor, States({name: x[later[name]] for name in later}, len(x)), inputs, rng)
 
-    return dataclasses.replace(part, law=law, layout=pairs, derived=True)
+    return dataclasses.replace(part, operation=weigh, layout=pairs, derived=True)
 
 
 def _raise_if_stopped(caller: Caller, row: int) -> None:

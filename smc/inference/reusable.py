@@ -14,6 +14,8 @@ from smc.errors import DataError, InvalidValueError, ModelError, collected_warni
 from smc.inference.family import Family, Variable
 from smc.ssm.schedule import Schedule
 from smc.ssm.sensor_calls import Purpose
+from smc.ssm.statefulness import own_generators
+from smc.ssm.untraced import require_fresh_noise
 
 T = TypeVar("T")
 _MOST_KEPT = 8
@@ -42,6 +44,8 @@ class Reusable(Generic[T]):
         try:
             self.plain = family.schedule(family.reference, purpose)
             self.reason = make(self.plain, engine).reason  # type: ignore[attr-defined]
+            if own_generators(self.plain.model.components) == own_generators(family.model(family.reference).components):
+                require_fresh_noise(self.plain)  # unless `build` seeds a new generator each time
         except ModelError as error:
             raise family.blamed(error, family.reference) from None
         self.plain.review_time()

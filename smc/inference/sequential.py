@@ -225,7 +225,7 @@ def _result(problem: Problem, runs: list[_Run]) -> ModelPosterior:
         pooled = each.mean(axis=0)
         pooled[..., 1] = np.sqrt(np.mean(each[..., 1] ** 2, axis=0) + each[..., 0].var(axis=0))
     columns = [f"{label}_{summary}" for label in labels for summary in _SUMMARIES]
-    history = pd.DataFrame(pooled.reshape(n_rows, -1), problem.schedule.timeline.index[:n_rows], columns)
+    history = pd.DataFrame(pooled.reshape(n_rows, -1), problem.schedule.index[:n_rows], columns)
     exact = problem.likelihood.is_exact
     statistics = pd.DataFrame(
         {"acceptance_rate": [run.acceptance_rate for run in runs], "log_evidence": histories[:, -1, -1]}

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from smc.angles import wrap
-from smc.distributions.frozen import as_distribution
 from smc.engine import probing
 from smc.engine.calling import Caller
 from smc.engine.plan import ENGINES, Planner, Recipe
@@ -19,20 +18,21 @@ from smc.kalman.linear import exact_recursion
 from smc.kalman.recursion import Recursion, State
 from smc.kernels.gaussian import MOVE
 from smc.results.estimate import GaussianEstimate
-from smc.ssm import laws
-from smc.ssm.components import Observation, defines
-from smc.ssm.gaussians import GaussianReading, changed_move, initial_moments, matched, replaced
-from smc.ssm.layout import Layout, names_in
+from smc.ssm.bound import Component
+from smc.ssm.dry_run import DryRun, dry_run
+from smc.ssm.evaluation import evaluate
+from smc.ssm.gaussians import GaussianReading, initial_moments, matched
+from smc.ssm.inputs import Inputs
 from smc.ssm.model import StateSpaceModel, specify
+from smc.ssm.parts import Part
 from smc.ssm.recording import recorded
-from smc.ssm.rehearsal import rehearse
-from smc.ssm.schedule import Part, Schedule
+from smc.ssm.schedule import Schedule
 from smc.ssm.steering import Steering
-from smc.ssm.views import States, Step, only
+from smc.ssm.views import States, only
 from smc.tracing.checks import FINITE, require, unchecked
 from smc.tracing.derivatives import FINE, jacobian
 from smc.tracing.symbol import spread
-from smc.tracing.ufuncs import FLOAT
+from smc.tracing.ufuncs import BOOL, FLOAT
 from smc.tracks import per_track
 
 _DIRECTION, _NOISE = "direction of the probe", "noise of the probe"
@@ -151,13 +151,12 @@ def _filter(model: StateSpaceModel, data: Any, engine: str, unscented: bool, kee
                 f" Without one, the model must suit kalman_filter, which says: {error}"
             ) from error
     for sensor in specification.sensors:
-        if not defines(sensor, "distribution"):
-            raise ModelError(f"{type(sensor).__name__} has only log_likelihood, so its mean is not known. {_ADVICE}")
+        if not sensor.has_distribution:
+            raise ModelError(f"{sensor.name} has only log_likelihood, so its mean is not known. {_ADVICE}")
     floats = dict.fromkeys(specification.layout.shapes, FLOAT)
     schedule = Schedule.on_data(specification, data, "linear")
     _refuse_whole_numbers(schedule)
     planner = Planner(schedule, engine, 1000, floats)
-    _require_declared_angles(planner)
     _warn_of_blind_sensors(planner)
     n_noises = 0
     while True:
@@ -168,57 +167,44 @@ def _filter(model: StateSpaceModel, data: Any, engine: str, unscented: bool, kee
 
 
 def _refuse_whole_numbers(schedule: Schedule) -> None:
-    model, rehearsal = schedule.model, rehearse(schedule)
-    for key, law in model.initial.items():
-        for name in names_in(key):
-            drawn = getattr(as_distribution(law), "discrete", False)
-            if drawn or (rehearsal.dtypes[name] != FLOAT and _stays_whole(schedule, rehearsal.states, name)):
+    trial = dry_run(schedule)
+    for factor in schedule.model.initial_distribution(1).factors:
+        for name in factor.names:
+            drawn = getattr(factor.distribution, "discrete", False)
+            if drawn or (trial.dtypes[name] != FLOAT and _stays_whole(schedule, trial, name)):
                 raise ModelError(f"The state {name!r} is a whole number, which a Gaussian cannot stand for. {_ADVICE}")
 
 
-def _stays_whole(schedule: Schedule, states: dict[str, np.ndarray], name: str) -> bool:
-    """Whether the transition makes it one, as opposed to passing on a start that was written without a point."""
-    given = states | {name: states[name].astype(FLOAT)}
+def _stays_whole(schedule: Schedule, trial: DryRun, name: str) -> bool:
+    """Return whether the transition makes it one, as opposed to passing on a start that was written without a point."""
+    given = trial.states | {name: trial.states[name].astype(FLOAT)}
     try:
-        moves = (part.run(0, given, np.random.default_rng(0)) for part in schedule.parts if part.role == "move")
-        return states[name].dtype == bool or any(moved[name].dtype != FLOAT for moved in moves)
+        moves = (moved for part in schedule.parts if part.role == "move" for moved in trial.results(part, states=given))
+        return trial.dtypes[name] == BOOL or any(moved[name].dtype != FLOAT for moved in filter(None, moves))
     except (IndexError, TypeError):
         return True
-
-
-def _require_declared_angles(planner: Planner) -> None:
-    """A law on the circle wraps by itself, but the Gaussian that stands in for it does not."""
-
-    def review(layout: Layout, component: Any, x: States, step: Step, rng: Any) -> Any:
-        for key, law in component.distribution(x, step).items():
-            if getattr(as_distribution(law), "_circular", False) and not layout.angles.issuperset(names_in(key)):
-                raise ModelError(f"{key!r} has a law on the circle, so this filter needs it listed in angles=.")
-
-    for part in planner.schedule.parts:
-        if defines(part.component, "distribution") and part.role != "reset":
-            with unchecked():
-                dataclasses.replace(part, law=review).run(0, planner.rehearsal.states, None)
 
 
 def _warn_of_blind_sensors(planner: Planner) -> None:
     """A Gaussian filter learns only from a reading's mean, so it ignores a state that sets only its spread."""
 
-    def moments(layout: Layout, sensor: Observation, x: States, step: Step, rng: Any) -> Any:
-        return [GaussianReading.of(entry, x).law for entry in laws.sensor_entries(layout, sensor, x, step, True)]
+    def moments(sensor: Component, x: States, inputs: Inputs, rng: Any) -> Any:
+        return [GaussianReading.of(factor, x).law for factor in evaluate(sensor, x, inputs).observed()]
 
-    states = planner.rehearsal.states
-    others = {name: 1.5 * value + 0.7 for name, value in states.items()}
-    for part in {id(part.component): part for part in planner.schedule.parts if not part.moves}.values():
+    trial = planner.trial
+    others = {name: 1.5 * value + 0.7 for name, value in trial.states.items()}
+    for part in (part for part in planner.schedule.parts if not part.moves):
         with unchecked():
-            pairs = zip(
-                *(dataclasses.replace(part, law=moments).run(0, x, None) for x in (states, others)), strict=True
-            )
-        if any(np.array_equal(a.mean, b.mean) and not np.allclose(a.std, b.std, atol=0) for a, b in pairs):
-            warn(
-                f"The states set only the spread of a reading of {type(part.component).__name__}, not its mean, so "
-                f"this filter learns nothing from it. {_ADVICE}"
-            )
-            return
+            first, second = (trial.results(part, moments, states=states) for states in (trial.states, others))
+        for by_step in zip(*(map(zip, first, second) if None not in first + second else ()), strict=False):
+            if all(np.array_equal(a.mean, b.mean) for a, b in by_step) and any(
+                not np.allclose(a.std, b.std, atol=0) for a, b in by_step
+            ):
+                warn(
+                    f"The states set only the spread of a reading of {part.component.name}, not its mean, so "
+                    f"this filter learns nothing from it. {_ADVICE}"
+                )
+                return
 
 
 def _run(planner: Planner, n_noises: int, unscented: bool, keep_links: bool) -> Recursion:
@@ -228,11 +214,11 @@ def _run(planner: Planner, n_noises: int, unscented: bool, keep_links: bool) -> 
     k, m = (max((size[place] for size in sizes), default=1) for place in (0, 1))
     probed = layout.extended({_DIRECTION: (d,), _NOISE: (max(m, 2 * k),)})
     parts = [
-        dataclasses.replace(part, law=_Probe(part, size[1], unscented), layout=probed, derived=True)
+        dataclasses.replace(part, operation=_Probe(part, size[1], unscented), layout=probed, derived=True)
         for part, size in zip(planner.schedule.parts, sizes, strict=True)
     ]
     caller = Caller(planner.plan(Recipe(planner.schedule.revise(parts, probed), model.start)))
-    mean, root, gaussian = initial_moments(layout, replaced(model.initial, matched))
+    mean, root, gaussian = initial_moments(model.initial_distribution(1).map(matched))
     if not gaussian.all():
         raise ModelError(f"The start of {layout.labels[gaussian.argmin()]!r} draws labels. {_ADVICE}")
     run = Recursion(
@@ -265,10 +251,10 @@ class _Probe:
     n_noises: int
     unscented: bool
 
-    def __call__(self, _: Layout, component: Any, x: States, step: Step, rng: Any) -> dict[str, Any]:
+    def __call__(self, component: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
         layout, n = self.part.layout, len(x)
         own, noise = only(layout.shapes, x), x[_NOISE][:, : self.n_noises]
-        steering = Steering(lambda x, rng: self._draw(component, x, step, rng), own, rng or np.random.default_rng(0))
+        steering = Steering(lambda x, rng: self._draw(component, x, inputs, rng), own, rng or np.random.default_rng(0))
         if steering.has_other_draws:
             raise ModelError(
                 f"It draws labels, or noise from rng that is not normal or lacks the particles' axis first. {_ADVICE}"
@@ -297,11 +283,13 @@ class _Probe:
         require(slopes, FINITE, "each slope at the mean (the unscented filter needs none)")
         return {"values": values, "slopes": slopes}
 
-    def _draw(self, component: Any, x: States, step: Step, rng: Any) -> dict[Any, Any]:
-        layout = self.part.layout
-        if isinstance(component, Observation):
-            gaussians = replaced(component.distribution(x, step), lambda law: law._gaussian())
-            return laws.draw(gaussians, dict.fromkeys(component.columns, ()), len(x), rng, "column")
+    def _draw(self, component: Component, x: States, inputs: Inputs, rng: Any) -> dict[Any, Any]:
+        """Draw from the Gaussians that stand in for a call's distributions."""
         if self.part.role == "reset":
-            return self.part.law(layout, component, x, step, rng)
-        return changed_move(matched, layout, component, x, step, rng)
+            return self.part.operation(component, x, inputs, rng)
+        conditional = evaluate(component, x, inputs, rng)
+        for factor in conditional.factors:
+            # A distribution on the circle wraps by itself, but the Gaussian that stands in for it does not.
+            if getattr(factor.distribution, "_circular", False) and not factor.is_angle.all():
+                raise ModelError(f"{factor.key!r} has a law on the circle, so this filter needs it listed in angles=.")
+        return conditional.map(matched if self.part.moves else lambda law: law._gaussian()).draw(rng)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -27,13 +28,13 @@ def predict(system: LinearSystem, estimate: GaussianEstimate) -> tuple[GaussianE
     ]
     if not sensors:
         return states, None
-    columns = list(dict.fromkeys(column for part, _ in sensors for column in part.component.columns))
+    columns: list[Any] = list(dict.fromkeys(column for part, _ in sensors for column in part.component.columns))
     maps, noise = (
         np.zeros((len(run.means), len(columns), 1 + d)),
         np.zeros((len(run.means), len(columns), len(columns))),
     )
     for part, matrices in sensors:
-        first = columns.index(next(iter(part.component.columns)))
+        first = columns.index(part.component.columns[0])
         own, root = slice(first, first + matrices.shape[1]), matrices[:, :, 1 + d :]
         maps[part.steps.rows, own], noise[part.steps.rows, own, own] = (
             matrices[:, :, : 1 + d],

@@ -62,9 +62,9 @@ class Recursion:
         self.left_out = np.zeros(n_rows)  # of each row's log-likelihood, by taking its angles on their nearest turn
         self._kept = np.array([*range(d), *range(d + r, d + r + p)])
         self.restart(state)
-        columns, nothing = schedule.model.columns, np.full(n_rows, np.nan)
-        self.readings = np.column_stack([timeline.readings.get(name, nothing) for name in columns])
-        self.angular = np.array([name in layout.angles for name in columns], np.int64)
+        self.readings = timeline.rows.readings.T.copy()
+        self.angular = np.array([name in layout.angles for name in schedule.model.columns], np.int64)
+        self._log_unit_jacobians = timeline.log_unit_jacobians() if schedule.model.degrees else None
         self.log_likelihoods, self.means = np.empty(n_rows), np.empty((n_rows, d))
         self.factors, self.links = np.empty((n_rows, d, p + d)), np.empty((n_rows, r, 1 + 2 * r))
         self.paths: np.ndarray | None = None
@@ -85,6 +85,8 @@ class Recursion:
         for first, stop in self._chunks(n_rows):
             row = forward(self.log_likelihoods, self.means, self.factors, self.links, first, stop)
             self.done = stop if row < 0 else row
+            if self._log_unit_jacobians is not None:
+                self.log_likelihoods[first : self.done] += self._log_unit_jacobians[first : self.done]
             self._check_overflow(first, self.done)
             if row >= 0:
                 raise (failure and failure(row)) or ZeroLikelihoodError(
@@ -140,7 +142,7 @@ class Recursion:
             _labels=tuple(layout.labels),
             _mean=mean,
             _std=std,
-            _log_likelihoods=self.log_likelihoods + self.schedule.timeline.log_units(),
+            _log_likelihoods=self.log_likelihoods.copy(),
             _paths=None if self.paths is None else dict(zip(layout.labels, self.paths, strict=True)),
             _cov=cov,
         )

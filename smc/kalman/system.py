@@ -19,11 +19,12 @@ from smc.engine.rows import RowTape
 from smc.errors import InvalidValueError, ModelError
 from smc.kernels.gaussian import MOVE, NOISES, OUTPUTS
 from smc.ssm.blame import describe, located
-from smc.ssm.laws import NoLawError
-from smc.ssm.rehearsal import rehearse
+from smc.ssm.dry_run import dry_run
+from smc.ssm.operations import NoDistributionError
 from smc.ssm.schedule import Schedule
 from smc.ssm.specification import Specification
-from smc.ssm.traces import RowValues, Trace, trace_parts
+from smc.ssm.tracer import trace_parts
+from smc.ssm.traces import RowValues, Trace
 from smc.tracing.algebra import NotLinearError, linear_form
 from smc.tracing.graph import INPUT, STATE, Graph, Node, Term, UntraceableError, ancestry, is_parameter
 from smc.tracing.symbol import per_particle
@@ -44,14 +45,14 @@ class LinearSystem:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule, model = schedule, schedule.model
         with _explaining():
-            self.traces = trace_parts(schedule.parts, rehearse(schedule), math.inf)
+            self.traces = trace_parts(schedule.parts, dry_run(schedule), math.inf)
         self._maps = [_Map(trace, model) for trace in self.traces]
         self.matrices = [one.matrices() for one in self._maps]
         maps, size = [np.zeros((0, 4), np.int64)], 0
         for trace, matrices in zip(self.traces, self.matrices, strict=True):
             _, k, width = matrices.shape
             starts = size + np.arange(len(trace.part.steps)) * (k * width if len(matrices) > 1 else 0)
-            column = MOVE if trace.part.moves else model.columns.index(next(iter(trace.part.component.columns)))
+            column = MOVE if trace.part.moves else model.columns.index(trace.part.component.columns[0])
             maps.append(np.column_stack(np.broadcast_arrays(starts, k, width - 1 - len(model.layout.labels), column)))
             size += matrices.size
         order, self.first_map = schedule.sequence([trace.part for trace in self.traces])
@@ -85,7 +86,7 @@ def _explaining() -> Iterator[None]:
     except UntraceableError as error:
         message = f"The model cannot be shown to be linear-Gaussian: cannot trace {error}. {_ADVICE}"
         raise NotLinearGaussianError(message) from error
-    except NoLawError as error:
+    except NoDistributionError as error:
         raise NotLinearGaussianError(str(error)) from None
 
 
@@ -113,7 +114,7 @@ class _Map:
         self._trace, self._labels, self._angular = trace, layout.labels, layout.angular()
         self._periodic = self._angular if part.moves else np.array([column in layout.angles for column in outputs])
         self._names = [f"{'state' if part.moves else 'column'} {name!r}" for name in outputs]
-        places = [f"{name} in {describe(part.component)}" for name in self._names]
+        places = [f"{name} in {describe(part.definitions)}" for name in self._names]
         terms = _coefficients(trace.graph, trace.outputs, len(layout.labels), places)
         self._varies = np.array([isinstance(term, Node) for term in terms.flat]).reshape(terms.shape)
         self._values = RowValues(trace, terms[self._varies].tolist())
@@ -135,7 +136,7 @@ class _Map:
         if not np.isfinite(matrices).all():
             step, output, _ = np.argwhere(~np.isfinite(matrices))[0]
             message = f"The law of {self._names[output]} has a coefficient that is NaN or infinite."
-            raise InvalidValueError(located(part.component, part.steps.label(step), message))
+            raise InvalidValueError(located(part.definitions, part.steps.label(step), message))
         if self._angular.any():
             gains = matrices[:, :, 1 : 1 + len(self._labels)]
             for _, output, state in np.argwhere(

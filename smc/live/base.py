@@ -12,11 +12,14 @@ import numpy as np
 import pandas as pd
 
 from smc import checkpoints
-from smc.data.clock import ROW, is_uneven
-from smc.data.frames import is_date
-from smc.data.moments import NUMBER, Row, Time, parsed, read_time
 from smc.errors import DataError, warn
-from smc.live.feed import Feed, Position
+from smc.live.feed import Feed, Worker
+from smc.live.storing import read_cursor, stored_cursor
+from smc.schedule.clock import DURATION, LOCAL_DATE, NUMBER, ROW, Time, is_uneven, parse_date, read_time
+from smc.schedule.cursor import Cursor
+from smc.schedule.records import Record, RecordRows
+from smc.schedule.rules import EVERY_ROW
+from smc.schedule.scheduler import add_table
 from smc.ssm.fingerprint import fingerprint, require_same
 from smc.ssm.schedule import Schedule, ignored_time
 from smc.ssm.sensor_calls import Purpose
@@ -28,7 +31,7 @@ _TIMES_JUDGED = 8  # for even spacing, at once
 class Progress(NamedTuple):
     """`ids` are the digests of those seen at the latest time, and `moments` has rows for the means and deviations."""
 
-    position: Position | None
+    cursor: Cursor
     ids: tuple[str, ...]
     log_likelihood: float
     moments: np.ndarray
@@ -62,17 +65,20 @@ class LiveFilter(ABC):
     @property
     def n_rows(self) -> int:
         """How many rows it has taken."""
-        return 0 if self._progress.position is None else self._progress.position.n_rows
+        return self._progress.cursor.n_rows
 
     @property
     def time(self) -> Any:
         """That of the latest row, in UTC if it had a zone; or None before the first."""
-        if (position := self._progress.position) is None or position.kind == NUMBER:
-            return position and position.latest
-        ticks, unit = (position.latest, "ns") if position.latest % 1000 else (position.latest // 1000, "us")
-        if "duration" in position.kind:
+        if not (cursor := self._progress.cursor).n_rows:
+            return None
+        latest = cursor.latest[EVERY_ROW]
+        if cursor.kind == NUMBER:
+            return latest
+        ticks, unit = (latest, "ns") if latest % 1000 else (latest // 1000, "us")
+        if cursor.kind == DURATION:
             return pd.Timedelta(np.timedelta64(int(ticks), unit))  # type: ignore[call-overload]
-        return pd.Timestamp(np.datetime64(int(ticks), unit), tz=None if "without" in position.kind else "UTC")  # type: ignore[call-overload]
+        return pd.Timestamp(np.datetime64(int(ticks), unit), tz=None if cursor.kind == LOCAL_DATE else "UTC")  # type: ignore[call-overload]
 
     def update(
         self, row: Mapping[Any, Any] | pd.Series | pd.DataFrame, *, time: Any = None, id: Hashable = None
@@ -86,6 +92,7 @@ class LiveFilter(ABC):
             cell, and leave out the columns of other sources, as if each source were a frame of its own.
         time : number, date or duration, optional
             By default the name of a Series, or the index of a frame; or else one more than the latest number.
+            A row of nothing but linear covariates belongs to a look-up table, and may lie ahead of the others.
             An empty frame with a time is a scan that saw nothing; with none, it changes nothing.
         id : optional
             A row at the latest time whose id has been seen at that time is ignored, so a feed may replay it.
@@ -100,20 +107,12 @@ class LiveFilter(ABC):
         groups, before, times = self._groups(row, time), self._progress, self._times
         counted = time is None and not (isinstance(row, pd.DataFrame) and row.index.name is not None)
         ids = () if id is None else (hashlib.sha256(str(id).encode()).hexdigest()[:16],)
-        if before.position is not None and ids and ids[0] in before.ids and self._is_latest(read_time(groups[-1][0])):
+        if ids and ids[0] in before.ids and self._is_latest(read_time(groups[-1][0])):
             return self
         state = self._copy_state()
         try:
-            for when, rows in groups:
-                now = read_time(when)
-                forgotten = _date_beside(now, rows[0]) if counted else None
-                worker, position = self._feed.prepare(self._progress.position, rows, when, now, forgotten)
-                kept = self._progress.ids if self._is_latest(now) else ()
-                total, (increments, moments) = self._progress.log_likelihood, self._advance(worker)
-                for increment in increments.tolist():
-                    total += increment
-                self._progress = Progress(position, kept, total, moments)
-                self._judge_spacing(worker.schedule, when)
+            for when, records in groups:
+                self._take(records, when, counted)
             self._progress = self._progress._replace(ids=self._progress.ids + ids)
         except BaseException:
             self._progress, self._times = before, times
@@ -123,28 +122,43 @@ class LiveFilter(ABC):
 
     def save(self, path: checkpoints.FilePath) -> None:
         """Write a checkpoint, whole or not at all. Its size does not grow with the rows."""
-        position, ids, log_likelihood, moments = self._progress
+        cursor, ids, log_likelihood, moments = self._progress
         header, arrays = self._stored()
-        header |= {"model": self._fingerprint, "position": position and position._asdict(), "ids": ids}
+        header |= {"model": self._fingerprint, "cursor": stored_cursor(cursor, self._feed.rules), "ids": ids}
         checkpoints.write(path, self._kind(), header, arrays | {"log_likelihood": log_likelihood, "moments": moments})
 
     def __repr__(self) -> str:
         headline = f"{self._kind()} after {self.n_rows:,} rows: log-likelihood {self.log_likelihood:.4f}"
         return f"{headline}\n{pd.concat([self.mean, self.std], axis=1).to_string(max_rows=12)}"
 
+    def _take(self, records: list[Record], time: Any, is_counted: bool) -> None:
+        """Take in the rows of one time."""
+        feed, progress, now = self._feed, self._progress, read_time(time)
+        feed.spelling.check(records[0], time)
+        rows = RecordRows(records, time, now, feed.rules, is_counted)
+        if feed.rules.is_table(records[0]):
+            self._progress = progress._replace(cursor=add_table(feed.rules, progress.cursor, rows))
+            return
+        worker, cursor = feed.prepare(progress.cursor, rows)
+        increments, moments = self._advance(worker)
+        total = progress.log_likelihood
+        for increment in increments.tolist():
+            total += increment
+        if feed.rules.covariates:
+            cursor = feed.note_borrowed(worker, records[0], cursor)
+        self._progress = Progress(cursor, progress.ids if progress.ids and self._is_latest(now) else (), total, moments)
+        self._judge_spacing(worker.schedule, time)
+
     def _resume(self, path: checkpoints.FilePath, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         require_same(header["model"], self._fingerprint, path)
-        fields: dict[str, Any] = {
-            name: tuple(v) if isinstance(v, list) else v for name, v in (header["position"] or {}).items()
-        }
-        position = Position(**fields) if fields else None
-        self._progress = Progress(position, tuple(header["ids"]), float(arrays["log_likelihood"]), arrays["moments"])
+        cursor = read_cursor(header, self._feed.rules)
+        self._progress = Progress(cursor, tuple(header["ids"]), float(arrays["log_likelihood"]), arrays["moments"])
 
     def _is_latest(self, time: Time) -> bool:
-        position = self._progress.position
-        return position is not None and time == (position.latest, position.kind)
+        cursor = self._progress.cursor
+        return cursor.n_rows > 0 and time == (cursor.latest[EVERY_ROW], cursor.kind)
 
-    def _groups(self, row: Any, time: Any) -> list[tuple[Any, list[Row]]]:
+    def _groups(self, row: Any, time: Any) -> list[tuple[Any, list[Record]]]:
         """The rows of each time in turn."""
         if isinstance(row, pd.DataFrame | pd.Series):
             names = row.columns if isinstance(row, pd.DataFrame) else row.index
@@ -159,13 +173,22 @@ class LiveFilter(ABC):
             times = list(row.index.array) if time is None else [time] * len(row)
         elif isinstance(row, pd.DataFrame | pd.Series | Mapping):
             time = row.name if time is None and isinstance(row, pd.Series) else time
-            rows, times = [dict.fromkeys(row) if isinstance(row, pd.DataFrame) else dict(row.items())], [time]
+            rows, times = (
+                [
+                    dict.fromkeys(row)
+                    if isinstance(row, pd.DataFrame)
+                    else row
+                    if isinstance(row, dict)
+                    else dict(row.items())
+                ],
+                [time],
+            )
             times = [self._next_time()] if time is None else times
         else:
             raise DataError(
                 f"A row is a mapping, a Series or a frame, such as {{{self._model.columns[0]!r}: {row!r:.40}}}."
             )
-        times = [parsed(when) for when in times]
+        times = [parse_date(when) for when in times]
         if len(rows) == 1 or self._model.time_unit == ROW:
             return [(when, [one]) for when, one in zip(times, rows, strict=True)]
         # Python's own datetimes compare equal in the hour that a change of the clocks repeats.
@@ -173,10 +196,10 @@ class LiveFilter(ABC):
         return [(times[run[0]], [rows[k] for k in run]) for run in runs]
 
     def _next_time(self) -> Any:
-        position, t0 = self._progress.position, None if self._model.time_unit == ROW else self._model.t0
-        if (position is not None and position.kind != NUMBER) or (t0 is not None and read_time(t0).kind != NUMBER):
+        cursor, t0 = self._progress.cursor, None if self._model.time_unit == ROW else self._model.t0
+        if cursor.kind not in (None, NUMBER) or (t0 is not None and read_time(t0).kind != NUMBER):
             raise DataError("The row has no time. Pass time=.")
-        return position.latest + 1 if position is not None else 0 if t0 is None else t0 + 1
+        return cursor.latest[EVERY_ROW] + 1 if cursor.n_rows else 0 if t0 is None else t0 + 1
 
     def _judge_spacing(self, schedule: Schedule, time: Any) -> None:
         if self._times is None or self._model.time_unit == ROW or not schedule.ignores_time:
@@ -184,15 +207,14 @@ class LiveFilter(ABC):
         self._times = [*self._times[-1:], time] if len(self._times) == _TIMES_JUDGED else [*self._times, time]
         if len(self._times) == _TIMES_JUDGED and is_uneven(pd.Index(self._times)):
             self._times = None
-            warn(ignored_time(type(self._model.transition).__name__))
+            warn(ignored_time(self._model.transition.name))
 
     @classmethod
     @abstractmethod
     def _kind(cls) -> str: ...
 
     @abstractmethod
-    def _make_worker(self, schedule: Schedule) -> Any:
-        """An object with the `schedule`, and a method `refresh` that takes in its new values, or returns False."""
+    def _make_worker(self, schedule: Schedule) -> Worker: ...
 
     @abstractmethod
     def _advance(self, worker: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -207,10 +229,3 @@ class LiveFilter(ABC):
     @abstractmethod
     def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """What a checkpoint holds of that state: values for JSON, and arrays."""
-
-
-def _date_beside(time: Time, row: Row) -> Hashable | None:
-    """The column of a date in a row whose time is only a count: probably the forgotten time."""
-    if time.kind != NUMBER or not isinstance(time.value, int):
-        return None
-    return next((name for name, cell in row.items() if is_date(cell)), None)

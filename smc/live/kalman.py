@@ -12,6 +12,7 @@ from smc.kalman.linear import run_system
 from smc.kalman.recursion import Recursion, State, moments_of
 from smc.kalman.system import LinearSystem, linear_start
 from smc.live.base import LiveFilter, Progress
+from smc.schedule.cursor import Cursor
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.schedule import Schedule
 
@@ -35,7 +36,7 @@ class KalmanFilter(LiveFilter):
         start, d = linear_start(self._model), len(self._labels)
         self._state, means = State.at(start), np.where(start[:, 1:-d].any(axis=1), np.nan, start[:, 0])
         mean, std, cov = moments_of(self._model.layout, means[None], start[None, :, 1:])
-        self._progress, self._cov = Progress(None, (), 0.0, np.concatenate([mean, std])), cov[0]
+        self._progress, self._cov = Progress(Cursor(), (), 0.0, np.concatenate([mean, std])), cov[0]
 
     @classmethod
     def load(cls, path: checkpoints.FilePath, model: StateSpaceModel) -> KalmanFilter:
@@ -63,7 +64,7 @@ class KalmanFilter(LiveFilter):
         mean, std, cov = moments_of(self._model.layout, run.means[-1:], run.factors[-1:])
         self._warned = self._warned or run.review_angles()
         self._state, self._cov = run.state, cov[0]
-        return run.log_likelihoods + worker.schedule.timeline.log_units(), np.concatenate([mean, std])
+        return run.log_likelihoods, np.concatenate([mean, std])
 
     def _copy_state(self) -> Any:
         return self._state, self._cov

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,21 @@ from smc.engine import jobs
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.loop import Run
 from smc.engine.plan import Planner
-from smc.errors import caught_warnings, options_by_name
-from smc.filters.running import Filter, Options, tidy_likelihoods
+from smc.errors import caught_warnings, options_by_name, warn
+from smc.filters.proposals import bind_proposal
+from smc.filters.running import Filter, Options
 from smc.live.base import LiveFilter, Progress
+from smc.schedule.cursor import Cursor
+from smc.ssm.bound import Component
 from smc.ssm.components import Proposal
+from smc.ssm.copying import private_copy
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.schedule import Schedule
-from smc.ssm.specification import private_copy
+from smc.ssm.traces import Trace
 
 _STORED_OPTIONS = ("n_particles", "method", "resampling", "ess_threshold", "engine")
 _ARRAYS = ("particles", "log_weights", "ancestors", "carry", "lineage")
+_NOT_STORED = "a checkpoint does not hold that state"
 
 
 class ParticleFilter(LiveFilter):
@@ -56,9 +62,7 @@ class ParticleFilter(LiveFilter):
         n_threads: int | None = None,
         rng: Any = None,
     ) -> None:
-        self._options = Options(
-            n_particles, method, resampling, ess_threshold, engine, n_threads, private_copy(proposal)
-        )
+        self._options = Options(n_particles, method, resampling, ess_threshold, engine, n_threads, proposal)
         if method == "rao_blackwell":
             raise ValueError(
                 "A live filter cannot tell which states will stay linear in rows yet to come. Use method='guided', "
@@ -66,6 +70,10 @@ class ParticleFilter(LiveFilter):
             )
         super().__init__(specify(model), "filter", proposal=proposal)
         self._model.require_proper_start("a particle filter")
+        self._components: list[Component] = self._model.components
+        if proposal is not None:  # all the workers share one copy, which may keep state
+            self._options.proposal = bind_proposal(proposal, self._model)
+            self._components.append(self._options.proposal)
         self._key, layout = new_key(np.random.default_rng(rng)), self._model.layout
         self._cloud: Cloud | None = None
         self._run: Run | None = None
@@ -77,12 +85,12 @@ class ParticleFilter(LiveFilter):
             for x, a in zip(layout.join(start).T, layout.angular(), strict=True)
         ]
         mean, std = np.array(moments).T
-        self._progress = Progress(None, (), 0.0, np.array([mean, std, std / self._options.n_particles**0.5]))
+        self._progress = Progress(Cursor(), (), 0.0, np.array([mean, std, std / self._options.n_particles**0.5]))
         self._log_likelihood_se = 0.0
         # A batch run sees every part before its first row, and chooses the engine and the states' types by them all.
         with contextlib.suppress(Exception), caught_warnings():
             planner = Planner(self._feed.trial(), engine, self._options.n_particles)
-            self._dtypes, self._reason = planner.rehearsal.dtypes, planner.reason
+            self._dtypes, self._reason = planner.trial.dtypes, planner.reason
 
     @classmethod
     def load(
@@ -101,6 +109,8 @@ class ParticleFilter(LiveFilter):
         live._log_likelihood_se = float(arrays["log_likelihood_se"])
         live._dtypes = {name: np.dtype(dtype) for name, dtype in header["dtypes"].items()}
         if live.n_rows:
+            for component in live._components:
+                component.why_stateless = _NOT_STORED
             rng = np.random.default_rng(0)
             rng.bit_generator.state = header["generator"]
             arrays["particles"] = np.array([arrays["particles"]] * 2)
@@ -162,7 +172,6 @@ class ParticleFilter(LiveFilter):
         if self._run is None or self._run.plan is not plan or self._run.cloud is not self._cloud:
             self._run = Run(self._cloud, plan, self._options.settings(np.zeros(0), errors=True))
         out = self._run.again()
-        tidy_likelihoods(plan.schedule, out)
         self._dtypes, self._reason = {name: plan.dtypes[name] for name in self._dtypes}, self._reason or plan.reason
         self._ess, self._log_likelihood_se = out.item(-1, jobs.ESS), self._run.log_likelihood_se
         if not self._warned and (len(out) > 1 or self._ess < weights.collapse_threshold(self._options.n_particles)):
@@ -171,15 +180,22 @@ class ParticleFilter(LiveFilter):
         return out[:, jobs.LOG_LIKELIHOOD], np.array([summaries[::2], summaries[1::2], self._run.errors[-1, 1:]])
 
     def _copy_state(self) -> Any:
-        return self._cloud and self._cloud.snapshot(), self._dtypes, self._reason, self._ess, self._log_likelihood_se
+        stateful = [(one, private_copy(one.definition)) for one in self._components if one.findings.state is not None]
+        results = self._dtypes, self._reason, self._ess, self._log_likelihood_se
+        return self._cloud and self._cloud.snapshot(), stateful, *results
 
     def _restore_state(self, state: Any) -> None:
-        snapshot, self._dtypes, self._reason, self._ess, self._log_likelihood_se = state
+        snapshot, stateful, self._dtypes, self._reason, self._ess, self._log_likelihood_se = state
+        for component, definition in stateful:
+            component.definition = definition
         self._cloud, self._run = snapshot and self._cloud, None
         if self._cloud is not None:
             self._cloud.restore(snapshot)
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        for component in self._components if self.n_rows else ():
+            if component.findings.state is not None:
+                warn(f"{component.name} {component.findings.state}, and {_NOT_STORED}, so it cannot be resumed.")
         options, cloud = {name: getattr(self._options, name) for name in _STORED_OPTIONS}, self._cloud
         header = {
             "options": options | {"ess_threshold": float(options["ess_threshold"])},
@@ -206,4 +222,11 @@ class _Worker:
     def refresh(self) -> bool:
         plan, owner = self.filter.plan, self.owner
         current = plan.engine == owner.engine and owner._dtypes.items() <= plan.dtypes.items()
-        return current and plan.program.refresh()
+        return current and plan.program.refresh() and all(trace.reread() for trace in self._underlying)
+
+    @functools.cached_property
+    def _underlying(self) -> list[Trace]:
+        """The model's own traces that new rows must be checked against, if the program was derived from them."""
+        planner = self.filter.planner
+        is_derived = self.filter.plan.reason is None and self.schedule is not planner.schedule
+        return [trace for trace in planner.traces or () if is_derived and trace.recheck is not None]

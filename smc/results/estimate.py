@@ -18,21 +18,10 @@ from smc.results.provenance import Evidence, Provenance
 
 
 class Ending(NamedTuple):
-    """What a forecast must know of the last row.
+    """What a forecast needs to resume a schedule: the model's `Rules`, and the `Cursor` after the last row."""
 
-    Attributes
-    ----------
-    due : tuple
-        The accumulators to zero next.
-    heard : tuple of pairs
-        On several clocks, each sensor's first column and the time of its last row.
-    n_borrowed : int
-        1 if the past begins with a row that only marks the start, from another frame than the model moves on.
-    """
-
-    due: tuple[str, ...] = ()
-    heard: tuple[tuple[Any, float], ...] = ()
-    n_borrowed: int = 0
+    rules: Any
+    cursor: Any
 
 
 def running_total(values: np.ndarray) -> float:
@@ -72,7 +61,7 @@ class Estimate(ABC):
     _mean: np.ndarray
     _std: np.ndarray
     _log_likelihoods: np.ndarray
-    _past: pd.Index  # every row since the start, which is more than the index if this is a forecast
+    _past: pd.Index  # the rows since the start on which the model moves, those before a forecast included
     _ending: Ending
     _paths: dict[str, np.ndarray] | None  # for each state, with shape (paths, rows)
     _evidence: Evidence

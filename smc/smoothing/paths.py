@@ -12,12 +12,16 @@ from smc.engine.calling import Caller
 from smc.engine.history import History
 from smc.engine.plan import Planner, Recipe
 from smc.errors import InvalidValueError
-from smc.ssm import laws
-from smc.ssm.components import Transition, defines
-from smc.ssm.laws import NoDensityError
+from smc.ssm.bound import Component
+from smc.ssm.evaluation import evaluate
+from smc.ssm.factors import NoDensityError
+from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout
-from smc.ssm.schedule import Part, Schedule
-from smc.ssm.views import States, Step, only
+from smc.ssm.operations import DENSITY
+from smc.ssm.parts import Part
+from smc.ssm.schedule import Schedule
+from smc.ssm.statefulness import require_stateless
+from smc.ssm.views import States
 
 _PAIRS_PER_CHUNK = 5_000_000  # compiled code hears Ctrl-C only when it returns
 
@@ -34,18 +38,19 @@ def pair_parts(schedule: Schedule) -> tuple[list[Part], Layout]:
     layout, later = schedule.layout, later_names(schedule.layout)
     pairs = layout.extended({later[name]: shape for name, shape in layout.shapes.items()})
 
-    def density(_: Layout, transition: Transition, x: States, step: Step, rng: Any) -> dict[str, Any]:
+    def density(transition: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
         moved = {name: x[later[name]] for name in layout.shapes}
-        return {laws.DENSITY: laws.state_density(layout, transition.distribution(only(later, x), step), moved, len(x))}
+        return {DENSITY: evaluate(transition, x, inputs).log_density(moved)}
 
     parts = []
     for part in schedule.parts:
         if part.role == "move":
-            if not defines(part.component, "distribution"):
+            if not part.component.has_distribution:
                 raise NoDensityError("it defines only sample")
             if not np.diff(part.steps.rows).all():
                 raise NoDensityError("it crosses a gap in several sub-steps")
-            parts.append(dataclasses.replace(part, law=density, layout=pairs, derived=True))
+            require_stateless([part.component])
+            parts.append(dataclasses.replace(part, operation=density, layout=pairs, derived=True))
         elif part.moves:
             parts.append(part)
     return parts, pairs

@@ -17,7 +17,7 @@ from smc.results.estimate import SmoothedEstimate
 from smc.smoothing.paths import ancestry, draw_paths, pair_scorer
 from smc.smoothing.summaries import Summaries
 from smc.ssm.components import Proposal
-from smc.ssm.laws import NoDensityError
+from smc.ssm.factors import NoDensityError
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
 from smc.ssm.schedule import Schedule
@@ -188,6 +188,6 @@ def _or_explain(method: str, schedule: Schedule, work: Any) -> Any:
         if method == "auto":
             return None
         raise ModelError(
-            f"method={method!r} needs a transition density, and {type(schedule.model.transition).__name__} has none: "
+            f"method={method!r} needs a transition density, and {schedule.model.transition.name} has none: "
             f"{error.reason}. Use method='genealogy' or 'fixed_lag'."
         ) from error

@@ -18,9 +18,9 @@ import numpy as np
 import pandas as pd
 
 from smc.checkpoints import difference
-from smc.data.clock import ROW, unit_length
 from smc.distributions import Distribution
 from smc.errors import ModelError
+from smc.schedule.clock import ROW, unit_length
 from smc.ssm.specification import Specification
 
 _LONGEST = 60
@@ -30,7 +30,8 @@ def fingerprint(model: Specification, **extras: Any) -> dict[str, str]:
     """A short text for each thing that defines a model."""
     unit = model.time_unit if model.time_unit in (None, ROW) else unit_length(model.time_unit)
     names = {"states": model.layout.labels, "columns": model.columns, "angles": sorted(map(str, model.layout.angles))}
-    parts = {"initial": model.initial, "transition": model.transition, "sensors": model.sensors}
+    transition, *sensors = (component.definition for component in model.components)
+    parts = {"initial": model.initial, "transition": transition, "sensors": sensors, "covariates": model.covariates}
     return fingerprint_of(
         {**names, "time_unit": unit, "t0": model.t0, "degrees": model.degrees or None, **parts, **extras}
     )
@@ -85,6 +86,8 @@ def _contents(value: Any) -> list[tuple[str, Any]]:
         return [("", sorted(map(str, value)))]
     if isinstance(value, pd.DataFrame | pd.Series | pd.Index):
         return [("", _digest(pd.DataFrame(value).to_csv(lineterminator="\n").encode()))]
+    if isinstance(value, np.random.Generator):
+        return [("", type(value).__name__)]
     if isinstance(value, functools.partial):
         return [("", value.func), (".args", value.args), (".keywords", value.keywords)]
     if isinstance(value, types.MethodType):

@@ -34,6 +34,10 @@ class StateSpaceModel:
         The time at which `initial` holds, if that is before the first row.
     angles : list of str
         The states and observed columns that are angles, in radians.
+    covariates : mapping, optional
+        How columns that the model reads vary between their rows. With ``"hold"``, a value holds from its own row until
+        the next, as a control does. With ``"linear"``, it is interpolated, and a frame that has only such columns is a
+        look-up table, which adds no rows. The value of any other column holds over the gap before its own row.
 
     Examples
     --------
@@ -53,6 +57,7 @@ class StateSpaceModel:
     time_unit: Any
     t0: Any
     angles: Sequence[Any]
+    covariates: Mapping[Any, str] | None = None
 
     @options_by_name
     def __init__(
@@ -64,9 +69,11 @@ class StateSpaceModel:
         time_unit: Any = None,
         t0: Any = None,
         angles: Sequence[Any] = (),
+        covariates: Mapping[Any, str] | None = None,
     ) -> None:
         self.initial, self.transition, self.observation = initial, transition, observation
         self.time_unit, self.t0, self.angles = time_unit, t0, angles
+        self.covariates = covariates
         review(Specification(self))  # refuses a bad model now; each run checks again, as attributes may change
 
     @options_by_name
@@ -76,7 +83,8 @@ class StateSpaceModel:
         Parameters
         ----------
         times : int, index or DataFrame
-            A number of rows, one time unit apart; their times; or a frame of covariates, indexed by time.
+            A number of rows, one time unit apart; their times; or a frame of covariates, indexed by time. A list
+            holds such a frame and look-up tables of linear covariates.
         rng : seed or numpy.random.Generator, optional
 
         Returns
@@ -87,9 +95,9 @@ class StateSpaceModel:
         return simulate(specify(self), times, rng)
 
     def __repr__(self) -> str:
-        sensors = Specification(self).sensors
-        parts = [repr(dict(self.initial)), describe(self.transition), *map(describe, sensors)]
+        parts = [repr(dict(self.initial)), *(describe(part.definition) for part in Specification(self).components)]
         options = {"time_unit": self.time_unit, "t0": self.t0, "angles": self.angles or None}
+        options["covariates"] = self.covariates or None
         parts += [f"{name}={value!r}" for name, value in options.items() if value is not None]
         return "StateSpaceModel(\n" + "".join(f"    {part},\n" for part in parts) + ")"
 

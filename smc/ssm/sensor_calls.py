@@ -4,70 +4,113 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Container
 from typing import Any, Literal
 
 import numpy as np
 
-from smc.data.timeline import COVARIATE, Key, Steps, Timeline
+from smc.data.frames import cell_key
 from smc.errors import DataError, warn
-from smc.ssm import laws
-from smc.ssm.components import Observation, defines
+from smc.kernels.philox import MAX_SUB_STEPS
+from smc.schedule.rules import FIRST_SENSOR
+from smc.schedule.steps import COVARIATE, DT, STATE, Key, Members, Steps
+from smc.schedule.timeline import Timeline
+from smc.ssm import operations
+from smc.ssm.bound import Component
+from smc.ssm.parts import Part
 
 Purpose = Literal["filter", "simulate", "linear"]
 
 
-def sensor_calls(
-    sensor: Observation, steps: Steps, purpose: Purpose, angles: Container[Any]
-) -> list[tuple[Any, Steps, bool]]:
-    """Each law, the steps at which it is called, and whether those lack some cells."""
+def sensor_parts(sensor: Component, place: int, timeline: Timeline, purpose: Purpose) -> list[Part]:
+    """Return the parts of the sensor at some place in a model."""
+    steps = Steps.at_rows(timeline, timeline.events.observes[place], MAX_SUB_STEPS + 1 + place, FIRST_SENSOR + place)
+    steps = dataclasses.replace(steps, withheld=_withheld(timeline, place))
     if purpose == "simulate":
-        return [(laws.observe, steps, False)]
-    _review_units(sensor, steps.timeline, angles)
-    seen = steps.timeline.seen(sensor.columns)[:, steps.rows]
-    whole, partial = seen.all(axis=0), seen.any(axis=0) & ~seen.all(axis=0)
-    kinds = [(steps.take(np.flatnonzero(rows)), rows is partial) for rows in (whole, partial)]
-    if purpose == "linear":
-        return [(laws.observe, some, lacks) for some, lacks in kinds]
-    if partial.any() and not defines(sensor, "distribution") and not getattr(sensor, "handles_missing", False):
-        member = int(partial.argmax())
-        empty = [column for column, present in zip(sensor.columns, seen[:, member], strict=True) if not present]
-        if getattr(sensor, "grouped", False) and type(sensor).__module__.startswith("smc."):
-            raise DataError(
-                f"The cells {empty} are missing in {steps.label(member)}, but {type(sensor).__name__} needs all of "
-                f"{list(sensor.columns)} to place a return. Fill them in, or empty the row's other cells too."
-            )
-        raise DataError(
-            f"The cells {empty} are missing in {steps.label(member)}, and the log_likelihood method of "
-            f"{type(sensor).__name__} cannot leave them out. Define distribution instead, or say "
-            "handles_missing = True and take the NaN."
-        )
-    if getattr(sensor, "grouped", False):
-        return _by_count(sensor, steps, whole | partial, bool(partial.any()))
-    return [(laws.weigher(sensor, partial=lacks), some, lacks) for some, lacks in kinds]
+        return [Part(sensor, operations.observe, steps, sensor.layout, "sensor")]
+    if not timeline.reusable:
+        review_units(sensor, timeline)
+    seen = timeline.seen(sensor.columns)[:, steps.rows]
+    whole = seen.all(axis=0)
+    partial = seen.any(axis=0) & ~whole
+    if purpose == "filter" and partial.any():
+        _require_missing_cells_allowed(sensor, steps, int(partial.argmax()), seen)
+    if purpose == "filter" and sensor.is_grouped:
+        kinds = _by_count(steps, whole | partial, bool(partial.any()))
+    else:
+        kinds = [steps.take(np.flatnonzero(whole))]
+        kinds += [dataclasses.replace(steps.take(np.flatnonzero(partial)), partial=True)] if partial.any() else []
+    operation = operations.observe_unwrapped if purpose == "linear" else operations.weigh
+    return [Part(sensor, operation, some, sensor.layout, "sensor") for some in kinds]
 
 
-def _review_units(sensor: Observation, timeline: Timeline, angles: Container[Any]) -> None:
-    """Degrees that are taken for radians wrap to plausible angles. Only their size gives them away."""
+def review_units(sensor: Component, timeline: Timeline) -> bool:
+    """Warn of degrees that are taken for radians, and return whether there are any. Only their size gives them away."""
+    has_warned = False
     for column in sensor.columns:
-        if column not in angles or column in timeline.degrees:
+        if column not in sensor.layout.angles or column in timeline.rules.degrees:
             continue
-        readings = timeline.readings[column]
+        readings = timeline.readings(column)
         if (far := np.abs(readings) > 2 * math.tau).any():
+            has_warned = True
             warn(
                 f"Column {column!r} holds {readings[far][0]:g} in {timeline.label(int(far.argmax()))}, which "
-                f"{type(sensor).__name__} takes for radians. If those are degrees, tell it so, or use np.radians."
+                f"{sensor.name} takes for radians. If those are degrees, tell it so, or use np.radians."
             )
+    return has_warned
+
+
+def _withheld(timeline: Timeline, place: int) -> dict[Key, str]:
+    """Return what a sensor may not read: a gap that it does not have, and accumulators that run on other clocks."""
+    events, withheld = timeline.events, {}
+    if events.in_parts[place].any():
+        withheld[DT] = (
+            "It reads step.dt, but its columns come on different clocks. Give each its own sensor; or put them in "
+            "one frame or row, with NaN for an empty cell."
+        )
+    for name, rows in zip(
+        timeline.rules.accumulators, () if events.off_clock is None else events.off_clock[place], strict=True
+    ):
+        if rows.any():
+            withheld[STATE, name] = (
+                f"The accumulator {name!r} is zeroed on one clock, and this sensor's rows are on another. If it is the "
+                f"only reader, let it fetch x[{name!r}] first thing in every call. If not, put the readers' columns in "
+                "one frame, or give each an accumulator; or let each take only the states that it needs, by states= "
+                "if it is a matrix."
+            )
+    return withheld
+
+
+def _require_missing_cells_allowed(sensor: Component, steps: Steps, member: int, seen: np.ndarray) -> None:
+    if sensor.has_distribution or getattr(sensor.definition, "handles_missing", False):
+        return
+    empty = [column for column, present in zip(sensor.columns, seen[:, member], strict=True) if not present]
+    if sensor.is_grouped and type(sensor.definition).__module__.startswith("smc."):
+        raise DataError(
+            f"The cells {empty} are missing in {steps.label(member)}, but {sensor.name} needs all of "
+            f"{list(sensor.columns)} to place a return. Fill them in, or empty the row's other cells too."
+        )
+    raise DataError(
+        f"The cells {empty} are missing in {steps.label(member)}, and the log_likelihood method of {sensor.name} "
+        "cannot leave them out. Define distribution instead, or say handles_missing = True and take the NaN."
+    )
 
 
 class _Scans(Steps):
     """A grouped sensor has one step for all the returns of a time, so they must agree on the covariates it reads."""
 
-    def values(self, key: Key, members: int | slice = slice(None)) -> Any:
+    def values(self, key: Key, members: Members = slice(None)) -> Any:
         values = super().values(key, members)
         for peer in self.peers if key[0] == COVARIATE else ():
-            cells, missing = peer._column(key, members)
-            if np.any(differs := (cells != values) & ~missing):
+            cells, missing = peer.column(key, members)
+            if not isinstance(members, slice):
+                differs: Any = cell_key(cells) != cell_key(values)
+            elif cells.dtype == object:
+                differs = np.array(
+                    [cell_key(cell) != cell_key(value) for cell, value in zip(cells, values, strict=True)]
+                )
+            else:
+                differs = cells != values
+            if np.any(differs := differs & ~missing):
                 row = np.ravel(peer.rows[members])[np.argmax(differs)]
                 raise DataError(
                     f"Column {key[1]!r} changes in {self.timeline.label(row)}, but all the returns of a time are "
@@ -76,16 +119,19 @@ class _Scans(Steps):
         return values
 
 
-def _by_count(sensor: Observation, steps: Steps, returns: np.ndarray, partial: bool) -> list[tuple[Any, Steps, bool]]:
-    """One call at the first row of each time. Its peers are the rows that hold its returns."""
+def _by_count(steps: Steps, returns: np.ndarray, partial: bool) -> list[Steps]:
+    """Return one call at the first row of each time, sorted by its number of returns. Its peers are their rows."""
     if not len(steps):
         return []
-    firsts = np.flatnonzero((steps.clock.dt[steps.rows] > 0) | (np.arange(len(steps)) == 0))
-    counts, members = np.add.reduceat(returns.astype(np.int64), firsts), np.flatnonzero(returns)
-    starts, calls = np.cumsum(counts) - counts, []
+    gaps = steps.timeline.events.gaps[steps.clock, steps.rows]
+    firsts = np.flatnonzero((gaps > 0) | (np.arange(len(steps)) == 0))
+    counts = np.add.reduceat(returns.astype(np.int64), firsts)
+    members = np.flatnonzero(returns)
+    starts = np.cumsum(counts) - counts
+    rows = dataclasses.replace(steps, partial=partial)
+    kinds: list[Steps] = []
     for count in np.unique(counts).tolist():
         chosen = counts == count
-        peers = tuple(steps.take(members[starts[chosen] + k]) for k in range(count))
-        scans: Steps = _Scans(**vars(dataclasses.replace(steps.take(firsts[chosen]), peers=peers)))
-        calls.append((laws.weigher(sensor, partial=partial, n_returns=count), scans, False))
-    return calls
+        peers = tuple(rows.take(members[starts[chosen] + k]) for k in range(count))
+        kinds.append(_Scans(**vars(dataclasses.replace(steps.take(firsts[chosen]), peers=peers))))
+    return kinds

@@ -11,25 +11,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from smc.data.clock import ROW, unit_length
-from smc.data.timeline import COVARIATE, Timeline
 from smc.errors import DataError, ModelError, check_count
-from smc.ssm import laws
-from smc.ssm.components import Observation, defines
-from smc.ssm.laws import wrap_angles
+from smc.schedule.clock import ROW, unit_length
+from smc.schedule.steps import COVARIATE
+from smc.ssm import operations
+from smc.ssm.bound import Component
+from smc.ssm.dry_run import cast, dry_run, widen
+from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout
-from smc.ssm.rehearsal import cast, rehearse, widen
-from smc.ssm.schedule import Part, Schedule
+from smc.ssm.parts import Part
+from smc.ssm.schedule import Schedule, rules_for, timeline_of
 from smc.ssm.specification import Specification
-from smc.ssm.views import States, Step, only
+from smc.ssm.views import States
 
 
 def simulate(model: Specification, times: Any, rng: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
     """See `StateSpaceModel.simulate`."""
     model.require_proper_start("simulation")
-    frame, layout, generator = _frame(model, times), model.layout, np.random.default_rng(rng)
-    schedule = Schedule(model, Timeline(frame, (), model.time_unit, model.t0), "simulate")
-    dtypes = rehearse(schedule).dtypes
+    layout, generator = model.layout, np.random.default_rng(rng)
+    frame, tables = _frame_and_tables(model, times)
+    frames = [frame, *tables]
+    schedule = Schedule(model, timeline_of(rules_for(model, frames), frames, observed=False), "simulate")
+    dtypes = dry_run(schedule).dtypes
     states = model.start(2, generator)  # a second particle keeps `squeeze` and the like from dropping the axis
     path = np.empty((len(layout.labels), len(frame), 2))
     readings: dict[Any, list[Any]] = {column: [] for column in model.columns}
@@ -40,14 +43,14 @@ def simulate(model: Specification, times: Any, rng: Any) -> tuple[pd.DataFrame, 
                 states = values
                 widen(dtypes, states)
             else:
-                for column, value in wrap_angles(layout, values).items():
+                for column, value in values.items():
                     readings[column].append(value[0])
         layout.pack(states, path[:, row])
     schedule.review_time()
     for part, column in itertools.product(schedule.parts, model.columns):
         if (COVARIATE, column) in part.steps.read:
             raise ModelError(
-                f"{type(part.component).__name__} reads step[{column!r}], but that column is drawn anew, and the old "
+                f"{part.component.name} reads step[{column!r}], but that column is drawn anew, and the old "
                 "values would not belong with it. To simulate, let one sensor draw both, or make it a state."
             )
     observations = frame.copy()
@@ -55,6 +58,19 @@ def simulate(model: Specification, times: Any, rng: Any) -> tuple[pd.DataFrame, 
         cells = np.mod(drawn, 2 * np.pi) if column in model.compass else np.array(drawn)
         observations[column] = np.degrees(cells) if column in model.degrees else cells
     return layout.frame(path[:, :, 0], dtypes, frame.index), observations
+
+
+def _frame_and_tables(model: Specification, times: Any) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
+    if not isinstance(times, list | tuple) or not times or not all(isinstance(item, pd.DataFrame) for item in times):
+        return _frame(model, times), []
+    rules = rules_for(model, times)
+    frames = [frame for frame in times if not rules.is_table(frame.columns)]
+    if len(frames) != 1:
+        raise DataError(
+            "times must be a number of rows, an index or one frame, with any look-up tables of linear covariates; got "
+            f"{len(frames)} frames that are no such tables."
+        )
+    return _frame(model, frames[0]), [frame for frame in times if frame is not frames[0]]
 
 
 def _frame(model: Specification, times: Any) -> pd.DataFrame:
@@ -81,13 +97,13 @@ def _frame(model: Specification, times: Any) -> pd.DataFrame:
 def with_drawn_readings(schedule: Schedule) -> tuple[list[Part], Layout, list[Any]]:
     """Parts that draw each particle's readings into columns after its states; that layout; and the readings' names."""
     layout = schedule.layout
-    sensors = [part for part in schedule.parts if not part.moves and defines(part.component, "distribution")]
+    sensors = [part for part in schedule.parts if not part.moves and part.component.has_distribution]
     slots = {column: f"reading of {column!r}" for part in sensors for column in part.component.columns}
     wide = layout.extended(dict.fromkeys(slots.values(), ()))
     wide.angles |= {slot for column, slot in slots.items() if column in layout.angles}
 
-    def read(_: Layout, sensor: Observation, x: States, step: Step, rng: Any) -> dict[str, Any]:
-        drawn = laws.wrap_angles(layout, laws.observe(layout, sensor, only(layout.shapes, x), step, rng))
+    def read(sensor: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
+        drawn = operations.observe(sensor, x, inputs, rng)
         return {**x, **{slots[column]: value for column, value in drawn.items()}}
 
-    return [dataclasses.replace(part, law=read, layout=wide, derived=True) for part in sensors], wide, list(slots)
+    return [dataclasses.replace(part, operation=read, layout=wide, derived=True) for part in sensors], wide, list(slots)

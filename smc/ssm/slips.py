@@ -11,26 +11,22 @@ from collections.abc import Iterator
 from typing import Any
 
 from smc.errors import ModelError, warn
-from smc.ssm.components import Observation, Transition, defines
 from smc.ssm.specification import Specification
 
 _ARGUMENTS = {"distribution": ["x", "step"], "sample": ["x", "step", "rng"], "log_likelihood": ["y", "x", "step"]}
 _LISTS = ("accumulators", "angles", "degrees")
 _OPTIONS = {
-    Transition: ("max_dt", "divisible", "accumulators", "angles"),
-    Observation: ("handles_missing", "grouped", "angles", "degrees"),
+    "transition": ("max_dt", "divisible", "accumulators", "angles"),
+    "sensor": ("handles_missing", "grouped", "angles", "degrees"),
 }
 
 
 def review(model: Specification) -> None:
     """The ready-made components check their own arguments."""
-    components: list[Any] = [model.transition, *model.sensors]
-    for component in components:
-        if not type(component).__module__.startswith("smc."):
-            moves = component is model.transition
-            other = "sample" if moves else "log_likelihood"
-            _check_arguments(component, "distribution" if defines(component, "distribution") else other)
-            _warn_of_unread(component, _OPTIONS[Transition if moves else Observation], model)
+    for component in model.components:
+        if not type(component.definition).__module__.startswith("smc."):
+            _check_arguments(component.definition, component.method)
+            _warn_of_unread(component.definition, _OPTIONS[component.kind], model)
 
 
 def _check_arguments(component: Any, method: str) -> None:

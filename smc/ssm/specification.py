@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import numbers
 import re
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from smc.data.clock import ROW, unit_length
 from smc.distributions import Normal
 from smc.errors import ModelError, suggest
-from smc.ssm import laws
+from smc.schedule.clock import ROW, unit_length
+from smc.schedule.rules import HOLD, LINEAR
 from smc.ssm.blame import blame
-from smc.ssm.components import Diffuse, Observation, Proposal, Transition, defines
+from smc.ssm.bound import Component
+from smc.ssm.components import Diffuse, Observation, Transition, defines
+from smc.ssm.copying import private_copy
+from smc.ssm.factors import Conditional, wrap_angles
 from smc.ssm.layout import Layout, names_in
-
-T = TypeVar("T")
 
 
 class Specification:
@@ -28,10 +30,11 @@ class Specification:
         if not isinstance(model.initial, Mapping) or not model.initial:
             raise ModelError(f"`initial` must map each state's name to a law or a constant, got {model.initial!r:.80}.")
         self.initial = dict(model.initial)
-        self.transition: Transition = _component(model.transition, Transition, "sample")
+        transition = _component(model.transition, Transition, "sample")
         listed = model.observation if isinstance(model.observation, list | tuple) else [model.observation]
-        self.sensors: list[Observation] = [_component(sensor, Observation, "log_likelihood") for sensor in listed]
-        self.columns = _columns(self.sensors)
+        sensors = [_component(sensor, Observation, "log_likelihood") for sensor in listed]
+        self.columns = _columns(sensors)
+        self.covariates = _covariates(model.covariates, self.columns)
         self.time_unit, self.t0 = model.time_unit, model.t0
         if self.time_unit not in (None, ROW):
             unit_length(self.time_unit)
@@ -39,45 +42,56 @@ class Specification:
             raise ModelError(f"t0={self.t0!r} could have its day or its month first. Write it as '2020-12-31'.")
         states = [name for key in self.initial for name in names_in(key)]
         self.degrees = [
-            c
-            for sensor in self.sensors
-            for c in _known("degrees", _declared(sensor, "degrees", self.columns), self.columns)
+            column
+            for sensor in sensors
+            for column in _known("degrees", _declared(sensor, "degrees", self.columns), self.columns)
         ]
-        angles = [
-            name
-            for part in (self.transition, *self.sensors)
-            for name in _declared(part, "angles", states + self.columns)
-        ]
+        angles = [name for part in (transition, *sensors) for name in _declared(part, "angles", states + self.columns)]
         named = _known("angles", model.angles or (), states + self.columns)
         self.layout = Layout(self.initial, named + _known("angles", angles, states + self.columns) + self.degrees)
+        self.transition = Component.of(transition, self.layout)
+        self.sensors = [Component.of(sensor, self.layout) for sensor in sensors]
         self.compass = [
-            c for s in self.sensors if getattr(s, "compass", None) is True for c in s.columns if c in self.layout.angles
+            c for s in sensors if getattr(s, "compass", None) is True for c in s.columns if c in self.layout.angles
         ]
-        self.accumulators = _known("accumulators", getattr(self.transition, "accumulators", ()), states)
+        self.accumulators = list(dict.fromkeys(_known("accumulators", getattr(transition, "accumulators", ()), states)))
+        self.divisible = bool(transition.divisible) if hasattr(transition, "divisible") else None
         self.diffuse = [name for key, law in self.initial.items() if isinstance(law, Diffuse) for name in names_in(key)]
-        self.max_dt: Any = getattr(self.transition, "max_dt", None)
+        self.max_dt: Any = getattr(transition, "max_dt", None)
         if self.max_dt is not None and not (isinstance(self.max_dt, numbers.Real) and float(self.max_dt) > 0):
             raise ModelError(f"max_dt must be a positive number, in the model's time unit; got {self.max_dt!r}.")
 
+    @property
+    def components(self) -> list[Component]:
+        return [self.transition, *self.sensors]
+
     def copy(self) -> Specification:
-        """With components of its own, so that a run neither changes the user's nor sees later changes to them."""
+        """Return one with components of its own, so that a run neither changes the user's nor sees later changes."""
         twin = copy.copy(self)
-        twin.transition, twin.sensors = private_copy((self.transition, self.sensors))
+        definitions = private_copy([component.definition for component in self.components])
+        twin.transition, *twin.sensors = (
+            dataclasses.replace(component, definition=definition)
+            for component, definition in zip(self.components, definitions, strict=True)
+        )
         return twin
 
-    def draw_initial(self, n: int, rng: Any) -> dict[str, Any]:
-        """The states at the start. A diffuse one is drawn as a standard normal, for the Kalman routines to replace."""
+    def initial_distribution(self, n: int) -> Conditional:
+        """Return that of `n` particles. A diffuse state is a standard normal, for the Kalman routines to replace."""
         proper = {
             key: Normal(np.zeros(len(key) if isinstance(key, tuple) else self.layout.shapes[key]), 1.0)
             for key, law in self.initial.items()
             if isinstance(law, Diffuse)
         }
+        return Conditional.of(self.initial | proper, self.layout.shapes, n, self.layout.angles)
+
+    def draw_initial(self, n: int, rng: Any) -> dict[str, Any]:
+        """Draw the states at the start, and leave their angles as they fall."""
         with blame("`initial`", lambda: "the start"):
-            return laws.draw(self.initial | proper, self.layout.shapes, n, rng, "state")
+            return self.initial_distribution(n).draw(rng)
 
     def start(self, n: int, rng: Any) -> dict[str, Any]:
-        """`draw_initial`, with angles wrapped."""
-        return laws.wrap_angles(self.layout, self.draw_initial(n, rng))
+        """Draw the states at the start."""
+        return wrap_angles(self.layout.angles, self.draw_initial(n, rng))
 
     def require_proper_start(self, purpose: str) -> None:
         if self.diffuse:
@@ -87,18 +101,17 @@ class Specification:
             )
 
 
-def private_copy(value: T) -> T:
-    """A deep copy, except of attributes that cannot be copied, such as a lock or an open file."""
-    try:
-        return copy.deepcopy(value)
-    except TypeError:
-        if isinstance(value, list | tuple):
-            return type(value)(map(private_copy, value))
-        if not isinstance(value, Transition | Observation | Proposal):
-            return value
-        twin = copy.copy(value)
-        vars(twin).update({name: private_copy(item) for name, item in vars(value).items()})
-        return twin
+def _covariates(rules: Any, observed: list[Any]) -> dict[Hashable, str]:
+    if rules is None:
+        return {}
+    if not isinstance(rules, Mapping):
+        raise ModelError(f"covariates must map columns to rules, as in {{'speed': {HOLD!r}}}; got {rules!r:.80}.")
+    for name, rule in rules.items():
+        if not isinstance(rule, str) or rule not in (HOLD, LINEAR):
+            raise ModelError(f"The covariate {name!r} must be {HOLD!r} or {LINEAR!r}; got {rule!r}.")
+        if name in observed:
+            raise ModelError(f"Column {name!r} is observed, so it cannot be a {rule!r} covariate too. Copy the column.")
+    return dict(rules)
 
 
 def _component(value: Any, base: type, alternative: str) -> Any:
@@ -110,6 +123,8 @@ def _component(value: Any, base: type, alternative: str) -> Any:
             "StateSpaceModel(initial, transition, observation)."
         )
     component: Any = value
+    if hasattr(component, "_follow_parts"):  # a ready-made component whose declarations come from those that it holds
+        component._follow_parts()
     if not defines(component, "distribution") and not defines(component, alternative):
         raise ModelError(f"{type(value).__name__} must define a method named distribution or {alternative}.")
     return component

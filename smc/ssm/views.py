@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from smc.angles import wrap
-from smc.data.timeline import COVARIATE, DT, PEER, READING, TIME, Key
 from smc.errors import ModelError, suggest
-from smc.tracing.graph import PARAMETER, Graph
+from smc.schedule.steps import COVARIATE, DT, READING, STATE, TIME, Key
+from smc.tracing.graph import Graph
 from smc.tracing.symbol import as_array, graph_of
 
 
@@ -22,10 +22,12 @@ class UnknownNameError(ModelError, AttributeError):
 class States:
     """The particles. ``x.name`` or ``x["name"]`` is a read-only array of shape (n,) or (n, k); ``len(x)`` is n."""
 
-    __slots__ = ("_arrays", "_n")
+    __slots__ = ("_arrays", "_n", "_reads")
 
-    def __init__(self, arrays: dict[str, Any], n: int) -> None:
-        self._arrays, self._n = arrays, n
+    def __init__(self, arrays: dict[str, Any], n: int, reads: set[Key] | None = None) -> None:
+        self._arrays = arrays
+        self._n = n
+        self._reads = reads
 
     def __len__(self) -> int:
         return self._n
@@ -41,6 +43,8 @@ class States:
         if not isinstance(name, str) or name not in self._arrays:
             advice = f"{suggest(name, self._arrays)} Each state must have a start in `initial`."
             raise UnknownNameError(f"There is no state {name!r}. {advice}")
+        if self._reads is not None:
+            self._reads.add((STATE, name))
         array = self._arrays[name]
         if isinstance(array, np.ndarray):
             array = array.view()
@@ -92,24 +96,6 @@ class Step:
         raise UnknownNameError(f"A step has dt and t, but no {name!r}. Columns are read by name, as step['name'].")
 
 
-def peer_step(step: Step, place: int) -> Step:
-    """The step of one of a part's peers."""
-    apply = step._apply
-
-    def read(key: Key) -> Any:
-        return step._read(key if key[0] == PARAMETER else (PEER, (place, key)))
-
-    return Step(read, apply and (lambda function: apply(_OfPeer(function, place))))
-
-
-class _OfPeer(NamedTuple):
-    function: Callable[[Step], np.ndarray]
-    place: int
-
-    def __call__(self, step: Step) -> np.ndarray:
-        return self.function(peer_step(step, self.place))
-
-
 def graph_in(x: States) -> Graph | None:
     """The graph that is being traced, if the states are symbols."""
     return graph_of(*x._arrays.values())
@@ -123,15 +109,19 @@ def only(names: Iterable[str], x: States) -> States:
 class Readings:
     """One row of a sensor's columns. ``y["column"]`` or ``y.column`` is a number."""
 
-    __slots__ = ("_columns", "_step", "_turns")
+    __slots__ = ("_columns", "_read", "_turns")
 
-    def __init__(self, step: Step, columns: Sequence[Hashable], turns: dict[Hashable, int] | None = None) -> None:
-        self._step, self._columns, self._turns = step, columns, turns or {}
+    def __init__(
+        self, read: Callable[[Key], Any], columns: Sequence[Hashable], turns: dict[Hashable, int] | None = None
+    ) -> None:
+        self._read = read
+        self._columns = columns
+        self._turns = turns or {}
 
     def __getitem__(self, column: Hashable) -> Any:
         if column not in self._columns:
             raise UnknownNameError(f"{column!r} is not among this sensor's columns. {suggest(column, self._columns)}")
-        value = self._step._read((READING, column))
+        value = self._read((READING, column))
         return wrap(value) + math.tau * self._turns[column] if column in self._turns else value
 
     def __getattr__(self, name: str) -> Any:

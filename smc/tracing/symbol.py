@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,6 +18,8 @@ HANDLERS: dict[Any, Callable[..., Any]] = {}  # NumPy functions and generalised 
 _METHODS = {"sum", "prod", "max", "min", "mean", "any", "all", "cumsum", "cumprod", "dot", "round"}
 _METHODS |= {"ravel", "squeeze", "swapaxes", "repeat", "take"}
 _MOST_CONSTANTS = 100_000
+# Whoever sets it to a list gets an item there for each write of floats into an array of integers.
+truncations: ContextVar[list[bool]] = ContextVar("truncations")
 
 
 class Symbol(NDArrayOperatorsMixin):
@@ -100,7 +103,10 @@ class Symbol(NDArrayOperatorsMixin):
         return type(key[0]) is slice and key[0] == slice(None)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        value = lift(self.graph, value).astype(self.dtype)
+        value = lift(self.graph, value)
+        if self.dtype == INT and value.dtype == FLOAT:
+            truncations.get([]).append(True)
+        value = value.astype(self.dtype)
         if isinstance(key, Symbol) and key.dtype == BOOL and key.shape == self.shape and not value.ndim:
             key, value = ..., np.where(key, value, self)
         owner, window = self._window or (self, lambda labels: labels)
@@ -125,7 +131,7 @@ class Symbol(NDArrayOperatorsMixin):
         self.terms, self.axis = other.terms, other.axis
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
+        if name.startswith("_") or not any(hasattr(kind, name) for kind in (np.ndarray, np.float64, int)):
             raise AttributeError(name)
         if name not in _METHODS:
             self._refuse(f"the array attribute {name!r}")
@@ -176,6 +182,18 @@ class Symbol(NDArrayOperatorsMixin):
 
     def __index__(self) -> int:
         self._refuse("use as a Python integer or an index (smc.lookup can be traced)")
+
+    def __round__(self, ndigits: Any = None) -> int:
+        self._refuse("Python's round (np.round can be traced)")
+
+    def __trunc__(self) -> int:
+        self._refuse("conversion to a Python integer, as the math module does")
+
+    def __contains__(self, item: Any) -> bool:
+        self._refuse("a search with `in`")
+
+    def __format__(self, specification: str) -> str:
+        self._refuse("conversion to text")
 
     def __hash__(self) -> int:
         self._refuse("use as a dictionary key")

@@ -1,0 +1,186 @@
+"""The rows of one frame, or of several on their own clocks."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from smc.data.frames import Column, date_column, read_column, read_numbers, row_label
+from smc.errors import DataError, ModelError, NoColumnError, suggest
+from smc.schedule.clock import PLURALS, advise_set_index, as_times, kind_of_times, read_times
+from smc.schedule.rows import Rows, in_radians
+from smc.schedule.rules import FIRST_SENSOR, LINEAR, TRANSITION, Rules
+
+
+class FrameRows(Rows):
+    """One row for each row of each frame, in time order, with ties in the order of the frames.
+
+    A frame that is a look-up table adds no rows, unless it is all that there is. Without `observed`, as in a forecast,
+    the frames need not have the sensors' columns, and every reading is missing.
+
+    Attributes
+    ----------
+    index : pandas.Index
+    sources : array
+        For each row, the place of its frame.
+    """
+
+    def __init__(self, frames: Sequence[pd.DataFrame], rules: Rules, *, observed: bool) -> None:
+        self._frames, self.observed = frames, observed
+        self._covariates: dict[Hashable, Column] = {}
+        self._places = [place for place, frame in enumerate(frames) if not rules.is_table(frame.columns)]
+        self._places = self._places or list(range(len(frames)))
+        if not any(len(frames[place]) for place in self._places):
+            raise DataError("The data have no rows, apart from those of a look-up table.")
+        if len(frames) > 1:
+            _require_comparable([frame for frame in frames if len(frame)])
+        tables = (frame for place, frame in enumerate(frames) if place not in self._places and len(frame))
+        self.tables = [FrameRows([table], rules, observed=False) for table in tables]
+        if len(self._places) == 1:
+            self._take_one(frames[self._places[0]], rules.by_row)
+        else:
+            self._merge()
+        self.readings = np.full((len(rules.columns), len(self)), np.nan)
+        for cells, name in zip(self.readings, rules.columns if observed else (), strict=False):
+            home = self._home(name)
+            cells[self.sources == home if self.is_merged else ...] = read_numbers(frames[home], name)
+        in_radians(self.readings, rules)
+        for name in filter(self._exists, rules.covariates):
+            self._home(name)
+
+    @property
+    def is_merged(self) -> bool:
+        return len(self._places) > 1
+
+    def label(self, row: int) -> str:
+        if not self.is_merged:
+            return row_label(self.index, row)
+        source = self.sources[row]
+        position = int(np.sum(self.sources[:row] == source))
+        return f"{row_label(self._frames[source].index, position)} of frame {source}"
+
+    def has(self, name: Hashable) -> np.ndarray:
+        return np.array([name in frame.columns for frame in self._frames])[self.sources]
+
+    def cells(self, name: Hashable) -> Column:
+        home = self._home(name)
+        if home not in self._places:
+            raise DataError(
+                f"Column {name!r} is in frame {home}, which is taken for a look-up table, since all else that the "
+                f"model reads there is linear. List it as {LINEAR!r} too, or move it to another frame."
+            )
+        own = read_column(self._frames[home], name)
+        if not self.is_merged:
+            return own
+        is_own = self.sources == home
+        return _take(own, np.where(is_own, np.cumsum(is_own) - 1, -1))
+
+    def covariate(self, name: Hashable) -> Column:
+        if name not in self._covariates:
+            column = self.cells(name)
+            if self.is_merged:  # other frames' rows see the next row of the column's own frame, or one of their time
+                is_own, ticks = self.has(name), self.times.ticks
+                following = np.append(np.flatnonzero(is_own), -1)[np.searchsorted(ticks[is_own], ticks)]
+                column = _take(column, np.where(is_own, np.arange(len(self)), following))
+            self._covariates[name] = column
+        return self._covariates[name]
+
+    def clocks(self, rules: Rules) -> tuple[np.ndarray, np.ndarray]:
+        present = np.ones((FIRST_SENSOR + len(rules.sensors), len(self)), bool)
+        in_parts = np.zeros((len(rules.sensors), len(self)), bool)
+        if self.is_merged:
+            present[TRANSITION] = np.isin(self.sources, self._move_homes(rules))
+            for place, sensor in enumerate(rules.sensors):
+                if homes := self._homes(sensor.columns):  # in a forecast, a sensor with no frame reports at every row
+                    present[FIRST_SENSOR + place] = np.isin(self.sources, homes)
+                    in_parts[place] = present[FIRST_SENSOR + place] & (len(homes) > 1)
+        return present, in_parts
+
+    def foreign_columns(self, rules: Rules) -> list[Hashable]:
+        if not self.is_merged or rules.dependencies.divisible:
+            return []
+        deciding = {None, *(rules.covariates.get(name) for name in rules.move_columns or rules.covariates)} - {LINEAR}
+        others = (self._frames[place] for place in self._places if place not in self._move_homes(rules))
+        return [name for frame in others for name in frame.columns if rules.covariates.get(name) in deciding]
+
+    def require_columns(self, names: Sequence[Hashable]) -> None:
+        """Raise `NoColumnError` for the first of some names that no frame has."""
+        for name in names:
+            if not self._exists(name):
+                self.cells(name)
+
+    def _take_one(self, frame: pd.DataFrame, by_row: bool) -> None:
+        forgotten = date_column(frame)
+        self.index, self.sources = frame.index, np.full(len(frame), self._places[0])
+        self.times = read_times(frame.index, by_row, forgotten)
+        if forgotten is not None:
+            advice = f"{advise_set_index(forgotten)} If not, name the index."
+            self.time_error = DataError(f"The model reads time, but the data have a default index. {advice}")
+
+    def _merge(self) -> None:
+        frames = [self._frames[place] for place in self._places]
+        indexes: list[pd.Index] = [as_times(frame.index) for frame in frames if len(frame)]
+        zone = getattr(indexes[0], "tz", None)
+        joined = indexes[0].append([index if zone is None else index.tz_convert(zone) for index in indexes[1:]])
+        order = joined.argsort(kind="stable")
+        self.index = joined.take(order).rename(_index_name(frames))
+        self.sources = np.repeat(self._places, [len(frame) for frame in frames])[order]
+        self.times = read_times(self.index)
+
+    def _exists(self, name: Hashable) -> bool:
+        return any(name in frame.columns for frame in self._frames)
+
+    def _home(self, name: Hashable) -> int:
+        """Return the place of the one frame that has a column."""
+        if len(self._frames) == 1:  # whose own reader says what is wrong
+            return 0
+        homes = [place for place, frame in enumerate(self._frames) if name in frame.columns]
+        if not homes:
+            known = [column for frame in self._frames for column in frame.columns]
+            raise NoColumnError(f"None of the frames has a column {name!r}. {suggest(name, known)}", name)
+        if len(homes) > 1:
+            raise DataError(
+                f"The model reads column {name!r}, which is in frames {homes}. Rename it in all but one, and give each "
+                "its own sensor; or, if they come from one source, join them with pd.concat."
+            )
+        return homes[0]
+
+    def _homes(self, names: Sequence[Hashable]) -> list[int]:
+        return sorted({self._home(name) for name in names if self._exists(name)})
+
+    def _move_homes(self, rules: Rules) -> list[int]:
+        homes = self._homes(rules.move_columns)
+        if len(homes) > 1 and not rules.dependencies.divisible:
+            raise ModelError(
+                f"The transition cannot be cut in two, so it moves on one frame, but it reads the columns "
+                f"{rules.move_columns}, from the frames {homes}. Put those in one frame."
+            )
+        return homes or self._places[:1]
+
+
+def _take(column: Column, places: np.ndarray) -> Column:
+    """Return some cells of a column. A place of -1 gives a missing one."""
+    values = np.concatenate([column.values, np.zeros(1, column.values.dtype)])
+    return Column(values[places], np.append(column.missing, True)[places])
+
+
+def _index_name(frames: Sequence[pd.DataFrame]) -> Hashable:
+    return next((frame.index.name for frame in frames if len(frame) and frame.index.name is not None), None)
+
+
+def _require_comparable(frames: Sequence[pd.DataFrame]) -> None:
+    name = _index_name(frames)
+    for frame in frames:
+        unset = frame.index.name is None and frame.index.dtype.kind == "i" and name in frame.columns
+        if (forgotten := name if unset else date_column(frame)) is not None:
+            raise DataError(
+                f"Frames are merged by their index. If {forgotten!r} is the time, use set_index({forgotten!r})."
+            )
+        read_times(frame.index)
+    kinds = [PLURALS[kind_of_times(as_times(frame.index))] for frame in frames]
+    if len(set(kinds)) > 1:
+        raise DataError(
+            f"The frames' times cannot be compared: they are {', and '.join(kinds)}. Convert them to one kind."
+        )

@@ -1,0 +1,110 @@
+"""The rows of one time, as they reach a live filter. They are read without pandas, which would be most of the cost."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smc.data.frames import Column, as_number, is_date, unreadable_cell
+from smc.errors import DataError, suggest
+from smc.schedule.clock import NUMBER, Time, Times
+from smc.schedule.rows import Rows, in_radians
+from smc.schedule.rules import Rules
+
+Record = Mapping[Hashable, Any]
+_DTYPES = {"b": bool, "i": np.int64, "f": float, "O": object}  # from the narrowest to the widest
+_NO_DATES = {float, int, bool, type(None), np.float64, np.int64}
+
+
+class RecordRows(Rows):
+    """Mappings from columns to cells. They all have the same columns, and a column is read only when it is asked for.
+
+    `time` is as the user gave it, and `now` as `read_time` reads it. If the time `is_counted`, the user gave none.
+    """
+
+    def __init__(self, records: Sequence[Record], time: Any, now: Time, rules: Rules, is_counted: bool = False) -> None:
+        self._records, self._time = records, time
+        precision = getattr(time, "dtype", np.dtype(float)) if isinstance(now.tick, float) else None
+        self.times = Times(np.array([now.tick] * len(records), object), now.kind, precision)
+        cells = [[self._reading(row, name) for row in range(len(records))] for name in rules.columns]
+        self.readings = in_radians(np.array(cells), rules)
+        if (
+            is_counted
+            and now.kind == NUMBER
+            and type(now.tick) is int
+            and (date_column := _date_in(records[0])) is not None
+        ):
+            self.time_error = DataError(
+                f"The model reads time, but the rows are only counted. If column {date_column!r} is the time, pass "
+                f"time=row[{date_column!r}]. If not, pass the number as time=."
+            )
+
+    def label(self, row: int) -> str:
+        return f"row {self._time}" + (f" (position {row})" if len(self._records) > 1 else "")
+
+    def has(self, name: Hashable) -> np.ndarray:
+        return np.full(len(self._records), name in self._records[0])
+
+    def kinds(self, name: Hashable) -> tuple[str, ...] | None:
+        """Return a letter for the type of each of a column's cells, or None if the rows lack it."""
+        return tuple([_kind_of(record.get(name)) for record in self._records]) if name in self._records[0] else None
+
+    def cells(self, name: Hashable) -> Column:
+        cells = [record.get(name) for record in self._records]
+        kinds = [_kind_of(cell) for cell in cells]
+        values = np.zeros(len(cells), _DTYPES[max(filter(None, kinds), key=list(_DTYPES).index, default="f")])
+        for place, kind in enumerate(kinds):
+            if kind:
+                values[place] = cells[place]
+        return Column(values, np.array([not kind for kind in kinds]))
+
+    def covariate(self, name: Hashable) -> Column:
+        if name not in self._records[0]:
+            raise DataError(
+                f"The model reads column {name!r}, which {self.label(0)} lacks, and a live filter cannot look ahead to "
+                f"a later row. {suggest(name, self._records[0])} If the last value is to hold until the next, give the "
+                f"model covariates={{{name!r}: 'hold'}}."
+            )
+        return self.cells(name)
+
+    def clocks(self, rules: Rules) -> tuple[np.ndarray, np.ndarray]:
+        record = self._records[0]
+        moves = not rules.move_columns or any(name in record for name in rules.move_columns)
+        found = tuple([tuple([name in record for name in sensor.columns]) for sensor in rules.sensors])
+        return _clocks(moves, found, len(self._records))
+
+    def _reading(self, row: int, name: Hashable) -> float:
+        cell = self._records[row].get(name)
+        if not _kind_of(cell):
+            return math.nan
+        if not math.isfinite(number := as_number(cell)):
+            raise unreadable_cell(name, cell, self.label(row))
+        return number
+
+
+def _date_in(record: Record) -> Hashable | None:
+    """Return a column that holds a date. Beside a time that was only counted, it is probably the forgotten time."""
+    if _NO_DATES.issuperset(map(type, record.values())):
+        return None
+    return next((name for name, cell in record.items() if is_date(cell)), None)
+
+
+@functools.lru_cache(maxsize=256)
+def _clocks(moves: bool, found: tuple[tuple[bool, ...], ...], n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    present = [True, moves, *map(any, found)]
+    in_parts = [any(columns) and not all(columns) for columns in found]
+    return np.array([present] * n_rows).T, np.array([in_parts] * n_rows).T
+
+
+def _kind_of(value: Any) -> str:
+    """Return NumPy's letter for the type of a cell, or nothing if it is missing."""
+    if isinstance(value, float | np.floating):
+        return "f" if value == value else ""
+    if value is None or value is pd.NA or value is pd.NaT or value is np.ma.masked:
+        return ""
+    return "b" if isinstance(value, bool | np.bool_) else "i" if isinstance(value, int | np.integer) else "O"

@@ -1,0 +1,271 @@
+"""The one scheduler. A batch run gives it all the rows, a live filter a few at a time, and a forecast resumes a cursor.
+
+Any split of the rows gives the same events, unless a row needs one that has not come yet.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from smc.errors import DataError, ModelError
+from smc.kernels.philox import MAX_SUB_STEPS
+from smc.schedule import covariates
+from smc.schedule.clock import NUMBER, as_ticks, read_t0
+from smc.schedule.cursor import Cursor
+from smc.schedule.rows import Rows
+from smc.schedule.rules import EVERY_ROW, FIRST_SENSOR, LINEAR, TRANSITION, Rules
+
+MAX_MOVES = 100_000_000
+
+
+class Events(NamedTuple):
+    """What happens at each row, in order: accumulators are reset, the states move, and sensors observe.
+
+    The last axis of every array is that of the rows.
+
+    Attributes
+    ----------
+    resets : array of shape (accumulators, rows)
+    n_sub_steps : array of shape (rows,)
+        It is zero where the states do not move.
+    observes : array of shape (sensors, rows)
+    t : array of shape (rows,)
+        The time since the start, in the model's unit.
+    gaps : array of shape (clocks, rows)
+        The time since the previous row of each clock.
+    curves : mapping
+        The held and linear covariates.
+    rests_on_guess : array of shape (rows,)
+        The moves that would have been others if the transition's divisibility had been guessed the other way.
+    in_parts : array of shape (sensors, rows)
+        Where a sensor gets some of its columns, and the rest come from another source.
+    weighed_apart : array of shape (observed columns, rows), or None
+        The columns that another source has already brought at the time of a row. It is None if there are none.
+    off_clock : array of shape (sensors, accumulators, rows), or None
+        Where an accumulator has not run for just the sensor's own gap. It is None if there are no accumulators.
+    time_error : ValueError or None
+        What to raise if the model reads the times.
+    """
+
+    resets: np.ndarray
+    n_sub_steps: np.ndarray
+    observes: np.ndarray
+    t: np.ndarray
+    gaps: np.ndarray
+    curves: Mapping[Hashable, covariates.Curve]
+    rests_on_guess: np.ndarray
+    in_parts: np.ndarray
+    weighed_apart: np.ndarray | None
+    off_clock: np.ndarray | None
+    time_error: ValueError | None
+
+    def pattern(self) -> Hashable:
+        """Return a key that is equal for events which differ only in their times and their covariates' values."""
+        arrays = self.resets, self.n_sub_steps, self.observes, self.rests_on_guess, self.in_parts
+        optional = self.weighed_apart, self.off_clock
+        return *[array.tobytes() for array in arrays], *[
+            None if array is None else array.tobytes() for array in optional
+        ]
+
+    def with_every_sensor(self) -> Events:
+        """Return those of a forecast, in which a sensor draws at every row what it would read if it reported then."""
+        first_of_time = np.searchsorted(self.t, self.t)
+        gaps = self.gaps.copy()
+        gaps[FIRST_SENSOR:] = np.where(self.observes, gaps[FIRST_SENSOR:], gaps[FIRST_SENSOR:, first_of_time])
+        return self._replace(observes=np.ones_like(self.observes), gaps=gaps)
+
+
+def schedule(rules: Rules, cursor: Cursor, rows: Rows) -> tuple[Events, Cursor]:
+    """Return the events of some rows that follow a cursor, and the cursor after them."""
+    for table in rows.tables:
+        cursor = add_table(rules, cursor, table)
+    cursor = _check_times(cursor, rows) if cursor.n_rows else _start(rules, cursor, rows)
+    ticks = rows.times.ticks
+    present, in_parts = rows.clocks(rules)
+    _require_whole_scans(rules, cursor, rows, present)
+
+    # For each clock, the tick of its latest row: before each of these rows, and after the last.
+    before = (np.array(cursor.latest, object) if ticks.dtype == object else as_ticks(cursor.latest))[:, None]
+    latest = np.maximum.accumulate(np.concatenate([before, np.where(present, ticks, before)], axis=1), axis=1)
+    spans = (ticks - latest[:, :-1]).astype(float)
+    own_turns = _own_turns(present[TRANSITION], spans[EVERY_ROW])
+    clock = rules.move_clock
+    if rules.by_row:
+        is_first = np.cumsum(present, axis=1) - present + np.array(cursor.counts)[:, None] == 0
+        gaps = 1.0 - (is_first & (spans == 0) & (rules.t0 is None))
+        moves = own_turns & (gaps[clock] > 0)
+        t = cursor.n_moves + np.cumsum(moves, dtype=float)
+        gap_is_timed = ~is_first[clock] | (spans[clock] > 0)
+    else:
+        unit = 1.0 if rows.times.kind == NUMBER else rules.unit or 1.0
+        gaps = spans / unit
+        moves = gaps[clock] > 0 if clock == EVERY_ROW else own_turns & (gaps[clock] > 0)
+        t = (ticks - cursor.origin).astype(float) / unit
+        gap_is_timed = True
+
+    time_error = _time_error(rules, rows)
+    n_sub_steps = moves.astype(np.int64)
+    if rules.max_dt is not None:
+        if time_error is not None:
+            raise time_error
+        rounding = 0.0 if rules.by_row else rows.times.rounding(latest[clock, :-1])
+        n_sub_steps = _count_sub_steps(rules.max_dt, gaps[clock] * moves, rounding, rows)
+    rests_on_guess = moves & rules.dependencies.is_guessed & (~own_turns | (spans[TRANSITION] != spans[EVERY_ROW]))
+    resets, due = _resets(rules, cursor, present, moves)
+    weighed_apart, still_apart = _weighed_apart(rules, cursor, rows, in_parts, spans[EVERY_ROW])
+    off_clock = _off_clock(rules, present, in_parts, spans) if rules.accumulators else None
+
+    after = tuple(latest[:, -1].tolist())
+    curves, knots = {}, {}
+    for name, rule in rules.covariates.items():
+        starts = np.where(gap_is_timed, (latest[clock, :-1] - cursor.origin).astype(float), -np.inf)
+        curves[name], knots[name] = covariates.follow(cursor, name, rule, rows, starts, after[clock])
+    events = Events(
+        resets,
+        n_sub_steps,
+        present[FIRST_SENSOR:],
+        t,
+        gaps,
+        curves,
+        rests_on_guess,
+        in_parts,
+        weighed_apart,
+        off_clock,
+        time_error,
+    )
+    counts = tuple([count + int(np.count_nonzero(own)) for count, own in zip(cursor.counts, present, strict=True)])
+    n_moves = cursor.n_moves + int(np.count_nonzero(moves))
+    borrowed = cursor.borrowed if after[EVERY_ROW] == cursor.latest[EVERY_ROW] else ()
+    return events, Cursor(cursor.kind, cursor.origin, after, counts, n_moves, due, knots, still_apart, borrowed)
+
+
+def add_table(rules: Rules, cursor: Cursor, table: Rows) -> Cursor:
+    """Return the cursor with the knots of a look-up table, which makes no events and may reach far ahead."""
+    _check_kind(cursor, table)
+    linear = [name for name, rule in rules.covariates.items() if rule == LINEAR]
+    knots = {name: covariates.add_knots(cursor, name, LINEAR, table)[0] for name in linear}
+    return cursor._replace(kind=table.times.kind, knots={**cursor.knots, **knots})
+
+
+def _start(rules: Rules, cursor: Cursor, rows: Rows) -> Cursor:
+    """Return the cursor before the first row. Every clock starts at `t0`, or else at that row."""
+    _check_kind(cursor, rows)
+    origin = first = rows.times.ticks.item(0)
+    if rules.t0 is not None:
+        t0 = read_t0(rules.t0, rows.times.kind)
+        if t0 is not None and t0 <= first:
+            origin = t0
+        elif rules.by_row:
+            pass  # then t0 only says that a move comes first
+        elif t0 is None:
+            raise DataError(f"t0={rules.t0!r} is not a time like that of the first {rows.label(0)} (zones count).")
+        else:
+            raise DataError(f"t0={rules.t0!r} must be a time no later than that of the first {rows.label(0)}.")
+    n_clocks = FIRST_SENSOR + len(rules.sensors)
+    return cursor._replace(kind=rows.times.kind, origin=origin, latest=(origin,) * n_clocks, counts=(0,) * n_clocks)
+
+
+def _check_kind(cursor: Cursor, rows: Rows) -> None:
+    if cursor.kind not in (None, rows.times.kind):
+        raise DataError(f"The time of {rows.label(0)} is {rows.times.kind}, but each earlier one was {cursor.kind}.")
+
+
+def _check_times(cursor: Cursor, rows: Rows) -> Cursor:
+    _check_kind(cursor, rows)
+    if rows.times.ticks.item(0) < cursor.latest[EVERY_ROW]:
+        raise DataError(f"Time goes backwards at {rows.label(0)}: it is late, as a later row has been taken. Drop it.")
+    return cursor
+
+
+def _require_whole_scans(rules: Rules, cursor: Cursor, rows: Rows, present: np.ndarray) -> None:
+    """Refuse further returns for a time whose scan a grouped sensor has already weighed."""
+    for clock, sensor in enumerate(rules.sensors, FIRST_SENSOR):
+        has_had_scans = sensor.grouped and cursor.counts[clock] and rows.observed and not rules.by_row
+        if has_had_scans and (present[clock] & (rows.times.ticks == cursor.latest[clock])).any():
+            raise DataError(
+                f"{sensor.name} has had its returns for {rows.label(0)}. Pass all of a time's in one frame."
+            )
+
+
+def _time_error(rules: Rules, rows: Rows) -> ValueError | None:
+    if rules.by_row:
+        return None
+    if rows.times.kind != NUMBER and rules.unit is None:
+        return ModelError(
+            "The model reads time, and the index holds dates or durations, so it needs a unit: "
+            "pass time_unit='1s', '1h' or the like to StateSpaceModel, or 'row' for one step a row."
+        )
+    return rows.time_error
+
+
+def _own_turns(is_own: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Return the rows at which an indivisible transition moves.
+
+    They are those of its own source, except that rows at one time see one state. So the first own row of a time
+    gives its turn to the first row of that time.
+    """
+    if len(is_own) == 1 or is_own.all():
+        return is_own
+    instants, own_rows = np.cumsum(spans > 0), np.flatnonzero(is_own)
+    firsts = own_rows[np.diff(instants[own_rows], prepend=-1) > 0]
+    turns = is_own.copy()
+    turns[firsts] = False
+    turns[np.searchsorted(instants, instants[firsts])] = True
+    return turns
+
+
+def _count_sub_steps(max_dt: float, gaps: np.ndarray, rounding: np.ndarray | float, rows: Rows) -> np.ndarray:
+    """Return how many sub-steps cross each gap. Rounding in the times does not add one."""
+    needed = np.maximum(np.ceil((gaps - rounding) / max_dt * (1 - 1e-9)), gaps > 0)
+    if needed.max() > MAX_SUB_STEPS or needed.sum() > MAX_MOVES:
+        raise ModelError(
+            f"max_dt={max_dt} asks for {needed.sum():,.0f} sub-steps, {needed.max():,.0f} of them before "
+            f"{rows.label(int(needed.argmax()))}. The limits are {MAX_MOVES:,} in all and {MAX_SUB_STEPS:,} in "
+            "one gap. Check time_unit, or raise max_dt."
+        )
+    return needed.astype(np.int64)
+
+
+def _resets(rules: Rules, cursor: Cursor, present: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Return where each accumulator is zeroed, and which are still due after the last row.
+
+    An accumulator is zeroed just before the first move that follows a row of its clock.
+    """
+    resets, due = np.zeros((len(rules.accumulators), len(moves)), bool), []
+    for zeroed, name in zip(resets, rules.accumulators, strict=False):
+        n_rows_before = np.cumsum(np.concatenate([[name in cursor.due], present[rules.reset_clock(name)]]))
+        at_moves = np.concatenate([[0], n_rows_before[:-1][moves], n_rows_before[-1:]])
+        has_had_a_row = at_moves[1:] > at_moves[:-1]
+        zeroed[moves] = has_had_a_row[:-1]
+        due += [name] * bool(has_had_a_row[-1])
+    return resets, tuple(due)
+
+
+def _off_clock(rules: Rules, present: np.ndarray, in_parts: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    off_clock = np.zeros((len(rules.sensors), len(rules.accumulators), present.shape[1]), bool)
+    for place, name in enumerate(rules.accumulators):
+        clock = rules.reset_clock(name)
+        in_step = present[clock] & (spans[FIRST_SENSOR:] == spans[clock]) & ~in_parts
+        off_clock[:, place] = present[FIRST_SENSOR:] & ~in_step
+        for sensor in rules.dependencies.ignorers.get(name, ()):
+            off_clock[sensor, place] = False
+    return off_clock
+
+
+def _weighed_apart(
+    rules: Rules, cursor: Cursor, rows: Rows, in_parts: np.ndarray, spans: np.ndarray
+) -> tuple[np.ndarray | None, tuple[int, ...]]:
+    """Return `Events.weighed_apart`, and `Cursor.weighed_apart` after the last row."""
+    if not cursor.weighed_apart and not np.count_nonzero(in_parts):
+        return None, ()
+    split = np.repeat(in_parts, [len(sensor.columns) for sensor in rules.sensors], axis=0)
+    instants = np.cumsum(spans > 0)  # the cursor's own time is instant 0
+    weighed = np.where(split & ~np.isnan(rows.readings), instants, -1)
+    before = [[0 if place in cursor.weighed_apart else -1] for place in range(len(weighed))]
+    last_weighed = np.maximum.accumulate(np.concatenate([before, weighed], axis=1), axis=1)
+    lacks = ~np.array([rows.has(name) for name in rules.columns])
+    apart = split & lacks & (last_weighed[:, :-1] == instants)
+    return apart if apart.any() else None, tuple(np.flatnonzero(last_weighed[:, -1] == instants[-1]).tolist())

@@ -1,0 +1,73 @@
+"""Some rows together with their events: all that a run knows of its data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from smc.data.frames import Column
+from smc.schedule.cursor import Cursor
+from smc.schedule.rows import Rows
+from smc.schedule.rules import Rules
+from smc.schedule.scheduler import Events
+
+
+class Timeline:
+    """The rows and events that a schedule's steps read from.
+
+    Attributes
+    ----------
+    cursor : Cursor
+        It stands after the last row.
+    reusable : bool
+        Whether `load` will bring other rows, so that no trace may take one of their values for a constant.
+    parameters : array
+        The static parameters, if the model is one of a family.
+    """
+
+    parameters = np.zeros(0)
+
+    def __init__(self, rules: Rules, rows: Rows, events: Events, cursor: Cursor, *, reusable: bool = False) -> None:
+        self.rules, self.reusable = rules, reusable
+        self._places = {name: place for place, name in enumerate(rules.columns)}
+        self.load(rows, events, cursor)
+
+    def load(self, rows: Rows, events: Events, cursor: Cursor) -> None:
+        """Take other rows, whose events have the same pattern and whose readings are missing in the same cells."""
+        self.rows, self.events, self.cursor = rows, events, cursor
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def label(self, row: int) -> str:
+        return self.rows.label(row)
+
+    @property
+    def moves_first(self) -> bool:
+        """Whether a move comes before the first row."""
+        return bool(self.events.n_sub_steps[0])
+
+    def readings(self, column: Hashable) -> np.ndarray:
+        """Return an observed column, with angles in radians and NaN for a missing cell."""
+        return self.rows.readings[self._places[column]]
+
+    def covariate(self, name: Hashable) -> Column:
+        """Return a covariate's value at the time of each row."""
+        curve = self.events.curves.get(name)
+        return self.rows.covariate(name) if curve is None else curve.at_rows(slice(None))
+
+    def places(self, columns: Iterable[Hashable]) -> list[int]:
+        """Return where some columns are among all the observed ones."""
+        return [self._places[name] for name in columns]
+
+    def seen(self, columns: Iterable[Hashable]) -> Any:
+        """Return which cells hold a reading, with shape (columns, rows)."""
+        return ~np.isnan(self.rows.readings[self.places(columns)])
+
+    def log_unit_jacobians(self) -> Any:
+        """Return what each row adds to a log-likelihood, to make it that of the readings in the data's own units."""
+        degrees = self.rules.degrees
+        return math.log(math.pi / 180) * self.seen(degrees).sum(axis=0) if degrees else 0.0

@@ -1,0 +1,97 @@
+"""A user's transition, sensor or proposal, as the rest of the library holds it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from smc.ssm.components import Observation, Transition, defines
+from smc.ssm.copying import private_copy
+from smc.ssm.inputs import Inputs
+from smc.ssm.layout import Layout, Shapes
+
+
+@dataclass
+class Findings:
+    """What calls have shown about a component. Its copies share them.
+
+    Attributes
+    ----------
+    floats : set
+        The integer states that it must be given as floats, since it writes fractions into copies of them.
+    state : str or None
+        Words for how it keeps state between calls, if it is known to.
+    is_unrepeatable : bool
+        Whether it has given two answers to one question, as by drawing from a generator outside itself.
+    cleared_draws : set
+        The places in its code whose draws are not one for each particle, and yet are not shared by them.
+    """
+
+    floats: set[str] = field(default_factory=set)
+    state: str | None = None
+    is_unrepeatable: bool = False
+    cleared_draws: set[Hashable] = field(default_factory=set)
+
+
+@dataclass(eq=False)
+class Component:
+    """The declarations of a user's object. Only `evaluation` calls the object's methods.
+
+    Attributes
+    ----------
+    definition
+        The user's object, or a copy of it.
+    method : str
+        The name of the method that defines it.
+    layout : Layout
+        The model's states.
+    columns : tuple
+        The columns that a sensor observes, or that a proposal reads.
+    shapes : mapping
+        What its method gives a distribution to: the states, or its columns.
+    resolve : function, optional
+        For a model that is built from parameters. Given the inputs of a call, which hold those parameters, it returns
+        the object to call.
+    why_stateless : str, optional
+        Why this run cannot follow a state that the component keeps between calls, if it cannot.
+    """
+
+    definition: Any
+    kind: Literal["transition", "sensor", "proposal"]
+    method: str
+    layout: Layout
+    columns: tuple[Hashable, ...]
+    shapes: Shapes
+    is_grouped: bool
+    findings: Findings = field(default_factory=Findings)
+    resolve: Callable[[Inputs], Any] | None = None
+    why_stateless: str | None = None
+
+    @classmethod
+    def of(cls, definition: Any, layout: Layout, columns: Any = ()) -> Component:
+        has_distribution = defines(definition, "distribution")
+        if isinstance(definition, Observation):
+            columns = tuple(definition.columns)
+            method = "distribution" if has_distribution else "log_likelihood"
+            is_grouped = bool(getattr(definition, "grouped", False))
+            return cls(definition, "sensor", method, layout, columns, dict.fromkeys(columns, ()), is_grouped)
+        kind: Any = "transition" if isinstance(definition, Transition) else "proposal"
+        method = "distribution" if has_distribution else "sample"
+        return cls(definition, kind, method, layout, tuple(columns), layout.shapes, False)
+
+    @property
+    def name(self) -> str:
+        return type(self.definition).__name__
+
+    @property
+    def has_distribution(self) -> bool:
+        return self.method == "distribution"
+
+    def copy(self) -> Component:
+        """Return one whose calls cannot change this one's object."""
+        return replace(self, definition=private_copy(self.definition))
+
+    def aside(self) -> Component:
+        """Return one for a further call, which must not disturb the state that the object keeps."""
+        return self if self.findings.state is None else self.copy()

@@ -1,0 +1,27 @@
+"""Copies of a user's components, so that a run neither changes the originals nor sees later changes to them."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, TypeVar
+
+from smc.ssm.components import Observation, Proposal, Transition
+
+T = TypeVar("T")
+
+
+def private_copy(value: T, memo: dict[int, Any] | None = None) -> T:
+    """Return a deep copy, except of attributes that cannot be copied, such as a lock or an open file.
+
+    `memo` gives, by their ids, objects to put in the place of others.
+    """
+    try:
+        return copy.deepcopy(value, dict(memo or {}))
+    except TypeError:
+        if isinstance(value, list | tuple):
+            return type(value)(private_copy(item, memo) for item in value)
+        if not isinstance(value, Transition | Observation | Proposal):
+            return value
+        twin = copy.copy(value)
+        vars(twin).update({name: private_copy(item, memo) for name, item in vars(value).items()})
+        return twin

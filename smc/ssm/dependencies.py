@@ -1,0 +1,106 @@
+"""Gives the scheduler a model's rules. With several sources of rows, those include what each component reads.
+
+A dry run on made-up values proposes that. It cannot see behind a branch, so `assumptions` holds every real call to it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from smc.data.frames import read_column
+from smc.schedule.clock import ROW, unit_length
+from smc.schedule.rules import Dependencies, Rules, Sensor
+from smc.schedule.steps import COVARIATE, DT, STATE, Key
+from smc.ssm.bound import Component, Findings
+from smc.ssm.evaluation import evaluate
+from smc.ssm.factors import Conditional
+from smc.ssm.inputs import Inputs
+from smc.ssm.linear_gaussian import LinearGaussianObservation
+from smc.ssm.specification import Specification
+from smc.ssm.views import States
+
+Example = Callable[[Hashable], Any]  # gives a value of a covariate
+_N_PARTICLES = 131
+
+
+class _Outcome(NamedTuple):
+    """What a call read, in order. `conditional` is None if it failed, which is left for the run to report."""
+
+    covariates: list[Hashable]
+    reads: set[Key]
+    conditional: Conditional | None
+
+
+def rules_of(model: Specification, example: Example | None) -> Rules:
+    """Return a model's rules. Without `example`, they hold only for rows that all come from one source."""
+    by_row = model.time_unit == ROW
+    unit = None if by_row or model.time_unit is None else unit_length(model.time_unit)
+    sensors = tuple(Sensor(sensor.columns, sensor.is_grouped, sensor.name) for sensor in model.sensors)
+    dependencies = Dependencies(divisible=not by_row) if example is None else _find_dependencies(model, example)
+    accumulators, degrees = tuple(model.accumulators), tuple(model.degrees)
+    return Rules(by_row, unit, model.t0, model.max_dt, accumulators, model.covariates, sensors, degrees, dependencies)
+
+
+def examples_from(frames: Sequence[pd.DataFrame]) -> Example:
+    """Return a function that gives a column's first value, or 1 if no frame has the column."""
+
+    def example(name: Hashable) -> Any:
+        for frame in frames:
+            if name in frame.columns and len(frame):
+                values, missing = read_column(frame, name)
+                return values[missing.argmin()]
+        return np.int64(1)
+
+    return example
+
+
+def _find_dependencies(model: Specification, example: Example) -> Dependencies:
+    start = model.draw_initial(_N_PARTICLES, np.random.default_rng(0))
+    move = _try(model.transition, start, example)
+    sensors = [_try(sensor, start, example) for sensor in model.sensors]
+
+    readers, ignorers = {}, {}
+    for name in model.accumulators:
+        fetchers = [place for place, outcome in enumerate(sensors) if (STATE, name) in outcome.reads]
+        ignorers[name] = tuple(place for place in fetchers if _ignores(model.sensors[place], name, start, example))
+        if first := [place for place in fetchers if place not in ignorers[name]][:1]:
+            readers[name] = first[0]
+
+    by_row = model.time_unit == ROW
+    is_guessed = model.divisible is None and model.max_dt is None and not by_row
+    guess = DT in move.reads or move.conditional is None or model.max_dt is not None
+    divisible = not by_row and (guess if model.divisible is None else model.divisible)
+    covariates = dict.fromkeys(name for outcome in (move, *sensors) for name in outcome.covariates)
+    return Dependencies(divisible, is_guessed, tuple(move.covariates), tuple(covariates), readers, ignorers)
+
+
+def _try(component: Component, states: dict[str, Any], example: Example) -> _Outcome:
+    covariates: dict[Hashable, None] = {}
+
+    def read(key: Key) -> Any:
+        if key[0] != COVARIATE:
+            return np.float64(1.0)
+        covariates[key[1]] = None
+        return example(key[1])
+
+    twin = component.copy()
+    twin.findings = Findings()  # what it does with made-up values says nothing of the run
+    inputs, conditional = Inputs(None, None, read), None
+    with contextlib.suppress(Exception), np.errstate(all="ignore"):
+        conditional = evaluate(twin, States(states, _N_PARTICLES), inputs, np.random.default_rng(0))
+    return _Outcome(list(covariates), inputs.reads, conditional)
+
+
+def _ignores(sensor: Component, name: str, start: dict[str, Any], example: Example) -> bool:
+    """Return whether a sensor only multiplies a state by zero. Only a constant matrix can be trusted to."""
+    if type(sensor.definition) is not LinearGaussianObservation or callable(sensor.definition.H):
+        return False
+    near, far = (_try(sensor, start | {name: start[name] + more}, example).conditional for more in (0.0, 1e150))
+    if near is None or far is None:
+        return False
+    return np.array_equal(near.factors[0].distribution.mean, far.factors[0].distribution.mean)

@@ -1,0 +1,102 @@
+"""The generator that a simulator is given on real arrays. It notices a draw that all the particles would share."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections import Counter
+from collections.abc import Callable, Hashable
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from smc.errors import ModelError, in_library
+from smc.ssm.bound import Component
+from smc.tracing.checks import require_whole
+
+_COPIES = (1, 3, 7, 29)  # a count of rare jumps may be the same for two of these by chance, but not for all
+_MOST_PARTICLES = 5_000
+_OWN_NAMES = frozenset({"irregular", "bit_generator"})
+
+
+class CheckedGenerator(np.random.Generator):
+    """It draws from another generator, for `n` particles. SciPy demands that it be a real one.
+
+    Attributes
+    ----------
+    irregular : Counter
+        The draws that have no axis of length `n`, by their place in the code, their method and their shape.
+    """
+
+    def __init__(self, rng: np.random.Generator, n: int) -> None:
+        super().__init__(rng.bit_generator)
+        self._rng = rng
+        self._n = n
+        self.irregular: Counter[tuple[Hashable, str, tuple[int, ...]]] = Counter()
+
+    def __getattribute__(self, name: str) -> Any:
+        if name[0] == "_" or name in _OWN_NAMES:
+            return object.__getattribute__(self, name)
+        method, n = getattr(self._rng, name), self._n
+
+        def draw(*args: Any, **options: Any) -> Any:
+            if name in ("binomial", "multinomial"):
+                if args:
+                    args = _as_counts(args[0]), *args[1:]
+                elif "n" in options:
+                    options["n"] = _as_counts(options["n"])
+            result = method(*args, **options)
+            shape = getattr(result, "shape", ())
+            if n not in shape and 0 not in shape and isinstance(result, np.ndarray | np.generic | int | float):
+                self.irregular[_place(sys._getframe(1)), name, shape] += 1
+            return result
+
+        return draw
+
+
+def require_no_shared_draw(
+    simulator: Component, rng: CheckedGenerator, arrays: dict[str, Any], again: Callable[[dict[str, Any], Any], Any]
+) -> None:
+    """Refuse an irregular draw that stays the same size however many particles there are.
+
+    One for a subset of the particles grows with them, and so does the count of those in a loop over them.
+    """
+    places = {place for place, _, _ in rng.irregular}
+    if places <= simulator.findings.cleared_draws:
+        return
+    shared = None
+    with contextlib.suppress(ValueError, IndexError):  # copies of the particles may not suit it, which shows nothing
+        for copies in _COPIES:
+            given = {name: np.repeat(array[:_MOST_PARTICLES], copies, axis=0) for name, array in arrays.items()}
+            recorder = CheckedGenerator(np.random.default_rng(0), len(next(iter(given.values()))))
+            again(given, recorder)
+            shared = set(recorder.irregular.items()) if shared is None else shared & set(recorder.irregular.items())
+            if not shared:
+                break
+        else:
+            places = set()
+    if shared and not places:
+        method, shape = min(draw[1:] for draw, _ in shared)
+        raise ModelError(
+            f"It calls rng.{method} for a draw of shape {shape}, so all particles would get the same noise. Draw one "
+            "for each: pass size=len(x), or (len(x), k) for k values each."
+        )
+    simulator.findings.cleared_draws |= places
+
+
+def _as_counts(n: Any) -> Any:
+    """Return an array of whole floats as integers, since NumPy refuses it as a number of trials."""
+    if not isinstance(n, np.ndarray) or n.dtype.kind != "f":
+        return n
+    require_whole(n, "a binomial n")
+    return n.astype(np.int64)
+
+
+def _place(frame: FrameType | None) -> Hashable:
+    """Return the lines through which the user's method reached a draw."""
+    lines = []
+    while frame is not None and not (in_library(frame) and frame.f_code.co_name == "_call"):
+        lines.append((frame.f_code, frame.f_lasti))
+        frame = frame.f_back
+    return tuple(lines)

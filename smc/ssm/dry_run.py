@@ -1,0 +1,138 @@
+"""Tries a model on real arrays before a run: to learn its states' types, and to find early what the run would.
+
+No result rests on a dry run having seen every branch, since `evaluate` checks each call of the run itself.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from smc.errors import InvalidValueError
+from smc.schedule.steps import COVARIATE, TIME, Key, Steps
+from smc.ssm.layout import Layout
+from smc.ssm.parts import Operation, Part
+from smc.ssm.schedule import Schedule
+from smc.tracing.ufuncs import FLOAT
+
+Arrays = dict[str, np.ndarray]
+_PRIMES = (131, 137, 139, 149, 151, 157)
+_MOST_LABELS = 8
+
+
+class DryRun(NamedTuple):
+    """Plausible particles, each state's type, and two particle counts that are unlike any dimension of the model."""
+
+    states: Arrays
+    dtypes: dict[str, np.dtype]
+    counts: tuple[int, int]
+
+    def extended(self, layout: Layout) -> DryRun:
+        """Return it with zeros for the further columns of a layout."""
+        zeros = {name: np.zeros((self.counts[0], *shape)) for name, shape in layout.shapes.items()}
+        return DryRun(zeros | self.states, dict.fromkeys(zeros, FLOAT) | self.dtypes, self.counts)
+
+    def call(self, part: Part, member: int, states: Arrays | None = None, seed: int = 0) -> Any:
+        """Return what a copy of a part makes of the particles at one step.
+
+        It is None if a value is out of range, which may come only from these made-up particles.
+        """
+        with contextlib.suppress(InvalidValueError):
+            given = cast(self.states, self.dtypes) if states is None else states
+            return part.copy().run(member, given, np.random.default_rng(seed))
+        return None
+
+    def results(self, part: Part, operation: Operation | None = None, **options: Any) -> list[Any]:
+        """Return what `call` gives at each of a part's telling steps, perhaps with another operation."""
+        part = part if operation is None else replace(part, operation=operation)
+        return [self.call(part, member, **options) for member in telling_steps(part.steps)]
+
+
+def telling_steps(steps: Steps, among: np.ndarray | None = None) -> Iterator[int]:
+    """Yield the first step, and those where what has been read is least, greatest, or another label.
+
+    A branch on `step` nearly always goes both ways among these. Calls at them may read more, which adds further steps.
+    """
+    members = np.arange(len(steps)) if among is None else np.flatnonzero(among)
+    done: set[int] = set()
+    known: set[Key] = set()
+    waiting = members[:1].tolist()
+    while waiting:
+        done.update(waiting)
+        yield from waiting
+        keys = {key for key in steps.read if key[0] in (TIME, COVARIATE)} - known
+        known |= keys
+        waiting = sorted(set(_extremes(steps, keys, members)) - done) if len(members) > 1 else []
+
+
+def _extremes(steps: Steps, keys: Collection[Key], members: np.ndarray) -> Iterator[int]:
+    for key in keys:
+        values = steps.column(key)[0][members]
+        if values.dtype == object:
+            groups = steps.groups([key])[1][members]
+            yield from members[np.unique(groups, return_index=True)[1][:_MOST_LABELS]].tolist()
+        else:
+            yield from members[[values.argmin(), values.argmax()]].tolist()
+
+
+def dry_run(schedule: Schedule, known: Mapping[str, np.dtype] | None = None) -> DryRun:
+    """Call a copy of each part, on so many particles that nothing broadcasts by luck.
+
+    `known` holds the types that earlier rows have settled.
+    """
+    model = schedule.model
+    sizes = {
+        len(model.layout.labels),
+        *map(len, model.layout.columns.values()),
+        *(len(s.columns) for s in model.sensors),
+    }
+    n, other = ([prime for prime in _PRIMES if prime not in sizes] + [1009, 1013])[:2]
+    states = model.draw_initial(n, np.random.default_rng(0))
+    dtypes = {name: array.dtype for name, array in states.items()} | dict(known or {})
+    trial = DryRun(states, dtypes, (n, other))
+    for seed, part in enumerate(schedule.parts, 1):
+        if part.role != "reset" and any(dtype != FLOAT for dtype in dtypes.values()):
+            for member in telling_steps(part.steps):
+                _settle_types(trial, part, member)
+        result = trial.call(part, next(telling_steps(part.steps)), seed=seed)
+        if part.moves and result is not None:
+            widen(dtypes, result)
+            states.update(result)
+    return trial._replace(states=cast(states, dtypes))
+
+
+def cast(states: Arrays, dtypes: dict[str, np.dtype]) -> Arrays:
+    return {name: array.astype(dtypes[name], copy=False) for name, array in states.items()}
+
+
+def widen(dtypes: dict[str, np.dtype], states: Arrays) -> bool:
+    """Promote each type to hold what a transition returned. Returns whether any changed."""
+    others = [name for name, dtype in dtypes.items() if name in states and states[name].dtype != dtype]
+    wider = {name: np.promote_types(dtypes[name], states[name].dtype) for name in others}
+    changed = bool(wider) and dtypes | wider != dtypes
+    dtypes.update(wider)
+    return changed
+
+
+def _settle_types(trial: DryRun, part: Part, member: int) -> None:
+    """Promote the states that a move makes floats at one step, or would if it were given them as floats.
+
+    The second finds a fraction that is lost in a copy which `integers` cannot watch, such as ``np.array(x.z)``.
+    """
+    dtypes = trial.dtypes
+    while (plain := trial.call(part, member)) is not None and part.moves:
+        if widen(dtypes, plain):
+            continue
+        whole = [name for name, dtype in dtypes.items() if dtype.kind == "i"]
+        for names in [[name] for name in whole] + [whole] * (len(whole) > 1):
+            with contextlib.suppress(TypeError, IndexError):
+                other = trial.call(part, member, cast(trial.states, dtypes | dict.fromkeys(names, FLOAT)))
+                if other is not None and any(np.any(other[name] % 1 != 0) for name in names):
+                    dtypes.update(dict.fromkeys(names, FLOAT))
+                    break
+        else:
+            return

@@ -1,0 +1,198 @@
+"""The only code that calls a user's methods. Every call is checked here, whichever algorithm or engine makes it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from smc.errors import DataError, ModelError
+from smc.schedule.steps import Key, Steps
+from smc.ssm import assumptions, statefulness
+from smc.ssm.bound import Component
+from smc.ssm.draws import CheckedGenerator, require_no_shared_draw
+from smc.ssm.factors import Conditional
+from smc.ssm.inputs import Inputs, Read
+from smc.ssm.integers import keeping_fractions
+from smc.ssm.layout import names_in
+from smc.ssm.views import Readings, Returns, States, Step
+from smc.tracing.graph import refusals_stand
+from smc.tracing.symbol import as_array
+from smc.tracing.ufuncs import BOOL
+
+_MOST_ANGLES = 3
+
+
+def evaluate(component: Component, x: States, inputs: Inputs, rng: Any = None) -> Conditional:
+    """Call a component on some particles, real or symbolic, and return the distribution that it describes.
+
+    `x` may hold further columns, which the component does not see. Only a simulator needs `rng`.
+
+    Raises `ModelError` if the call reads what the schedule assumed that it would not, shares a draw among the
+    particles, or keeps state that the algorithm cannot follow.
+    """
+    is_first = inputs.member is not None and component not in inputs.checked
+    if is_first:
+        inputs.checked.add(component)
+    if component.resolve is not None:
+        component = replace(component, definition=component.resolve(inputs))
+    why_stateless = statefulness.why_stateless(component, inputs.is_repeated) if is_first else None
+    before = None if why_stateless is None else statefulness.contents(component.definition)
+    if component.method == "sample" and isinstance(rng, np.random.Generator):
+        rng = CheckedGenerator(rng, len(x))
+
+    arrays = {name: x._arrays[name] for name in component.layout.shapes}
+    reads: set[Key] = set()
+    try:
+        conditional = keeping_fractions(component, arrays, lambda given: _call(component, given, inputs, rng, reads))
+    except Exception as error:
+        assumptions.explain_failure(error, inputs, reads)
+        raise
+    finally:
+        inputs.reads |= reads
+
+    def again(given: dict[str, Any], other_inputs: Inputs, other_rng: Any) -> Conditional:
+        twin = component.aside()
+        return keeping_fractions(twin, given, lambda states: _call(twin, states, other_inputs, other_rng, set()))
+
+    if before is not None:
+        statefulness.require_unchanged(component, before, why_stateless)
+    if isinstance(rng, CheckedGenerator) and rng.irregular:
+        require_no_shared_draw(component, rng, arrays, lambda given, generator: again(given, inputs, generator))
+    if inputs.steps is not None:
+        assumptions.check_reads(inputs.steps, reads)
+        assumptions.check_joint_readings(inputs.steps, component, conditional)
+        if is_first:
+            assumptions.check_placeholders(inputs, reads, arrays, again)
+            assumptions.check_cut_move(component, inputs, reads, arrays, again)
+    return conditional
+
+
+def _call(component: Component, arrays: dict[str, Any], inputs: Inputs, rng: Any, reads: set[Key]) -> Conditional:
+    def read(key: Key) -> Any:
+        reads.add(key)
+        return inputs.read(key)
+
+    n = len(next(iter(arrays.values())))
+    x = States(arrays, n, reads)
+    step = Step(read, inputs.tabulate and functools.partial(_tabulated, component, inputs, read))
+    definition, shapes, angles = component.definition, component.shapes, component.layout.angles
+
+    if component.kind == "sensor":
+        if not component.has_distribution:
+            weigh = _weigh_returns if component.is_grouped else _weigh_row
+            return Conditional([], shapes, n, angles, "column", own_log_likelihood=weigh(component, x, step, inputs))
+        return _of_readings(component, definition.distribution(x, step), n, inputs)
+    if component.kind == "proposal":
+        mapping = definition.distribution(Readings(inputs.read, component.columns), x, step)
+        if hasattr(mapping, "keys"):  # it may leave states out
+            shapes = {name: shapes[name] for name in shapes if any(name in names_in(key) for key in mapping)} or shapes
+    elif component.has_distribution:
+        mapping = definition.distribution(x, step)
+    else:
+        mapping = definition.sample(x, step, rng)
+    conditional = Conditional.of(mapping, shapes, n, angles)
+    conditional.booleans = [name for name, array in arrays.items() if array.dtype == BOOL]
+    return conditional
+
+
+def _of_readings(sensor: Component, mapping: Any, n: int, inputs: Inputs) -> Conditional:
+    conditional = Conditional.of(mapping, sensor.shapes, n, sensor.layout.angles, "column")
+    conditional.readings = Readings(inputs.read, sensor.columns)
+    conditional.is_partial = inputs.is_partial
+    return conditional
+
+
+def _weigh_row(sensor: Component, x: States, step: Step, inputs: Inputs) -> Any:
+    """Call `log_likelihood`. It hides its residuals, so each angle is tried a turn either way, and the best is kept."""
+    angles = [column for column in sensor.columns if column in sensor.layout.angles]
+    if len(angles) > _MOST_ANGLES:
+        raise ModelError(
+            f"log_likelihood can take {_MOST_ANGLES} angles at most. Split the sensor, or define distribution."
+        )
+    choices = list(itertools.product((-1, 0, 1), repeat=len(angles)))
+    callees = [*(sensor.aside() for _ in choices[1:]), sensor]
+    densities = []
+    for callee, turns in zip(callees, choices, strict=True):
+        y = Readings(inputs.read, sensor.columns, dict(zip(angles, turns, strict=True)))
+        densities.append(_as_density(callee.definition.log_likelihood(y, x, step), len(x)))
+    return functools.reduce(np.maximum, densities)
+
+
+def _weigh_returns(sensor: Component, x: States, step: Step, inputs: Inputs) -> Any:
+    """Call a grouped sensor's `log_likelihood`. Each of its returns is in the row of one of the step's peers."""
+    peers = [inputs.peer(place) for place in range(inputs.n_peers)]
+
+    def logpdf(mapping: Any) -> Any:
+        each = [_of_readings(sensor, mapping, len(x), peer).log_likelihood() for peer in peers]
+        return np.stack(each, axis=1) if each else np.zeros((len(x), 0))
+
+    returns = [Readings(peer.read, sensor.columns) for peer in peers]
+    y = Returns(returns, sensor.columns, sensor.layout.angles, logpdf)
+    return _as_density(sensor.definition.log_likelihood(y, x, step), len(x))
+
+
+def _as_density(value: Any, n: int) -> Any:
+    if value is None:
+        raise ModelError("log_likelihood must return one number for each particle; got None. Does it lack a return?")
+    density = as_array(value)
+    if density.shape != (n,) or density.dtype.kind not in "iuf":
+        raise ModelError(
+            f"log_likelihood must return one number for each particle, shape {(n,)}; "
+            f"got {density.dtype} of shape {density.shape}."
+        )
+    return density
+
+
+def _tabulated(component: Component, inputs: Inputs, read: Read, function: Callable[[Step], Any]) -> Any:
+    """Answer ``step.evaluate`` in a trace. A function that holds traced parameters has no table, so it is traced."""
+    assert inputs.tabulate is not None
+    if component.resolve is None:
+        return inputs.tabulate(function, inputs.place)
+    try:
+        with refusals_stand():
+            return inputs.tabulate(function, inputs.place)
+    except (DataError, ModelError):
+        raise
+    except Exception:  # symbols may fail in any way, and a plain bug fails again below
+        return as_array(function(Step(read))).astype(float)
+
+
+class Table(NamedTuple):
+    """A function's result for each group of steps, the keys that it read for each, and each step's group."""
+
+    values: np.ndarray
+    reads: list[set[Key]]
+    groups: np.ndarray
+
+
+def tabulate(function: Callable[[Step], Any], steps: Steps, blame: Callable[[Callable[[], str]], Any]) -> Table:
+    """Call a function of the step once for each distinct combination of the values that it reads.
+
+    `blame` takes a function that names the row, and returns the context in which to make the calls.
+    """
+    known: set[Key] = set()
+    reads: list[set[Key]] = []
+    member = 0
+
+    def read(key: Key) -> Any:
+        reads[-1].add(key)
+        return steps.values(key, member)
+
+    with blame(lambda: steps.label(member)):
+        while True:
+            firsts, groups = steps.groups(known)
+            results, reads = [], []
+            for member in firsts:  # noqa: B007 (`read` uses it)
+                reads.append(set())
+                results.append(function(Step(read)))
+                assumptions.check_reads(steps, reads[-1])
+                if len(steps) > 1 and not reads[-1] <= known:
+                    known |= reads[-1]
+                    break
+            else:
+                return Table(np.array(results, dtype=float), reads, groups)

@@ -1,0 +1,113 @@
+"""Schedules the rows of a forecast, by resuming the cursor on which an estimate ended."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smc.data.frames import as_frames
+from smc.errors import DataError, check_count
+from smc.results.estimate import Estimate
+from smc.schedule.clock import PLURALS, ROW, as_times, is_uneven, kind_of_times
+from smc.schedule.cursor import Cursor, Knots
+from smc.schedule.frames import FrameRows
+from smc.schedule.rules import EVERY_ROW, HOLD, Rules
+from smc.schedule.scheduler import schedule
+from smc.schedule.timeline import Timeline
+from smc.ssm.dependencies import examples_from, rules_of
+from smc.ssm.schedule import Schedule
+from smc.ssm.specification import Specification
+
+_STEPS_AHEAD = "steps_ahead"
+
+
+def future_schedule(model: Specification, estimate: Estimate, future: Any) -> Schedule:
+    """Return a schedule in which each sensor that has a distribution draws at every row. See `smc.forecast`."""
+    frames, past = _future_frames(estimate._past, future, model.time_unit == ROW)
+    old_rules, cursor = estimate._ending
+    rules = rules_of(model, None if len(frames) == 1 and cursor.has_one_clock else examples_from(frames))
+    if not rules.by_row:
+        frames = [
+            frame.set_axis(_following(estimate._index, frame.index))
+            if len(frame) and not (len(frames) > 1 and rules.is_table(frame.columns))
+            else frame
+            for frame in frames
+        ]
+    rows, cursor = FrameRows(frames, rules, observed=False), cursor.for_other_sensors(old_rules, rules)
+    if rules.by_row and (rows.times.kind != cursor.kind or rows.times.ticks[0] < cursor.latest[EVERY_ROW]):
+        cursor = _relabelled(rules, cursor, rows)
+    events, cursor = schedule(rules, cursor, rows)
+    if len(frames) > 1 or (not rules.by_row and rows.index.dtype != past.dtype):
+        past = as_times(past)
+    whole = Schedule(model, Timeline(rules, rows, events.with_every_sensor(), cursor), "simulate", past)
+    return whole.revise([part for part in whole.parts if part.moves or part.component.has_distribution])
+
+
+def _future_frames(past: pd.Index, future: Any, by_row: bool) -> tuple[list[pd.DataFrame], Any]:
+    """Return `future` as frames, and the past times in a form that goes with theirs."""
+    if isinstance(future, str | datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64 | pd.Period):
+        future = [future]
+    elif not pd.api.types.is_list_like(future):
+        future = _next_times(past, check_count("future", future), by_row)
+        past = pd.RangeIndex(1 - len(past), 1) if future.name == _STEPS_AHEAD else past
+    is_framed = isinstance(future, pd.DataFrame) or (
+        isinstance(future, list) and any(isinstance(item, pd.DataFrame) for item in future)
+    )
+    return as_frames(future if is_framed else pd.DataFrame(index=pd.Index(future)), ()), past
+
+
+def _relabelled(rules: Rules, cursor: Cursor, rows: FrameRows) -> Cursor:
+    """Return a cursor for rows that are one step each, and whose labels do not go on from those of the past."""
+    first = rows.times.ticks[:1]
+    held = {
+        name: Knots(first, knots.values[-1:])
+        for name, knots in cursor.knots.items()
+        if rules.covariates[name] == HOLD and len(knots.values)
+    }
+    latest = (first.item(),) * len(cursor.latest)
+    return cursor._replace(kind=rows.times.kind, origin=first.item(), latest=latest, knots=held)
+
+
+def _following(past: pd.Index, future: pd.Index) -> pd.Index:
+    """Return the future times, once they are shown to be like the past ones and no earlier."""
+    last: Any = as_times(past[-1:])
+    if isinstance(last, pd.DatetimeIndex) and future.inferred_type == "string":
+        with contextlib.suppress(ValueError):  # refused below, as labels
+            future = pd.to_datetime(future, format="ISO8601")
+    times: Any = as_times(future)
+    if kind_of_times(times) != kind_of_times(last):
+        raise DataError(
+            f"The future times are {PLURALS[kind_of_times(times)]}, such as {future[0]}, but those of the estimate are "
+            f"{PLURALS[kind_of_times(last)]}, up to {past[-1]}. Give times of that kind, a frame indexed by them, or a "
+            "count of rows."
+        )
+    if times[0] < last[0]:
+        raise DataError(
+            f"Time goes backwards: the forecast begins at {future[0]}, but the estimate ends at {past[-1]}. Give the "
+            "future times themselves, none of them before that, and as the index if `future` is a frame."
+        )
+    return future if future.dtype == past.dtype else times
+
+
+def _next_times(past: pd.Index, n: int, by_row: bool) -> pd.Index:
+    times = past if isinstance(past, pd.PeriodIndex) else as_times(past)
+    times, ahead = None if times is None else times.unique(), np.arange(1, n + 1)
+    if isinstance(times, pd.PeriodIndex) and len(set(np.diff(times.asi8))) < 2:
+        gap = times[-1] - times[-2] if len(times) > 1 else 1
+        return pd.PeriodIndex([times[-1] + int(k) * gap for k in ahead], name=past.name)
+    if isinstance(times, pd.DatetimeIndex) and (freq := times.freq or pd.DatetimeIndex(times, freq="infer").freq):
+        return pd.date_range(times[-1], periods=n + 1, freq=freq, name=past.name, unit=times.unit)[1:]
+    if times is not None and len(times) > 1 and times.is_monotonic_increasing and not is_uneven(times):
+        span, count = times[-1] - times[0], len(times) - 1
+        return pd.Index(
+            times[-1] + ahead * (span // count if times.dtype.kind in "iu" else span / count), name=past.name
+        )
+    if times is not None and len(times) == 1 and times.dtype.kind in "iu":
+        return pd.Index(times[0] + ahead, name=past.name)
+    if by_row:
+        return pd.Index(ahead, name=_STEPS_AHEAD)
+    raise DataError("The data were not evenly spaced, so a count of rows does not say when they are. Pass their times.")

@@ -1,0 +1,79 @@
+"""Keeps a method from losing fractions in an integer state.
+
+A start such as ``[0, 0]`` may be meant as floats. Then ``out = x.z.copy(); out[:, 0] = 0.75`` would truncate silently.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+import numpy as np
+
+from smc.errors import InvalidValueError, ModelError
+from smc.ssm.bound import Component
+from smc.tracing.symbol import truncations
+from smc.tracing.ufuncs import FLOAT, INT
+
+T = TypeVar("T")
+
+
+class _Integers(np.ndarray):
+    """An array that, like its copies, reports floats that are written into it."""
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self.dtype.kind == "i" and np.asarray(value).dtype.kind == "f":
+            truncations.get([]).append(True)
+        super().__setitem__(key, value)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        if not array.ndim:
+            return array.view(np.ndarray)[()]
+        return array.view(_Integers) if array.dtype.kind == "i" else array
+
+
+def keeping_fractions(component: Component, arrays: dict[str, Any], call: Callable[[dict[str, Any]], T]) -> T:
+    """Make a call. If it writes floats into integers, make it again with the states that need it as floats."""
+    findings = component.findings
+    if findings.floats:
+        arrays = _as_floats(arrays, findings.floats)
+    whole = [name for name, array in arrays.items() if array.dtype == INT]
+    if not whole:
+        return call(arrays)
+    failure = None
+    try:
+        result, has_truncated = _watched(call, arrays)
+        if not has_truncated:
+            return result
+    except TypeError as error:  # as from ``counts += 0.5``
+        failure = error
+    for names in [[name] for name in whole] + [whole] * (len(whole) > 1):
+        with contextlib.suppress(TypeError, IndexError, InvalidValueError):
+            other, has_truncated = _watched(call, _as_floats(arrays, names))
+            if not has_truncated:
+                findings.floats.update(names)
+                if findings.state is not None:
+                    raise ModelError(f"It writes floats into the integer states {names}. Start those as floats.")
+                return other
+    if failure is not None:
+        raise failure
+    return result  # the array was made an integer on purpose
+
+
+def _as_floats(arrays: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: array.astype(FLOAT, copy=False) if name in names else array for name, array in arrays.items()}
+
+
+def _watched(call: Callable[[dict[str, Any]], T], arrays: dict[str, Any]) -> tuple[T, bool]:
+    """Return the result of a call, and whether it truncated."""
+    watched = {
+        name: array.view(_Integers) if type(array) is np.ndarray and array.dtype == INT else array
+        for name, array in arrays.items()
+    }
+    found: list[bool] = []
+    token = truncations.set(found)
+    try:
+        return call(watched), bool(found)
+    finally:
+        truncations.reset(token)

@@ -1,0 +1,191 @@
+"""Traces each part of a model.
+
+What a part reads from `step` is symbolic at first. If the code needs a real value (a branch, a dictionary key,
+the math module), its steps are grouped by that value, and each group is traced on its own.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from smc.distributions.generator import TracingGenerator, symbolic_source
+from smc.errors import DataError, ModelError, in_library
+from smc.schedule.steps import Key
+from smc.ssm import statefulness
+from smc.ssm.blame import blame
+from smc.ssm.dry_run import DryRun, widen
+from smc.ssm.evaluation import Table
+from smc.ssm.inputs import Inputs
+from smc.ssm.linear_gaussian import is_only_matrices
+from smc.ssm.operations import DENSITY
+from smc.ssm.parts import Part
+from smc.ssm.traces import Tabulated, Trace
+from smc.ssm.verification import Verifier
+from smc.tracing.checks import obeys
+from smc.tracing.graph import PARAMETER, STATE, Graph, Node, UntraceableError, identity, refusals_stand
+from smc.tracing.symbol import Symbol, pack, per_particle
+from smc.tracing.ufuncs import EXACT_INTEGER, FLOAT, INT
+
+_COMPARED_GROUPS = 64
+_TRIES = 10  # traces during which a global generator must move, for the part to be blamed
+_STATEFUL = "it keeps state between calls, since it changes its own attributes, or draws from a global generator"
+
+
+class _WiderTypesError(Exception):
+    """A trace has shown that a state is a float, so the traces must be made again."""
+
+
+def trace_parts(parts: Sequence[Part], trial: DryRun, most_groups: float) -> list[Trace]:
+    """Return traces that cover every call of some parts. `UntraceableError` names the operation and the user's line."""
+    while True:
+        try:
+            return [trace for part in parts for trace in _trace_part(part, trial, most_groups)]
+        except _WiderTypesError:
+            continue
+
+
+def _trace_part(part: Part, trial: DryRun, most_groups: float) -> list[Trace]:
+    """Trace a copy of a part, and refuse it if that changes it. A graph cannot repeat such a change."""
+    only_matrices = all(map(is_only_matrices, part.definitions))
+    if only_matrices:
+        return _trace_groups(part, trial, most_groups, compares=False)
+    stateful = UntraceableError(f"{part.components[0].name}: {_STATEFUL}")
+    for _ in range(_TRIES):  # another thread may draw from a global generator, as a Dask worker's do
+        twin = part.copy()
+        before = statefulness.contents(twin.definitions, whole=True)
+        generators = statefulness.global_generators()
+        try:
+            traces = _trace_groups(twin, trial, most_groups, compares=not part.derived)
+        except UntraceableError as error:
+            if statefulness.change(before, statefulness.contents(twin.definitions, whole=True)) is None:
+                raise
+            raise stateful from error
+        if statefulness.contents(twin.definitions, whole=True) != before:
+            break
+        if statefulness.global_generators() == generators:
+            return traces
+    raise stateful
+
+
+def _trace_groups(part: Part, trial: DryRun, most_groups: float, compares: bool) -> list[Trace]:
+    # A derived part is not compared with real arrays, so it starts with the real values that the model's parts needed.
+    real = part.steps.real_keys() if part.derived else set()
+    reason = f"{part.components[0].name}: it needs too many real values"
+    while True:
+        firsts, groups = part.steps.groups(real)
+        if len(firsts) > most_groups:
+            raise UntraceableError(reason)
+        traces: list[Trace] = []
+        order = np.argsort(groups, kind="stable")
+        for members in np.split(order, np.cumsum(np.bincount(groups))[:-1]) if real else [order]:
+            tracer = _Tracer(dataclasses.replace(part, steps=part.steps.take(members)), trial, real)
+            try:
+                traces.append(tracer.trace(compares and len(traces) < _COMPARED_GROUPS))
+            except (DataError, ModelError, _WiderTypesError):
+                raise
+            except Exception as error:  # code may fail on symbols in any way; real arrays decide if it is at fault
+                reason = f"{part.components[0].name}: {_explain(error)}"
+                needs = tracer.needs(error)
+                if not needs:
+                    trial.results(tracer.part)  # a plain bug fails on real arrays too
+                    raise UntraceableError(reason) from error
+                real |= needs
+                break
+        else:
+            for key in () if part.derived else real:
+                part.steps.keep_real(key)
+            return traces
+
+
+def _explain(error: Exception) -> str:
+    what = str(error) if isinstance(error, UntraceableError) else f"{type(error).__name__}: {error}"
+    frames = [
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not in_library(frame)
+        and not frame.f_globals.get("__name__", "").startswith(("numpy", "scipy", "contextlib"))
+    ]
+    return "{}, at {}, line {}".format(what, *frames[-1]) if frames else what
+
+
+class _Tracer:
+    """Traces a part at one group of its steps, all of which agree on the `real` keys."""
+
+    def __init__(self, part: Part, trial: DryRun, real: set[Key]) -> None:
+        self.part = part
+        self._trial = trial
+        self._real = real
+        self._graph = Graph()
+        self._reads: set[Key] = set()
+        self._symbolic: set[Key] = set()
+        self._given: dict[Key, Any] = {}
+        self._tables: dict[Tabulated, Table] = {}
+        self._tabulated: dict[Tabulated, Any] = {}
+
+    def trace(self, compares: bool) -> Trace:
+        """Return the trace, once it has passed its checks. If it `compares`, those include two against the code."""
+        with blame(self.part.definitions, lambda: self.part.steps.label(0)):
+            n, other = self._trial.counts
+            again = self._record(other) if compares else None
+            trace = self._record(n)
+            if again is not None and [*map(identity, again.results)] != [*map(identity, trace.results)]:
+                raise UntraceableError("it draws its own random numbers, or depends on the number of particles")
+            if self.part.derived or self.part.role == "reset":
+                return trace
+            verifier = Verifier(trace, self._trial, self._reads, compares)
+            verifier.check()
+            needs_rechecks = self.part.steps.timeline.reusable and verifier.needs_rechecks
+            return dataclasses.replace(trace, recheck=verifier.recheck) if needs_rechecks else trace
+
+    def needs(self, error: Exception) -> set[Key]:
+        """Return the keys whose real values might get the trace past an error."""
+        named = self._symbolic & error.needs if isinstance(error, UntraceableError) else set()
+        if any(key[0] == PARAMETER for key in named):  # a trace must hold for all their values
+            return set()
+        return named or {key for key in self._symbolic if key[0] != PARAMETER}
+
+    def _record(self, n: int) -> Trace:
+        part, graph, dtypes = self.part, self._graph, self._trial.dtypes
+        graph.begin(n)
+        symbols = {}
+        for name, span in part.layout.columns.items():
+            terms = pack([graph.node(STATE, detail=column) for column in span], (1, *part.layout.shapes[name]))
+            symbols[name] = Symbol(graph, terms, dtypes[name], 0)
+        floats = [len(component.findings.floats) for component in part.components]
+        with refusals_stand():
+            inputs = Inputs(part.steps, None, self._read, self._tabulate)
+            result = part.call(symbols, inputs, TracingGenerator(symbolic_source(graph)))
+        has_widened = part.moves and widen(dtypes, result)
+        if has_widened or floats != [len(component.findings.floats) for component in part.components]:
+            raise _WiderTypesError
+        density = per_particle(graph, result.pop(DENSITY)).terms.item() if DENSITY in result else None
+        outputs = [term for value in result.values() for term in per_particle(graph, value).terms.flat]
+        return Trace(part, graph, outputs, list(graph.checks), density, self._given, self._tables)
+
+    def _read(self, key: Key) -> Any:
+        self._reads.add(key)
+        if key in self._real:
+            return self._given.setdefault(key, self.part.steps.values(key, 0))
+        self._symbolic.add(key)
+        values = self.part.steps.values(key)
+        if values.dtype == object or (values.dtype == INT and not obeys(values, EXACT_INTEGER).all()):
+            raise UntraceableError(f"step[{key[1]!r}], with many distinct values that floats cannot hold", [key])
+        return Symbol(self._graph, pack([self._graph.input(key, values)], ()), values.dtype, None)
+
+    def _tabulate(self, function: Callable[..., Any], place: int | None) -> Any:
+        key = Tabulated(function, place)
+        if key not in self._tabulated:
+            values, _, groups = self._tables[key] = key.table(self.part)
+            folds = not self.part.steps.timeline.reusable
+            terms = [
+                float(entry[0]) if folds and np.all(entry == entry[0]) else self._graph.input((key, k), entry[groups])
+                for k, entry in enumerate(values.reshape(len(values), -1).T)
+            ]
+            symbol = Symbol(self._graph, pack(terms, values.shape[1:]), FLOAT, None)
+            self._tabulated[key] = values[0] if Node not in map(type, terms) else symbol
+        return self._tabulated[key].copy()

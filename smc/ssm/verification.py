@@ -1,0 +1,132 @@
+"""Makes sure that a graph says what the code does, by calling the code on real arrays at the steps that tell most."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from smc.distributions.generator import LAWS, TracingGenerator
+from smc.errors import InvalidValueError
+from smc.schedule.steps import COVARIATE, DT, PEER, READING, Key
+from smc.ssm.assumptions import is_cut_by_guess
+from smc.ssm.dry_run import DryRun, cast, telling_steps
+from smc.ssm.traces import Tabulated, Trace
+from smc.tracing.evaluate import evaluate
+from smc.tracing.graph import PARAMETER, STATE, Node, UntraceableError
+
+
+class Verifier:
+    """The checks of one trace.
+
+    `reads` is what the code read from `step` itself, and not through a tabulated function. If it `compares`, the
+    graph's values are compared with the code's.
+    """
+
+    def __init__(self, trace: Trace, trial: DryRun, reads: set[Key], compares: bool) -> None:
+        self._trace = trace
+        self._trial = trial
+        self._may_be_cut = DT not in reads and bool(is_cut_by_guess(trace.part.steps).any())
+        self._symbolic = [key for key in trace.graph.inputs if type(key[0]) is not Tabulated and key[0] != PARAMETER]
+        self._compares = compares
+        # The largest size at which each covariate has been compared.
+        self._sizes = {key: 0.0 for key in self._symbolic if key[0] == COVARIATE and compares}
+
+    def check(self) -> None:
+        """Raise `UntraceableError` if the graph differs from the code, or the error of a call that is refused."""
+        self._check_placeholders()
+        self._check_cut_moves()
+        if self._compares:
+            # A control that starts at zero would hide its own misuse, so each value is taken where it is largest.
+            keys = [key for key in self._symbolic if not _is_reading(key)] or sorted(self._symbolic, key=repr)[-1:]
+            for member in sorted({self._largest(key)[0] for key in keys}) or [0]:
+                self._compare(member)
+            self._sizes = {key: self._largest(key)[1] for key in self._sizes}
+
+    @property
+    def needs_rechecks(self) -> bool:
+        return self._may_be_cut or bool(self._sizes)
+
+    def recheck(self) -> bool:
+        """Check the new rows of a live filter. The graph is compared again each time that a covariate doubles."""
+        self._check_cut_moves()
+        for key, size in self._sizes.items():
+            if abs(self._trace.graph.inputs[key].item(-1)) > 2 * size:
+                try:
+                    self._compare(len(self._trace.part.steps) - 1)
+                except UntraceableError:
+                    return False
+                self._sizes[key] = self._largest(key)[1]
+        return True
+
+    def _largest(self, key: Key) -> tuple[int, float]:
+        sizes = np.fmax(np.abs(self._trace.graph.inputs[key].astype(float, copy=False)), 0)
+        return int(sizes.argmax()), float(sizes.max())
+
+    def _check_placeholders(self) -> None:
+        """Make real calls for each pattern of missing cells in which a covariate is missing too."""
+        part, steps = self._trace.part, self._trace.part.steps
+        keys = [key for key in steps.read if key[0] == COVARIATE] if steps.partial else []
+        missing = np.array([steps.column(key)[1] for key in keys])
+        if not missing.any():
+            return
+        seen = steps.timeline.seen(part.component.columns)[:, steps.rows]
+        patterns = np.unique(np.vstack([seen, missing]), axis=1, return_inverse=True)[1].ravel()
+        for pattern in np.unique(patterns[missing.any(axis=0)]):
+            for member in telling_steps(steps, patterns == pattern):
+                self._trial.call(part, member)
+
+    def _check_cut_moves(self) -> None:
+        """Make real calls for the pieces of cut moves in which nothing has read ``step.dt``."""
+        if not self._may_be_cut:
+            return
+        part = self._trace.part
+        doubtful = is_cut_by_guess(part.steps)
+        for table in self._trace.tables.values():
+            doubtful &= np.array([DT not in reads for reads in table.reads])[table.groups]
+        for member in telling_steps(part.steps, doubtful) if doubtful.any() else ():
+            self._trial.call(part, member)
+
+    def _compare(self, member: int) -> None:
+        """Run the graph and the code at one step, on the same particles and the same draws."""
+        trace, graph, layout = self._trace, self._trace.graph, self._trace.part.layout
+        n, rng = graph.n_particles, np.random.default_rng(0)
+        states = cast(self._trial.states, self._trial.dtypes)
+        table = np.empty((len(layout.labels), n))
+        layout.pack(states, table)
+
+        def leaf(node: Node, *parameters: Any) -> np.ndarray:
+            if node.op is STATE:
+                return table[node.detail]
+            with contextlib.suppress(ValueError):  # the code will refuse these parameters too
+                return LAWS[node.detail[0]](rng, n, *parameters).astype(float)
+            return np.zeros(n)
+
+        values = evaluate(graph, [*trace.results, *graph.draws], slice(member, member + 1), leaf)
+        replay = functools.partial(_replay, iter(values[len(trace.results) :]))
+        with contextlib.suppress(InvalidValueError):  # it is left for the run, as in a dry run
+            result = trace.part.run(member, states, TracingGenerator(replay))
+            columns = [column for value in result.values() for column in np.reshape(value, (n, -1)).T]
+            if not all(map(_close, columns, values)):
+                raise UntraceableError("it gives other values on symbols than on real arrays")
+
+
+def _is_reading(key: Key) -> bool:
+    return _is_reading(key[1][1]) if key[0] == PEER else key[0] == READING
+
+
+def _replay(draws: Iterator[np.ndarray], law: str, shape: tuple[int, ...], dtype: np.dtype, *_: Any) -> np.ndarray:
+    columns = [next(draws, None) for _ in np.ndindex(shape[1:])]
+    if any(column is None for column in columns):
+        raise UntraceableError("it makes other draws on symbols than on real arrays")
+    return np.stack(columns, axis=-1).reshape(shape).astype(dtype)  # type: ignore[arg-type]
+
+
+def _close(real: np.ndarray, traced: Any) -> bool:
+    """Return whether they are equal but for rounding, which is judged against the spread and the size of the values."""
+    finite = real[np.isfinite(real)].astype(float)
+    slack = 1e-6 * np.ptp(finite) + 1e-9 * np.abs(finite).max() if len(finite) else 0.0
+    return bool(np.all(np.isclose(real, traced, rtol=0, atol=slack, equal_nan=True)))
