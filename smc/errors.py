@@ -62,7 +62,11 @@ class ConvergenceWarning(UserWarning):
 
 def in_library(frame: FrameType) -> bool:
     """Whether a stack frame runs this package's code."""
-    return frame.f_code.co_filename.startswith(_PACKAGE)
+    return is_library_file(frame.f_code.co_filename)
+
+
+def is_library_file(path: str) -> bool:
+    return path.startswith(_PACKAGE)
 
 
 class Note(str):

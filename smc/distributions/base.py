@@ -101,7 +101,8 @@ class Distribution(ABC):
         return self._spread_over_shape(self._std)
 
     def __repr__(self) -> str:
-        shown = (f"{name}={brief(value)}" for name, value in self._given)
+        present = vars(self) | {"shape": getattr(self, "concentration", None)}
+        shown = (f"{name}={brief(present.get(name, value))}" for name, value in self._given)
         return f"{type(self).__name__}({', '.join(shown)})"
 
     @abstractmethod

@@ -92,7 +92,15 @@ class TruncatedNormal(Distribution):
         self.high = self._parameter("high", high, NUMBER)
         with np.errstate(invalid="ignore"):
             require(self.high - self.low, _WIDTH, "high - low of TruncatedNormal")
-        self._a, self._b = (self.low - self.loc) / self.scale, (self.high - self.loc) / self.scale
+
+    @property
+    def _a(self) -> Any:
+        """The lower bound, in standard deviations from `loc`."""
+        return (self.low - self.loc) / self.scale
+
+    @property
+    def _b(self) -> Any:
+        return (self.high - self.loc) / self.scale
 
     @property
     def support(self) -> tuple[Any, Any]:

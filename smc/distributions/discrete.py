@@ -158,6 +158,15 @@ class Categorical(_Counts):
     """
 
     def __init__(self, probabilities: Any) -> None:
+        self.probabilities = probabilities
+
+    @property
+    def probabilities(self) -> Any:
+        """The probability of each category."""
+        return self._probabilities
+
+    @probabilities.setter
+    def probabilities(self, probabilities: Any) -> None:
         subject = "probabilities of Categorical"
         values = numeric(probabilities, subject).astype(float)
         if not values.ndim or not values.shape[-1]:
@@ -165,7 +174,7 @@ class Categorical(_Counts):
         require(values, _SHARE, subject)
         total = np.sum(values, axis=-1, keepdims=True)
         require(total, _ONE, f"the sum of the {subject}")
-        self.probabilities, self.shape = values / total, values.shape[:-1]
+        self._probabilities, self.shape = values / total, values.shape[:-1]
         self._given = (("probabilities", values),)
         self._categories = np.arange(values.shape[-1])
 

@@ -41,6 +41,16 @@ class Mixture(Distribution):
     """
 
     def __init__(self, components: Sequence[Any], weights: Any) -> None:
+        self._build(components, weights)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Build it again when its components or its weights are set, once there is a weight for each component."""
+        super().__setattr__(name, value)
+        if name in ("components", "weights") and self._given and np.shape(self.weights)[-1:] == (len(self.components),):
+            self._build(self.components, self.weights)
+
+    def _build(self, components: Sequence[Any], weights: Any) -> None:
+        self._given, self.shape = (), ()
         if isinstance(components, Distribution):
             raise ModelError("Mixture takes a list of distributions, and then a list of their weights.")
         laws = [as_distribution(component) for component in components]

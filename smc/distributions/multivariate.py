@@ -45,12 +45,31 @@ class MultivariateNormal(Distribution):
     def __init__(self, mean: Any, cov: Any = None, *, factor: Any = None) -> None:
         if (cov is None) == (factor is None):
             raise ModelError("MultivariateNormal needs a cov, or else a factor.")
-        name, given = ("cov", cov) if factor is None else ("factor", factor)
+        self._loc = numeric(mean, "mean of MultivariateNormal").astype(float)
+        self._set_spread(*(("cov", cov) if factor is None else ("factor", factor)))
+
+    @property
+    def cov(self) -> Any:
+        """The covariance matrix. It can be replaced, but not changed in place, since its factors are kept with it."""
+        if not isinstance(self._cov, np.ndarray):
+            return self._cov
+        view = self._cov.view()
+        view.flags.writeable = False
+        return view
+
+    @cov.setter
+    def cov(self, cov: Any) -> None:
+        self._set_spread("cov", cov)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "factor" and "_root" in vars(self):
+            self._set_spread(name, value)
+        super().__setattr__(name, value)
+
+    def _set_spread(self, name: str, given: Any) -> None:
+        """Take a "cov" or a "factor"."""
         subject = f"{name} of MultivariateNormal"
-        self._loc, square = (
-            numeric(mean, "mean of MultivariateNormal").astype(float),
-            matrix(given, subject).astype(float),
-        )
+        square = matrix(given, subject).astype(float)
         if not self._loc.ndim or square.shape[-2:] != self._loc.shape[-1:] * 2:
             raise ModelError(
                 f"MultivariateNormal needs a mean of shape (..., d) and a {name} of shape (..., d, d), "
@@ -59,18 +78,20 @@ class MultivariateNormal(Distribution):
         require(self._loc, LOCATION, "mean of MultivariateNormal")
         self.shape = self._loc.shape
         self._widen(square.shape[:-1], subject)
-        self._given = (("mean", self._loc), (name, square))
-        if factor is None:
-            vars(self).update(cov=square, _factors=factorize(square, _COV))
+        if name == "cov":
+            factors = factorize(square, _COV)
+            vars(self).update(_cov=square, _factors=factors, _root=factors.root)
         else:
             require(square, FINITE, f"each entry of {subject}")
             above = np.triu(np.ones(square.shape[-2:], bool), 1)
             require(np.where(above, square, 0.0), _ZERO, f"each entry above the diagonal of {subject}")
-        self._root = self._factors.root if factor is None else square
+            vars(self).pop("_cov", None)
+            vars(self).pop("_factors", None)
+            self._root = square
+        self._given = (("mean", self._loc), (name, square))
 
     @functools.cached_property
-    def cov(self) -> Any:
-        """The covariance matrix."""
+    def _cov(self) -> Any:
         return self._root @ np.swapaxes(self._root, -1, -2)
 
     @functools.cached_property

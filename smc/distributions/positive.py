@@ -111,10 +111,14 @@ class Gamma(_Positive):
         self.concentration = self._parameter("shape", shape, POSITIVE)
         if scale is None:
             self.rate = self._parameter("rate", rate, POSITIVE)
-            self.scale = 1 / self.rate
         else:
             self.scale = self._parameter("scale", scale, POSITIVE)
-            self.rate = 1 / self.scale
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Keep `rate` and `scale` the inverses of each other."""
+        super().__setattr__(name, value)
+        if name in ("rate", "scale"):
+            super().__setattr__("rate" if name == "scale" else "scale", 1 / value)
 
     def _sample(self, rng: Any, shape: Shape) -> Any:
         return self.scale * rng.standard_gamma(self.concentration, shape)

@@ -77,7 +77,7 @@ class Cloud:
     @property
     def latest(self) -> np.ndarray:
         """The particles that `log_weights` belongs to, before any resampling, with shape (columns, n)."""
-        return self.particles[int(self.carry[jobs.SIDE]) ^ int(self.carry[jobs.RESAMPLED])]
+        return self.particles[int(self.carry.item(jobs.SIDE)) ^ int(self.carry.item(jobs.RESAMPLED))]
 
     @property
     def current(self) -> np.ndarray:

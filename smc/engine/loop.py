@@ -142,7 +142,7 @@ class Run:
 
     def _check_overflow(self, first: int) -> None:
         summaries, labels = self.out[first : self.done, jobs.SUMMARIES :], self._summarised.labels
-        if summaries.size and np.count_nonzero(np.isfinite(summaries)) < summaries.size:
+        if summaries.size and b"\0" in np.isfinite(summaries).tobytes():  # for one row, far quicker than `all`
             row, place = np.argwhere(~np.isfinite(summaries))[0]
             state = labels[place * len(labels) // summaries.shape[1]]
             raise StateOverflowError.at(state, self.plan.schedule.timeline.label(first + row))

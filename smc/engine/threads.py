@@ -30,6 +30,8 @@ def _n_cores() -> int:
 
 def team_size(n_threads: int | None, row_work: float, n_rows: int, n_blocks: int) -> int:
     """At most `n_threads`, which by default is the number of cores, and no more than would help."""
+    if n_blocks < 2:
+        return 1
     useful = min(n_blocks, int(2 * math.sqrt(min(row_work / _ROW_FOR_TWO, row_work * n_rows / _RUN_FOR_TWO))))
     return 1 if useful < 2 else min(useful, n_threads or (1 if in_worker.get() else _n_cores()))
 

@@ -14,12 +14,14 @@ import pandas as pd
 from smc import checkpoints
 from smc.errors import DataError, warn
 from smc.live.feed import Feed, Worker
+from smc.live.freezing import freeze
 from smc.live.storing import read_cursor, stored_cursor
 from smc.schedule.clock import DURATION, LOCAL_DATE, NUMBER, ROW, Time, is_uneven, parse_date, read_time
 from smc.schedule.cursor import Cursor
 from smc.schedule.records import Record, RecordRows
 from smc.schedule.rules import EVERY_ROW
 from smc.schedule.scheduler import add_table
+from smc.ssm.bound import Component
 from smc.ssm.fingerprint import fingerprint, require_same
 from smc.ssm.schedule import Schedule, ignored_time
 from smc.ssm.sensor_calls import Purpose
@@ -42,8 +44,11 @@ class LiveFilter(ABC):
 
     _progress: Progress
 
-    def __init__(self, model: Specification, purpose: Purpose, **extras: Any) -> None:
-        self._model, self._fingerprint = model, fingerprint(model, **extras)
+    def __init__(self, model: Specification, purpose: Purpose, proposal: Component | None = None) -> None:
+        self._model = model
+        self._fingerprint = fingerprint(model, proposal=proposal and proposal.definition)
+        self._components = model.components if proposal is None else [*model.components, proposal]
+        self._watch = freeze(component.definition for component in self._components)
         self._feed, self._labels = Feed(model, purpose, self._make_worker), pd.Index(model.layout.labels)
         self._times: list[Any] | None = []  # None once their spacing has been warned of
 
@@ -102,18 +107,20 @@ class LiveFilter(ABC):
         DataError
             If the row is earlier than the latest, or cannot be read.
         """
-        if isinstance(row, pd.DataFrame) and time is None and not len(row):
+        if time is None and isinstance(row, pd.DataFrame) and not len(row):
             return self
         groups, before, times = self._groups(row, time), self._progress, self._times
         counted = time is None and not (isinstance(row, pd.DataFrame) and row.index.name is not None)
         ids = () if id is None else (hashlib.sha256(str(id).encode()).hexdigest()[:16],)
         if ids and ids[0] in before.ids and self._is_latest(read_time(groups[-1][0])):
             return self
+        self._watch.check()
         state = self._copy_state()
         try:
             for when, records in groups:
                 self._take(records, when, counted)
-            self._progress = self._progress._replace(ids=self._progress.ids + ids)
+            if ids:
+                self._progress = self._progress._replace(ids=self._progress.ids + ids)
         except BaseException:
             self._progress, self._times = before, times
             self._restore_state(state)
@@ -136,7 +143,7 @@ class LiveFilter(ABC):
         feed, progress, now = self._feed, self._progress, read_time(time)
         feed.spelling.check(records[0], time)
         rows = RecordRows(records, time, now, feed.rules, is_counted)
-        if feed.rules.is_table(records[0]):
+        if feed.rules.covariates and feed.rules.is_table(records[0]):
             self._progress = progress._replace(cursor=add_table(feed.rules, progress.cursor, rows))
             return
         worker, cursor = feed.prepare(progress.cursor, rows)
@@ -159,7 +166,9 @@ class LiveFilter(ABC):
         return cursor.n_rows > 0 and time == (cursor.latest[EVERY_ROW], cursor.kind)
 
     def _groups(self, row: Any, time: Any) -> list[tuple[Any, list[Record]]]:
-        """The rows of each time in turn."""
+        """Return the rows of each time in turn."""
+        if type(row) is dict and time is not None:  # the commonest case, made quick
+            return [(parse_date(time), [row])]
         if isinstance(row, pd.DataFrame | pd.Series):
             names = row.columns if isinstance(row, pd.DataFrame) else row.index
             if not names.is_unique:
@@ -173,17 +182,8 @@ class LiveFilter(ABC):
             times = list(row.index.array) if time is None else [time] * len(row)
         elif isinstance(row, pd.DataFrame | pd.Series | Mapping):
             time = row.name if time is None and isinstance(row, pd.Series) else time
-            rows, times = (
-                [
-                    dict.fromkeys(row)
-                    if isinstance(row, pd.DataFrame)
-                    else row
-                    if isinstance(row, dict)
-                    else dict(row.items())
-                ],
-                [time],
-            )
-            times = [self._next_time()] if time is None else times
+            rows = [dict.fromkeys(row) if isinstance(row, pd.DataFrame) else dict(row.items())]
+            times = [self._next_time() if time is None else time]
         else:
             raise DataError(
                 f"A row is a mapping, a Series or a frame, such as {{{self._model.columns[0]!r}: {row!r:.40}}}."
@@ -202,7 +202,7 @@ class LiveFilter(ABC):
         return cursor.latest[EVERY_ROW] + 1 if cursor.n_rows else 0 if t0 is None else t0 + 1
 
     def _judge_spacing(self, schedule: Schedule, time: Any) -> None:
-        if self._times is None or self._model.time_unit == ROW or not schedule.ignores_time:
+        if self._times is None or not schedule.ignores_time:
             return
         self._times = [*self._times[-1:], time] if len(self._times) == _TIMES_JUDGED else [*self._times, time]
         if len(self._times) == _TIMES_JUDGED and is_uneven(pd.Index(self._times)):

@@ -23,7 +23,7 @@ from smc.schedule.steps import COVARIATE
 from smc.schedule.timeline import Timeline
 from smc.ssm.dependencies import rules_of
 from smc.ssm.schedule import Schedule
-from smc.ssm.sensor_calls import Purpose, review_units
+from smc.ssm.sensor_calls import LARGEST_RADIANS, Purpose, review_units
 from smc.ssm.specification import Specification
 
 _MOST_PATTERNS, _MOST_VARIANTS = 128, 16
@@ -56,9 +56,9 @@ class Feed:
         self._workers: collections.OrderedDict[Hashable, list[Worker]] = collections.OrderedDict()
         self._covariates: list[Hashable] = []  # those that any worker has read
         self._may_doubt = not self.rules.dependencies.divisible
-        self._in_radians = [
-            sensor for sensor in model.sensors if model.layout.angles.intersection(sensor.columns) - {*model.degrees}
-        ]
+        # The places of the observed angles that may yet turn out to be in degrees.
+        in_radians = model.layout.angles.difference(model.degrees)
+        self._in_radians = [place for place, column in enumerate(model.columns) if column in in_radians]
 
     def trial(self) -> Schedule:
         """Return the schedule of a move and of a reading by every sensor, with made-up values."""
@@ -75,9 +75,10 @@ class Feed:
             self._may_doubt = False
             warn(f"At {rows.label(0)}, {self.model.transition.name} {doubt}")
         worker = self._worker(rows, events, after)
-        if self._in_radians:
-            timeline = worker.schedule.timeline
-            self._in_radians = [sensor for sensor in self._in_radians if not review_units(sensor, timeline)]
+        for place in self._in_radians:
+            if abs(rows.readings.item(place, 0)) > LARGEST_RADIANS or len(rows) > 1:
+                self._review_units(worker.schedule.timeline)
+                break
         return worker, after
 
     def note_borrowed(self, worker: Worker, record: Record, cursor: Cursor) -> Cursor:
@@ -90,6 +91,13 @@ class Feed:
             or (name not in record and any((COVARIATE, name) in part.steps.read for part in sensors))
         ]
         return cursor._replace(borrowed=tuple(borrowed))
+
+    def _review_units(self, timeline: Timeline) -> None:
+        """Warn once for each sensor."""
+        for sensor in self.model.sensors:
+            places = timeline.places(sensor.columns)
+            if not set(places).isdisjoint(self._in_radians) and review_units(sensor, timeline):
+                self._in_radians = [place for place in self._in_radians if place not in places]
 
     def _worker(self, rows: RecordRows, events: Events, after: Cursor) -> Worker:
         """Code that needs real values from `step` has a variant for each."""

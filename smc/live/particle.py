@@ -20,7 +20,6 @@ from smc.filters.proposals import bind_proposal
 from smc.filters.running import Filter, Options
 from smc.live.base import LiveFilter, Progress
 from smc.schedule.cursor import Cursor
-from smc.ssm.bound import Component
 from smc.ssm.components import Proposal
 from smc.ssm.copying import private_copy
 from smc.ssm.model import StateSpaceModel, specify
@@ -68,12 +67,11 @@ class ParticleFilter(LiveFilter):
                 "A live filter cannot tell which states will stay linear in rows yet to come. Use method='guided', "
                 "'auxiliary' or 'bootstrap'; or particle_filter, on all the rows."
             )
-        super().__init__(specify(model), "filter", proposal=proposal)
-        self._model.require_proper_start("a particle filter")
-        self._components: list[Component] = self._model.components
-        if proposal is not None:  # all the workers share one copy, which may keep state
-            self._options.proposal = bind_proposal(proposal, self._model)
-            self._components.append(self._options.proposal)
+        specification = specify(model)
+        specification.require_proper_start("a particle filter")
+        # All the workers share one copy of the proposal, which may keep state.
+        self._options.proposal = bound = None if proposal is None else bind_proposal(proposal, specification)
+        super().__init__(specification, "filter", bound)
         self._key, layout = new_key(np.random.default_rng(rng)), self._model.layout
         self._cloud: Cloud | None = None
         self._run: Run | None = None
@@ -172,7 +170,9 @@ class ParticleFilter(LiveFilter):
         if self._run is None or self._run.plan is not plan or self._run.cloud is not self._cloud:
             self._run = Run(self._cloud, plan, self._options.settings(np.zeros(0), errors=True))
         out = self._run.again()
-        self._dtypes, self._reason = {name: plan.dtypes[name] for name in self._dtypes}, self._reason or plan.reason
+        if self._dtypes != plan.dtypes:
+            self._dtypes = {name: plan.dtypes[name] for name in self._dtypes}
+        self._reason = self._reason or plan.reason
         self._ess, self._log_likelihood_se = out.item(-1, jobs.ESS), self._run.log_likelihood_se
         if not self._warned and (len(out) > 1 or self._ess < weights.collapse_threshold(self._options.n_particles)):
             self._warned = worker.filter.warn_of_collapse(out)
@@ -215,14 +215,14 @@ class _Worker:
     filter: Filter
     owner: ParticleFilter
 
-    @property
+    @functools.cached_property
     def schedule(self) -> Schedule:
         return self.filter.plan.schedule
 
     def refresh(self) -> bool:
         plan, owner = self.filter.plan, self.owner
-        current = plan.engine == owner.engine and owner._dtypes.items() <= plan.dtypes.items()
-        return current and plan.program.refresh() and all(trace.reread() for trace in self._underlying)
+        current = (plan.reason is None) == (owner._reason is None) and owner._dtypes.items() <= plan.dtypes.items()
+        return current and plan.program.refresh() and all(map(Trace.reread, self._underlying))
 
     @functools.cached_property
     def _underlying(self) -> list[Trace]:

@@ -19,13 +19,13 @@ class Spelling:
     """Each name is compared with the model's only once, so fields that the model never reads cost next to nothing."""
 
     def __init__(self, rules: Rules) -> None:
-        self._known = rules.known_columns.keys()
+        self._known = rules.known_columns
         self._harmless = set(self._known)
         own = [] if rules.dependencies.divisible else [rules.move_columns]
         self._sources = [*own, *(sensor.columns for sensor in rules.sensors), *([name] for name in rules.covariates)]
 
     def check(self, record: Record, time: Any) -> None:
-        if record and self._known.isdisjoint(record.keys()):
+        if record and self._known.keys().isdisjoint(record.keys()):
             advice = suggest(next(iter(record)), self._known)
             raise DataError(f"Row {time} has {list(record)}, and none of the model's columns. {advice}")
         if self._harmless.issuperset(record):

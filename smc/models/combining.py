@@ -12,6 +12,7 @@ from smc.distributions import Categorical, Distribution, Mixture
 from smc.errors import ModelError
 from smc.models.arguments import each
 from smc.models.differential import halvings, short_exponential
+from smc.models.inheriting import inherit, inherits
 from smc.ssm.components import Transition
 from smc.ssm.views import States, Step
 
@@ -25,6 +26,11 @@ class Combined(Transition):
     >>> flying = smc.models.Combined([turning, climbing])
     """
 
+    max_dt: float | None
+    angles: list[str]
+    accumulators: list[str]
+    divisible: bool
+
     def __init__(self, motions: Sequence[Transition], *, max_dt: float | None = None) -> None:
         self.motions = [] if isinstance(motions, Transition) else list(motions)
         if not self.motions or any(
@@ -33,18 +39,34 @@ class Combined(Transition):
             raise ModelError(
                 f"{type(self).__name__} needs a list of transitions that define distribution; got {motions!r}."
             )
-        limits = [max_dt, *(getattr(motion, "max_dt", None) for motion in self.motions)]
-        self.max_dt = min((limit for limit in limits if limit is not None), default=None)
-        self.angles = [name for motion in self.motions for name in getattr(motion, "angles", ())]
-        self.accumulators = [name for motion in self.motions for name in getattr(motion, "accumulators", ())]
-        if not all(getattr(motion, "divisible", True) for motion in self.motions):
-            self.divisible = False
+        self.__max_dt__ = max_dt  # its own limit, under a name that a fingerprint leaves out
+        self._inherit()
+
+    def _follow_parts(self) -> None:
+        """Take up, at the start of a run, any change to the motions."""
+        if inherits(self):
+            self._inherit()
+
+    def _inherit(self) -> None:
         for motion in self.motions:
-            if not getattr(motion, "divisible", True) and getattr(motion, "max_dt", None) != self.max_dt:
+            if isinstance(motion, Combined):
+                motion._follow_parts()
+        limits = [self.__max_dt__, *(getattr(motion, "max_dt", None) for motion in self.motions)]
+        max_dt = min((limit for limit in limits if limit is not None), default=None)
+        indivisible = [motion for motion in self.motions if not getattr(motion, "divisible", True)]
+        for motion in indivisible:
+            if getattr(motion, "max_dt", None) != max_dt:
                 raise ModelError(
-                    f"{type(motion).__name__} cannot be cut in two, so the sub-steps of max_dt={self.max_dt} would "
+                    f"{type(motion).__name__} cannot be cut in two, so the sub-steps of max_dt={max_dt} would "
                     "each apply all of it. Combine it only with motions that need no max_dt."
                 )
+        inherit(
+            self,
+            max_dt=max_dt,
+            angles=[name for motion in self.motions for name in getattr(motion, "angles", ())],
+            accumulators=[name for motion in self.motions for name in getattr(motion, "accumulators", ())],
+            divisible=False if indivisible else None,
+        )
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         laws: dict[Any, Any] = {}
@@ -86,15 +108,25 @@ class Switching(Combined):
             raise ModelError(
                 "Switching needs two motions or more, and either their durations or the rates between them."
             )
+        self.rates = self._checked(self._rates_of(durations) if rates is None else rates)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Let `durations` be set later. Only the rates that follow from them are read."""
+        if name == "durations" and value is not None and "rates" in vars(self):
+            self.rates = self._checked(self._rates_of(value))
+        super().__setattr__(name, value)
+
+    def _rates_of(self, durations: Any) -> np.ndarray:
+        k = len(self.motions)
         with np.errstate(divide="ignore"):
-            given = (
-                1 / np.outer(each(durations, k, "durations"), [k - 1.0] * k)
-                if rates is None
-                else np.array(rates, float)
-            )
-        self.rates = np.where(np.eye(k), 0.0, given) if given.shape == (k, k) else given
-        if given.shape != (k, k) or not np.all((self.rates >= 0) & (self.rates < math.inf)):
+            return 1 / np.outer(each(durations, k, "durations"), [k - 1.0] * k)
+
+    def _checked(self, given: Any) -> np.ndarray:
+        k, given = len(self.motions), np.array(given, float)
+        rates = np.where(np.eye(k), 0.0, given) if given.shape == (k, k) else given
+        if given.shape != (k, k) or not np.all((rates >= 0) & (rates < math.inf)):
             raise ModelError(f"Switching needs positive durations, or {k} by {k} rates that are not negative.")
+        return rates
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         choices = [motion.distribution(x, step) for motion in self.motions]
@@ -114,7 +146,7 @@ class Switching(Combined):
         return laws
 
     def _probabilities(self, step: Step) -> np.ndarray:
-        generator = self.rates - np.diag(self.rates.sum(axis=1))
+        generator = self.rates - np.diag(np.sum(self.rates, axis=1))
         n_halvings = halvings(generator, step.dt)
         matrix = np.clip(short_exponential(generator * math.ldexp(step.dt, -n_halvings)), 0, 1)
         for _ in range(n_halvings):

@@ -23,6 +23,7 @@ import pandas as pd
 from smc.distributions import Distribution, Normal, StudentT
 from smc.errors import DataError, InvalidValueError, ModelError
 from smc.models.arguments import check_numbers, check_sizes, each, names, number_or_column
+from smc.models.inheriting import inherit, inherits
 from smc.ssm.components import Observation
 from smc.ssm.views import Returns, States, Step
 
@@ -121,6 +122,22 @@ class Bearing(Observation):
         _check_tails(self)
         _check_place(at, self.axes)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Let any of the constructor's arguments be set later. The bearing's column is named in three lists."""
+        own = vars(self)
+        if "degrees" in own:
+            column = self.angles[0]
+            if name == "degrees" and isinstance(value, int | np.bool_):
+                value = [column] * bool(value)
+            elif name == "bearing_noise":
+                self.noise = value
+            elif name == "column":
+                self.columns = [value if old == column else old for old in self.columns]
+            elif name == "columns" and column not in value and len(value) == len(self.columns):
+                renamed = dict(zip(self.columns, value, strict=True))
+                own.update({key: [renamed.get(old, old) for old in own[key]] for key in ("angles", "degrees")})
+        super().__setattr__(name, value)
+
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         east, north, *_ = _offsets(x, step, self.axes, self.at)
         direction = np.arctan2(east, north) if self.compass else np.arctan2(north, east)
@@ -184,26 +201,19 @@ class BeaconRange(Observation):
         df: float | None = None,
     ) -> None:
         self.axes = names(axes, "axes")
-        if not hasattr(beacons, "items"):
-            raise ModelError(
-                f"beacons must map names to positions, as dict(enumerate(places)) does; got {beacons!r:.80}."
-            )
-        if isinstance(beacons, pd.DataFrame) and set(self.axes) <= set(beacons.columns):
-            beacons = beacons[list(self.axes)]
-        pairs = list(
-            zip(beacons.index, beacons.to_numpy(), strict=True)
-            if isinstance(beacons, pd.DataFrame)
-            else beacons.items()
-        )
-        self.beacons = {name: np.array(_in_order(position, self.axes), float) for name, position in pairs}
+        self.beacons = _positions(beacons, self.axes)
         self.noise, self.columns, self.beacon, self.gain, self.df = noise, [column], beacon, gain, df
         check_sizes(self, "noise", column=True)
         check_sizes(self, "gain")
         _check_tails(self)
-        if len(self.beacons) < len(pairs) or {p.shape for p in self.beacons.values()} != {(len(self.axes),)}:
-            raise ModelError(
-                f"Each beacon needs a name of its own, and a coordinate for each of the axes {list(self.axes)}."
-            )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Let any of the constructor's arguments be set later."""
+        if name == "column":
+            self.columns = [value]
+        elif name == "beacons" and isinstance(value, pd.DataFrame):
+            value = _positions(value, self.axes)
+        super().__setattr__(name, value)
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         offsets = _offsets(x, step, self.axes, list(step.evaluate(self._position)))
@@ -215,6 +225,20 @@ class BeaconRange(Observation):
         if name not in self.beacons:
             raise DataError(f"There is no beacon {np.asarray(name).item()!r} among {list(self.beacons)!r:.200}.")
         return self.beacons[name]
+
+
+def _positions(beacons: Any, axes: Sequence[str]) -> dict[Any, np.ndarray]:
+    if not hasattr(beacons, "items"):
+        raise ModelError(f"beacons must map names to positions, as dict(enumerate(places)) does; got {beacons!r:.80}.")
+    if isinstance(beacons, pd.DataFrame):
+        table = beacons[list(axes)] if set(axes) <= set(beacons.columns) else beacons
+        pairs = list(zip(table.index, table.to_numpy(), strict=True))
+    else:
+        pairs = list(beacons.items())
+    positions = {name: np.array(_in_order(position, axes), float) for name, position in pairs}
+    if len(positions) < len(pairs) or {position.shape for position in positions.values()} != {(len(axes),)}:
+        raise ModelError(f"Each beacon needs a name of its own, and a coordinate for each of the axes {list(axes)}.")
+    return positions
 
 
 @dataclass
@@ -253,13 +277,20 @@ class Clutter(Observation):
     def __post_init__(self) -> None:
         if getattr(type(self.sensor), "distribution", None) in (None, Observation.distribution):
             raise ModelError(f"Clutter needs a sensor that defines distribution, got {self.sensor!r}.")
-        self.columns = self.sensor.columns
-        self.angles, self.degrees = (getattr(self.sensor, name, ()) for name in ("angles", "degrees"))
+        self._inherit()
         check_sizes(self, "rate", "volume", positive=True)
         if not callable(self.detection):
             check_numbers(self, "detection")
         if isinstance(self.detection, int | float) and not 0 <= self.detection <= 1:
             raise InvalidValueError(f"detection of Clutter must be from 0 to 1, got {self.detection!r}.")
+
+    def _follow_parts(self) -> None:
+        """Take up, at the start of a run, any change to the sensor."""
+        if inherits(self):
+            self._inherit()
+
+    def _inherit(self) -> None:
+        inherit(self, **{name: getattr(self.sensor, name, ()) for name in ("columns", "angles", "degrees")})
 
     def log_likelihood(self, y: Returns, x: States, step: Step) -> Any:
         detection = self.detection(x, step) if callable(self.detection) else self.detection

@@ -10,7 +10,7 @@ import pandas as pd
 from smc.data.frames import Column, date_column, read_column, read_numbers, row_label
 from smc.errors import DataError, ModelError, NoColumnError, suggest
 from smc.schedule.clock import PLURALS, advise_set_index, as_times, kind_of_times, read_times
-from smc.schedule.rows import Rows, in_radians
+from smc.schedule.rows import Clocks, Rows, in_radians
 from smc.schedule.rules import FIRST_SENSOR, LINEAR, TRANSITION, Rules
 
 
@@ -87,7 +87,7 @@ class FrameRows(Rows):
             self._covariates[name] = column
         return self._covariates[name]
 
-    def clocks(self, rules: Rules) -> tuple[np.ndarray, np.ndarray]:
+    def clocks(self, rules: Rules) -> Clocks:
         present = np.ones((FIRST_SENSOR + len(rules.sensors), len(self)), bool)
         in_parts = np.zeros((len(rules.sensors), len(self)), bool)
         if self.is_merged:
@@ -96,7 +96,7 @@ class FrameRows(Rows):
                 if homes := self._homes(sensor.columns):  # in a forecast, a sensor with no frame reports at every row
                     present[FIRST_SENSOR + place] = np.isin(self.sources, homes)
                     in_parts[place] = present[FIRST_SENSOR + place] & (len(homes) > 1)
-        return present, in_parts
+        return Clocks(present, in_parts)
 
     def foreign_columns(self, rules: Rules) -> list[Hashable]:
         if not self.is_merged or rules.dependencies.divisible:

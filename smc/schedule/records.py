@@ -13,8 +13,8 @@ import pandas as pd
 from smc.data.frames import Column, as_number, is_date, unreadable_cell
 from smc.errors import DataError, suggest
 from smc.schedule.clock import NUMBER, Time, Times
-from smc.schedule.rows import Rows, in_radians
-from smc.schedule.rules import Rules
+from smc.schedule.rows import Clocks, Rows, in_radians
+from smc.schedule.rules import Rules, Sensor
 
 Record = Mapping[Hashable, Any]
 _DTYPES = {"b": bool, "i": np.int64, "f": float, "O": object}  # from the narrowest to the widest
@@ -31,8 +31,8 @@ class RecordRows(Rows):
         self._records, self._time = records, time
         precision = getattr(time, "dtype", np.dtype(float)) if isinstance(now.tick, float) else None
         self.times = Times(np.array([now.tick] * len(records), object), now.kind, precision)
-        cells = [[self._reading(row, name) for row in range(len(records))] for name in rules.columns]
-        self.readings = in_radians(np.array(cells), rules)
+        cells = [self._reading(row, name) for name in rules.columns for row in range(len(records))]
+        self.readings = in_radians(np.array(cells).reshape(-1, len(records)), rules)
         if (
             is_counted
             and now.kind == NUMBER
@@ -72,14 +72,15 @@ class RecordRows(Rows):
             )
         return self.cells(name)
 
-    def clocks(self, rules: Rules) -> tuple[np.ndarray, np.ndarray]:
+    def clocks(self, rules: Rules) -> Clocks:
         record = self._records[0]
         moves = not rules.move_columns or any(name in record for name in rules.move_columns)
-        found = tuple([tuple([name in record for name in sensor.columns]) for sensor in rules.sensors])
-        return _clocks(moves, found, len(self._records))
+        return _clocks(rules.sensors, moves, tuple(map(record.__contains__, rules.columns)), len(self._records))
 
     def _reading(self, row: int, name: Hashable) -> float:
         cell = self._records[row].get(name)
+        if isinstance(cell, float) and math.isfinite(cell):
+            return cell
         if not _kind_of(cell):
             return math.nan
         if not math.isfinite(number := as_number(cell)):
@@ -95,10 +96,12 @@ def _date_in(record: Record) -> Hashable | None:
 
 
 @functools.lru_cache(maxsize=256)
-def _clocks(moves: bool, found: tuple[tuple[bool, ...], ...], n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+def _clocks(sensors: tuple[Sensor, ...], moves: bool, has_column: tuple[bool, ...], n_rows: int) -> Clocks:
+    flags = iter(has_column)
+    found = [[next(flags) for _ in sensor.columns] for sensor in sensors]
     present = [True, moves, *map(any, found)]
     in_parts = [any(columns) and not all(columns) for columns in found]
-    return np.array([present] * n_rows).T, np.array([in_parts] * n_rows).T
+    return Clocks(np.array([present] * n_rows).T, np.array([in_parts] * n_rows).T)
 
 
 def _kind_of(value: Any) -> str:

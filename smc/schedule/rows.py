@@ -10,7 +10,30 @@ import numpy as np
 from smc.data.frames import Column
 from smc.errors import DataError
 from smc.schedule.clock import Times
-from smc.schedule.rules import Rules
+from smc.schedule.rules import FIRST_SENSOR, TRANSITION, Rules
+
+
+class Clocks:
+    """Which rows belong to each clock. A live feed uses one again for all its rows that have the same columns.
+
+    Attributes
+    ----------
+    present : array of shape (clocks, rows)
+    observes : array of shape (sensors, rows)
+    own_rows : array of shape (rows,)
+        Those of the transition's own source.
+    in_parts : array of shape (sensors, rows)
+        Where a sensor gets some of its columns, and the rest come from another source.
+    counts, last_rows : list
+        For each clock, how many rows it has, and the place of its last, if it has any.
+    """
+
+    def __init__(self, present: np.ndarray, in_parts: np.ndarray) -> None:
+        self.present, self.observes, self.in_parts = present, present[FIRST_SENSOR:], in_parts
+        self.own_rows: np.ndarray = present[TRANSITION]
+        self.counts: list[int] = np.count_nonzero(present, axis=1).tolist()
+        self.last_rows: list[int] = (present.shape[1] - 1 - present[:, ::-1].argmax(axis=1)).tolist()
+        self.has_parts = bool(in_parts.any())
 
 
 class Rows(ABC):
@@ -55,11 +78,8 @@ class Rows(ABC):
         """Return a column as a plain covariate, which holds over the gap before its own row."""
 
     @abstractmethod
-    def clocks(self, rules: Rules) -> tuple[np.ndarray, np.ndarray]:
-        """Return whether each row belongs to each clock, and whether it has only some of each sensor's columns.
-
-        The shapes are (clocks, rows) and (sensors, rows).
-        """
+    def clocks(self, rules: Rules) -> Clocks:
+        """Return which rows belong to each of a model's clocks."""
 
     def foreign_columns(self, rules: Rules) -> list[Hashable]:
         """Return the columns that would have given an indivisible transition another source, had it read them."""

@@ -72,6 +72,10 @@ class Rules:
         return dict.fromkeys([*self.columns, *self.covariates, *self.dependencies.covariates])
 
     @functools.cached_property
+    def has_grouped_sensor(self) -> bool:
+        return any(sensor.grouped for sensor in self.sensors)
+
+    @functools.cached_property
     def move_clock(self) -> int:
         """The clock on which the transition moves."""
         return EVERY_ROW if self.dependencies.divisible else TRANSITION

@@ -5,6 +5,7 @@ Any split of the rows gives the same events, unless a row needs one that has not
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
@@ -15,10 +16,11 @@ from smc.kernels.philox import MAX_SUB_STEPS
 from smc.schedule import covariates
 from smc.schedule.clock import NUMBER, as_ticks, read_t0
 from smc.schedule.cursor import Cursor
-from smc.schedule.rows import Rows
+from smc.schedule.rows import Clocks, Rows
 from smc.schedule.rules import EVERY_ROW, FIRST_SENSOR, LINEAR, TRANSITION, Rules
 
 MAX_MOVES = 100_000_000
+_NO_RESETS = np.zeros((0, 0), bool)
 
 
 class Events(NamedTuple):
@@ -64,11 +66,15 @@ class Events(NamedTuple):
 
     def pattern(self) -> Hashable:
         """Return a key that is equal for events which differ only in their times and their covariates' values."""
-        arrays = self.resets, self.n_sub_steps, self.observes, self.rests_on_guess, self.in_parts
-        optional = self.weighed_apart, self.off_clock
-        return *[array.tobytes() for array in arrays], *[
-            None if array is None else array.tobytes() for array in optional
-        ]
+        return (
+            self.resets.tobytes(),
+            self.n_sub_steps.tobytes(),
+            self.observes.tobytes(),
+            self.rests_on_guess.tobytes(),
+            self.in_parts.tobytes(),
+            self.weighed_apart is not None and self.weighed_apart.tobytes(),
+            self.off_clock is not None and self.off_clock.tobytes(),
+        )
 
     def with_every_sensor(self) -> Events:
         """Return those of a forecast, in which a sensor draws at every row what it would read if it reported then."""
@@ -82,17 +88,20 @@ def schedule(rules: Rules, cursor: Cursor, rows: Rows) -> tuple[Events, Cursor]:
     """Return the events of some rows that follow a cursor, and the cursor after them."""
     for table in rows.tables:
         cursor = add_table(rules, cursor, table)
-    cursor = _check_times(cursor, rows) if cursor.n_rows else _start(rules, cursor, rows)
-    ticks = rows.times.ticks
-    present, in_parts = rows.clocks(rules)
-    _require_whole_scans(rules, cursor, rows, present)
+    _check_kind(cursor, rows)
+    if not cursor.n_rows:
+        cursor = _start(rules, cursor, rows)
+    elif rows.times.ticks.item(0) < cursor.latest[EVERY_ROW]:
+        raise DataError(f"Time goes backwards at {rows.label(0)}: it is late, as a later row has been taken. Drop it.")
+    ticks, clocks, clock = rows.times.ticks, rows.clocks(rules), rules.move_clock
+    present = clocks.present
+    if rules.has_grouped_sensor:
+        _require_whole_scans(rules, cursor, rows, present)
 
-    # For each clock, the tick of its latest row: before each of these rows, and after the last.
-    before = (np.array(cursor.latest, object) if ticks.dtype == object else as_ticks(cursor.latest))[:, None]
-    latest = np.maximum.accumulate(np.concatenate([before, np.where(present, ticks, before)], axis=1), axis=1)
-    spans = (ticks - latest[:, :-1]).astype(float)
-    own_turns = _own_turns(present[TRANSITION], spans[EVERY_ROW])
-    clock = rules.move_clock
+    starts = _gap_starts(cursor, ticks, present)
+    spans = (ticks - starts).astype(float)
+    is_own_clock = clocks.counts[TRANSITION] == len(ticks) and cursor.latest[TRANSITION] == cursor.latest[EVERY_ROW]
+    own_turns = clocks.own_rows if is_own_clock else _own_turns(clocks.own_rows, spans[EVERY_ROW])
     if rules.by_row:
         is_first = np.cumsum(present, axis=1) - present + np.array(cursor.counts)[:, None] == 0
         gaps = 1.0 - (is_first & (spans == 0) & (rules.t0 is None))
@@ -102,44 +111,51 @@ def schedule(rules: Rules, cursor: Cursor, rows: Rows) -> tuple[Events, Cursor]:
     else:
         unit = 1.0 if rows.times.kind == NUMBER else rules.unit or 1.0
         gaps = spans / unit
-        moves = gaps[clock] > 0 if clock == EVERY_ROW else own_turns & (gaps[clock] > 0)
+        moves = gaps[clock].astype(bool) if clock == EVERY_ROW else own_turns & (gaps[clock] > 0)
         t = (ticks - cursor.origin).astype(float) / unit
         gap_is_timed = True
 
     time_error = _time_error(rules, rows)
-    n_sub_steps = moves.astype(np.int64)
-    if rules.max_dt is not None:
-        if time_error is not None:
-            raise time_error
-        rounding = 0.0 if rules.by_row else rows.times.rounding(latest[clock, :-1])
+    if rules.max_dt is None:
+        n_sub_steps = moves.astype(np.int64)
+    elif time_error is None:
+        rounding = 0.0 if rules.by_row else rows.times.rounding(starts[clock])
         n_sub_steps = _count_sub_steps(rules.max_dt, gaps[clock] * moves, rounding, rows)
-    rests_on_guess = moves & rules.dependencies.is_guessed & (~own_turns | (spans[TRANSITION] != spans[EVERY_ROW]))
-    resets, due = _resets(rules, cursor, present, moves)
-    weighed_apart, still_apart = _weighed_apart(rules, cursor, rows, in_parts, spans[EVERY_ROW])
-    off_clock = _off_clock(rules, present, in_parts, spans) if rules.accumulators else None
+    else:
+        raise time_error
+    rests_on_guess = np.zeros(len(ticks), bool)
+    if rules.dependencies.is_guessed and not is_own_clock:
+        rests_on_guess = moves & (~own_turns | (spans[TRANSITION] != spans[EVERY_ROW]))
+    resets, off_clock = _NO_RESETS, None
+    due: tuple[str, ...] = ()
+    if rules.accumulators:
+        resets, due = _resets(rules, cursor, present, moves)
+        off_clock = _off_clock(rules, present, clocks.in_parts, spans)
+    weighed_apart, still_apart = _weighed_apart(rules, cursor, rows, clocks, spans)
 
-    after = tuple(latest[:, -1].tolist())
+    ends = zip(cursor.latest, clocks.counts, clocks.last_rows, strict=True)
+    latest = tuple([ticks.item(row) if count else tick for tick, count, row in ends])
     curves, knots = {}, {}
     for name, rule in rules.covariates.items():
-        starts = np.where(gap_is_timed, (latest[clock, :-1] - cursor.origin).astype(float), -np.inf)
-        curves[name], knots[name] = covariates.follow(cursor, name, rule, rows, starts, after[clock])
+        move_starts = np.where(gap_is_timed, (starts[clock] - cursor.origin).astype(float), -np.inf)
+        curves[name], knots[name] = covariates.follow(cursor, name, rule, rows, move_starts, latest[clock])
     events = Events(
         resets,
         n_sub_steps,
-        present[FIRST_SENSOR:],
+        clocks.observes,
         t,
         gaps,
         curves,
         rests_on_guess,
-        in_parts,
+        clocks.in_parts,
         weighed_apart,
         off_clock,
         time_error,
     )
-    counts = tuple([count + int(np.count_nonzero(own)) for count, own in zip(cursor.counts, present, strict=True)])
+    counts = tuple(map(operator.add, cursor.counts, clocks.counts))
     n_moves = cursor.n_moves + int(np.count_nonzero(moves))
-    borrowed = cursor.borrowed if after[EVERY_ROW] == cursor.latest[EVERY_ROW] else ()
-    return events, Cursor(cursor.kind, cursor.origin, after, counts, n_moves, due, knots, still_apart, borrowed)
+    borrowed = cursor.borrowed if latest[EVERY_ROW] == cursor.latest[EVERY_ROW] else ()
+    return events, Cursor(cursor.kind, cursor.origin, latest, counts, n_moves, due, knots, still_apart, borrowed)
 
 
 def add_table(rules: Rules, cursor: Cursor, table: Rows) -> Cursor:
@@ -152,7 +168,6 @@ def add_table(rules: Rules, cursor: Cursor, table: Rows) -> Cursor:
 
 def _start(rules: Rules, cursor: Cursor, rows: Rows) -> Cursor:
     """Return the cursor before the first row. Every clock starts at `t0`, or else at that row."""
-    _check_kind(cursor, rows)
     origin = first = rows.times.ticks.item(0)
     if rules.t0 is not None:
         t0 = read_t0(rules.t0, rows.times.kind)
@@ -171,13 +186,6 @@ def _start(rules: Rules, cursor: Cursor, rows: Rows) -> Cursor:
 def _check_kind(cursor: Cursor, rows: Rows) -> None:
     if cursor.kind not in (None, rows.times.kind):
         raise DataError(f"The time of {rows.label(0)} is {rows.times.kind}, but each earlier one was {cursor.kind}.")
-
-
-def _check_times(cursor: Cursor, rows: Rows) -> Cursor:
-    _check_kind(cursor, rows)
-    if rows.times.ticks.item(0) < cursor.latest[EVERY_ROW]:
-        raise DataError(f"Time goes backwards at {rows.label(0)}: it is late, as a later row has been taken. Drop it.")
-    return cursor
 
 
 def _require_whole_scans(rules: Rules, cursor: Cursor, rows: Rows, present: np.ndarray) -> None:
@@ -199,6 +207,16 @@ def _time_error(rules: Rules, rows: Rows) -> ValueError | None:
             "pass time_unit='1s', '1h' or the like to StateSpaceModel, or 'row' for one step a row."
         )
     return rows.time_error
+
+
+def _gap_starts(cursor: Cursor, ticks: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """Return the tick of each clock's latest row before each of some rows, with shape (clocks, rows)."""
+    before = np.array(cursor.latest, object) if ticks.dtype == object else as_ticks(cursor.latest)
+    before = before[:, None]
+    if len(ticks) == 1:
+        return before
+    own_ticks = np.where(present[:, :-1], ticks[:-1], before)
+    return np.maximum.accumulate(np.concatenate([before, own_ticks], axis=1), axis=1)
 
 
 def _own_turns(is_own: np.ndarray, spans: np.ndarray) -> np.ndarray:
@@ -235,11 +253,11 @@ def _resets(rules: Rules, cursor: Cursor, present: np.ndarray, moves: np.ndarray
     An accumulator is zeroed just before the first move that follows a row of its clock.
     """
     resets, due = np.zeros((len(rules.accumulators), len(moves)), bool), []
-    for zeroed, name in zip(resets, rules.accumulators, strict=False):
+    for place, name in enumerate(rules.accumulators):
         n_rows_before = np.cumsum(np.concatenate([[name in cursor.due], present[rules.reset_clock(name)]]))
         at_moves = np.concatenate([[0], n_rows_before[:-1][moves], n_rows_before[-1:]])
         has_had_a_row = at_moves[1:] > at_moves[:-1]
-        zeroed[moves] = has_had_a_row[:-1]
+        resets[place, moves] = has_had_a_row[:-1]
         due += [name] * bool(has_had_a_row[-1])
     return resets, tuple(due)
 
@@ -256,13 +274,13 @@ def _off_clock(rules: Rules, present: np.ndarray, in_parts: np.ndarray, spans: n
 
 
 def _weighed_apart(
-    rules: Rules, cursor: Cursor, rows: Rows, in_parts: np.ndarray, spans: np.ndarray
+    rules: Rules, cursor: Cursor, rows: Rows, clocks: Clocks, spans: np.ndarray
 ) -> tuple[np.ndarray | None, tuple[int, ...]]:
     """Return `Events.weighed_apart`, and `Cursor.weighed_apart` after the last row."""
-    if not cursor.weighed_apart and not np.count_nonzero(in_parts):
+    if not cursor.weighed_apart and not clocks.has_parts:
         return None, ()
-    split = np.repeat(in_parts, [len(sensor.columns) for sensor in rules.sensors], axis=0)
-    instants = np.cumsum(spans > 0)  # the cursor's own time is instant 0
+    split = np.repeat(clocks.in_parts, [len(sensor.columns) for sensor in rules.sensors], axis=0)
+    instants = np.cumsum(spans[EVERY_ROW] > 0)  # the cursor's own time is instant 0
     weighed = np.where(split & ~np.isnan(rows.readings), instants, -1)
     before = [[0 if place in cursor.weighed_apart else -1] for place in range(len(weighed))]
     last_weighed = np.maximum.accumulate(np.concatenate([before, weighed], axis=1), axis=1)

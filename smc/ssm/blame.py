@@ -47,7 +47,8 @@ def describe(component: Any) -> str:
         return " with ".join(map(describe, component))
     is_record = dataclasses.is_dataclass(component)
     names = [field.name for field in dataclasses.fields(component)] if is_record else list(vars(component))
-    values = {name: getattr(component, name, None) for name in names if not name.startswith("_")}
+    methods = {name for name in names if not is_record and callable(getattr(type(component), name, None))}
+    values = {name: getattr(component, name, None) for name in names if name[0] != "_" and name not in methods}
     shown = [f"{name}={brief(value)}" for name, value in values.items() if value is not None]
     return f"{type(component).__name__}({', '.join(shown)})"
 

@@ -5,7 +5,6 @@ Checkpoints store these, so what they hold is part of the checkpoint format.
 
 from __future__ import annotations
 
-import dis
 import functools
 import hashlib
 import logging
@@ -22,6 +21,7 @@ from smc.distributions import Distribution
 from smc.errors import ModelError
 from smc.schedule.clock import ROW, unit_length
 from smc.ssm.specification import Specification
+from smc.ssm.variables import closure_of, constants, globals_of
 
 _LONGEST = 60
 
@@ -105,21 +105,10 @@ def _contents(value: Any) -> list[tuple[str, Any]]:
 
 def _captured(function: types.FunctionType) -> list[tuple[str, Any]]:
     """What a function given as a parameter holds: its closure, its defaults, and the floats that it names or spells."""
-    code = function.__code__
-    cells = dict(zip(code.co_freevars, (cell.cell_contents for cell in function.__closure__ or ()), strict=True))
-    parts = list(_constants(code))
-    steps = (step for part in parts if isinstance(part, types.CodeType) for step in dis.get_instructions(part))
-    named = {step.argval: function.__globals__.get(step.argval) for step in steps if step.opname == "LOAD_GLOBAL"}
-    values = {name: item for name, item in named.items() if _is_table(item)} | cells | (function.__kwdefaults__ or {})
-    spelt = sorted({part for part in parts if isinstance(part, float)})
+    tables = {name: item for name, item in globals_of(function).items() if _is_table(item)}
+    values = tables | closure_of(function) | (function.__kwdefaults__ or {})
+    spelt = sorted({part for part in constants(function.__code__) if isinstance(part, float)})
     return [(f".{name}", item) for name, item in values.items()] + [("", spelt), (".defaults", function.__defaults__)]
-
-
-def _constants(value: Any) -> Iterator[Any]:
-    """Some code and all its constants, those in its comprehensions and its written-out lists included."""
-    yield value
-    for item in value.co_consts if isinstance(value, types.CodeType) else value if isinstance(value, tuple) else ():
-        yield from _constants(item)
 
 
 def _is_table(value: Any) -> bool:

@@ -163,7 +163,7 @@ class Schedule:
 
     def _times_of_moves(self) -> pd.Index:
         timeline = self.timeline
-        is_own = timeline.rows.clocks(timeline.rules)[0][timeline.rules.move_clock]
+        is_own = timeline.rows.clocks(timeline.rules).present[timeline.rules.move_clock]
         own = self.index if is_own.all() else self.index[is_own]
         return own if self.past is None or not len(self.past) else self.past.append(own)
 

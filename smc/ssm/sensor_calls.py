@@ -19,6 +19,7 @@ from smc.ssm.bound import Component
 from smc.ssm.parts import Part
 
 Purpose = Literal["filter", "simulate", "linear"]
+LARGEST_RADIANS = 2 * math.tau
 
 
 def sensor_parts(sensor: Component, place: int, timeline: Timeline, purpose: Purpose) -> list[Part]:
@@ -50,7 +51,7 @@ def review_units(sensor: Component, timeline: Timeline) -> bool:
         if column not in sensor.layout.angles or column in timeline.rules.degrees:
             continue
         readings = timeline.readings(column)
-        if (far := np.abs(readings) > 2 * math.tau).any():
+        if (far := np.abs(readings) > LARGEST_RADIANS).any():
             has_warned = True
             warn(
                 f"Column {column!r} holds {readings[far][0]:g} in {timeline.label(int(far.argmax()))}, which "

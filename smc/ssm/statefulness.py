@@ -24,6 +24,8 @@ OWN_GENERATOR = "draws from a generator of its own"
 _REPEATED = "this method calls it several times for a row, or out of order"
 _PLAIN = str | bytes | int | float | np.generic
 _OPAQUE = type | types.ModuleType | types.FunctionType | types.BuiltinFunctionType
+# Those libraries fill caches of their own when they are read, and a live filter's functions are functions still.
+_OPAQUE_MODULES = ("pandas", "scipy", "logging", "smc.live")
 _GENERATORS = np.random.Generator | np.random.RandomState | random.Random
 _MOST_ITEMS, _MOST_CELLS = 64, 1024  # that are looked at in one container or array, unless all are asked for
 
@@ -65,9 +67,11 @@ def change(before: Contents, after: Contents) -> str | None:
     if before == after:
         return None
     paths = [path for path, token in before.items() if after.get(path) != token]
-    if any(path[-1] is _GENERATORS for path in paths):
+    if any(path[-1:] == (_GENERATORS,) for path in paths):
         return OWN_GENERATOR
-    return f"changes its attribute {paths[0][0]!r}" if paths else None
+    if not paths:
+        return None
+    return f"changes its attribute {paths[0][0]!r}" if paths[0] else "changes"
 
 
 def contents(value: Any, whole: bool = False) -> Contents:
@@ -100,8 +104,8 @@ def _collect(value: Any, path: tuple[Any, ...], whole: bool, found: Contents, vi
     elif isinstance(value, _GENERATORS):
         is_modern = isinstance(value, np.random.Generator)
         found[*path, _GENERATORS] = repr(value.bit_generator.state if is_modern else value.__reduce__()[2])  # type: ignore[union-attr]
-    elif isinstance(value, _OPAQUE) or type(value).__module__.startswith(("pandas", "scipy", "logging")):
-        found[path] = id(value)  # those libraries fill caches of their own when they are read
+    elif isinstance(value, _OPAQUE) or type(value).__module__.startswith(_OPAQUE_MODULES):
+        found[path] = id(value)
     elif id(value) not in visited:
         visited.add(id(value))
         if isinstance(value, list | set | collections.deque):
