@@ -21,6 +21,8 @@ def as_distribution(value: Any) -> Distribution | None:
 
     SciPy's normal and von Mises laws become ours, so that they compile, and wrap or suit the Kalman routines.
     """
+    if isinstance(value, np.ndarray):
+        return None
     if isinstance(value, Distribution):
         return value
     if not type(value).__module__.startswith("scipy.stats"):

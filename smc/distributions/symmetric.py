@@ -21,14 +21,15 @@ EXACT_SENSOR = (
 NOISY = POSITIVE._replace(words=f"positive. {EXACT_SENSOR}")
 # A particle far out may overflow its own scale. That is a density of zero for it, and no fault of the model.
 _PARTICLE_SCALE = Rule(0.0, math.inf, "a number that is not negative")
+_SCALARS = int, float, np.generic
 
 
 class LocationScale(Distribution):
     """``loc + scale * z``, where a subclass gives the law of z."""
 
     def __init__(self, loc: Any, scale: Any) -> None:
-        self.loc = self._parameter("loc", loc, FINITE if np.isscalar(loc) else LOCATION)
-        self.scale = self._parameter("scale", scale, NOT_NEGATIVE if np.isscalar(scale) else _PARTICLE_SCALE)
+        self.loc = self._parameter("loc", loc, FINITE if isinstance(loc, _SCALARS) else LOCATION)
+        self.scale = self._parameter("scale", scale, NOT_NEGATIVE if isinstance(scale, _SCALARS) else _PARTICLE_SCALE)
 
     @abstractmethod
     def _standard_sample(self, rng: Any, shape: Shape) -> Any: ...

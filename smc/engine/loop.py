@@ -175,8 +175,9 @@ class Run:
                 result = part.run(member, states, cloud.rng)
                 if DENSITY in result:
                     cloud.log_weights += result.pop(DENSITY)
-                widen(dtypes, result)
-                states = cast(states | result, dtypes)
+                if result:
+                    widen(dtypes, result)
+                    states = cast(states | result, dtypes)
             layout.pack(self._pin(states, stage), cloud.current)
             self._sweep(WEIGH | SETTLE, stage, stage + 1)
 

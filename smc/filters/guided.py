@@ -18,7 +18,7 @@ from smc.errors import ModelError
 from smc.filters.guidance import Guide
 from smc.filters.proposals import bind_proposal, propose
 from smc.schedule.steps import Steps
-from smc.ssm.blame import blame
+from smc.ssm.blame import Blame
 from smc.ssm.bound import Component
 from smc.ssm.evaluation import evaluate
 from smc.ssm.gaussians import is_gaussian, matched, transported
@@ -156,7 +156,7 @@ def _start(planner: Planner, sensors: list[Part]) -> Any:
         return model.start
 
     def start(n: int, rng: np.random.Generator) -> dict[str, Any]:
-        with blame("`initial`", lambda: "the start"):
+        with Blame("`initial`", lambda: "the start"):
             initial = model.initial_distribution(n).map(transported)
             steering = Steering(lambda _, generator: initial.draw(generator), States({}, n), rng)
             return guide.steer(steering, Inputs.at(steps, 0, is_repeated=True), rng, _PASSES_OF_THE_START)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from smc.angles import wrap
+from smc.distributions import Distribution
 from smc.engine import probing
 from smc.engine.calling import Caller
 from smc.engine.plan import ENGINES, Planner, Recipe
@@ -167,11 +168,12 @@ def _filter(model: StateSpaceModel, data: Any, engine: str, unscented: bool, kee
 
 
 def _refuse_whole_numbers(schedule: Schedule) -> None:
-    trial = dry_run(schedule)
+    trial = functools.cache(lambda: dry_run(schedule))
     for factor in schedule.model.initial_distribution(1).factors:
+        is_drawn = getattr(factor.distribution, "discrete", False)
+        is_given = factor.distribution is None and factor.value.dtype.kind != "f"
         for name in factor.names:
-            drawn = getattr(factor.distribution, "discrete", False)
-            if drawn or (trial.dtypes[name] != FLOAT and _stays_whole(schedule, trial, name)):
+            if is_drawn or (is_given and trial().dtypes[name] != FLOAT and _stays_whole(schedule, trial(), name)):
                 raise ModelError(f"The state {name!r} is a whole number, which a Gaussian cannot stand for. {_ADVICE}")
 
 
@@ -196,15 +198,20 @@ def _warn_of_blind_sensors(planner: Planner) -> None:
     for part in (part for part in planner.schedule.parts if not part.moves):
         with unchecked():
             first, second = (trial.results(part, moments, states=states) for states in (trial.states, others))
-        for by_step in zip(*(map(zip, first, second) if None not in first + second else ()), strict=False):
-            if all(np.array_equal(a.mean, b.mean) for a, b in by_step) and any(
-                not np.allclose(a.std, b.std, atol=0) for a, b in by_step
-            ):
-                warn(
-                    f"The states set only the spread of a reading of {part.component.name}, not its mean, so "
-                    f"this filter learns nothing from it. {_ADVICE}"
-                )
-                return
+        if None not in first + second and any(map(_is_blind, zip(*first, strict=False), zip(*second, strict=False))):
+            warn(
+                f"The states set only the spread of a reading of {part.component.name}, not its mean, so "
+                f"this filter learns nothing from it. {_ADVICE}"
+            )
+            return
+
+
+def _is_blind(first: Sequence[Distribution], second: Sequence[Distribution]) -> bool:
+    """Return whether a reading's distributions at some steps differ, between two sets of states, in spread alone."""
+    pairs = list(zip(first, second, strict=False))
+    if not all(np.array_equal(one.mean, other.mean) for one, other in pairs):
+        return False
+    return any(not np.allclose(one.std, other.std, atol=0) for one, other in pairs)
 
 
 def _run(planner: Planner, n_noises: int, unscented: bool, keep_links: bool) -> Recursion:

@@ -147,7 +147,7 @@ def gaps_between(index: pd.Index, time_unit: Any = None) -> np.ndarray:
 
 def is_uneven(index: pd.Index) -> bool:
     """Return whether the gaps between distinct times differ, and follow no calendar frequency."""
-    if len(index) < 3:
+    if len(index) < 3 or isinstance(index, pd.RangeIndex):
         return False
     times = read_times(index)
     gaps = np.diff(times.ticks).astype(float)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import re
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -57,28 +56,38 @@ def located(component: Any, where: str, message: str) -> str:
     return f"{describe(component)} at {where}: {message}"
 
 
-@contextlib.contextmanager
-def blame(component: Any, where: Callable[[], str]) -> Iterator[None]:
-    """Run a component's code. Values are checked, so NumPy's own warnings would only repeat, on one engine."""
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    except Exception as error:
-        if hasattr(error, "smc_located"):
-            raise
-        failure = error
+class Blame:
+    """A context for a component's code, which adds the component and the row to its errors.
+
+    Values are checked, so NumPy's own warnings are silenced: they would only repeat, on one engine.
+    """
+
+    __slots__ = ("_component", "_quiet", "_where")
+
+    def __init__(self, component: Any, where: Callable[[], str]) -> None:
+        self._component = component
+        self._where = where
+        self._quiet = np.errstate(all="ignore")
+
+    def __enter__(self) -> None:
+        self._quiet.__enter__()
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
+        self._quiet.__exit__(kind, error, trace)
+        if not isinstance(error, Exception) or hasattr(error, "smc_located"):
+            return
+        component, where, failure = self._component, self._where(), error
         if isinstance(error, ModelError):
-            error.args = (located(component, where(), str(error)),)
+            error.args = (located(component, where, str(error)),)
         elif isinstance(error, ValueError) and _from_generator(error):
-            failure = InvalidValueError(located(component, where(), f"rng was given a bad parameter: {error}."))
+            failure = InvalidValueError(located(component, where, f"rng was given a bad parameter: {error}."))
         else:
-            error.add_note(f"Raised by {describe(component)} at {where()}.")
+            error.add_note(f"Raised by {describe(component)} at {where}.")
             for advice in (words for pattern, words in _ADVICE.items() if re.search(pattern, str(error))):
                 error.add_note(advice)
         vars(failure)["smc_located"] = True
-        if failure is error:
-            raise
-        raise failure from error
+        if failure is not error:
+            raise failure from error
 
 
 def _from_generator(error: Exception) -> bool:

@@ -10,6 +10,7 @@ from smc.ssm.components import Observation, Transition, defines
 from smc.ssm.copying import private_copy
 from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout, Shapes
+from smc.ssm.linear_gaussian import is_only_matrices
 
 
 @dataclass
@@ -90,7 +91,8 @@ class Component:
 
     def copy(self) -> Component:
         """Return one whose calls cannot change this one's object."""
-        return replace(self, definition=private_copy(self.definition))
+        cannot_change = is_only_matrices(self.definition)
+        return replace(self, definition=self.definition if cannot_change else private_copy(self.definition))
 
     def aside(self) -> Component:
         """Return one for a further call, which must not disturb the state that the object keeps."""

@@ -19,6 +19,7 @@ from smc.ssm.factors import Conditional
 from smc.ssm.inputs import Inputs, Read
 from smc.ssm.integers import keeping_fractions
 from smc.ssm.layout import names_in
+from smc.ssm.linear_gaussian import is_only_matrices
 from smc.ssm.views import Readings, Returns, States, Step
 from smc.tracing.graph import refusals_stand
 from smc.tracing.symbol import as_array
@@ -41,11 +42,14 @@ def evaluate(component: Component, x: States, inputs: Inputs, rng: Any = None) -
     if component.resolve is not None:
         component = replace(component, definition=component.resolve(inputs))
     why_stateless = statefulness.why_stateless(component, inputs.is_repeated) if is_first else None
-    before = None if why_stateless is None else statefulness.contents(component.definition)
+    is_watched = why_stateless is not None and not is_only_matrices(component.definition)
+    before = statefulness.contents(component.definition) if is_watched else None
     if component.method == "sample" and isinstance(rng, np.random.Generator):
         rng = CheckedGenerator(rng, len(x))
 
-    arrays = {name: x._arrays[name] for name in component.layout.shapes}
+    arrays, names = x._arrays, component.layout.shapes
+    if len(arrays) > len(names):
+        arrays = {name: arrays[name] for name in names}
     reads: set[Key] = set()
     try:
         conditional = keeping_fractions(component, arrays, lambda given: _call(component, given, inputs, rng, reads))

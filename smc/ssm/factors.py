@@ -132,13 +132,14 @@ class Conditional:
     @classmethod
     def of(cls, mapping: Any, shapes: Shapes, n: int, angles: Container[Any], noun: str = "state") -> Conditional:
         """Read a mapping that must give every name in `shapes` exactly once, in the right shape."""
-        _check_names(mapping, shapes, noun)
+        if type(mapping) is not dict or mapping.keys() != shapes.keys():
+            _check_names(mapping, shapes, noun)
         factors = []
         for key, value in mapping.items():
             if isinstance(key, tuple):
-                is_angle = np.array([name in angles for name in key for _ in range(math.prod(shapes[name]))])
+                is_angle = _joint_flags(tuple([(shapes[name], name in angles) for name in key]))
             else:
-                is_angle = np.ones(shapes[key], bool) if key in angles else np.zeros(shapes[key], bool)
+                is_angle = _flags(shapes[key], key in angles)
             if (distribution := as_distribution(value)) is not None:
                 _check_shape(key, distribution.shape, is_angle.shape, n, distribution.event_ndim)
             elif (value := numeric(value, f"The value of {key!r}")).ndim:
@@ -153,11 +154,11 @@ class Conditional:
             for name, values in _split(factor.key, factor.draw(self.n, rng), self.shapes):
                 require(values, EXACT_INTEGER if values.dtype == INT else FINITE, f"{self.noun} {name!r}")
                 drawn[name] = values
-        return self.keep_booleans({name: drawn[name] for name in self.shapes})
+        return self.keep_booleans({name: drawn[name] for name in self.shapes} if len(drawn) > 1 else drawn)
 
     def sample(self, rng: Any) -> dict[Any, Any]:
         """Return a draw for each particle, with angles in [-pi, pi]."""
-        return wrap_angles(self.angles, self.draw(rng))
+        return wrap_angles(self.angles, self.draw(rng)) if self.angles else self.draw(rng)
 
     def keep_booleans(self, states: dict[Any, Any]) -> dict[Any, Any]:
         """Turn back into booleans the states that came out as integers, as after Bernoulli. Else ``~x.name`` fails."""
@@ -192,7 +193,8 @@ class Conditional:
             f if f.distribution is None else Factor(f.key, f.shape, change(f.distribution), f.value, f.is_angle)
             for f in self.factors
         ]
-        return replace(self, factors=factors)
+        rest = self.booleans, self.readings, self.is_partial, self.own_log_likelihood
+        return Conditional(factors, self.shapes, self.n, self.angles, self.noun, *rest)
 
     def select(self, factors: list[Factor]) -> Conditional:
         """Return the marginal distribution of some of its factors."""
@@ -208,6 +210,18 @@ def total(densities: Iterable[Any], n: int) -> Any:
     """Return the sum of some log-densities, with shape (n,) even if no particle enters it."""
     density = as_array(functools.reduce(operator.add, densities))
     return density if density.ndim else np.broadcast_to(density, (n,))
+
+
+@functools.lru_cache(maxsize=256)
+def _flags(shape: tuple[int, ...], value: bool) -> np.ndarray:
+    return np.broadcast_to(value, shape)
+
+
+@functools.lru_cache(maxsize=256)
+def _joint_flags(members: tuple[tuple[tuple[int, ...], bool], ...]) -> np.ndarray:
+    flags = np.concatenate([_flags(shape, value).ravel() for shape, value in members])
+    flags.setflags(write=False)
+    return flags
 
 
 def _with_reading(factor: Factor, y: Readings, is_partial: bool) -> Factor:

@@ -95,7 +95,8 @@ class StateSpaceModel:
         return simulate(specify(self), times, rng)
 
     def __repr__(self) -> str:
-        parts = [repr(dict(self.initial)), *(describe(part.definition) for part in Specification(self).components)]
+        sensors = self.observation if isinstance(self.observation, list | tuple) else [self.observation]
+        parts = [repr(self.initial), *map(describe, [self.transition, *sensors])]
         options = {"time_unit": self.time_unit, "t0": self.t0, "angles": self.angles or None}
         options["covariates"] = self.covariates or None
         parts += [f"{name}={value!r}" for name, value in options.items() if value is not None]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from smc.schedule.steps import Steps
-from smc.ssm.blame import blame
+from smc.ssm.blame import Blame
 from smc.ssm.bound import Component
 from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout
@@ -56,7 +56,8 @@ class Part:
     @property
     def definitions(self) -> tuple[Any, ...]:
         """The user's objects, by which a message names the part."""
-        return tuple([component.definition for component in self.components])
+        own = self.component.definition
+        return (own,) if self.proposal is None else (self.proposal.definition, own)
 
     def copy(self) -> Part:
         """Return one whose calls cannot change this one's components."""
@@ -68,5 +69,5 @@ class Part:
 
     def run(self, member: int, states: dict[str, Any], rng: Any) -> Any:
         """Take one step, on real arrays."""
-        with blame(self.definitions, lambda: self.steps.label(member)):
+        with Blame(self.definitions, lambda: self.steps.label(member)):
             return self.call(states, Inputs.at(self.steps, member, self.derived), rng)

@@ -16,7 +16,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from smc.distributions.base import brief, most_shown
-from smc.errors import ModelError, collected_warnings, options_by_name
+from smc.errors import collected_warnings, options_by_name
 from smc.results.provenance import Provenance
 from smc.ssm.blame import describe
 from smc.ssm.components import Observation, Proposal, Transition
@@ -98,7 +98,7 @@ def _describe(subject: Any, seen: tuple[Any, ...] = ()) -> Iterator[str]:
     for item in inner:
         yield from _describe(item, (*seen, subject))
     if isinstance(subject, StateSpaceModel):
-        with contextlib.suppress(ModelError):  # the routine will say so
+        with contextlib.suppress(TypeError):  # a part is no component, and the routine will say so
             yield repr(subject)
 
 

@@ -30,7 +30,8 @@ def sensor_parts(sensor: Component, place: int, timeline: Timeline, purpose: Pur
         return [Part(sensor, operations.observe, steps, sensor.layout, "sensor")]
     if not timeline.reusable:
         review_units(sensor, timeline)
-    seen = timeline.seen(sensor.columns)[:, steps.rows]
+    seen = timeline.seen(sensor.columns)
+    seen = seen if len(steps) == len(timeline) else seen[:, steps.rows]
     whole = seen.all(axis=0)
     partial = seen.any(axis=0) & ~whole
     if purpose == "filter" and partial.any():

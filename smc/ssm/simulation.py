@@ -33,15 +33,16 @@ def simulate(model: Specification, times: Any, rng: Any) -> tuple[pd.DataFrame, 
     frames = [frame, *tables]
     schedule = Schedule(model, timeline_of(rules_for(model, frames), frames, observed=False), "simulate")
     dtypes = dry_run(schedule).dtypes
-    states = model.start(2, generator)  # a second particle keeps `squeeze` and the like from dropping the axis
+    # A second particle keeps `squeeze` and the like from dropping the axis.
+    states = cast(model.start(2, generator), dtypes)
     path = np.empty((len(layout.labels), len(frame), 2))
     readings: dict[Any, list[Any]] = {column: [] for column in model.columns}
     for row, calls in enumerate(schedule.stages()):
         for part, member in calls:
-            values = part.run(member, cast(states, dtypes), generator)
+            values = part.run(member, states, generator)
             if part.moves:
-                states = values
-                widen(dtypes, states)
+                widen(dtypes, values)
+                states = cast(values, dtypes)
             else:
                 for column, value in values.items():
                     readings[column].append(value[0])

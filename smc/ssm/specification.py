@@ -15,7 +15,7 @@ from smc.distributions import Normal
 from smc.errors import ModelError, suggest
 from smc.schedule.clock import ROW, unit_length
 from smc.schedule.rules import HOLD, LINEAR
-from smc.ssm.blame import blame
+from smc.ssm.blame import Blame
 from smc.ssm.bound import Component
 from smc.ssm.components import Diffuse, Observation, Transition, defines
 from smc.ssm.copying import private_copy
@@ -86,7 +86,7 @@ class Specification:
 
     def draw_initial(self, n: int, rng: Any) -> dict[str, Any]:
         """Draw the states at the start, and leave their angles as they fall."""
-        with blame("`initial`", lambda: "the start"):
+        with Blame("`initial`", lambda: "the start"):
             return self.initial_distribution(n).draw(rng)
 
     def start(self, n: int, rng: Any) -> dict[str, Any]:

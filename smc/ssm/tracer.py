@@ -17,7 +17,7 @@ from smc.distributions.generator import TracingGenerator, symbolic_source
 from smc.errors import DataError, ModelError, in_library
 from smc.schedule.steps import Key
 from smc.ssm import statefulness
-from smc.ssm.blame import blame
+from smc.ssm.blame import Blame
 from smc.ssm.dry_run import DryRun, widen
 from smc.ssm.evaluation import Table
 from smc.ssm.inputs import Inputs
@@ -44,32 +44,50 @@ def trace_parts(parts: Sequence[Part], trial: DryRun, most_groups: float) -> lis
     """Return traces that cover every call of some parts. `UntraceableError` names the operation and the user's line."""
     while True:
         try:
-            return [trace for part in parts for trace in _trace_part(part, trial, most_groups)]
+            traces, has_drawn = _watching_global_generators(parts, trial, most_groups)
+            if has_drawn:
+                return [trace for part in parts for trace in _trace_suspect(part, trial, most_groups)]
+            return traces
         except _WiderTypesError:
             continue
 
 
+def _watching_global_generators(parts: Sequence[Part], trial: DryRun, most_groups: float) -> tuple[list[Trace], bool]:
+    """Return the traces, and whether a global generator has moved meanwhile."""
+    runs_users_code = not all(is_only_matrices(definition) for part in parts for definition in part.definitions)
+    before = runs_users_code and statefulness.global_generators()
+    traces = [trace for part in parts for trace in _trace_part(part, trial, most_groups)]
+    return traces, runs_users_code and statefulness.global_generators() != before
+
+
+def _trace_suspect(part: Part, trial: DryRun, most_groups: float) -> list[Trace]:
+    """Refuse a part that draws from a global generator. Another thread may draw too, as a Dask worker's do."""
+    for _ in range(_TRIES):
+        traces, has_drawn = _watching_global_generators([part], trial, most_groups)
+        if not has_drawn:
+            return traces
+    raise _stateful(part)
+
+
 def _trace_part(part: Part, trial: DryRun, most_groups: float) -> list[Trace]:
     """Trace a copy of a part, and refuse it if that changes it. A graph cannot repeat such a change."""
-    only_matrices = all(map(is_only_matrices, part.definitions))
-    if only_matrices:
+    if all(map(is_only_matrices, part.definitions)):
         return _trace_groups(part, trial, most_groups, compares=False)
-    stateful = UntraceableError(f"{part.components[0].name}: {_STATEFUL}")
-    for _ in range(_TRIES):  # another thread may draw from a global generator, as a Dask worker's do
-        twin = part.copy()
-        before = statefulness.contents(twin.definitions, whole=True)
-        generators = statefulness.global_generators()
-        try:
-            traces = _trace_groups(twin, trial, most_groups, compares=not part.derived)
-        except UntraceableError as error:
-            if statefulness.change(before, statefulness.contents(twin.definitions, whole=True)) is None:
-                raise
-            raise stateful from error
-        if statefulness.contents(twin.definitions, whole=True) != before:
-            break
-        if statefulness.global_generators() == generators:
-            return traces
-    raise stateful
+    twin = part.copy()
+    before = statefulness.contents(twin.definitions, whole=True)
+    try:
+        traces = _trace_groups(twin, trial, most_groups, compares=not part.derived)
+    except UntraceableError as error:
+        if statefulness.change(before, statefulness.contents(twin.definitions, whole=True)) is None:
+            raise
+        raise _stateful(part) from error
+    if statefulness.contents(twin.definitions, whole=True) != before:
+        raise _stateful(part)
+    return traces
+
+
+def _stateful(part: Part) -> UntraceableError:
+    return UntraceableError(f"{part.components[0].name}: {_STATEFUL}")
 
 
 def _trace_groups(part: Part, trial: DryRun, most_groups: float, compares: bool) -> list[Trace]:
@@ -129,7 +147,7 @@ class _Tracer:
 
     def trace(self, compares: bool) -> Trace:
         """Return the trace, once it has passed its checks. If it `compares`, those include two against the code."""
-        with blame(self.part.definitions, lambda: self.part.steps.label(0)):
+        with Blame(self.part.definitions, lambda: self.part.steps.label(0)):
             n, other = self._trial.counts
             again = self._record(other) if compares else None
             trace = self._record(n)

@@ -12,7 +12,7 @@ import numpy as np
 from smc.data.frames import cell_key
 from smc.errors import InvalidValueError
 from smc.schedule.steps import Key
-from smc.ssm.blame import blame, located
+from smc.ssm.blame import Blame, located
 from smc.ssm.evaluation import Table, tabulate
 from smc.ssm.parts import Part
 from smc.tracing.checks import violation
@@ -30,7 +30,7 @@ class Tabulated(NamedTuple):
 
     def table(self, part: Part) -> Table:
         steps = part.steps if self.place is None else part.steps.peers[self.place]
-        return tabulate(self.function, steps, functools.partial(blame, part.definitions))
+        return tabulate(self.function, steps, functools.partial(Blame, part.definitions))
 
 
 @dataclass(frozen=True)

@@ -127,6 +127,8 @@ def _replay(draws: Iterator[np.ndarray], law: str, shape: tuple[int, ...], dtype
 
 def _close(real: np.ndarray, traced: Any) -> bool:
     """Return whether they are equal but for rounding, which is judged against the spread and the size of the values."""
+    if (real == traced).all():
+        return True
     finite = real[np.isfinite(real)].astype(float)
     slack = 1e-6 * np.ptp(finite) + 1e-9 * np.abs(finite).max() if len(finite) else 0.0
     return bool(np.all(np.isclose(real, traced, rtol=0, atol=slack, equal_nan=True)))

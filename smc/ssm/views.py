@@ -48,7 +48,7 @@ class States:
         array = self._arrays[name]
         if isinstance(array, np.ndarray):
             array = array.view()
-            array.flags.writeable = False
+            array.setflags(write=False)
         return array
 
     def __getattr__(self, name: str) -> Any:

@@ -61,9 +61,9 @@ def _all_obey(values: np.ndarray, rule: Rule) -> bool:
     """In as few passes as will do. A NaN is both the least and the most."""
     if values.size < 2:
         return not values.size or rule.low <= values.item() <= rule.high
-    if rule.high < math.inf and not values.flat[values.argmax()] <= rule.high:
+    if rule.high < math.inf and not values.item(values.argmax()) <= rule.high:
         return False
-    return (rule.low == -math.inf and rule.high < math.inf) or bool(rule.low <= values.flat[values.argmin()])
+    return (rule.low == -math.inf and rule.high < math.inf) or bool(rule.low <= values.item(values.argmin()))
 
 
 def require_whole(value: Any, subject: str) -> None:

@@ -50,11 +50,19 @@ def all_but_two(row, n_rows):
     return n_rows - 3
 
 
-def live(kind, model, data, **options):
-    """The rows of all the frames, one at a time."""
+def frames_and_tables(model, data):
     frames = data if isinstance(data, list) else [data]
+    has_table = model.covariates == {"u": "linear"} and list(frames[-1]) == ["u"]
+    return (frames[:-1], frames[-1:]) if has_table else (frames, [])
+
+
+def live(kind, model, data, **options):
+    """Any look-up table, and then the rows of all the frames, one at a time."""
+    frames, tables = frames_and_tables(model, data)
     rows = [(time, row) for frame in frames for time, row in zip(frame.index, frame.to_dict("records"), strict=True)]
     running, means, stds = kind(model, **options), [], []
+    for table in tables:
+        running.update(table)
     for time, row in sorted(rows, key=lambda pair: pair[0]):
         running.update(row, time=time)
         means.append(running.mean)
@@ -64,19 +72,20 @@ def live(kind, model, data, **options):
 
 def as_a_track(routine, model, data, **options):
     """The second of two tracks in one long frame. The first has other readings."""
-    frames = data if isinstance(data, list) else [data]
+    frames, tables = frames_and_tables(model, data)
     others = [frame.assign(**{name: -frame[name] for name in "abm" if name in frame}) for frame in frames]
     both = [pd.concat([other.assign(track=1), own.assign(track=2)]) for other, own in zip(others, frames, strict=True)]
-    return routine(model, both, by="track", **options)[2]
+    return routine(model, both + tables, by="track", **options)[2]
 
 
 def forecast(routine, model, data, **options):
     """The last two rows, from all those before them."""
-    frames = data if isinstance(data, list) else [data]
+    frames, tables = frames_and_tables(model, data)
     places = sorted((time, k, row) for k, frame in enumerate(frames) for row, time in enumerate(frame.index))
     counts = [sum(place[1] == k for place in places[:-2]) for k in range(len(frames))]
-    estimate = routine(model, [frame[:count] for frame, count in zip(frames, counts, strict=True)], **options)
-    future = [frame[count:] for frame, count in zip(frames, counts, strict=True)]
+    past = [frame[:count] for frame, count in zip(frames, counts, strict=True)]
+    future = [frame[count:] for frame, count in zip(frames, counts, strict=True)] + tables
+    estimate = routine(model, past + tables, **options)
     states = smc.forecast(model, estimate, future, rng=options.get("rng"), engine=options.get("engine", "auto")).states
     return Answer(None, states.mean, states.std)
 
@@ -94,13 +103,16 @@ def proposed(model, data, **options):
 
 
 def _looks_ahead(problem):
-    """The meter's rows need a control that comes with another row."""
+    """Some row needs a control that comes with a later row; or with any other row, if it has no rule."""
     features = problem.features
-    return "'u'" if features.several_frames and (features.divisible or features.meter_reads_control) else None
+    if features.rule == "linear" and features.several_frames and not features.divisible:
+        return "takes a whole step|'u'"  # nothing in a row says whether it is of the first frame
+    is_plain = features.rule is None
+    return "'u'" if any(giver > row or (is_plain and giver != row) for row, giver in problem.oracle.needs) else None
 
 
 def _lacks_a_density(problem):
-    features, times = problem.features, problem.oracle.times if problem.features.divisible else problem.sources[0].times
+    features, times = problem.features, problem.oracle.move_times
     sub_steps = features.max_dt is not None and max(times[1:] - times[:-1]) > features.max_dt
     return (
         "needs a transition density" if features.simulator or features.singular or features.total or sub_steps else None
@@ -112,9 +124,9 @@ def _cannot_take_a_proposal(problem):
 
 
 def _runs_out_of_controls(problem):
-    """The rows before the forecast end with the meter's, whose control comes with a row of the future."""
-    ends_between = problem.oracle.times[-3] > problem.sources[0].times[-2]
-    return "'u' is missing" if ends_between and _looks_ahead(problem) else None
+    """A row before the forecast needs a control that comes with a row of the future."""
+    n_past = len(problem.oracle.rows) - 2
+    return "'u' is missing" if any(row < n_past <= giver for row, giver in problem.oracle.needs) else None
 
 
 def _particles(routine, last_row_seen=lambda row, n_rows: row, refusal=_never, **options):

@@ -19,7 +19,10 @@ class Source(NamedTuple):
 
 
 class Oracle:
-    """It also draws the readings, and writes them into the problem's sources."""
+    """It also draws the readings, and writes them into the problem's sources.
+
+    `needs` has a pair for each control that is used: the row that uses it, and the row that brings it.
+    """
 
     def __init__(self, problem, rng):
         self.problem, self.features = problem, problem.features
@@ -30,6 +33,9 @@ class Oracle:
             for position, time in enumerate(source.times)
         )
         self.times = np.array([time for time, _, _ in self.rows])
+        self.controls, self.needs = problem.controls or problem.sources[0], []
+        own = self.controls if self.features.rule == "hold" else problem.sources[0]
+        self.move_times = self.times if self.features.divisible else own.times
         self.states, cells = self._follow_the_rows()
         draws = np.append(1.0, rng.standard_normal(_MOST_DRAWS))
         for _, column, position, coefficients in cells:
@@ -66,10 +72,10 @@ class Oracle:
         moved = metered = problem.start_time
         must_reset, states, cells = False, [], []
         for row, (time, place, position) in enumerate(self.rows):
-            if time > moved and (features.divisible or time in problem.sources[0].times):
+            if time > moved and time in self.move_times:
                 if must_reset and features.total == "accumulator":
                     x["total"] = 0 * self.one
-                x = self._cross(x, moved, time)
+                x = self._cross(x, moved, time, row)
                 moved, must_reset = time, False
             states.append(np.vstack([x[name] for name in names]))
             columns = problem.sources[place].columns
@@ -78,7 +84,8 @@ class Oracle:
                 readings |= self._gauge(x, time, columns["variance"][position], columns["fault"][position])
                 readings["bearing"] = x["heading"] + 0.1 * self._noise(1)[0]
             if "m" in columns:
-                control = self._control_at_a_reading(time, place, position) * features.meter_reads_control
+                is_read = not math.isnan(columns["m"][position])
+                control = self._control_at_a_reading(row) if features.meter_reads_control and is_read else 0.0
                 offset = 0.2 * (time - metered) + 0.3 * control
                 readings["m"] = offset * self.one + 0.5 * x["total"] * bool(features.total) + 2 * self._noise(1)[0]
                 metered, must_reset = time, True
@@ -87,14 +94,14 @@ class Oracle:
                     cells.append((row, columns[name], position, readings[name]))
         return states, cells
 
-    def _cross(self, x, start, end):
+    def _cross(self, x, start, end, row):
         problem = self.problem
         count = math.ceil((end - start) / (self.features.max_dt or 99))
         dt = (end - start) / count
         for k in range(count):
             t = start + (k + 1) * dt - problem.start_time
             kick = problem.kick_time is not None and t > problem.kick_time
-            push = self._control_in_a_move(start, start + k * dt, end) * problem.push + kick
+            push = self._control_in_a_move(row, start, start + k * dt, end) * problem.push + kick
             noise = problem.root @ self._noise(len(push))
             x = {
                 "z": x["z"] + dt * (problem.A @ x["z"] + np.outer(push, self.one)) + math.sqrt(dt) * noise,
@@ -109,14 +116,30 @@ class Oracle:
         sign = -1 if fault and self.features.late_branches else 1
         return dict(zip("ab", sign * mean + np.linalg.cholesky(variance * problem.R) @ self._noise(2), strict=True))
 
-    def _controls(self):
-        source = next(source for source in self.problem.sources if "u" in source.columns)
-        return list(zip(source.times, source.columns["u"], strict=True))
+    def _control_in_a_move(self, row, gap_start, sub_step_start, gap_end):
+        times = self.controls.times
+        if self.features.rule is None:
+            return self._control(row, np.flatnonzero(times >= gap_end)[0])
+        return self._control_at(row, gap_start if self.features.rule == "hold" else sub_step_start)
 
-    def _control_in_a_move(self, gap_start, sub_step_start, gap_end):
-        return next(u for time, u in self._controls() if time >= gap_end)
+    def _control_at_a_reading(self, row):
+        now, place, position = self.rows[row]
+        if self.problem.sources[place] is self.controls:
+            return self._control(row, position)
+        if self.features.rule is None:
+            return self._control(row, np.flatnonzero(self.controls.times >= now)[0])
+        return self._control_at(row, now)
 
-    def _control_at_a_reading(self, now, place, position):
-        if place == 0:
-            return self.problem.sources[0].columns["u"][position]
-        return next(u for time, u in self._controls() if time >= now)
+    def _control_at(self, row, time):
+        times = self.controls.times
+        latest = np.flatnonzero(times <= time)[-1]
+        if self.features.rule == "hold" or times[latest] == time:
+            return self._control(row, latest)
+        share = (time - times[latest]) / (times[latest + 1] - times[latest])
+        return (1 - share) * self._control(row, latest) + share * self._control(row, latest + 1)
+
+    def _control(self, row, position):
+        for place, source in enumerate(self.problem.sources):
+            if source is self.controls:
+                self.needs.append((row, self.rows.index((source.times[position], place, position))))
+        return self.controls.columns["u"][position]

@@ -33,6 +33,7 @@ class Features:
     total: str | None = None  # a state without noise: "integral", or "accumulator"
     angle: str | None = None  # a heading, which a compass reads in "radians" or in "degrees"
     rule: str | None = None  # of the control u
+    own_controls: bool = False  # whether a held or linear u has a frame of its own, as it must to reach back to t0
     meter_reads_control: bool = False
     several_frames: bool = False
     late_branches: bool = False
@@ -48,7 +49,7 @@ class Features:
             "singular": [False, False, True],
             "total": [None, "integral", "accumulator", "accumulator"],
             "angle": [None, "radians", "degrees"],
-            "rule": [None],
+            "rule": [None, "hold", "linear"],
             "unit": [1.0, 1e-9, 1e9],
             "origin": [0.0, 5e6],
         }
@@ -155,14 +156,16 @@ class Problem:
         self.root[:, -1] *= not features.singular
         noise = np.tril(rng.uniform(-0.5, 0.5, (2, 2))) + 1.5 * np.eye(2)
         self.H, self.R = rng.uniform(-1, 1, (2, d)), noise @ noise.T
-        self.sources = self._draw_sources(rng)
-        self.start_time = 0.0 if features.t0 else self.sources[0].times[0]
+        self.sources, self.table = self._draw_sources(rng), None
+        self.controls = self._draw_controls(rng) if features.rule and (features.own_controls or features.t0) else None
+        self.start_time = 0.0 if features.t0 else min(source.times[0] for source in self.sources)
         self.first_heading = FIRST_HEADING
         self.kick_time = self.sources[0].times[-2] - self.start_time + 0.01 if features.late_branches else None
         self.oracle = Oracle(self, rng)
         self.model = self._model()
         self.frames = [self._frame(source) for source in self.sources]
-        self.data = self.frames if len(self.frames) > 1 else self.frames[0]
+        frames = self.frames if self.table is None else [*self.frames, self._frame(self.table)]
+        self.data = frames if len(frames) > 1 else frames[0]
 
     def __repr__(self):
         return f"Problem({self.seed}, {self.features})"
@@ -185,6 +188,18 @@ class Problem:
             source.columns[name] = np.where(empty, np.nan, 0.0)
         return sources
 
+    def _draw_controls(self, rng):
+        """Move u to a frame of commands, or to a look-up table."""
+        del self.sources[0].columns["u"]
+        end, is_held = self.sources[0].times[-1], self.features.rule == "hold"
+        times = [0.0, 0.828125, end - 0.296875] if is_held else [-1.0, 0.828125, 1.6875, end + 2]
+        controls = Source(np.sort(times), {"u": rng.normal(size=len(times))})
+        if is_held:
+            self.sources.append(controls)
+        else:
+            self.table = controls
+        return controls
+
     def _model(self):
         features = self.features
         initial = {"z": smc.Normal(np.full(features.size, features.unit * features.origin), features.unit)}
@@ -201,6 +216,7 @@ class Problem:
             time_unit="1h" if features.dated else None,
             t0=None if not features.t0 else START if features.dated else 100,
             angles=["heading", "bearing"] * bool(features.angle),
+            covariates=features.rule and {"u": features.rule},
         )
 
     def _frame(self, source):

@@ -22,6 +22,8 @@ CHOSEN = {
         MESSY, t0=True, dated=True, meter_reads_control=True, angle="degrees", unit=1e-9, origin=5e6
     ),
     "frames": dataclasses.replace(MESSY, several_frames=True, total="accumulator", max_dt=0.75, simulator=True),
+    "commands": dataclasses.replace(MESSY, several_frames=True, meter_reads_control=True, rule="hold", t0=True),
+    "table": dataclasses.replace(MESSY, meter_reads_control=True, rule="linear", own_controls=True, max_dt=0.75),
     "odometry": dataclasses.replace(MESSY, several_frames=True, divisible=False, total="accumulator", t0=True),
     "singular": dataclasses.replace(MESSY, size=3, singular=True, total="integral", angle="radians", unit=1e9),
 }
@@ -42,7 +44,7 @@ def cases(random, quick, slow):
 def check(algorithm, engine, problem):
     options = {"engine": engine} if engine else {}
     if pattern := algorithm.refusal(problem):
-        with pytest.raises((smc.ModelError, smc.DataError), match=pattern):
+        with pytest.raises((smc.ModelError, smc.DataError, UserWarning), match=pattern):
             algorithm.run(problem.model, problem.data, **options)
         return
     if algorithm.random:
@@ -76,7 +78,7 @@ def test_exact_algorithms(name, engine, key):
     check(ALGORITHMS[name], engine, problem_of(key))
 
 
-@pytest.mark.parametrize(("name", "engine", "key"), cases(True, list(CHOSEN)[:2], [*list(CHOSEN)[2:], *range(16)]))
+@pytest.mark.parametrize(("name", "engine", "key"), cases(True, list(CHOSEN)[:3], [*list(CHOSEN)[3:], *range(16)]))
 def test_monte_carlo_algorithms(name, engine, key):
     check(ALGORITHMS[name], engine, problem_of(key))
 
@@ -87,7 +89,7 @@ def test_monte_carlo_algorithms(name, engine, key):
 def test_a_live_filter_gives_the_bits_of_the_batch_run(key, method, engine):
     problem, options = problem_of(key), {"method": method, "engine": engine, "n_particles": 300, "rng": 0}
     if pattern := ALGORITHMS["live bootstrap"].refusal(problem):
-        with pytest.raises(smc.DataError, match=pattern):
+        with pytest.raises((smc.DataError, UserWarning), match=pattern):
             live(smc.ParticleFilter, problem.model, problem.data, **options)
         return
     batch = smc.particle_filter(problem.model, problem.data, **options)
@@ -96,7 +98,7 @@ def test_a_live_filter_gives_the_bits_of_the_batch_run(key, method, engine):
     np.testing.assert_array_equal([running.mean, running.std], [batch.mean, batch.std])
 
 
-@pytest.mark.parametrize("key", [key for key in [*CHOSEN, *range(8)] if not problem_of(key).features.several_frames])
+@pytest.mark.parametrize("key", [key for key in [*CHOSEN, *range(8)] if len(problem_of(key).frames) == 1])
 def test_simulated_paths_follow_the_prior(key):
     problem = problem_of(key)
     paths = [problem.model.simulate(problem.data, rng=seed)[0] for seed in range(30)]
