@@ -32,6 +32,57 @@ def test_macro_series_against_kfas():
     np.testing.assert_allclose(result.mean, reference_frame("macro_diffs_smoothed_kfas"), rtol=1e-8)
 
 
+class Cholera(smc.Transition):
+    """The model of King, Ionides, Pascual and Bouma (2008), at their estimate. `failed` marks a negative state."""
+
+    max_dt = 1 / 240
+    accumulators = ["deaths", "failed"]
+
+    def sample(self, x, step, rng):
+        gamma, k, mortality, turnover, dt = 20.8, 3 * 19.1, 0.06, 0.02, step.dt
+        seasons = np.stack([step[f"seas_{j}"] for j in range(1, 7)])
+        beta = np.exp(-0.00498 * step["trend"] + seasons @ [0.747, 6.38, -3.44, 4.23, 3.33, 4.55])
+        reservoir = np.exp(seasons @ np.log([0.184, 0.0786, 0.0584, 0.00917, 0.000208, 0.0124]))
+        noise = 3.13 * rng.standard_normal(len(x)) / np.sqrt(dt)
+        new = (reservoir + (beta + noise) * x.I / step["pop"]) * x.S
+        rates = {
+            "S": step["dpopdt"] + turnover * (step["pop"] - x.S) - new + k * x.R3,
+            "I": new - (mortality + turnover + gamma) * x.I,
+            "R1": gamma * x.I - (k + turnover) * x.R1,
+            "R2": k * x.R1 - (k + turnover) * x.R2,
+            "R3": k * x.R2 - (k + turnover) * x.R3,
+            "deaths": mortality * x.I,
+        }
+        moved = {name: x[name] + rate * dt for name, rate in rates.items()}
+        failed = x.failed + sum(1.0 * (value < 0) for value in moved.values())
+        return {name: np.maximum(value, 0) for name, value in moved.items()} | {"failed": failed}
+
+
+class DeathRecords(smc.Observation):
+    columns = ["deaths"]
+
+    def log_likelihood(self, y, x, step):
+        density = smc.Normal(x.deaths, 0.23 * x.deaths + 1e-18).logpdf(y.deaths)
+        return np.logaddexp(np.where(x.failed > 0, -np.inf, density), np.log(1e-18))
+
+
+def dhaka():
+    deaths, table = (reference_frame(f"dhaka_{name}", index_col="time") for name in ("deaths", "covariates"))
+    shares = np.array([0.621, 0.378, 0.000843, 0.000972, 1.16e-7])
+    start = dict(zip(["S", "I", "R1", "R2", "R3"], table["pop"].iloc[0] * shares / shares.sum(), strict=True))
+    start |= {"deaths": 0.0, "failed": 0.0}
+    rules = dict.fromkeys(table.columns, "linear")
+    return smc.StateSpaceModel(start, Cholera(), DeathRecords(), t0=1891, covariates=rules), [deaths, table]
+
+
+@pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")  # a few epidemics surprise the model
+def test_dhaka_cholera():
+    model, data = dhaka()
+    runs = [smc.particle_filter(model, data, n_particles=5000, quantiles=(), rng=seed) for seed in range(8)]
+    assert (runs[0].engine, len(runs[0].mean)) == ("compiled", 600)
+    assert_mean([np.exp(run.log_likelihood + 3748.6) for run in runs], 1.0, 0.05)  # the figure has one decimal
+
+
 class CorrelatedWalk(smc.Transition):
     def distribution(self, x, step):
         s, b, d = np.exp(8.932), np.exp(-2.233), step.dt

@@ -26,6 +26,7 @@ _TURNS = [(float(turn), 0.0) for turn in range(-3, 4)] + [
     for node, weight in zip(*np.polynomial.legendre.leggauss(4), strict=True)
     for side in (-1, 1)
 ]
+_NUMERIC = np.ndarray, np.floating
 
 
 class Distribution(ABC):
@@ -99,6 +100,12 @@ class Distribution(ABC):
     def std(self) -> Any:
         """The standard deviation. It is infinite or NaN where it does not exist."""
         return self._spread_over_shape(self._std)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A parameter that is set later becomes an array of floats, as it would have in the constructor."""
+        if name[0] != "_" and isinstance(self.__dict__.get(name), _NUMERIC) and name in dict(self._given):
+            value = _plain(numeric(value, f"{name} of {type(self).__name__}").astype(float))
+        object.__setattr__(self, name, value)
 
     def __repr__(self) -> str:
         present = vars(self) | {"shape": getattr(self, "concentration", None)}

@@ -18,6 +18,7 @@ from smc.tracing.symbol import Symbol, graph_of, lift
 _SYMMETRIC = Rule(0.0, 1e-8, "zero, as a covariance is symmetric")
 _SEMIDEFINITE = Rule(0.0, 1e-8, "zero, as a covariance is positive semi-definite")
 
+_TIE = 1e-9
 _LARGEST_TRACED = 8  # block of a covariance made from static parameters; a larger one is left to NumPy
 
 
@@ -101,8 +102,11 @@ def _eliminate(cov: Any) -> Factors:
     log_det, rank = 2 * np.sum(np.log(scale), axis=-1), 0.0
     for _ in range(d):
         left = np.diagonal(rest, axis1=-2, axis2=-1)
-        pivot = np.max(left, axis=-1, keepdims=True)
-        chosen = (left == pivot) & (np.cumsum(left == pivot, axis=-1) == 1)
+        # All the pivots tie at first. Were rounding to break a tie, it would choose between quite different roots.
+        largest = np.max(left, axis=-1, keepdims=True)
+        is_large = left >= largest - _TIE * np.abs(largest)
+        chosen = is_large & (np.cumsum(is_large, axis=-1) == 1)
+        pivot = np.sum(left * chosen, axis=-1, keepdims=True)
         usable = pivot > 4 * d * np.finfo(float).eps
         pivot = np.where(usable, pivot, 1.0)
         pick = (chosen * (usable / np.sqrt(pivot)))[..., :, None]

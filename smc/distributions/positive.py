@@ -118,7 +118,7 @@ class Gamma(_Positive):
         """Keep `rate` and `scale` the inverses of each other."""
         super().__setattr__(name, value)
         if name in ("rate", "scale"):
-            super().__setattr__("rate" if name == "scale" else "scale", 1 / value)
+            vars(self)["rate" if name == "scale" else "scale"] = 1 / getattr(self, name)
 
     def _sample(self, rng: Any, shape: Shape) -> Any:
         return self.scale * rng.standard_gamma(self.concentration, shape)

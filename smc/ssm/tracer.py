@@ -33,7 +33,6 @@ from smc.tracing.ufuncs import EXACT_INTEGER, FLOAT, INT
 
 _COMPARED_GROUPS = 64
 _TRIES = 10  # traces during which a global generator must move, for the part to be blamed
-_STATEFUL = "it keeps state between calls, since it changes its own attributes, or draws from a global generator"
 
 
 class _WiderTypesError(Exception):
@@ -66,7 +65,7 @@ def _trace_suspect(part: Part, trial: DryRun, most_groups: float) -> list[Trace]
         traces, has_drawn = _watching_global_generators([part], trial, most_groups)
         if not has_drawn:
             return traces
-    raise _stateful(part)
+    raise _stateful(part, "draws from a global generator")
 
 
 def _trace_part(part: Part, trial: DryRun, most_groups: float) -> list[Trace]:
@@ -74,20 +73,31 @@ def _trace_part(part: Part, trial: DryRun, most_groups: float) -> list[Trace]:
     if all(map(is_only_matrices, part.definitions)):
         return _trace_groups(part, trial, most_groups, compares=False)
     twin = part.copy()
-    before = statefulness.contents(twin.definitions, whole=True)
+    before = _contents(twin)
     try:
         traces = _trace_groups(twin, trial, most_groups, compares=not part.derived)
     except UntraceableError as error:
-        if statefulness.change(before, statefulness.contents(twin.definitions, whole=True)) is None:
+        if (refusal := _refusal_of_state(twin, before, _contents(twin))) is None:
             raise
-        raise _stateful(part) from error
-    if statefulness.contents(twin.definitions, whole=True) != before:
-        raise _stateful(part)
+        raise refusal from error
+    if (after := _contents(twin)) != before:
+        raise _refusal_of_state(twin, before, after) or _stateful(part, "adds to its own attributes, as to a cache")
     return traces
 
 
-def _stateful(part: Part) -> UntraceableError:
-    return UntraceableError(f"{part.components[0].name}: {_STATEFUL}")
+def _contents(part: Part) -> list[statefulness.Contents]:
+    return [statefulness.contents(definition, whole=True) for definition in part.definitions]
+
+
+def _refusal_of_state(
+    part: Part, before: list[statefulness.Contents], after: list[statefulness.Contents]
+) -> UntraceableError | None:
+    how = next(filter(None, map(statefulness.change, before, after)), None)
+    return None if how is None else _stateful(part, f"keeps state between calls in its own attributes: it {how}")
+
+
+def _stateful(part: Part, how: str) -> UntraceableError:
+    return UntraceableError(f"{part.components[0].name}: it {how}")
 
 
 def _trace_groups(part: Part, trial: DryRun, most_groups: float, compares: bool) -> list[Trace]:

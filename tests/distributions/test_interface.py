@@ -50,3 +50,10 @@ def test_shapes_of_draws():
 
 def test_repr():
     assert repr(smc.Gamma(2, rate=[1, 3])) == "Gamma(shape=2.0, rate=[1.0, 3.0])"
+
+
+def test_rounding_in_a_covariance_barely_changes_its_draws():
+    root = np.random.default_rng(0).normal(size=(3, 3))
+    for dt in np.linspace(0.1, 2, 20):
+        laws = [smc.MultivariateNormal(np.zeros(3), cov) for cov in (dt * (root @ root.T), (dt * root) @ root.T)]
+        np.testing.assert_allclose(laws[0].sample(rng=0), laws[1].sample(rng=0), atol=1e-10)

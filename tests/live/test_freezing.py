@@ -1,0 +1,138 @@
+"""A live filter keeps the variables that its model reads, and spends nothing on the fields that it does not."""
+
+import copy
+import functools
+import pickle
+import types
+
+import numpy as np
+import pytest
+
+import smc
+from smc.live import feed
+from tests.models import custom, walk
+
+NOISE = 1.0
+CALLS = 0
+MAKERS = {
+    "kalman": smc.KalmanFilter,
+    "compiled": functools.partial(smc.ParticleFilter, rng=0),
+    "numpy": functools.partial(smc.ParticleFilter, rng=0, engine="numpy"),
+}
+each_filter = pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+
+
+def noise():
+    return NOISE
+
+
+class Move(smc.Transition):
+    def distribution(self, x, step):
+        return {"x": smc.Normal(x.x, NOISE)}
+
+
+class Gauge(smc.Observation):
+    columns = ["y"]
+
+    def distribution(self, x, step):
+        return {"y": smc.Normal(x.x, noise())}
+
+
+class Offer(smc.Proposal):
+    def distribution(self, y, x, step):
+        return {"x": smc.Normal(x.x, 2 * NOISE)}
+
+
+class Tuned(smc.Transition):
+    sigma = 1.0
+
+    def distribution(self, x, step):
+        return {"x": smc.Normal(x.x, self.sigma)}
+
+
+class Derived(Tuned):
+    @property
+    def sigma(self):
+        return NOISE
+
+
+def outcome(live):
+    return live.update({"y": 0.0}).update({"y": 1.0}).update({"y": 3.0}).log_likelihood
+
+
+@each_filter
+@pytest.mark.parametrize("model", [custom(Move()), custom(observe=Gauge()), custom(Tuned()), walk(lambda step: NOISE)])
+def test_a_module_variable_or_a_class_attribute(make, model, monkeypatch):
+    expected, live = outcome(make(model)), make(model)
+    monkeypatch.setitem(globals(), "NOISE", 3.0)
+    monkeypatch.setattr(Tuned, "sigma", 3.0)
+    assert outcome(live) == expected != outcome(make(model))
+
+
+@pytest.mark.parametrize("engine", ["compiled", "numpy"])
+def test_the_variables_of_a_proposal(engine, monkeypatch):
+    make = functools.partial(smc.ParticleFilter, walk(), method="guided", proposal=Offer(), engine=engine, rng=0)
+    expected, live = outcome(make()), make()
+    monkeypatch.setitem(globals(), "NOISE", 3.0)
+    assert outcome(live) == expected != outcome(make())
+
+
+@each_filter
+def test_filters_that_are_made_in_a_loop(make):
+    filters, settings, table = [], {}, np.zeros(1)
+    for q in (0.5, 2.0):
+        settings["q"] = table[0] = q
+        filters.append(make(walk(lambda step: q * settings["q"] * table[0])))  # noqa: B023
+    assert list(map(outcome, filters)) == pytest.approx([outcome(make(walk(q**3))) for q in (0.5, 2.0)])
+
+
+@each_filter
+def test_steering_by_a_variable_is_warned_of(make):
+    push = 0.0
+    live = make(custom(lambda x, step: {"x": x.x + push}, initial={"x": 0.0})).update({})
+    push = 5.0
+    with pytest.warns(UserWarning, match="'push', which has changed.*keeps the value"):
+        assert live.update({}).update({}).mean.x == 0
+
+
+@each_filter
+def test_a_change_to_what_cannot_be_kept_is_warned_of(make, monkeypatch):
+    config = types.SimpleNamespace(q=1.0)
+    filters = {"config.q": make(walk(lambda step: config.q)), "NOISE": make(custom(Derived()))}
+    config.q = 3.0
+    monkeypatch.setitem(globals(), "NOISE", 3.0)
+    for name, live in filters.items():
+        with pytest.warns(UserWarning, match=f"'{name}'.*old value or the new"):
+            outcome(live)
+
+
+def test_what_the_model_writes_to_is_shared():
+    log, before = [], CALLS
+
+    def variance(step):
+        global CALLS
+        CALLS += 1
+        log.append(step.t)
+        return 1.0
+
+    assert outcome(smc.KalmanFilter(walk(variance))) == pytest.approx(outcome(smc.KalmanFilter(walk())))
+    assert len(log) == CALLS - before and log[-1] == 2
+
+
+@each_filter
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda live: pickle.loads(pickle.dumps(live))])
+def test_a_copy_of_a_new_filter_keeps_them_too(make, clone, monkeypatch):
+    live = make(smc.StateSpaceModel({"x": 0.0}, Move(), Gauge()))
+    monkeypatch.setitem(globals(), "NOISE", 3.0)
+    assert outcome(clone(live)) == outcome(live)
+
+
+@each_filter
+def test_fields_that_are_never_read_need_no_new_traces(make, monkeypatch):
+    plain, live, rng = make(walk()), make(walk()), np.random.default_rng(0)
+    for running in (plain, live):
+        running.update({"y": 0.0}).update({"y": 0.0})
+    monkeypatch.delattr(feed, "Schedule")  # without which nothing can be traced
+    for _ in range(20):
+        extras = {f"field {k}": [None, 1, 2.5, "text"][rng.integers(4)] for k in range(10) if rng.random() < 0.5}
+        assert live.update({"y": 1.0} | extras).log_likelihood == plain.update({"y": 1.0}).log_likelihood
