@@ -24,6 +24,7 @@ from smc.ssm.operations import DENSITY
 from smc.ssm.schedule import Schedule
 from smc.ssm.simulation import with_drawn_readings
 from smc.ssm.specification import Specification
+from smc.ssm.statefulness import take_over
 from smc.weights import check_levels
 
 _N_DRAWS = 20_000  # from a Gaussian estimate, if its model is not linear
@@ -82,8 +83,11 @@ def forecast(
     check_choice("engine", engine, ENGINES)
     specification = specify(model)
     _check_estimate(estimate, specification)
-    for component in specification.components:
-        component.why_stateless = "a forecast cannot know the state that it had reached"
+    # The seed that made the estimate may be given again, and must not repeat the noise that its particles hold.
+    seed = [new_key(np.random.default_rng(rng)), len(estimate._past), len(estimate._index)]
+    for place, component in enumerate(specification.components):
+        component.findings.state = estimate._ending.states.get(component.name)
+        take_over(component, "a forecast cannot know the state that it had reached", [*seed, place])
     levels = check_levels((estimate._levels() or (0.05, 0.95)) if quantiles is None else quantiles)
     try:
         schedule = future_schedule(specification, estimate, future)
@@ -92,8 +96,7 @@ def forecast(
                 return _in_own_units(specification, estimate, *predict(LinearSystem(schedule.unwrapped()), estimate))
             except NotLinearGaussianError:
                 pass
-        # The seed that made the estimate may be given again, and must not repeat the noise that its particles hold.
-        own = np.random.default_rng([new_key(np.random.default_rng(rng)), len(estimate._past), len(estimate._index)])
+        own = np.random.default_rng(seed)
         return _in_own_units(specification, estimate, *_by_particles(schedule, estimate, levels, engine, own))
     except NoColumnError as error:
         raise DataError(

@@ -73,8 +73,9 @@ def replicate(
 
 def run_many(routine: Any, model: Any, data: Any, n_runs: int, n_jobs: int, rng: Any, options: Any) -> list[Any]:
     """Their warnings are not given, but are in each one's provenance."""
-    if isinstance(model, StateSpaceModel) and own_generators((specification := specify(model)).components):
-        require_fresh_noise(Schedule.on_data(specification, data, "filter"))
+    is_copied = n_jobs != 1  # to other processes, together with any generator outside it
+    if isinstance(model, StateSpaceModel) and own_generators((specification := specify(model)).components, is_copied):
+        require_fresh_noise(Schedule.on_data(specification, data, "filter"), is_copied)
     with workers(n_jobs) as run:
         return run(
             _quietly, [(routine, model, data, options | {"rng": int(s)}) for s in rng.integers(2**63, size=n_runs)]

@@ -158,7 +158,7 @@ class Categorical(_Counts):
     """
 
     def __init__(self, probabilities: Any) -> None:
-        self.probabilities = probabilities
+        self._set_probabilities(probabilities)
 
     @property
     def probabilities(self) -> Any:
@@ -167,6 +167,12 @@ class Categorical(_Counts):
 
     @probabilities.setter
     def probabilities(self, probabilities: Any) -> None:
+        if self._given:  # a subclass may set them before this class's constructor runs
+            self._set_probabilities(probabilities)
+        else:
+            self._probabilities = probabilities
+
+    def _set_probabilities(self, probabilities: Any) -> None:
         subject = "probabilities of Categorical"
         values = numeric(probabilities, subject).astype(float)
         if not values.ndim or not values.shape[-1]:

@@ -41,6 +41,7 @@ class MultivariateNormal(Distribution):
     """
 
     event_ndim = 1
+    _cov_as_factored: np.ndarray | None = None
 
     def __init__(self, mean: Any, cov: Any = None, *, factor: Any = None) -> None:
         if (cov is None) == (factor is None):
@@ -50,21 +51,38 @@ class MultivariateNormal(Distribution):
 
     @property
     def cov(self) -> Any:
-        """The covariance matrix. It can be replaced, but not changed in place, since its factors are kept with it."""
-        if not isinstance(self._cov, np.ndarray):
-            return self._cov
-        view = self._cov.view()
-        view.flags.writeable = False
-        return view
+        """The covariance matrix."""
+        if isinstance(self._cov, np.ndarray) and self._cov_as_factored is None:
+            self._cov_as_factored = self._cov.copy()
+        return self._cov
 
     @cov.setter
     def cov(self, cov: Any) -> None:
-        self._set_spread("cov", cov)
+        if self._given:  # a subclass may set it before this class's constructor runs
+            self._set_spread("cov", cov)
+        else:
+            vars(self)["_cov"] = cov
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "factor" and "_root" in vars(self):
+        if name == "factor" and type(self) is MultivariateNormal:
             self._set_spread(name, value)
         super().__setattr__(name, value)
+
+    @property
+    def _root(self) -> Any:
+        self._follow_cov()
+        return self._stored_root
+
+    @property
+    def _factors(self) -> Factors:
+        self._follow_cov()
+        return self._stored_factors
+
+    def _follow_cov(self) -> None:
+        """Factor the covariance again, if it has been handed out and edited in place."""
+        if self._cov_as_factored is not None and not np.array_equal(cov := self._cov, self._cov_as_factored):
+            self._set_spread("cov", cov)
+            vars(self).update(_cov=cov, _cov_as_factored=cov.copy())
 
     def _set_spread(self, name: str, given: Any) -> None:
         """Take a "cov" or a "factor"."""
@@ -80,23 +98,23 @@ class MultivariateNormal(Distribution):
         self._widen(square.shape[:-1], subject)
         if name == "cov":
             factors = factorize(square, _COV)
-            vars(self).update(_cov=square, _factors=factors, _root=factors.root)
+            vars(self).update(_cov=square, _stored_factors=factors, _stored_root=factors.root)
         else:
             require(square, FINITE, f"each entry of {subject}")
             above = np.triu(np.ones(square.shape[-2:], bool), 1)
             require(np.where(above, square, 0.0), _ZERO, f"each entry above the diagonal of {subject}")
             vars(self).pop("_cov", None)
-            vars(self).pop("_factors", None)
-            self._root = square
-        self._given = (("mean", self._loc), (name, square))
+            vars(self).pop("_stored_factors", None)
+            self._stored_root = square
+        vars(self).update(_given=(("mean", self._loc), (name, square)), _cov_as_factored=None)
 
     @functools.cached_property
     def _cov(self) -> Any:
-        return self._root @ np.swapaxes(self._root, -1, -2)
+        return self._stored_root @ np.swapaxes(self._stored_root, -1, -2)
 
     @functools.cached_property
-    def _factors(self) -> Factors:
-        return from_triangle(self._root)
+    def _stored_factors(self) -> Factors:
+        return from_triangle(self._stored_root)
 
     def _sample(self, rng: Any, shape: Shape) -> Any:
         return self._loc + transform(self._root, rng.standard_normal(shape))
@@ -131,7 +149,7 @@ class MultivariateNormal(Distribution):
         """Factors of full rank. A cell that is not `seen` becomes an independent unit normal."""
         factors, d = self._factors, self.shape[-1]
         if seen is not None:
-            factors = factorize(np.where(seen[:, None] & seen[None, :], self.cov, np.eye(d)), _COV)
+            factors = factorize(np.where(seen[:, None] & seen[None, :], self._cov, np.eye(d)), _COV)
         require(d - factors.rank, _FULL_RANK, "the number of directions in which a covariance is singular")
         return factors
 
@@ -142,7 +160,7 @@ class MultivariateNormal(Distribution):
         return self._loc
 
     def _std(self) -> Any:
-        return np.sqrt(np.diagonal(self.cov, axis1=-2, axis2=-1))
+        return np.sqrt(np.diagonal(self._cov, axis1=-2, axis2=-1))
 
 
 def _log_density(residual: Any, factors: Factors, n_seen: Any) -> Any:

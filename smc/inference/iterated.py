@@ -19,11 +19,11 @@ from smc.inference.likelihoods import Likelihood, storable_key
 from smc.inference.priors import Bounds
 from smc.schedule.steps import Key, Steps
 from smc.ssm.bound import Component
-from smc.ssm.dry_run import telling_steps
 from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout
 from smc.ssm.parts import Part
 from smc.ssm.statefulness import StatefulError
+from smc.ssm.telling import telling_steps
 from smc.ssm.views import States, only
 from smc.tracing.graph import PARAMETER
 from smc.tracing.symbol import Symbol, pack
@@ -133,7 +133,7 @@ class IteratedFilter:
             if np.ndim(family.built(arrays).t0):
                 raise ModelError("t0 must be the same for all particles.")
             for part in plan.schedule.parts:
-                if any(_mixes_parameters(part, member, states) for member in telling_steps(part.steps)):
+                if any(_mixes_parameters(part, member, states) for member in telling_steps(part)):
                     raise ModelError("A sum, a mean or an index over parameters runs across the particles.")
         except InvalidValueError:
             return

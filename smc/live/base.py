@@ -14,8 +14,8 @@ import pandas as pd
 from smc import checkpoints
 from smc.errors import DataError, warn
 from smc.live.feed import Feed, Worker
-from smc.live.freezing import freeze
 from smc.live.storing import read_cursor, stored_cursor
+from smc.live.watching import Watch
 from smc.schedule.clock import DURATION, LOCAL_DATE, NUMBER, ROW, Time, is_uneven, parse_date, read_time
 from smc.schedule.cursor import Cursor
 from smc.schedule.records import Record, RecordRows
@@ -48,8 +48,8 @@ class LiveFilter(ABC):
         self._model = model
         self._fingerprint = fingerprint(model, proposal=proposal and proposal.definition)
         self._components = model.components if proposal is None else [*model.components, proposal]
-        self._watch = freeze(component.definition for component in self._components)
         self._feed, self._labels = Feed(model, purpose, self._make_worker), pd.Index(model.layout.labels)
+        self._watch = Watch(self._components)
         self._times: list[Any] | None = []  # None once their spacing has been warned of
 
     @property
@@ -114,7 +114,8 @@ class LiveFilter(ABC):
         ids = () if id is None else (hashlib.sha256(str(id).encode()).hexdigest()[:16],)
         if ids and ids[0] in before.ids and self._is_latest(read_time(groups[-1][0])):
             return self
-        self._watch.check()
+        if self._watch.before_update():
+            self._feed.forget_workers()
         state = self._copy_state()
         try:
             for when, records in groups:
@@ -125,6 +126,8 @@ class LiveFilter(ABC):
             self._progress, self._times = before, times
             self._restore_state(state)
             raise
+        finally:
+            self._watch.after_update()
         return self
 
     def save(self, path: checkpoints.FilePath) -> None:

@@ -81,6 +81,9 @@ class Feed:
                 break
         return worker, after
 
+    def forget_workers(self) -> None:
+        self._workers.clear()
+
     def note_borrowed(self, worker: Worker, record: Record, cursor: Cursor) -> Cursor:
         """Return the cursor, with the covariates that the sensors have just taken from other rows."""
         sensors = [part for part in worker.schedule.parts if not part.moves]

@@ -20,10 +20,13 @@ from smc.filters.proposals import bind_proposal
 from smc.filters.running import Filter, Options
 from smc.live.base import LiveFilter, Progress
 from smc.schedule.cursor import Cursor
+from smc.ssm.bound import Component
 from smc.ssm.components import Proposal
+from smc.ssm.contents import Contents, Generator, Identity, change, contents
 from smc.ssm.copying import private_copy
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.schedule import Schedule
+from smc.ssm.statefulness import take_over
 from smc.ssm.traces import Trace
 
 _STORED_OPTIONS = ("n_particles", "method", "resampling", "ess_threshold", "engine")
@@ -89,6 +92,8 @@ class ParticleFilter(LiveFilter):
         with contextlib.suppress(Exception), caught_warnings():
             planner = Planner(self._feed.trial(), engine, self._options.n_particles)
             self._dtypes, self._reason = planner.trial.dtypes, planner.reason
+        self._watch.after_update()
+        self._first_contents = [_own_contents(component) for component in self._components]
 
     @classmethod
     def load(
@@ -107,8 +112,8 @@ class ParticleFilter(LiveFilter):
         live._log_likelihood_se = float(arrays["log_likelihood_se"])
         live._dtypes = {name: np.dtype(dtype) for name, dtype in header["dtypes"].items()}
         if live.n_rows:
-            for component in live._components:
-                component.why_stateless = _NOT_STORED
+            for place, component in enumerate(live._components):
+                take_over(component, _NOT_STORED, [live._key, live.n_rows, place])
             rng = np.random.default_rng(0)
             rng.bit_generator.state = header["generator"]
             arrays["particles"] = np.array([arrays["particles"]] * 2)
@@ -180,7 +185,7 @@ class ParticleFilter(LiveFilter):
         return out[:, jobs.LOG_LIKELIHOOD], np.array([summaries[::2], summaries[1::2], self._run.errors[-1, 1:]])
 
     def _copy_state(self) -> Any:
-        stateful = [(one, private_copy(one.definition)) for one in self._components if one.findings.state is not None]
+        stateful = [(one, private_copy(one.definition)) for one in self._components if one.findings.change is not None]
         results = self._dtypes, self._reason, self._ess, self._log_likelihood_se
         return self._cloud and self._cloud.snapshot(), stateful, *results
 
@@ -193,9 +198,12 @@ class ParticleFilter(LiveFilter):
             self._cloud.restore(snapshot)
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        for component in self._components if self.n_rows else ():
-            if component.findings.state is not None:
-                warn(f"{component.name} {component.findings.state}, and {_NOT_STORED}, so it cannot be resumed.")
+        for component, first in zip(self._components, self._first_contents, strict=True):
+            if self._reason is not None and (how := change(first, _own_contents(component))) is not None:
+                warn(
+                    f"{component.name} {how}, and {_NOT_STORED}. If later rows depend on it, the filter cannot be "
+                    "resumed: keep it in a state of the model."
+                )
         options, cloud = {name: getattr(self._options, name) for name in _STORED_OPTIONS}, self._cloud
         header = {
             "options": options | {"ess_threshold": float(options["ess_threshold"])},
@@ -208,6 +216,12 @@ class ParticleFilter(LiveFilter):
             return header, arrays
         arrays |= {name: getattr(cloud, name) for name in _ARRAYS} | {"particles": cloud.latest}
         return header | {"generator": cloud.rng.bit_generator.state}, arrays
+
+
+def _own_contents(component: Component) -> Contents:
+    """Return what a resumed filter would lose. It seeds a component's generators anew."""
+    found = contents(component.definition)
+    return {path: token for path, token in found.items() if type(token) not in (Generator, Identity)}
 
 
 @dataclasses.dataclass

@@ -12,6 +12,7 @@ from smc.distributions import NegativeBinomial, Normal, Poisson
 from smc.errors import InvalidValueError, check_count
 from smc.models.arguments import check_sizes
 from smc.models.differential import NonlinearSDE
+from smc.models.inheriting import start_of
 from smc.ssm.components import Observation, Transition
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.views import States, Step
@@ -30,11 +31,8 @@ def stochastic_volatility(
     >>> smc.particle_filter(model, smc.datasets.load("eurusd"), n_particles=5000, rng=0).engine
     'compiled'
     """
-    if isinstance(rho, float | int) and not -1 < rho < 1:
-        raise InvalidValueError(f"rho must lie strictly between -1 and 1, for a stationary start; got {rho!r}.")
-    with np.errstate(all="ignore"):
-        start = Normal(mu, sigma / np.sqrt(np.subtract(1, rho * rho)))
-    return StateSpaceModel({"h": start}, _LogVariance(mu, rho, sigma), _Returns([column]), time_unit=time_unit)
+    move = _LogVariance(mu, rho, sigma)
+    return StateSpaceModel({"h": start_of(move)}, move, _Returns([column]), time_unit=time_unit)
 
 
 @dataclass
@@ -42,6 +40,13 @@ class _LogVariance(Transition):
     mu: float
     rho: float
     sigma: float
+
+    def _start(self) -> Normal:
+        rho = self.rho
+        if isinstance(rho, float | int) and not -1 < rho < 1:
+            raise InvalidValueError(f"rho must lie strictly between -1 and 1, for a stationary start; got {rho!r}.")
+        with np.errstate(all="ignore"):
+            return Normal(self.mu, self.sigma / np.sqrt(np.subtract(1, rho * rho)))
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         fade = 2 * np.log(np.abs(self.rho))

@@ -1,8 +1,10 @@
-"""Declarations that a ready-made component takes from the components inside it."""
+"""What follows from a ready-made component, and must change with it: its declarations, and its stationary start."""
 
 from __future__ import annotations
 
 import copy
+import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,22 @@ def inherit(component: Any, **declarations: Any) -> None:
             if value is None and name == "divisible":  # which counts as undeclared only if it is absent
                 del own[name]
     own[_RECORD] = copy.deepcopy(declarations)
+
+
+def start_of(component: Any) -> Any:
+    """Return a component's `_start()`, which a model makes anew if the component's parameters have been set since."""
+    law, parameters = component._start(), _parameters(component)
+    vars(law)["_renewed"] = functools.partial(_renewed, component, parameters)
+    return law
+
+
+def _parameters(component: Any) -> list[Any]:
+    return [item for value in vars(component).values() for item in (value if isinstance(value, list) else [value])]
+
+
+def _renewed(component: Any, parameters: list[Any], law: Any) -> Any:
+    now = _parameters(component)
+    return law if len(now) == len(parameters) and all(map(operator.is_, now, parameters)) else component._start()
 
 
 def inherits(component: Any) -> bool:

@@ -14,6 +14,7 @@ from smc.distributions import MultivariateNormal, Normal
 from smc.errors import ModelError, check_count, suggest
 from smc.models.arguments import check_sizes, names, number_or_column
 from smc.models.combining import Combined
+from smc.models.inheriting import start_of
 from smc.ssm.components import Diffuse, Observation, Transition
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.views import States, Step
@@ -186,11 +187,14 @@ class Autoregression(_Term):
         check_sizes(self, "sigma")
 
     def _initial(self) -> dict[str, Any]:
+        return {self.name: start_of(self)}
+
+    def _start(self) -> Any:
         gain, cov = self._one_step()
         if np.abs(np.linalg.eigvals(gain)).max() > 1 - 1e-9:
-            return {self.name: Diffuse(len(gain))}
+            return Diffuse(len(gain))
         stationary = linalg.toeplitz(linalg.solve_discrete_lyapunov(gain, cov)[0])
-        return {self.name: MultivariateNormal(np.zeros(len(gain)), stationary)}
+        return MultivariateNormal(np.zeros(len(gain)), stationary)
 
     def _effect(self, x: States, step: Step) -> Any:
         return x[self.name][:, 0]

@@ -22,6 +22,7 @@ class Ending(NamedTuple):
 
     rules: Any
     cursor: Any
+    states: dict[str, str]  # how each component that keeps state does so, by its name
 
 
 def running_total(values: np.ndarray) -> float:

@@ -31,6 +31,8 @@ class Dependencies:
         Whether the rows of any source may cut a move in two.
     is_guessed : bool
         Whether `divisible` rests on the dry run's reading of ``step.dt``, rather than on a declaration.
+    is_declared : bool
+        Whether the transition has an attribute `divisible`.
     move_covariates, covariates : tuple
         The columns that the transition reads, and those that any component reads.
     readers : mapping
@@ -41,6 +43,7 @@ class Dependencies:
 
     divisible: bool = True
     is_guessed: bool = False
+    is_declared: bool = True
     move_covariates: tuple[Hashable, ...] = ()
     covariates: tuple[Hashable, ...] = ()
     readers: Mapping[str, int] = field(default_factory=dict)
@@ -86,6 +89,12 @@ class Rules:
         read = self.dependencies.move_covariates
         plain = [name for name in read if name not in self.covariates]
         return plain or [name for name in read if self.covariates[name] == HOLD]
+
+    @functools.cached_property
+    def has_unclear_moves(self) -> bool:
+        """Whether an indivisible transition reads only held columns, which may be sent only when they change."""
+        is_open = not (self.dependencies.divisible or self.dependencies.is_declared)
+        return is_open and bool(self.move_columns) and self.move_columns[0] in self.covariates
 
     def reset_clock(self, accumulator: str) -> int:
         """Return the clock after whose rows an accumulator is zeroed: its reader's, or else that of the moves."""

@@ -102,6 +102,12 @@ def schedule(rules: Rules, cursor: Cursor, rows: Rows) -> tuple[Events, Cursor]:
     spans = (ticks - starts).astype(float)
     is_own_clock = clocks.counts[TRANSITION] == len(ticks) and cursor.latest[TRANSITION] == cursor.latest[EVERY_ROW]
     own_turns = clocks.own_rows if is_own_clock else _own_turns(clocks.own_rows, spans[EVERY_ROW])
+    if rules.has_unclear_moves and (is_skipped := ~own_turns & (spans[EVERY_ROW] > 0)).any():
+        raise ModelError(
+            f"The transition moves in whole steps, and it is not clear whether {rows.label(int(is_skipped.argmax()))} "
+            f"is one, since it lacks the held {rules.move_columns}. If it is, give it those columns, with NaN for no "
+            "change. If the transition moves only on the rows that have them, let it say divisible = False."
+        )
     if rules.by_row:
         is_first = np.cumsum(present, axis=1) - present + np.array(cursor.counts)[:, None] == 0
         gaps = 1.0 - (is_first & (spans == 0) & (rules.t0 is None))

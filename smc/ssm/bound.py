@@ -21,8 +21,12 @@ class Findings:
     ----------
     floats : set
         The integer states that it must be given as floats, since it writes fractions into copies of them.
-    state : str or None
-        Words for how it keeps state between calls, if it is known to.
+    change, state : str or None
+        Words for how it changes itself when it is called, if it is known to; and the same, if that matters.
+    pristine
+        A copy of the user's object from before any change, once one has been needed.
+    n_calls_unchanged : int
+        How many watched calls have come since the last that changed it.
     is_unrepeatable : bool
         Whether it has given two answers to one question, as by drawing from a generator outside itself.
     cleared_draws : set
@@ -30,7 +34,10 @@ class Findings:
     """
 
     floats: set[str] = field(default_factory=set)
+    change: str | None = None
     state: str | None = None
+    pristine: Any = None
+    n_calls_unchanged: int = 0
     is_unrepeatable: bool = False
     cleared_draws: set[Hashable] = field(default_factory=set)
 
@@ -56,6 +63,8 @@ class Component:
         the object to call.
     why_stateless : str, optional
         Why this run cannot follow a state that the component keeps between calls, if it cannot.
+    is_reseeded : bool
+        Whether its own generators have been seeded for this run, so that their past does not matter.
     """
 
     definition: Any
@@ -68,6 +77,7 @@ class Component:
     findings: Findings = field(default_factory=Findings)
     resolve: Callable[[Inputs], Any] | None = None
     why_stateless: str | None = None
+    is_reseeded: bool = False
 
     @classmethod
     def of(cls, definition: Any, layout: Layout, columns: Any = ()) -> Component:
@@ -96,4 +106,4 @@ class Component:
 
     def aside(self) -> Component:
         """Return one for a further call, which must not disturb the state that the object keeps."""
-        return self if self.findings.state is None else self.copy()
+        return self if self.findings.change is None else self.copy()

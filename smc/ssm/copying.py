@@ -6,6 +6,7 @@ import copy
 from typing import Any, TypeVar
 
 from smc.ssm.components import Observation, Proposal, Transition
+from smc.ssm.generators import GLOBAL_GENERATOR
 
 T = TypeVar("T")
 
@@ -13,10 +14,11 @@ T = TypeVar("T")
 def private_copy(value: T, memo: dict[int, Any] | None = None) -> T:
     """Return a deep copy, except of attributes that cannot be copied, such as a lock or an open file.
 
+    NumPy's global generator, which a SciPy distribution holds, is shared too: each copy would repeat the same noise.
     `memo` gives, by their ids, objects to put in the place of others.
     """
     try:
-        return copy.deepcopy(value, dict(memo or {}))
+        return copy.deepcopy(value, {id(GLOBAL_GENERATOR): GLOBAL_GENERATOR} | (memo or {}))
     except TypeError:
         if isinstance(value, list | tuple):
             return type(value)(private_copy(item, memo) for item in value)

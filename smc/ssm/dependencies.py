@@ -76,7 +76,10 @@ def _find_dependencies(model: Specification, example: Example) -> Dependencies:
     guess = DT in move.reads or move.conditional is None or model.max_dt is not None
     divisible = not by_row and (guess if model.divisible is None else model.divisible)
     covariates = dict.fromkeys(name for outcome in (move, *sensors) for name in outcome.covariates)
-    return Dependencies(divisible, is_guessed, tuple(move.covariates), tuple(covariates), readers, ignorers)
+    is_declared = model.divisible is not None
+    return Dependencies(
+        divisible, is_guessed, is_declared, tuple(move.covariates), tuple(covariates), readers, ignorers
+    )
 
 
 def _try(component: Component, states: dict[str, Any], example: Example) -> _Outcome:

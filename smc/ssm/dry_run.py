@@ -6,22 +6,21 @@ No result rests on a dry run having seen every branch, since `evaluate` checks e
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from smc.errors import InvalidValueError
-from smc.schedule.steps import COVARIATE, TIME, Key, Steps
 from smc.ssm.layout import Layout
 from smc.ssm.parts import Operation, Part
 from smc.ssm.schedule import Schedule
+from smc.ssm.telling import telling_steps
 from smc.tracing.ufuncs import FLOAT
 
 Arrays = dict[str, np.ndarray]
 _PRIMES = (131, 137, 139, 149, 151, 157)
-_MOST_LABELS = 8
 
 
 class DryRun(NamedTuple):
@@ -49,34 +48,7 @@ class DryRun(NamedTuple):
     def results(self, part: Part, operation: Operation | None = None, **options: Any) -> list[Any]:
         """Return what `call` gives at each of a part's telling steps, perhaps with another operation."""
         part = part if operation is None else replace(part, operation=operation)
-        return [self.call(part, member, **options) for member in telling_steps(part.steps)]
-
-
-def telling_steps(steps: Steps, among: np.ndarray | None = None) -> Iterator[int]:
-    """Yield the first step, and those where what has been read is least, greatest, or another label.
-
-    A branch on `step` nearly always goes both ways among these. Calls at them may read more, which adds further steps.
-    """
-    members = np.arange(len(steps)) if among is None else np.flatnonzero(among)
-    done: set[int] = set()
-    known: set[Key] = set()
-    waiting = members[:1].tolist()
-    while waiting:
-        done.update(waiting)
-        yield from waiting
-        keys = {key for key in steps.read if key[0] in (TIME, COVARIATE)} - known
-        known |= keys
-        waiting = sorted(set(_extremes(steps, keys, members)) - done) if len(members) > 1 else []
-
-
-def _extremes(steps: Steps, keys: Collection[Key], members: np.ndarray) -> Iterator[int]:
-    for key in keys:
-        values = steps.column(key)[0][members]
-        if values.dtype == object:
-            groups = steps.groups([key])[1][members]
-            yield from members[np.unique(groups, return_index=True)[1][:_MOST_LABELS]].tolist()
-        else:
-            yield from members[[values.argmin(), values.argmax()]].tolist()
+        return [self.call(part, member, **options) for member in telling_steps(part)]
 
 
 def dry_run(schedule: Schedule, known: Mapping[str, np.dtype] | None = None) -> DryRun:
@@ -96,9 +68,9 @@ def dry_run(schedule: Schedule, known: Mapping[str, np.dtype] | None = None) -> 
     trial = DryRun(states, dtypes, (n, other))
     for seed, part in enumerate(schedule.parts, 1):
         if part.role != "reset" and any(dtype != FLOAT for dtype in dtypes.values()):
-            for member in telling_steps(part.steps):
+            for member in telling_steps(part):
                 _settle_types(trial, part, member)
-        result = trial.call(part, next(telling_steps(part.steps)), seed=seed)
+        result = trial.call(part, next(telling_steps(part)), seed=seed)
         if part.moves and result is not None:
             widen(dtypes, result)
             states.update(result)

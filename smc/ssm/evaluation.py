@@ -41,15 +41,16 @@ def evaluate(component: Component, x: States, inputs: Inputs, rng: Any = None) -
         inputs.checked.add(component)
     if component.resolve is not None:
         component = replace(component, definition=component.resolve(inputs))
-    why_stateless = statefulness.why_stateless(component, inputs.is_repeated) if is_first else None
-    is_watched = why_stateless is not None and not is_only_matrices(component.definition)
-    before = statefulness.contents(component.definition) if is_watched else None
     if component.method == "sample" and isinstance(rng, np.random.Generator):
         rng = CheckedGenerator(rng, len(x))
-
     arrays, names = x._arrays, component.layout.shapes
     if len(arrays) > len(names):
         arrays = {name: arrays[name] for name in names}
+
+    why_stateless, watch = statefulness.why_stateless(component, inputs.is_repeated) if is_first else None, None
+    if why_stateless is not None and not is_only_matrices(component.definition):
+        watch = why_stateless, inputs.is_repeated, functools.partial(_outcome, arrays, inputs)
+        before = statefulness.before_call(component, *watch)
     reads: set[Key] = set()
     try:
         conditional = keeping_fractions(component, arrays, lambda given: _call(component, given, inputs, rng, reads))
@@ -63,8 +64,8 @@ def evaluate(component: Component, x: States, inputs: Inputs, rng: Any = None) -
         twin = component.aside()
         return keeping_fractions(twin, given, lambda states: _call(twin, states, other_inputs, other_rng, set()))
 
-    if before is not None:
-        statefulness.require_unchanged(component, before, why_stateless)
+    if watch is not None:
+        statefulness.after_call(component, before, *watch)
     if isinstance(rng, CheckedGenerator) and rng.irregular:
         require_no_shared_draw(component, rng, arrays, lambda given, generator: again(given, inputs, generator))
     if inputs.steps is not None:
@@ -102,6 +103,13 @@ def _call(component: Component, arrays: dict[str, Any], inputs: Inputs, rng: Any
     conditional = Conditional.of(mapping, shapes, n, angles)
     conditional.booleans = [name for name, array in arrays.items() if array.dtype == BOOL]
     return conditional
+
+
+def _outcome(arrays: dict[str, Any], inputs: Inputs, component: Component) -> list[Any]:
+    """Return arrays that are equal for two components only if they answer a call alike."""
+    rng = np.random.default_rng(0)
+    conditional = keeping_fractions(component, arrays, lambda given: _call(component, given, inputs, rng, set()))
+    return [conditional.own_log_likelihood, *(factor.draw(conditional.n, rng) for factor in conditional.factors)]
 
 
 def _of_readings(sensor: Component, mapping: Any, n: int, inputs: Inputs) -> Conditional:

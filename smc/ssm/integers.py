@@ -1,6 +1,7 @@
 """Keeps a method from losing fractions in an integer state.
 
-A start such as ``[0, 0]`` may be meant as floats. Then ``out = x.z.copy(); out[:, 0] = 0.75`` would truncate silently.
+A start such as ``[0, 0]`` may be meant as floats. Then ``out = x.z.copy(); out[:, 0] = 0.75`` would truncate silently,
+and ``x.radius**3`` could overflow.
 """
 
 from __future__ import annotations
@@ -17,10 +18,11 @@ from smc.tracing.symbol import truncations
 from smc.tracing.ufuncs import FLOAT, INT
 
 T = TypeVar("T")
+_GROWING = np.multiply, np.square, np.power
 
 
 class _Integers(np.ndarray):
-    """An array that, like its copies, reports floats that are written into it."""
+    """An array that, like its copies, reports floats that are written into it, and products that overflow."""
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self.dtype.kind == "i" and np.asarray(value).dtype.kind == "f":
@@ -28,9 +30,16 @@ class _Integers(np.ndarray):
         super().__setitem__(key, value)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        if context is not None and context[0] in _GROWING and array.dtype.kind == "i" and _overflows(*context[:2]):
+            truncations.get([]).append(True)
         if not array.ndim:
             return array.view(np.ndarray)[()]
         return array.view(_Integers) if array.dtype.kind == "i" else array
+
+
+def _overflows(operation: np.ufunc, operands: tuple[Any, ...]) -> bool:
+    floats = [np.asarray(operand, float) for operand in operands[: operation.nin]]
+    return bool(np.abs(operation(*floats)).max(initial=0) >= 2.0**63)
 
 
 def keeping_fractions(component: Component, arrays: dict[str, Any], call: Callable[[dict[str, Any]], T]) -> T:

@@ -110,10 +110,11 @@ class Schedule:
 
     def placement(self) -> dict[str, Any]:
         """Return the fields that place an estimate in time."""
+        states = {one.name: one.findings.state for one in self.model.components if one.findings.state is not None}
         return {
             "_index": self.index.copy(),
             "_past": self._times_of_moves().copy(),
-            "_ending": Ending(self.timeline.rules, self.timeline.cursor),
+            "_ending": Ending(self.timeline.rules, self.timeline.cursor, states),
             "_evidence": self.evidence(),
         }
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from smc.errors import DataError, ModelError, check_count
+from smc.errors import DataError, ModelError, check_count, warn
 from smc.schedule.clock import ROW, unit_length
 from smc.schedule.steps import COVARIATE
 from smc.ssm import operations
@@ -22,6 +22,7 @@ from smc.ssm.layout import Layout
 from smc.ssm.parts import Part
 from smc.ssm.schedule import Schedule, rules_for, timeline_of
 from smc.ssm.specification import Specification
+from smc.ssm.statefulness import own_generators
 from smc.ssm.views import States
 
 
@@ -32,7 +33,7 @@ def simulate(model: Specification, times: Any, rng: Any) -> tuple[pd.DataFrame, 
     frame, tables = _frame_and_tables(model, times)
     frames = [frame, *tables]
     schedule = Schedule(model, timeline_of(rules_for(model, frames), frames, observed=False), "simulate")
-    dtypes = dry_run(schedule).dtypes
+    dtypes, generators = dry_run(schedule).dtypes, own_generators(model.components)
     # A second particle keeps `squeeze` and the like from dropping the axis.
     states = cast(model.start(2, generator), dtypes)
     path = np.empty((len(layout.labels), len(frame), 2))
@@ -48,6 +49,11 @@ def simulate(model: Specification, times: Any, rng: Any) -> tuple[pd.DataFrame, 
                     readings[column].append(value[0])
         layout.pack(states, path[:, row])
     schedule.review_time()
+    if generators and own_generators(model.components) != generators:
+        warn(
+            "The model draws from a generator of its own. Each simulation starts from a copy of that, so all of them "
+            "have the same noise, whatever the seed. Draw from the rng that sample is given."
+        )
     for part, column in itertools.product(schedule.parts, model.columns):
         if (COVARIATE, column) in part.steps.read:
             raise ModelError(

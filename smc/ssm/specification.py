@@ -29,7 +29,10 @@ class Specification:
     def __init__(self, model: Any) -> None:
         if not isinstance(model.initial, Mapping) or not model.initial:
             raise ModelError(f"`initial` must map each state's name to a law or a constant, got {model.initial!r:.80}.")
-        self.initial = dict(model.initial)
+        # The stationary start of a ready-made component follows that component's parameters.
+        self.initial = {
+            key: law._renewed(law) if hasattr(law, "_renewed") else law for key, law in model.initial.items()
+        }
         transition = _component(model.transition, Transition, "sample")
         listed = model.observation if isinstance(model.observation, list | tuple) else [model.observation]
         sensors = [_component(sensor, Observation, "log_likelihood") for sensor in listed]

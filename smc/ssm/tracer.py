@@ -16,10 +16,11 @@ import numpy as np
 from smc.distributions.generator import TracingGenerator, symbolic_source
 from smc.errors import DataError, ModelError, in_library
 from smc.schedule.steps import Key
-from smc.ssm import statefulness
 from smc.ssm.blame import Blame
+from smc.ssm.contents import Contents, change, contents
 from smc.ssm.dry_run import DryRun, widen
 from smc.ssm.evaluation import Table
+from smc.ssm.generators import global_generators
 from smc.ssm.inputs import Inputs
 from smc.ssm.linear_gaussian import is_only_matrices
 from smc.ssm.operations import DENSITY
@@ -54,9 +55,9 @@ def trace_parts(parts: Sequence[Part], trial: DryRun, most_groups: float) -> lis
 def _watching_global_generators(parts: Sequence[Part], trial: DryRun, most_groups: float) -> tuple[list[Trace], bool]:
     """Return the traces, and whether a global generator has moved meanwhile."""
     runs_users_code = not all(is_only_matrices(definition) for part in parts for definition in part.definitions)
-    before = runs_users_code and statefulness.global_generators()
+    before = runs_users_code and global_generators()
     traces = [trace for part in parts for trace in _trace_part(part, trial, most_groups)]
-    return traces, runs_users_code and statefulness.global_generators() != before
+    return traces, runs_users_code and global_generators() != before
 
 
 def _trace_suspect(part: Part, trial: DryRun, most_groups: float) -> list[Trace]:
@@ -80,20 +81,22 @@ def _trace_part(part: Part, trial: DryRun, most_groups: float) -> list[Trace]:
         if (refusal := _refusal_of_state(twin, before, _contents(twin))) is None:
             raise
         raise refusal from error
-    if (after := _contents(twin)) != before:
-        raise _refusal_of_state(twin, before, after) or _stateful(part, "adds to its own attributes, as to a cache")
+    if (refusal := _refusal_of_state(twin, before, _contents(twin))) is not None:
+        raise refusal
     return traces
 
 
-def _contents(part: Part) -> list[statefulness.Contents]:
-    return [statefulness.contents(definition, whole=True) for definition in part.definitions]
+def _contents(part: Part) -> list[Contents]:
+    return [contents(definition, whole=True) for definition in part.definitions]
 
 
-def _refusal_of_state(
-    part: Part, before: list[statefulness.Contents], after: list[statefulness.Contents]
-) -> UntraceableError | None:
-    how = next(filter(None, map(statefulness.change, before, after)), None)
-    return None if how is None else _stateful(part, f"keeps state between calls in its own attributes: it {how}")
+def _refusal_of_state(part: Part, before: list[Contents], after: list[Contents]) -> UntraceableError | None:
+    how = next(filter(None, map(change, before, after)), None)
+    return (
+        None
+        if how is None
+        else _stateful(part, f"keeps state between calls, or a cache, in its own attributes: it {how}")
+    )
 
 
 def _stateful(part: Part, how: str) -> UntraceableError:
@@ -162,7 +165,10 @@ class _Tracer:
             again = self._record(other) if compares else None
             trace = self._record(n)
             if again is not None and [*map(identity, again.results)] != [*map(identity, trace.results)]:
-                raise UntraceableError("it draws its own random numbers, or depends on the number of particles")
+                raise UntraceableError(
+                    "it draws its own random numbers, depends on the number of particles, or makes a new function for "
+                    "step.evaluate in each call"
+                )
             if self.part.derived or self.part.role == "reset":
                 return trace
             verifier = Verifier(trace, self._trial, self._reads, compares)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +11,11 @@ import numpy as np
 
 from smc.errors import InvalidValueError, warn
 from smc.ssm import statefulness
-from smc.ssm.dry_run import Arrays, DryRun, cast, dry_run, telling_steps
+from smc.ssm.contents import OWN_GENERATOR, SHARED_GENERATOR, change, contents, shared_change
+from smc.ssm.dry_run import Arrays, DryRun, cast, dry_run
 from smc.ssm.parts import Part
 from smc.ssm.schedule import Schedule
+from smc.ssm.telling import telling_steps
 
 _FEW_PARTICLES = 17
 
@@ -21,46 +24,64 @@ def review_untraced(parts: Sequence[Part], trial: DryRun) -> None:
     """Note the components that keep state. Warn of one that the seed does not fix, or that mixes the particles."""
     states, message = cast(trial.states, trial.dtypes), None
     for part in parts:
-        for member in telling_steps(part.steps):
+        for member in telling_steps(part):
             with contextlib.suppress(InvalidValueError):
                 problem = _review_repeats(part, member, states)
                 message = message or problem or _review_mixing(part, member, states)
+        _review_state(part, states)
     if message is not None:
         warn(message)
 
 
-def require_fresh_noise(schedule: Schedule) -> None:
+def require_fresh_noise(schedule: Schedule, shared: bool = False) -> None:
     """Refuse a component that draws from its own generator, for a method that runs many copies of it."""
-    parts = [part for part in schedule.parts if statefulness.own_generators(part.components)]
+    parts = [part for part in schedule.parts if statefulness.own_generators(part.components, shared)]
     states = dry_run(schedule).states if parts else {}
     for part in parts:
-        for member in telling_steps(part.steps):
-            with contextlib.suppress(InvalidValueError):
-                _review_repeats(part, member, states)
-        if part.component.findings.state == statefulness.OWN_GENERATOR:
+        _review_state(part, states, is_suspect=True)
+        if (how := part.component.findings.state) == OWN_GENERATOR or (shared and how == SHARED_GENERATOR):
             why = "each of this method's runs would repeat the same noise from a copy of it"
-            raise statefulness.refusal(part.component, statefulness.OWN_GENERATOR, why)
+            raise statefulness.refusal(part.component, how, why)
+
+
+def _review_state(part: Part, states: Arrays, is_suspect: bool = False) -> None:
+    """Let `evaluate` find out whether a part's changes to itself matter, by calling a copy out of order."""
+    if is_suspect or any(component.findings.change is not None for component in part.components):
+        twin, members = dataclasses.replace(part.copy(), derived=True), list(telling_steps(part))
+        for member in members * 2:
+            with contextlib.suppress(InvalidValueError, statefulness.StatefulError):
+                for component in twin.components:
+                    component.findings.n_calls_unchanged = 0
+                twin.run(member, states, np.random.default_rng(0))
 
 
 def _review_repeats(part: Part, member: int, states: Arrays) -> str | None:
+    shared: list[str | None] = []
+
     def call(twin: Part) -> Any:
-        before = [statefulness.contents(definition) for definition in twin.definitions]
+        before = [contents(definition) for definition in twin.definitions]
         result = twin.run(member, states, np.random.default_rng(0))
         for component, earlier in zip(twin.components, before, strict=True):
-            how = statefulness.change(earlier, statefulness.contents(component.definition))
-            component.findings.state = component.findings.state or how
+            later = contents(component.definition)
+            component.findings.change = component.findings.change or change(earlier, later)
+            shared.append(shared_change(earlier, later))
         return result
 
-    twin = part.copy()
-    first = call(twin)
-    if _same(first, call(twin)):
+    twin, name = part.copy(), part.components[0].name
+    first, second = call(twin), call(twin)
+    if variable := next(filter(None, shared[len(part.components) :]), None):
+        return (
+            f"{name} changes the variable {variable!r} in each call. It is also called outside the run, to try it, so "
+            "a count of its calls is not one of the rows. Take the time from step.t, or keep the count in self."
+        )
+    if _same(first, second):
         return None
-    if all(component.findings.state is None for component in part.components):
+    if all(component.findings.change is None for component in part.components):
         part.components[0].findings.is_unrepeatable = True
     if _same(first, call(part.copy())):
         return None
     return (
-        f"{part.components[0].name} draws random numbers of its own, so the same seed will not repeat this run. "
+        f"{name} draws random numbers of its own, so the same seed will not repeat this run. "
         "Return a distribution, or define sample(x, step, rng) and draw from rng."
     )
 

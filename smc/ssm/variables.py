@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-import builtins
+import collections
 import contextlib
 import dis
 import functools
 import itertools
+import sys
+import sysconfig
 import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+
+from smc.errors import is_library_file
+from smc.ssm.generators import GENERATORS, scipy_generator
+
+_INSTALLED = ("<frozen", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
+_ADDING = ("append", "add", "extend")
 
 
 class Names(NamedTuple):
@@ -19,36 +27,118 @@ class Names(NamedTuple):
     ----------
     globals : tuple
         The module's variables that it reads.
-    attributes : tuple of pairs
-        Each variable that it reads an attribute of, as in ``config.noise``, and that attribute.
-    assigned : frozenset
+    compares : bool
+        Whether it makes any comparison.
+    assigned_variables, assigned_attributes : frozenset
         The outer variables and the attributes that it assigns to.
-    assigns_global : bool
+    loads, additions : Counter
+        How often it loads each variable or attribute, and how often only to add to it, as by ``+=`` or `append`.
     """
 
     globals: tuple[str, ...]
-    attributes: tuple[tuple[str, str], ...]
-    assigned: frozenset[str]
-    assigns_global: bool
+    compares: bool
+    assigned_variables: frozenset[str]
+    assigned_attributes: frozenset[str]
+    loads: collections.Counter[str]
+    additions: collections.Counter[str]
+
+
+class Usage(NamedTuple):
+    """What the code of a class or a function does with the names that it changes.
+
+    Attributes
+    ----------
+    write_only : set
+        The tallies and logs, which it adds to and never reads.
+    variables : list of pairs
+        The other outer variables that it assigns to, and those that are generators, each after a function of theirs.
+    functions : list
+    """
+
+    write_only: set[str]
+    variables: list[tuple[types.FunctionType, str]]
+    functions: list[types.FunctionType]
 
 
 @functools.lru_cache(maxsize=1024)
 def names_in_code(code: types.CodeType) -> Names:
     nested = (part for part in constants(code) if isinstance(part, types.CodeType))
-    steps = [(step.opname, step.argval) for part in nested for step in dis.get_instructions(part)]
-    read = dict.fromkeys(name for operation, name in steps if operation == "LOAD_GLOBAL")
-    attributes = dict.fromkeys(
-        (owner, name)
-        for (first, owner), (second, name) in itertools.pairwise(steps)
-        if first in ("LOAD_GLOBAL", "LOAD_DEREF") and second == "LOAD_ATTR"
+    steps = [step for part in nested for step in dis.get_instructions(part) if step.opname != "SWAP"]
+
+    def named(*operations: str) -> list[str]:
+        return [step.argval for step in steps if step.opname in operations]
+
+    variables, members = ("LOAD_GLOBAL", "LOAD_DEREF"), ("LOAD_ATTR", "LOAD_METHOD")
+    additions = []
+    for first, second in itertools.pairwise(steps):
+        if first.opname in variables + members and second.opname in members and second.argval in _ADDING:
+            additions.append(first.argval)
+        elif first.argrepr == "+=" and second.opname in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"):
+            additions.append(second.argval)
+    return Names(
+        tuple(dict.fromkeys(named("LOAD_GLOBAL"))),
+        bool(named("COMPARE_OP", "CONTAINS_OP")),
+        frozenset(named("STORE_GLOBAL")) | frozenset(named("STORE_DEREF")).intersection(code.co_freevars),
+        frozenset(named("STORE_ATTR")),
+        collections.Counter(named(*variables, *members)),
+        collections.Counter(additions),
     )
-    assigned = (
-        name
-        for operation, name in steps
-        if operation in ("STORE_GLOBAL", "STORE_ATTR") or (operation == "STORE_DEREF" and name in code.co_freevars)
+
+
+@functools.lru_cache(maxsize=256)
+def usage_by(owner: Any) -> Usage:
+    """Return that of a function or of a class's methods, with the functions that they name."""
+    members = [item for kind in owner.__mro__ for item in vars(kind).values()] if isinstance(owner, type) else [owner]
+    waiting, functions = [unwrapped(member) for member in members], {}
+    while waiting:
+        if is_users(function := waiting.pop()) and function not in functions and function.__name__ != "__init__":
+            functions[function] = names_in_code(function.__code__)
+            waiting += [*globals_of(function).values(), *closure_of(function).values()]
+    loads = sum((names.loads for names in functions.values()), collections.Counter[str]())
+    additions = sum((names.additions for names in functions.values()), collections.Counter[str]())
+    write_only = {name for name, count in additions.items() if count == loads[name]}
+    variables = [
+        (function, name)
+        for function, names in functions.items()
+        for name in sorted(names.assigned_variables - write_only)
+        if loads[name]
+    ]
+    for function in functions:
+        outer = globals_of(function) | closure_of(function)
+        variables += [(function, name) for name, value in outer.items() if _draws(value)]
+    return Usage(write_only, variables, list(functions))
+
+
+def _draws(value: Any) -> bool:
+    return isinstance(value, GENERATORS) or scipy_generator(value) is not None
+
+
+def unwrapped(member: Any) -> Any:
+    """Return the function of a property, a static method or a class method; and any other member as it is."""
+    return (
+        member.fget
+        if isinstance(member, property)
+        else member.__func__
+        if isinstance(member, staticmethod | classmethod)
+        else member
     )
-    assigns_global = any(operation == "STORE_GLOBAL" for operation, _ in steps)
-    return Names(tuple(read), tuple(attributes), frozenset(assigned), assigns_global)
+
+
+def is_users(value: Any) -> bool:
+    """Return whether a value is a function that is neither this library's nor an installed package's."""
+    return isinstance(value, types.FunctionType) and not _is_installed_file(value.__code__.co_filename)
+
+
+def is_installed(module: str) -> bool:
+    """Return whether a module is this library's, Python's or an installed package's, rather than the user's."""
+    if module == "__main__":
+        return False
+    path = getattr(sys.modules.get(module), "__file__", None)
+    return module.partition(".")[0] in sys.stdlib_module_names or (path is not None and _is_installed_file(path))
+
+
+def _is_installed_file(path: str) -> bool:
+    return is_library_file(path) or path.startswith(_INSTALLED)
 
 
 def constants(value: Any) -> Iterator[Any]:
@@ -73,6 +163,6 @@ def globals_of(function: types.FunctionType) -> dict[str, Any]:
     return {name: scope[name] for name in names_in_code(function.__code__).globals if name in scope}
 
 
-def undefined_in(function: types.FunctionType) -> set[str]:
-    """Return the names that a function reads from its module, and that have not been defined yet."""
-    return set(names_in_code(function.__code__).globals).difference(function.__globals__, vars(builtins))
+def outer_value(function: types.FunctionType, name: str) -> Any:
+    """Return the present value of a variable of a function's closure or module, or None if it has none."""
+    return (closure_of(function) if name in function.__code__.co_freevars else function.__globals__).get(name)

@@ -98,7 +98,7 @@ def test_steering_by_a_variable_is_warned_of(make):
 @each_filter
 def test_a_change_to_what_cannot_be_kept_is_warned_of(make, monkeypatch):
     config = types.SimpleNamespace(q=1.0)
-    filters = {"config.q": make(walk(lambda step: config.q)), "NOISE": make(custom(Derived()))}
+    filters = {"q": make(walk(lambda step: config.q)), "NOISE": make(custom(Derived()))}
     config.q = 3.0
     monkeypatch.setitem(globals(), "NOISE", 3.0)
     for name, live in filters.items():
@@ -107,7 +107,7 @@ def test_a_change_to_what_cannot_be_kept_is_warned_of(make, monkeypatch):
 
 
 def test_what_the_model_writes_to_is_shared():
-    log, before = [], CALLS
+    log, before = ["begun"], CALLS
 
     def variance(step):
         global CALLS
@@ -116,15 +116,36 @@ def test_what_the_model_writes_to_is_shared():
         return 1.0
 
     assert outcome(smc.KalmanFilter(walk(variance))) == pytest.approx(outcome(smc.KalmanFilter(walk())))
-    assert len(log) == CALLS - before and log[-1] == 2
+    assert len(log) - 1 == CALLS - before and log[-1] == 2
 
 
 @each_filter
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda live: pickle.loads(pickle.dumps(live))])
-def test_a_copy_of_a_new_filter_keeps_them_too(make, clone, monkeypatch):
+def test_copies_of_a_new_filter(make, monkeypatch):
     live = make(smc.StateSpaceModel({"x": 0.0}, Move(), Gauge()))
+    expected = outcome(pickle.loads(pickle.dumps(live)))
     monkeypatch.setitem(globals(), "NOISE", 3.0)
-    assert outcome(clone(live)) == outcome(live)
+    assert outcome(copy.deepcopy(live)) == outcome(live) == expected
+
+
+@each_filter
+def test_functions_keep_their_attributes(make):
+    def spread():
+        return spread.scale * factor
+
+    spread.scale, factor = 2.0, 1.0
+    live = make(walk(lambda step: spread()))
+    factor = 5.0
+    assert outcome(live) == pytest.approx(outcome(make(walk(2.0))))
+
+
+@each_filter
+def test_a_setting_that_is_not_read_may_change(make):
+    settings = {"q": 2.0, "rows": 0}
+    live = make(walk(lambda step: settings["q"]))
+    for y in (0.0, 1.0, 3.0):
+        settings["rows"] += 1
+        live.update({"y": y})
+    assert live.log_likelihood == pytest.approx(outcome(make(walk(2.0))))
 
 
 @each_filter
@@ -136,3 +157,45 @@ def test_fields_that_are_never_read_need_no_new_traces(make, monkeypatch):
     for _ in range(20):
         extras = {f"field {k}": [None, 1, 2.5, "text"][rng.integers(4)] for k in range(10) if rng.random() < 0.5}
         assert live.update({"y": 1.0} | extras).log_likelihood == plain.update({"y": 1.0}).log_likelihood
+
+
+class Settings:
+    speed = 1.0
+
+    def drift(self, step):
+        return self.speed * NOISE
+
+
+@pytest.mark.parametrize("name", ["speed", "NOISE"])
+@pytest.mark.parametrize("route", ["method", "argument", "nested"])
+def test_a_change_within_another_object_is_warned_of(route, name, monkeypatch):
+    settings = Settings()
+    outer = types.SimpleNamespace(inner=[settings])
+    routes = {
+        "method": lambda step: settings.drift(step),
+        "argument": lambda step: Settings.drift(settings, step),
+        "nested": lambda step: outer.inner[0].drift(step),
+    }
+    live = smc.KalmanFilter(walk(routes[route]))
+    monkeypatch.setitem(vars(settings) if name == "speed" else globals(), name, 2.0)
+    with pytest.warns(UserWarning, match=f"'{name}'.*old value or the new"):
+        outcome(live)
+
+
+def test_a_tracker_that_holds_its_filter_and_its_history():
+    class Tracker:
+        def __init__(self):
+            self.q, self.history = 2.0, [0.0]
+            self.live = smc.KalmanFilter(walk(lambda step: self.q))
+
+    tracker = Tracker()
+    for y in (0.0, 1.0, 3.0):
+        tracker.history.append(tracker.live.update({"y": y}).log_likelihood)
+    assert tracker.history[-1] == pytest.approx(outcome(smc.KalmanFilter(walk(2.0))))
+
+
+def test_a_default_argument():
+    settings = {"q": 2.0}
+    live = smc.KalmanFilter(walk(lambda step, given=settings: given["q"]))
+    settings["q"] = 5.0
+    assert outcome(live) == pytest.approx(outcome(smc.KalmanFilter(walk(2.0))))

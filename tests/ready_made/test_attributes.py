@@ -83,9 +83,15 @@ def test_a_distribution(kind, given, name, value):
     assert np.any(edited.std != before) or name in ("loc", "components")
 
 
-def test_a_covariance_cannot_be_edited_behind_its_factors():
-    with pytest.raises(ValueError, match="read-only"):
-        smc.MultivariateNormal([0, 0], np.eye(2)).cov[0, 0] = 9
+@pytest.mark.parametrize("name", ["cov", "factor"])
+def test_a_covariance_that_is_edited_in_place(name):
+    law = smc.MultivariateNormal([0, 0], **{name: np.eye(2)})
+    cov = law.cov
+    for variance in (9, 4):
+        cov[0, 0] = variance
+        fresh = smc.MultivariateNormal([0, 0], np.diag([variance, 1]))
+        assert law.logpdf([1, 1]) == fresh.logpdf([1, 1])
+        np.testing.assert_array_equal(law.sample(rng=0), fresh.sample(rng=0))
 
 
 @each_change(COMPONENTS)
@@ -109,3 +115,13 @@ def test_a_component_inside_another():
     assert likelihood(model) == pytest.approx(
         likelihood(model_with(models.Combined([models.RandomWalk(1)], max_dt=0.5)))
     )
+
+
+def test_a_stationary_start_follows_its_parameters():
+    def series(coefficient):
+        return models.structural([models.Autoregression([coefficient], 1.0)], 1.0)
+
+    edited, volatility = series(0.5), models.stochastic_volatility(0, 0.5, 1)
+    edited.transition.motions[0].coefficients[0] = volatility.transition.rho = 0.9
+    assert likelihood(edited) == likelihood(series(0.9))
+    assert likelihood(volatility) == likelihood(models.stochastic_volatility(0, 0.9, 1))

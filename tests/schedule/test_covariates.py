@@ -142,3 +142,17 @@ def test_a_fit_reads_them(method):
     options = {} if method == "kalman" else {"n_particles": 10}
     posterior = (smc.kalman_mcmc if method == "kalman" else smc.pmmh)(build, prior, data, rng=0, **options)
     assert abs(posterior.draws.gain.mean() - 3) < 4 * posterior.summary().mcse.gain + 1e-5
+
+
+def test_a_held_column_does_not_say_when_a_discrete_transition_moves():
+    def model(**attributes):
+        move = transition(lambda x, step: {"x": x.x + step["u"]}, **attributes)
+        return custom(move, initial={"x": 0.0}, covariates={"u": "hold"})
+
+    commands = pd.DataFrame({"u": [1, 2]}, [0.0, 2.0])
+    assert smc.kalman_filter(model(), empty(0, 1, 2, 3).join(commands)).mean.x.tolist() == [0, 1, 2, 4]
+    assert smc.kalman_filter(model(divisible=False), [commands, empty(1, 3)]).mean.x.tolist() == [0, 0, 1, 1]
+    with pytest.raises(smc.ModelError, match=r"not clear whether row 1\.0 of frame 1 is one"):
+        smc.kalman_filter(model(), [commands, empty(1, 3)])
+    with pytest.raises(smc.ModelError, match="with NaN for no change"):
+        smc.KalmanFilter(model()).update({"u": 1}).update({"y": 0.0})

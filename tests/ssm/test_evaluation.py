@@ -1,7 +1,6 @@
 """One module calls users' methods, and it checks every call: of a transition, a sensor and a proposal alike."""
 
 import ast
-import functools
 import sys
 from pathlib import Path
 
@@ -13,11 +12,10 @@ import smc
 from tests.conformance.algorithms import ALGORITHMS, ENGINES
 from tests.conformance.problems import Diffusion, Features, Gauge, Problem, Simulator, Wider
 from tests.models import custom, frame, sensor, transition
+from tests.ssm.roles import LATE, REPEATING, ROLES, Shifted, Y, assert_same
 
 PACKAGE = Path(smc.__file__).parent
 CALLER = PACKAGE / "ssm" / "evaluation.py"
-ROLES = ["transition", "sensor", "proposal"]
-Y = [0.3, -0.5, 1.0, 0.2, 1.4, 0.8]
 each_engine = pytest.mark.parametrize("engine", ENGINES)
 
 
@@ -47,9 +45,7 @@ def test_no_algorithm_calls_one_from_elsewhere(name, simulator):
 
     def note(frame, event, _):
         if frame.f_code in codes:
-            outer = frame.f_back
-            outer = outer.f_back if outer.f_code.co_filename.endswith("freezing.py") else outer
-            callers.add(Path(outer.f_code.co_filename))
+            callers.add(Path(frame.f_back.f_code.co_filename))
 
     algorithm, problem = ALGORITHMS[name], Problem(0, Features(simulator=simulator))
     if algorithm.refusal(problem):
@@ -61,116 +57,6 @@ def test_no_algorithm_calls_one_from_elsewhere(name, simulator):
     finally:
         sys.settrace(earlier)
     assert callers == {CALLER}
-
-
-class Shifted:
-    """A random walk seen with noise, one of whose parts adds `shift(self, x, step)` to its mean."""
-
-    def __init__(self, role, shift, initial=None, **attributes):
-        def part(base, key, scale):
-            def distribution(self, *arguments):
-                x, step = arguments[-2:]
-                kept = {name: x[name] for name in x} if base is smc.Transition else {}
-                return kept | {key: smc.Normal(x.x + (shift(self, x, step) if self.is_chosen else 0.0), scale)}
-
-            is_chosen = base is {"transition": smc.Transition, "sensor": smc.Observation}.get(role, smc.Proposal)
-            component = type(role.title(), (base,), {"distribution": distribution, "columns": ["y"]})()
-            vars(component).update(attributes if is_chosen else {}, is_chosen=is_chosen)
-            return component
-
-        start = {"x": smc.Normal(0, 1)} | (initial or {})
-        self.model = smc.StateSpaceModel(start, part(smc.Transition, "x", 1.0), part(smc.Observation, "y", 1.0))
-        self.options = {"method": "guided", "proposal": part(smc.Proposal, "x", 1.5)} if role == "proposal" else {}
-
-    def filter(self, data, **options):
-        return smc.particle_filter(self.model, data, rng=0, **self.options | options)
-
-    def live(self, data, **options):
-        return smc.ParticleFilter(self.model, rng=0, **self.options | options).update(data.rename_axis("time"))
-
-
-def assert_same(found, expected):
-    assert found.log_likelihood == pytest.approx(expected.log_likelihood, abs=1e-9)
-
-
-def counting(self, x, step):
-    self.k += 1
-    return 0.1 * self.k
-
-
-def drawing(self, x, step):
-    return self.rng.normal(0, 0.5, len(x))
-
-
-def counting_late(self, x, step):
-    if step["late"]:
-        self.k += 1
-    return 0.1 * self.k
-
-
-HABITS = {
-    "a counter": (counting, lambda: {"k": 0}, "attribute 'k'"),
-    "a late counter": (counting_late, lambda: {"k": 0}, "attribute 'k'"),
-    "a generator": (drawing, lambda: {"rng": np.random.default_rng(1)}, "generator of its own"),
-}
-REPEATING = {
-    "guided": functools.partial(smc.particle_filter, method="guided"),
-    "auxiliary": functools.partial(smc.particle_filter, method="auxiliary"),
-    "rao_blackwell": functools.partial(smc.particle_filter, method="rao_blackwell"),
-    "kalman": smc.kalman_filter,
-    "extended": smc.extended_kalman_filter,
-    "unscented": smc.unscented_kalman_filter,
-    "forecast": lambda model, data: smc.forecast(model, smc.particle_filter(model, data[:3], rng=0), data[3:]),
-}
-LATE = frame(Y, late=[False] * 4 + [True] * 2)
-
-
-@pytest.mark.parametrize("role", ROLES)
-@pytest.mark.parametrize("way", ["filter", "live"])
-def test_a_counter_runs_when_it_is_called_in_order(role, way):
-    first = 0.1 * (role == "sensor")  # no move comes before the first row
-    counted, timed = Shifted(role, counting, k=0), Shifted(role, lambda self, x, step: first + 0.1 * step.t)
-    assert_same(getattr(counted, way)(LATE), timed.filter(LATE, engine="numpy"))
-
-
-@pytest.mark.parametrize("role", ROLES[:2])
-@pytest.mark.parametrize("habit", HABITS)
-@pytest.mark.parametrize("method", REPEATING)
-def test_state_is_refused_where_calls_are_repeated(role, habit, method):
-    shift, attributes, message = HABITS[habit]
-    model = Shifted(role, shift, **attributes()).model
-    with pytest.raises(smc.ModelError, match=f"keeps state between calls.*{message}|{message}.*keeps state"):
-        REPEATING[method](model, LATE)
-
-
-@pytest.mark.parametrize("habit", HABITS)
-def test_backward_sampling_refuses_a_transition_that_keeps_state(habit):
-    shift, attributes, message = HABITS[habit]
-    with pytest.raises(smc.ModelError, match=message):
-        smc.particle_smoother(Shifted("transition", shift, **attributes()).model, LATE, method="exact", rng=0)
-
-
-def test_a_simulator_with_its_own_generator_is_right_under_the_bootstrap_filter():
-    class Move(smc.Transition):
-        def __init__(self):
-            self.rng = np.random.default_rng(3)
-
-        def sample(self, x, step, rng):
-            return {"x": x.x + self.rng.normal(0, 1, len(x))}
-
-    result = smc.particle_filter(custom(Move()), Y, n_particles=20_000, rng=0)
-    assert abs(result.log_likelihood - smc.kalman_filter(custom(), Y).log_likelihood) < 4 * result.log_likelihood_se
-
-
-@each_engine
-@pytest.mark.parametrize("role", ROLES)
-def test_a_cache_is_no_state(role, engine):
-    def cached(self, x, step):
-        return self.cache.setdefault("shift", 0.25)
-
-    options = {"method": "guided", "engine": "auto" if engine == "compiled" else engine}
-    result = Shifted(role, cached, cache={}).filter(LATE, **options)
-    assert_same(result, Shifted(role, lambda *_: 0.25).filter(LATE, method="guided", engine=result.engine))
 
 
 @each_engine
@@ -267,3 +153,32 @@ def test_live_filters_refuse_what_batch_runs_do(kind):
         kind(exploding).update(frame([0.0] * 5).rename_axis("time"))
     with pytest.raises(smc.DataError, match="not a finite number"):
         kind(custom()).update({"y": np.complex128(1 + 1j)})
+
+
+def add_a_half(z):
+    z = np.array(z)
+    z[:, 0] = z[:, 0] + 0.5
+    return z
+
+
+@pytest.mark.parametrize("engine", ["auto", "numpy"])
+@pytest.mark.parametrize(("act", "expected"), [(add_a_half, 3_000_000.5), (lambda z: z**3 / 1e18, 27)])
+def test_integers_lose_nothing_in_a_branch(act, expected, engine):
+    move = transition(lambda x, step: {"x": x.x, "z": act(x.z) if step.t == 3 else x.z})
+    model = custom(move, initial={"x": smc.Normal(0, 1), "z": [3_000_000, 4_000_000]})
+    assert smc.particle_filter(model, Y, engine=engine, rng=0).mean["z[0]"].iloc[-1] == pytest.approx(
+        expected, abs=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("act", "message"),
+    [
+        (lambda z: z / np.linalg.norm(z), "mixes the particles"),
+        (lambda z: z + np.random.normal(), "numbers of its own"),  # noqa: NPY002
+    ],
+)
+def test_a_slip_in_a_branch_is_warned_of(act, message):
+    move = transition(lambda x, step: {"x": act(x.x) if step.t == 3 else x.x})
+    with pytest.warns(UserWarning, match=message):
+        smc.particle_filter(custom(move), Y, rng=0)

@@ -1,0 +1,112 @@
+"""Finds all that some components may read from outside themselves: variables, and the attributes of other objects."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from smc.ssm.components import Observation, Proposal, Transition
+from smc.ssm.variables import closure_of, globals_of, is_installed, is_users, names_in_code, outer_value, unwrapped
+
+_MOST_ITEMS = 64  # that are looked at in one container
+_DEFAULTS = ("__defaults__", "__kwdefaults__")
+_NEVER_COPIED = type | types.FunctionType | types.ModuleType
+_WRAPPED = ("__wrapped__", "pyfunc")  # as by functools.cache and np.vectorize
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A name in a function's closure or module, or its defaults, if it `is_outer`; and otherwise an attribute."""
+
+    owner: Any
+    name: str
+    is_outer: bool
+
+    def value(self) -> Any:
+        if self.is_outer:
+            return getattr(self.owner, self.name) if self.name in _DEFAULTS else outer_value(self.owner, self.name)
+        own = getattr(self.owner, "__dict__", {})
+        return own[self.name] if self.name in own else getattr(self.owner, self.name, None)
+
+
+class Reach:
+    """The functions that some components lead to. Only the attributes that one of those names are followed.
+
+    Attributes
+    ----------
+    assigned : set
+        The variables and attributes that the functions assign to themselves.
+    """
+
+    def __init__(self, definitions: list[Any]) -> None:
+        self._named = {"distribution", "sample", "log_likelihood", "__call__", "__getitem__"}
+        self.assigned: set[str] = set()
+        n_named = 0
+        while n_named < len(self._named):  # each new function may name attributes of objects that have been passed
+            n_named = len(self._named)
+            self._seen: set[int] = set()
+            self._found = [variable for definition in definitions for variable in self._follow(definition, True)]
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [variable for variable in self._found if variable.name not in self.assigned]
+
+    def _follow(self, value: Any, is_private: bool) -> Iterator[Variable]:
+        """Yield what can be reached from a value. If it `is_private`, the filter has its own copy of it."""
+        if id(value) in self._seen or isinstance(value, str | int | float | np.generic | np.ndarray):
+            return
+        self._seen.add(id(value))
+        if is_users(value):
+            yield from self._of_function(value)
+        for item in _parts(value):
+            yield from self._follow(item, is_private)
+        if is_users(value) or isinstance(value, Transition | Observation | Proposal) or _is_users_object(value):
+            yield from self._of_object(value, is_private and not isinstance(value, _NEVER_COPIED))
+
+    def _of_function(self, function: types.FunctionType) -> Iterator[Variable]:
+        names = names_in_code(function.__code__)
+        self._named.update(names.loads)
+        self.assigned |= names.assigned_variables | names.assigned_attributes
+        defaults = [name for name in _DEFAULTS if getattr(function, name)]
+        for name in (*globals_of(function), *closure_of(function), *defaults):
+            yield (variable := Variable(function, name, is_outer=True))
+            yield from self._follow(variable.value(), False)
+
+    def _of_object(self, value: Any, is_private: bool) -> Iterator[Variable]:
+        kind, own = value if isinstance(value, type) else type(value), getattr(value, "__dict__", {})
+        is_ready_made = is_installed(kind.__module__) and not inspect.ismodule(value)  # so its code is not read
+        for name in [name for name in own if (is_ready_made or name in self._named) and not isinstance(value, type)]:
+            yield from [Variable(value, name, is_outer=False)] * (not is_private)
+            yield from self._follow(own[name], is_private)
+        for owner in (owner for owner in kind.__mro__ if not is_installed(owner.__module__)):
+            for name in self._named.intersection(vars(owner)):
+                member = unwrapped(vars(owner)[name])
+                if isinstance(member, types.MemberDescriptorType):
+                    yield from [Variable(value, name, is_outer=False)] * (not is_private)
+                elif not hasattr(member, "__get__") and (isinstance(value, type) or name not in own):
+                    yield Variable(kind if is_private else value, name, is_outer=False)
+                yield from self._follow(member, False)
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple | dict):
+        return list(value.values() if isinstance(value, dict) else value)[:_MOST_ITEMS]
+    if isinstance(value, types.MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, functools.partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    return [vars(value)[name] for name in _WRAPPED if callable(value) and name in getattr(value, "__dict__", ())]
+
+
+def _is_users_object(value: Any) -> bool:
+    """Return whether it is a module or a class of the user's, an instance of such a class, or a plain namespace."""
+    if isinstance(value, types.ModuleType):
+        return not is_installed(value.__name__)
+    kind = value if isinstance(value, type) else type(value)
+    return kind.__name__ in ("SimpleNamespace", "Namespace") or not is_installed(kind.__module__)

@@ -1,0 +1,218 @@
+"""A component that keeps state runs where it is called once a step, in order. A harmless change runs everywhere."""
+
+import copy
+import pathlib
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import smc
+from tests.models import custom, frame, transition
+from tests.oracles import assert_mean
+from tests.ssm.roles import LATE, REPEATING, ROLES, Shifted, Y, assert_same
+
+OUTSIDE = np.random.default_rng(0)
+
+
+def counting(self, x, step):
+    self.k += 1
+    return 0.1 * self.k
+
+
+def drawing(self, x, step):
+    return self.rng.normal(0, 0.5, len(x))
+
+
+def counting_late(self, x, step):
+    if step["late"]:
+        self.k += 1
+    return 0.1 * self.k
+
+
+def latching(self, x, step):
+    if self.since is None and step.t == 2:
+        self.since = step.t
+    return 0.0 if self.since is None else 1.0
+
+
+def differencing(self, x, step):
+    change, self.last = 0.0 if self.last is None else step.t - self.last, step.t
+    return change
+
+
+def counting_to_a_threshold(self, x, step):
+    self.k += 1
+    return 1.0 * (self.k > 1000)
+
+
+HABITS = {
+    "a latch": (latching, lambda: {"since": None}, "attribute 'since'"),
+    "a memory": (differencing, lambda: {"last": None}, "attribute 'last'"),
+    "a threshold": (counting_to_a_threshold, lambda: {"k": 0}, "attribute 'k'"),
+    "a counter": (counting, lambda: {"k": 0}, "attribute 'k'"),
+    "a late counter": (counting_late, lambda: {"k": 0}, "attribute 'k'"),
+    "a generator": (drawing, lambda: {"rng": np.random.default_rng(1)}, "generator of its own"),
+}
+
+
+@pytest.mark.parametrize("role", ROLES)
+@pytest.mark.parametrize("way", ["filter", "live"])
+def test_a_counter_runs_when_it_is_called_in_order(role, way):
+    first = 0.1 * (role == "sensor")  # no move comes before the first row
+    counted, timed = Shifted(role, counting, k=0), Shifted(role, lambda self, x, step: first + 0.1 * step.t)
+    assert_same(getattr(counted, way)(LATE), timed.filter(LATE, engine="numpy"))
+
+
+@pytest.mark.parametrize("role", ROLES[:2])
+@pytest.mark.parametrize("habit", HABITS)
+@pytest.mark.parametrize("method", REPEATING)
+def test_state_is_refused_where_calls_are_repeated(role, habit, method):
+    shift, attributes, message = HABITS[habit]
+    model = Shifted(role, shift, **attributes()).model
+    with pytest.raises(smc.ModelError, match=f"keeps state between calls.*{message}|{message}.*keeps state"):
+        REPEATING[method](model, LATE)
+
+
+@pytest.mark.parametrize("habit", HABITS)
+def test_backward_sampling_refuses_a_transition_that_keeps_state(habit):
+    shift, attributes, message = HABITS[habit]
+    with pytest.raises(smc.ModelError, match=message):
+        smc.particle_smoother(Shifted("transition", shift, **attributes()).model, LATE, method="exact", rng=0)
+
+
+def test_a_simulator_with_its_own_generator_is_right_under_the_bootstrap_filter():
+    class Move(smc.Transition):
+        def __init__(self):
+            self.rng = np.random.default_rng(3)
+
+        def sample(self, x, step, rng):
+            return {"x": x.x + self.rng.normal(0, 1, len(x))}
+
+    result = smc.particle_filter(custom(Move()), Y, n_particles=20_000, rng=0)
+    assert abs(result.log_likelihood - smc.kalman_filter(custom(), Y).log_likelihood) < 4 * result.log_likelihood_se
+
+
+def caching(self, x, step):
+    return self.cache.setdefault(float(step.t), 0.25)
+
+
+def remembering_the_last(self, x, step):
+    if step.t != self.t:
+        self.t, self.shift = step.t, 0.25
+    return self.shift
+
+
+def scribbling(self, x, step):
+    self.scratch = x.x * 0 + 0.25
+    return self.scratch
+
+
+def logging(self, x, step):
+    self.calls += 1
+    self.log.append(step.t)
+    return 0.25 + 0 * len(str(self.source))
+
+
+HARMLESS = {
+    "a cache": (caching, {"cache": {}}),
+    "the last value": (remembering_the_last, {"t": None}),
+    "scratch work": (scribbling, {}),
+    "a log": (logging, {"calls": 0, "log": [], "source": pathlib.Path("a") / "b"}),
+}
+
+
+def harmless(role, habit):
+    shift, attributes = HARMLESS[habit]
+    return Shifted(role, shift, **copy.deepcopy(attributes)), Shifted(role, lambda *_: 0.25)
+
+
+@pytest.mark.parametrize("role", ROLES)
+@pytest.mark.parametrize("habit", HARMLESS)
+def test_a_harmless_change_is_no_state(role, habit):
+    changing, plain = harmless(role, habit)
+    assert_same(changing.filter(LATE, method="guided"), plain.filter(LATE, method="guided", engine="numpy"))
+
+
+@pytest.mark.filterwarnings("ignore:.*a checkpoint does not hold")
+@pytest.mark.parametrize("habit", HARMLESS)
+def test_a_harmless_change_can_be_resumed_and_forecast(habit, tmp_path):
+    changing, plain = harmless("transition", habit)
+    changing.live(LATE[:3]).save(tmp_path / "state")
+    resumed = smc.ParticleFilter.load(tmp_path / "state", changing.model).update(LATE[3:].rename_axis("time"))
+    assert_same(resumed, estimate := changing.filter(LATE))
+    ahead = [smc.forecast(one.model, estimate, 2, engine="numpy", rng=0).states.mean for one in (changing, plain)]
+    np.testing.assert_allclose(*ahead)
+
+
+@pytest.mark.parametrize("habit", ["a counter", "a latch", "a memory"])
+def test_saving_warns_of_state(habit, tmp_path):
+    shift, attributes, message = HABITS[habit]
+    live = Shifted("transition", shift, **attributes()).live(LATE)
+    with pytest.warns(UserWarning, match=f"{message}, and a checkpoint does not hold"):
+        live.save(tmp_path / "state")
+
+
+def test_a_count_that_copies_would_share_is_warned_of():
+    k = 0
+
+    def move(x, step):
+        nonlocal k
+        k += 1
+        return {"x": smc.Normal(x.x + (k > 1000), 1)}
+
+    with pytest.warns(UserWarning, match="changes the variable 'k' in each call"):
+        smc.particle_filter(custom(move), Y, rng=0)
+
+
+class Noisy(smc.Transition):
+    def __init__(self, source):
+        self.source = source
+
+    def sample(self, x, step, rng):
+        source = self.source or OUTSIDE
+        return {"x": x.x + (source.rvs(len(x)) if hasattr(source, "rvs") else source.normal(size=len(x)))}
+
+
+@pytest.fixture
+def global_seed():
+    np.random.seed(0)  # noqa: NPY002 (SciPy draws from it)
+
+
+@pytest.mark.filterwarnings("ignore:.*random numbers of its own")
+@pytest.mark.usefixtures("global_seed")
+@pytest.mark.parametrize("source", [np.random.default_rng(1), stats.norm(), None], ids=["own", "scipy", "outside"])
+def test_no_noise_is_repeated_after_a_checkpoint_or_in_a_forecast(source, tmp_path):
+    model, n = custom(Noisy(source), initial={"x": 0.0}), 5000
+    live = smc.ParticleFilter(model, n_particles=n, rng=0)
+    for _ in range(5):
+        live.update({}).save(tmp_path / "state")
+        live = smc.ParticleFilter.load(tmp_path / "state", model)
+    estimate = smc.particle_filter(model, [np.nan] * 3, n_particles=n, rng=0)
+    for std in (live.std.x, smc.forecast(model, estimate, 2, rng=0).states.std.x.iloc[-1]):
+        assert std == pytest.approx(2, abs=4 * 2 / np.sqrt(2 * n))
+
+
+@pytest.mark.usefixtures("global_seed")
+def test_simulations_do_not_silently_share_their_noise():
+    model = custom(Noisy(stats.norm()), initial={"x": 0.0})
+    assert_mean([model.simulate(2, rng=seed)[0].x[1] ** 2 for seed in range(50)], 1.0)
+    with pytest.warns(UserWarning, match="all of them have the same noise"):
+        custom(Noisy(np.random.default_rng(1))).simulate(3, rng=0)
+
+
+def test_runs_that_would_share_their_noise_are_not_pooled():
+    for source, n_jobs in (np.random.default_rng(1), 1), (None, 2):
+        with pytest.raises(smc.ModelError, match="repeat the same noise"):
+            smc.replicate(custom(Noisy(source)), Y, n_jobs=n_jobs, rng=0)
+
+
+def test_a_rare_draw_from_an_outside_generator_is_not_compiled_away():
+    def jump(x, step, rng):
+        return {"x": x.x + (OUTSIDE.random(len(x)) < 1e-4)}
+
+    model = custom(transition(sample=jump), initial={"x": 0.0})
+    result = smc.particle_filter(model, frame([np.nan] * 101), n_particles=20_000, rng=0)
+    assert result.mean.x.iloc[-1] == pytest.approx(0.01, abs=4 * np.sqrt(0.01 / 20_000))
+    with pytest.raises(smc.ModelError, match="generator outside itself"):
+        smc.kalman_filter(model, Y)
