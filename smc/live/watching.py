@@ -23,6 +23,7 @@ _SCALARS = int | float | str | np.generic
 _DATA = np.ndarray | list | tuple | dict | Distribution
 _DECLARATIONS = ("columns", "angles", "degrees", "accumulators")  # which are read once, when the filter is made
 _MOST_DEPTH, _MOST_ITEMS = 4, 64  # that are looked at in a container
+_LENGTH = "<length>"
 _ADVICE = "Pass a value that changes as a column of each row, and read it as step['name']."
 
 
@@ -61,9 +62,11 @@ class Watch:
         for variable, first in self._first.items():
             latest, now = self._latest[variable], _token(variable)
             self._latest[variable] = now
-            if now == latest or not changed_paths(first, now):
+            if now == latest or not (paths := changed_paths(first, now)):
                 continue
-            is_kept = self._freezer.keeps(variable) and not any(one.findings.state for one in self._components)
+            # A list that has only grown may be meant to, and a twin would not have a component's state.
+            is_kept = self._freezer.keeps(variable) and any(path[-1:] != (_LENGTH,) for path in paths)
+            is_kept = is_kept and not any(component.findings.state for component in self._components)
             if not is_kept or self._has_updated:
                 self._warn(variable, is_kept)
             if is_kept and not self._is_frozen:
@@ -104,15 +107,17 @@ def _token(variable: Variable) -> Contents:
     if isinstance(value, dict) and variable.is_outer:
         named = [key for key in constants(variable.owner.__code__) if isinstance(key, str) and key in value]
         value = {key: value[key] for key in named} or value
-    return contents(_data_in(value, _MOST_DEPTH))
+    return _data_in(value, _MOST_DEPTH)
 
 
-def _data_in(value: Any, depth: int) -> Any:
-    """Return a value with each object in it replaced by its identity. What is read of those is watched apart."""
+def _data_in(value: Any, depth: int) -> Contents:
+    """Return tokens for data. Any other object has only its identity, since what is read of it is watched apart."""
     if isinstance(value, pd.Series | pd.DataFrame):
-        return value.to_numpy()
+        value = value.to_numpy()
     if isinstance(value, list | tuple | dict) and depth:
         items = value.items() if isinstance(value, dict) else enumerate(value)
-        sample = {key: _data_in(item, depth - 1) for key, item in itertools.islice(items, _MOST_ITEMS)}
-        return [sample] if isinstance(value, dict) else [len(value), sample]
-    return value if isinstance(value, _SCALARS | np.ndarray | Distribution) else id(value)
+        tokens: Contents = {} if isinstance(value, dict) else {(_LENGTH,): len(value)}
+        for key, item in itertools.islice(items, _MOST_ITEMS):
+            tokens |= {(key, *path): token for path, token in _data_in(item, depth - 1).items()}
+        return tokens
+    return contents(value) if isinstance(value, _SCALARS | np.ndarray | Distribution) else {(): id(value)}

@@ -199,3 +199,14 @@ def test_a_default_argument():
     live = smc.KalmanFilter(walk(lambda step, given=settings: given["q"]))
     settings["q"] = 5.0
     assert outcome(live) == pytest.approx(outcome(smc.KalmanFilter(walk(2.0))))
+
+
+def test_tables_that_grow_with_the_feed():
+    by_time, in_order = {0: 0.0}, [0.0]
+    filters = [smc.KalmanFilter(walk(lambda step, table=table: table[int(step.t)])) for table in (by_time, in_order)]
+    by_time.update({1: 2.0, 2: 2.0})
+    in_order += [2.0, 2.0]
+    expected = pytest.approx(outcome(smc.KalmanFilter(walk(2.0))))
+    assert outcome(filters[0]) == expected
+    with pytest.warns(UserWarning, match="old value or the new"):
+        assert outcome(filters[1]) == expected
