@@ -13,7 +13,7 @@ from smc.engine import jobs
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.loop import Run, Settings
 from smc.engine.plan import ENGINES, Planner, Recipe
-from smc.errors import DataError, ModelError, NoColumnError, check_choice, options_by_name
+from smc.errors import DataError, ModelError, NoColumnError, check_choice, options_by_name, warn
 from smc.kalman.prediction import predict
 from smc.kalman.system import LinearSystem, NotLinearGaussianError
 from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate
@@ -86,7 +86,12 @@ def forecast(
     # The seed that made the estimate may be given again, and must not repeat the noise that its particles hold.
     seed = [new_key(np.random.default_rng(rng)), len(estimate._past), len(estimate._index)]
     for place, component in enumerate(specification.components):
-        component.findings.state = estimate._ending.states.get(component.name)
+        component.findings.state = estimate._ending.states.get((component.kind, component.name))
+        if how := estimate._ending.counters.get((component.kind, component.name)):
+            warn(
+                f"{component.name} {how} in each call, and a forecast starts from it as it was made. If a later row "
+                "depends on that, keep it in a state of the model."
+            )
         take_over(component, "a forecast cannot know the state that it had reached", [*seed, place])
     levels = check_levels((estimate._levels() or (0.05, 0.95)) if quantiles is None else quantiles)
     try:

@@ -108,7 +108,8 @@ def _track(frame: pd.DataFrame, by: Hashable, rows: Any, model: Any) -> pd.DataF
     default = frame.index.name is None and frame.index.dtype.kind == "i" and frame.index.is_unique
     if default and getattr(model, "time_unit", None) != ROW and len(rows):
         advice = "Use set_index with the column of times; or name the index, if it is the time."
-        if np.any(np.diff(rows) > 1):
+        was_sorted = not frame.index.is_monotonic_increasing and np.ptp(frame.index) < len(frame)
+        if np.any(np.diff(own.index if was_sorted else rows) > 1):
             raise DataError(f"The tracks are interleaved on a default index, whose gaps are no times. {advice}")
         if rows[0] and getattr(model, "t0", None) is not None:
             raise DataError(f"The tracks follow each other on a default index, so each is further from t0. {advice}")

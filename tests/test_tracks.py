@@ -118,3 +118,9 @@ def test_refusals(data, options, message):
 def test_t0_is_not_counted_through_the_rows_of_other_tracks():
     with pytest.raises(smc.DataError, match="further from t0"):
         smc.kalman_filter(walk(Q=lambda step: step.dt, t0=-1), frame(1.0, range(4), vessel=list("aabb")), by="vessel")
+
+
+def test_row_labels_that_sorting_has_left_are_no_times():
+    interleaved = pd.DataFrame({"id": list("ab") * 3, "y": 0.0})
+    with pytest.raises(smc.DataError, match="interleaved on a default index"):
+        smc.kalman_filter(walk(lambda step: step.dt), interleaved.sort_values("id", kind="stable"), by="id")

@@ -27,6 +27,7 @@ from smc.kernels.team import SIZE
 from smc.kernels.weights import BLOCK, MOMENTS
 from smc.ssm.dry_run import cast, widen
 from smc.ssm.operations import DENSITY
+from smc.ssm.untraced import review_after_run
 
 # Rough nanoseconds: of the loop's own steps for a particle and for each column of it; and of a call of the kernel,
 # since compiled code hears Ctrl-C only when it returns.
@@ -180,6 +181,9 @@ class Run:
                     states = cast(states | result, dtypes)
             layout.pack(self._pin(states, stage), cloud.current)
             self._sweep(WEIGH | SETTLE, stage, stage + 1)
+        schedule = self.plan.schedule
+        if stages.stop == len(self.out) * self._n_stages and not schedule.timeline.reusable:
+            review_after_run(schedule.parts, layout.unpack(cloud.latest, dtypes))
 
     def _pin(self, states: dict[str, np.ndarray], row: int) -> dict[str, np.ndarray]:
         if not len(self._pinned):

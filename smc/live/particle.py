@@ -23,7 +23,6 @@ from smc.schedule.cursor import Cursor
 from smc.ssm.bound import Component
 from smc.ssm.components import Proposal
 from smc.ssm.contents import Contents, Generator, Identity, change, contents
-from smc.ssm.copying import private_copy
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.schedule import Schedule
 from smc.ssm.statefulness import take_over
@@ -185,7 +184,9 @@ class ParticleFilter(LiveFilter):
         return out[:, jobs.LOG_LIKELIHOOD], np.array([summaries[::2], summaries[1::2], self._run.errors[-1, 1:]])
 
     def _copy_state(self) -> Any:
-        stateful = [(one, private_copy(one.definition)) for one in self._components if one.findings.change is not None]
+        stateful = [
+            (one, one.findings.copy_of(one.definition)) for one in self._components if one.findings.change is not None
+        ]
         results = self._dtypes, self._reason, self._ess, self._log_likelihood_se
         return self._cloud and self._cloud.snapshot(), stateful, *results
 

@@ -12,10 +12,19 @@ from typing import Any
 import numpy as np
 
 from smc.ssm.components import Observation, Proposal, Transition
-from smc.ssm.variables import closure_of, globals_of, is_installed, is_users, names_in_code, outer_value, unwrapped
+from smc.ssm.variables import (
+    closure_of,
+    constants,
+    globals_of,
+    is_installed,
+    is_users,
+    names_in_code,
+    outer_value,
+    unwrapped,
+)
 
 _MOST_ITEMS = 64  # that are looked at in one container
-_DEFAULTS = ("__defaults__", "__kwdefaults__")
+DEFAULTS = ("__defaults__", "__kwdefaults__")
 _NEVER_COPIED = type | types.FunctionType | types.ModuleType
 _WRAPPED = ("__wrapped__", "pyfunc")  # as by functools.cache and np.vectorize
 
@@ -28,9 +37,13 @@ class Variable:
     name: str
     is_outer: bool
 
+    @property
+    def can_be_frozen(self) -> bool:
+        return self.is_outer or isinstance(self.owner, type)
+
     def value(self) -> Any:
         if self.is_outer:
-            return getattr(self.owner, self.name) if self.name in _DEFAULTS else outer_value(self.owner, self.name)
+            return getattr(self.owner, self.name) if self.name in DEFAULTS else outer_value(self.owner, self.name)
         own = getattr(self.owner, "__dict__", {})
         return own[self.name] if self.name in own else getattr(self.owner, self.name, None)
 
@@ -40,22 +53,23 @@ class Reach:
 
     Attributes
     ----------
-    assigned : set
-        The variables and attributes that the functions assign to themselves.
+    named : set
+        All the names and strings in their code.
     """
 
     def __init__(self, definitions: list[Any]) -> None:
-        self._named = {"distribution", "sample", "log_likelihood", "__call__", "__getitem__"}
-        self.assigned: set[str] = set()
+        self.named = {"distribution", "sample", "log_likelihood", "__call__", "__getitem__"}
+        self._assigned: set[tuple[str, bool]] = set()  # each name, and whether it is that of an outer variable
         n_named = 0
-        while n_named < len(self._named):  # each new function may name attributes of objects that have been passed
-            n_named = len(self._named)
+        while n_named < len(self.named):  # each new function may name attributes of objects that have been passed
+            n_named = len(self.named)
             self._seen: set[int] = set()
             self._found = [variable for definition in definitions for variable in self._follow(definition, True)]
 
     @property
     def variables(self) -> list[Variable]:
-        return [variable for variable in self._found if variable.name not in self.assigned]
+        """Those that the functions do not assign to themselves."""
+        return [variable for variable in self._found if (variable.name, variable.is_outer) not in self._assigned]
 
     def _follow(self, value: Any, is_private: bool) -> Iterator[Variable]:
         """Yield what can be reached from a value. If it `is_private`, the filter has its own copy of it."""
@@ -71,9 +85,10 @@ class Reach:
 
     def _of_function(self, function: types.FunctionType) -> Iterator[Variable]:
         names = names_in_code(function.__code__)
-        self._named.update(names.loads)
-        self.assigned |= names.assigned_variables | names.assigned_attributes
-        defaults = [name for name in _DEFAULTS if getattr(function, name)]
+        self.named.update(names.loads, (text for text in constants(function.__code__) if isinstance(text, str)))
+        self._assigned.update((name, True) for name in names.assigned_variables)
+        self._assigned.update((name, False) for name in names.assigned_attributes)
+        defaults = [name for name in DEFAULTS if getattr(function, name)]
         for name in (*globals_of(function), *closure_of(function), *defaults):
             yield (variable := Variable(function, name, is_outer=True))
             yield from self._follow(variable.value(), False)
@@ -81,11 +96,11 @@ class Reach:
     def _of_object(self, value: Any, is_private: bool) -> Iterator[Variable]:
         kind, own = value if isinstance(value, type) else type(value), getattr(value, "__dict__", {})
         is_ready_made = is_installed(kind.__module__) and not inspect.ismodule(value)  # so its code is not read
-        for name in [name for name in own if (is_ready_made or name in self._named) and not isinstance(value, type)]:
+        for name in [name for name in own if (is_ready_made or name in self.named) and not isinstance(value, type)]:
             yield from [Variable(value, name, is_outer=False)] * (not is_private)
             yield from self._follow(own[name], is_private)
         for owner in (owner for owner in kind.__mro__ if not is_installed(owner.__module__)):
-            for name in self._named.intersection(vars(owner)):
+            for name in self.named.intersection(vars(owner)):
                 member = unwrapped(vars(owner)[name])
                 if isinstance(member, types.MemberDescriptorType):
                     yield from [Variable(value, name, is_outer=False)] * (not is_private)

@@ -1,45 +1,48 @@
-"""Keeps a live filter's model as it was when the filter was made, though a variable that it reads may change."""
+"""Keeps a live filter's model as it was when the filter was made, though a variable that it reads may change.
+
+A live filter calls its model long after it is made, and by then a loop may have given such a variable another value.
+The user's own functions are called until that happens, since code can tell a twin of a function from the original.
+"""
 
 from __future__ import annotations
 
 import copy
-import itertools
 import types
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from smc.distributions import Distribution
 from smc.errors import warn
 from smc.live.freezing import Freezer
 from smc.live.reaching import Reach, Variable
+from smc.live.snapshots import SCALARS, changed_keys, is_same, snapshot
 from smc.ssm.bound import Component
-from smc.ssm.contents import Contents, changed_paths, contents
-from smc.ssm.copying import private_copy
-from smc.ssm.variables import constants
 
-_SCALARS = int | float | str | np.generic
-_DATA = np.ndarray | list | tuple | dict | Distribution
 _DECLARATIONS = ("columns", "angles", "degrees", "accumulators")  # which are read once, when the filter is made
-_MOST_DEPTH, _MOST_ITEMS = 4, 64  # that are looked at in a container
-_LENGTH = "<length>"
-_ADVICE = "Pass a value that changes as a column of each row, and read it as step['name']."
+_KEPT, _UNSURE = "keeps the value that it had then", "may use the old value or the new one"
+
+
+@dataclass
+class _Record:
+    """A variable's first and latest snapshots, and the object that it held at the latest."""
+
+    first: Any
+    latest: Any
+    held: Any
 
 
 class Watch:
-    """Compares the outer variables of some components with what they first held."""
+    """Compares the outer variables of some components with what they held before."""
 
     def __init__(self, components: list[Component]) -> None:
         self._components = components
-        definitions = [component.definition for component in components]
-        self._freezer, reach = Freezer(definitions), Reach(definitions)
-        self._is_frozen = False
-        values = {variable: variable.value() for variable in reach.variables}
-        self._first = {variable: _token(variable) for variable, value in values.items() if _may_change(variable, value)}
-        self._latest = self._first.copy()
-        self._mutable = [variable for variable in self._first if isinstance(values[variable], _DATA)]
-        self._written = reach.assigned  # by the model itself
+        reach = Reach([component.definition for component in components])
+        self._named = reach.named
+        self._records: dict[Variable, _Record] = {}
+        for variable in reach.variables:
+            if _is_watched(variable, value := variable.value()):
+                self._records[variable] = _Record(copied := snapshot(value), copied, value)
+        self._old_values: dict[Variable, Any] = {}
+        self._originals: dict[Any, Any] = {}
         self._has_updated = self._has_warned = False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -50,74 +53,66 @@ class Watch:
         twin = Watch([])
         vars(twin).update({name: copy.copy(value) for name, value in vars(self).items()})
         twin._components = copy.deepcopy(self._components, memo)
+        twin._records = {variable: copy.copy(record) for variable, record in self._records.items()}
         return twin
 
     def before_update(self) -> bool:
-        """Turn to the frozen components if a variable has changed, and return whether that has just been done.
+        """Give the components the old values of the variables that have changed. Returns whether they are new objects.
 
         A change before the first update is that of a loop which makes several filters. One between two updates looks
-        like an attempt to steer the filter, so it is warned of.
+        like an attempt to steer the filter, so it is warned of. If it is made in place, as to a table that fills with
+        the feed, the model is left to see it.
         """
-        has_frozen = False
-        for variable, first in self._first.items():
-            latest, now = self._latest[variable], _token(variable)
-            self._latest[variable] = now
-            if now == latest or not (paths := changed_paths(first, now)):
+        has_updated, self._has_updated = self._has_updated, True
+        old_values = self._old_values
+        notes: dict[Variable, bool] = {}  # the changes to warn of, and whether each fills a table
+        for variable, record in self._records.items():
+            if is_same(value := variable.value(), record.latest):
                 continue
-            # A list that has only grown may be meant to, and a twin would not have a component's state.
-            is_kept = self._freezer.keeps(variable) and any(path[-1:] != (_LENGTH,) for path in paths)
-            is_kept = is_kept and not any(component.findings.state for component in self._components)
-            if not is_kept or self._has_updated:
-                self._warn(variable, is_kept)
-            if is_kept and not self._is_frozen:
-                definitions = private_copy(self._freezer.finished(self._written))
-                for component, definition in zip(self._components, definitions, strict=True):
-                    component.definition, component.findings.pristine = definition, None
-                self._is_frozen = has_frozen = True
-        self._has_updated = True
-        return has_frozen
+            is_filled = has_updated and value is record.held and not isinstance(value, SCALARS)
+            is_read = self._may_be_read(value, record.latest)
+            record.latest, record.held = snapshot(value), value
+            old_values = {other: old for other, old in old_values.items() if other is not variable}
+            if not is_same(value, record.first):
+                old_values |= {} if is_filled else {variable: record.first}
+                notes |= {variable: is_filled} if is_read else {}
+        if old_values is self._old_values:
+            return False
+        has_changed, self._old_values = old_values.keys() != self._old_values.keys(), old_values
+        freezer = Freezer(old_values, self._originals if has_changed else dict(self._originals))
+        twins = [freezer.twin(component.definition) for component in self._components]
+        for component, twin in zip(self._components, twins, strict=True) if has_changed else ():
+            component.definition = twin
+            component.findings.pristine = component.findings.pristine and freezer.twin(component.findings.pristine)
+        for variable, is_filled in notes.items():
+            is_kept = not is_filled and variable.can_be_frozen and variable.owner in freezer.reached
+            if has_updated or not is_kept:
+                self._warn(variable, _KEPT if is_kept else _UNSURE)
+        return has_changed
 
     def after_update(self) -> None:
         """Stop watching what the model itself has changed, such as a log."""
-        for variable in self._mutable:
-            if variable in self._first and changed_paths(self._latest[variable], _token(variable)):
-                self._written.add(variable.name)
-                del self._first[variable]
+        for variable, record in list(self._records.items()):
+            if record.latest is not record.held and not is_same(record.held, record.latest):
+                del self._records[variable]
 
-    def _warn(self, variable: Variable, is_kept: bool) -> None:
+    def _may_be_read(self, value: Any, earlier: Any) -> bool:
+        """Return False for a dictionary that the code reads by name, if it names none of the entries that changed."""
+        if not (isinstance(value, dict) and isinstance(earlier, dict)) or self._named.isdisjoint(value):
+            return True
+        return not self._named.isdisjoint(changed_keys(value, earlier))
+
+    def _warn(self, variable: Variable, effect: str) -> None:
         if not self._has_warned:
             self._has_warned = True
-            effect = "keeps the value that it had then" if is_kept else "may use the old value or the new one"
             warn(
                 f"The model reads the variable {variable.name!r}, which has changed since this filter was made. The "
-                f"filter {effect}. {_ADVICE}"
+                f"filter {effect}. Pass a value that changes as a column of each row, and read it as step['name']."
             )
 
 
-def _may_change(variable: Variable, value: Any) -> bool:
-    """Return whether a variable is worth watching. An empty container can only be there to be filled."""
+def _is_watched(variable: Variable, value: Any) -> bool:
+    """An empty container can only be there to be filled."""
     if isinstance(value, list | dict):
         return bool(value) and not (isinstance(variable.owner, type) and variable.name in _DECLARATIONS)
     return not isinstance(value, type | types.ModuleType)
-
-
-def _token(variable: Variable) -> Contents:
-    """Return the contents of data, and the identity of any other object. Of a dictionary, only named keys count."""
-    value = variable.value()
-    if isinstance(value, dict) and variable.is_outer:
-        named = [key for key in constants(variable.owner.__code__) if isinstance(key, str) and key in value]
-        value = {key: value[key] for key in named} or value
-    return _data_in(value, _MOST_DEPTH)
-
-
-def _data_in(value: Any, depth: int) -> Contents:
-    """Return tokens for data. Any other object has only its identity, since what is read of it is watched apart."""
-    if isinstance(value, pd.Series | pd.DataFrame):
-        value = value.to_numpy()
-    if isinstance(value, list | tuple | dict) and depth:
-        items = value.items() if isinstance(value, dict) else enumerate(value)
-        tokens: Contents = {} if isinstance(value, dict) else {(_LENGTH,): len(value)}
-        for key, item in itertools.islice(items, _MOST_ITEMS):
-            tokens |= {(key, *path): token for path, token in _data_in(item, depth - 1).items()}
-        return tokens
-    return contents(value) if isinstance(value, _SCALARS | np.ndarray | Distribution) else {(): id(value)}

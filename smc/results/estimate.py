@@ -22,7 +22,8 @@ class Ending(NamedTuple):
 
     rules: Any
     cursor: Any
-    states: dict[str, str]  # how each component that keeps state does so, by its name
+    states: dict[Any, str]  # how each component that keeps state does so, by its kind and name
+    counters: dict[Any, str]  # likewise for those that keep a count, which has had no effect so far
 
 
 def running_total(values: np.ndarray) -> float:

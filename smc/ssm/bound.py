@@ -6,11 +6,17 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+import numpy as np
+import pandas as pd
+
 from smc.ssm.components import Observation, Transition, defines
+from smc.ssm.contents import Contents, change, changed_attributes
 from smc.ssm.copying import private_copy
 from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout, Shapes
 from smc.ssm.linear_gaussian import is_only_matrices
+
+_TABLES = list | tuple | dict | np.ndarray | pd.DataFrame
 
 
 @dataclass
@@ -23,6 +29,10 @@ class Findings:
         The integer states that it must be given as floats, since it writes fractions into copies of them.
     change, state : str or None
         Words for how it changes itself when it is called, if it is known to; and the same, if that matters.
+    changing : set
+        The attributes within which it has been seen to change.
+    builds_up : bool
+        Whether it changes further in each call, as a count does.
     pristine
         A copy of the user's object from before any change, once one has been needed.
     n_calls_unchanged : int
@@ -36,10 +46,27 @@ class Findings:
     floats: set[str] = field(default_factory=set)
     change: str | None = None
     state: str | None = None
+    changing: set[Any] = field(default_factory=set)
+    builds_up: bool = False
     pristine: Any = None
     n_calls_unchanged: int = 0
     is_unrepeatable: bool = False
     cleared_draws: set[Hashable] = field(default_factory=set)
+
+    def note_change(self, before: Contents, after: Contents) -> bool:
+        """Take in the contents of the component at two times, and return whether they differ."""
+        if (how := change(before, after)) is None:
+            return False
+        self.change = self.change or how
+        self.changing |= changed_attributes(before, after)
+        self.n_calls_unchanged = 0
+        return True
+
+    def copy_of(self, definition: Any) -> Any:
+        """Return a copy of the user's object that shares the tables which it has not been seen to change."""
+        own = vars(definition).items()
+        tables = (item for name, item in own if name not in self.changing and isinstance(item, _TABLES))
+        return private_copy(definition, {id(table): table for table in tables})
 
 
 @dataclass(eq=False)

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from smc.ssm.generators import GENERATORS, GLOBAL_GENERATOR, scipy_generator, state_of
 from smc.ssm.variables import outer_value, usage_by
@@ -28,7 +29,8 @@ _OPAQUE = type | types.ModuleType | types.BuiltinFunctionType
 _OPAQUE_LIBRARIES = (sys.stdlib_module_names | {"pandas", "scipy"}) - {
     *("builtins", "collections", "functools", "itertools", "queue", "types")
 }
-_MOST_ITEMS, _MOST_CELLS = 64, 1024  # that are looked at in one container or array, unless all are asked for
+# How many items of a container, of one inside another, and of an array are looked at, unless all are asked for.
+_MOST_ITEMS, _MOST_INNER_ITEMS, _MOST_CELLS = 32, 2, 1024
 
 
 class Shared(NamedTuple):
@@ -84,6 +86,16 @@ def change(before: Contents, after: Contents) -> str | None:
     return f"changes its attribute {first.name if isinstance(first, Shared) else first!r}"
 
 
+def changed_attributes(before: Contents, after: Contents) -> set[Any]:
+    """Return the attributes of a component within which something has changed, or has been added."""
+    return {path[0] for path in (*changed_paths(before, after), *after.keys() - before.keys())}
+
+
+def without_identities(found: Contents) -> Contents:
+    """Return the part of some contents that is equal for an object and its copy."""
+    return {path: token for path, token in found.items() if type(token) is not Identity}
+
+
 def shared_change(before: Contents, after: Contents) -> str | None:
     """Return the name of a variable that has changed for all the copies of a component, if any has."""
     paths = (path for path in changed_paths(before, after) if path in after and type(after[path]) is not Generator)
@@ -103,7 +115,8 @@ def _leaves(value: Any, path: tuple[Any, ...], whole: bool, visited: set[int]) -
             yield path, len(value)
         elif isinstance(value, types.FunctionType):
             yield path, value
-        for name, item in _members(value, whole):
+        limit = None if whole else _MOST_INNER_ITEMS if path and type(path[-1]) is int else _MOST_ITEMS
+        for name, item in _members(value, limit):
             yield from _leaves(item, (*path, name), whole, visited)
 
 
@@ -115,6 +128,10 @@ def _is_leaf(kind: type) -> bool:
 def _token(leaf: Any, whole: bool) -> Any:
     if isinstance(leaf, _PLAIN):
         return leaf if leaf == leaf else "nan"
+    if isinstance(leaf, pd.Series | pd.DataFrame):
+        if leaf.size > _MOST_CELLS or (cells := leaf.to_numpy()).dtype.hasobject:
+            return leaf.shape
+        return _token(cells, whole)
     if isinstance(leaf, np.ndarray):
         cells = leaf if whole or leaf.size <= _MOST_CELLS else leaf.flat[:: leaf.size // _MOST_CELLS]
         return leaf.shape, zlib.crc32(cells.tobytes())
@@ -123,8 +140,7 @@ def _token(leaf: Any, whole: bool) -> Any:
     return leaf if type(leaf).__module__ in ("datetime", "decimal", "fractions") else Identity(id(leaf))
 
 
-def _members(value: Any, whole: bool) -> Any:
-    limit = None if whole else _MOST_ITEMS
+def _members(value: Any, limit: int | None) -> Any:
     if isinstance(value, dict):
         return itertools.islice(value.items(), limit)
     if isinstance(value, list | tuple | set | collections.deque):
@@ -144,7 +160,7 @@ def _members(value: Any, whole: bool) -> Any:
     own, (slots, data, left_out) = getattr(value, "__dict__", {}), _class_names(value.__class__)
     members += [(name, getattr(value, name, None)) for name in slots]
     members += [(Shared(name), getattr(value, name, None)) for name in data if name not in own]
-    unread = () if whole else usage.write_only
+    unread = () if limit is None else usage.write_only
     return members + [item for item in own.items() if item[0] not in left_out and item[0] not in unread]
 
 

@@ -28,7 +28,7 @@ _STEPS_AHEAD = "steps_ahead"
 def future_schedule(model: Specification, estimate: Estimate, future: Any) -> Schedule:
     """Return a schedule in which each sensor that has a distribution draws at every row. See `smc.forecast`."""
     frames, past = _future_frames(estimate._past, future, model.time_unit == ROW)
-    old_rules, cursor, _ = estimate._ending
+    old_rules, cursor, *_ = estimate._ending
     rules = rules_of(model, None if len(frames) == 1 and cursor.has_one_clock else examples_from(frames))
     if not rules.by_row:
         frames = [

@@ -110,11 +110,13 @@ class Schedule:
 
     def placement(self) -> dict[str, Any]:
         """Return the fields that place an estimate in time."""
-        states = {one.name: one.findings.state for one in self.model.components if one.findings.state is not None}
+        findings = [((component.kind, component.name), component.findings) for component in self.model.components]
+        states = {key: own.state for key, own in findings if own.state}
+        counters = {key: own.change for key, own in findings if own.change and own.builds_up and not own.state}
         return {
             "_index": self.index.copy(),
             "_past": self._times_of_moves().copy(),
-            "_ending": Ending(self.timeline.rules, self.timeline.cursor, states),
+            "_ending": Ending(self.timeline.rules, self.timeline.cursor, states, counters),
             "_evidence": self.evidence(),
         }
 

@@ -37,6 +37,7 @@ def sensor_parts(sensor: Component, place: int, timeline: Timeline, purpose: Pur
     if purpose == "filter" and partial.any():
         _require_missing_cells_allowed(sensor, steps, int(partial.argmax()), seen)
     if purpose == "filter" and sensor.is_grouped:
+        _review_scans(sensor, steps)
         kinds = _by_count(steps, whole | partial, bool(partial.any()))
     else:
         kinds = [steps.take(np.flatnonzero(whole))]
@@ -95,6 +96,16 @@ def _require_missing_cells_allowed(sensor: Component, steps: Steps, member: int,
         f"The cells {empty} are missing in {steps.label(member)}, and the log_likelihood method of {sensor.name} "
         "cannot leave them out. Define distribution instead, or say handles_missing = True and take the NaN."
     )
+
+
+def _review_scans(sensor: Component, steps: Steps) -> None:
+    timeline = steps.timeline
+    if timeline.rules.by_row and (is_repeated := np.diff(timeline.rows.times.ticks[steps.rows]) == 0).any():
+        warn(
+            f"With time_unit='row', each row is a step and a scan of its own, but {steps.label(is_repeated.argmax())} "
+            f"shares its time with the next. If those are the returns of one scan of {sensor.name}, number the scans "
+            "in the index, and leave time_unit out."
+        )
 
 
 class _Scans(Steps):

@@ -1,7 +1,7 @@
 """Notices a component that keeps state between calls. Only a method that calls it once a step, in order, may run it.
 
 A component may change its attributes harmlessly, as for scratch work or to remember its last matrices. So a change is
-state only if it changes what a call returns, or if it builds up from one call to the next.
+state only if it changes what a call returns, or if it is that of a generator.
 """
 
 from __future__ import annotations
@@ -19,11 +19,11 @@ from smc.ssm.contents import (
     SHARED_GENERATOR,
     Contents,
     Generator,
-    Identity,
     change,
     contents,
     generators_in,
     is_shared,
+    without_identities,
 )
 from smc.ssm.copying import private_copy
 from smc.ssm.generators import reseed
@@ -87,30 +87,29 @@ def before_call(component: Component, why: str, is_repeated: bool, outcome: Outc
 
 def after_call(component: Component, before: Contents, why: str, is_repeated: bool, outcome: Outcome) -> None:
     """Note any change that a call has made to a component."""
-    findings = component.findings
-    if (how := change(before, contents(component.definition))) is None:
-        return
-    findings.n_calls_unchanged = 0
-    if findings.change is None:
-        findings.change = how
+    is_first_change = component.findings.change is None
+    if component.findings.note_change(before, contents(component.definition)) and is_first_change:
         _require_no_effect(component, why, is_repeated, outcome)
 
 
 def _require_no_effect(component: Component, why: str, is_repeated: bool, outcome: Outcome) -> None:
-    """Make a call twice, and once more on the component as it first was. They must agree, and nothing may build up."""
+    """Make a call twice, and once more on the component as it first was. All three must agree."""
     findings, results, seen = component.findings, [], []
     may_draw = component.is_reseeded and not is_repeated and bool(generators_in(component.definition))
     used = component.copy() if may_draw else component
-    fresh = [] if component.resolve else [replace(component, definition=private_copy(findings.pristine))]
+    fresh = [] if component.resolve else [replace(component, definition=findings.copy_of(findings.pristine))]
     for callee in (used, used, *fresh):
         if may_draw:
             _reseed(callee.definition, [0])
         results.append(outcome(callee))
-        seen.append({path: token for path, token in contents(callee.definition).items() if type(token) is not Identity})
+        seen.append(without_identities(contents(callee.definition)) if callee is used else {})
     how = change(seen[0], seen[1])
     if how == SHARED_GENERATOR and not is_repeated:  # it goes on as it would have, and no two calls can be compared
         return
-    if how is not None or not all(all(map(np.array_equal, results[0], other)) for other in results[1:]):
+    findings.builds_up |= how is not None
+    # A count in a component that is built anew for each call would never reach the point where it tells.
+    is_state = how in (OWN_GENERATOR, SHARED_GENERATOR) or (how is not None and component.resolve is not None)
+    if is_state or not all(all(map(np.array_equal, results[0], other)) for other in results[1:]):
         findings.state = how or findings.change or "changes"
         raise refusal(component, findings.state, why)
 

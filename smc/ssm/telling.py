@@ -52,12 +52,12 @@ def _thresholds(definition: Any) -> Iterator[Any]:
     """Yield the numbers that a component's code may compare with: those that it spells, and those that it names."""
     held = [value for value in getattr(definition, "__dict__", {}).values() if isinstance(value, types.FunctionType)]
     for function in (function for owner in (definition.__class__, *held) for function in usage_by(owner).functions):
-        if not (names := names_in_code(function.__code__)).compares:
-            continue
+        names = names_in_code(function.__code__)
         attributes = [
             getattr(definition, "__dict__", {}).get(name, vars(type(definition)).get(name)) for name in names.loads
         ]
         named = [*attributes, *globals_of(function).values(), *closure_of(function).values()]
-        for value in (*constants(function.__code__), *named):
+        tables = [value for value in named if isinstance(value, dict)]  # a look-up compares with each key
+        for value in (*constants(function.__code__), *named) if names.compares else tables:
             items = value if isinstance(value, list | tuple | set | frozenset | dict) else [value]
             yield from (item for item in items if isinstance(item, int | float | np.number))

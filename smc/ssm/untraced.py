@@ -11,7 +11,7 @@ import numpy as np
 
 from smc.errors import InvalidValueError, warn
 from smc.ssm import statefulness
-from smc.ssm.contents import OWN_GENERATOR, SHARED_GENERATOR, change, contents, shared_change
+from smc.ssm.contents import OWN_GENERATOR, SHARED_GENERATOR, contents, shared_change, without_identities
 from smc.ssm.dry_run import Arrays, DryRun, cast, dry_run
 from smc.ssm.parts import Part
 from smc.ssm.schedule import Schedule
@@ -24,6 +24,9 @@ def review_untraced(parts: Sequence[Part], trial: DryRun) -> None:
     """Note the components that keep state. Warn of one that the seed does not fix, or that mixes the particles."""
     states, message = cast(trial.states, trial.dtypes), None
     for part in parts:
+        for component in part.components:
+            if component.findings.pristine is None and component.resolve is None:
+                component.findings.pristine = component.copy().definition
         for member in telling_steps(part):
             with contextlib.suppress(InvalidValueError):
                 problem = _review_repeats(part, member, states)
@@ -31,6 +34,16 @@ def review_untraced(parts: Sequence[Part], trial: DryRun) -> None:
         _review_state(part, states)
     if message is not None:
         warn(message)
+
+
+def review_after_run(parts: Sequence[Part], states: Arrays) -> None:
+    """Note any state that the components have gained in a run, for a smoother or a forecast that follows it."""
+    for part in parts:
+        findings = part.component.findings
+        if not part.derived and findings.pristine is not None and findings.state is None:
+            first, last = (without_identities(contents(one)) for one in (findings.pristine, part.component.definition))
+            if findings.note_change(first, last):
+                _review_state(part, {name: array[:_FEW_PARTICLES] for name, array in states.items()})
 
 
 def require_fresh_noise(schedule: Schedule, shared: bool = False) -> None:
@@ -63,7 +76,7 @@ def _review_repeats(part: Part, member: int, states: Arrays) -> str | None:
         result = twin.run(member, states, np.random.default_rng(0))
         for component, earlier in zip(twin.components, before, strict=True):
             later = contents(component.definition)
-            component.findings.change = component.findings.change or change(earlier, later)
+            component.findings.note_change(earlier, later)
             shared.append(shared_change(earlier, later))
         return result
 

@@ -4,8 +4,11 @@ import copy
 import functools
 import pickle
 import types
+from collections import OrderedDict
+from contextlib import nullcontext
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import smc
@@ -201,12 +204,51 @@ def test_a_default_argument():
     assert outcome(live) == pytest.approx(outcome(smc.KalmanFilter(walk(2.0))))
 
 
-def test_tables_that_grow_with_the_feed():
-    by_time, in_order = {0: 0.0}, [0.0]
-    filters = [smc.KalmanFilter(walk(lambda step, table=table: table[int(step.t)])) for table in (by_time, in_order)]
-    by_time.update({1: 2.0, 2: 2.0})
-    in_order += [2.0, 2.0]
+def test_tables_that_fill_with_the_feed():
+    tables = {0: 0.0}, [0.0], np.zeros(3), pd.Series([0.0])
     expected = pytest.approx(outcome(smc.KalmanFilter(walk(2.0))))
-    assert outcome(filters[0]) == expected
-    with pytest.warns(UserWarning, match="old value or the new"):
-        assert outcome(filters[1]) == expected
+    for table in tables:
+        live = smc.KalmanFilter(walk(lambda step, table=table: table[int(step.t)])).update({"y": 0.0})
+        with pytest.warns(UserWarning, match="old value or the new") if table is not tables[0] else nullcontext():
+            for row, y in (1, 1.0), (2, 3.0):
+                table[slice(row, None) if isinstance(table, list) else row] = [2.0] if isinstance(table, list) else 2.0
+                live.update({"y": y})
+        assert live.log_likelihood == expected
+
+
+def test_keeping_one_variable_leaves_the_others_and_the_state_alone():
+    class Latch(smc.Transition):
+        rate = None
+
+        def distribution(self, x, step):
+            self.rate = self.rate or rates.get(float(step.t))
+            return {"x": x.x + gain * (self.rate or 0.0)}
+
+    rates, gain = {0.0: 0.0}, 1.0
+    live = smc.ParticleFilter(custom(Latch(), initial={"x": 0.0}), engine="numpy", rng=0).update({})
+    rates[1.0] = 2.0
+    live.update({})
+    gain = 10.0
+    with pytest.warns(UserWarning, match="'gain'.*keeps the value"):
+        assert live.update({}).mean.x == pytest.approx(4)
+
+
+@pytest.mark.parametrize("kind", [dict, OrderedDict])
+def test_settings_that_are_passed_on_or_copied_to_an_attribute(kind):
+    class Scratch(smc.Transition):
+        def distribution(self, x, step):
+            self.q = q * settings["one"] * max(settings.values())
+            return {"x": smc.Normal(x.x, self.q)}
+
+    def make():
+        return smc.ParticleFilter(custom(Scratch()), rng=0)
+
+    q, settings = 1.0, kind(one=1.0, **{f"other {k}": 1.0 for k in range(100)})
+    expected, live = outcome(make()), make()
+    q = settings["other 99"] = 3.0
+    assert outcome(live) == expected != outcome(make())
+
+
+def test_a_frame_with_text_is_not_taken_to_change():
+    table = pd.DataFrame({"name": ["a", "b"], "q": [2.0, np.nan]})
+    assert outcome(smc.KalmanFilter(walk(lambda step: table.q[0]))) == pytest.approx(outcome(smc.KalmanFilter(walk(2))))

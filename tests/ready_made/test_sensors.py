@@ -186,3 +186,10 @@ def test_a_place_given_as_a_series_is_read_by_name():
     sensors = [models.Position(1, at=place), models.BeaconRange({"a": place}, 1)]
     model = smc.StateSpaceModel({"x": 3.0, "y": 0.0}, models.RandomWalk(1), sensors)
     assert smc.particle_filter(model, data, rng=0).log_likelihood == pytest.approx(-1.5 * np.log(2 * np.pi))
+
+
+def test_scans_that_are_counted_by_row_are_warned_of():
+    sensor = smc.models.Clutter(smc.models.Position(1, columns=["x"]), detection=0.9, rate=1, volume=10)
+    model = smc.StateSpaceModel({"x": smc.Normal(0, 1)}, smc.models.RandomWalk(1, axes="x"), sensor, time_unit="row")
+    with pytest.warns(UserWarning, match=r"row 1.* shares its time with the next"):
+        smc.particle_filter(model, pd.DataFrame({"x": [0.0, 1, 2]}, [0, 1, 1]), rng=0)

@@ -1,9 +1,11 @@
 """A component that keeps state runs where it is called once a step, in order. A harmless change runs everywhere."""
 
 import copy
+import itertools
 import pathlib
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -43,10 +45,22 @@ def differencing(self, x, step):
 
 def counting_to_a_threshold(self, x, step):
     self.k += 1
-    return 1.0 * (self.k > 1000)
+    return 1.0 * (self.k > 4)
+
+
+def following_a_plan(self, x, step):
+    self.rate = self.plan.get(float(step.t), self.rate)
+    return self.rate
+
+
+def keeping_a_series(self, x, step):
+    self.totals["t"] += step.t
+    return self.totals["t"]
 
 
 HABITS = {
+    "a plan": (following_a_plan, lambda: {"rate": 0.0, "plan": {2: 1.0}}, "attribute 'rate'"),
+    "a series": (keeping_a_series, lambda: {"totals": pd.Series({"t": 0.0})}, "attribute 'totals'"),
     "a latch": (latching, lambda: {"since": None}, "attribute 'since'"),
     "a memory": (differencing, lambda: {"last": None}, "attribute 'last'"),
     "a threshold": (counting_to_a_threshold, lambda: {"k": 0}, "attribute 'k'"),
@@ -64,9 +78,11 @@ def test_a_counter_runs_when_it_is_called_in_order(role, way):
     assert_same(getattr(counted, way)(LATE), timed.filter(LATE, engine="numpy"))
 
 
-@pytest.mark.parametrize("role", ROLES[:2])
-@pytest.mark.parametrize("habit", HABITS)
-@pytest.mark.parametrize("method", REPEATING)
+# A forecast calls a transition in order, and seeds its generator anew.
+REFUSED = sorted(set(itertools.product(ROLES[:2], HABITS, REPEATING)) - {("transition", "a generator", "forecast")})
+
+
+@pytest.mark.parametrize(("role", "habit", "method"), REFUSED)
 def test_state_is_refused_where_calls_are_repeated(role, habit, method):
     shift, attributes, message = HABITS[habit]
     model = Shifted(role, shift, **attributes()).model
@@ -114,7 +130,15 @@ def logging(self, x, step):
     return 0.25 + 0 * len(str(self.source))
 
 
+def reporting(self, x, step):
+    self.counts["calls"] += 1
+    if self.counts["calls"] % 1000 == 0:
+        print("Still going.")
+    return 0.25
+
+
 HARMLESS = {
+    "a count of progress": (reporting, {"counts": {"calls": 0}}),
     "a cache": (caching, {"cache": {}}),
     "the last value": (remembering_the_last, {"t": None}),
     "scratch work": (scribbling, {}),
@@ -134,7 +158,7 @@ def test_a_harmless_change_is_no_state(role, habit):
     assert_same(changing.filter(LATE, method="guided"), plain.filter(LATE, method="guided", engine="numpy"))
 
 
-@pytest.mark.filterwarnings("ignore:.*a checkpoint does not hold")
+@pytest.mark.filterwarnings("ignore:.*a checkpoint does not hold", "ignore:.*a forecast starts from it")
 @pytest.mark.parametrize("habit", HARMLESS)
 def test_a_harmless_change_can_be_resumed_and_forecast(habit, tmp_path):
     changing, plain = harmless("transition", habit)
@@ -151,6 +175,22 @@ def test_saving_warns_of_state(habit, tmp_path):
     live = Shifted("transition", shift, **attributes()).live(LATE)
     with pytest.warns(UserWarning, match=f"{message}, and a checkpoint does not hold"):
         live.save(tmp_path / "state")
+
+
+def test_a_forecast_warns_of_a_count_that_has_not_told_yet():
+    parts = harmless("transition", "a count of progress")[0]
+    with pytest.warns(UserWarning, match="'counts' in each call, and a forecast starts"):
+        smc.forecast(parts.model, parts.filter(LATE), 1, rng=0)
+
+
+def test_state_that_no_trial_call_shows_is_found_after_the_run():
+    def switching(self, x, step):
+        self.rate = 1.0 if str(step["note"]).endswith("77") else self.rate
+        return self.rate
+
+    model, data = Shifted("transition", switching, rate=0.0).model, frame([np.nan] * 100, note=np.arange(100))
+    with pytest.raises(smc.ModelError, match="attribute 'rate'"):
+        smc.forecast(model, smc.particle_filter(model, data, rng=0), frame(np.nan, [100], note=0), rng=0)
 
 
 def test_a_count_that_copies_would_share_is_warned_of():
