@@ -67,11 +67,17 @@ class Watch:
         old_values = self._old_values
         notes: dict[Variable, bool] = {}  # the changes to warn of, and whether each fills a table
         for variable, record in self._records.items():
-            if is_same(value := variable.value(), record.latest):
+            value, is_frozen = variable.value(), variable in old_values
+            has_grown = (
+                is_frozen and value is record.held and isinstance(value, dict) and len(value) > len(record.latest)
+            )
+            if not has_grown and is_same(value, record.latest):
                 continue
             is_filled = has_updated and value is record.held and not isinstance(value, SCALARS)
             is_read = self._may_be_read(value, record.latest)
             record.latest, record.held = snapshot(value), value
+            if is_frozen and not is_read:
+                continue
             old_values = {other: old for other, old in old_values.items() if other is not variable}
             if not is_same(value, record.first):
                 old_values |= {} if is_filled else {variable: record.first}
@@ -100,7 +106,7 @@ class Watch:
         """Return False for a dictionary that the code reads by name, if it names none of the entries that changed."""
         if not (isinstance(value, dict) and isinstance(earlier, dict)) or self._named.isdisjoint(value):
             return True
-        return not self._named.isdisjoint(changed_keys(value, earlier))
+        return not self._named.isdisjoint([*changed_keys(value, earlier), *value.keys() - earlier.keys()])
 
     def _warn(self, variable: Variable, effect: str) -> None:
         if not self._has_warned:

@@ -6,17 +6,12 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-import numpy as np
-import pandas as pd
-
 from smc.ssm.components import Observation, Transition, defines
 from smc.ssm.contents import Contents, change, changed_attributes
 from smc.ssm.copying import private_copy
 from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout, Shapes
 from smc.ssm.linear_gaussian import is_only_matrices
-
-_TABLES = list | tuple | dict | np.ndarray | pd.DataFrame
 
 
 @dataclass
@@ -63,10 +58,10 @@ class Findings:
         return True
 
     def copy_of(self, definition: Any) -> Any:
-        """Return a copy of the user's object that shares the tables which it has not been seen to change."""
+        """Return a copy of the user's object that shares the data which it has not been seen to change."""
         own = vars(definition).items()
-        tables = (item for name, item in own if name not in self.changing and isinstance(item, _TABLES))
-        return private_copy(definition, {id(table): table for table in tables})
+        data = (item for name, item in own if name not in self.changing and not callable(item))
+        return private_copy(definition, {id(item): item for item in data})
 
 
 @dataclass(eq=False)

@@ -26,7 +26,7 @@ SHARED_GENERATOR = "draws from a generator outside itself"
 _PLAIN = str | bytes | int | float | np.generic
 _OPAQUE = type | types.ModuleType | types.BuiltinFunctionType
 # The objects of these libraries fill caches of their own when they are read, as a Path does.
-_OPAQUE_LIBRARIES = (sys.stdlib_module_names | {"pandas", "scipy"}) - {
+_OPAQUE_LIBRARIES = (sys.stdlib_module_names | {"numba", "pandas", "scipy"}) - {
     *("builtins", "collections", "functools", "itertools", "queue", "types")
 }
 # How many items of a container, of one inside another, and of an array are looked at, unless all are asked for.

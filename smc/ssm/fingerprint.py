@@ -86,8 +86,10 @@ def _contents(value: Any) -> list[tuple[str, Any]]:
         return [("", sorted(map(str, value)))]
     if isinstance(value, pd.DataFrame | pd.Series | pd.Index):
         return [("", _digest(pd.DataFrame(value).to_csv(lineterminator="\n").encode()))]
-    if isinstance(value, np.random.Generator):
+    if isinstance(value, np.random.Generator | np.random.RandomState):
         return [("", type(value).__name__)]
+    if type(value).__module__.startswith("numba."):
+        return [("", getattr(value, "py_func", None))]
     if isinstance(value, functools.partial):
         return [("", value.func), (".args", value.args), (".keywords", value.keywords)]
     if isinstance(value, types.MethodType):

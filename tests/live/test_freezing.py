@@ -252,3 +252,16 @@ def test_settings_that_are_passed_on_or_copied_to_an_attribute(kind):
 def test_a_frame_with_text_is_not_taken_to_change():
     table = pd.DataFrame({"name": ["a", "b"], "q": [2.0, np.nan]})
     assert outcome(smc.KalmanFilter(walk(lambda step: table.q[0]))) == pytest.approx(outcome(smc.KalmanFilter(walk(2))))
+
+
+def test_a_kept_dictionary_that_changes_again():
+    settings, table = {"q": 2.0, "rows": 0}, {0: 9.0}
+    kept, filled = (smc.KalmanFilter(walk(q)) for q in (lambda step: settings["q"], lambda step: table.get(step.t, 9)))
+    settings["q"], table[0] = 5.0, 2.0
+    for live in (kept, filled):
+        live.update({"y": 0.0})
+    settings["rows"], table[1], table[2] = 1, 2.0, 2.0
+    expected = pytest.approx(outcome(smc.KalmanFilter(walk(2.0))))
+    assert kept.update({"y": 1.0}).update({"y": 3.0}).log_likelihood == expected
+    with pytest.warns(UserWarning, match="old value or the new"):
+        assert filled.update({"y": 1.0}).update({"y": 3.0}).log_likelihood == expected

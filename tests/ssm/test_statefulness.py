@@ -4,6 +4,7 @@ import copy
 import itertools
 import pathlib
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -256,3 +257,9 @@ def test_a_rare_draw_from_an_outside_generator_is_not_compiled_away():
     assert result.mean.x.iloc[-1] == pytest.approx(0.01, abs=4 * np.sqrt(0.01 / 20_000))
     with pytest.raises(smc.ModelError, match="generator outside itself"):
         smc.kalman_filter(model, Y)
+
+
+def test_a_component_may_hold_a_compiled_function_and_any_generator():
+    held = {"half": numba.njit(lambda t: t / 2), "unused": [np.random.RandomState(0), np.random.default_rng(0)]}
+    holding = Shifted("transition", lambda self, x, step: self.half(float(step.t)), **held)
+    assert_same(holding.live(LATE), Shifted("transition", lambda self, x, step: step.t / 2).filter(LATE))
