@@ -66,13 +66,13 @@ class Cloud:
             self.log_weights += states.get(DENSITY, 0.0)
 
     def snapshot(self) -> tuple[Any, ...]:
-        """What `restore` needs to undo whatever happens next."""
+        """Return what `restore` needs to undo whatever happens next, apart from draws from `rng`."""
         arrays = self.latest.copy(), self.log_weights.copy(), self.ancestors.copy(), self.carry.copy()
-        return *arrays, self.lineage.copy(), self.n_rows, self.rng.bit_generator.state
+        return *arrays, self.lineage.copy(), self.n_rows
 
     def restore(self, snapshot: tuple[Any, ...]) -> None:
         self.particles[:], self.log_weights[:], self.ancestors[:], self.carry[:], self.lineage[:] = snapshot[:5]
-        self.n_rows, self.rng.bit_generator.state = snapshot[5:]
+        self.n_rows = snapshot[5]
 
     @property
     def latest(self) -> np.ndarray:

@@ -131,7 +131,7 @@ class Feed:
                 kinds.append(rows.kinds(name))
             else:
                 kinds.append((curve.values.dtype, curve.at_rows(slice(None)).missing.tobytes()))
-        return events.pattern(), np.isnan(rows.readings).tobytes(), events.time_error is None, *kinds
+        return events.pattern(), rows.empty_cells, events.time_error is None, *kinds
 
     def _doubt(self, before: Cursor, events: Events, after: Cursor) -> str | None:
         """Say where rows from several sources may move an indivisible transition otherwise than frames would."""

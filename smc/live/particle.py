@@ -77,6 +77,7 @@ class ParticleFilter(LiveFilter):
         self._key, layout = new_key(np.random.default_rng(rng)), self._model.layout
         self._cloud: Cloud | None = None
         self._run: Run | None = None
+        self._generator_state: Any = None
         self._warned, self._ess = False, float(self._options.n_particles)
         start = self._start()
         self._dtypes, self._reason = {name: array.dtype for name, array in start.items()}, None
@@ -188,6 +189,8 @@ class ParticleFilter(LiveFilter):
             (one, one.findings.copy_of(one.definition)) for one in self._components if one.findings.change is not None
         ]
         results = self._dtypes, self._reason, self._ess, self._log_likelihood_se
+        if self._cloud is not None and (self._generator_state is None or self._reason is not None):
+            self._generator_state = self._cloud.rng.bit_generator.state  # which only the NumPy engine moves on
         return self._cloud and self._cloud.snapshot(), stateful, *results
 
     def _restore_state(self, state: Any) -> None:
@@ -197,6 +200,7 @@ class ParticleFilter(LiveFilter):
         self._cloud, self._run = snapshot and self._cloud, None
         if self._cloud is not None:
             self._cloud.restore(snapshot)
+            self._cloud.rng.bit_generator.state = self._generator_state
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         for component, first in zip(self._components, self._first_contents, strict=True):

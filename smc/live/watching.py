@@ -63,6 +63,8 @@ class Watch:
         like an attempt to steer the filter, so it is warned of. If it is made in place, as to a table that fills with
         the feed, the model is left to see it.
         """
+        if not self._records:
+            return False
         has_updated, self._has_updated = self._has_updated, True
         old_values = self._old_values
         notes: dict[Variable, bool] = {}  # the changes to warn of, and whether each fills a table
@@ -98,7 +100,7 @@ class Watch:
 
     def after_update(self) -> None:
         """Stop watching what the model itself has changed, such as a log."""
-        for variable, record in list(self._records.items()):
+        for variable, record in list(self._records.items()) if self._records else ():
             if record.latest is not record.held and not is_same(record.held, record.latest):
                 del self._records[variable]
 

@@ -168,7 +168,7 @@ class Transformed(Distribution):
 
     def _check(self) -> None:
         x = self.base.sample(25, 0)
-        if not isinstance(x, np.ndarray):  # being traced; the rehearsal has checked it on real values
+        if not isinstance(x, np.ndarray):  # being traced; a dry run has checked it on real values
             return
         with np.errstate(all="ignore"):
             if not self.event_ndim:

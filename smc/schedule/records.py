@@ -33,6 +33,7 @@ class RecordRows(Rows):
         self.times = Times(np.array([now.tick] * len(records), object), now.kind, precision)
         cells = [self._reading(row, name) for name in rules.columns for row in range(len(records))]
         self.readings = in_radians(np.array(cells).reshape(-1, len(records)), rules)
+        self.empty_cells = tuple(map(math.isnan, cells))
         if (
             is_counted
             and now.kind == NUMBER

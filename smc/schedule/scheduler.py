@@ -137,7 +137,8 @@ def schedule(rules: Rules, cursor: Cursor, rows: Rows) -> tuple[Events, Cursor]:
     if rules.accumulators:
         resets, due = _resets(rules, cursor, present, moves)
         off_clock = _off_clock(rules, present, clocks.in_parts, spans)
-    weighed_apart, still_apart = _weighed_apart(rules, cursor, rows, clocks, spans)
+    is_split = clocks.has_parts or cursor.weighed_apart
+    weighed_apart, still_apart = _weighed_apart(rules, cursor, rows, clocks, spans) if is_split else (None, ())
 
     ends = zip(cursor.latest, clocks.counts, clocks.last_rows, strict=True)
     latest = tuple([ticks.item(row) if count else tick for tick, count, row in ends])
@@ -159,7 +160,7 @@ def schedule(rules: Rules, cursor: Cursor, rows: Rows) -> tuple[Events, Cursor]:
         time_error,
     )
     counts = tuple(map(operator.add, cursor.counts, clocks.counts))
-    n_moves = cursor.n_moves + int(np.count_nonzero(moves))
+    n_moves = cursor.n_moves + moves.tobytes().count(1)  # for one row, far quicker than a sum
     borrowed = cursor.borrowed if latest[EVERY_ROW] == cursor.latest[EVERY_ROW] else ()
     return events, Cursor(cursor.kind, cursor.origin, latest, counts, n_moves, due, knots, still_apart, borrowed)
 
@@ -283,8 +284,6 @@ def _weighed_apart(
     rules: Rules, cursor: Cursor, rows: Rows, clocks: Clocks, spans: np.ndarray
 ) -> tuple[np.ndarray | None, tuple[int, ...]]:
     """Return `Events.weighed_apart`, and `Cursor.weighed_apart` after the last row."""
-    if not cursor.weighed_apart and not clocks.has_parts:
-        return None, ()
     split = np.repeat(clocks.in_parts, [len(sensor.columns) for sensor in rules.sensors], axis=0)
     instants = np.cumsum(spans[EVERY_ROW] > 0)  # the cursor's own time is instant 0
     weighed = np.where(split & ~np.isnan(rows.readings), instants, -1)
