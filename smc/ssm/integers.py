@@ -14,32 +14,11 @@ import numpy as np
 
 from smc.errors import InvalidValueError, ModelError
 from smc.ssm.bound import Component
+from smc.ssm.exact_integers import IntegerArray
 from smc.tracing.symbol import truncations
 from smc.tracing.ufuncs import FLOAT, INT
 
 T = TypeVar("T")
-_GROWING = np.multiply, np.square, np.power
-
-
-class _Integers(np.ndarray):
-    """An array that, like its copies, reports floats that are written into it, and products that overflow."""
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if self.dtype.kind == "i" and np.asarray(value).dtype.kind == "f":
-            truncations.get([]).append(True)
-        super().__setitem__(key, value)
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        if context is not None and context[0] in _GROWING and array.dtype.kind == "i" and _overflows(*context[:2]):
-            truncations.get([]).append(True)
-        if not array.ndim:
-            return array.view(np.ndarray)[()]
-        return array.view(_Integers) if array.dtype.kind == "i" else array
-
-
-def _overflows(operation: np.ufunc, operands: tuple[Any, ...]) -> bool:
-    floats = [np.asarray(operand, float) for operand in operands[: operation.nin]]
-    return bool(np.abs(operation(*floats)).max(initial=0) >= 2.0**63)
 
 
 def keeping_fractions(component: Component, arrays: dict[str, Any], call: Callable[[dict[str, Any]], T]) -> T:
@@ -77,7 +56,7 @@ def _as_floats(arrays: dict[str, Any], names: Collection[str]) -> dict[str, Any]
 def _watched(call: Callable[[dict[str, Any]], T], arrays: dict[str, Any]) -> tuple[T, bool]:
     """Return the result of a call, and whether it truncated."""
     watched = {
-        name: array.view(_Integers) if type(array) is np.ndarray and array.dtype == INT else array
+        name: array.view(IntegerArray) if type(array) is np.ndarray and array.dtype == INT else array
         for name, array in arrays.items()
     }
     found: list[bool] = []

@@ -16,8 +16,10 @@ from smc.ssm.assumptions import is_cut_by_guess
 from smc.ssm.dry_run import DryRun, cast
 from smc.ssm.telling import telling_steps
 from smc.ssm.traces import Tabulated, Trace
+from smc.tracing.checks import obeys
 from smc.tracing.evaluate import evaluate
-from smc.tracing.graph import PARAMETER, STATE, Node, UntraceableError
+from smc.tracing.graph import INPUT, PARAMETER, STATE, Node, UntraceableError, ancestry
+from smc.tracing.ufuncs import EXACT_INTEGER
 
 
 class Verifier:
@@ -33,11 +35,13 @@ class Verifier:
         self._may_be_cut = DT not in reads and bool(is_cut_by_guess(trace.part.steps).any())
         self._symbolic = [key for key in trace.graph.inputs if type(key[0]) is not Tabulated and key[0] != PARAMETER]
         self._compares = compares
+        self._products = [check.node for check in trace.checks if check.rule is EXACT_INTEGER and not check.node.wide]
         # The largest size at which each covariate has been compared.
         self._sizes = {key: 0.0 for key in self._symbolic if key[0] == COVARIATE and compares}
 
     def check(self) -> None:
         """Raise `UntraceableError` if the graph differs from the code, or the error of a call that is refused."""
+        self._check_integer_products()
         self._check_placeholders()
         self._check_cut_moves()
         if self._compares:
@@ -54,14 +58,24 @@ class Verifier:
     def recheck(self) -> bool:
         """Check the new rows of a live filter. The graph is compared again each time that a covariate doubles."""
         self._check_cut_moves()
-        for key, size in self._sizes.items():
-            if abs(self._trace.graph.inputs[key].item(-1)) > 2 * size:
-                try:
+        floats = self._trace.part.component.findings.floats
+        n_floats = len(floats)
+        try:
+            self._check_integer_products()
+            for key, size in self._sizes.items():
+                if abs(self._trace.graph.inputs[key].item(-1)) > 2 * size:
                     self._compare(len(self._trace.part.steps) - 1)
-                except UntraceableError:
-                    return False
-                self._sizes[key] = self._largest(key)[1]
-        return True
+                    self._sizes[key] = self._largest(key)[1]
+        except UntraceableError:
+            return False
+        return len(floats) == n_floats
+
+    def _check_integer_products(self) -> None:
+        """Ask for the real values of integer columns whose products are too large for a graph, which holds floats."""
+        for node in self._products:
+            if not obeys(evaluate(self._trace.graph, [node], slice(None))[0], EXACT_INTEGER).all():
+                columns = [leaf.detail for leaf in ancestry([node]) if leaf.op is INPUT]
+                raise UntraceableError("a product of integers beyond 2**53", columns)
 
     def _largest(self, key: Key) -> tuple[int, float]:
         sizes = np.fmax(np.abs(self._trace.graph.inputs[key].astype(float, copy=False)), 0)

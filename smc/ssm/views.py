@@ -11,6 +11,7 @@ import numpy as np
 from smc.angles import wrap
 from smc.errors import ModelError, suggest
 from smc.schedule.steps import COVARIATE, DT, READING, STATE, TIME, Key
+from smc.ssm.exact_integers import Integer
 from smc.tracing.graph import Graph
 from smc.tracing.symbol import as_array, graph_of
 
@@ -79,7 +80,8 @@ class Step:
         return self._read((TIME, "t"))
 
     def __getitem__(self, column: Hashable) -> Any:
-        return self._read((COVARIATE, column))
+        value = self._read((COVARIATE, column))
+        return Integer(value) if type(value) is np.int64 else value
 
     def evaluate(self, function: Callable[[Step], Any]) -> Any:
         """``function(step)`` as an array of floats. It sees real values, even while the model is traced.
