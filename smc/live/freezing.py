@@ -8,8 +8,8 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-from smc.live.reaching import DEFAULTS, Variable
 from smc.ssm.components import Observation, Proposal, Transition
+from smc.ssm.reaching import DEFAULTS, Variable
 from smc.ssm.variables import closure_of, globals_of, is_users, names_in_code, unwrapped
 
 _MOST_ITEMS = 1000  # in a container that is searched for functions

@@ -22,7 +22,7 @@ from smc.live.base import LiveFilter, Progress
 from smc.schedule.cursor import Cursor
 from smc.ssm.bound import Component
 from smc.ssm.components import Proposal
-from smc.ssm.contents import Contents, Generator, Identity, change, contents
+from smc.ssm.contents import Contents, Generator, change, contents, without_identities
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.schedule import Schedule
 from smc.ssm.statefulness import take_over
@@ -225,8 +225,8 @@ class ParticleFilter(LiveFilter):
 
 def _own_contents(component: Component) -> Contents:
     """Return what a resumed filter would lose. It seeds a component's generators anew."""
-    found = contents(component.definition)
-    return {path: token for path, token in found.items() if type(token) not in (Generator, Identity)}
+    found = without_identities(contents(component.definition))
+    return {path: token for path, token in found.items() if type(token) is not Generator}
 
 
 @dataclasses.dataclass

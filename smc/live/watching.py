@@ -8,26 +8,33 @@ from __future__ import annotations
 
 import copy
 import types
-from dataclasses import dataclass
 from typing import Any
 
 from smc.errors import warn
 from smc.live.freezing import Freezer
-from smc.live.reaching import Reach, Variable
-from smc.live.snapshots import SCALARS, changed_keys, is_same, snapshot
 from smc.ssm.bound import Component
+from smc.ssm.reaching import Reach, Variable
+from smc.ssm.snapshots import SCALARS, changed_keys, count_cells, is_same, snapshot
 
 _DECLARATIONS = ("columns", "angles", "degrees", "accumulators")  # which are read once, when the filter is made
+_CELLS_PER_UPDATE = 10_000
 _KEPT, _UNSURE = "keeps the value that it had then", "may use the old value or the new one"
 
 
-@dataclass
 class _Record:
-    """A variable's first and latest snapshots, and the object that it held at the latest."""
+    """A variable's first and latest snapshots, and the object that it held at the latest.
 
-    first: Any
-    latest: Any
-    held: Any
+    A large table is compared only once in `period` updates, so that an update's mean cost does not grow with it.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self.renew(value)
+        self.first = self.latest
+
+    def renew(self, value: Any) -> None:
+        self.latest = snapshot(value)
+        self.held = value
+        self.period = count_cells(value) // _CELLS_PER_UPDATE + 1
 
 
 class Watch:
@@ -40,10 +47,12 @@ class Watch:
         self._records: dict[Variable, _Record] = {}
         for variable in reach.variables:
             if _is_watched(variable, value := variable.value()):
-                self._records[variable] = _Record(copied := snapshot(value), copied, value)
+                self._records[variable] = _Record(value)
         self._old_values: dict[Variable, Any] = {}
         self._originals: dict[Any, Any] = {}
-        self._has_updated = self._has_warned = False
+        self._reached: set[Any] = set()  # the functions and classes whose variables can be frozen
+        self._n_updates = 0
+        self._has_warned = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A filter that is pickled leaves the variables behind."""
@@ -65,44 +74,55 @@ class Watch:
         """
         if not self._records:
             return False
-        has_updated, self._has_updated = self._has_updated, True
-        old_values = self._old_values
-        notes: dict[Variable, bool] = {}  # the changes to warn of, and whether each fills a table
-        for variable, record in self._records.items():
-            value, is_frozen = variable.value(), variable in old_values
-            has_grown = (
-                is_frozen and value is record.held and isinstance(value, dict) and len(value) > len(record.latest)
-            )
-            if not has_grown and is_same(value, record.latest):
-                continue
-            is_filled = has_updated and value is record.held and not isinstance(value, SCALARS)
-            is_read = self._may_be_read(value, record.latest)
-            record.latest, record.held = snapshot(value), value
-            if is_frozen and not is_read:
-                continue
-            old_values = {other: old for other, old in old_values.items() if other is not variable}
-            if not is_same(value, record.first):
-                old_values |= {} if is_filled else {variable: record.first}
-                notes |= {variable: is_filled} if is_read else {}
-        if old_values is self._old_values:
-            return False
-        has_changed, self._old_values = old_values.keys() != self._old_values.keys(), old_values
-        freezer = Freezer(old_values, self._originals if has_changed else dict(self._originals))
-        twins = [freezer.twin(component.definition) for component in self._components]
-        for component, twin in zip(self._components, twins, strict=True) if has_changed else ():
-            component.definition = twin
-            component.findings.pristine = component.findings.pristine and freezer.twin(component.findings.pristine)
-        for variable, is_filled in notes.items():
-            is_kept = not is_filled and variable.can_be_frozen and variable.owner in freezer.reached
-            if has_updated or not is_kept:
+        self._n_updates += 1
+        earlier = self._old_values
+        changes = self._note_changes()
+        if self._old_values.keys() != earlier.keys():
+            self._freeze()
+        for variable, is_in_place in changes.items():
+            is_kept = not is_in_place and variable.can_be_frozen and variable.owner in self._reached
+            if self._n_updates > 1 or not is_kept:
                 self._warn(variable, _KEPT if is_kept else _UNSURE)
-        return has_changed
+        return self._old_values.keys() != earlier.keys()
 
     def after_update(self) -> None:
         """Stop watching what the model itself has changed, such as a log."""
         for variable, record in list(self._records.items()) if self._records else ():
-            if record.latest is not record.held and not is_same(record.held, record.latest):
+            if self._is_due(record) and not is_same(record.held, record.latest):
                 del self._records[variable]
+
+    def _is_due(self, record: _Record) -> bool:
+        return self._n_updates <= 1 or self._n_updates % record.period == 0
+
+    def _note_changes(self) -> dict[Variable, bool]:
+        """Update the old values to keep. Returns the changes that matter, and whether each was made in place."""
+        changes = {}
+        for variable, record in self._records.items():
+            value, is_frozen = variable.value(), variable in self._old_values
+            is_held = value is record.held
+            has_grown = is_frozen and is_held and isinstance(value, dict) and len(value) > len(record.latest)
+            if not has_grown and ((is_held and not self._is_due(record)) or is_same(value, record.latest)):
+                continue
+            is_in_place = self._n_updates > 1 and is_held and not isinstance(value, SCALARS)
+            is_read = self._may_be_read(value, record.latest)
+            record.renew(value)
+            if is_frozen and not is_read:
+                continue
+            self._old_values = {other: old for other, old in self._old_values.items() if other is not variable}
+            if not is_same(value, record.first):
+                if not is_in_place:
+                    self._old_values[variable] = record.first
+                if is_read:
+                    changes[variable] = is_in_place
+        return changes
+
+    def _freeze(self) -> None:
+        """Replace the components by twins that read the old values."""
+        freezer = Freezer(self._old_values, self._originals)
+        for component in self._components:
+            component.definition = freezer.twin(component.definition)
+            component.findings.pristine = component.findings.pristine and freezer.twin(component.findings.pristine)
+        self._reached = freezer.reached
 
     def _may_be_read(self, value: Any, earlier: Any) -> bool:
         """Return False for a dictionary that the code reads by name, if it names none of the entries that changed."""

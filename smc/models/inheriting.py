@@ -19,8 +19,6 @@ def inherit(component: Any, **declarations: Any) -> None:
     for name, value in declarations.items():
         if name not in earlier or np.array_equal(own.get(name), earlier[name]):
             own[name] = copy.copy(value)
-            if value is None and name == "divisible":  # which counts as undeclared only if it is absent
-                del own[name]
     own[_RECORD] = copy.deepcopy(declarations)
 
 

@@ -12,6 +12,7 @@ from smc.ssm.copying import private_copy
 from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout, Shapes
 from smc.ssm.linear_gaussian import is_only_matrices
+from smc.ssm.outer_state import OuterState
 
 
 @dataclass
@@ -36,6 +37,8 @@ class Findings:
         Whether it has given two answers to one question, as by drawing from a generator outside itself.
     cleared_draws : set
         The places in its code whose draws are not one for each particle, and yet are not shared by them.
+    outer_state : OuterState or None
+        What its code keeps outside it, as that was before its first call.
     """
 
     floats: set[str] = field(default_factory=set)
@@ -47,6 +50,11 @@ class Findings:
     n_calls_unchanged: int = 0
     is_unrepeatable: bool = False
     cleared_draws: set[Hashable] = field(default_factory=set)
+    outer_state: OuterState | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process has variables of its own, so it looks for them again."""
+        return vars(self) | {"outer_state": None}
 
     def note_change(self, before: Contents, after: Contents) -> bool:
         """Take in the contents of the component at two times, and return whether they differ."""
@@ -120,6 +128,13 @@ class Component:
     @property
     def has_distribution(self) -> bool:
         return self.method == "distribution"
+
+    @property
+    def outer_state(self) -> OuterState:
+        """What the component keeps outside itself, as that was when this was first asked for."""
+        if self.findings.outer_state is None:
+            self.findings.outer_state = OuterState.of(self.definition)
+        return self.findings.outer_state
 
     def copy(self) -> Component:
         """Return one whose calls cannot change this one's object."""

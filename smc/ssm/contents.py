@@ -80,7 +80,7 @@ def change(before: Contents, after: Contents) -> str | None:
         return None
     if drawn := [path for path in paths if isinstance(before.get(path), Generator)]:
         return SHARED_GENERATOR if all(map(is_shared, drawn)) else OWN_GENERATOR
-    if (name := shared_change(before, after)) is not None:
+    if (name := _shared_change(before, after)) is not None:
         return f"changes the variable {name!r}"
     first = paths[0][0]
     return f"changes its attribute {first.name if isinstance(first, Shared) else first!r}"
@@ -96,7 +96,7 @@ def without_identities(found: Contents) -> Contents:
     return {path: token for path, token in found.items() if type(token) is not Identity}
 
 
-def shared_change(before: Contents, after: Contents) -> str | None:
+def _shared_change(before: Contents, after: Contents) -> str | None:
     """Return the name of a variable that has changed for all the copies of a component, if any has."""
     paths = (path for path in changed_paths(before, after) if path in after and type(after[path]) is not Generator)
     return next((step.name for path in paths for step in path if isinstance(step, Shared)), None)
@@ -129,9 +129,10 @@ def _token(leaf: Any, whole: bool) -> Any:
     if isinstance(leaf, _PLAIN):
         return leaf if leaf == leaf else "nan"
     if isinstance(leaf, pd.Series | pd.DataFrame):
-        if leaf.size > _MOST_CELLS or (cells := leaf.to_numpy()).dtype.hasobject:
-            return leaf.shape
-        return _token(cells, whole)
+        rows = leaf if whole else leaf.iloc[:: leaf.size // _MOST_CELLS + 1]
+        columns = [rows.to_numpy()] if rows.ndim == 1 else [column.to_numpy() for _, column in rows.items()]
+        digests = (hash(tuple(map(str, cells))) if cells.dtype.hasobject else _token(cells, True) for cells in columns)
+        return leaf.shape, *digests
     if isinstance(leaf, np.ndarray):
         cells = leaf if whole or leaf.size <= _MOST_CELLS else leaf.flat[:: leaf.size // _MOST_CELLS]
         return leaf.shape, zlib.crc32(cells.tobytes())

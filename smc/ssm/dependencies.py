@@ -21,6 +21,7 @@ from smc.ssm.evaluation import evaluate
 from smc.ssm.factors import Conditional
 from smc.ssm.inputs import Inputs
 from smc.ssm.linear_gaussian import LinearGaussianObservation
+from smc.ssm.outer_state import undoing_writes
 from smc.ssm.specification import Specification
 from smc.ssm.views import States
 
@@ -94,7 +95,7 @@ def _try(component: Component, states: dict[str, Any], example: Example) -> _Out
     twin = component.copy()
     twin.findings = Findings()  # what it does with made-up values says nothing of the run
     inputs, conditional = Inputs(None, None, read), None
-    with contextlib.suppress(Exception), np.errstate(all="ignore"):
+    with contextlib.suppress(Exception), np.errstate(all="ignore"), undoing_writes([component.outer_state]):
         conditional = evaluate(twin, States(states, _N_PARTICLES), inputs, np.random.default_rng(0))
     return _Outcome(list(covariates), inputs.reads, conditional)
 

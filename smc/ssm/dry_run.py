@@ -14,6 +14,7 @@ import numpy as np
 
 from smc.errors import InvalidValueError
 from smc.ssm.layout import Layout
+from smc.ssm.outer_state import undoing_writes
 from smc.ssm.parts import Operation, Part
 from smc.ssm.schedule import Schedule
 from smc.ssm.telling import telling_steps
@@ -40,7 +41,7 @@ class DryRun(NamedTuple):
 
         It is None if a value is out of range, which may come only from these made-up particles.
         """
-        with contextlib.suppress(InvalidValueError):
+        with contextlib.suppress(InvalidValueError), undoing_writes(part.outer_states):
             given = cast(self.states, self.dtypes) if states is None else states
             return part.copy().run(member, given, np.random.default_rng(seed))
         return None

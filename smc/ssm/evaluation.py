@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from smc.ssm.inputs import Inputs, Read
 from smc.ssm.integers import keeping_fractions
 from smc.ssm.layout import names_in
 from smc.ssm.linear_gaussian import is_only_matrices
+from smc.ssm.outer_state import undoing_writes
 from smc.ssm.views import Readings, Returns, States, Step
 from smc.tracing.graph import refusals_stand
 from smc.tracing.symbol import as_array
@@ -47,13 +49,15 @@ def evaluate(component: Component, x: States, inputs: Inputs, rng: Any = None) -
     if len(arrays) > len(names):
         arrays = {name: arrays[name] for name in names}
 
-    why_stateless, watch = statefulness.why_stateless(component, inputs.is_repeated) if is_first else None, None
+    watch: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+    why_stateless = statefulness.why_stateless(component, inputs.is_repeated) if is_first else None
     if why_stateless is not None and not is_only_matrices(component.definition):
-        watch = why_stateless, inputs.is_repeated, functools.partial(_outcome, arrays, inputs)
-        before = statefulness.before_call(component, *watch)
+        outcome = functools.partial(_outcome, arrays, inputs)
+        watch = statefulness.forbidding_state(component, why_stateless, inputs.is_repeated, outcome)
     reads: set[Key] = set()
     try:
-        conditional = keeping_fractions(component, arrays, lambda given: _call(component, given, inputs, rng, reads))
+        with watch:
+            conditional = keeping_fractions(component, arrays, lambda x: _call(component, x, inputs, rng, reads))
     except Exception as error:
         assumptions.explain_failure(error, inputs, reads)
         raise
@@ -61,11 +65,10 @@ def evaluate(component: Component, x: States, inputs: Inputs, rng: Any = None) -
         inputs.reads |= reads
 
     def again(given: dict[str, Any], other_inputs: Inputs, other_rng: Any) -> Conditional:
-        twin = component.aside()
-        return keeping_fractions(twin, given, lambda states: _call(twin, states, other_inputs, other_rng, set()))
+        copied = component.aside()
+        with undoing_writes([component.outer_state]):
+            return keeping_fractions(copied, given, lambda x: _call(copied, x, other_inputs, other_rng, set()))
 
-    if watch is not None:
-        statefulness.after_call(component, before, *watch)
     if isinstance(rng, CheckedGenerator) and rng.irregular:
         require_no_shared_draw(component, rng, arrays, lambda given, generator: again(given, inputs, generator))
     if inputs.steps is not None:
@@ -131,7 +134,8 @@ def _weigh_row(sensor: Component, x: States, step: Step, inputs: Inputs) -> Any:
     densities = []
     for callee, turns in zip(callees, choices, strict=True):
         y = Readings(inputs.read, sensor.columns, dict(zip(angles, turns, strict=True)))
-        densities.append(_as_density(callee.definition.log_likelihood(y, x, step), len(x)))
+        with contextlib.nullcontext() if turns == choices[-1] else undoing_writes([sensor.outer_state]):
+            densities.append(_as_density(callee.definition.log_likelihood(y, x, step), len(x)))
     return functools.reduce(np.maximum, densities)
 
 

@@ -11,6 +11,7 @@ from smc.ssm.blame import Blame
 from smc.ssm.bound import Component
 from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout
+from smc.ssm.outer_state import OuterState
 from smc.ssm.views import States
 
 Operation = Callable[..., Any]
@@ -58,6 +59,10 @@ class Part:
         """The user's objects, by which a message names the part."""
         own = self.component.definition
         return (own,) if self.proposal is None else (self.proposal.definition, own)
+
+    @property
+    def outer_states(self) -> list[OuterState]:
+        return [component.outer_state for component in self.components]
 
     def copy(self) -> Part:
         """Return one whose calls cannot change this one's components."""

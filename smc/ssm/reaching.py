@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import types
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 
 from smc.ssm.components import Observation, Proposal, Transition
 from smc.ssm.variables import (
+    Names,
     closure_of,
     constants,
     globals_of,
@@ -47,6 +49,14 @@ class Variable:
         own = getattr(self.owner, "__dict__", {})
         return own[self.name] if self.name in own else getattr(self.owner, self.name, None)
 
+    def assign(self, value: Any) -> None:
+        if not self.is_outer or self.name in DEFAULTS:
+            setattr(self.owner, self.name, value)
+        elif self.name in (free := self.owner.__code__.co_freevars):
+            self.owner.__closure__[free.index(self.name)].cell_contents = value
+        else:
+            self.owner.__globals__[self.name] = value
+
 
 class Reach:
     """The functions that some components lead to. Only the attributes that one of those names are followed.
@@ -60,6 +70,7 @@ class Reach:
     def __init__(self, definitions: list[Any]) -> None:
         self.named = {"distribution", "sample", "log_likelihood", "__call__", "__getitem__"}
         self._assigned: set[tuple[str, bool]] = set()  # each name, and whether it is that of an outer variable
+        self._codes: dict[types.CodeType, Names] = {}
         n_named = 0
         while n_named < len(self.named):  # each new function may name attributes of objects that have been passed
             n_named = len(self.named)
@@ -70,6 +81,30 @@ class Reach:
     def variables(self) -> list[Variable]:
         """Those that the functions do not assign to themselves."""
         return [variable for variable in self._found if (variable.name, variable.is_outer) not in self._assigned]
+
+    @property
+    def written_variables(self) -> list[Variable]:
+        """Those that the functions both write and read. A tally or a log, which is never read, is not among them."""
+        codes = self._codes.values()
+        changed = {name for names in codes for name in names.changed_in_place}
+        changes_locals = any(changed.intersection(code.co_varnames) - {"self"} for code in self._codes)
+
+        def is_written(variable: Variable) -> bool:
+            name, value = variable.name, variable.value()
+            if name in DEFAULTS:
+                return not changed.isdisjoint(variable.owner.__code__.co_varnames)
+            # A local that is changed in place may be another name for any small container.
+            may_be_alias = changes_locals and isinstance(value, dict | list | deque) and len(value) <= _MOST_ITEMS
+            if may_be_alias or name in changed or (name, variable.is_outer) in self._assigned:
+                return any(names.loads[name] > names.additions[name] + names.stores[name] for names in codes)
+            return False
+
+        return [variable for variable in self._found if is_written(variable)]
+
+    @property
+    def has_branches(self) -> bool:
+        """Whether any of the functions has a branch, so that some calls may write a variable and others not."""
+        return any(names.branches for names in self._codes.values())
 
     def _follow(self, value: Any, is_private: bool) -> Iterator[Variable]:
         """Yield what can be reached from a value. If it `is_private`, the filter has its own copy of it."""
@@ -84,7 +119,7 @@ class Reach:
             yield from self._of_object(value, is_private and not isinstance(value, _NEVER_COPIED))
 
     def _of_function(self, function: types.FunctionType) -> Iterator[Variable]:
-        names = names_in_code(function.__code__)
+        names = self._codes[function.__code__] = names_in_code(function.__code__)
         self.named.update(names.loads, (text for text in constants(function.__code__) if isinstance(text, str)))
         self._assigned.update((name, True) for name in names.assigned_variables)
         self._assigned.update((name, False) for name in names.assigned_attributes)

@@ -1,40 +1,72 @@
-"""Copies of the data in a variable, against which a change in place can be seen."""
+"""Copies of the data in a variable, against which a change in place can be seen, and undone."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
+import operator
+from collections import deque
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from smc.distributions import Distribution
+from smc.tracing.graph import UntraceableError
 
 SCALARS = int | float | str | np.generic
 _TABLES = np.ndarray | pd.Series | pd.DataFrame
-_MOST_CELLS, _MOST_DEPTH = 10_000, 4  # anything larger or deeper is not copied, since each update compares it
+_MOST_DEPTH = 4
 
 
-def snapshot(value: Any) -> Any:
+def snapshot(value: Any, depth: int = _MOST_DEPTH) -> Any:
     """Return a copy of a container, an array, a frame or a distribution. Any other object stands for itself."""
-    return _copy(value, _MOST_CELLS, _MOST_DEPTH)
-
-
-def _copy(value: Any, most_cells: float, depth: int) -> Any:
     if isinstance(value, _TABLES):
-        return value.copy() if value.size <= most_cells else value
-    if isinstance(value, Distribution):
+        return value if isinstance(value, np.memmap) else value.copy()
+    if isinstance(value, Distribution | set | deque):
         return copy.copy(value)
-    if not (isinstance(value, list | dict) or type(value) is tuple) or not depth or len(value) > most_cells:
+    if not depth or not (isinstance(value, list | dict) or type(value) is tuple):
         return value
-    each = most_cells / max(len(value), 1)
     if isinstance(value, tuple):
-        return tuple(_copy(item, each, depth - 1) for item in value)
-    twin = copy.copy(value)
+        return tuple(snapshot(item, depth - 1) for item in value)
+    copied = copy.copy(value)
     for key in value if isinstance(value, dict) else range(len(value)):
-        twin[key] = _copy(value[key], each, depth - 1)
-    return twin
+        copied[key] = snapshot(value[key], depth - 1)
+    return copied
+
+
+def count_cells(value: Any, depth: int = _MOST_DEPTH) -> int:
+    """Return how many items `is_same` may have to compare for a value."""
+    if isinstance(value, _TABLES):
+        return int(value.size)
+    if not depth or not isinstance(value, list | tuple | dict | set | deque):
+        return 1
+    return sum(count_cells(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value))
+
+
+def restore(value: Any, copied: Any) -> Any:
+    """Put a snapshot's data back into a value, in place as far as it can be. Returns the restored value."""
+    if value is copied or type(value) is not type(copied):
+        return copied
+    if isinstance(value, np.ndarray | pd.Series | pd.DataFrame) and value.shape == copied.shape:
+        if not is_same(value, copied):
+            value[:] = copied
+    elif isinstance(value, dict):
+        items = {key: restore(value.get(key), item) for key, item in copied.items()}
+        value.clear()
+        for key, item in items.items():
+            value[key] = item
+    elif isinstance(value, list):
+        value[:] = map(restore, value + [None] * len(copied), copied)
+    elif isinstance(value, set | deque):
+        value.clear()
+        (value.update if isinstance(value, set) else value.extend)(copied)
+    elif type(value) is tuple and len(value) == len(copied):
+        items_restored = tuple(map(restore, value, copied))
+        return value if all(map(operator.is_, value, items_restored)) else items_restored
+    else:
+        return copied
+    return value
 
 
 def is_same(value: Any, copied: Any) -> bool:
@@ -51,9 +83,9 @@ def is_same(value: Any, copied: Any) -> bool:
         return bool(value.equals(copied))
     if isinstance(value, Distribution):
         return is_same(*({k: v for k, v in vars(law).items() if k[0] != "_"} for law in (value, copied)))
-    if not isinstance(value, list | tuple | dict):
+    if not isinstance(value, list | tuple | dict | set | deque):
         return False
-    with contextlib.suppress(ValueError):  # an array among the items cannot be compared so
+    with contextlib.suppress(ValueError, UntraceableError):  # as for an array or a symbol among the items
         if value == copied:
             return True
     if isinstance(value, dict):

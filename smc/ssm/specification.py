@@ -58,7 +58,8 @@ class Specification:
             c for s in sensors if getattr(s, "compass", None) is True for c in s.columns if c in self.layout.angles
         ]
         self.accumulators = list(dict.fromkeys(_known("accumulators", getattr(transition, "accumulators", ()), states)))
-        self.divisible = bool(transition.divisible) if hasattr(transition, "divisible") else None
+        divisible = getattr(transition, "divisible", None)
+        self.divisible = None if divisible is None else bool(divisible)
         self.diffuse = [name for key, law in self.initial.items() if isinstance(law, Diffuse) for name in names_in(key)]
         self.max_dt: Any = getattr(transition, "max_dt", None)
         if self.max_dt is not None and not (isinstance(self.max_dt, numbers.Real) and float(self.max_dt) > 0):

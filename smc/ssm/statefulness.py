@@ -6,7 +6,8 @@ state only if it changes what a call returns, or if it is that of a generator.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,6 @@ from smc.ssm.bound import Component
 from smc.ssm.contents import (
     OWN_GENERATOR,
     SHARED_GENERATOR,
-    Contents,
     Generator,
     change,
     contents,
@@ -27,6 +27,7 @@ from smc.ssm.contents import (
 )
 from smc.ssm.copying import private_copy
 from smc.ssm.generators import reseed
+from smc.ssm.outer_state import undoing_writes
 
 Outcome = Callable[[Component], list[Any]]  # makes the present call again, and returns arrays that stand for its result
 _REPEATED = "this method calls it several times for a row, or out of order"
@@ -71,25 +72,42 @@ def take_over(component: Component, why: str, seed: list[int]) -> None:
     component.why_stateless, component.is_reseeded = why, True
 
 
-def before_call(component: Component, why: str, is_repeated: bool, outcome: Outcome) -> Contents:
-    """Return the contents of a component that may keep no state, once its earlier changes are seen not to matter.
+def keep_pristine(component: Component) -> None:
+    """Keep a copy of a component as it first is, unless it is built anew for each call."""
+    if component.findings.pristine is None and component.resolve is None:
+        component.findings.pristine = private_copy(component.definition)
 
-    That costs three more calls. So after each change it is checked ever more seldom, which spares a filled cache.
+
+@contextlib.contextmanager
+def forbidding_state(component: Component, why: str, is_repeated: bool, outcome: Outcome) -> Iterator[None]:
+    """Raise if the call within this context, or an earlier one, leaves a change that affects what calls return.
+
+    A test of that costs three more calls. So after each change it is made ever more seldom, to spare a filled cache.
     """
     findings = component.findings
-    if findings.pristine is None and component.resolve is None:
-        findings.pristine = private_copy(component.definition)
-    n_calls, findings.n_calls_unchanged = findings.n_calls_unchanged, findings.n_calls_unchanged + 1
-    if findings.change is not None and n_calls & (n_calls - 1) == 0:
+    keep_pristine(component)
+    n_calls = findings.n_calls_unchanged
+    findings.n_calls_unchanged += 1
+    if findings.change is not None and n_calls.bit_count() <= 1:
         _require_no_effect(component, why, is_repeated, outcome)
-    return contents(component.definition)
+    before, outer_state = contents(component.definition), component.outer_state
+    yield
+    if is_repeated and (names := outer_state.changed_names()):
+        _require_no_outer_effect(component, names[0], outcome)
+    is_first_change = findings.change is None
+    if findings.note_change(before, contents(component.definition)) and is_first_change:
+        _require_no_effect(component, why, is_repeated, outcome)
 
 
-def after_call(component: Component, before: Contents, why: str, is_repeated: bool, outcome: Outcome) -> None:
-    """Note any change that a call has made to a component."""
-    is_first_change = component.findings.change is None
-    if component.findings.note_change(before, contents(component.definition)) and is_first_change:
-        _require_no_effect(component, why, is_repeated, outcome)
+def _require_no_outer_effect(component: Component, variable: str, outcome: Outcome) -> None:
+    """Make a call with the outer variables as they are, and as they first were. The two must agree."""
+    with undoing_writes([component.outer_state]):
+        later = outcome(component.aside())
+        component.outer_state.restore()
+        earlier = outcome(component.aside())
+    if not all(map(np.array_equal, earlier, later)):
+        component.findings.state = f"changes the variable {variable!r}"
+        raise refusal(component, component.findings.state, _REPEATED)
 
 
 def _require_no_effect(component: Component, why: str, is_repeated: bool, outcome: Outcome) -> None:
@@ -98,11 +116,12 @@ def _require_no_effect(component: Component, why: str, is_repeated: bool, outcom
     may_draw = component.is_reseeded and not is_repeated and bool(generators_in(component.definition))
     used = component.copy() if may_draw else component
     fresh = [] if component.resolve else [replace(component, definition=findings.copy_of(findings.pristine))]
-    for callee in (used, used, *fresh):
-        if may_draw:
-            _reseed(callee.definition, [0])
-        results.append(outcome(callee))
-        seen.append(without_identities(contents(callee.definition)) if callee is used else {})
+    with undoing_writes([component.outer_state]):
+        for callee in (used, used, *fresh):
+            if may_draw:
+                _reseed(callee.definition, [0])
+            results.append(outcome(callee))
+            seen.append(without_identities(contents(callee.definition)) if callee is used else {})
     how = change(seen[0], seen[1])
     if how == SHARED_GENERATOR and not is_repeated:  # it goes on as it would have, and no two calls can be compared
         return

@@ -24,6 +24,7 @@ from smc.ssm.generators import global_generators
 from smc.ssm.inputs import Inputs
 from smc.ssm.linear_gaussian import is_only_matrices
 from smc.ssm.operations import DENSITY
+from smc.ssm.outer_state import undoing_writes
 from smc.ssm.parts import Part
 from smc.ssm.traces import Tabulated, Trace
 from smc.ssm.verification import Verifier
@@ -160,14 +161,14 @@ class _Tracer:
 
     def trace(self, compares: bool) -> Trace:
         """Return the trace, once it has passed its checks. If it `compares`, those include two against the code."""
-        with Blame(self.part.definitions, lambda: self.part.steps.label(0)):
+        with Blame(self.part.definitions, lambda: self.part.steps.label(0)), undoing_writes(self.part.outer_states):
             n, other = self._trial.counts
-            again = self._record(other) if compares else None
-            trace = self._record(n)
+            again = self._record_stateless(other, may_write_scratch=True) if compares else None
+            trace = self._record_stateless(n, may_write_scratch=not compares)
             if again is not None and [*map(identity, again.results)] != [*map(identity, trace.results)]:
                 raise UntraceableError(
-                    "it draws its own random numbers, depends on the number of particles, or makes a new function for "
-                    "step.evaluate in each call"
+                    "it draws its own random numbers, remembers its last call, depends on the number of particles, or "
+                    "makes a new function for step.evaluate in each call"
                 )
             if self.part.derived or self.part.role == "reset":
                 return trace
@@ -182,6 +183,15 @@ class _Tracer:
         if any(key[0] == PARAMETER for key in named):  # a trace must hold for all their values
             return set()
         return named or {key for key in self._symbolic if key[0] != PARAMETER}
+
+    def _record_stateless(self, n: int, may_write_scratch: bool) -> Trace:
+        """Refuse a call that changes an outer variable. Scratch work changes it only in the first of two like calls."""
+        before = [state.now() for state in self.part.outer_states]
+        trace = self._record(n)
+        for state in before:
+            if (names := state.changed_names()) and not (may_write_scratch and state.may_be_scratch):
+                raise UntraceableError(f"it keeps state between calls: it changes the variable {names[0]!r}")
+        return trace
 
     def _record(self, n: int) -> Trace:
         part, graph, dtypes = self.part, self._graph, self._trial.dtypes

@@ -11,8 +11,9 @@ import numpy as np
 
 from smc.errors import InvalidValueError, warn
 from smc.ssm import statefulness
-from smc.ssm.contents import OWN_GENERATOR, SHARED_GENERATOR, contents, shared_change, without_identities
+from smc.ssm.contents import OWN_GENERATOR, SHARED_GENERATOR, contents, without_identities
 from smc.ssm.dry_run import Arrays, DryRun, cast, dry_run
+from smc.ssm.outer_state import undoing_writes
 from smc.ssm.parts import Part
 from smc.ssm.schedule import Schedule
 from smc.ssm.telling import telling_steps
@@ -25,8 +26,7 @@ def review_untraced(parts: Sequence[Part], trial: DryRun) -> None:
     states, message = cast(trial.states, trial.dtypes), None
     for part in parts:
         for component in part.components:
-            if component.findings.pristine is None and component.resolve is None:
-                component.findings.pristine = component.copy().definition
+            statefulness.keep_pristine(component)
         for member in telling_steps(part):
             with contextlib.suppress(InvalidValueError):
                 problem = _review_repeats(part, member, states)
@@ -62,40 +62,31 @@ def _review_state(part: Part, states: Arrays, is_suspect: bool = False) -> None:
     if is_suspect or any(component.findings.change is not None for component in part.components):
         twin, members = dataclasses.replace(part.copy(), derived=True), list(telling_steps(part))
         for member in members * 2:
-            with contextlib.suppress(InvalidValueError, statefulness.StatefulError):
+            with contextlib.suppress(InvalidValueError, statefulness.StatefulError), undoing_writes(part.outer_states):
                 for component in twin.components:
                     component.findings.n_calls_unchanged = 0
                 twin.run(member, states, np.random.default_rng(0))
 
 
 def _review_repeats(part: Part, member: int, states: Arrays) -> str | None:
-    shared: list[str | None] = []
-
-    def call(twin: Part) -> Any:
-        before = [contents(definition) for definition in twin.definitions]
-        result = twin.run(member, states, np.random.default_rng(0))
-        for component, earlier in zip(twin.components, before, strict=True):
-            later = contents(component.definition)
-            component.findings.note_change(earlier, later)
-            shared.append(shared_change(earlier, later))
+    def call(copied: Part) -> Any:
+        before = [contents(definition) for definition in copied.definitions]
+        with undoing_writes(part.outer_states):
+            result = copied.run(member, states, np.random.default_rng(0))
+        for component, earlier in zip(copied.components, before, strict=True):
+            component.findings.note_change(earlier, contents(component.definition))
         return result
 
-    twin, name = part.copy(), part.components[0].name
-    first, second = call(twin), call(twin)
-    if variable := next(filter(None, shared[len(part.components) :]), None):
-        return (
-            f"{name} changes the variable {variable!r} in each call. It is also called outside the run, to try it, so "
-            "a count of its calls is not one of the rows. Take the time from step.t, or keep the count in self."
-        )
-    if _same(first, second):
-        return None
-    if all(component.findings.change is None for component in part.components):
-        part.components[0].findings.is_unrepeatable = True
-    if _same(first, call(part.copy())):
+    copied, findings = part.copy(), part.components[0].findings
+    first, second = call(copied), call(copied)
+    if not _same(first, second) and all(component.findings.change is None for component in part.components):
+        findings.is_unrepeatable = True
+    if not findings.is_unrepeatable and (_same(first, second) or _same(first, call(part.copy()))):
         return None
     return (
-        f"{name} draws random numbers of its own, so the same seed will not repeat this run. "
-        "Return a distribution, or define sample(x, step, rng) and draw from rng."
+        f"{part.components[0].name} draws random numbers of its own, or remembers earlier calls somewhere outside "
+        "itself, so the same seed will not repeat this run. Keep any memory in a state. For noise, return a "
+        "distribution, or define sample(x, step, rng) and draw from rng."
     )
 
 
@@ -129,7 +120,8 @@ def _review_mixing(part: Part, member: int, states: Arrays) -> str | None:
     results, counts = [], set()
     for given in (states, {name: array[[0] * _FEW_PARTICLES] for name, array in states.items()}):
         rng = _Restarting()
-        results.append(part.copy().run(member, given, rng))
+        with undoing_writes(part.outer_states):
+            results.append(part.copy().run(member, given, rng))
         counts.add(len(rng.lengths))
         if len(counts) > 1 or set(rng.lengths) - {(len(next(iter(given.values()))),)}:
             return None  # the first particle's draws are not the same in both calls

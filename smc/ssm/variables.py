@@ -10,14 +10,15 @@ import itertools
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from smc.errors import is_library_file
 from smc.ssm.generators import GENERATORS, scipy_generator
 
 _INSTALLED = ("<frozen", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
-_ADDING = ("append", "add", "extend")
+_ADDING = ("append", "appendleft", "add", "extend")
+_CHANGING = (*_ADDING, "clear", "fill", "insert", "pop", "popleft", "remove", "rotate", "setdefault", "update")
 
 
 class Names(NamedTuple):
@@ -33,6 +34,12 @@ class Names(NamedTuple):
         The outer variables and the attributes that it assigns to.
     loads, additions : Counter
         How often it loads each variable or attribute, and how often only to add to it, as by ``+=`` or `append`.
+    stores : Counter
+        How often it loads each name only to store into it, as `table` in ``table[key] = value``.
+    changed_in_place : frozenset
+        Those names, and the names on which it calls a method such as `append` or `pop`.
+    branches : bool
+        Whether it has a conditional jump.
     """
 
     globals: tuple[str, ...]
@@ -41,6 +48,9 @@ class Names(NamedTuple):
     assigned_attributes: frozenset[str]
     loads: collections.Counter[str]
     additions: collections.Counter[str]
+    stores: collections.Counter[str]
+    changed_in_place: frozenset[str]
+    branches: bool
 
 
 class Usage(NamedTuple):
@@ -75,6 +85,15 @@ def names_in_code(code: types.CodeType) -> Names:
             additions.append(first.argval)
         elif first.argrepr == "+=" and second.opname in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"):
             additions.append(second.argval)
+
+    def targets(writes: Iterable[dis.Instruction]) -> list[Any]:
+        """Return the names that lead to what is written. In the source, they begin where the write does."""
+        starts = set(map(_start, writes))
+        loads = (step for step in steps if step.opname.startswith(("LOAD_FAST", *variables, *members)))
+        return [step.argval for step in loads if _start(step) in starts]
+
+    stores = targets(step for step in steps if step.opname in ("STORE_SUBSCR", "STORE_SLICE"))
+    called = targets(step for step in steps if step.opname in members and step.argval in _CHANGING)
     return Names(
         tuple(dict.fromkeys(named("LOAD_GLOBAL"))),
         bool(named("COMPARE_OP", "CONTAINS_OP")),
@@ -82,7 +101,14 @@ def names_in_code(code: types.CodeType) -> Names:
         frozenset(named("STORE_ATTR")),
         collections.Counter(named(*variables, *members)),
         collections.Counter(additions),
+        collections.Counter(stores),
+        frozenset(stores + called),
+        any("JUMP" in step.opname and "_IF_" in step.opname for step in steps),
     )
+
+
+def _start(step: dis.Instruction) -> Any:
+    return step.positions and (step.positions.lineno, step.positions.col_offset)
 
 
 @functools.lru_cache(maxsize=256)
@@ -134,7 +160,7 @@ def is_installed(module: str) -> bool:
     if module == "__main__":
         return False
     path = getattr(sys.modules.get(module), "__file__", None)
-    return module.partition(".")[0] in sys.stdlib_module_names or (path is not None and _is_installed_file(path))
+    return module.partition(".")[0] in sys.stdlib_module_names or (path is not None and _is_installed_file(str(path)))
 
 
 def _is_installed_file(path: str) -> bool:

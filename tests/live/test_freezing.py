@@ -90,6 +90,17 @@ def test_filters_that_are_made_in_a_loop(make):
 
 
 @each_filter
+def test_a_large_table_that_is_edited_in_place(make):
+    table = np.ones(20_000)
+    live = make(walk(lambda step: table[12_345]))
+    table[12_345] = 2.0
+    assert outcome(live) == outcome(make(walk(1.0)))
+    table[12_345] = 3.0
+    with pytest.warns(UserWarning, match="'table', which has changed"):
+        outcome(live)
+
+
+@each_filter
 def test_steering_by_a_variable_is_warned_of(make):
     push = 0.0
     live = make(custom(lambda x, step: {"x": x.x + push}, initial={"x": 0.0})).update({})

@@ -151,12 +151,12 @@ def test_no_two_routines_share_a_name():
 
 
 def test_another_threads_draw_from_a_global_generator_does_not_change_the_engine():
-    disturbances = [threading.Thread(target=random.random)]
+    other = threading.Thread(target=random.random)
 
     def move(x, step):
-        if disturbances and not isinstance(x.x, np.ndarray):  # while it is traced
-            disturbances[0].start()
-            disturbances.pop().join()
+        if other.ident is None and not isinstance(x.x, np.ndarray):  # while it is traced
+            other.start()
+            other.join()
         return {"x": smc.Normal(x.x, 1)}
 
-    assert smc.particle_filter(custom(move), DATA, rng=0).engine == "compiled" and not disturbances
+    assert smc.particle_filter(custom(move), DATA, rng=0).engine == "compiled" and other.ident is not None

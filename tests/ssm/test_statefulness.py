@@ -194,18 +194,6 @@ def test_state_that_no_trial_call_shows_is_found_after_the_run():
         smc.forecast(model, smc.particle_filter(model, data, rng=0), frame(np.nan, [100], note=0), rng=0)
 
 
-def test_a_count_that_copies_would_share_is_warned_of():
-    k = 0
-
-    def move(x, step):
-        nonlocal k
-        k += 1
-        return {"x": smc.Normal(x.x + (k > 1000), 1)}
-
-    with pytest.warns(UserWarning, match="changes the variable 'k' in each call"):
-        smc.particle_filter(custom(move), Y, rng=0)
-
-
 class Noisy(smc.Transition):
     def __init__(self, source):
         self.source = source
