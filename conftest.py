@@ -13,7 +13,7 @@ import smc
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-collect_ignore = ["tests/scale/cluster_script.py"]
+collect_ignore = ["tests/parallel/cluster_script.py"]
 
 
 def pytest_itemcollected(item):

@@ -14,8 +14,8 @@ import smc
 from smc.engine.cloud import Cloud
 from smc.engine.history import History
 from smc.engine.loop import Run
-from smc.filters.running import Filter, Options
-from smc.smoothing.paths import draw_paths, pair_scorer
+from smc.particle.backward_sampling import draw_paths, pair_scorer
+from smc.particle.running import Filter, Options
 from smc.ssm.model import specify
 from smc.ssm.schedule import Schedule
 

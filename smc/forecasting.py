@@ -14,8 +14,8 @@ from smc.engine.cloud import Cloud, new_key
 from smc.engine.loop import Run, Settings
 from smc.engine.plan import ENGINES, Planner, Recipe
 from smc.errors import DataError, ModelError, NoColumnError, check_choice, options_by_name, warn
-from smc.kalman.prediction import predict
-from smc.kalman.system import LinearSystem, NotLinearGaussianError
+from smc.gaussian.linear_system import LinearSystem, NotLinearGaussianError
+from smc.gaussian.prediction import predict
 from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate
 from smc.ssm.factors import wrap_angles
 from smc.ssm.future import future_schedule

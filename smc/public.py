@@ -12,7 +12,6 @@ from smc.comparison import (
     rank_models,
     report,
 )
-from smc.data.writing import write_table
 from smc.distributions import (
     Bernoulli,
     Beta,
@@ -37,20 +36,25 @@ from smc.distributions import (
     WrappedNormal,
 )
 from smc.errors import ConvergenceWarning, DataError, DegeneracyWarning, ModelError, ZeroLikelihoodError
-from smc.filters import log_likelihood, particle_filter
 from smc.forecasting import Forecast, forecast
-from smc.inference import ParticleCount, choose_n_particles, kalman_mcmc, maximum_likelihood, particle_gibbs, pmmh, smc2
-from smc.kalman import (
+from smc.gaussian.kalman import kalman_filter, kalman_smoother
+from smc.gaussian.nonlinear import (
     extended_kalman_filter,
     extended_kalman_smoother,
-    kalman_filter,
-    kalman_smoother,
     unscented_kalman_filter,
     unscented_kalman_smoother,
 )
+from smc.inference.maximum_likelihood import maximum_likelihood
+from smc.inference.metropolis import kalman_mcmc, pmmh
+from smc.inference.particle_gibbs import particle_gibbs
+from smc.inference.smc2 import smc2
+from smc.inference.tuning import ParticleCount, choose_n_particles
+from smc.io.tables import read_table
+from smc.io.writing import write_table
 from smc.live import KalmanFilter, ParticleFilter
+from smc.particle.filtering import log_likelihood, particle_filter
+from smc.particle.smoothing import particle_smoother
 from smc.plotting import plot
-from smc.reading import read_table
 from smc.replication import replicate
 from smc.results.checks import Checks
 from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate, ReplicatedEstimate, SmoothedEstimate
@@ -60,7 +64,6 @@ from smc.results.posterior import Posterior
 from smc.results.provenance import Provenance
 from smc.results.tracks import Tracks
 from smc.sampling.sample import Sample
-from smc.smoothing import particle_smoother
 from smc.ssm.components import Diffuse, Observation, Proposal, Transition
 from smc.ssm.linear_gaussian import LinearGaussianObservation, LinearGaussianTransition
 from smc.ssm.model import StateSpaceModel

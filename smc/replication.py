@@ -13,8 +13,8 @@ import pandas as pd
 
 from smc.angles import whole_turns
 from smc.errors import check_count, collected_warnings, warn
-from smc.filters import particle_filter
 from smc.parallel import workers
+from smc.particle.filtering import particle_filter
 from smc.results.estimate import ParticleEstimate, ReplicatedEstimate
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded

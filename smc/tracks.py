@@ -11,10 +11,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import pandas as pd
 
-from smc.data.frames import row_label
 from smc.errors import DataError, caught_warnings, options_by_name, suggest, warn
 from smc.parallel import workers
 from smc.results.tracks import Tracks
+from smc.schedule.cells import row_label
 from smc.schedule.clock import ROW
 from smc.ssm.dependencies import rules_of
 from smc.ssm.model import StateSpaceModel

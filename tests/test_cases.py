@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import smc
-from tests.models import Listed, constant_velocity, custom, frame, sensor, transition, walk
+from tests.builders import Listed, constant_velocity, custom, frame, sensor, transition, walk
 from tests.oracles import assert_filter_matches
 
 Y, EYE = [1.0, 2.0, 3.0], np.eye(2)

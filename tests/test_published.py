@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import smc
-from tests.models import sensor, transition
+from tests.builders import sensor, transition
 from tests.oracles import assert_mean, reference_frame
 
 

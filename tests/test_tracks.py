@@ -11,7 +11,7 @@ import pytest
 
 import smc
 from smc.errors import warn
-from tests.models import custom, frame, sensor, walk
+from tests.builders import custom, frame, sensor, walk
 
 MODEL = walk(Q=lambda step: step.dt)
 FLEET = frame([1.0, -1.0, 2.0, 0.5, -2.0, 3.0], pd.Index([0, 0, 1, 4, 3, 5], name="t"), vessel=list("abacba"))

@@ -11,11 +11,11 @@ from scipy import special
 
 from smc.angles import wrap
 from smc.checks.predictions import Prediction, by_kalman, by_particles
-from smc.data.frames import read_numbers
 from smc.errors import DataError, check_choice, suggest
-from smc.filters.running import Options
-from smc.kalman.system import NotLinearGaussianError
+from smc.gaussian.linear_system import NotLinearGaussianError
+from smc.particle.running import Options
 from smc.results.checks import Checks
+from smc.schedule.cells import read_numbers
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
 from smc.ssm.schedule import Schedule

@@ -14,11 +14,11 @@ from smc.engine import jobs
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.loop import Run
 from smc.engine.plan import Recipe
-from smc.filters.running import Filter, Options
-from smc.kalman.linear import run_system
-from smc.kalman.recursion import State
-from smc.kalman.system import LinearSystem, linear_start
+from smc.gaussian.kalman import run_system
+from smc.gaussian.linear_system import LinearSystem, linear_start
+from smc.gaussian.recursion import State
 from smc.kernels.gaussian import MOVE
+from smc.particle.running import Filter, Options
 from smc.ssm.schedule import Schedule
 from smc.ssm.simulation import with_drawn_readings
 

@@ -10,8 +10,8 @@ import pandas as pd
 
 from smc.cli.messages import say
 from smc.comparison import report
-from smc.data.writing import SUFFIXES, inert, write_table
-from smc.files import check_target
+from smc.io.files import check_target
+from smc.io.writing import SUFFIXES, inert, write_table
 
 
 class Output:

@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from smc.data.writing import write_table
-from smc.files import FilePath
+from smc.io.files import FilePath
+from smc.io.writing import write_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -14,9 +14,9 @@ from scipy import special
 from smc.comparison.differences import require_same_data, shortfall
 from smc.comparison.findings import Finding
 from smc.errors import ModelError, warn
-from smc.inference import smc2
-from smc.kalman import kalman_filter
-from smc.kalman.system import NotLinearGaussianError
+from smc.gaussian.kalman import kalman_filter
+from smc.gaussian.linear_system import NotLinearGaussianError
+from smc.inference.smc2 import smc2
 from smc.replication import replicate
 from smc.results.estimate import Estimate
 from smc.results.parameters import Fit

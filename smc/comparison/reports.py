@@ -17,7 +17,7 @@ import pandas as pd
 
 from smc.comparison.findings import number
 from smc.comparison.sections import Section, section_of
-from smc.files import FilePath, whole_or_not_at_all
+from smc.io.files import FilePath, whole_or_not_at_all
 from smc.results.tracks import Tracks
 
 _PACKAGES = ("smc-filter", "numpy", "scipy", "pandas", "numba")

@@ -14,12 +14,12 @@ import pandas as pd
 from smc.comparison.findings import Finding
 from smc.comparison.verdicts import Comparison, compare
 from smc.errors import ZeroLikelihoodError, check_count, collected_warnings
-from smc.filters import particle_filter
-from smc.filters.running import Options
-from smc.inference import kalman_mcmc, pmmh
-from smc.kalman import kalman_filter
-from smc.kalman.system import NotLinearGaussianError
+from smc.gaussian.kalman import kalman_filter
+from smc.gaussian.linear_system import NotLinearGaussianError
+from smc.inference.metropolis import kalman_mcmc, pmmh
 from smc.mcmc import runner
+from smc.particle.filtering import particle_filter
+from smc.particle.running import Options
 from smc.plotting import diagnostics
 from smc.replication import run_many
 from smc.results.estimate import Estimate

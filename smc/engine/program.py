@@ -13,7 +13,7 @@ from smc.engine.opcodes import COSTS, WIDTH
 from smc.engine.rows import RowTape
 from smc.engine.tape import Tape, lower
 from smc.errors import InvalidValueError
-from smc.ssm.blame import located
+from smc.ssm.error_context import located
 from smc.ssm.schedule import Schedule
 from smc.ssm.traces import RowValues, Trace
 from smc.tracing.checks import violation

@@ -16,9 +16,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from smc.data.frames import as_frames
 from smc.errors import ModelError, ZeroLikelihoodError, suggest
 from smc.mcmc.parameters import Named, Space, show
+from smc.schedule.cells import as_frames
 from smc.schedule.steps import Steps
 from smc.schedule.timeline import Timeline
 from smc.ssm import operations

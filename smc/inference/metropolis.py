@@ -9,15 +9,15 @@ from typing import Any, Unpack
 import numpy as np
 
 from smc.errors import DegeneracyWarning, warn
-from smc.files import FilePath
-from smc.filters import running
 from smc.inference import tuning
-from smc.inference.likelihoods import Likelihood, storable_key
+from smc.inference.likelihood import Likelihood, storable_key
+from smc.inference.pilot import Survey, first_fit
 from smc.inference.priors import Prior
 from smc.inference.problem import Problem, count_or_auto
 from smc.inference.proposals import Jumps
-from smc.inference.survey import Survey, first_fit
+from smc.io.files import FilePath
 from smc.mcmc.runner import Chain, Options, Start, check_options
+from smc.particle import running
 from smc.results.parameters import ModelPosterior
 from smc.ssm.components import Proposal
 from smc.ssm.model import StateSpaceModel

@@ -20,10 +20,10 @@ from smc.engine.history import History
 from smc.engine.loop import Run
 from smc.engine.plan import Planner, Recipe
 from smc.errors import InvalidValueError
-from smc.filters.running import Filter, Options
 from smc.inference.family import Family, start_part
 from smc.inference.reusable import Reusable
-from smc.smoothing.paths import ancestry, later_names, pair_parts, pair_scorer
+from smc.particle.backward_sampling import ancestry, later_names, pair_parts, pair_scorer
+from smc.particle.running import Filter, Options
 from smc.ssm.bound import Component
 from smc.ssm.evaluation import evaluate
 from smc.ssm.factors import NoDensityError

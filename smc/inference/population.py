@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from smc import resampling, weights
-from smc.inference.likelihoods import KEYS
+from smc.inference.likelihood import KEYS
 from smc.inference.priors import Prior
 from smc.inference.proposals import Jumps
 from smc.sampling.tempered import next_rise

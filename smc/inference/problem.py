@@ -11,15 +11,15 @@ import numpy as np
 
 from smc import weights
 from smc.errors import check_count
-from smc.files import FilePath
-from smc.filters.running import Options
 from smc.inference.family import Family
-from smc.inference.likelihoods import Likelihood
+from smc.inference.likelihood import Likelihood
+from smc.inference.pilot import Survey, survey
 from smc.inference.priors import Prior
-from smc.inference.survey import Survey, survey
+from smc.io.files import FilePath
 from smc.mcmc.runner import Chain, Start, run_chains, starts_of
 from smc.mcmc.saving import RunFile
 from smc.memory import require_room
+from smc.particle.running import Options
 from smc.results.parameters import ModelPosterior, PathEstimate
 from smc.results.posterior import Posterior
 from smc.ssm.fingerprint import fingerprint

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from smc.errors import DegeneracyWarning, warn
-from smc.filters.running import Options
 from smc.inference.family import Family
-from smc.inference.likelihoods import Likelihood, storable_key
+from smc.inference.likelihood import Likelihood, storable_key
 from smc.mcmc.parameters import Space
+from smc.particle.running import Options
 from smc.ssm.model import StateSpaceModel, specify
 
 TARGET_STD, FEWEST, MOST, FIRST = 1.2, 10, 200_000, 100

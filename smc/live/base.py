@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from smc import checkpoints
 from smc.errors import DataError, warn
+from smc.io import checkpoints
 from smc.live.feed import Feed, Worker
 from smc.live.storing import read_cursor, stored_cursor
 from smc.live.watching import Watch

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from smc import checkpoints
-from smc.kalman.linear import run_system
-from smc.kalman.recursion import Recursion, State, moments_of
-from smc.kalman.system import LinearSystem, linear_start
+from smc.gaussian.kalman import run_system
+from smc.gaussian.linear_system import LinearSystem, linear_start
+from smc.gaussian.recursion import Recursion, State, moments_of
+from smc.io import checkpoints
 from smc.live.base import LiveFilter, Progress
 from smc.schedule.cursor import Cursor
 from smc.ssm.model import StateSpaceModel, specify

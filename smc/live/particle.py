@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from smc import checkpoints, weights
+from smc import weights
 from smc.engine import jobs
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.loop import Run
 from smc.engine.plan import Planner
 from smc.errors import caught_warnings, options_by_name, warn
-from smc.filters.proposals import bind_proposal
-from smc.filters.running import Filter, Options
+from smc.io import checkpoints
 from smc.live.base import LiveFilter, Progress
+from smc.particle.proposals import bind_proposal
+from smc.particle.running import Filter, Options
 from smc.schedule.cursor import Cursor
 from smc.ssm.bound import Component
 from smc.ssm.components import Proposal

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from smc import checkpoints
-from smc.files import check_target
+from smc.io import checkpoints
+from smc.io.files import check_target
 
 _SECONDS_BETWEEN_SAVES = 5.0
 _ADVICE = "To go on with that run, repeat its call; to begin another, name a new file."

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from smc.data.frames import read_numbers, row_label
 from smc.errors import DataError, warn
+from smc.schedule.cells import read_numbers, row_label
 
 _FAR = 2_000_000.0  # metres from the centre, where lengths across the line of sight are 1.7% too long
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from smc.data.frames import row_label
 from smc.errors import DataError, ModelError
+from smc.schedule.cells import row_label
 
 ROW = "row"
 # Only times of one kind can be compared. Checkpoints store these words.

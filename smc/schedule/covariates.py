@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from smc.data.frames import Column, cell_key, to_numbers
 from smc.errors import DataError
+from smc.schedule.cells import Column, cell_key, to_numbers
 from smc.schedule.cursor import Cursor, Knots
 from smc.schedule.rows import Rows
 from smc.schedule.rules import EVERY_ROW, HOLD, LINEAR

@@ -7,8 +7,8 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from smc.data.frames import Column, date_column, read_column, read_numbers, row_label
 from smc.errors import DataError, ModelError, NoColumnError, suggest
+from smc.schedule.cells import Column, date_column, read_column, read_numbers, row_label
 from smc.schedule.clock import PLURALS, advise_set_index, as_times, kind_of_times, read_times
 from smc.schedule.rows import Clocks, Rows, in_radians
 from smc.schedule.rules import FIRST_SENSOR, LINEAR, TRANSITION, Rules

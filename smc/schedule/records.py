@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from smc.data.frames import Column, as_number, is_date, unreadable_cell
 from smc.errors import DataError, suggest
+from smc.schedule.cells import Column, as_number, is_date, unreadable_cell
 from smc.schedule.clock import NUMBER, Time, Times
 from smc.schedule.rows import Clocks, Rows, in_radians
 from smc.schedule.rules import Rules, Sensor

@@ -7,8 +7,8 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from smc.data.frames import Column
 from smc.errors import DataError
+from smc.schedule.cells import Column
 from smc.schedule.clock import Times
 from smc.schedule.rules import FIRST_SENSOR, TRANSITION, Rules
 

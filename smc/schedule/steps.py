@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from smc.data.frames import Column, cell_key
 from smc.errors import DataError
+from smc.schedule.cells import Column, cell_key
 from smc.schedule.rules import EVERY_ROW, HOLD
 from smc.schedule.timeline import Timeline
 from smc.tracing.graph import PARAMETER

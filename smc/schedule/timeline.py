@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from smc.data.frames import Column
+from smc.schedule.cells import Column
 from smc.schedule.cursor import Cursor
 from smc.schedule.rows import Rows
 from smc.schedule.rules import Rules

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from smc.data.frames import read_column
+from smc.schedule.cells import read_column
 from smc.schedule.clock import ROW, unit_length
 from smc.schedule.rules import Dependencies, Rules, Sensor
 from smc.schedule.steps import COVARIATE, DT, STATE, Key

@@ -17,7 +17,7 @@ from smc.ssm.layout import Layout
 from smc.ssm.outer_state import undoing_writes
 from smc.ssm.parts import Operation, Part
 from smc.ssm.schedule import Schedule
-from smc.ssm.telling import telling_steps
+from smc.ssm.trial_steps import trial_steps
 from smc.tracing.ufuncs import FLOAT
 
 Arrays = dict[str, np.ndarray]
@@ -49,7 +49,7 @@ class DryRun(NamedTuple):
     def results(self, part: Part, operation: Operation | None = None, **options: Any) -> list[Any]:
         """Return what `call` gives at each of a part's telling steps, perhaps with another operation."""
         part = part if operation is None else replace(part, operation=operation)
-        return [self.call(part, member, **options) for member in telling_steps(part)]
+        return [self.call(part, member, **options) for member in trial_steps(part)]
 
 
 def dry_run(schedule: Schedule, known: Mapping[str, np.dtype] | None = None) -> DryRun:
@@ -69,9 +69,9 @@ def dry_run(schedule: Schedule, known: Mapping[str, np.dtype] | None = None) -> 
     trial = DryRun(states, dtypes, (n, other))
     for seed, part in enumerate(schedule.parts, 1):
         if part.role != "reset" and any(dtype != FLOAT for dtype in dtypes.values()):
-            for member in telling_steps(part):
+            for member in trial_steps(part):
                 _settle_types(trial, part, member)
-        result = trial.call(part, next(telling_steps(part)), seed=seed)
+        result = trial.call(part, next(trial_steps(part)), seed=seed)
         if part.moves and result is not None:
             widen(dtypes, result)
             states.update(result)

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from smc.checkpoints import difference
 from smc.distributions import Distribution
 from smc.errors import ModelError
+from smc.io.checkpoints import difference
 from smc.schedule.clock import ROW, unit_length
 from smc.ssm.specification import Specification
 from smc.ssm.variables import closure_of, constants, globals_of

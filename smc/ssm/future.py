@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from smc.data.frames import as_frames
 from smc.errors import DataError, check_count
 from smc.results.estimate import Estimate
+from smc.schedule.cells import as_frames
 from smc.schedule.clock import PLURALS, ROW, as_times, is_uneven, kind_of_times
 from smc.schedule.cursor import Cursor, Knots
 from smc.schedule.frames import FrameRows

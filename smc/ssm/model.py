@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 
 from smc.errors import ModelError, options_by_name
-from smc.ssm.blame import describe
 from smc.ssm.components import Observation, Transition
+from smc.ssm.error_context import describe
 from smc.ssm.simulation import simulate
-from smc.ssm.slips import review
 from smc.ssm.specification import Specification
+from smc.ssm.validation import review
 
 
 class StateSpaceModel:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from smc.schedule.steps import Steps
-from smc.ssm.blame import Blame
 from smc.ssm.bound import Component
+from smc.ssm.error_context import ErrorContext
 from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout
 from smc.ssm.outer_state import OuterState
@@ -74,5 +74,5 @@ class Part:
 
     def run(self, member: int, states: dict[str, Any], rng: Any) -> Any:
         """Take one step, on real arrays."""
-        with Blame(self.definitions, lambda: self.steps.label(member)):
+        with ErrorContext(self.definitions, lambda: self.steps.label(member)):
             return self.call(states, Inputs.at(self.steps, member, self.derived), rng)

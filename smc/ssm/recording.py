@@ -18,8 +18,8 @@ import numpy as np
 from smc.distributions.base import brief, most_shown
 from smc.errors import collected_warnings, options_by_name
 from smc.results.provenance import Provenance
-from smc.ssm.blame import describe
 from smc.ssm.components import Observation, Proposal, Transition
+from smc.ssm.error_context import describe
 from smc.ssm.model import StateSpaceModel
 
 Routine = TypeVar("Routine", bound=Callable[..., Any])

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from smc.data.frames import as_frames, cell_key
 from smc.errors import warn
 from smc.results.estimate import Ending
 from smc.results.provenance import Evidence
+from smc.schedule.cells import as_frames, cell_key
 from smc.schedule.clock import is_uneven
 from smc.schedule.cursor import Cursor
 from smc.schedule.frames import FrameRows

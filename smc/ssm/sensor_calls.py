@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from smc.data.frames import cell_key
 from smc.errors import DataError, warn
 from smc.kernels.philox import MAX_SUB_STEPS
+from smc.schedule.cells import cell_key
 from smc.schedule.rules import FIRST_SENSOR
 from smc.schedule.steps import COVARIATE, DT, STATE, Key, Members, Steps
 from smc.schedule.timeline import Timeline

@@ -15,10 +15,10 @@ from smc.distributions import Normal
 from smc.errors import ModelError, suggest
 from smc.schedule.clock import ROW, unit_length
 from smc.schedule.rules import HOLD, LINEAR
-from smc.ssm.blame import Blame
 from smc.ssm.bound import Component
 from smc.ssm.components import Diffuse, Observation, Transition, defines
 from smc.ssm.copying import private_copy
+from smc.ssm.error_context import ErrorContext
 from smc.ssm.factors import Conditional, wrap_angles
 from smc.ssm.layout import Layout, names_in
 
@@ -90,7 +90,7 @@ class Specification:
 
     def draw_initial(self, n: int, rng: Any) -> dict[str, Any]:
         """Draw the states at the start, and leave their angles as they fall."""
-        with Blame("`initial`", lambda: "the start"):
+        with ErrorContext("`initial`", lambda: "the start"):
             return self.initial_distribution(n).draw(rng)
 
     def start(self, n: int, rng: Any) -> dict[str, Any]:

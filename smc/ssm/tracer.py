@@ -16,9 +16,9 @@ import numpy as np
 from smc.distributions.generator import TracingGenerator, symbolic_source
 from smc.errors import DataError, ModelError, in_library
 from smc.schedule.steps import Key
-from smc.ssm.blame import Blame
 from smc.ssm.contents import Contents, change, contents
 from smc.ssm.dry_run import DryRun, widen
+from smc.ssm.error_context import ErrorContext
 from smc.ssm.evaluation import Table
 from smc.ssm.generators import global_generators
 from smc.ssm.inputs import Inputs
@@ -161,7 +161,10 @@ class _Tracer:
 
     def trace(self, compares: bool) -> Trace:
         """Return the trace, once it has passed its checks. If it `compares`, those include two against the code."""
-        with Blame(self.part.definitions, lambda: self.part.steps.label(0)), undoing_writes(self.part.outer_states):
+        with (
+            ErrorContext(self.part.definitions, lambda: self.part.steps.label(0)),
+            undoing_writes(self.part.outer_states),
+        ):
             n, other = self._trial.counts
             again = self._record_stateless(other, may_write_scratch=True) if compares else None
             trace = self._record_stateless(n, may_write_scratch=not compares)

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from smc.data.frames import cell_key
 from smc.errors import InvalidValueError
+from smc.schedule.cells import cell_key
 from smc.schedule.steps import Key
-from smc.ssm.blame import Blame, located
+from smc.ssm.error_context import ErrorContext, located
 from smc.ssm.evaluation import Table, tabulate
 from smc.ssm.parts import Part
 from smc.tracing.checks import violation
@@ -30,7 +30,7 @@ class Tabulated(NamedTuple):
 
     def table(self, part: Part) -> Table:
         steps = part.steps if self.place is None else part.steps.peers[self.place]
-        return tabulate(self.function, steps, functools.partial(Blame, part.definitions))
+        return tabulate(self.function, steps, functools.partial(ErrorContext, part.definitions))
 
 
 @dataclass(frozen=True)

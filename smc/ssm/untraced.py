@@ -16,7 +16,7 @@ from smc.ssm.dry_run import Arrays, DryRun, cast, dry_run
 from smc.ssm.outer_state import undoing_writes
 from smc.ssm.parts import Part
 from smc.ssm.schedule import Schedule
-from smc.ssm.telling import telling_steps
+from smc.ssm.trial_steps import trial_steps
 
 _FEW_PARTICLES = 17
 
@@ -27,7 +27,7 @@ def review_untraced(parts: Sequence[Part], trial: DryRun) -> None:
     for part in parts:
         for component in part.components:
             statefulness.keep_pristine(component)
-        for member in telling_steps(part):
+        for member in trial_steps(part):
             with contextlib.suppress(InvalidValueError):
                 problem = _review_repeats(part, member, states)
                 message = message or problem or _review_mixing(part, member, states)
@@ -60,7 +60,7 @@ def require_fresh_noise(schedule: Schedule, shared: bool = False) -> None:
 def _review_state(part: Part, states: Arrays, is_suspect: bool = False) -> None:
     """Let `evaluate` find out whether a part's changes to itself matter, by calling a copy out of order."""
     if is_suspect or any(component.findings.change is not None for component in part.components):
-        twin, members = dataclasses.replace(part.copy(), derived=True), list(telling_steps(part))
+        twin, members = dataclasses.replace(part.copy(), derived=True), list(trial_steps(part))
         for member in members * 2:
             with contextlib.suppress(InvalidValueError, statefulness.StatefulError), undoing_writes(part.outer_states):
                 for component in twin.components:

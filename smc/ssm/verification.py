@@ -14,8 +14,8 @@ from smc.errors import InvalidValueError
 from smc.schedule.steps import COVARIATE, DT, PEER, READING, Key
 from smc.ssm.assumptions import is_cut_by_guess
 from smc.ssm.dry_run import DryRun, cast
-from smc.ssm.telling import telling_steps
 from smc.ssm.traces import Tabulated, Trace
+from smc.ssm.trial_steps import trial_steps
 from smc.tracing.checks import obeys
 from smc.tracing.evaluate import evaluate
 from smc.tracing.graph import INPUT, PARAMETER, STATE, Node, UntraceableError, ancestry
@@ -91,7 +91,7 @@ class Verifier:
         seen = steps.timeline.seen(part.component.columns)[:, steps.rows]
         patterns = np.unique(np.vstack([seen, missing]), axis=1, return_inverse=True)[1].ravel()
         for pattern in np.unique(patterns[missing.any(axis=0)]):
-            for member in telling_steps(part, patterns == pattern):
+            for member in trial_steps(part, patterns == pattern):
                 self._trial.call(part, member)
 
     def _check_cut_moves(self) -> None:
@@ -102,7 +102,7 @@ class Verifier:
         doubtful = is_cut_by_guess(part.steps)
         for table in self._trace.tables.values():
             doubtful &= np.array([DT not in reads for reads in table.reads])[table.groups]
-        for member in telling_steps(part, doubtful) if doubtful.any() else ():
+        for member in trial_steps(part, doubtful) if doubtful.any() else ():
             self._trial.call(part, member)
 
     def _compare(self, member: int) -> None:

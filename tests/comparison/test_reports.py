@@ -14,8 +14,8 @@ import pytest
 from matplotlib.figure import Figure
 
 import smc
+from tests.builders import custom, radar, sensor, walk
 from tests.inference.problems import NILE, PRIOR, level
-from tests.models import custom, radar, sensor, walk
 
 NAMES = ["<script>alert(1)</script>", r"cost $\bad{ and $5", "=1+1", "_hidden & 雨"]
 

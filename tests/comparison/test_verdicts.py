@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 import smc
+from tests.builders import constant_velocity, custom, frame, radar, walk
 from tests.inference.problems import NILE, PRIOR, level, unconverged
-from tests.models import constant_velocity, custom, frame, radar, walk
 
 Y = NILE.volume.to_numpy()
 quiet = pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")

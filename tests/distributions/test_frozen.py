@@ -6,7 +6,7 @@ from scipy import stats
 
 import smc
 from smc.distributions.frozen import as_distribution
-from tests.models import custom, frame
+from tests.builders import custom, frame
 
 
 def test_a_periodic_density_is_not_wound_again():

@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 
 import smc
-from smc.filters.running import Options
 from smc.inference.family import Family
-from smc.inference.likelihoods import Likelihood
+from smc.inference.likelihood import Likelihood
 from smc.mcmc.parameters import Space
+from smc.particle.running import Options
+from tests.builders import custom, everything, frame, opaque, sensor, transition, walk
 from tests.inference.problems import NILE, PRIOR, Drift, Gauge, level, unconverged
-from tests.models import custom, everything, frame, opaque, sensor, transition, walk
 
 m = smc.models
 PLANE = {("x", "y", "vx", "vy"): smc.Normal(np.zeros(4), 1)}

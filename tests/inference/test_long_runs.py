@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import smc
-from smc.inference.likelihoods import Likelihood
+from smc.inference.likelihood import Likelihood
 from smc.inference.paths import PathSampler
 from tests.inference.problems import NILE, PRIOR, level, unconverged
 
@@ -151,4 +151,4 @@ if __name__ == "__main__":
     FIXTURES.mkdir(exist_ok=True)
     for name in RUNS:
         shorter = {} if name == "smc2" else {"n_draws": 30, "n_paths": 3}
-        run(name, prior=FIXED, checkpoint=FIXTURES / f"{name}-{smc.checkpoints.FORMAT}.npz", **shorter)
+        run(name, prior=FIXED, checkpoint=FIXTURES / f"{name}-{smc.io.checkpoints.FORMAT}.npz", **shorter)

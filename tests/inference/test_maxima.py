@@ -7,8 +7,8 @@ import pytest
 import statsmodels.api as sm
 
 import smc
+from tests.builders import custom, opaque, transition, walk
 from tests.inference.problems import NILE, Drift, Gauge, level
-from tests.models import custom, opaque, transition, walk
 
 START = {"drift": 90.0, "noise": 60.0}
 

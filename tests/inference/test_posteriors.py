@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 import smc
+from tests.builders import custom, frame, walk
 from tests.inference.problems import NILE, PRIOR, errors, exact, level, unconverged
-from tests.models import custom, frame, walk
 
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 

@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 import smc
+from tests.builders import sensor, transition, walk
 from tests.inference.problems import NILE
-from tests.models import sensor, transition, walk
 from tests.oracles import reference_frame
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 import smc
-from smc import checkpoints, models
+from smc import models
+from smc.io import checkpoints
 
 FOLDER = Path(__file__).parent / "checkpoints"
 START = pd.Timestamp("2024-01-01", tz="UTC")

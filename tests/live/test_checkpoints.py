@@ -12,9 +12,9 @@ import pytest
 from scipy import stats
 
 import smc
-from smc import checkpoints
+from smc.io import checkpoints
+from tests.builders import custom, walk
 from tests.live.fixtures import FOLDER, ROWS, begun, model
-from tests.models import custom, walk
 
 KINDS = [smc.ParticleFilter, smc.KalmanFilter]
 
@@ -128,7 +128,7 @@ def test_a_failed_save_keeps_the_old_file_and_leaves_nothing(tmp_path, monkeypat
 
 SAVER = """
 import math, os, sys, smc
-from tests.models import walk
+from tests.builders import walk
 path = sys.argv[1]
 live = smc.ParticleFilter(walk(), n_particles=100_000, rng=0)
 if os.path.exists(path):

@@ -13,7 +13,7 @@ import pytest
 
 import smc
 from smc.live import feed
-from tests.models import custom, walk
+from tests.builders import custom, walk
 
 NOISE = 1.0
 CALLS = 0

@@ -12,7 +12,7 @@ import pytest
 
 import smc
 from smc import models
-from tests.models import custom, everything, frame, opaque, radar, sensor, transition, walk
+from tests.builders import custom, everything, frame, opaque, radar, sensor, transition, walk
 from tests.ssm.test_accumulators import totals
 from tests.ssm.test_several_frames import BOTH, FIRST, MOVES, SECOND
 

@@ -5,7 +5,7 @@ from scipy import special, stats
 import smc
 from smc import sampling
 from smc.mcmc.hull import Hull
-from tests.models import custom
+from tests.builders import custom
 from tests.oracles import RARE, assert_mean, assert_within_error, fit_p_value
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import smc
-from tests.models import custom, frame, transition
+from tests.builders import custom, frame, transition
 from tests.test_cases import FILTERS
 
 LIVE = [smc.KalmanFilter, smc.ParticleFilter]

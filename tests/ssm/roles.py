@@ -5,7 +5,7 @@ import functools
 import pytest
 
 import smc
-from tests.models import frame
+from tests.builders import frame
 
 ROLES = ["transition", "sensor", "proposal"]
 Y = [0.3, -0.5, 1.0, 0.2, 1.4, 0.8]

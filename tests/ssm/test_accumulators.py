@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import smc
-from tests.models import custom, frame, sensor, transition
+from tests.builders import custom, frame, sensor, transition
 from tests.ssm.test_several_frames import BOTH, FIRST, SECOND, batch_filter, live_filter
 
 HOURLY, TOTALS = frame(0.0, np.arange(9)), pd.DataFrame({"z": 1.0, "gain": [0, 1, 1]}, [0, 4, 8])

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import smc
+from tests.builders import custom, frame, sensor, transition
 from tests.conformance.algorithms import ALGORITHMS, ENGINES
 from tests.conformance.problems import Diffusion, Features, Gauge, Problem, Simulator, Wider
-from tests.models import custom, frame, sensor, transition
 from tests.ssm.roles import LATE, REPEATING, ROLES, Shifted, Y, assert_same
 
 PACKAGE = Path(smc.__file__).parent

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import smc
-from tests.models import custom, frame
+from tests.builders import custom, frame
 
 EMPTY = [np.nan] * 8
 

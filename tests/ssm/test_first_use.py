@@ -11,7 +11,7 @@ from scipy import integrate, stats
 
 import smc
 from smc import models
-from tests.models import custom, frame, opaque, sensor, transition, walk
+from tests.builders import custom, frame, opaque, sensor, transition, walk
 
 Y = [1.0, 2.0, 3.0]
 

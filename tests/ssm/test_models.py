@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import smc
-from tests.models import custom, frame, sensor, transition, walk
+from tests.builders import custom, frame, sensor, transition, walk
 from tests.oracles import RARE, assert_filter_matches
 
 Y, VECTOR = [1.0, 2.0, 3.0], {"x": smc.Normal(0, 1), "z": smc.Normal([0, 0], 1)}

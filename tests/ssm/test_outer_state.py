@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import smc
-from tests.models import custom, frame
+from tests.builders import custom, frame
 from tests.ssm.roles import LATE, REPEATING, ROLES, Shifted, assert_same
 
 DATA = LATE.assign(u=np.arange(len(LATE)) / 10 + 0.1)

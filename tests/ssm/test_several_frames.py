@@ -6,7 +6,7 @@ import pytest
 
 import smc
 from smc import models
-from tests.models import custom, frame, sensor, transition
+from tests.builders import custom, frame, sensor, transition
 from tests.oracles import assert_filter_matches
 
 FIRST, SECOND = (

@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import smc
-from tests.models import custom, frame, transition
+from tests.builders import custom, frame, transition
 from tests.oracles import assert_mean
 from tests.ssm.roles import LATE, REPEATING, ROLES, Shifted, Y, assert_same
 

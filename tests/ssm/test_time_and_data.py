@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import smc
-from tests.models import custom, frame, sensor, transition, walk
+from tests.builders import custom, frame, sensor, transition, walk
 from tests.test_cases import FILTERS
 
 pytestmark = pytest.mark.parametrize("run", FILTERS)

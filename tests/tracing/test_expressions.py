@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import smc
 from smc.tracing.graph import UntraceableError
-from tests.models import Listed, custom, frame
+from tests.builders import Listed, custom, frame
 from tests.oracles import on_tape
 
 RNG = np.random.default_rng(0)

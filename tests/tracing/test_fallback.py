@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import smc
-from tests.models import custom, frame, transition, walk
+from tests.builders import custom, frame, transition, walk
 from tests.oracles import assert_filter_matches
 
 DATA = frame([1.0, 2.0, 3.0])

@@ -1,0 +1,104 @@
+"""The Kalman filter and smoother."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable
+from typing import Any
+
+from smc.gaussian.linear_system import LinearSystem, linear_start
+from smc.gaussian.recursion import Recursion, State
+from smc.kernels import passes
+from smc.results.estimate import GaussianEstimate
+from smc.ssm.model import StateSpaceModel, specify
+from smc.ssm.recording import recorded
+from smc.ssm.schedule import Schedule
+from smc.tracks import per_track
+
+
+@per_track
+@recorded
+def kalman_filter(model: StateSpaceModel, data: Any, *, by: Hashable = None, n_jobs: int = 1) -> GaussianEstimate:
+    """The exact law of the states at each row given the readings up to it, and the exact log-likelihood.
+
+    Parameters
+    ----------
+    model : StateSpaceModel
+        Linear-Gaussian, whether by matrices or written by hand. Covariances may be singular, and states may
+        start from `Diffuse`.
+    data : DataFrame, Series or array
+        Indexed by time. Any cell may be missing.
+    by : column or index level, optional
+        Tells apart the tracks in one long frame. The result is then a `Tracks`, and `model` may be a function that
+        builds each track's model from its rows.
+    n_jobs : int
+        How many workers share out those tracks; -1 is one for each core.
+
+    Returns
+    -------
+    GaussianEstimate
+
+    Raises
+    ------
+    ModelError
+        If the model is not linear-Gaussian, naming the state or column; or if the data never determine a
+        diffuse state.
+    ZeroLikelihoodError
+        If a reading without noise contradicts a state that is known exactly.
+
+    References
+    ----------
+    Durbin and Koopman (2012), Time Series Analysis by State Space Methods, chapters 4 to 6.
+
+    Examples
+    --------
+    >>> model = smc.StateSpaceModel(
+    ...     {"level": smc.Diffuse()},
+    ...     smc.LinearGaussianTransition(1, 1469.1),
+    ...     smc.LinearGaussianObservation(1, 15099, columns=["volume"]),
+    ... )
+    >>> round(smc.kalman_filter(model, smc.datasets.load("nile")).log_likelihood, 4)
+    -632.5456
+    """
+    return exact_recursion(Schedule.on_data(specify(model), data, "linear"), keep_links=False).estimate("Kalman filter")
+
+
+@per_track
+@recorded
+def kalman_smoother(
+    model: StateSpaceModel,
+    data: Any,
+    *,
+    n_paths: int | None = None,
+    rng: Any = None,
+    by: Hashable = None,
+    n_jobs: int = 1,
+) -> GaussianEstimate:
+    """As `kalman_filter`, with the states at each row given all the readings, later ones included.
+
+    With `n_paths`, the result's `paths` holds that many independent draws of the whole path, made with `rng`.
+    """
+    run = exact_recursion(Schedule.on_data(specify(model), data, "linear"), keep_links=True)
+    run.smooth(n_paths, rng)
+    return run.estimate("Kalman smoother")
+
+
+def exact_recursion(schedule: Schedule, keep_links: bool) -> Recursion:
+    """The finished forward pass of a linear-Gaussian model."""
+    start = linear_start(schedule.model)
+    run = run_system(LinearSystem(schedule), State.at(start), keep_links)
+    run.review()
+    return run
+
+
+def run_system(system: LinearSystem, state: State, keep_links: bool) -> Recursion:
+    run = Recursion(system.schedule, state, system.room, keep_links)
+    go_forward(system, run)
+    return run
+
+
+def go_forward(system: LinearSystem, run: Recursion, n_rows: int | None = None) -> None:
+    inputs = system.pool, system.maps, system.first_map, run.readings, run.angular
+    run.filter(
+        functools.partial(passes.forward, *inputs, run.W, run.mean, run.peaks, run.flat, run.left_out), None, n_rows
+    )

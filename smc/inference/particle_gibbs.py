@@ -1,0 +1,174 @@
+"""Particle Gibbs: a path given the parameters, by a conditional filter; then the parameters given the path."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Unpack
+
+import numpy as np
+
+from smc.errors import ModelError, ZeroLikelihoodError, check_count
+from smc.inference.likelihood import Likelihood, storable_key
+from smc.inference.paths import PathSampler, path_density
+from smc.inference.pilot import Survey, first_fit
+from smc.inference.priors import Prior
+from smc.inference.problem import Problem
+from smc.inference.reusable import Reusable
+from smc.io.files import FilePath
+from smc.mcmc.random_walk import RandomWalk
+from smc.mcmc.runner import Chain, Options, Start, check_options, starts_of
+from smc.memory import require_room
+from smc.particle import running
+from smc.results.parameters import ModelPosterior
+from smc.ssm.factors import NoDensityError
+from smc.ssm.model import StateSpaceModel
+from smc.ssm.recording import recorded
+
+_STEPS_FOR_EACH_PARAMETER = 2
+
+
+@recorded
+def particle_gibbs(
+    build: Callable[..., StateSpaceModel],
+    prior: Mapping[str, Any],
+    data: Any,
+    *,
+    n_particles: int = 100,
+    update: Callable[..., Mapping[str, Any]] | None = None,
+    backward_sampling: bool = True,
+    engine: str = "auto",
+    start: Start | None = None,
+    n_paths: int | None = None,
+    checkpoint: FilePath | None = None,
+    **options: Unpack[Options],
+) -> ModelPosterior:
+    """The posterior of a model's parameters and path, by particle Gibbs. See `kalman_mcmc` for the shared arguments.
+
+    It is exact for any count of particles from 2 up, and needs few however long the series. But a parameter that the
+    path pins down, such as the size of its noise, moves slowly: expect to need more draws than with `pmmh`.
+
+    Parameters
+    ----------
+    update : function, optional
+        ``update(path, parameters, rng)`` returns all the parameters, drawn given the path, which is a frame like
+        an estimate's `mean`. It must leave their law given the path and the data unchanged. By default, Metropolis
+        steps do that, for which the start and the transition need densities.
+    backward_sampling : bool
+        Without it, the new path follows the genealogy, and its early part seldom changes. It needs the transition's
+        density.
+
+    References
+    ----------
+    Andrieu, Doucet and Holenstein (2010), Particle Markov chain Monte Carlo methods; and Whiteley's comment on it.
+    """
+    n, n_draws = check_count("n_particles", n_particles), check_options(options).n_draws
+    if n < 2:
+        raise ValueError("n_particles must be at least 2, as one of them is the path that is held.")
+    if update is not None and not callable(update):
+        raise ValueError(f"update must be a function of the path, the parameters and a generator; got {update!r:.60}.")
+    filtering = running.Options(n, engine=engine)
+    problem = Problem("Particle Gibbs", build, prior, data, filtering, options.get("rng"))
+    n_paths, family, schedule = problem.count_paths(n_paths), problem.family, problem.schedule
+    n_chains = len(starts_of(problem.prior.space, start, options.get("n_chains")))
+    stride = max(n_draws * n_chains // n_paths, 1) * options.get("thin", 1) if n_paths else 0
+    problem.settings |= {"n_particles": n, "update": update, "backward_sampling": backward_sampling, "stride": stride}
+    size = 8 * len(schedule.timeline) * (len(schedule.layout.labels) + 2) * n
+    require_room(size, f"The history of {n:,} particles", "Use fewer.")
+    # The other particles' ancestors must be independent of the held one, as only multinomial draws are.
+    conditional = running.Options(n, "bootstrap", "multinomial", 1.0, engine)
+    try:
+        density = None if update else path_density(family, engine)
+        sampler = Reusable(family, "filter", functools.partial(PathSampler, conditional, backward_sampling), engine)
+
+        def make(found: Survey, given: np.ndarray | None, n_warmup: int, rng: np.random.Generator) -> Chain:
+            z = first_fit(problem.prior, problem.likelihood, found, given, found.n_particles, rng)[0]
+            parts = problem.prior, problem.likelihood, sampler, density or update
+            return _Gibbs(*parts, z, found.cov, n_warmup, stride, rng)
+
+        posterior, _, chains = problem.run_chains(make, None, start, checkpoint, options)
+    except NoDensityError as error:
+        raise ModelError(
+            f"particle_gibbs needs a density for the path, and {schedule.model.transition.name} has none: "
+            f"{error.reason}. Use pmmh; or pass an update of your own, with backward_sampling=False."
+        ) from error
+    n_kept = len(posterior.draws) // len(chains) * options.get("thin", 1) // (stride or 1)
+    paths = [path for chain in chains for path in chain.state()["paths"][:n_kept]]
+    return problem.result(posterior, paths, n_particles=n)
+
+
+class _Gibbs(Chain):
+    stored = ("z", "values", "path", "paths", "n_steps", "n_changed", "walk")
+
+    def __init__(
+        self,
+        prior: Prior,
+        likelihood: Likelihood,
+        sampler: Reusable[PathSampler],
+        update: Any,
+        z: np.ndarray,
+        cov: np.ndarray,
+        n_warmup: int,
+        stride: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self._prior, self._likelihood, self._sampler, self._update = prior, likelihood, sampler, update
+        self._n_warmup, self._stride, self._repeats = n_warmup, stride, _STEPS_FOR_EACH_PARAMETER * len(z)
+        self.z, self.values, self.n_steps, self.n_changed = z, prior.bounds.values(z), 0, 0.0
+        self.walk = RandomWalk(z, n_warmup * self._repeats, scales=np.sqrt(np.diag(cov)))
+        self.path = self._first_path(rng)
+        self.paths: list[np.ndarray] = []
+
+    def step(self, rng: np.random.Generator) -> None:
+        try:
+            path = self._sampler.at(self.values)(storable_key(rng), 1, 0, self.path)
+        except ModelError as error:
+            raise self._likelihood.explained(error, self.values) from None
+        self.n_steps += 1
+        self.n_changed += np.mean(np.any(path[1:] != self.path[1:], axis=1)) * (self.n_steps > self._n_warmup)
+        self.path = path
+        if isinstance(self._update, Reusable):
+            density = self._log_density(self.z)
+            for _ in range(self._repeats):
+                self.z, density = self.walk.step(self._log_density, self.z, density, rng)
+            self.values = self._prior.bounds.values(self.z)
+        else:
+            self.values = self._updated(rng)
+        if self._stride and self.n_steps > self._n_warmup and not (self.n_steps - self._n_warmup) % self._stride:
+            self.paths = [*self.paths, path[1:, :, 0]]
+
+    def position(self) -> np.ndarray:
+        return self.values
+
+    def statistics(self) -> dict[str, float]:
+        rates = {"acceptance_rate": self.walk.acceptance_rate} if isinstance(self._update, Reusable) else {}
+        return rates | {"path_update_rate": self.n_changed / max(self.n_steps - self._n_warmup, 1)}
+
+    def _first_path(self, rng: np.random.Generator) -> np.ndarray:
+        for attempts_left in range(200, -1, -1):
+            try:
+                sampler = self._sampler.at(self.values)
+                self._dtypes = sampler.dtypes
+                return sampler(storable_key(rng), 1, 0)
+            except ZeroLikelihoodError:
+                if not attempts_left:
+                    raise
+        raise AssertionError
+
+    def _log_density(self, z: np.ndarray) -> float:
+        values, log_prior = self._prior(z)
+        try:
+            return float(log_prior + self._update.at(values)(self.path)[0]) if log_prior > -math.inf else -math.inf
+        except ZeroLikelihoodError:
+            return -math.inf
+        except ModelError as error:
+            raise self._likelihood.explained(error, values) from None
+
+    def _updated(self, rng: np.random.Generator) -> np.ndarray:
+        space, schedule = self._prior.space, self._sampler.plain
+        path = schedule.layout.frame(self.path[1:, :, 0].T, self._dtypes, schedule.index)
+        drawn = self._update(path, space.unflatten(self.values), rng)
+        if not isinstance(drawn, Mapping):
+            raise ModelError(f"update must return a mapping of all the parameters, got {type(drawn).__name__}.")
+        return self._prior.bounds.require(space.flatten(space.complete(drawn)), "Outside the prior's support, update")

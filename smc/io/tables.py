@@ -1,0 +1,221 @@
+"""From a file's cells to a frame indexed by time."""
+
+from __future__ import annotations
+
+import numbers
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smc.errors import DataError, check_choice, warn
+from smc.io import sources, times
+from smc.io.files import FilePath
+from smc.io.headers import place_of, plain
+from smc.io.notes import review_totals, without_notes
+from smc.io.numbers import as_text, is_number, read_numbers, usual_mark
+from smc.memory import require_room
+
+MAX_FILE_SIZE = 2 * 10**9
+_TIMES = ("time", "timestamp", "datetime", "date", "year")
+_CODES = (-999, -9999, -99999, -999.9, -99.99, -9999.9)
+
+
+def read_table(
+    path: FilePath,
+    time: Any = None,
+    columns: Any = None,
+    *,
+    others: bool = False,
+    separator: str | None = None,
+    decimal: str | None = None,
+    missing: Any = (),
+    day_first: bool | None = None,
+    date_format: str | None = None,
+    timezone: str | None = None,
+    encoding: str = "utf-8",
+    sheet: str | None = None,
+) -> pd.DataFrame:
+    """Read CSV, TSV or space-separated text, an xlsx workbook or a Parquet file, as a frame in the order of time.
+
+    Titles, comments, footers and empty rows are passed over. Names match whatever their case, accents or stray
+    spaces. The options are needed only where a file can be read two ways, and the error then names the one to give.
+
+    Parameters
+    ----------
+    time : name, or the names of a date and of a time of day, optional
+        The column of the index. By default one named time, timestamp, datetime, date, year (with any month and
+        day) or t, or else the first that holds dates. With none, the rows are numbered.
+    columns : list of names, optional
+        The columns to keep, which must hold numbers. They are spelt in the result as they are here. By default all
+        are kept, each as numbers if all its cells are, and otherwise as text.
+    others : bool
+        Keep the remaining columns too, in that way.
+    separator, decimal : str, optional
+        The character between cells, where " " stands for any run of spaces; and the decimal mark, "." or ",".
+    missing : list
+        Further spellings of a missing value, such as -999. An empty cell, NA, NaN, null and the like always are.
+    day_first : bool, optional
+        Whether 03/04/2020 is in April.
+    date_format : str, optional
+        As for ``datetime.strptime``.
+    timezone : str, optional
+        The zone of local times, so that gaps are right when the clocks change. Times with offsets are given in UTC.
+    encoding : str
+    sheet : str, optional
+        By default, the one sheet that has the columns.
+
+    Raises
+    ------
+    DataError
+        With the line and the column of a cell that cannot be read.
+    """
+    file, listed = Path(path), {"time": _listed(time), "columns": _listed(columns)}
+    if decimal is not None:
+        check_choice("decimal", decimal, ".,")
+    if (size := file.stat().st_size) > MAX_FILE_SIZE:
+        raise DataError(f"{path} has {size / 1e9:.1f} GB, over the limit of {MAX_FILE_SIZE / 1e9:g} GB. Split it.")
+    require_room(12 * size, f"Reading {path}", "Split it, or drop some columns.")
+    try:
+        cells = _cells(file, listed["time"] + listed["columns"], separator, encoding, sheet)
+        reader = _Reader(cells, _listed(missing), decimal)
+        dates = day_first, date_format, timezone
+        return reader.frame(listed["time"], listed["columns"], others or columns is None, dates)
+    except DataError as error:
+        error.args = (f"{path}: {error}",)
+        raise
+
+
+def _listed(names: Any) -> list[Any]:
+    return [] if names is None else list(names) if pd.api.types.is_list_like(names) else [names]
+
+
+def _cells(path: Path, wanted: list[Any], separator: str | None, encoding: str, sheet: str | None) -> sources.Cells:
+    suffix = path.suffix.lower()
+    if suffix in (".xls", ".ods", ".numbers", ".gz", ".zip", ".json"):
+        raise DataError(f"Files that end in {suffix} are not read. Save it as CSV, xlsx or Parquet.")
+    if suffix not in (".xlsx", ".xlsm", ".parquet", ".pq"):
+        return sources.from_text(path, wanted, separator, encoding)
+    try:
+        return sources.from_workbook(path, wanted, sheet) if "xls" in suffix else sources.from_parquet(path)
+    except ImportError as error:
+        raise ImportError('Workbooks and Parquet files need an extra: pip install "smc-filter[files]".') from error
+    except (zipfile.BadZipFile, KeyError, OSError, ValueError) as error:
+        raise DataError(
+            str(error) if isinstance(error, DataError) else f"It cannot be read as {suffix}: {error}"
+        ) from None
+
+
+@dataclass
+class _Reader:
+    cells: sources.Cells
+    missing: list[Any]
+    decimal: str | None
+
+    def frame(self, time: list[Any], columns: list[Any], others: bool, dates: tuple[Any, Any, Any]) -> pd.DataFrame:
+        header = self.cells.header
+        if not header[0] and "date" not in map(plain, header) and self._holds_dates(0):
+            header[0] = "date"  # as pandas and R write an index
+        wanted = {name: place_of(name, header) for name in columns}
+        time = time or self._usual_time(set(wanted.values()))
+        clock = [place_of(name, header) for name in time]
+        self.table = without_notes(self.cells.table, clock[0] if clock else 0, list(wanted.values()), bool(clock))
+        if not len(self.table):
+            raise DataError("There are no rows of data below the header.")
+        self._usual = usual_mark(self._split(self.table[place][:200])[1] for place in self.table)
+        values = {name: self._numbers(self.table[place], name) for name, place in wanted.items()}
+        for place, name in enumerate(header if others else ()):
+            if name and place not in (*clock, *wanted.values()):
+                values[name if name not in values else f"{name} ({place + 1})"] = self._any(
+                    self.table[place], name, bool(columns)
+                )
+        frame = pd.DataFrame(values, self.table.index)
+        if not clock:
+            review_totals(self.table)
+            return frame.reset_index(drop=True)
+        stamps = self._times([self.table[place] for place in clock], time[0], *dates)
+        earlier, later = pd.Index(stamps)[:-1], pd.Index(stamps)[1:]
+        if np.count_nonzero(later < earlier) > np.count_nonzero(later > earlier):
+            frame, stamps = frame[::-1], stamps[::-1]  # newest first, as are the rows of one time
+        stamps = stamps if dates[2] is None else times.localised(stamps, time[0], dates[2])
+        if not stamps.is_monotonic_increasing:
+            line = stamps.index[stamps < stamps.cummax()][0]
+            advice = " If the clocks changed, name the zone, as in timezone='Europe/Paris'."
+            warn(
+                f"Line {line}, column {time[0]!r}, is out of order, so the rows were sorted by time."
+                + (advice if stamps.dtype.kind == "M" and stamps.dt.tz is None else "")
+            )
+        return frame.set_axis(pd.Index(stamps, name=time[0])).sort_index(kind="stable")
+
+    def _usual_time(self, taken: set[int]) -> list[str]:
+        free = {place: name for place, name in enumerate(self.cells.header) if place not in taken and name}
+        spelt = {plain(name): name for name in free.values()}
+        named = [spelt[word] for word in _TIMES if word in spelt] + ["t"] * ("t" in free.values())  # T is a temperature
+        dated = [name for place, name in free.items() if self._holds_dates(place)]
+        if dated and named and plain(named[0]) == "time" and named[0] not in dated:
+            first = as_text(self.cells.table[self.cells.header.index(named[0])][:3])
+            return [dated[0], named[0]] if first.str.contains(":").all() else named[:1]
+        if named and plain(named[0]) == "year" and "month" in spelt:
+            return [spelt[word] for word in ("year", "month", "day") if word in spelt]
+        return (named or dated)[:1]
+
+    def _holds_dates(self, place: int) -> bool:
+        cells = self.cells.table[place]
+        return cells.dtype.kind == "M" or times.look_like_dates(as_text(cells[:3]))
+
+    def _split(self, cells: pd.Series) -> tuple[pd.Series, pd.Series]:
+        """The cells that a workbook or a Parquet file holds as numbers, and the text of the rest."""
+        if cells.dtype.kind in "biuf":
+            return cells.dropna(), as_text(cells[:0])
+        if self.cells.separator is not None:
+            return cells[:0].astype(float), as_text(cells, self.missing)
+        typed = np.array([isinstance(cell, numbers.Number) for cell in cells], bool)
+        return pd.to_numeric(cells[typed].astype(object)).dropna(), as_text(cells[~typed], self.missing)
+
+    def _numbers(self, cells: pd.Series, name: Any) -> pd.Series:
+        typed, text = self._split(cells)
+        read = read_numbers(text, name, self.decimal, self._usual, self.cells.separator) if len(text) else typed
+        values = pd.concat([typed, read]) if len(typed) and len(text) else read
+        values = values.astype(np.int64 if values.dtype.kind in "biu" and len(values) else float)
+        if np.isinf(values).any():
+            raise DataError(f"Line {values.index[np.isinf(values)][0]}, column {name!r}, is infinite. Correct it.")
+        values = values[~values.isin(pd.to_numeric(pd.Series(self.missing, dtype=object), errors="coerce").dropna())]
+        coded = values[values.isin(_CODES)]
+        if len(coded) and values.min() == coded.min() and not values[values > coded.max()].min() < coded.max() / 2:
+            warn(
+                f"Line {coded.index[0]}, column {name!r}: if {coded.iloc[0]:g} is no reading, "
+                f"pass missing={coded.iloc[0]:g}."
+            )
+        return values.reindex(cells.index)
+
+    def _any(self, cells: pd.Series, name: Any, lenient: bool) -> pd.Series:
+        if cells.dtype.kind in "bMm":
+            return cells
+        try:
+            if is_number(self._split(cells)[1]).all():
+                return self._numbers(cells, name)
+        except DataError:
+            if not lenient:
+                raise
+        return as_text(cells, self.missing).reindex(cells.index)
+
+    def _times(self, parts: list[pd.Series], name: Any, day_first: Any, form: Any, zone: Any) -> pd.Series:
+        cells = parts[0]
+        if len(parts) == 1 and (cells.dtype.kind in "Mm" or isinstance(cells.dtype, pd.PeriodDtype)):
+            stamps = cells.dt.to_timestamp() if isinstance(cells.dtype, pd.PeriodDtype) else cells
+        else:
+            text = as_text(cells)
+            for part in parts[1:]:
+                text = (text.str.removesuffix(" 00:00:00") + " " + as_text(part)).dropna()
+            if form is None and len(parts) == 1 and is_number(text[:1000]).mean() > 0.5:
+                stamps = times.unpacked(self._numbers(cells, name))
+            else:
+                stamps = times.read_times(text, name, day_first, form, zone).reindex(cells.index)
+        if stamps.isna().any():
+            raise DataError(
+                f"Line {stamps.index[stamps.isna()][0]} has no time in column {name!r}. Fill it in, or drop the line."
+            )
+        return stamps

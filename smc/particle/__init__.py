@@ -1,0 +1,1 @@
+"""Particle filters and smoothers. Each method is a Feynman-Kac model for the one loop in `engine`."""

@@ -1,0 +1,151 @@
+"""Particle filters over a whole data set."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from smc.engine import jobs
+from smc.engine.cloud import Cloud, new_key
+from smc.engine.loop import Run, Settings
+from smc.errors import ZeroLikelihoodError, options_by_name
+from smc.particle.running import Filter, Options
+from smc.results.estimate import ParticleEstimate, running_total
+from smc.ssm.components import Proposal
+from smc.ssm.model import StateSpaceModel, specify
+from smc.ssm.recording import recorded
+from smc.ssm.schedule import Schedule
+from smc.tracks import per_track
+from smc.weights import check_levels
+
+
+@per_track
+@recorded
+def particle_filter(
+    model: StateSpaceModel,
+    data: Any,
+    *,
+    n_particles: int = 1000,
+    method: str = "bootstrap",
+    proposal: Proposal | None = None,
+    linear_states: Sequence[str] | None = None,
+    resampling: str = "systematic",
+    ess_threshold: float = 0.5,
+    quantiles: Sequence[float] = (0.05, 0.95),
+    standard_errors: bool = True,
+    engine: str = "auto",
+    n_threads: int | None = None,
+    rng: Any = None,
+    by: Hashable = None,
+    n_jobs: int = 1,
+) -> ParticleEstimate:
+    """Estimate the states at each row from the readings up to it, and the likelihood of all the readings.
+
+    Parameters
+    ----------
+    model : StateSpaceModel
+    data : DataFrame, Series, array, or a list of frames on their own clocks
+        Indexed by time. An array's columns are the observed columns, in order.
+    n_particles : int
+    method : {"bootstrap", "guided", "auxiliary", "rao_blackwell"}
+        "bootstrap" moves each particle by the transition. "guided" steers the move towards the row's readings, and
+        "auxiliary" also resamples by them first. "rao_blackwell" gives each particle a Kalman filter for the states
+        that are linear-Gaussian given the rest.
+    proposal : Proposal, optional
+        For "guided" and "auxiliary", in place of the proposal that they derive.
+    linear_states : list of str, optional
+        For "rao_blackwell", the states to integrate out. By default they are found by tracing the model.
+    resampling : {"systematic", "stratified", "residual", "multinomial", "ssp"}
+    ess_threshold : float
+        Resample when the effective sample size falls below this share of the particles: 0 is never, 1 always.
+    quantiles : list of float
+        The levels to keep at each row. ``()`` is quickest.
+    standard_errors : bool
+        Whether to work out `mcse` and `log_likelihood_se`, from how far batches of related particles differ.
+    engine : {"auto", "compiled", "numpy"}
+        "auto" compiles the model if it can be traced. "compiled" raises if not, naming the line.
+    n_threads : int, optional
+        The most threads to use; by default, one for each core. The answer does not depend on it.
+    rng : seed or numpy.random.Generator, optional
+    by : column or index level, optional
+        Tells apart the tracks in one long frame. The result is then a `Tracks`, and `model` may be a function that
+        builds each track's model from its rows.
+    n_jobs : int
+        How many workers share out those tracks; -1 is one for each core.
+
+    Returns
+    -------
+    ParticleEstimate
+        The exponential of its `log_likelihood` is unbiased.
+
+    Raises
+    ------
+    ModelError
+        If the method does not apply to the model. It says why, and names one that does.
+    ZeroLikelihoodError
+        If no particle can explain some row.
+
+    Warns
+    -----
+    DegeneracyWarning
+        If the weight of some row falls on only a few particles.
+
+    References
+    ----------
+    Gordon, Salmond and Smith (1993), Novel approach to nonlinear/non-Gaussian Bayesian state estimation.
+
+    Examples
+    --------
+    >>> model = smc.StateSpaceModel(
+    ...     {"level": smc.Normal(1000, 500)},
+    ...     smc.LinearGaussianTransition(1, 1469.1),
+    ...     smc.LinearGaussianObservation(1, 15099, columns=["volume"]),
+    ... )
+    >>> result = smc.particle_filter(model, smc.datasets.load("nile"), n_particles=100_000, rng=0)
+    >>> print(result.mean.loc[1970, "level"].round(-1))
+    800.0
+    """
+    levels = check_levels(() if quantiles is None else quantiles)
+    options = Options(n_particles, method, resampling, ess_threshold, engine, n_threads, proposal, linear_states)
+    planned, run = _run(model, data, options, options.settings(levels, bool(standard_errors)), rng)
+    summaries = run.out[:, jobs.SUMMARIES :].reshape(len(run.out), -1, 2 + len(levels))
+    return ParticleEstimate(**planned.fields(run, summaries, levels))
+
+
+@options_by_name
+def log_likelihood(
+    model: StateSpaceModel,
+    data: Any,
+    *,
+    n_particles: int = 1000,
+    method: str = "bootstrap",
+    proposal: Proposal | None = None,
+    linear_states: Sequence[str] | None = None,
+    resampling: str = "systematic",
+    ess_threshold: float = 0.5,
+    engine: str = "auto",
+    n_threads: int | None = None,
+    rng: Any = None,
+) -> float:
+    """The log-likelihood of `particle_filter` with the same options and seed, without the cost of its summaries.
+
+    It is ``-inf`` if no particle can explain some row.
+    """
+    options = Options(n_particles, method, resampling, ess_threshold, engine, n_threads, proposal, linear_states)
+    try:
+        _, run = _run(model, data, options, options.settings(None), rng)
+    except ZeroLikelihoodError:
+        return -math.inf
+    return running_total(run.out[:, jobs.LOG_LIKELIHOOD])
+
+
+def _run(model: StateSpaceModel, data: Any, options: Options, settings: Settings, rng: Any) -> tuple[Filter, Run]:
+    generator = np.random.default_rng(rng)
+    planned = Filter(Schedule.on_data(specify(model), data, "filter"), options)
+    cloud = Cloud.start(planned.plan, options.n_particles, new_key(generator))
+    run = Run(cloud, planned.plan, settings)
+    planned.review(run.advance())
+    return planned, run

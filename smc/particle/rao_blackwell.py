@@ -1,0 +1,148 @@
+"""The Rao-Blackwellised filter: finds the states to integrate out, and gives each part its `Marginal` form."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from smc.engine.plan import Planner, Recipe
+from smc.engine.sharing import are_shared, share
+from smc.errors import ModelError, suggest
+from smc.particle.marginal import FACTOR, VARIANCES, Marginal, exposed
+from smc.ssm.bound import Component
+from smc.ssm.error_context import describe
+from smc.ssm.inputs import Inputs
+from smc.ssm.layout import Layout
+from smc.ssm.parts import Part
+from smc.ssm.reparameterisation import Reparameterisation
+from smc.ssm.statefulness import require_stateless
+from smc.ssm.tracer import trace_parts
+from smc.ssm.traces import Trace
+from smc.ssm.views import States
+from smc.tracing.graph import UntraceableError
+from smc.tracing.linearity import affine_part, is_affine, must_be_fixed
+from smc.tracing.ufuncs import FLOAT
+
+_ADVICE = "Use method='guided' or 'bootstrap'."
+
+
+class RaoBlackwell:
+    """Makes the `recipe`. After it has been planned, `shared` holds the last factor if all particles share one."""
+
+    def __init__(self, planner: Planner, named: Sequence[str] | None) -> None:
+        schedule, model = planner.schedule, planner.schedule.model
+        self._planner = planner
+        self.shared: Any = None
+        require_stateless(model.components)
+        unwrapped = schedule.unwrapped().parts
+        candidates = _candidates(model.layout, planner.trial.dtypes, named)
+        try:
+            linear, calls = self._from_the_tape(unwrapped, candidates, named is not None)
+            proven = True
+        except UntraceableError as error:
+            if named is None:
+                raise ModelError(
+                    f"The linear states are found by tracing, which cannot follow {error}. Name them in linear_states."
+                ) from error
+            linear, proven = candidates, False
+            calls = [(part, self._bent_draws(part) if part.moves else set()) for part in unwrapped]
+        self.marginal = marginal = Marginal(model.layout, planner.trial.dtypes, linear, proven)
+        layout, parts = marginal.extended(), []
+        for part, held in calls:
+            operation = functools.partial(marginal.move, part.operation, held) if part.moves else marginal.weigh
+            parts.append(dataclasses.replace(part, operation=operation, layout=layout, derived=True))
+        self._schedule = schedule.revise(parts, layout)
+        variances = dict(zip(linear, layout.columns[VARIANCES], strict=True))
+        start = functools.partial(marginal.start, model)
+        may_share = proven and not len(schedule.timeline.parameters)  # a shared covariance is worked out only once
+        self.recipe = Recipe(self._schedule, start, variances, self._share if may_share else None, self._realise)
+
+    def _from_the_tape(
+        self, parts: list[Part], candidates: list[int], named: bool
+    ) -> tuple[list[int], list[tuple[Part, set[int]]]]:
+        """The linear columns; and each part, split as it traces, with the ordinals of the normal draws to sample."""
+        planner, labels = self._planner, self._planner.schedule.layout.labels
+        probes = [part if part.moves else dataclasses.replace(part, operation=_expose) for part in parts]
+        pairs = [
+            (part, trace)
+            for part, probe in zip(parts, probes, strict=True)
+            for trace in trace_parts([probe], planner.trial, planner.most_tapes)
+        ]
+        found = affine_part([trace.outputs for _, trace in pairs], candidates)
+        if not found.columns or (named and found.reasons):
+            reasons = [
+                f"{labels[k]!r}: {describe(pairs[p][0].definitions)} {why}" for k, (p, why) in found.reasons.items()
+            ]
+            raise ModelError(
+                f"{'Not all of linear_states are' if named else 'No state is'} linear-Gaussian given the others. "
+                f"{'; '.join(reasons[:4]) or 'All are angles or whole numbers'}. {_ADVICE}"
+            )
+        calls = []
+        for (part, trace), given in zip(pairs, found.given, strict=True):
+            normals = [node for node in trace.graph.draws if node.detail[0] == "normal"]
+            calls.append((dataclasses.replace(part, steps=trace.part.steps), {normals.index(node) for node in given}))
+        return found.columns, calls
+
+    def _bent_draws(self, part: Part) -> set[int]:
+        """The same ordinals for a move that cannot be traced: each draw is kept if the move stays affine with it."""
+
+        layout = part.layout
+
+        def find(transition: Component, x: States, inputs: Inputs, rng: Any) -> Any:
+            steering = Reparameterisation(lambda x, rng: part.operation(transition, x, inputs, rng), x, rng)
+            kept = np.zeros(steering.size, bool)
+            whole = [k for name, span in layout.columns.items() for k in span if x[name].dtype != FLOAT]
+
+            def nearby(offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+                table = layout.join(steering.finish(offset * kept))
+                return table, table[:, whole]
+
+            for k in reversed(range(steering.size)):
+                kept[k] = True
+                kept[k] = is_affine(nearby, (len(x), steering.size), None)
+            return set(np.flatnonzero(~kept).tolist())
+
+        found = self._planner.trial.results(dataclasses.replace(part, operation=find, derived=True))
+        return set().union(*filter(None, found))
+
+    def _share(self, traces: list[Trace]) -> tuple[list[Trace], int]:
+        columns, d = self._schedule.layout.columns[FACTOR], len(self.marginal.linear)
+        if not traces or not are_shared(traces, columns.start):
+            return traces, columns.stop
+        with np.errstate(all="ignore"):
+            start = self.marginal.start_factor(self._schedule.model)[-d:, -d:]
+        traces, self.shared = share(self._schedule, traces, columns.start, start.ravel())
+        return traces, columns.start
+
+    def _realise(self, table: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        linear, first = self.marginal.linear, self._schedule.layout.columns[FACTOR].start
+        factors = (table[first:] if len(table) > first else self.shared).reshape(len(linear), len(linear), -1)
+        states = table[: len(self.marginal.layout.labels)].copy()
+        states[linear] += np.sum(factors * rng.standard_normal((len(linear), table.shape[1])), axis=1)
+        return states
+
+
+def _expose(sensor: Component, x: States, inputs: Inputs, rng: Any) -> dict[Any, Any]:
+    straight, fixed = exposed(sensor, x, inputs)
+    return {"straight": straight, "fixed": must_be_fixed(fixed)}
+
+
+def _candidates(layout: Layout, dtypes: dict[str, np.dtype], named: Sequence[str] | None) -> list[int]:
+    able = [
+        k for name, span in layout.columns.items() for k in span if dtypes[name] == FLOAT and name not in layout.angles
+    ]
+    if named is None:
+        return able
+    if isinstance(named, str) or not len(named):
+        raise ValueError(f"linear_states must be a list of the states' names, got {named!r}.")
+    known = {label: range(k, k + 1) for k, label in enumerate(layout.labels)} | layout.columns
+    for name in named:
+        if name not in known:
+            raise ModelError(f"linear_states names {name!r}, which is not a state. {suggest(name, known)}")
+        if not set(known[name]) <= set(able):
+            raise ModelError(f"linear_states names {name!r}, but an angle or a whole number must be sampled.")
+    return sorted({k for name in named for k in known[name]})

@@ -1,5 +1,0 @@
-"""Particle smoothers."""
-
-from smc.smoothing.smoother import particle_smoother
-
-__all__ = ["particle_smoother"]
