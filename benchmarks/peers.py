@@ -11,9 +11,7 @@ from filterpy.kalman import JulierSigmaPoints, UnscentedKalmanFilter
 from timing import in_peer, table, timed
 
 import smc
-from smc.engine.cloud import Cloud
 from smc.engine.history import History
-from smc.engine.loop import Run
 from smc.particle.backward_sampling import draw_paths, pair_scorer
 from smc.particle.running import Filter, Options
 from smc.ssm.model import specify
@@ -27,14 +25,15 @@ def backward_pass(model, frame, n):
         Filter(Schedule.on_data(specify(model), frame, "filter"), options),
         History.empty(len(frame), 1, n),
     )
-    cloud = Cloud.start(forward.plan, n, 0)
-    Run(cloud, forward.plan, options.settings(None), history).advance()
+    run = forward.start(0, options.settings(None), history)
+    run.advance()
+    cloud = run.cloud
     weights = history.weights.copy()
 
-    def run(seed):
-        draw_paths(pair_scorer(forward.planner), history, cloud.rng.choice(n, n, p=weights[-1]), seed, 1)
+    def draw(seed):
+        draw_paths(pair_scorer(forward.prepared), history, cloud.rng.choice(n, n, p=weights[-1]), seed, 1)
 
-    return timed(run, 9, prepare=lambda: np.copyto(history.weights, weights))[0]  # each call overwrites them
+    return timed(draw, 9, prepare=lambda: np.copyto(history.weights, weights))[0]  # each call overwrites them
 
 
 def smoothing(n):

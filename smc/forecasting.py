@@ -9,13 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from smc.distributions import MultivariateNormal
-from smc.engine import jobs
-from smc.engine.cloud import Cloud, new_key
-from smc.engine.loop import Run, Settings
-from smc.engine.plan import ENGINES, Planner, Recipe
+from smc.engine.cloud import new_key
+from smc.engine.feynman_kac import FeynmanKac
+from smc.engine.loop import Run
+from smc.engine.preparation import ENGINES, PreparedModel
+from smc.engine.row_results import quantiles_by_level
+from smc.engine.sweeper import Settings
 from smc.errors import DataError, ModelError, NoColumnError, check_choice, options_by_name, warn
-from smc.gaussian.linear_system import LinearSystem, NotLinearGaussianError
-from smc.gaussian.prediction import predict
+from smc.gaussian.affine_form import NotLinearGaussianError
+from smc.gaussian.forecast import forecast_exactly
+from smc.gaussian.linear_system import LinearSystem
 from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate
 from smc.ssm.factors import wrap_angles
 from smc.ssm.future import future_schedule
@@ -98,7 +101,9 @@ def forecast(
         schedule = future_schedule(specification, estimate, future)
         if isinstance(estimate, GaussianEstimate):
             try:
-                return _in_own_units(specification, estimate, *predict(LinearSystem(schedule.unwrapped()), estimate))
+                return _in_own_units(
+                    specification, estimate, *forecast_exactly(LinearSystem(schedule.unwrapped()), estimate)
+                )
             except NotLinearGaussianError:
                 pass
         own = np.random.default_rng(seed)
@@ -139,40 +144,37 @@ def _by_particles(
     with np.errstate(divide="ignore"):
         start = wrap_angles(layout.angles, layout.split(table, dtypes)) | {DENSITY: np.log(weights)}
     parts, wide, columns = with_drawn_readings(schedule)
-    recipe = Recipe(
+    feynman_kac = FeynmanKac(
         schedule.revise([*(part for part in schedule.parts if part.moves), *parts], wide),
         lambda n, rng: start,
         summarised=wide,
     )
-    plan = Planner(schedule, engine, len(weights), dtypes).plan(recipe)
-    cloud = Cloud.start(plan, len(weights), new_key(rng))
-    run = Run(cloud, plan, Settings(0, 0.0, levels, None, errors=True))
-    out = run.advance()
+    backend = PreparedModel(schedule, engine, len(weights), dtypes).backend(feynman_kac)
+    run = Run.start(backend, len(weights), new_key(rng), Settings(0, 0.0, levels, None, errors=True))
+    results = run.advance()
     schedule.review_time()
-    summaries, last = (
-        out[:, jobs.SUMMARIES :].reshape(len(out), len(wide.labels), -1),
-        wide.frame(cloud.latest, plan.dtypes),
-    )
+    last = wide.frame(run.cloud.latest, backend.dtypes)
+    is_error_unknown = np.isinf(getattr(estimate, "_mcse", [0])[-1]).any()
 
     def result(span: slice, labels: Sequence[Any]) -> Estimate:
         return ParticleEstimate(
             method="Particle forecast",
             angles=tuple(label for label, angle in zip(labels, wide.angular()[span], strict=True) if angle),
-            engine=plan.engine,
-            engine_reason=plan.reason,
+            engine=backend.name,
+            engine_reason=backend.reason,
             linear_states=(),
             **schedule.placement(),
             _labels=tuple(labels),
-            _mean=summaries[:, span, 0],
-            _std=summaries[:, span, 1],
-            _log_likelihoods=np.zeros(len(out)),
+            _mean=results.means[:, span],
+            _std=results.stds[:, span],
+            _log_likelihoods=np.zeros(len(results)),
             _paths=None,
-            _quantiles={float(level): summaries[:, span, 2 + k] for k, level in enumerate(levels)},
+            _quantiles=quantiles_by_level(results.summaries[:, span], levels),
             log_likelihood_se=0.0,
-            _mcse=run.errors[:, 1:][:, span] + (np.inf if np.isinf(getattr(estimate, "_mcse", [0])[-1]).any() else 0),
-            _ess=out[:, jobs.ESS],
+            _mcse=results.mcse[:, span] + (np.inf if is_error_unknown else 0),
+            _ess=results.ess,
             _particles=last.iloc[:, span].set_axis(list(labels), axis=1),
-            _weights=cloud.weights(),
+            _weights=run.cloud.weights(),
         )
 
     d = len(layout.labels)

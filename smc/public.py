@@ -37,16 +37,14 @@ from smc.distributions import (
 )
 from smc.errors import ConvergenceWarning, DataError, DegeneracyWarning, ModelError, ZeroLikelihoodError
 from smc.forecasting import Forecast, forecast
+from smc.gaussian.extended import extended_kalman_filter, extended_kalman_smoother
 from smc.gaussian.kalman import kalman_filter, kalman_smoother
-from smc.gaussian.nonlinear import (
-    extended_kalman_filter,
-    extended_kalman_smoother,
-    unscented_kalman_filter,
-    unscented_kalman_smoother,
-)
+from smc.gaussian.unscented import unscented_kalman_filter, unscented_kalman_smoother
+from smc.inference.kalman_mcmc import kalman_mcmc
+from smc.inference.likelihood import Likelihood
 from smc.inference.maximum_likelihood import maximum_likelihood
-from smc.inference.metropolis import kalman_mcmc, pmmh
 from smc.inference.particle_gibbs import particle_gibbs
+from smc.inference.pmmh import pmmh
 from smc.inference.smc2 import smc2
 from smc.inference.tuning import ParticleCount, choose_n_particles
 from smc.io.tables import read_table
@@ -94,6 +92,7 @@ __all__ = [
     "InverseGamma",
     "KalmanFilter",
     "Laplace",
+    "Likelihood",
     "LinearGaussianObservation",
     "LinearGaussianTransition",
     "LogNormal",

@@ -11,10 +11,8 @@ from scipy import stats
 
 import smc
 from smc.distributions.generator import TracingGenerator, symbolic_source
-from smc.engine import jobs
-from smc.engine.cloud import Cloud, new_key
+from smc.engine.cloud import new_key
 from smc.engine.interpreter import interpret
-from smc.engine.loop import Run
 from smc.engine.opcodes import STRIDE
 from smc.engine.tape import lower
 from smc.kernels.weights import BLOCK
@@ -57,14 +55,14 @@ def assert_filter_matches(model, data, engine, exact=None, n_particles=4000, n_r
 
 
 def many_log_likelihoods(model, data, n_runs, **options):
-    """Many filters, of four particles by default, on one plan, which spares tracing the model for each."""
+    """Many filters, of four particles by default, on one back end, which spares tracing the model for each."""
     defaults = {"n_particles": 4, "method": "bootstrap", "resampling": "systematic", "ess_threshold": 0.8}
     options, rng = Options(**defaults | {"engine": "compiled", "n_threads": 1} | options), np.random.default_rng(0)
-    plan = Filter(Schedule.on_data(specify(model), data, "filter"), options).plan
-    run, totals = Run(Cloud.start(plan, options.n_particles, 0), plan, options.settings(None)), np.empty(n_runs)
+    run = Filter(Schedule.on_data(specify(model), data, "filter"), options).start(0, options.settings(None))
+    totals = np.empty(n_runs)
     for k in range(n_runs):
         run.restart(new_key(rng))
-        totals[k] = run.advance()[:, jobs.LOG_LIKELIHOOD].sum()
+        totals[k] = run.advance().log_likelihoods.sum()
     return totals
 
 

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
 import smc
 
@@ -122,6 +123,15 @@ def test_the_outbreak_example_follows_and_forecasts_the_truth(example):
     assert deviations(run.ahead.states, run.truth, ["I"]) < 4
 
 
+def test_the_likelihood_example_finds_the_published_maximum():
+    run = SimpleNamespace(**runpy.run_path(ROOT / "examples/likelihood.py"))
+    np.testing.assert_allclose(np.exp(2 * run.top.x), [1469.1, 15099], rtol=1e-3)
+    grid = np.stack(np.meshgrid(np.arange(0.05, 8, 0.1), np.arange(4.01, 5.6, 0.02)), axis=-1).reshape(-1, 2)
+    weights = special.softmax([run.likelihood(point) for point in grid])
+    errors = run.draws.std(axis=0) * np.sqrt(run.sampler.get_autocorr_time(discard=300, tol=0) / len(run.draws))
+    assert np.all(np.abs(run.draws.mean(axis=0) - weights @ np.exp(grid)) < 4 * errors)
+
+
 @pytest.mark.slow
 def test_the_live_feed_example_resumes_bit_for_bit(tmp_path):
     done = python(ROOT / "examples/live_feed.py", cwd=tmp_path)
@@ -131,11 +141,20 @@ def test_the_live_feed_example_resumes_bit_for_bit(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["samplers", "graphical_models", "chains", "single_site_gibbs"])
-def test_the_longer_examples(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "pattern", "low", "high"),
+    [
+        ("samplers", r"at most ([\d.]+) standard errors", 0, 4.5),
+        ("graphical_models", r"at most ([\d.]+) standard errors", 0, 4.5),
+        ("chains", r"mixing time (\d+)", 0, 0),
+        ("single_site_gibbs", r"off by ([\d.]+) deviations", 0, 0),
+    ],
+)
+def test_the_longer_examples(name, pattern, low, high, tmp_path):
     done = python(ROOT / f"examples/{name}.py", cwd=tmp_path)
     assert "Warning" not in done.stderr and (tmp_path / f"output/{name}.png").stat().st_size > 10_000
-    assert all(float(errors) < 4.5 for errors in re.findall(r"at most ([\d.]+) standard errors", done.stdout))
+    found = [float(number.replace(",", "")) for number in re.findall(pattern, done.stdout)]
+    assert found and all(low <= number <= high for number in found)
 
 
 @pytest.mark.slow
@@ -152,8 +171,11 @@ def test_code_in_the_manual_runs(page, capsys):
 
 
 def test_import_is_light():
-    loaded = python("-c", "import sys, smc; print(*sys.modules)", cwd=ROOT).stdout.split()
-    assert "smc" in loaded and not {"matplotlib", "scipy.stats"} & set(loaded)
+    """The package loads nothing until a name is used, and then nothing that only plots or foreign laws need."""
+    script = "import sys, smc; print(*sys.modules); smc.particle_filter; print(*sys.modules)"
+    at_first, after_use = (set(line.split()) for line in python("-c", script, cwd=ROOT).stdout.splitlines())
+    assert "smc" in at_first and not {"numba", "pandas"} & at_first
+    assert {"numba", "smc.plotting"} <= after_use and not {"matplotlib", "scipy.stats"} & after_use
 
 
 @pytest.mark.slow

@@ -10,9 +10,9 @@ import pandas as pd
 from scipy import special
 
 from smc.angles import wrap
-from smc.checks.predictions import Prediction, by_kalman, by_particles
+from smc.checks.predictions import by_kalman, by_particles, squared_distance
 from smc.errors import DataError, check_choice, suggest
-from smc.gaussian.linear_system import NotLinearGaussianError
+from smc.gaussian.affine_form import NotLinearGaussianError
 from smc.particle.running import Options
 from smc.results.checks import Checks
 from smc.schedule.cells import read_numbers
@@ -61,33 +61,44 @@ def check(
     False
     """
     check_choice("method", method, ["auto", "kalman", "bootstrap"])
-    options, specification, rows = Options(n_particles, engine=engine), specify(model), None
+    options, specification = Options(n_particles, engine=engine), specify(model)
+    is_exact = method != "bootstrap"
     try:
-        if method != "bootstrap":
-            rows = by_kalman(schedule := Schedule.on_data(specification, data, "linear"))
+        if is_exact:
+            schedule = Schedule.on_data(specification, data, "linear")
+            true = _aligned(truth, schedule.index, schedule.layout.labels)
+            predictions = by_kalman(schedule)
     except NotLinearGaussianError:
         if method == "kalman" or specification.diffuse:
             raise
-    name = "the Kalman filter" if rows else f"{options.n_particles:,} particles"
-    if rows is None:
+        is_exact = False
+    if not is_exact:
         schedule = Schedule.on_data(specification, data, "filter")
-        rows = by_particles(schedule, options, np.random.default_rng(rng))
+        true = _aligned(truth, schedule.index, schedule.layout.labels)
+        predictions = by_particles(schedule, options, np.random.default_rng(rng))
+
     index, columns, layout = schedule.index, specification.columns, specification.layout
-    true = _aligned(truth, index, layout.labels)
-    scored = [_score(row, known, layout.angular()) for row, known in zip(rows, true, strict=True)]
-    pit, normal, errors, scores = (np.array(part) for part in zip(*scored, strict=True))
-    table = pd.DataFrame(scores, index, ["log_likelihood", "nis", "n_readings", "nees", "n_states"])
-    residuals = normal if "Kalman" in name else special.ndtri(pit)
-    tests = pd.DataFrame(
-        [_tests(column[~np.isnan(column)]) for column in residuals.T], pd.Index(columns, name="column")
-    )
+    errors = predictions.means - true
+    errors[:, layout.angular()] = wrap(errors[:, layout.angular()])
+    nees = np.full((len(index), 2), np.nan)
+    for row in np.flatnonzero(~np.isnan(errors).all(axis=1)):
+        nees[row] = squared_distance(errors[row], predictions.covariances[row])
+    scores = {
+        "log_likelihood": np.where(schedule.weighed, predictions.log_likelihoods, np.nan),
+        "nis": predictions.nis,
+        "n_readings": predictions.n_readings,
+        "nees": nees[:, 0],
+        "n_states": nees[:, 1],
+    }
+    tests = [_tests(column[~np.isnan(column)]) for column in predictions.residuals.T]
+    table = pd.DataFrame(tests, pd.Index(columns, name="column"))
     return Checks(
-        method=f"One-step predictions by {name}",
-        problems=_problems(tests),
-        _pit=pd.DataFrame(pit, index, columns),
-        _residuals=pd.DataFrame(residuals, index, columns),
-        _rows=table.assign(log_likelihood=np.where(schedule.weighed, table.log_likelihood, np.nan)),
-        _tests=tests,
+        method="One-step predictions by " + ("the Kalman filter" if is_exact else f"{options.n_particles:,} particles"),
+        problems=_problems(table),
+        _pit=pd.DataFrame(predictions.pit, index, columns),
+        _residuals=pd.DataFrame(predictions.residuals, index, columns),
+        _rows=pd.DataFrame(scores, index),
+        _tests=table,
         _errors=None if truth is None else pd.DataFrame(errors, index, layout.labels).dropna(axis=1, how="all"),
         _evidence=schedule.evidence(),
     )
@@ -109,23 +120,6 @@ def _aligned(truth: Any, index: pd.Index, labels: list[str]) -> np.ndarray:
     if np.isnan(table).all():
         raise DataError("truth has none of the data's times. Give it the same index, or interpolate it onto that.")
     return table
-
-
-def _score(row: Prediction, truth: np.ndarray, angular: np.ndarray) -> tuple[Any, ...]:
-    error = np.where(angular, wrap(row.state_mean - truth), row.state_mean - truth)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        normal = row.miss / np.sqrt(row.cov.diagonal())
-    return row.pit, normal, error, (row.log_likelihood, *_squared(row.miss, row.cov), *_squared(error, row.state_cov))
-
-
-def _squared(miss: np.ndarray, cov: np.ndarray) -> tuple[float, float]:
-    """The squared Mahalanobis length of the known components, and its degrees of freedom. No unit matters."""
-    scale = np.sqrt(cov.diagonal())
-    if not (known := ~np.isnan(miss) & (scale > 0)).any():
-        return math.nan, math.nan
-    standard, correlation = miss[known] / scale[known], cov[known][:, known] / np.outer(scale[known], scale[known])
-    solution, _, rank, _ = np.linalg.lstsq(correlation, standard, rcond=1e-10)
-    return standard @ solution, rank
 
 
 def _tests(z: np.ndarray) -> dict[str, float]:

@@ -1,114 +1,136 @@
-"""The law of each row's readings given the earlier rows, and of the states given the row: exact, or by particles."""
+"""The distribution of each row's readings given the earlier rows: exactly, or by particles."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from smc.angles import whole_turns, wrap
-from smc.engine import jobs
-from smc.engine.cloud import Cloud, new_key
+from smc.engine.cloud import new_key
+from smc.engine.feynman_kac import FeynmanKac
 from smc.engine.loop import Run
-from smc.engine.plan import Recipe
-from smc.gaussian.kalman import run_system
+from smc.gaussian.batch import Gaussians, update
 from smc.gaussian.linear_system import LinearSystem, linear_start
-from smc.gaussian.recursion import State
-from smc.kernels.gaussian import MOVE
+from smc.gaussian.recursion import Recursion, summarise
 from smc.particle.running import Filter, Options
 from smc.ssm.schedule import Schedule
 from smc.ssm.simulation import with_drawn_readings
 
-_TAIL = 0.01  # the share of the draws that tells how their law falls off
-_LEAST_TAIL = 1e-15  # one less anything smaller would round to one
+_TAIL = 0.01  # This share of the draws tells how their distribution falls off.
+_LEAST_TAIL = 1e-15  # One less anything smaller would round to one.
 
 
-class Prediction(NamedTuple):
-    """One row. The first three have a place for each observed column, and NaN where it was not predicted."""
+class Predictions(NamedTuple):
+    """How each row's readings compare with their predictions. Anything that was not predicted is NaN.
+
+    Attributes
+    ----------
+    pit, residuals : array of shape (rows, columns)
+        The probability integral transform of each reading, and the standard normal quantile of that.
+    nis, n_readings : array of shape (rows,)
+        The normalised innovation squared, and its degrees of freedom.
+    means, covariances : array
+        Those of the states, given each row and the earlier ones.
+    """
 
     pit: np.ndarray
-    miss: np.ndarray  # the reading, less its predicted mean
-    cov: np.ndarray
-    log_likelihood: float
-    state_mean: np.ndarray
-    state_cov: np.ndarray
+    residuals: np.ndarray
+    nis: np.ndarray
+    n_readings: np.ndarray
+    log_likelihoods: np.ndarray
+    means: np.ndarray
+    covariances: np.ndarray
 
 
-def _readings(schedule: Schedule) -> tuple[np.ndarray, np.ndarray]:
-    """With shape (rows, columns); and which columns are angles."""
-    is_angle = np.array([name in schedule.layout.angles for name in schedule.model.columns])
-    return schedule.timeline.rows.readings.T, is_angle
-
-
-def by_kalman(schedule: Schedule) -> Iterator[Prediction]:
-    """Raises `NotLinearGaussianError` at once, if the model is not."""
+def by_kalman(schedule: Schedule) -> Predictions:
+    """Take the innovations of each row from the Gaussian step. Raises `NotLinearGaussianError` if there are none."""
     start, system = linear_start(schedule.model), LinearSystem(schedule)
-    run = run_system(system, State.at(start), keep_links=False)
+    run = Recursion(system, start, keeps="predicted")
+    run.filter()
     run.review()
-    (readings, angular), pool, d = _readings(schedule), system.pool, len(start)
-    estimate = run.estimate("Kalman filter")
 
-    def rows() -> Iterator[Prediction]:
-        mean, root = np.where(start[:, 1:-d].any(axis=1), np.nan, start[:, 0]), start[:, -d:]
-        for t, y in enumerate(readings):
-            unknown, cov = np.isnan(mean), root @ root.T
-            mean, gains, noise = np.nan_to_num(mean), np.zeros((len(y), 1 + d)), np.zeros((len(y), len(y)))
-            for first, k, m, column in system.maps[system.first_map[t] : system.first_map[t + 1]]:
-                matrix = pool[first : first + k * (1 + d + m)].reshape(k, -1)
-                gain, added = matrix[:, 1 : 1 + d], matrix[:, 1 + d :] @ matrix[:, 1 + d :].T
-                if column == MOVE:
-                    mean, cov = matrix[:, 0] + gain @ mean, gain @ cov @ gain.T + added
-                    unknown = (gain != 0) @ unknown
-                else:
-                    own = slice(column, column + k)
-                    gains[own], noise[own, own] = matrix[:, : 1 + d], added
-            miss, spread = y - gains[:, 0] - gains[:, 1:] @ mean, gains[:, 1:] @ cov @ gains[:, 1:].T + noise
-            told = ~gains[:, 1:][:, unknown].any(axis=1) & (spread.diagonal() > 0)
-            miss = np.where(told, np.where(angular, wrap(miss), miss), np.nan)
-            pit = special.ndtr(miss / np.sqrt(np.where(told, spread.diagonal(), 1.0)))
-            yield Prediction(pit, miss, spread, estimate._log_likelihoods[t], estimate._mean[t], estimate._cov[t])
-            mean, root = run.means[t], run.factors[t]
+    means, transposed_factors = run.records.predicted
+    maps = system.observation_maps()
+    depends_on_diffuse = ((maps.matrices != 0) & np.isnan(means)[:, None]).any(axis=2)
+    readings = np.where(depends_on_diffuse, np.nan, schedule.timeline.rows.readings.T)
+    predicted = Gaussians(np.nan_to_num(means), transposed_factors.swapaxes(1, 2))
+    _, innovations = update(predicted, maps, readings, _angle_columns(schedule))
 
-    return rows()
+    residuals = innovations.values / np.where(innovations.stds > 0, innovations.stds, np.nan)
+    counts = np.isfinite(innovations.standardised).sum(axis=1)
+    nis, n_readings = np.where(counts > 0, [np.nansum(innovations.standardised**2, axis=1), counts], np.nan)
+    filtered, _, covariances = summarise(schedule.layout, run.moments)
+    log_likelihoods = run.records.log_likelihoods
+    return Predictions(special.ndtr(residuals), residuals, nis, n_readings, log_likelihoods, filtered, covariances)
 
 
-def by_particles(schedule: Schedule, options: Options, rng: np.random.Generator) -> Iterator[Prediction]:
-    """Each particle draws its own readings, and they are weighted as they were before the row.
+def by_particles(schedule: Schedule, options: Options, rng: np.random.Generator) -> Predictions:
+    """Let each particle draw its own readings, and weigh them as the particles were weighed before the row.
 
-    So any law will do, with no distribution function. A tie, as between counts, is broken at random.
+    So any distribution will do, even one with no distribution function.
     """
-    planned, n, d = Filter(schedule, options), options.n_particles, len(schedule.layout.labels)
-    drawing, wide, drawn = with_drawn_readings(schedule)
-    plan = planned.planner.plan(Recipe(schedule.revise([*schedule.parts, *drawing], wide), schedule.model.start))
-    run = Run(cloud := Cloud.start(plan, n, new_key(rng)), plan, options.settings(np.zeros(0)))
-    (readings, angular), places = _readings(schedule), [schedule.model.columns.index(name) for name in drawn]
-    after = cloud.weights()
-    for t, y in enumerate(readings):
-        before = np.full(n, 1 / n) if cloud.carry[jobs.RESAMPLED] else after
-        out, after = run.advance(1)[t], cloud.weights()
-        excess = np.full((len(y), n), np.nan)
-        excess[places] = cloud.latest[d:] - y[places, None]
+    bootstrap, n = Filter(schedule, options), options.n_particles
+    drawing, layout, drawn = with_drawn_readings(schedule)
+    feynman_kac = FeynmanKac(schedule.revise([*schedule.parts, *drawing], layout), schedule.model.start)
+    run = Run.start(bootstrap.prepared.backend(feynman_kac), n, new_key(rng), options.settings(np.zeros(0)))
+    cloud, results = run.cloud, run.results
+    readings, is_angle = schedule.timeline.rows.readings.T, _angle_columns(schedule)
+    places, is_angle_state = schedule.timeline.places(drawn), schedule.layout.angular()
+    d = len(is_angle_state)
+
+    pit = np.empty(readings.shape)
+    nis = np.empty((2, len(readings)))
+    covariances = np.empty((len(readings), d, d))
+    weights = cloud.weights()
+    for t, row in enumerate(readings):
+        before = np.full(n, 1 / n) if cloud.is_resampled else weights
+        run.advance(1)
+        weights = cloud.weights()
+        excess = np.full((len(row), n), np.nan)
+        excess[places] = cloud.latest[d:] - row[places, None]
         # The circle is cut opposite the prediction. Cut opposite the reading, it would leave any reading in the middle.
-        heading = np.angle(np.exp(1j * excess[angular]) @ before)[:, None]
-        excess[angular] -= whole_turns(excess[angular] - heading)
-        below, ties, (centre, spread) = (excess < 0) @ before, (excess == 0) @ before, _moments(excess, before)
-        # The reading counts as one more particle, so that no value is exactly 0 or 1.
-        pit = (n * below + rng.random(len(y)) * (n * ties + 1)) / (n + 1)
-        for k in np.flatnonzero(excess.max(axis=1) < 0):
-            pit[k] = 1 - _beyond(-centre[k], excess[k] - centre[k], before, 1 - pit[k])
-        for k in np.flatnonzero(excess.min(axis=1) > 0):
-            pit[k] = _beyond(centre[k], centre[k] - excess[k], before, pit[k])
-        mean = out[jobs.SUMMARIES :: 2]
-        offsets = cloud.latest[:d] - mean[:, None]
-        offsets[schedule.layout.angular()] = wrap(offsets[schedule.layout.angular()])
-        score = out[jobs.LOG_LIKELIHOOD]
-        yield Prediction(
-            np.where(np.isnan(centre), math.nan, pit), -centre, spread, score, mean, _moments(offsets, after)[1]
-        )
-    planned.review(run.out)
+        heading = np.angle(np.exp(1j * excess[is_angle]) @ before)[:, None]
+        excess[is_angle] -= whole_turns(excess[is_angle] - heading)
+        pit[t] = _pit(excess, before, rng)
+        nis[:, t] = squared_distance(*_moments(excess, before))
+        offsets = cloud.latest[:d] - results.means[t, :, None]
+        offsets[is_angle_state] = wrap(offsets[is_angle_state])
+        covariances[t] = _moments(offsets, weights)[1]
+    bootstrap.review(results)
+    return Predictions(pit, special.ndtri(pit), nis[0], nis[1], results.log_likelihoods, results.means, covariances)
+
+
+def squared_distance(offset: np.ndarray, cov: np.ndarray) -> tuple[float, float]:
+    """Return the squared Mahalanobis length of the components that are known, and its degrees of freedom."""
+    scale = np.sqrt(cov.diagonal())
+    if not (is_known := ~np.isnan(offset) & (scale > 0)).any():
+        return math.nan, math.nan
+    standardised = offset[is_known] / scale[is_known]
+    correlation = cov[is_known][:, is_known] / np.outer(scale[is_known], scale[is_known])
+    solution, _, rank, _ = np.linalg.lstsq(correlation, standardised, rcond=1e-10)
+    return standardised @ solution, int(rank)
+
+
+def _angle_columns(schedule: Schedule) -> np.ndarray:
+    return np.array([name in schedule.layout.angles for name in schedule.model.columns])
+
+
+def _pit(excess: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the share of each column's draws that lie below its reading, given the draws less the reading.
+
+    A tie, as between counts, is broken at random. The reading counts as one more draw, so no share is exactly 0 or 1.
+    """
+    n, centre = len(weights), excess @ weights
+    below, ties = (excess < 0) @ weights, (excess == 0) @ weights
+    pit = (n * below + rng.random(len(excess)) * (n * ties + 1)) / (n + 1)
+    for k in np.flatnonzero(excess.max(axis=1) < 0):
+        pit[k] = 1 - _beyond(-centre[k], excess[k] - centre[k], weights, 1 - pit[k])
+    for k in np.flatnonzero(excess.min(axis=1) > 0):
+        pit[k] = _beyond(centre[k], centre[k] - excess[k], weights, pit[k])
+    return np.where(np.isnan(centre), math.nan, pit)
 
 
 def _beyond(reading: float, draws: np.ndarray, weights: np.ndarray, most: float) -> float:
@@ -128,7 +150,7 @@ def _beyond(reading: float, draws: np.ndarray, weights: np.ndarray, most: float)
     return max(min(shares.sum() * ((edge + grain) / (reading - grain)) ** (1 / heaviness), most), _LEAST_TAIL)
 
 
-def _moments(values: np.ndarray, weights: np.ndarray) -> tuple[Any, Any]:
+def _moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     centre = values @ weights
     offsets = values - centre[:, None]
     return centre, (offsets * weights) @ offsets.T

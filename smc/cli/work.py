@@ -21,7 +21,7 @@ from smc.cli.messages import say
 from smc.cli.options import Shared
 from smc.cli.output import Output
 from smc.errors import DataError, check_choice
-from smc.gaussian.linear_system import NotLinearGaussianError
+from smc.gaussian.affine_form import NotLinearGaussianError
 from smc.particle.running import METHODS, Options
 
 _GAUSSIAN = {"kalman": "kalman", "extended": "extended_kalman", "unscented": "unscented_kalman"}

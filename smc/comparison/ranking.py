@@ -14,8 +14,8 @@ from scipy import special
 from smc.comparison.differences import require_same_data, shortfall
 from smc.comparison.findings import Finding
 from smc.errors import ModelError, warn
+from smc.gaussian.affine_form import NotLinearGaussianError
 from smc.gaussian.kalman import kalman_filter
-from smc.gaussian.linear_system import NotLinearGaussianError
 from smc.inference.smc2 import smc2
 from smc.replication import replicate
 from smc.results.estimate import Estimate

@@ -14,9 +14,10 @@ import pandas as pd
 from smc.comparison.findings import Finding
 from smc.comparison.verdicts import Comparison, compare
 from smc.errors import ZeroLikelihoodError, check_count, collected_warnings
+from smc.gaussian.affine_form import NotLinearGaussianError
 from smc.gaussian.kalman import kalman_filter
-from smc.gaussian.linear_system import NotLinearGaussianError
-from smc.inference.metropolis import kalman_mcmc, pmmh
+from smc.inference.kalman_mcmc import kalman_mcmc
+from smc.inference.pmmh import pmmh
 from smc.mcmc import runner
 from smc.particle.filtering import particle_filter
 from smc.particle.running import Options

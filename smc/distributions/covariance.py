@@ -9,6 +9,7 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from smc.tracing.checks import FINITE, require
 from smc.tracing.evaluate import once_per_row
@@ -63,7 +64,43 @@ def from_triangle(root: Any) -> Factors:
 
 @functools.lru_cache(maxsize=32)
 def _factor_constant(data: bytes, d: int) -> Factors:
-    return _eliminate(np.frombuffer(data).reshape(d, d))
+    cov = np.frombuffer(data).reshape(d, d)
+    return _eliminate(cov) if d <= _LARGEST_TRACED else _eliminate_by_columns(cov)
+
+
+def _correlations(cov: Any) -> tuple[Any, Any, Any]:
+    """Return the symmetric part of the correlation matrix, the scales that it lacks, and how asymmetric it was."""
+    variances = np.diagonal(cov, axis1=-2, axis2=-1)
+    scale = np.where(variances == 0, 1e-150, np.sqrt(np.abs(variances)))  # This exposes a covariance with a constant.
+    correlations = cov / scale[..., :, None] / scale[..., None, :]
+    transposed = np.swapaxes(correlations, -1, -2)
+    return (correlations + transposed) / 2, scale, np.max(np.abs(correlations - transposed), axis=(-2, -1))
+
+
+def _eliminate_by_columns(cov: np.ndarray) -> Factors:
+    """Return the factors of `_eliminate`, with the same pivots, far sooner for one large matrix."""
+    d = len(cov)
+    correlations, scale, asymmetry = _correlations(cov)
+    left = correlations.diagonal().copy()
+    columns = np.zeros((d, d))
+    pivots: list[int] = []
+    for done in range(d):
+        largest = left.max()
+        pivot = int(np.argmax(left >= largest - _TIE * abs(largest)))
+        if not left[pivot] > 4 * d * np.finfo(float).eps:
+            break
+        columns[done] = (correlations[pivot] - columns[:done, pivot] @ columns[:done]) / np.sqrt(left[pivot])
+        columns[done, pivots] = 0.0
+        left -= columns[done] ** 2
+        left[pivot] = 0.0
+        pivots.append(pivot)
+    rank, root, whitener = len(pivots), np.zeros((d, d)), np.zeros((d, d))
+    root[:, pivots] = columns[:rank].T
+    triangle = columns[:rank, pivots].T
+    whitener[np.ix_(pivots, pivots)] = linalg.solve_triangular(triangle, np.eye(rank), lower=True, check_finite=False)
+    log_det = 2 * np.log(scale).sum() + 2 * np.log(triangle.diagonal()).sum()
+    remainder = np.abs(correlations - root @ root.T).max()
+    return Factors(root * scale[:, None], whitener / scale, log_det, np.float64(rank), asymmetry, remainder)
 
 
 def _factor_by_row(cov: Symbol) -> Factors:
@@ -91,11 +128,7 @@ def _factor_by_block(cov: Symbol, blocks: list[np.ndarray]) -> Factors:
 def _eliminate(cov: Any) -> Factors:
     """Cholesky's method with diagonal pivoting, written without branches so that it can be traced."""
     d = cov.shape[-1]
-    variances = np.diagonal(cov, axis1=-2, axis2=-1)
-    scale = np.where(variances == 0, 1e-150, np.sqrt(np.abs(variances)))  # exposes a covariance with a constant
-    rest = cov / scale[..., :, None] / scale[..., None, :]
-    asymmetry = np.max(np.abs(rest - np.swapaxes(rest, -1, -2)), axis=(-2, -1))
-    rest = (rest + np.swapaxes(rest, -1, -2)) / 2
+    rest, scale, asymmetry = _correlations(cov)
     reducer: Any = np.eye(d)
     root: Any = 0.0
     whitener: Any = 0.0

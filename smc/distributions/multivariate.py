@@ -49,6 +49,13 @@ class MultivariateNormal(Distribution):
         self._loc = numeric(mean, "mean of MultivariateNormal").astype(float)
         self._set_spread(*(("cov", cov) if factor is None else ("factor", factor)))
 
+    @classmethod
+    def _to_draw_from(cls, mean: Any, root: Any) -> MultivariateNormal:
+        """Return one that can only be sampled. `root` is any square root of the covariance, and is not looked into."""
+        distribution = cls.__new__(cls)
+        vars(distribution).update(_loc=mean, shape=mean.shape, _stored_root=root)
+        return distribution
+
     @property
     def cov(self) -> Any:
         """The covariance matrix."""

@@ -1,78 +1,52 @@
-"""Lets a kernel call a model's parts on points of its own choosing, whichever engine runs them.
-
-The NumPy engine stands behind a C function with the interpreter's signature, so each kernel is written once.
-"""
+"""Lets a kernel call a model's parts on points of its own choosing, whichever back end runs them."""
 
 from __future__ import annotations
-
-import ctypes
-from typing import Any
 
 import numpy as np
 from numba import types
 
 from smc.engine import jobs
-from smc.engine.interpreter import interpret
-from smc.engine.opcodes import STRIDE, WIDTH
-from smc.engine.plan import Plan
+from smc.engine.backend import Backend
+from smc.engine.opcodes import WIDTH
 from smc.kernels.compiler import entry, floats, integers, pasted, routine
 from smc.kernels.intrinsics import at, call_address
-from smc.kernels.weights import BLOCK
-from smc.ssm.operations import DENSITY
 
-# What a kernel is given: the interpreter's address and lanes, the program, the registers, and room to report a fault.
+# What a kernel is given: the interpreter's address and lanes, the program, the calls, the registers and the faults.
 CALLER = types.Tuple(
     [types.UniTuple(types.int64, 2), integers(2), floats(), floats(), integers(2), floats(2), floats(2)]
 )
 Arguments = tuple[tuple[int, int], np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-_INTERPRETER = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 5)
-_NUMPY_LANES = 16_384
 
 
 class Caller:
-    """The calls of stage s are those from ``first_call[s]`` to ``first_call[s + 1]``. None may draw at random."""
+    """The calls of a back end's parts, as a kernel needs them.
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan, program = plan, plan.program
-        self.owners, self._members, self.first_call = plan.schedule.calls()
-        self._faults = np.zeros((1, 4))
-        self._error: BaseException | None = None
-        if plan.reason is None:
-            self._registers, calls = np.zeros((program.n_registers, STRIDE)), program.calls
-            head = interpret.compiled.address if len(calls) else 0, BLOCK
-        else:
-            self._registers = np.zeros((program.n_registers, _NUMPY_LANES))
-            calls = np.zeros((len(self.owners), 4), np.int64)
-            calls[:, jobs.SUB_STEP] = np.arange(len(calls))
-            self._callback = _INTERPRETER(self._run_on_numpy)
-            head = ctypes.cast(self._callback, ctypes.c_void_p).value, _NUMPY_LANES
-        self.arguments = (
-            head,
+    Attributes
+    ----------
+    owners : array
+        For each call, the place of its part in the schedule.
+    first_call : array
+        The calls of stage s are those from ``first_call[s]`` to ``first_call[s + 1]``.
+    arguments : tuple
+        What a kernel passes on to `call`.
+    failure : function of a row
+        It returns the error that stopped a kernel at that row, or None if no call was the cause.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        interpreter, program = backend.interpreter(), backend.call_table.program
+        self.backend = backend
+        self.owners, _, self.first_call = backend.schedule.calls()
+        self.failure = interpreter.failure
+        self.arguments: Arguments = (
+            (interpreter.address, interpreter.n_lanes),
             program.instructions,
             program.constants,
-            program.values,
-            calls,
-            self._registers,
-            self._faults,
+            backend.call_table.inputs,
+            interpreter.calls,
+            interpreter.registers,
+            interpreter.faults,
         )
-
-    def failure(self, row: int) -> BaseException | None:
-        """Why a kernel stopped at a row, if a call was the cause."""
-        return self.plan.program.failure(self._faults, row, None) if self._faults.any() else self._error
-
-    def _run_on_numpy(self, *arguments: Any) -> int:
-        *_, call, _, n = arguments
-        part, table = self.plan.schedule.parts[self.owners[call]], self._registers[:, :n]
-        try:
-            result = part.run(self._members[call], part.layout.unpack(table, self.plan.dtypes), None)
-            table[self.plan.program.n_columns] += result.pop(DENSITY, 0.0)
-            if result:
-                outputs = np.column_stack(list(result.values())).T
-                table[: len(outputs)] = outputs
-        except BaseException as error:  # it cannot pass through compiled code, so `failure` hands it on
-            self._error = error
-            return 0
-        return -1
 
 
 @pasted
@@ -92,6 +66,23 @@ def call(caller: Arguments, c: int, n: int) -> bool:
     if place >= 0 and faults[0, jobs.COUNT] > 0:
         faults[0, jobs.CALL], faults[0, jobs.PLACE] = c, place
     return place < 0
+
+
+@routine
+def call_on_points(caller: Arguments, c: int, points: np.ndarray, n_points: int, outputs: np.ndarray) -> bool:
+    """Make call `c` on the first columns of `points`, and fill those of `outputs`. Returns whether it went well."""
+    registers, n_lanes = lanes_of(caller)
+    for first in range(0, n_points, n_lanes):
+        n = min(n_lanes, n_points - first)
+        for i in range(len(points)):
+            for lane in range(n):
+                registers[i, lane] = points[i, first + lane]
+        if not call(caller, c, n):
+            return False
+        for i in range(len(outputs)):
+            for lane in range(n):
+                outputs[i, first + lane] = registers[i, lane]
+    return True
 
 
 @entry(CALLER, types.int64, floats(2))

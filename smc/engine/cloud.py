@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from smc.engine import jobs
-from smc.engine.plan import Plan
+from smc.engine.feynman_kac import FeynmanKac
 from smc.kernels.compiler import aligned
 from smc.kernels.lineage import new_record
 from smc.memory import require_room
@@ -36,33 +36,40 @@ class Cloud:
     n_rows: int = 0
 
     @classmethod
-    def start(cls, plan: Plan, n: int, key: int) -> Cloud:
-        """The first particles."""
-        n_columns, own = plan.program.n_columns, np.random.default_rng(key)
-        size, what = 8 * n * (3 * n_columns + 8), f"{n:,} particles of {n_columns:,} columns"
-        require_room(size, what, "Use fewer particles.")
-        record = new_record(
-            n, len((plan.recipe.summarised or plan.schedule.model.layout).labels), collapse_threshold(n)
+    def start(cls, feynman_kac: FeynmanKac, n_columns: int, n: int, key: int) -> Cloud:
+        """Draw the first `n` particles."""
+        require_room(8 * n * (3 * n_columns + 8), f"{n:,} particles of {n_columns:,} columns", "Use fewer particles.")
+        cloud = cls(
+            key,
+            rng=np.random.default_rng(key),
+            particles=aligned(2, n_columns, n),
+            log_weights=aligned(n),
+            ancestors=aligned(n).view(np.int64),
+            carry=aligned(4),
+            lineage=new_record(n, len(feynman_kac.summarised_layout.labels), collapse_threshold(n)),
         )
-        cloud = cls(key, own, aligned(2, n_columns, n), aligned(n), aligned(n).view(np.int64), aligned(4), record)
-        cloud._draw(plan)
+        cloud._draw(feynman_kac)
         return cloud
 
-    def restart(self, plan: Plan, key: int) -> None:
-        """As `start`, in the same arrays. It is for runs that take no errors."""
-        self.key, self.n_rows = key, 0
-        if plan.recipe.start is not None or plan.reason is not None:
-            self.rng = np.random.default_rng(key)
-        self._draw(plan)
+    def restart(self, feynman_kac: FeynmanKac, key: int, needs_generator: bool) -> None:
+        """Draw the first particles again, in the same arrays. The lineages are not reset, so no errors can follow.
 
-    def _draw(self, plan: Plan) -> None:
+        Seeding a NumPy generator takes longer than a small run does, so that is done only if something will use it.
+        """
+        self.key = key
+        self.n_rows = 0
+        if needs_generator or feynman_kac.start is not None:
+            self.rng = np.random.default_rng(key)
+        self._draw(feynman_kac)
+
+    def _draw(self, feynman_kac: FeynmanKac) -> None:
         n = len(self.log_weights)
         self.carry.fill(0.0)
         self.carry[jobs.LOG_TOTAL] = math.log(n)
         self.log_weights.fill(0.0)
-        if plan.recipe.start is not None:
-            states = plan.recipe.start(n, self.rng)
-            plan.schedule.layout.pack(states, self.particles[0])
+        if feynman_kac.start is not None:
+            states = feynman_kac.start(n, self.rng)
+            feynman_kac.schedule.layout.pack(states, self.particles[0])
             self.log_weights += states.get(DENSITY, 0.0)
 
     def snapshot(self) -> tuple[Any, ...]:
@@ -83,6 +90,11 @@ class Cloud:
     def current(self) -> np.ndarray:
         """The particles of a row that has been loaded and not yet settled."""
         return self.particles[int(self.carry[jobs.SIDE])]
+
+    @property
+    def is_resampled(self) -> bool:
+        """Whether the next row will begin from equally weighted descendants of `latest`."""
+        return bool(self.carry[jobs.RESAMPLED])
 
     def weights(self) -> np.ndarray:
         """The weights of `latest`, which sum to one."""

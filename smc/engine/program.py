@@ -1,10 +1,11 @@
-"""Joins a model's tapes, and the values that each call of them needs, into the arrays that the loop reads."""
+"""A model's compiled code, and the table of calls that applies it to some data."""
 
 from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,81 +22,106 @@ from smc.tracing.checks import violation
 
 @dataclass(frozen=True)
 class Program:
-    """The calls of stage s are ``calls[first_call[s]:first_call[s + 1]]``. With none, the loop only gathers."""
+    """Some tapes, laid end to end. It is immutable, and holds no data.
 
-    first_call: np.ndarray
+    Each tape has input slots, its `row_terms`. Readings, covariates, gaps and parameters reach it only through those.
+
+    Attributes
+    ----------
+    first_instructions, first_constants : array
+        Where each tape begins in `instructions` and in `constants`.
+    n_columns : int
+        How many columns each particle has.
+    """
+
+    tapes: tuple[Tape, ...]
+    instructions: np.ndarray
+    constants: np.ndarray
+    first_instructions: np.ndarray
+    first_constants: np.ndarray
     n_columns: int
-    n_registers: int
-    costs: np.ndarray  # rough nanoseconds for a particle, of all the calls before each stage
-    calls: np.ndarray = field(default_factory=lambda: np.zeros((0, 4), np.int64))
-    instructions: np.ndarray = field(default_factory=lambda: np.zeros((0, WIDTH), np.int64))
-    constants: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    values: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    sources: dict[int, tuple[Trace, Tape, RowValues]] = field(default_factory=dict)  # by each tape's first instruction
 
-    def refresh(self) -> bool:
-        """Take in the new values of a reusable timeline. Returns whether the tapes still hold."""
-        for (trace, _, _), row_tape in zip(self.sources.values(), self._row_tapes, strict=True):
-            if not trace.reread():
+    @classmethod
+    def of(cls, traces: Sequence[Trace], n_columns: int) -> Program:
+        """Lower some traces. Raises `UntraceableError` if any of them cannot be put on a tape."""
+        tapes = tuple(lower(trace.graph, trace.outputs, trace.density, trace.checks, n_columns) for trace in traces)
+        return cls(
+            tapes,
+            instructions=np.concatenate([np.zeros((0, WIDTH), np.int64), *(tape.instructions for tape in tapes)]),
+            constants=np.concatenate([np.zeros(0), *(tape.constants for tape in tapes)]),
+            first_instructions=np.cumsum([0, *(len(tape.instructions) for tape in tapes)]),
+            first_constants=np.cumsum([0, *(len(tape.constants) for tape in tapes)]),
+            n_columns=n_columns,
+        )
+
+    @property
+    def n_registers(self) -> int:
+        return max((tape.n_registers for tape in self.tapes), default=self.n_columns + 1)
+
+
+class CallTable:
+    """The calls of a program's tapes on one timeline, in order, with the inputs of each.
+
+    Attributes
+    ----------
+    calls : array of shape (calls, 4)
+        For each call, where its instructions, constants and inputs begin, and its sub-step.
+    first_call : array
+        The calls of stage s are ``calls[first_call[s]:first_call[s + 1]]``.
+    inputs : array
+    costs : array
+        The rough nanoseconds that all the calls before each stage take for one particle.
+    """
+
+    def __init__(self, program: Program, schedule: Schedule, traces: Sequence[Trace]) -> None:
+        self.program = program
+        self._row_values = [RowValues(trace, tape.row_terms) for trace, tape in zip(traces, program.tapes, strict=True)]
+        tables = [row_values() for row_values in self._row_values]
+        self.inputs = np.concatenate([np.zeros(0), *(table.ravel() for table in tables)])
+        self._shapes = [table.shape for table in tables]
+
+        calls, costs, first_input = [np.zeros((0, 4), np.int64)], [np.zeros(0)], 0
+        for place, (trace, table) in enumerate(zip(traces, tables, strict=True)):
+            n_steps, n_inputs = table.shape
+            own = np.empty((n_steps, 4), np.int64)
+            own[:, jobs.TAPE] = program.first_instructions[place]
+            own[:, jobs.CONSTANTS] = program.first_constants[place]
+            own[:, jobs.VALUES] = first_input + n_inputs * np.arange(n_steps)
+            own[:, jobs.SUB_STEP] = trace.part.steps.places
+            calls.append(own)
+            costs.append(np.full(n_steps, COSTS[program.tapes[place].instructions[:, 0]].sum()))
+            first_input += table.size
+        order, self.first_call = schedule.sequence([trace.part for trace in traces])
+        self.calls = np.concatenate(calls).take(order, axis=0)
+        self.costs = np.cumsum(np.append(0.0, np.concatenate(costs)[order]))[self.first_call]
+
+    def take_rows(self) -> bool:
+        """Take in the new rows of a reusable timeline. Returns whether the program still holds for them."""
+        for row_values, row_tape in zip(self._row_values, self._row_tapes, strict=True):
+            if not row_values.trace.reread():
                 return False
             row_tape.take_inputs()
             row_tape()
         return True
 
     def take_parameters(self) -> None:
-        """Take in the timeline's new parameters, which no trace may have needed as real values."""
+        """Take in the timeline's new parameters."""
         for row_tape in self._row_tapes:
             row_tape()
 
-    @functools.cached_property
-    def _row_tapes(self) -> list[RowTape]:
-        tapes, first = [], 0
-        for trace, tape, row_values in self.sources.values():
-            shape = len(trace.part.steps), len(tape.row_terms)
-            tapes.append(RowTape(row_values, self.values[first : (first := first + math.prod(shape))].reshape(shape)))
-        return tapes
-
-    def failure(self, faults: np.ndarray, row: int, n_particles: int | None) -> InvalidValueError:
-        """The error for the earliest check that stopped any block."""
+    def failure(self, faults: np.ndarray, row: int, n_particles: int = 1) -> InvalidValueError:
+        """Return the error for the earliest check that stopped any block of particles."""
         stopped = faults[faults[:, jobs.COUNT] > 0]
         call, place, _, example = stopped[np.lexsort((stopped[:, jobs.PLACE], stopped[:, jobs.CALL]))[0]]
         count = stopped[(stopped[:, jobs.CALL] == call) & (stopped[:, jobs.PLACE] == place), jobs.COUNT].sum()
-        trace, tape, _ = self.sources[self.calls[int(call), jobs.TAPE]]
-        check = tape.checks[int(place)]
-        message = violation(check.subject, check.rule, example, int(count), n_particles or 1)
-        return InvalidValueError(located(trace.part.definitions, trace.part.steps.timeline.label(row), message))
+        tape = int(self.program.first_instructions.searchsorted(self.calls[int(call), jobs.TAPE]))
+        check = self.program.tapes[tape].checks[int(place)]
+        part = self._row_values[tape].trace.part
+        message = violation(check.subject, check.rule, example, int(count), n_particles)
+        return InvalidValueError(located(part.definitions, part.steps.timeline.label(row), message))
 
-
-def link(schedule: Schedule, traces: list[Trace], n_columns: int) -> Program:
-    """Raises `UntraceableError` if any trace cannot be put on a tape."""
-    order, first_call = schedule.sequence([trace.part for trace in traces])
-    if not traces:
-        return Program(first_call, n_columns, n_columns + 1, np.zeros(len(first_call)))
-    tapes = [lower(trace.graph, trace.outputs, trace.density, trace.checks, n_columns) for trace in traces]
-    makers = [RowValues(trace, tape.row_terms) for trace, tape in zip(traces, tapes, strict=True)]
-    tables = [row_values() for row_values in makers]
-    calls, sources, costs = [], {}, []
-    n_instructions = n_constants = n_values = 0
-    for trace, tape, row_values, table in zip(traces, tapes, makers, tables, strict=True):
-        calls.append(own := np.empty((len(table), 4), np.int64))
-        own[:, jobs.TAPE], own[:, jobs.CONSTANTS] = n_instructions, n_constants
-        own[:, jobs.VALUES], own[:, jobs.SUB_STEP] = (
-            n_values + table.shape[1] * np.arange(len(table)),
-            trace.part.steps.places,
-        )
-        sources[n_instructions] = trace, tape, row_values
-        n_instructions += len(tape.instructions)
-        n_constants += len(tape.constants)
-        n_values += table.size
-        costs.append(np.full(len(table), COSTS[tape.instructions[:, 0]].sum()))
-    return Program(
-        first_call,
-        n_columns,
-        max(tape.n_registers for tape in tapes),
-        np.cumsum(np.append(0.0, np.concatenate(costs)[order]))[first_call],
-        np.concatenate(calls).take(order, axis=0),
-        np.concatenate([tape.instructions for tape in tapes]),
-        np.concatenate([tape.constants for tape in tapes]),
-        np.concatenate([table.ravel() for table in tables]),
-        sources,
-    )
+    @functools.cached_property
+    def _row_tapes(self) -> list[RowTape]:
+        stops = np.cumsum([math.prod(shape) for shape in self._shapes], dtype=np.int64)
+        pieces = zip(self._row_values, np.split(self.inputs, stops), self._shapes, strict=False)
+        return [RowTape(row_values, inputs.reshape(shape)) for row_values, inputs, shape in pieces]

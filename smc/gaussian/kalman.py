@@ -1,14 +1,12 @@
-"""The Kalman filter and smoother."""
+"""The Kalman filter and smoother, for linear-Gaussian models. Their `predict` and `update` are in `step`."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable
 from typing import Any
 
 from smc.gaussian.linear_system import LinearSystem, linear_start
-from smc.gaussian.recursion import Recursion, State
-from smc.kernels import passes
+from smc.gaussian.recursion import Kept, Recursion
 from smc.results.estimate import GaussianEstimate
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
@@ -60,7 +58,7 @@ def kalman_filter(model: StateSpaceModel, data: Any, *, by: Hashable = None, n_j
     >>> round(smc.kalman_filter(model, smc.datasets.load("nile")).log_likelihood, 4)
     -632.5456
     """
-    return exact_recursion(Schedule.on_data(specify(model), data, "linear"), keep_links=False).estimate("Kalman filter")
+    return exact_recursion(Schedule.on_data(specify(model), data, "linear"), keeps="filtered").estimate("Kalman filter")
 
 
 @per_track
@@ -78,27 +76,15 @@ def kalman_smoother(
 
     With `n_paths`, the result's `paths` holds that many independent draws of the whole path, made with `rng`.
     """
-    run = exact_recursion(Schedule.on_data(specify(model), data, "linear"), keep_links=True)
+    run = exact_recursion(Schedule.on_data(specify(model), data, "linear"), keeps="links")
     run.smooth(n_paths, rng)
     return run.estimate("Kalman smoother")
 
 
-def exact_recursion(schedule: Schedule, keep_links: bool) -> Recursion:
-    """The finished forward pass of a linear-Gaussian model."""
+def exact_recursion(schedule: Schedule, keeps: Kept) -> Recursion:
+    """Return the finished forward pass of a linear-Gaussian model."""
     start = linear_start(schedule.model)
-    run = run_system(LinearSystem(schedule), State.at(start), keep_links)
+    run = Recursion(LinearSystem(schedule), start, keeps)
+    run.filter()
     run.review()
     return run
-
-
-def run_system(system: LinearSystem, state: State, keep_links: bool) -> Recursion:
-    run = Recursion(system.schedule, state, system.room, keep_links)
-    go_forward(system, run)
-    return run
-
-
-def go_forward(system: LinearSystem, run: Recursion, n_rows: int | None = None) -> None:
-    inputs = system.pool, system.maps, system.first_map, run.readings, run.angular
-    run.filter(
-        functools.partial(passes.forward, *inputs, run.W, run.mean, run.peaks, run.flat, run.left_out), None, n_rows
-    )

@@ -1,23 +1,27 @@
-"""Reads the matrices of a linear-Gaussian model from its traces.
-
-What is traced is the drawing of states and readings. The model is linear-Gaussian exactly when each result is
-linear in the states and in standard normal draws, and the draws' coefficients are then a factor of the noise.
-"""
+"""The matrices of a linear-Gaussian model at each step of a timeline."""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from smc.distributions.generator import TracingGenerator, symbolic_source
 from smc.engine.rows import RowTape
-from smc.errors import InvalidValueError, ModelError
-from smc.kernels.gaussian import MOVE, NOISES, OUTPUTS
+from smc.errors import InvalidValueError
+from smc.gaussian.affine_form import ADVICE, AffineForm, Coefficients, NotLinearGaussianError
+from smc.gaussian.batch import AffineMaps
+from smc.gaussian.passes import MATRIX, MOVE, NOISES, OFFSET, OUTPUTS, PASS_ARGUMENTS, Records, Rows, forward_pass
+from smc.gaussian.recursion import State
+from smc.gaussian.step import apply_affine
+from smc.gaussian.workspace import Workspace
+from smc.kernels.compiler import entry, floats, inlined
+from smc.kernels.intrinsics import at
+from smc.kernels.lanes import LANES
 from smc.ssm.dry_run import dry_run
 from smc.ssm.error_context import describe, located
 from smc.ssm.operations import NoDistributionError
@@ -25,58 +29,98 @@ from smc.ssm.schedule import Schedule
 from smc.ssm.specification import Specification
 from smc.ssm.tracer import trace_parts
 from smc.ssm.traces import RowValues, Trace
-from smc.tracing.algebra import NotLinearError, linear_form
-from smc.tracing.graph import INPUT, STATE, Graph, Node, Term, UntraceableError, ancestry, is_parameter
+from smc.tracing.checks import FINITE
+from smc.tracing.graph import INPUT, Check, Graph, UntraceableError, ancestry, is_parameter
 from smc.tracing.symbol import per_particle
 
-_ADVICE = "This routine needs a linear-Gaussian model. Use smc.particle_filter, or smc.unscented_kalman_filter."
+
+@inlined
+def _write_outputs(pool: np.ndarray, calls: np.ndarray, call: int, g: Workspace) -> bool:
+    apply_affine(
+        g, at(pool, calls[call, OFFSET]), at(pool, calls[call, MATRIX]), calls[call, OUTPUTS], calls[call, NOISES]
+    )
+    return True
 
 
-class NotLinearGaussianError(ModelError):
-    """It names the state or column at fault."""
+_filter_rows = forward_pass(_write_outputs, is_linear=True)
+
+
+@entry(floats(), *PASS_ARGUMENTS)
+def _kalman_pass(pool: np.ndarray, rows: Rows, g: Workspace, records: Records, first_row: int, stop_row: int) -> int:
+    return _filter_rows(pool, rows, g, records, first_row, stop_row)
 
 
 class LinearSystem:
-    """`pool`, `maps` and `first_map` are as `kernels.gaussian` reads them.
+    """The exact `Linearisation`. Its `model` is a pool of numbers that holds all the offsets and the matrices.
 
-    Each trace's `matrices` are [constant | gain | noise factor] for each step, or once if it is the same for all.
+    Raises `NotLinearGaussianError` if the model is not linear-Gaussian.
     """
 
+    kernel = _kalman_pass
+    reason: str | None = None
+
     def __init__(self, schedule: Schedule) -> None:
-        self.schedule, model = schedule, schedule.model
+        self.schedule = schedule
+        parts = [dataclasses.replace(part, keeps_matrices=True) for part in schedule.parts]
         with _explaining():
-            self.traces = trace_parts(schedule.parts, dry_run(schedule), math.inf)
-        self._maps = [_Map(trace, model) for trace in self.traces]
-        self.matrices = [one.matrices() for one in self._maps]
-        maps, size = [np.zeros((0, 4), np.int64)], 0
-        for trace, matrices in zip(self.traces, self.matrices, strict=True):
-            _, k, width = matrices.shape
-            starts = size + np.arange(len(trace.part.steps)) * (k * width if len(matrices) > 1 else 0)
-            column = MOVE if trace.part.moves else model.columns.index(trace.part.component.columns[0])
-            maps.append(np.column_stack(np.broadcast_arrays(starts, k, width - 1 - len(model.layout.labels), column)))
-            size += matrices.size
-        order, self.first_map = schedule.sequence([trace.part for trace in self.traces])
-        self.maps = np.concatenate(maps).take(order, axis=0)
-        self.room = int(self.maps[:, OUTPUTS].max(initial=0)), int(self.maps[:, NOISES].max(initial=0))
+            traces = trace_parts(parts, dry_run(schedule), math.inf)
+        self._maps = [_StepMaps(trace, schedule.model) for trace in traces]
+        starts = np.cumsum([0, *(maps.size for maps in self._maps)])
+        self.model = np.zeros(starts[-1] + LANES)
+        calls = [maps.place(self.model, start) for maps, start in zip(self._maps, starts, strict=False)]
+        order, self.first_call = schedule.sequence([trace.part for trace in traces])
+        self.calls = np.concatenate([np.zeros((0, 5), np.int64), *calls]).take(order, axis=0)
 
-    @property
-    def pool(self) -> np.ndarray:
-        return np.concatenate([np.zeros(0), *self.matrices], axis=None)
+    def failure(self, row: int) -> None:
+        """No call can fail, since all the matrices are checked beforehand."""
 
-    def refresh(self) -> bool:
-        """Take in the new values of a reusable timeline. Returns whether the traces still hold."""
-        if not all(trace.reread() for trace in self.traces):
+    def take_rows(self) -> bool:
+        """Take in the new rows of a reusable timeline. Returns whether the traces still hold for them."""
+        if not all(maps.trace.reread() for maps in self._maps):
             return False
-        for one in self._maps:
-            one.row_tape.take_inputs()
+        for maps in self._maps:
+            maps.row_tape.take_inputs()
         self.take_parameters()
         return True
 
     def take_parameters(self) -> None:
-        """Take in the timeline's new parameters."""
-        for one in self._maps:
-            one.row_tape()
-        self.matrices = [one.matrices() for one in self._maps]
+        for maps in self._maps:
+            maps.refill()
+
+    def observation_maps(self) -> AffineMaps:
+        """Return each row's map to all the observed columns. It is zero for a sensor that is not called in that row."""
+        columns, d, n_rows = self.schedule.model.columns, len(self.schedule.layout.labels), len(self.schedule.timeline)
+        sensors = [maps for maps in self._maps if not maps.trace.part.moves]
+        widths: dict[int, int] = {}  # A sensor may have several traces, which share its noise's columns.
+        for maps in sensors:
+            widths[maps.column] = max(widths.get(maps.column, 0), maps.form.n_noises)
+        first_noises = dict(zip(widths, np.cumsum([0, *widths.values()]), strict=False))
+        shape = n_rows, len(columns)
+        result = AffineMaps(np.zeros(shape), np.zeros((*shape, d)), np.zeros((*shape, sum(widths.values()))))
+        for maps in sensors:
+            rows, own = maps.trace.part.steps.rows, slice(maps.column, maps.column + maps.form.n_outputs)
+            noises = slice(first_noises[maps.column], first_noises[maps.column] + maps.form.n_noises)
+            result.offsets[rows, own] = maps.offsets[:, 0]
+            result.matrices[rows, own] = maps.matrices[:, :d].swapaxes(1, 2)
+            result.noise_factors[rows, own, noises] = maps.matrices[:, d:].swapaxes(1, 2)
+        return result
+
+
+def linear_start(model: Specification) -> State:
+    """Return the state before the first row. Raises `NotLinearGaussianError` if `initial` is not Gaussian."""
+    graph, layout = Graph(keeps_matrices=True), model.layout
+    d = len(layout.labels)
+    graph.begin(131 if d < 131 else d + 1)  # The count of particles must be unlike any dimension.
+    with _explaining():
+        states = model.draw_initial(graph.n_particles, TracingGenerator(symbolic_source(graph)))
+    outputs = [term for value in states.values() for term in per_particle(graph, value).terms.flat]
+    form = AffineForm(graph, outputs, 0, [f"initial law of {label!r}" for label in layout.labels])
+    mean, transposed = np.zeros((1, 1, d)), np.zeros((1, d, d))
+    form.multiply_out(form.offset, np.zeros((1, 0)), mean)
+    form.multiply_out(form.matrix, np.zeros((1, 0)), transposed[:, : form.n_noises])
+    diffuse = [column for name in model.diffuse for column in layout.columns[name]]
+    transposed[:, :, diffuse] = 0.0
+    return State.of(mean[0, 0], transposed[0].T, diffuse)
 
 
 @contextlib.contextmanager
@@ -84,81 +128,124 @@ def _explaining() -> Iterator[None]:
     try:
         yield
     except UntraceableError as error:
-        message = f"The model cannot be shown to be linear-Gaussian: cannot trace {error}. {_ADVICE}"
+        message = f"The model cannot be shown to be linear-Gaussian: cannot trace {error}. {ADVICE}"
         raise NotLinearGaussianError(message) from error
     except NoDistributionError as error:
         raise NotLinearGaussianError(str(error)) from None
 
 
-def linear_start(model: Specification) -> np.ndarray:
-    """The initial law, as [mean | diffuse columns | noise factor]."""
-    graph, layout = Graph(), model.layout
-    graph.begin(131 if len(layout.labels) < 131 else len(layout.labels) + 1)  # unlike any dimension
-    with _explaining():
-        states = model.draw_initial(graph.n_particles, TracingGenerator(symbolic_source(graph)))
-    outputs = [term for value in states.values() for term in per_particle(graph, value).terms.flat]
-    d, flat = len(outputs), [column for name in model.diffuse for column in layout.columns[name]]
-    matrix = _coefficients(graph, outputs, d, [f"initial law of {label!r}" for label in layout.labels]).astype(float)
-    noise = np.zeros((d, d))
-    noise[:, : len(graph.draws)] = matrix[:, 1 + d :]
-    noise[flat] = 0.0
-    return np.hstack([matrix[:, :1], np.eye(d)[:, flat], noise])
+class _StepMaps:
+    """The affine map of one trace, at each of its steps.
 
-
-class _Map:
-    """The matrix of one trace, as terms."""
+    Attributes
+    ----------
+    offsets, matrices : array of shape (steps, columns, outputs)
+        Views of the pool. Each has only one step if that serves for all. A matrix ends with the factor of the noise.
+    column : int
+        The first column of the readings that it predicts, or MOVE.
+    """
 
     def __init__(self, trace: Trace, model: Specification) -> None:
         part, layout = trace.part, model.layout
         outputs = layout.labels if part.moves else list(part.component.columns)
-        self._trace, self._labels, self._angular = trace, layout.labels, layout.angular()
-        self._periodic = self._angular if part.moves else np.array([column in layout.angles for column in outputs])
+        self.trace = trace
+        self.column = MOVE if part.moves else model.columns.index(outputs[0])
+        self._labels = layout.labels
         self._names = [f"{'state' if part.moves else 'column'} {name!r}" for name in outputs]
-        places = [f"{name} in {describe(part.definitions)}" for name in self._names]
-        terms = _coefficients(trace.graph, trace.outputs, len(layout.labels), places)
-        self._varies = np.array([isinstance(term, Node) for term in terms.flat]).reshape(terms.shape)
-        self._values = RowValues(trace, terms[self._varies].tolist())
-        self._fixed = np.where(self._varies, 0.0, terms).astype(float)
-        self._table, timeline = self._values(), part.steps.timeline
-        if timeline.reusable or len(timeline.parameters):
-            self._is_constant = all(node.op is not INPUT or is_parameter(node) for node in ancestry(terms.flat))
-        else:
-            self._is_constant = bool(np.all(self._table == self._table[:1]))
+        self._angle_states = np.flatnonzero(layout.angular())
+        self._is_angle = layout.angular() if part.moves else np.array([name in layout.angles for name in outputs])
+        owner = describe(part.definitions)
+        self.form = form = AffineForm(
+            trace.graph, trace.outputs, len(layout.labels), [f"{name} in {owner}" for name in self._names]
+        )
+
+        checks = [
+            Check(term, FINITE, f"each coefficient of {name}")
+            for term, name in zip(form.terms, form.subjects, strict=True)
+        ]
+        self._row_values = RowValues(dataclasses.replace(trace, checks=[*trace.checks, *checks]), form.terms)
+        self._values = self._row_values()
+        self._shapes = [
+            (self._n_distinct(block), len(block.fixed), form.n_outputs) for block in (form.offset, form.matrix)
+        ]
+        self.size = sum(map(math.prod, self._shapes))
+
+    def place(self, pool: np.ndarray, start: int) -> np.ndarray:
+        """Write the maps into a pool, and return the call of each step."""
+        form, n_steps = self.form, len(self.trace.part.steps)
+        self._pool = pool[start : start + self.size]
+        n_offsets = math.prod(self._shapes[0])
+        self.offsets = self._pool[:n_offsets].reshape(self._shapes[0])
+        self.matrices = self._pool[n_offsets:].reshape(self._shapes[1])
+        self._multiply_out()
+        calls = np.empty((n_steps, 5), np.int64)
+        calls[:] = start, start + n_offsets, form.n_outputs, form.n_noises, self.column
+        for item, stack in (OFFSET, self.offsets), (MATRIX, self.matrices):
+            if len(stack) > 1:
+                calls[:, item] += stack[0].size * np.arange(n_steps)
+        return calls
 
     @functools.cached_property
     def row_tape(self) -> RowTape:
-        return RowTape(self._values, self._table)
+        return RowTape(self._row_values, self._values)
 
-    def matrices(self) -> np.ndarray:
-        part, values = self._trace.part, self._table[:1] if self._is_constant else self._table
-        matrices = np.repeat(self._fixed[None], len(values), axis=0)
-        matrices[:, self._varies] = values
-        if not np.isfinite(matrices).all():
-            step, output, _ = np.argwhere(~np.isfinite(matrices))[0]
-            message = f"The law of {self._names[output]} has a coefficient that is NaN or infinite."
-            raise InvalidValueError(located(part.definitions, part.steps.label(step), message))
-        if self._angular.any():
-            gains = matrices[:, :, 1 : 1 + len(self._labels)]
-            for _, output, state in np.argwhere(
-                self._angular & np.where(self._periodic[:, None], gains % 1, gains).astype(bool)
-            ):
-                raise NotLinearGaussianError(
-                    f"The {self._names[output]} is not linear-Gaussian: it jumps when the angle "
-                    f"{self._labels[state]!r} wraps. An angle may only be added to other angles, which must be listed "
-                    f"in `angles` too. {_ADVICE}"
-                )
-        return matrices
+    def refill(self) -> None:
+        """Work out the maps again, after the trace's inputs or the parameters have changed."""
+        self.row_tape()
+        if self.form.products:
+            self._multiply_out()
+            return
+        targets, sources = self._varying_places
+        self._pool[targets] = self._values.take(sources)
+        if len(self._angle_states) and len(self.form.matrix.terms):
+            self._check_angles()
 
+    @functools.cached_property
+    def _varying_places(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return where the coefficients that are not constants lie in the pool, and among the values."""
+        targets, sources = [], []
+        for block, stack, start in (
+            (self.form.offset, self.offsets, 0),
+            (self.form.matrix, self.matrices, self.offsets.size),
+        ):
+            steps = np.arange(len(stack))[:, None]
+            targets.append(start + steps * block.fixed.size + block.places)
+            sources.append(steps * len(self.form.terms) + block.terms)
+        return np.concatenate(targets, axis=None), np.concatenate(sources, axis=None)
 
-def _coefficients(graph: Graph, outputs: Sequence[Term], d: int, names: Sequence[str]) -> np.ndarray:
-    terms: Any = np.full((len(outputs), 1 + d + len(graph.draws)), 0.0, dtype=object)
-    for row, (output, name) in enumerate(zip(outputs, names, strict=True)):
-        try:
-            form = linear_form(graph, output)
-        except NotLinearError as error:
-            raise NotLinearGaussianError(f"The {name} is not linear-Gaussian: {error}. {_ADVICE}") from None
-        for node, coefficient in form.items():
-            terms[row, 0 if node is None else 1 + (node.detail if node.op is STATE else d + node.detail[1])] = (
-                coefficient
+    def _n_distinct(self, block: Coefficients) -> int:
+        """Return 1 if a block is the same at every step, whatever may be loaded later; or else the number of steps."""
+        form, steps = self.form, self.trace.part.steps
+        terms = np.append(block.terms, form.of_products.terms)
+        stacks = [self.trace.graph.matrices[node.detail] for node in form.products]
+        if steps.timeline.reusable or len(steps.timeline.parameters):
+            inputs = (node for node in ancestry(form.terms[place] for place in terms) if node.op is INPUT)
+            is_constant = all(map(is_parameter, inputs)) and all(stack.groups is None for stack in stacks)
+        else:
+            values = self._values[:, terms]
+            is_constant = bool((values == values[:1]).all()) and all(len(stack.values) == 1 for stack in stacks)
+        return 1 if is_constant else len(steps)
+
+    def _multiply_out(self) -> None:
+        part = self.trace.part
+        for block, stack in (self.form.offset, self.offsets), (self.form.matrix, self.matrices):
+            with np.errstate(all="ignore"):
+                self.form.multiply_out(block, self._values, stack)
+            if not np.isfinite(stack).all():
+                step, _, output = np.argwhere(~np.isfinite(stack))[0]
+                message = f"The law of {self._names[output]} has a coefficient that is NaN or infinite."
+                raise InvalidValueError(located(part.definitions, part.steps.label(step), message))
+        if len(self._angle_states):
+            self._check_angles()
+
+    def _check_angles(self) -> None:
+        """An angle that wraps must move each other angle by whole turns, and nothing else at all."""
+        coefficients = self.matrices[:, self._angle_states]
+        jumps = np.where(self._is_angle, coefficients % 1, coefficients) != 0
+        if jumps.any():
+            _, angle, output = np.argwhere(jumps)[0]
+            raise NotLinearGaussianError(
+                f"The {self._names[output]} is not linear-Gaussian: it jumps when the angle "
+                f"{self._labels[self._angle_states[angle]]!r} wraps. An angle may only be added to other angles, which "
+                f"must be listed in `angles` too. {ADVICE}"
             )
-    return terms

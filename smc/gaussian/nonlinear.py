@@ -1,304 +1,280 @@
-"""The extended and unscented Kalman filters, and their smoothers."""
+"""What the extended and unscented filters share: each finds its affine maps by calling the model at some points.
+
+A call is a function of the states x, and of standard normal noise u. A point holds x, then a direction in x, then u.
+The points lie along the columns of the states' factor. So the slopes that come back are already rows of a factor, and
+no covariance is ever inverted.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
-from smc.angles import wrap
-from smc.distributions import Distribution
-from smc.engine import probing
-from smc.engine.calling import Caller
-from smc.engine.plan import ENGINES, Planner, Recipe
-from smc.errors import InvalidValueError, ModelError, check_choice, warn
+from smc.engine.calling import CALLER, Arguments, Caller
+from smc.engine.feynman_kac import FeynmanKac
+from smc.engine.preparation import ENGINES, PreparedModel
+from smc.errors import InvalidValueError, ModelError, check_choice
 from smc.gaussian.kalman import exact_recursion
-from smc.gaussian.recursion import Recursion, State
-from smc.kernels.gaussian import MOVE
-from smc.results.estimate import GaussianEstimate
+from smc.gaussian.passes import COLUMN, MOVE, NOISES, OUTPUTS
+from smc.gaussian.recursion import Kept, Recursion, State
+from smc.gaussian.step import compress
+from smc.gaussian.suitability import ADVICE, refuse_whole_numbers, warn_of_blind_sensors
+from smc.gaussian.workspace import N_KEPT, N_STATES, Workspace
+from smc.kernels.compiler import Kernel, floats, integers, routine
+from smc.kernels.elementary import wrap
 from smc.ssm.bound import Component
-from smc.ssm.dry_run import DryRun, dry_run
 from smc.ssm.evaluation import evaluate
-from smc.ssm.gaussians import GaussianReading, initial_moments, matched
+from smc.ssm.gaussians import initial_moments, matched
 from smc.ssm.inputs import Inputs
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.parts import Part
-from smc.ssm.recording import recorded
 from smc.ssm.reparameterisation import Reparameterisation
 from smc.ssm.schedule import Schedule
+from smc.ssm.specification import Specification
 from smc.ssm.views import States, only
-from smc.tracing.checks import FINITE, require, unchecked
-from smc.tracing.derivatives import FINE, jacobian
 from smc.tracing.symbol import spread
-from smc.tracing.ufuncs import BOOL, FLOAT
-from smc.tracks import per_track
+from smc.tracing.ufuncs import FLOAT
 
-_DIRECTION, _NOISE = "direction of the probe", "noise of the probe"
-_ADVICE = "Use smc.particle_filter, with method='rao_blackwell' if some states are linear."
+DIRECTION, NOISE = "direction of the point", "noise of the point"
 
 
-@per_track
-@recorded
-def extended_kalman_filter(
-    model: StateSpaceModel, data: Any, *, engine: str = "auto", by: Hashable = None, n_jobs: int = 1
-) -> GaussianEstimate:
-    """A Gaussian approximation to the filter, with the model linearised at each step around the current mean.
+class Probes(NamedTuple):
+    """The `model` that a nonlinear filter's kernel is given.
 
-    Jacobians are exact if the model can be traced, and are taken by finite differences if not. A continuous law
-    that is not Gaussian, or a sensor's law of counts, is replaced by the Gaussian with its mean and variance.
-    On a linear-Gaussian model the answer is that of `kalman_filter`. On any other, its error is not known: check it
-    against `particle_filter`.
-
-    Parameters
+    Attributes
     ----------
-    model : StateSpaceModel
-        With states that are real numbers, and sensors that define `distribution`. A simulator may draw only normals.
-    data : DataFrame, Series or array
-    engine : {"auto", "compiled", "numpy"}
-    by : column or index level, optional
-        Tells apart the tracks in one long frame. The result is then a `Tracks`, and `model` may be a function that
-        builds each track's model from its rows.
-    n_jobs : int
-        How many workers share out those tracks; -1 is one for each core.
+    n_draws : array
+        For each call, how many normal draws it makes.
+    points, outputs : array
+        Room for the points of one call, and for what it returns at each.
+    spreads : array
+        For each observed column, the largest slope that its prediction last had.
+    """
 
-    Returns
-    -------
-    GaussianEstimate
+    caller: Arguments
+    n_draws: np.ndarray
+    is_angle_state: np.ndarray
+    is_angle_column: np.ndarray
+    points: np.ndarray
+    outputs: np.ndarray
+    spreads: np.ndarray
 
-    References
+
+PROBES = types.NamedTuple([CALLER, integers(), integers(), integers(), floats(2), floats(2), floats()], Probes)
+
+
+class Approximation(NamedTuple):
+    """What sets one nonlinear filter apart.
+
+    Attributes
     ----------
-    Särkkä and Svensson (2023), Bayesian Filtering and Smoothing, chapters 7, 8, 13 and 14.
-
-    Examples
-    --------
-    >>> class Ruler(smc.Observation):
-    ...     columns = ["distance"]
-    ...
-    ...     def distribution(self, x, step):
-    ...         return {"distance": smc.Normal(np.hypot(x.east, 30.0), 0.1)}
-    >>> model = smc.StateSpaceModel({"east": smc.Normal(41, 2)}, smc.LinearGaussianTransition(1, 0.01), Ruler())
-    >>> smc.extended_kalman_filter(model, [50.0, 50.0]).mean.east.round(1).tolist()
-    [40.0, 40.0]
+    kernel : Kernel
+        Its forward pass.
+    at_points : function
+        Given a part, its draws and some points, it returns the arrays that the kernel is to get for them.
+    n_new_columns : function
+        Given the numbers of states and of draws, it returns how many columns a call adds to the factor.
+    where : str
+        Words for the points at which it calls the model.
     """
-    return _filter(model, data, engine, unscented=False, keep_links=False).estimate("Extended Kalman filter")
+
+    kernel: Kernel
+    at_points: Callable[[Part, Reparameterisation, States], dict[str, Any]]
+    n_new_columns: Callable[[int, int], int]
+    where: str
 
 
-@per_track
-@recorded
-def unscented_kalman_filter(
-    model: StateSpaceModel, data: Any, *, engine: str = "auto", by: Hashable = None, n_jobs: int = 1
-) -> GaussianEstimate:
-    """As `extended_kalman_filter`, with means and covariances taken over sigma points instead of by Jacobians.
-
-    For d states, the 2d + 1 points lie ``sqrt(max(d, 3))`` deviations out, so that no weight is negative.
-    """
-    return _filter(model, data, engine, unscented=True, keep_links=False).estimate("Unscented Kalman filter")
-
-
-@per_track
-@recorded
-def extended_kalman_smoother(
-    model: StateSpaceModel,
-    data: Any,
-    *,
-    n_paths: int | None = None,
-    engine: str = "auto",
-    rng: Any = None,
-    by: Hashable = None,
-    n_jobs: int = 1,
-) -> GaussianEstimate:
-    """As `kalman_smoother`, on the linearisation that `extended_kalman_filter` makes."""
-    run = _filter(model, data, engine, unscented=False, keep_links=True)
-    run.smooth(n_paths, rng)
-    return run.estimate("Extended Kalman smoother")
-
-
-@per_track
-@recorded
-def unscented_kalman_smoother(
-    model: StateSpaceModel,
-    data: Any,
-    *,
-    n_paths: int | None = None,
-    engine: str = "auto",
-    rng: Any = None,
-    by: Hashable = None,
-    n_jobs: int = 1,
-) -> GaussianEstimate:
-    """As `kalman_smoother`, on the linearisation that `unscented_kalman_filter` makes."""
-    run = _filter(model, data, engine, unscented=True, keep_links=True)
-    run.smooth(n_paths, rng)
-    return run.estimate("Unscented Kalman smoother")
-
-
-class _MoreNoiseError(ModelError):
-    """A call makes more normal draws than the probes have room for."""
-
-    size = 0
-
-
-def _filter(model: StateSpaceModel, data: Any, engine: str, unscented: bool, keep_links: bool) -> Recursion:
+def approximate(approximation: Approximation, model: StateSpaceModel, data: Any, engine: str, keeps: Kept) -> Recursion:
+    """Return the finished forward pass of a nonlinear filter."""
     check_choice("engine", engine, ENGINES)
     specification = specify(model)
     if specification.diffuse:
         try:
-            return exact_recursion(Schedule.on_data(specification, data, "linear"), keep_links)
+            return exact_recursion(Schedule.on_data(specification, data, "linear"), keeps)
         except ModelError as error:
             raise ModelError(
-                f"A Diffuse() start gives no point to linearise around. Give {specification.diffuse[0]!r} a proper law."
-                f" Without one, the model must suit kalman_filter, which says: {error}"
+                f"{_no_point(specification)} Without one, the model must suit kalman_filter, which says: {error}"
             ) from error
-    for sensor in specification.sensors:
-        if not sensor.has_distribution:
-            raise ModelError(f"{sensor.name} has only log_likelihood, so its mean is not known. {_ADVICE}")
-    floats = dict.fromkeys(specification.layout.shapes, FLOAT)
-    schedule = Schedule.on_data(specification, data, "linear")
-    _refuse_whole_numbers(schedule)
-    planner = Planner(schedule, engine, 1000, floats)
-    _warn_of_blind_sensors(planner)
-    n_noises = 0
-    while True:
-        try:
-            return _run(planner, n_noises, unscented, keep_links)
-        except _MoreNoiseError as error:
-            n_noises = error.size
-
-
-def _refuse_whole_numbers(schedule: Schedule) -> None:
-    trial = functools.cache(lambda: dry_run(schedule))
-    for factor in schedule.model.initial_distribution(1).factors:
-        is_drawn = getattr(factor.distribution, "discrete", False)
-        is_given = factor.distribution is None and factor.value.dtype.kind != "f"
-        for name in factor.names:
-            if is_drawn or (is_given and trial().dtypes[name] != FLOAT and _stays_whole(schedule, trial(), name)):
-                raise ModelError(f"The state {name!r} is a whole number, which a Gaussian cannot stand for. {_ADVICE}")
-
-
-def _stays_whole(schedule: Schedule, trial: DryRun, name: str) -> bool:
-    """Return whether the transition makes it one, as opposed to passing on a start that was written without a point."""
-    given = trial.states | {name: trial.states[name].astype(FLOAT)}
-    try:
-        moves = (moved for part in schedule.parts if part.role == "move" for moved in trial.results(part, states=given))
-        return trial.dtypes[name] == BOOL or any(moved[name].dtype != FLOAT for moved in filter(None, moves))
-    except (IndexError, TypeError):
-        return True
-
-
-def _warn_of_blind_sensors(planner: Planner) -> None:
-    """A Gaussian filter learns only from a reading's mean, so it ignores a state that sets only its spread."""
-
-    def moments(sensor: Component, x: States, inputs: Inputs, rng: Any) -> Any:
-        return [GaussianReading.of(factor, x).law for factor in evaluate(sensor, x, inputs).observed()]
-
-    trial = planner.trial
-    others = {name: 1.5 * value + 0.7 for name, value in trial.states.items()}
-    for part in (part for part in planner.schedule.parts if not part.moves):
-        with unchecked():
-            first, second = (trial.results(part, moments, states=states) for states in (trial.states, others))
-        if None not in first + second and any(map(_is_blind, zip(*first, strict=False), zip(*second, strict=False))):
-            warn(
-                f"The states set only the spread of a reading of {part.component.name}, not its mean, so "
-                f"this filter learns nothing from it. {_ADVICE}"
-            )
-            return
-
-
-def _is_blind(first: Sequence[Distribution], second: Sequence[Distribution]) -> bool:
-    """Return whether a reading's distributions at some steps differ, between two sets of states, in spread alone."""
-    pairs = list(zip(first, second, strict=False))
-    if not all(np.array_equal(one.mean, other.mean) for one, other in pairs):
-        return False
-    return any(not np.allclose(one.std, other.std, atol=0) for one, other in pairs)
-
-
-def _run(planner: Planner, n_noises: int, unscented: bool, keep_links: bool) -> Recursion:
-    model = planner.schedule.model
-    layout, d = model.layout, len(model.layout.labels)
-    sizes = [(d, n_noises or d, MOVE) if part.moves else _sensor_sizes(part, model) for part in planner.schedule.parts]
-    k, m = (max((size[place] for size in sizes), default=1) for place in (0, 1))
-    probed = layout.extended({_DIRECTION: (d,), _NOISE: (max(m, 2 * k),)})
-    parts = [
-        dataclasses.replace(part, operation=_Probe(part, size[1], unscented), layout=probed, derived=True)
-        for part, size in zip(planner.schedule.parts, sizes, strict=True)
-    ]
-    caller = Caller(planner.plan(Recipe(planner.schedule.revise(parts, probed), model.start)))
-    mean, root, gaussian = initial_moments(model.initial_distribution(1).map(matched))
-    if not gaussian.all():
-        raise ModelError(f"The start of {layout.labels[gaussian.argmin()]!r} draws labels. {_ADVICE}")
-    run = Recursion(
-        planner.schedule, State.at(np.column_stack([mean, root])), (k, probing.n_new_columns(d, m)), keep_links
-    )
-    maps = np.array([(0, *size) for size in sizes], np.int64).reshape(-1, 4)[caller.owners]
-    inputs = caller.arguments, unscented, maps, caller.first_call, run.readings, run.angular
-    state = layout.angular().astype(np.int64), run.W, run.mean, run.peaks, np.zeros(len(model.columns))
-    found = np.empty((2 * k, 3 * (d + m) + 1))
-    try:
-        run.filter(functools.partial(probing.forward, *inputs, *state, found), caller.failure)
-    except InvalidValueError as error:
-        where = "at sigma points, a few deviations from the mean" if unscented else "at the mean"
-        error.add_note(f"This filter calls the model {where}, whatever the range of the states. {_ADVICE}")
-        raise
+    require_means(specification)
+    run = ApproximateRecursion(approximation, Schedule.on_data(specification, data, "linear"), engine, keeps)
+    run.filter()
     run.review()
     return run
 
 
-def _sensor_sizes(part: Part, model: Any) -> tuple[int, int, int]:
-    columns = list(part.component.columns)
-    return len(columns), len(columns), model.columns.index(columns[0])
+def require_means(model: Specification) -> None:
+    """Raise `ModelError` unless the start and each sensor have a mean."""
+    if model.diffuse:
+        raise ModelError(_no_point(model))
+    for sensor in model.sensors:
+        if not sensor.has_distribution:
+            raise ModelError(f"{sensor.name} has only log_likelihood, so its mean is not known. {ADVICE}")
+
+
+def _no_point(model: Specification) -> str:
+    return f"A Diffuse() start gives no point to linearise around. Give {model.diffuse[0]!r} a proper law."
+
+
+class _MoreDrawsError(ModelError):
+    """A move makes more normal draws than the points have room for."""
+
+    n_draws = 0
+
+
+class ApproximateRecursion(Recursion):
+    """A nonlinear filter. How many draws a move makes is known only once it is called, so it may have to begin again.
+
+    Attributes
+    ----------
+    start : State
+        It is zero if a part of the schedule draws the start.
+    """
+
+    def __init__(self, approximation: Approximation, schedule: Schedule, engine: str, keeps: Kept) -> None:
+        model = schedule.model
+        if not len(schedule.timeline.parameters):
+            refuse_whole_numbers(schedule)
+        self._prepared = PreparedModel(schedule, engine, 1000, dict.fromkeys(model.layout.shapes, FLOAT))
+        if not len(schedule.timeline.parameters):
+            warn_of_blind_sensors(self._prepared)
+        mean, factor, is_gaussian = initial_moments(model.initial_distribution(1).map(matched))
+        if not is_gaussian.all():
+            raise ModelError(f"The start of {model.layout.labels[is_gaussian.argmin()]!r} draws labels. {ADVICE}")
+        is_drawn = any(part.role == "start" for part in schedule.parts)
+        self.start = State.of(0 * mean, 0 * factor) if is_drawn else State.of(mean, factor)
+        self._approximation = approximation
+        self._keeps = keeps
+        self._make_room(len(mean))
+
+    def filter(self, n_rows: int | None = None) -> None:
+        while True:
+            try:
+                return super().filter(n_rows)
+            except _MoreDrawsError as error:
+                self._make_room(error.n_draws)
+
+    def _make_room(self, n_draws: int) -> None:
+        try:
+            super().__init__(_ByPoints(self._approximation, self._prepared, n_draws), self.start, self._keeps)
+        except _MoreDrawsError as error:
+            self._make_room(error.n_draws)
+
+
+class _ByPoints:
+    """The `Linearisation` of a nonlinear filter, with room for so many draws in each move."""
+
+    def __init__(self, approximation: Approximation, prepared: PreparedModel, n_move_draws: int) -> None:
+        self.schedule = schedule = prepared.schedule
+        self.kernel = approximation.kernel
+        self._where = approximation.where
+        model, d = schedule.model, len(schedule.layout.labels)
+        calls = np.zeros((len(schedule.parts), 5), np.int64)
+        n_draws = np.zeros(len(calls), np.int64)
+        for place, part in enumerate(schedule.parts):
+            columns = part.component.columns
+            n_draws[place] = n_move_draws if part.moves else len(columns)
+            calls[place, OUTPUTS] = d if part.moves else len(columns)
+            calls[place, NOISES] = approximation.n_new_columns(d, n_draws[place])
+            calls[place, COLUMN] = MOVE if part.moves else model.columns.index(columns[0])
+
+        most_outputs, most_draws = int(calls[:, OUTPUTS].max(initial=1)), int(n_draws.max(initial=1))
+        layout = model.layout.extended({DIRECTION: (d,), NOISE: (max(most_draws, 2 * most_outputs),)})
+        parts = [
+            dataclasses.replace(part, operation=_Probe(approximation, part, int(n)), layout=layout, derived=True)
+            for part, n in zip(schedule.parts, n_draws, strict=True)
+        ]
+        self._caller = caller = Caller(prepared.backend(FeynmanKac(schedule.revise(parts, layout))))
+        self.reason = caller.backend.reason
+        self.calls = calls[caller.owners]
+        self.first_call = caller.first_call
+        n_points = 3 * (d + most_draws) + 1
+        self.model = Probes(
+            caller.arguments,
+            n_draws[caller.owners],
+            is_angle_state=model.layout.angular().astype(np.int64),
+            is_angle_column=np.array([name in model.layout.angles for name in model.columns], np.int64),
+            points=np.zeros((2 * d + most_draws, n_points)),
+            outputs=np.zeros((2 * most_outputs, n_points)),
+            spreads=np.zeros(len(model.columns)),
+        )
+
+    def failure(self, row: int) -> BaseException | None:
+        error = self._caller.failure(row)
+        if isinstance(error, InvalidValueError):
+            error.add_note(f"This filter calls the model {self._where}, whatever the range of the states. {ADVICE}")
+        return error
+
+    def take_parameters(self) -> None:
+        self._caller.backend.take_parameters()
+        self.model.spreads.fill(0.0)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Probe:
-    """A part as `engine.probing` calls it: its outputs for given noise, or their values and slopes in a direction."""
+    """The operation by which a kernel calls a part at its points."""
 
+    approximation: Approximation
     part: Part
-    n_noises: int
-    unscented: bool
+    n_draws: int
 
-    def __call__(self, component: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
-        layout, n = self.part.layout, len(x)
-        own, noise = only(layout.shapes, x), x[_NOISE][:, : self.n_noises]
-        steering = Reparameterisation(
-            lambda x, rng: self._draw(component, x, inputs, rng), own, rng or np.random.default_rng(0)
+    def __call__(self, component: Component, points: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
+        draws = Reparameterisation(
+            lambda x, generator: self._draw(component, x, inputs, generator),
+            only(self.part.layout.shapes, points),
+            rng or np.random.default_rng(0),
         )
-        if steering.has_other_draws:
+        if draws.has_other_draws:
             raise ModelError(
-                f"It draws labels, or noise from rng that is not normal or lacks the particles' axis first. {_ADVICE}"
+                f"It draws labels, or noise from rng that is not normal or lacks the particles' axis first. {ADVICE}"
             )
-        if steering.size > self.n_noises:
-            error = _MoreNoiseError()
-            error.size = steering.size
+        if draws.size > self.n_draws:
+            error = _MoreDrawsError()
+            error.n_draws = draws.size
             raise error
-
-        def outputs(drawn: dict[Any, Any]) -> Any:
-            parts = [spread(steering.graph, value, value.shape).astype(FLOAT) for value in drawn.values()]
-            return np.column_stack(parts)
-
-        if self.unscented:
-            return {"values": outputs(steering.finish(noise))}
-        values = outputs(steering.centre)
-        angular = layout.angular() if self.part.moves else np.array([c in layout.angles for c in component.columns])
-
-        def change(length: Any) -> Any:
-            shifts = layout.split(length * x[_DIRECTION], dict.fromkeys(layout.shapes, FLOAT))
-            moved = {name: own[name] + shifts[name] for name in own}
-            found = outputs(steering.probe(length * noise, States(moved, n)))
-            return np.where(angular, values + wrap(found - values), found)
-
-        slopes = jacobian(change, values, (n, 1), steering.graph, FINE)[:, :, 0]
-        require(slopes, FINITE, "each slope at the mean (the unscented filter needs none)")
-        return {"values": values, "slopes": slopes}
+        return self.approximation.at_points(
+            self.part, draws, States({**points, NOISE: points[NOISE][:, : self.n_draws]}, len(points))
+        )
 
     def _draw(self, component: Component, x: States, inputs: Inputs, rng: Any) -> dict[Any, Any]:
         """Draw from the Gaussians that stand in for a call's distributions."""
         if self.part.role == "reset":
             return self.part.operation(component, x, inputs, rng)
         conditional = evaluate(component, x, inputs, rng)
-        for factor in conditional.factors:
+        for factor in conditional.factors if self.part.role != "start" else ():
             # A distribution on the circle wraps by itself, but the Gaussian that stands in for it does not.
             if getattr(factor.distribution, "_circular", False) and not factor.is_angle.all():
                 raise ModelError(f"{factor.key!r} has a law on the circle, so this filter needs it listed in angles=.")
         return conditional.map(matched if self.part.moves else lambda law: law._gaussian()).draw(rng)
+
+
+def side_by_side(draws: Reparameterisation, drawn: dict[Any, Any]) -> Any:
+    """Return some drawn states or readings as one array of floats, with shape (points, outputs)."""
+    return np.column_stack([spread(draws.graph, value, value.shape).astype(FLOAT) for value in drawn.values()])
+
+
+@routine
+def centre_points(probes: Probes, g: Workspace, n_points: int) -> None:
+    """Make the states' factor triangular, and put some points at the mean, with no direction and no noise."""
+    compress(g)
+    d = g.sizes[N_STATES]
+    for i in range(len(probes.points)):
+        if i < d and probes.is_angle_state[i]:
+            g.mean[i] = wrap(g.mean[i])
+        for point in range(n_points):
+            probes.points[i, point] = g.mean[i] if i < d else 0.0
+
+
+@routine
+def note_scales(probes: Probes, g: Workspace, n_outputs: int, first_column: int) -> None:
+    """Tell `update` how large the rounding in a sensor's outputs may be, from their sizes now and last time."""
+    for output in range(0 if first_column == MOVE else n_outputs):
+        row, column = g.sizes[N_KEPT] + output, first_column + output
+        g.peaks[row] = 0.0
+        g.output_scales[output] = probes.spreads[column] + 0.01 * abs(g.mean[row])
+        probes.spreads[column] = 0.0
+        for j in range(g.sizes[N_STATES]):
+            probes.spreads[column] = max(probes.spreads[column], abs(g.factor[row, j]))

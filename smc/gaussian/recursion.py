@@ -1,27 +1,69 @@
-"""What the exact and the approximate Kalman routines share: the forward pass's arrays, smoothing, and results."""
+"""Runs a Gaussian filter and its smoother over a timeline, and makes their results."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from scipy import linalg
 
 from smc.angles import wrap
 from smc.errors import ModelError, StateOverflowError, ZeroLikelihoodError, check_count, warn
-from smc.kernels import gaussian, passes
+from smc.gaussian import passes
+from smc.gaussian.passes import LARGEST_VARIANCE, NOISES, OFFSET, OUTPUTS, Links, Moments, Records, Rows
+from smc.gaussian.workspace import DETERMINED, FIXED, N_COLUMNS, N_DIFFUSE, N_KEPT, N_STATES, OPEN, new_workspace
+from smc.kernels.compiler import Kernel
+from smc.kernels.lanes import LANES
 from smc.memory import require_room
 from smc.results.estimate import GaussianEstimate
 from smc.ssm.layout import Layout
 from smc.ssm.schedule import Schedule
 
-_WORK_PER_CHUNK = 20_000_000  # rows times states cubed; compiled code hears Ctrl-C only when it returns
-_MOST_LEFT_OUT = 0.1
+Kept = Literal["likelihood", "filtered", "predicted", "links"]
+_WORK_PER_CHUNK = 200_000_000  # in rows times states cubed, since compiled code hears Ctrl-C only when it returns
+_MOST_NEGLECTED = 0.1
+
+
+class Linearisation(Protocol):
+    """A way to find a model's affine maps: exactly, by derivatives, or by sigma points.
+
+    Attributes
+    ----------
+    kernel : Kernel
+        A forward pass, whose first argument is `model`.
+    calls, first_call : array
+        They are as in `passes.Rows`.
+    reason : str or None
+        Why the model runs on the NumPy engine, if it does.
+    """
+
+    schedule: Schedule
+    kernel: Kernel
+    model: Any
+    calls: np.ndarray
+    first_call: np.ndarray
+    reason: str | None
+
+    def failure(self, row: int) -> BaseException | None:
+        """Return the error of a call that stopped the kernel at a row, if any did."""
+
+    def take_parameters(self) -> None:
+        """Take in the timeline's new parameters."""
 
 
 class State(NamedTuple):
-    """What passes from row to row: the rows of the states, then of the diffuse equations. Checkpoints store these."""
+    """All that passes from one row to the next. Checkpoints store these fields, under these names.
+
+    Attributes
+    ----------
+    W : array
+        The diffuse columns, and then the factor. Its rows are the states, and then the diffuse equations.
+    mean, peaks : array
+        As in a `Workspace`, for the same rows.
+    flat : array
+        The status of each diffuse variable.
+    """
 
     W: np.ndarray
     mean: np.ndarray
@@ -29,112 +71,183 @@ class State(NamedTuple):
     flat: np.ndarray
 
     @classmethod
-    def at(cls, start: np.ndarray) -> State:
-        """From [mean | diffuse columns | noise factor]."""
-        p = start.shape[1] - 1 - len(start)
-        rows = np.vstack([start, np.zeros((p, start.shape[1]))])
-        return cls(rows[:, 1:], rows[:, 0], np.abs(rows[:, 0]), np.full(p, gaussian.OPEN))
+    def of(cls, mean: np.ndarray, factor: np.ndarray, diffuse_states: Any = ()) -> State:
+        """Return the start with a mean and a square factor. The states at some places may be diffuse."""
+        d, p = len(mean), len(diffuse_states)
+        W = np.zeros((d + p, p + d))
+        W[list(diffuse_states), range(p)] = 1.0
+        W[:d, p:] = factor
+        mean = np.append(mean, np.zeros(p))
+        return cls(W, mean, np.abs(mean), np.full(p, OPEN))
+
+    def moments(self) -> Moments:
+        """Return the one Gaussian of a start that no reading has touched."""
+        p = len(self.flat)
+        states = self.W[: len(self.W) - p]
+        return Moments(
+            np.where(states[:, :p].any(axis=1), np.nan, self.mean[: len(states)])[None],
+            states[None, :, p:].swapaxes(1, 2),
+        )
 
 
-def moments_of(layout: Layout, means: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The means, deviations and covariances of some rows. A NaN mean marks a state that is still diffuse."""
-    cov, unknown = np.empty((*means.shape, means.shape[1])), np.isnan(means)
-    passes.covariances(np.ascontiguousarray(factors), cov)
-    if unknown.any():
-        cov[unknown[:, :, None] | unknown[:, None, :]] = np.nan
-        rows, states = np.nonzero(unknown)
+def summarise(layout: Layout, moments: Moments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the means, the standard deviations and the covariances. A diffuse state's variance is infinite."""
+    means = moments.means
+    cov = np.empty((*means.shape, means.shape[1]))
+    passes.covariances(np.ascontiguousarray(moments.factors), cov)
+    if (is_diffuse := np.isnan(means)).any():
+        rows, states = np.nonzero(is_diffuse)
+        cov[rows, states, :] = cov[rows, :, states] = np.nan
         cov[rows, states, states] = np.inf
     means = np.where(layout.angular(), wrap(means), means) if layout.angles else means.copy()
     return means, np.sqrt(np.diagonal(cov, axis1=1, axis2=2)), cov
 
 
 class Recursion:
-    """See `kernels.gaussian` for what the arrays hold. `room` is the most outputs and noises of any one map."""
+    """A Gaussian filter on one timeline. It can be restarted, and run again.
 
-    def __init__(self, schedule: Schedule, state: State, room: tuple[int, int], keep_links: bool) -> None:
-        self.schedule, timeline, layout = schedule, schedule.timeline, schedule.model.layout
-        n_rows, d, p = len(timeline), len(layout.labels), len(state.flat)
-        r = p + d if keep_links else 0
-        size = 8 * n_rows * (2 * d * (p + d) + r * (1 + 2 * r))
+    Beside each row's log-likelihood, it `keeps` nothing; or the filtered moments; or those and the predicted ones; or
+    the links that a smoother needs.
+
+    Attributes
+    ----------
+    records : Records
+    moments : Moments
+        The filtered moments, or after `smooth` the smoothed ones.
+    n_done : int
+        How many rows have been filtered. That holds after a failure too.
+    paths : array of shape (states, paths, rows), or None
+    """
+
+    def __init__(self, linearisation: Linearisation, start: State, keeps: Kept) -> None:
+        self.linearisation = linearisation
+        self.schedule = schedule = linearisation.schedule
+        model, calls = schedule.model, linearisation.calls
+        n_rows, d, p = len(schedule.timeline), len(model.layout.labels), len(start.flat)
+        n_kept = 2 * d + p if keeps == "links" else d
+        link_size = n_kept * (1 + p + n_kept) if keeps == "links" else 0
+        size = 0 if keeps == "likelihood" else 8 * n_rows * (d * (p + 2 * d) + link_size)
         require_room(size, f"The covariances of {d:,} states at {n_rows:,} rows", "Use fewer rows at a time.")
-        self.W = np.zeros((d + r + 2 * p + room[0], p + d + r + room[1]))
-        self.mean, self.peaks, self.flat = np.zeros(len(self.W)), np.zeros(len(self.W)), state.flat.copy()
-        self.left_out = np.zeros(n_rows)  # of each row's log-likelihood, by taking its angles on their nearest turn
-        self._kept = np.array([*range(d), *range(d + r, d + r + p)])
-        self.restart(state)
-        self.readings = timeline.rows.readings.T.copy()
-        self.angular = np.array([name in layout.angles for name in schedule.model.columns], np.int64)
-        self._log_unit_jacobians = timeline.log_unit_jacobians() if schedule.model.degrees else None
-        self.log_likelihoods, self.means = np.empty(n_rows), np.empty((n_rows, d))
-        self.factors, self.links = np.empty((n_rows, d, p + d)), np.empty((n_rows, r, 1 + 2 * r))
+
+        def moments(n_rows: int) -> Moments:
+            return Moments(np.zeros((n_rows, d)), np.zeros((n_rows, d + p, d)))
+
+        self.moments = moments(0 if keeps == "likelihood" else n_rows)
+        self.records = Records(
+            log_likelihoods=np.empty(n_rows),
+            neglected=np.zeros(n_rows),
+            predicted=moments(n_rows if keeps == "predicted" else 0),
+            filtered=moments(0) if keeps == "links" else self.moments,
+            links=Links(np.zeros((n_rows + 1 if link_size else 0, 5), np.int64), np.empty(n_rows * link_size + LANES)),
+        )
         self.paths: np.ndarray | None = None
+        is_angle = np.array([name in model.layout.angles for name in model.columns], np.int64)
+        self._rows = Rows(calls, linearisation.first_call, np.empty((n_rows, len(is_angle))), is_angle)
+        n_outputs, n_noises = (int(calls[:, item].max(initial=0)) for item in (OUTPUTS, NOISES))
+        self._workspace = new_workspace(n_kept, n_outputs, n_noises, p, len(is_angle))
+        self.n_done = 0
+        self._n_states = d
+        self._chunk = max(1, _WORK_PER_CHUNK // (n_kept + 8) ** 3)
+        self._kernel = linearisation.kernel.compiled
+        self.take_readings()
+        self.restart(start)
+
+    def take_readings(self) -> None:
+        """Take in the timeline's present readings."""
+        timeline = self.schedule.timeline
+        self._rows.readings[:] = timeline.rows.readings.T
+        self._log_unit_jacobians = timeline.log_unit_jacobians() if self.schedule.model.degrees else None
 
     def restart(self, state: State) -> None:
-        kept, self.done, self.flat[:] = self._kept, 0, state.flat
-        for array in (self.W, self.mean, self.peaks, self.left_out):
-            array.fill(0.0)
-        self.W[kept, : len(kept)], self.mean[kept], self.peaks[kept] = state.W, state.mean, state.peaks
-
-    def filter(
-        self,
-        forward: Callable[..., int],
-        failure: Callable[[int], BaseException | None] | None = None,
-        n_rows: int | None = None,
-    ) -> None:
-        """`forward` takes the arrays of results and a range of rows, and returns the row that stopped it, or -1."""
-        for first, stop in self._chunks(n_rows):
-            row = forward(self.log_likelihoods, self.means, self.factors, self.links, first, stop)
-            self.done = stop if row < 0 else row
-            if self._log_unit_jacobians is not None:
-                self.log_likelihoods[first : self.done] += self._log_unit_jacobians[first : self.done]
-            self._check_overflow(first, self.done)
-            if row >= 0:
-                raise (failure and failure(row)) or ZeroLikelihoodError(
-                    f"A reading in {self.schedule.timeline.label(row)} has no noise, and contradicts what is known "
-                    "exactly by then. Check that row, or add noise to the sensor or the transition."
-                )
+        """Go back to before the first row, with some state."""
+        g, d, p = self._workspace, self._n_states, len(state.flat)
+        g.sizes[:] = d, d, d, 0, False, False
+        g.mean[:d] = state.mean[:d]
+        g.peaks[:d] = state.peaks[:d]
+        g.factor[:d, :d] = state.W[:d, p:]
+        g.neglected[0] = 0.0
+        if p and self.n_done:
+            self.moments.factors[:, d:] = 0.0
+        self.n_done = 0
+        if p:
+            equations = slice(g.first_equation, g.first_equation + p)
+            g.diffuse[:d, :p] = state.W[:d, :p]
+            g.diffuse[equations, :p] = state.W[d:, :p]
+            g.mean[equations] = state.mean[d:]
+            g.status[:] = state.flat
+            g.sizes[N_DIFFUSE] = 0 if set(state.flat.tolist()) == {FIXED} else p
 
     @property
     def state(self) -> State:
-        return State(self.W[self._kept, : len(self._kept)], self.mean[self._kept], self.peaks[self._kept], self.flat)
+        """The state after the rows that have been filtered."""
+        g, d, p = self._workspace, self._n_states, len(self._workspace.status)
+        rows = [*range(d), *range(g.first_equation, g.first_equation + p)]
+        W = np.zeros((d + p, p + d))
+        W[:, :p] = g.diffuse[rows, :p]
+        W[:d, p:] = g.factor[:d, :d]
+        return State(W, g.mean[rows], g.peaks[rows], g.status.copy())
+
+    def filter(self, n_rows: int | None = None) -> None:
+        """Filter the first `n_rows` rows, or all of them."""
+        log_likelihoods = self.records.log_likelihoods
+        for first, stop in self._chunks(len(log_likelihoods) if n_rows is None else n_rows):
+            row = self._kernel(self.linearisation.model, self._rows, self._workspace, self.records, first, stop)
+            self._kernel = self.linearisation.kernel.unchecked  # The types of the arguments cannot change.
+            self.n_done = stop if row < 0 else row
+            if self._log_unit_jacobians is not None:
+                log_likelihoods[first : self.n_done] += self._log_unit_jacobians[first : self.n_done]
+            if row >= 0:
+                raise self.linearisation.failure(row) or self._failure(row)
 
     def review(self) -> None:
-        """Once all the data have been taken."""
+        """Give the errors and the warnings that depend on all the rows."""
         self.schedule.review_time()
         self.require_determined()
         self.review_angles()
 
     def review_angles(self) -> bool:
-        """Warn if the exact filter was far from exact, and return whether it was."""
-        if doubtful := (total := self.left_out.sum()) > _MOST_LEFT_OUT:
+        """Warn if taking each angle on its nearest turn was far from exact, and return whether it was."""
+        neglected = self.records.neglected
+        if is_doubtful := (total := neglected.sum()) > _MOST_NEGLECTED:
             warn(
-                f"At {self.schedule.timeline.label(int(self.left_out.argmax()))}, an angle is so uncertain that its "
+                f"At {self.schedule.timeline.label(int(neglected.argmax()))}, an angle is so uncertain that its "
                 "reading may lie a whole turn away. The Kalman filter takes only the nearest turn, so it is not exact: "
                 f"its log-likelihood is too low by about {total:.2g}. Use a particle method, with WrappedNormal or "
                 "VonMises for a sensor whose own noise is wide."
             )
-        return bool(doubtful)
+        return bool(is_doubtful)
 
     def require_determined(self) -> None:
-        if len(self.flat) and gaussian.OPEN in self.flat:
-            raise self._undetermined(self.W[: self.means.shape[1], : len(self.flat)])
+        """Raise `ModelError` if the readings have left some diffuse variable open."""
+        g, model = self._workspace, self.schedule.model
+        if not g.sizes[N_DIFFUSE] or OPEN not in g.status:
+            return
+        labels = model.layout.labels
+        loadings = g.diffuse[: len(labels), np.flatnonzero(g.status == OPEN)]
+        still_open = [label for label, row in zip(labels, loadings, strict=True) if row.any()]
+        diffuse = [labels[column] for name in model.diffuse for column in model.layout.columns[name]]
+        raise ModelError(
+            f"The data never determine the diffuse start of {still_open or diffuse}, to working precision. Give it a "
+            "proper law instead, add readings, or centre any regressor that lies far from zero."
+        )
 
-    def smooth(self, n_paths: int | None, rng: Any) -> None:
-        d, r, p = self.means.shape[1], self.links.shape[1], len(self.flat)
-        U = np.zeros((r, 1 + 2 * r))
-        U[r - d :, 1 + r - d : 1 + r] = np.eye(d)
-        if len(free := np.flatnonzero(self.flat == gaussian.DETERMINED)):
-            equations, misfits = self.W[d + r : d + r + p, :p], self.mean[d + r : d + r + p]
-            sides = np.column_stack([-misfits[free], np.eye(len(free))])
-            U[np.ix_(free, np.append(0, 1 + free))] = linalg.solve_triangular(equations[np.ix_(free, free)], sides)
+    def smooth(self, n_paths: int | None = None, rng: Any = None) -> None:
+        """Fill `moments` with the smoothed ones, once all the rows are filtered. If asked, draw some paths too."""
+        mean, factor = self._last_variables()
         if n_paths is not None:
-            self.paths = self._draw_paths(U, check_count("n_paths", n_paths), np.random.default_rng(rng))
-        for rows in reversed(list(self._chunks())):
-            passes.backward(self.means, self.factors, self.links, U, np.empty((d + r, 1 + r)), *rows)
+            self.paths = self._draw_paths(mean, factor, check_count("n_paths", n_paths), np.random.default_rng(rng))
+        n, most = len(mean), self.moments.factors.shape[1]
+        g = new_workspace(most, self._n_states + most, most)
+        g.sizes[[N_STATES, N_KEPT, N_COLUMNS]] = n
+        g.mean[:n] = mean
+        g.factor[:n, :n] = factor
+        for first, stop in reversed(list(self._chunks(self.n_done))):
+            passes.backward_pass(self.records.links, g, self.moments, first, stop)
 
     def estimate(self, method: str) -> GaussianEstimate:
+        """Return the result for a user, under the name of a method."""
         layout = self.schedule.model.layout
-        mean, std, cov = moments_of(layout, self.means, self.factors)
+        mean, std, cov = summarise(layout, self.moments)
         return GaussianEstimate(
             method=method,
             angles=layout.angle_labels(),
@@ -142,47 +255,53 @@ class Recursion:
             _labels=tuple(layout.labels),
             _mean=mean,
             _std=std,
-            _log_likelihoods=self.log_likelihoods.copy(),
+            _log_likelihoods=self.records.log_likelihoods.copy(),
             _paths=None if self.paths is None else dict(zip(layout.labels, self.paths, strict=True)),
             _cov=cov,
         )
 
-    def _draw_paths(self, U: np.ndarray, n_paths: int, rng: np.random.Generator) -> np.ndarray:
-        """With shape (states, paths, rows). The last row's variables are drawn, and the links followed back."""
-        (n_rows, d), r = self.means.shape, self.links.shape[1]
+    def _last_variables(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and the factor, given all the data, of the variables behind the last row's states."""
+        g, d = self._workspace, self._n_states
+        n = d + g.sizes[N_DIFFUSE]
+        mean, factor = np.zeros(n), np.zeros((n, n))
+        factor[:d, :d] = np.eye(d)
+        if len(free := np.flatnonzero(g.status == DETERMINED)):
+            equations = g.first_equation + free
+            sides = np.column_stack([-g.mean[equations], np.eye(len(free))])
+            solution = linalg.solve_triangular(g.diffuse[np.ix_(equations, free)], sides)
+            mean[d + free] = solution[:, 0]
+            factor[np.ix_(d + free, d + free)] = solution[:, 1:]
+        return mean, factor
+
+    def _draw_paths(self, mean: np.ndarray, factor: np.ndarray, n_paths: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw the last row's variables, and follow the links back."""
+        (n_rows, d), links = self.moments.means.shape, self.records.links
         require_room(16 * d * n_paths * n_rows, f"{n_paths:,} paths of {n_rows:,} rows", "Ask for fewer paths.")
-        paths, variables = (
-            np.empty((d, n_paths, n_rows)),
-            U[:, :1] + U[:, 1 : 1 + r] @ rng.standard_normal((r, n_paths)),
-        )
+        paths = np.empty((d, n_paths, n_rows))
+        variables = mean[:, None] + factor @ rng.standard_normal((len(mean), n_paths))
         for t in reversed(range(n_rows)):
-            paths[:, :, t] = self.means[t, :, None] + self.factors[t] @ variables
-            variables = self.links[t] @ np.vstack([np.ones(n_paths), variables, rng.standard_normal((r, n_paths))])
-        angular = self.schedule.model.layout.angular()
-        paths[angular] = wrap(paths[angular])
+            link = links.pool[links.calls[t, OFFSET] : links.calls[t + 1, OFFSET]].reshape(-1, links.calls[t, OUTPUTS])
+            noise = rng.standard_normal((links.calls[t, NOISES], n_paths))
+            outputs = link.T @ np.vstack([np.ones(n_paths), variables, noise])
+            paths[:, :, t] = outputs[:d]
+            variables = outputs[d:]
+        is_angle = self.schedule.model.layout.angular()
+        paths[is_angle] = wrap(paths[is_angle])
         return paths
 
-    def _chunks(self, n_rows: int | None = None) -> Iterator[tuple[int, int]]:
-        n_rows, d = n_rows or len(self.means), self.means.shape[1]
-        size = max(1, _WORK_PER_CHUNK // (d + 4) ** 3)
-        return ((first, min(first + size, n_rows)) for first in range(0, n_rows, size))
+    def _chunks(self, n_rows: int) -> Iterator[tuple[int, int]]:
+        for first in range(0, n_rows, self._chunk):
+            yield first, min(first + self._chunk, n_rows)
 
-    def _check_overflow(self, first: int, stop: int) -> None:
-        if first < stop and abs(self.factors[first:stop]).max() < 1e150 and np.isfinite(self.mean).all():
-            return  # an infinite mean would have lasted, as an infinity or a NaN
-        overflowed = np.isinf(self.means[first:stop]) | ~(np.abs(self.factors[first:stop]) < 1e150).all(axis=2)
-        overflowed[-1:] |= ~np.isfinite(self.mean[: self.means.shape[1]])
-        if overflowed.any():
-            row, state = np.argwhere(overflowed)[0]
-            self.done = first + row
-            labels, timeline = self.schedule.model.layout.labels, self.schedule.timeline
-            raise StateOverflowError.at(labels[state], timeline.label(first + row))
-
-    def _undetermined(self, A: np.ndarray) -> ModelError:
-        model, left = self.schedule.model, self.flat == gaussian.OPEN
-        diffuse = [model.layout.labels[column] for name in model.diffuse for column in model.layout.columns[name]]
-        names = [label for label, row in zip(model.layout.labels, A, strict=True) if row[left].any()]
-        return ModelError(
-            f"The data never determine the diffuse start of {names or diffuse}, to working precision. Give it a "
-            "proper law instead, add readings, or centre any regressor that lies far from zero."
+    def _failure(self, row: int) -> ValueError:
+        """Return the error of a row in which no call failed: a state overflowed, or a reading was impossible."""
+        g, d, where = self._workspace, self._n_states, self.schedule.timeline.label(row)
+        is_finite = np.isfinite(g.mean[:d]) & np.isfinite(g.diffuse[:d]).all(axis=1)
+        has_overflowed = ~(is_finite & (g.variances[:d] < LARGEST_VARIANCE))
+        if has_overflowed.any():
+            return StateOverflowError.at(self.schedule.model.layout.labels[has_overflowed.argmax()], where)
+        return ZeroLikelihoodError(
+            f"A reading in {where} has no noise, and contradicts what is known exactly by then. Check that row, or add "
+            "noise to the sensor or the transition."
         )

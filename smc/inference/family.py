@@ -99,15 +99,23 @@ class Family:
             return Schedule(model, like.timeline, purpose)
         return Schedule(model, timeline_of(rules, self.frames, observed=True), purpose)
 
+    def explained(self, error: ModelError, values: np.ndarray) -> ModelError:
+        """Return an error with the parameters that caused it. If `build` refuses them, its words are clearest."""
+        try:
+            self.model(values)
+        except ModelError as own:
+            error = own
+        return self.blamed(error, values)
+
     def blamed(self, error: E, values: np.ndarray) -> E:
         """The error, with the parameters that caused it."""
-        if not hasattr(error, "smc_parameters"):
+        if len(values) and not hasattr(error, "smc_parameters"):
             vars(error)["smc_parameters"] = values
             error.args = (f"With {show(self.space.unflatten(values))}: {error}",)
         return error
 
 
-class Variable(Specification):
+class ParametricModel(Specification):
     """The model whose parameters are those of its `timeline`, or whatever else the inputs of a call give for them.
 
     `plain` is the schedule of the model at `values`.
@@ -168,6 +176,6 @@ def start_part(schedule: Schedule, operation: Operation = operations.move) -> Pa
     """Return a move, ahead of all others, that draws the start. With it, new parameters need no call of `build`."""
     model, timeline = schedule.model, schedule.timeline
     start = Component.of(Start(model.initial), model.layout)
-    if isinstance(model, Variable):
+    if isinstance(model, ParametricModel):
         start.resolve = lambda inputs: Start(model.built(inputs).initial)
     return Part(start, operation, Steps.at_rows(timeline, np.arange(len(timeline)) == 0, 0), schedule.layout, "start")

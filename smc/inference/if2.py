@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from smc import resampling, weights
-from smc.engine.cloud import Cloud
+from smc.engine.backend import Backend
+from smc.engine.feynman_kac import FeynmanKac
 from smc.engine.loop import Run
-from smc.engine.plan import Plan, Planner, Recipe
+from smc.engine.preparation import PreparedModel
 from smc.errors import InvalidValueError, ModelError, ZeroLikelihoodError
-from smc.inference.family import Variable, start_part
+from smc.inference.family import ParametricModel, start_part
 from smc.inference.likelihood import Likelihood, storable_key
 from smc.inference.priors import Bounds
 from smc.particle.running import Options
@@ -46,15 +47,15 @@ class IteratedFilter:
     def __init__(
         self, likelihood: Likelihood, bounds: Bounds, scales: np.ndarray, options: Options, n_iterations: int
     ) -> None:
-        self._passes, self._bounds, self._scales = likelihood.passes, bounds, scales
+        self._passes, self._bounds, self._scales = likelihood._estimators, bounds, scales
         self._options, self.n_iterations = options, n_iterations
-        self._plan()
+        self._backend()
 
     def __call__(self, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        plan, n = self._plan(), self._options.n_particles
-        columns, n_rows = plan.schedule.layout.columns, len(plan.schedule.timeline)
+        backend, n = self._backend(), self._options.n_particles
+        columns, n_rows = backend.schedule.layout.columns, len(backend.schedule.timeline)
         own, scales = columns[_OWN], self._scales
-        run = Run(Cloud.start(plan, n, 0), plan, self._options.settings(None))
+        run = Run.start(backend, n, 0, self._options.settings(None))
         swarm, track = np.tile(z[:, None], n), [z]
         for shake in np.geomspace(_FIRST_SHAKE, _LAST_SHAKE, self.n_iterations):
             run.restart(storable_key(rng))
@@ -64,7 +65,7 @@ class IteratedFilter:
             )
             widest = np.zeros(len(z))  # over a few rows, since any one may be an outlier that leaves few particles
             try:
-                while run.done < n_rows:
+                while run.n_done < n_rows:
                     run.advance(-(-n_rows // _LOOKS))
                     widest = np.maximum(widest, weights.moments(run.cloud.latest[own].T, run.cloud.weights())[1])
             except ZeroLikelihoodError:  # the next pass shakes the same swarm anew
@@ -76,9 +77,9 @@ class IteratedFilter:
             scales = np.minimum(scales * np.clip(room, 0.5, 1.2), self._scales)
         return np.array([*track[:-1], np.mean(track[-1 - self.n_iterations // 10 :], axis=0)])
 
-    def _plan(self) -> Plan:
+    def _backend(self) -> Backend:
         plain = self._passes.typical_schedule()
-        model = Variable(self._passes.family, plain, self._passes.typical)
+        model = ParametricModel(self._passes.family, plain, self._passes.typical)
         schedule = model.schedule("filter")
         layout, start = model.layout.extended(dict.fromkeys([_OWN, _SHAKE], self._scales.shape)), start_part(schedule)
 
@@ -97,11 +98,11 @@ class IteratedFilter:
             *(self._with_own(part, layout) for part in schedule.parts),
         ]
         engine = "auto" if self._passes.reason is None else "numpy"
-        planner = Planner(plain, engine, self._options.n_particles)
-        plan = planner.plan(Recipe(schedule.revise(parts, layout), None))
-        if plan.reason is not None:
-            self._require_arrays(plan, planner)
-        return plan
+        prepared = PreparedModel(plain, engine, self._options.n_particles)
+        backend = prepared.backend(FeynmanKac(schedule.revise(parts, layout)))
+        if backend.reason is not None:
+            self._require_arrays(backend, prepared)
+        return backend
 
     def _with_own(self, part: Part, layout: Layout) -> Part:
         """To `build`, each particle's traced parameters look like plain numbers. Real ones are arrays."""
@@ -123,16 +124,16 @@ class IteratedFilter:
 
         return dataclasses.replace(part, operation=call, layout=layout, derived=True)
 
-    def _require_arrays(self, plan: Plan, planner: Planner) -> None:
+    def _require_arrays(self, backend: Backend, prepared: PreparedModel) -> None:
         """Try each part on real arrays of parameters."""
         family = self._passes.family
         arrays = {name: np.array([value] * 3) for name, value in family.space.unflatten(family.reference).items()}
-        states = planner.trial.extended(plan.schedule.layout).states
+        states = prepared.trial.extended(backend.schedule.layout).states
         states[_OWN] = states[_OWN] + self._bounds.free(family.reference)
         try:
             if np.ndim(family.built(arrays).t0):
                 raise ModelError("t0 must be the same for all particles.")
-            for part in plan.schedule.parts:
+            for part in backend.schedule.parts:
                 if any(_mixes_parameters(part, member, states) for member in trial_steps(part)):
                     raise ModelError("A sum, a mean or an index over parameters runs across the particles.")
         except InvalidValueError:

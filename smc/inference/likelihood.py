@@ -1,153 +1,243 @@
-"""The likelihood as a function of the parameters: exact by Kalman, or an unbiased estimate by particles."""
+"""The likelihood of a model's parameters, traced once and then evaluated at will."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import math
-from typing import Any
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
+import cloudpickle
 import numpy as np
+import pandas as pd
 
-from smc.engine import jobs
-from smc.engine.cloud import Cloud
-from smc.engine.history import History
-from smc.engine.loop import Run
-from smc.errors import ModelError, StateOverflowError, ZeroLikelihoodError
-from smc.gaussian.kalman import go_forward
-from smc.gaussian.linear_system import LinearSystem, linear_start
-from smc.gaussian.recursion import Recursion, State
-from smc.inference.family import Family, Variable, start_part
+from smc.engine.cloud import new_key
+from smc.engine.preparation import ENGINES
+from smc.errors import InvalidValueError, ModelError, ZeroLikelihoodError, check_choice, options_by_name
+from smc.gaussian.affine_form import NotLinearGaussianError
+from smc.gaussian.extended import EXTENDED
+from smc.gaussian.unscented import UNSCENTED
+from smc.inference.estimators import Estimator, GaussianEstimator, ParticleEstimator
+from smc.inference.family import Family
 from smc.inference.reusable import Reusable
-from smc.particle.backward_sampling import ancestry, draw_paths
-from smc.particle.running import Filter, Options
-from smc.ssm import operations
+from smc.mcmc.parameters import Space
+from smc.particle.running import METHODS, Options
+from smc.ssm.components import Proposal
+from smc.ssm.model import StateSpaceModel
 from smc.ssm.schedule import Schedule
 
-KEYS = 2.0**53  # a key is stored beside the draws, so a float must hold it
+KEYS = 2.0**53  # A key is stored beside a chain's draws, so a float must hold it.
+_APPROXIMATIONS = {"kalman": None, "extended": EXTENDED, "unscented": UNSCENTED}
 
 
 def storable_key(rng: np.random.Generator) -> int:
     return int(rng.random() * KEYS)
 
 
-class _KalmanPass:
-    reason = None
-
-    def __init__(self, schedule: Schedule, _: str) -> None:
-        start = linear_start(schedule.model)
-        if isinstance(schedule.model, Variable):
-            schedule = schedule.revise([start_part(schedule, operations.move_unwrapped), *schedule.parts])
-            start[:, 0] = start[:, -len(start) :] = 0.0
-        self._system, self._start = LinearSystem(schedule), State.at(start)
-        self._run = Recursion(schedule, self._start, self._system.room, keep_links=False)
-
-    def take_parameters(self) -> None:
-        self._system.take_parameters()
-
-    def increments(self, n_particles: int, key: int, n_rows: int) -> np.ndarray:
-        run = self._run
-        run.restart(self._start)
-        try:
-            go_forward(self._system, run, n_rows)
-        except (ZeroLikelihoodError, StateOverflowError):  # a prediction of boundless spread gives no density either
-            run.log_likelihoods[run.done :] = -math.inf
-        if run.done == len(run.means):
-            run.require_determined()
-        return run.log_likelihoods[:n_rows]
-
-    def review(self) -> None:
-        self.increments(0, 0, len(self._run.means))
-        self._run.review_angles()
-
-    def path(self, n_particles: int, key: int, rng: np.random.Generator) -> np.ndarray:
-        run = Recursion(self._system.schedule, self._start, self._system.room, keep_links=True)
-        go_forward(self._system, run)
-        run.smooth(1, rng)
-        assert run.paths is not None
-        return run.paths[:, 0].T
-
-
-class _FilterPass:
-    def __init__(self, options: Options, schedule: Schedule, engine: str) -> None:
-        if isinstance(schedule.model, Variable) and options.method == "bootstrap":
-            schedule = schedule.revise([start_part(schedule), *schedule.parts])
-        self._filter, self._settings = (
-            Filter(schedule, dataclasses.replace(options, engine=engine)),
-            options.settings(None),
-        )
-        self._plan, self.reason = self._filter.plan, self._filter.plan.reason
-        self._run: Run | None = None
-
-    def take_parameters(self) -> None:
-        self._plan.program.take_parameters()
-
-    def increments(self, n_particles: int, key: int, n_rows: int) -> np.ndarray:
-        if (run := self._run) is None or len(run.cloud.log_weights) != n_particles:
-            run = self._run = Run(Cloud.start(self._plan, n_particles, key), self._plan, self._settings)
-        else:
-            run.restart(key)
-        try:
-            run.advance(n_rows)
-        except ZeroLikelihoodError:
-            run.out[run.done :, jobs.LOG_LIKELIHOOD] = -math.inf
-        return run.out[:n_rows, jobs.LOG_LIKELIHOOD]
-
-    def path(self, n_particles: int, key: int, rng: np.random.Generator) -> np.ndarray:
-        schedule = self._plan.schedule
-        history = History.empty(len(schedule.timeline), len(schedule.model.layout.labels), n_particles)
-        Run(Cloud.start(self._plan, n_particles, key), self._plan, self._settings, history).advance()
-        return draw_paths(self._ancestry, history, rng.choice(n_particles, 1, p=history.weights[-1]), key, 1)[..., 0]
-
-    @functools.cached_property
-    def _ancestry(self) -> Any:
-        return ancestry(self._filter.planner)
-
-
 class Likelihood:
-    """By the Kalman filter, unless a particle filter's `options` are given. A `key` fixes a run's random numbers."""
+    """The log-likelihood of some data as a function of a model's parameters, for any optimiser or sampler.
 
-    def __init__(self, family: Family, options: Options | None) -> None:
-        self.family, self.is_exact = family, options is None
-        self.passes: Reusable[Any] = (
-            Reusable(family, "linear", _KalmanPass, "compiled")
-            if options is None
-            else Reusable(family, "filter", functools.partial(_FilterPass, options), options.engine)
+    The model is traced once, with the parameters as inputs, so a call costs little more than its arithmetic. It keeps
+    a copy of the data. It can be pickled, and threads may share it.
+
+    Parameters
+    ----------
+    build : function
+        It takes the parameters by name, and returns the model.
+    parameters : mapping
+        An example, at which the model is valid. It gives the names and the shapes, and may be empty.
+    data : DataFrame, Series, array, or a list of frames
+    method : {"auto", "kalman", "extended", "unscented", "bootstrap", "guided", "auxiliary", "rao_blackwell"}
+        "auto" is "kalman" if the model is linear-Gaussian, and otherwise "bootstrap".
+    n_particles, proposal, linear_states, resampling, ess_threshold, n_threads
+        They are for the particle methods, as in `particle_filter`.
+    engine : {"auto", "compiled", "numpy"}
+
+    Examples
+    --------
+    >>> def level(drift, noise):
+    ...     return smc.models.structural([smc.models.LocalLevel(drift)], noise, column="volume")
+    >>> likelihood = smc.Likelihood(level, {"drift": 30.0, "noise": 100.0}, smc.datasets.load("nile"))
+    >>> likelihood.method, likelihood.names
+    ('kalman', ['drift', 'noise'])
+    >>> round(likelihood({"drift": 38.33, "noise": 122.88}), 4), round(likelihood([38.33, 122.88]), 4)
+    (-632.5456, -632.5456)
+    """
+
+    @options_by_name
+    def __init__(
+        self,
+        build: Callable[..., StateSpaceModel],
+        parameters: Mapping[str, Any] | pd.Series,
+        data: Any,
+        method: str = "auto",
+        *,
+        n_particles: int = 1000,
+        proposal: Proposal | None = None,
+        linear_states: Sequence[str] | None = None,
+        resampling: str = "systematic",
+        ess_threshold: float = 0.5,
+        engine: str = "auto",
+        n_threads: int | None = None,
+    ) -> None:
+        check_choice("method", method, ["auto", *_APPROXIMATIONS, *METHODS])
+        check_choice("engine", engine, ENGINES)
+        if method not in METHODS and (proposal is not None or linear_states is not None):
+            raise ValueError(f"method={method!r} takes no proposal or linear_states. Name the particle method.")
+        particle_method = method if method in METHODS else "bootstrap"
+        options = Options(
+            n_particles, particle_method, resampling, ess_threshold, engine, n_threads, proposal, linear_states
         )
-        self.n_rows = len(self.passes.plain.timeline)
+        example = parameters.to_dict() if isinstance(parameters, pd.Series) else parameters
+        space = Space(example, "parameters", may_be_empty=True)
+        self._prepare(Family(build, space, space.flatten(space.complete(example)), data, "example"), method, options)
 
-    def __call__(self, values: np.ndarray, n_particles: int = 0, key: int = 0) -> float:
-        return float(self.increments(values, n_particles, key, self.n_rows).sum())
+    @classmethod
+    def _of(cls, family: Family, method: str, options: Options) -> Self:
+        """Return that of a family which a sampler has made. For a particle method, `options` must name the same one."""
+        likelihood = cls.__new__(cls)
+        likelihood._prepare(family, method, options)
+        return likelihood
 
-    def increments(self, values: np.ndarray, n_particles: int, key: int, n_rows: int) -> np.ndarray:
-        """Those of the first rows. They are -inf from a row that cannot be explained."""
+    def _prepare(self, family: Family, method: str, options: Options) -> None:
+        self._family = family
+        self._n_particles = options.n_particles
+        self._method = "kalman" if method == "auto" else method
         try:
-            return self.passes.at(values).increments(n_particles, key, n_rows).copy()
+            self._estimators = _estimators(family, self._method, options)
+        except NotLinearGaussianError:
+            if method != "auto" or family.model(family.reference).diffuse:
+                raise
+            self._method = options.method
+            self._estimators = _estimators(family, self._method, options)
+        self._n_rows = len(self._schedule.timeline)
+        self._needs_review = bool(self._schedule.layout.angles)
+
+    @property
+    def method(self) -> str:
+        """The method that is used, which is never "auto"."""
+        return self._method
+
+    @property
+    def names(self) -> list[str]:
+        """The name of each item of a flat array of the parameters. A vector's are ``b[0]``, ``b[1]``, and so on."""
+        return list(self._family.space.labels)
+
+    @property
+    def engine_reason(self) -> str | None:
+        """Why each call builds and traces the model again, or runs it on the NumPy engine; or None if neither is so."""
+        return self._estimators.reason
+
+    def __call__(
+        self, parameters: Mapping[str, Any] | pd.Series | Sequence[float] | np.ndarray, rng: Any = None
+    ) -> float:
+        """Return the log-likelihood. For a particle method, its exponential is an unbiased estimate.
+
+        Parameters
+        ----------
+        parameters : mapping, Series or flat array
+            A mapping has the keys of the example. A Series is labelled by `names`, and an array is in their order.
+        rng : seed or numpy.random.Generator, optional
+            For a particle method. With the same seed in each call, the estimate is a fixed function of the parameters.
+
+        Returns
+        -------
+        float
+            It is -inf if some row cannot be explained.
+
+        Raises
+        ------
+        ModelError
+            If the model is not valid at these parameters, as with a negative scale.
+        """
+        values = self._flat(parameters)
+        if self._method not in _APPROXIMATIONS:
+            key = secrets.randbits(63) if rng is None else new_key(np.random.default_rng(rng))
+            return self._total(values, self._n_particles, key)
+        return self._total(values, reviews=self._needs_review)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Likelihood of {', '.join(self.names) or 'no parameters'}, by {self._method!r}, on {self._n_rows:,} rows>"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A `build` that was defined in a notebook, or inside a function, is sent by its code and not by its name."""
+        return _unpickle, (cloudpickle.dumps(vars(self)),)
+
+    def _flat(self, parameters: Any) -> np.ndarray:
+        space = self._family.space
+        if isinstance(parameters, pd.Series):
+            labels = set(parameters.index)
+            is_flat = len(parameters) == len(labels) and labels == set(space.labels)
+            parameters = parameters[space.labels].to_numpy() if is_flat else parameters.to_dict()
+        if isinstance(parameters, Mapping):
+            parameters = space.as_list(parameters)
+        values = np.asarray(parameters)
+        if values.shape != (len(space.labels),) or values.dtype.kind not in "iuf":
+            raise ModelError(f"Expected a mapping, or one number for each of {space.labels}; got {parameters!r:.80}.")
+        if not all(map(math.isfinite, values.tolist())):
+            raise InvalidValueError(f"The parameters must be finite, got {parameters!r:.80}.")
+        return values.astype(float, copy=False)
+
+    # The members below are for this package's samplers, which choose their own counts of particles and their own keys.
+
+    @property
+    def _is_exact(self) -> bool:
+        return self._method == "kalman"
+
+    @property
+    def _schedule(self) -> Schedule:
+        """That of the model at the example."""
+        return self._estimators.plain
+
+    def _total(self, values: np.ndarray, n_particles: int = 0, key: int = 0, reviews: bool = False) -> float:
+        return float(np.add.reduce(self._increments(values, n_particles, key, self._n_rows, reviews)))
+
+    def _increments(
+        self, values: np.ndarray, n_particles: int, key: int, n_rows: int, reviews: bool = False
+    ) -> np.ndarray:
+        """Return the log-likelihood increments of the first `n_rows` rows, which this thread's next call overwrites."""
+        try:
+            estimator = self._estimators.at(values)
+            increments = estimator.increments(n_particles, key, n_rows)
+            if reviews and estimator.review():
+                self._needs_review = False  # One warning is enough.
+            return increments
         except ZeroLikelihoodError:
             return np.full(n_rows, -math.inf)
         except ModelError as error:
-            raise self.explained(error, values) from None
+            raise self._family.explained(error, values) from None
 
-    def path(self, values: np.ndarray, n_particles: int, key: int, rng: np.random.Generator) -> np.ndarray:
-        """Of shape (rows, states): exact, or the ancestors of one last particle of the run with that key."""
-        return self.passes.at(values).path(n_particles, key, rng)
+    def _path(self, values: np.ndarray, n_particles: int, key: int, rng: np.random.Generator) -> np.ndarray:
+        return self._estimators.at(values).path(n_particles, key, rng)
 
-    def review(self, values: np.ndarray) -> None:
-        """Warn if the Kalman filter is not exact at the parameters that were found."""
-        if self.is_exact and self.passes.plain.layout.angles:
-            with contextlib.suppress(ValueError):  # they may be a summary of draws, at which the model does not hold
-                self.passes.at(values).review()
+    def _review(self, values: np.ndarray) -> None:
+        """Warn if an angle is so uncertain, at some parameters, that a Gaussian filter loses some of its likelihood."""
+        if self._is_exact and self._needs_review:
+            with contextlib.suppress(ValueError):  # The values may be a summary of draws, at which the model fails.
+                self._total(values, reviews=True)
 
-    def explained(self, error: ModelError, values: np.ndarray) -> ModelError:
-        """If `build` itself refuses these parameters, its own words are the clearest."""
-        try:
-            self.family.model(values)
-        except ModelError as plain:
-            error = plain
-        return self.family.blamed(error, values)
+    def _impossible_row(self, values: np.ndarray, n_particles: int) -> str:
+        """Return words for the first row that cannot be explained."""
+        row = np.argmax(self._increments(values, n_particles, 0, self._n_rows) == -math.inf)
+        return self._schedule.timeline.label(int(row))
 
-    def impossible(self, values: np.ndarray, n_particles: int) -> str:
-        """Words for the row that stops a run."""
-        row = np.argmax(self.increments(values, n_particles, 0, self.n_rows) == -math.inf)
-        return self.passes.plain.timeline.label(int(row))
+
+def _estimators(family: Family, method: str, options: Options) -> Reusable[Estimator]:
+    if method not in _APPROXIMATIONS:
+        return Reusable(family, "filter", functools.partial(ParticleEstimator, options), options.engine)
+    engine = "compiled" if method == "kalman" else options.engine
+    return Reusable(family, "linear", functools.partial(_gaussian_estimator, method), engine)
+
+
+def _gaussian_estimator(method: str, schedule: Schedule, engine: str) -> Estimator:
+    return GaussianEstimator(_APPROXIMATIONS[method], schedule, engine)
+
+
+def _unpickle(data: bytes) -> Likelihood:
+    likelihood = Likelihood.__new__(Likelihood)
+    vars(likelihood).update(cloudpickle.loads(data))
+    return likelihood

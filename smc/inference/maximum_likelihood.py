@@ -23,7 +23,6 @@ from smc.errors import (
     suggest,
     warn,
 )
-from smc.gaussian.linear_system import NotLinearGaussianError
 from smc.inference import optimisation, tuning
 from smc.inference.family import Family
 from smc.inference.if2 import IteratedFilter
@@ -111,13 +110,8 @@ def maximum_likelihood(
     guesses = np.array([space.flatten(space.complete(values)) for values in listed])
     family, n = Family(build, space, guesses[0], data, "start"), check_count("n_particles", n_particles)
     options = Options(n, engine=engine)
-    try:
-        likelihood = Likelihood(family, None if method in ("auto", "kalman") else options)
-    except NotLinearGaussianError:
-        if method == "kalman" or family.model(guesses[0]).diffuse:
-            raise
-        likelihood = Likelihood(family, options)
-    method = method if method != "auto" else "kalman" if likelihood.is_exact else "if2"
+    likelihood = Likelihood._of(family, method if method in ("auto", "kalman") else "bootstrap", options)
+    method = method if method != "auto" else "kalman" if likelihood._is_exact else "if2"
     limits = _bounds(space, {} if bounds is None else bounds, likelihood)
     n_starts = check_count("n_starts", max(len(listed), 1 if method == "mcem" else 4) if n_starts is None else n_starts)
     if n_starts < len(listed):
@@ -125,7 +119,7 @@ def maximum_likelihood(
     given = np.array([limits.free(limits.require(guess, "The start")) for guess in guesses])
     unbounded = np.isinf(limits.low) & np.isinf(limits.high)
     scales = np.where(unbounded & np.any(given, axis=0), np.abs(given).max(axis=0), 1.0)
-    generator = np.random.default_rng(0 if rng is None and likelihood.is_exact else rng)
+    generator = np.random.default_rng(0 if rng is None and likelihood._is_exact else rng)
     starts = given[np.arange(n_starts) % len(given)]
     starts[len(given) :] += 0.5 * scales * generator.standard_normal((n_starts - len(given), len(scales)))
     search: Any = optimisation.Climb(likelihood, limits, scales)
@@ -151,9 +145,9 @@ def _bounds(space: Space, given: Any, likelihood: Likelihood) -> Bounds:
         ends = pair if isinstance(pair, list | tuple) else ()
         if len(ends) != 2 or not all(end is None or isinstance(end, numbers.Real) for end in ends):
             raise ValueError(f"The bounds of {name!r} must be (low, high), as numbers or None; got {pair!r}.")
-    start, (low, high) = likelihood.family.reference, np.full((2, len(space.labels)), [[-math.inf], [math.inf]])
+    start, (low, high) = likelihood._family.reference, np.full((2, len(space.labels)), [[-math.inf], [math.inf]])
     refuses = functools.partial(_refuses, likelihood, start)
-    likelihood(start, 50)  # so that a refusal is the changed value's doing
+    likelihood._total(start, 50)  # so that a refusal is the changed value's doing
     for k, (label, value) in enumerate(zip(space.labels, start, strict=True)):
         if (name := label.partition("[")[0]) in given:
             low[k], high[k] = (
@@ -168,7 +162,7 @@ def _bounds(space: Space, given: Any, likelihood: Likelihood) -> Bounds:
 
 def _refuses(likelihood: Likelihood, values: np.ndarray, k: int, value: float) -> bool:
     try:
-        likelihood.increments(np.where(np.arange(len(values)) == k, value, values), 50, 0, min(likelihood.n_rows, 50))
+        likelihood._increments(np.where(np.arange(len(values)) == k, value, values), 50, 0, min(likelihood._n_rows, 50))
     except (ValueError, ArithmeticError):
         return True
     return False
@@ -178,7 +172,7 @@ def _review_guessed(limits: Bounds, given: Mapping[str, Any], likelihood: Likeli
     """A range that hangs on other parameters, as a covariance's does, may have widened since the start."""
     for k, label in enumerate(limits.labels):
         for end, outward in () if label.partition("[")[0] in given else ((limits.low[k], -1), (limits.high[k], 1)):
-            size = abs(end) or likelihood.family.reference[k]
+            size = abs(end) or likelihood._family.reference[k]
             if abs(values[k] - end) < 0.1 * size and not _refuses(likelihood, values, k, end + outward * 1e-6 * size):
                 warn(
                     f"{label!r} was kept from passing {end:g}, which the model refused at the start but allows at the "
@@ -198,7 +192,7 @@ def _fit(
     n_jobs: int,
     progress: bool | None,
 ) -> Fit:
-    space, seeds = likelihood.family.space, rng.integers(2**63, size=len(starts))
+    space, seeds = likelihood._family.space, rng.integers(2**63, size=len(starts))
     with workers(n_jobs) as run, progress_bar(len(starts), _NAMES[method], " starts", progress) as bar:
         tasks = [(search, likelihood, limits, z, n_particles, seed) for z, seed in zip(starts, seeds, strict=True)]
         outcomes = []
@@ -216,12 +210,12 @@ def _fit(
     if log_likelihood == -math.inf:
         raise ZeroLikelihoodError(
             f"The search ended at {show(space.unflatten(values))}, where nothing explains "
-            f"{likelihood.impossible(values, n_particles)}. Check that row, or give a start that fits."
+            f"{likelihood._impossible_row(values, n_particles)}. Check that row, or give a start that fits."
         )
     cov = None
-    if likelihood.is_exact:
+    if likelihood._is_exact:
         cov = search.covariance(track[-1])
-        likelihood.review(values)
+        likelihood._review(values)
     else:
         _review(log_likelihood, error, *_fresh(likelihood, limits.values(track[len(track) // 2]), n_particles, rng))
     ends = pd.DataFrame(limits.values(np.array([one[-1] for one in tracks])), columns=space.labels)
@@ -232,7 +226,7 @@ def _fit(
         _arguments=space.unflatten(values),
         _table=pd.DataFrame({"estimate": values, "low": limits.low, "high": limits.high}, space.labels),
         _cov=cov,
-        _evidence=likelihood.passes.plain.evidence(),
+        _evidence=likelihood._schedule.evidence(),
         _starts=ends.assign(log_likelihood=scores).rename_axis("start"),
         _history=pd.DataFrame(limits.values(track), columns=space.labels).rename_axis("iteration"),
     )
@@ -250,9 +244,9 @@ def _search(
 
 def _fresh(likelihood: Likelihood, values: np.ndarray, n: int, rng: np.random.Generator) -> tuple[float, float]:
     """The log of the mean of some runs' likelihoods, and its standard error by the jackknife."""
-    if likelihood.is_exact:
-        return likelihood(values), 0.0
-    runs = np.array([likelihood(values, n, storable_key(rng)) for _ in range(_FRESH_RUNS)])
+    if likelihood._is_exact:
+        return likelihood._total(values), 0.0
+    runs = np.array([likelihood._total(values, n, storable_key(rng)) for _ in range(_FRESH_RUNS)])
     with np.errstate(all="ignore"):
         without = special.logsumexp(np.where(np.eye(len(runs)), -np.inf, runs), axis=1)
         return float(special.logsumexp(runs) - math.log(len(runs))), float(without.std() * math.sqrt(len(runs) - 1))

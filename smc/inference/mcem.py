@@ -29,8 +29,8 @@ class MonteCarloEM:
         self, likelihood: Likelihood, bounds: Bounds, scales: np.ndarray, options: Options, n_iterations: int
     ) -> None:
         self._likelihood, self._bounds, self._scales, self.n_iterations = likelihood, bounds, scales, n_iterations
-        family, model = likelihood.family, likelihood.passes.plain.model
-        size = 8 * likelihood.n_rows * (len(model.layout.labels) + 2) * (options.n_particles + _PATHS)
+        family, model = likelihood._family, likelihood._schedule.model
+        size = 8 * likelihood._n_rows * (len(model.layout.labels) + 2) * (options.n_particles + _PATHS)
         require_room(size, f"The history of {options.n_particles:,} particles", "Use fewer, or method='if2'.")
         try:
             self._sampler = Reusable(family, "filter", functools.partial(PathSampler, options, True), options.engine)
@@ -42,7 +42,7 @@ class MonteCarloEM:
             ) from error
 
     def __call__(self, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        track, scales = [z], self._scales / math.sqrt(self._likelihood.n_rows)
+        track, scales = [z], self._scales / math.sqrt(self._likelihood._n_rows)
         for _ in range(self.n_iterations):
             paths = self._sampler.at(self._bounds.values(track[-1]))(storable_key(rng), _PATHS, _BACKWARD_STEPS)
             track.append(minimise(functools.partial(self._loss, paths), track[-1], scales, gtol=1e-3))
@@ -55,4 +55,4 @@ class MonteCarloEM:
         except ZeroLikelihoodError:
             return math.inf
         except ModelError as error:
-            raise self._likelihood.explained(error, values) from None
+            raise self._likelihood._family.explained(error, values) from None

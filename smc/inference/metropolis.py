@@ -3,151 +3,41 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
-from smc.errors import DegeneracyWarning, warn
-from smc.inference import tuning
 from smc.inference.likelihood import Likelihood, storable_key
 from smc.inference.pilot import Survey, first_fit
 from smc.inference.priors import Prior
-from smc.inference.problem import Problem, count_or_auto
+from smc.inference.problem import Problem
 from smc.inference.proposals import Jumps
 from smc.io.files import FilePath
-from smc.mcmc.runner import Chain, Options, Start, check_options
-from smc.particle import running
-from smc.results.parameters import ModelPosterior
-from smc.ssm.components import Proposal
-from smc.ssm.model import StateSpaceModel
-from smc.ssm.recording import recorded
-
-_NOISY = 3.0  # a deviation of the log-likelihood at which chains stick
+from smc.mcmc.runner import Chain, Options, Start
+from smc.results.posterior import Posterior
 
 
-@recorded
-def kalman_mcmc(
-    build: Callable[..., StateSpaceModel],
-    prior: Mapping[str, Any],
-    data: Any,
-    *,
-    start: Start | None = None,
-    n_paths: int | None = None,
-    checkpoint: FilePath | None = None,
-    **options: Unpack[Options],
-) -> ModelPosterior:
-    """The posterior of a linear-Gaussian model's parameters, by adaptive Metropolis on the exact likelihood.
-
-    Parameters
-    ----------
-    build : function
-        Takes the parameters by name, and returns the model.
-    prior : mapping
-        From each parameter's name to a continuous distribution, on the scale that `build` takes.
-    data : DataFrame, Series, array, or a list of frames
-    start : mapping, or a list with one for each chain, optional
-        By default the chains start apart, around the posterior, which a short survey finds.
-    n_paths : int, optional
-        Draw about this many paths of the states, each under its own parameters. They make the result's `states`.
-    checkpoint : path, optional
-        A file that is saved every few seconds. If it exists, the run goes on from it, exactly.
-    **options
-        `n_draws`, `n_warmup`, `thin`, `n_chains`, `n_jobs`, `progress` and `rng`. See `smc.mcmc`.
-
-    Warns
-    -----
-    ConvergenceWarning
-        If the chains have not converged.
-
-    Examples
-    --------
-    >>> def level(drift, noise):
-    ...     return smc.models.structural([smc.models.LocalLevel(drift)], noise, column="volume")
-    >>> prior = {"drift": smc.HalfNormal(100), "noise": smc.HalfNormal(300)}
-    >>> posterior = smc.kalman_mcmc(level, prior, smc.datasets.load("nile"), n_draws=1000, rng=0)
-    >>> posterior.draws.mean().round(-1).tolist()
-    [40.0, 120.0]
-    """
-    check_options(options)
-    problem = Problem("Kalman MCMC", build, prior, data, None, options.get("rng"))
-    return _sample(problem, None, start, n_paths, checkpoint, options)
-
-
-@recorded
-def pmmh(
-    build: Callable[..., StateSpaceModel],
-    prior: Mapping[str, Any],
-    data: Any,
-    *,
-    n_particles: int | str = "auto",
-    method: str = "bootstrap",
-    proposal: Proposal | None = None,
-    linear_states: Sequence[str] | None = None,
-    resampling: str = "systematic",
-    ess_threshold: float = 0.5,
-    engine: str = "auto",
-    start: Start | None = None,
-    n_paths: int | None = None,
-    checkpoint: FilePath | None = None,
-    **options: Unpack[Options],
-) -> ModelPosterior:
-    """The posterior of any model's parameters, by particle marginal Metropolis-Hastings.
-
-    It is exact for any count of particles, though too few make the chains stick. See `kalman_mcmc` for the
-    arguments that it shares, and `particle_filter` for those that choose the filter.
-
-    Parameters
-    ----------
-    n_particles : int or "auto"
-        "auto" aims at a log-likelihood whose deviation is 1.2 at the posterior's centre. The result reports both.
-
-    References
-    ----------
-    Andrieu, Doucet and Holenstein (2010), Particle Markov chain Monte Carlo methods.
-
-    Examples
-    --------
-    >>> def level(drift, noise):
-    ...     start = {"level": smc.Normal(1100, 200)}
-    ...     return smc.models.structural([smc.models.LocalLevel(drift)], noise, column="volume", initial=start)
-    >>> prior = {"drift": smc.HalfNormal(100), "noise": smc.HalfNormal(300)}
-    >>> smc.pmmh(level, prior, smc.datasets.load("nile"), rng=0).draws.mean().round(-1).tolist()
-    [40.0, 120.0]
-    """
-    n = count_or_auto(n_particles)
-    if method == "rao_blackwell" and n_paths is not None:
-        raise ValueError("Paths need particles for every state. Leave out n_paths, or use another method.")
-    filtering = running.Options(
-        n or tuning.FIRST, method, resampling, ess_threshold, engine, None, proposal, linear_states
-    )
-    check_options(options)
-    problem = Problem("PMMH", build, prior, data, filtering, options.get("rng"))
-    problem.settings["n_particles"] = n_particles
-    return _sample(problem, n, start, n_paths, checkpoint, options)
-
-
-def _sample(
-    problem: Problem, n: int | None, start: Start | None, n_paths: Any, checkpoint: FilePath | None, options: Any
-) -> ModelPosterior:
+def sample_by_metropolis(
+    problem: Problem,
+    n_particles: int | None,
+    start: Start | None,
+    n_paths: int | None,
+    checkpoint: FilePath | None,
+    options: Options,
+) -> tuple[Posterior, list[np.ndarray], Survey]:
+    """Run the chains. Returns their draws, some paths of the states, and what the pilot run found."""
     prior, likelihood, n_paths = problem.prior, problem.likelihood, problem.count_paths(n_paths)
 
-    def make(found: Survey, given: np.ndarray | None, n_warmup: int, rng: np.random.Generator) -> Chain:
-        return _Metropolis(prior, likelihood, found, given, n_warmup, rng)
+    def make(pilot: Survey, given: np.ndarray | None, n_warmup: int, rng: np.random.Generator) -> Chain:
+        return Metropolis(prior, likelihood, pilot, given, n_warmup, rng)
 
-    posterior, found, _ = problem.run_chains(make, n, start, checkpoint, options, ("log_likelihood", "key"))
+    posterior, pilot, _ = problem.run_chains(make, n_particles, start, checkpoint, options, ("log_likelihood", "key"))
     draws, keys = posterior.draws.to_numpy(), posterior._extras.pop("key")
     chosen = np.linspace(0, len(draws) - 1, n_paths).round().astype(int)
-    paths = [likelihood.path(draws[k], found.n_particles, int(keys[k]), problem.rng) for k in chosen]
-    if likelihood.is_exact:
-        return problem.result(posterior, paths)
-    if n is not None and found.log_likelihood_std > _NOISY and not posterior.converged:
-        noise = f"With {n:,} particles the log-likelihood has a deviation of {found.log_likelihood_std:.3g}"
-        warn(f"{noise}, so the chains stick. Use n_particles='auto'.", DegeneracyWarning)
-    return problem.result(posterior, paths, n_particles=found.n_particles, log_likelihood_std=found.log_likelihood_std)
+    return posterior, [likelihood._path(draws[k], pilot.n_particles, int(keys[k]), problem.rng) for k in chosen], pilot
 
 
-class _Metropolis(Chain):
+class Metropolis(Chain):
     """The likelihood of the present point is kept, never estimated again: that is what makes PMMH exact.
 
     Warm-up learns the proposal's centre and covariance from the later half of its path, and at its end keeps
@@ -169,15 +59,21 @@ class _Metropolis(Chain):
         self._jumps: Jumps | None = None
 
     def step(self, rng: np.random.Generator) -> None:
+        """Propose z', and accept it with probability min(1, p(y | z') p(z') q(z | z') / (p(y | z) p(z) q(z' | z)))."""
         self._jumps = self._jumps or Jumps(self.centre, self.cov, self.share)
-        z, log_ratio, independent = self._jumps(self.z, rng)
-        (values, log_prior), key = self._prior(z), storable_key(rng)
-        score = self._likelihood(values, self._found.n_particles, key) if log_prior > -math.inf else -math.inf
-        density = float(log_prior) + score
-        self.counts[int(independent), 0] += 1
-        if self.density - rng.standard_exponential() < density + log_ratio:
-            self.z, self.values, self.key, self.score, self.density = z, values, key, score, density
-            self.counts[int(independent), 1] += 1
+        z, log_proposal_ratio, is_independent = self._jumps(self.z, rng)
+        values, log_prior = self._prior(z)
+        key = storable_key(rng)
+        log_likelihood = -math.inf
+        if log_prior > -math.inf:
+            log_likelihood = self._likelihood._total(values, self._found.n_particles, key)
+        log_posterior = float(log_prior) + log_likelihood
+        log_uniform = -rng.standard_exponential()
+        self.counts[int(is_independent), 0] += 1
+        if self.density + log_uniform < log_posterior + log_proposal_ratio:
+            self.z, self.values, self.key = z, values, key
+            self.score, self.density = log_likelihood, log_posterior
+            self.counts[int(is_independent), 1] += 1
         self.n_steps += 1
         if self.n_steps <= self._n_warmup:
             self._adapt()

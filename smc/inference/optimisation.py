@@ -84,7 +84,7 @@ class Climb:
 
     def _loss(self, z: np.ndarray) -> float:
         values = self._bounds.values(z)
-        return -self._likelihood(values) if self._bounds.contain(values) else math.inf
+        return -self._likelihood._total(values) if self._bounds.contain(values) else math.inf
 
     def _off_the_plateau(self, z: np.ndarray, start: np.ndarray) -> np.ndarray:
         """Near a bound, the likelihood is flat in z even where it rises away from it. So look along each axis."""

@@ -124,7 +124,7 @@ class _Gibbs(Chain):
         try:
             path = self._sampler.at(self.values)(storable_key(rng), 1, 0, self.path)
         except ModelError as error:
-            raise self._likelihood.explained(error, self.values) from None
+            raise self._likelihood._family.explained(error, self.values) from None
         self.n_steps += 1
         self.n_changed += np.mean(np.any(path[1:] != self.path[1:], axis=1)) * (self.n_steps > self._n_warmup)
         self.path = path
@@ -163,7 +163,7 @@ class _Gibbs(Chain):
         except ZeroLikelihoodError:
             return -math.inf
         except ModelError as error:
-            raise self._likelihood.explained(error, values) from None
+            raise self._likelihood._family.explained(error, values) from None
 
     def _updated(self, rng: np.random.Generator) -> np.ndarray:
         space, schedule = self._prior.space, self._sampler.plain

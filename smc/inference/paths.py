@@ -15,10 +15,10 @@ import numpy as np
 from smc.distributions.frozen import as_distribution
 from smc.engine.backward import score_paths, walk_back
 from smc.engine.calling import Caller
-from smc.engine.cloud import Cloud
+from smc.engine.feynman_kac import FeynmanKac
 from smc.engine.history import History
 from smc.engine.loop import Run
-from smc.engine.plan import Planner, Recipe
+from smc.engine.preparation import PreparedModel
 from smc.errors import InvalidValueError
 from smc.inference.family import Family, start_part
 from smc.inference.reusable import Reusable
@@ -46,25 +46,25 @@ class PathSampler:
 
     def __init__(self, options: Options, backward: bool, schedule: Schedule, engine: str) -> None:
         forward = Filter(schedule, dataclasses.replace(options, engine=engine))
-        self._plan, self._options = forward.plan, options
-        self._caller = pair_scorer(forward.planner) if backward else ancestry(forward.planner)
-        self.reason, self.dtypes = self._plan.reason or self._caller.plan.reason, self._plan.dtypes
+        self._backend, self._options = forward.backend, options
+        self._caller = pair_scorer(forward.prepared) if backward else ancestry(forward.prepared)
+        self.reason, self.dtypes = self._backend.reason or self._caller.backend.reason, self._backend.dtypes
         shape = len(schedule.timeline), len(schedule.layout.labels)
         self._history, self._pinned = History.empty(*shape, options.n_particles), np.zeros(shape)
         self._runs: dict[bool, Run] = {}
 
     def take_parameters(self) -> None:
-        self._plan.program.take_parameters()
-        self._caller.plan.program.take_parameters()
+        self._backend.take_parameters()
+        self._caller.backend.take_parameters()
 
     def __call__(self, key: int, n_paths: int, n_steps: int, held: np.ndarray | None = None) -> np.ndarray:
         """New paths. With a table of one `held` path, the filter is conditional on it. Raises `ZeroLikelihoodError`."""
         if (run := self._runs.get(held is None)) is None:
-            cloud, pinned = (
-                Cloud.start(self._plan, self._options.n_particles, key),
-                None if held is None else self._pinned,
+            pinned = None if held is None else self._pinned
+            run = Run.start(
+                self._backend, self._options.n_particles, key, self._options.settings(None), self._history, pinned
             )
-            run = self._runs[held is None] = Run(cloud, self._plan, self._options.settings(None), self._history, pinned)
+            self._runs[held is None] = run
         else:
             run.restart(key)
         if held is not None:
@@ -85,20 +85,20 @@ class PathDensity:
     def __init__(self, constants: set[str], schedule: Schedule, engine: str) -> None:
         if _constant_starts(schedule.model) != constants:  # the densities would be of different dimensions
             raise NoDensityError("the parameters decide which states start from a constant")
-        planner = Planner(schedule, engine, 1)
+        prepared = PreparedModel(schedule, engine, 1)
         require_stateless(schedule.model.components)
         parts, pairs = pair_parts(schedule)
         self._moves_first = schedule.timeline.moves_first
         sensors = [_on_later(part, pairs) for part in schedule.parts if not part.moves]
         start = dataclasses.replace(start_part(schedule, self._start), layout=pairs, derived=True)
         try:
-            self._caller = Caller(planner.plan(Recipe(schedule.revise([start, *parts, *sensors], pairs), None)))
+            self._caller = Caller(prepared.backend(FeynmanKac(schedule.revise([start, *parts, *sensors], pairs))))
         except InvalidValueError as error:
             raise NoDensityError("its noise is singular") from error
-        self.reason = self._caller.plan.reason
+        self.reason = self._caller.backend.reason
 
     def take_parameters(self) -> None:
-        self._caller.plan.program.take_parameters()
+        self._caller.backend.take_parameters()
 
     def __call__(self, paths: np.ndarray) -> np.ndarray:
         totals = np.empty(paths.shape[2])

@@ -48,13 +48,13 @@ def survey(
     tunes: bool = True,
 ) -> Survey:
     """`known` lists the user's own starts. With no `n_particles`, it finds a count; if it `tunes`, with care."""
-    fixed, size = likelihood.is_exact or n_particles is not None, 96 + 32 * len(prior.centre)
-    n = 0 if likelihood.is_exact else n_particles or tuning.FIRST
+    fixed, size = likelihood._is_exact or n_particles is not None, 96 + 32 * len(prior.centre)
+    n = 0 if likelihood._is_exact else n_particles or tuning.FIRST
     with progress_bar(None, "Survey", " runs", progress) as bar, np.errstate(all="ignore"):
 
         def totals(values: np.ndarray, key: int) -> np.ndarray:
             bar.update()
-            return np.array([likelihood(values, n, key)])
+            return np.array([likelihood._total(values, n, key)])
 
         for attempt in range(8, -1, -1):
             crowd = Population.at(np.vstack([*known, prior.draw(size, rng)]), prior, rng)
@@ -66,7 +66,7 @@ def survey(
             raise ZeroLikelihoodError(
                 f"The likelihood is zero at all {9 * size:,} draws from the prior. At its median, "
                 f"{show(prior.space.unflatten(prior.centre))}, nothing explains "
-                f"{likelihood.impossible(prior.centre, n)}. Check that row, narrow the prior, or pass a start."
+                f"{likelihood._impossible_row(prior.centre, n)}. Check that row, narrow the prior, or pass a start."
             )
         level = -math.inf
         for _ in range(_MOST_STAGES):
@@ -75,7 +75,7 @@ def survey(
             crowd.move(prior, totals, size // _CHAIN_LENGTH, rng)
             best = prior.bounds.values(crowd.z[np.argsort(crowd.totals[:, 1])[-size // 4]])
             if not fixed and n < _MOST_PARTICLES:
-                std = tuning.noise(lambda n, key, at=best: likelihood(at, n, key), n, 10, rng)  # type: ignore[misc]
+                std = tuning.noise(lambda n, key, at=best: likelihood._total(at, n, key), n, 10, rng)  # type: ignore[misc]
                 if (ratio := std * (crowd.power or 1.0) / tuning.TARGET_STD) > 1.4:
                     n, level = tuning.rescaled(n, ratio, _MOST_PARTICLES), -math.inf
                     _refresh(crowd, prior, totals)
@@ -84,12 +84,12 @@ def survey(
                 level, last = np.mean(prior(crowd.z)[1] + crowd.totals[:, 1]), level
                 if level < last + 0.5:
                     break
-    if likelihood.is_exact or not tunes:
+    if likelihood._is_exact or not tunes:
         return Survey(crowd.z, crowd.cov, n, 0.0)
     centre = prior.bounds.values(crowd.middle())
 
     def estimate(n: int, key: int) -> float:
-        return likelihood(centre, n, key)
+        return likelihood._total(centre, n, key)
 
     advice = (n, tuning.noise(estimate, n, 100, rng)) if fixed else tuning.tune(estimate, n, rng)
     return Survey(crowd.z, crowd.cov, *advice)
@@ -106,13 +106,13 @@ def first_fit(
     prior: Prior, likelihood: Likelihood, found: Survey, given: np.ndarray | None, n: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, int, float]:
     """A chain's start, and a key with which its likelihood is not zero, and that likelihood."""
-    for attempt in range(1 if likelihood.is_exact and given is not None else 200):
+    for attempt in range(1 if likelihood._is_exact and given is not None else 200):
         z, key = found.start(rng, attempt) if given is None else given, storable_key(rng)
         with np.errstate(all="ignore"):
             values, log_prior = prior(z)
-        if log_prior > -math.inf and (score := likelihood(values, n, key)) > -math.inf:
+        if log_prior > -math.inf and (score := likelihood._total(values, n, key)) > -math.inf:
             return z, key, score
     raise ZeroLikelihoodError(
         f"The likelihood is zero at the start, {show(prior.space.unflatten(values))}: nothing explains "
-        f"{likelihood.impossible(values, n)}. " + ("Use more particles." if given is None else "Leave out start.")
+        f"{likelihood._impossible_row(values, n)}. " + ("Use more particles." if given is None else "Leave out start.")
     )

@@ -37,8 +37,11 @@ class Problem:
         centre, bounds = self.prior.centre, self.prior.bounds
         room = np.minimum(centre - bounds.low, bounds.high - centre)
         self.family = Family(build, self.prior.space, centre, data, "prior", room)
-        self.likelihood, self.rng = Likelihood(self.family, filtering), np.random.default_rng(rng)
-        self.schedule = self.likelihood.passes.plain
+        self.likelihood = Likelihood._of(
+            self.family, "kalman" if filtering is None else filtering.method, filtering or Options(1)
+        )
+        self.rng = np.random.default_rng(rng)
+        self.schedule = self.likelihood._schedule
         self.settings: dict[str, Any] = {"rng": rng if isinstance(rng, numbers.Integral) else None}
         if filtering is not None:
             self.settings |= {"filter": filtering.method, "proposal": filtering.proposal}
@@ -49,7 +52,7 @@ class Problem:
     def open(self, path: FilePath | None) -> RunFile | None:
         if path is None:
             return None
-        extras = {"prior": self.prior.given, "data": self.family.frames, "engine": self.likelihood.passes.engine}
+        extras = {"prior": self.prior.given, "data": self.family.frames, "engine": self.likelihood._estimators.engine}
         # A second point shows a change in `build` that leaves the model at the first alone, as s for s**2 may.
         aside = self.prior.bounds.values(self.prior.bounds.free(self.prior.centre) + 0.125)
         with contextlib.suppress(ValueError):
@@ -59,7 +62,7 @@ class Problem:
     def count_paths(self, n_paths: Any) -> int:
         if n_paths is None:
             return 0
-        n_paths, n_values = check_count("n_paths", n_paths), self.likelihood.n_rows * len(self.schedule.layout.labels)
+        n_paths, n_values = check_count("n_paths", n_paths), self.likelihood._n_rows * len(self.schedule.layout.labels)
         require_room(24 * n_paths * n_values, f"{n_paths:,} paths", "Ask for fewer.")
         return n_paths
 
@@ -100,8 +103,8 @@ class Problem:
 
     def result(self, posterior: Posterior, paths: Any = (), **fields: Any) -> ModelPosterior:
         """`paths` lists arrays of shape (rows, states)."""
-        passes = self.likelihood.passes
-        self.likelihood.review(np.median(posterior.draws, axis=0))
+        passes = self.likelihood._estimators
+        self.likelihood._review(np.median(posterior.draws, axis=0))
         kept = {name: getattr(posterior, name) for name in posterior.__dataclass_fields__}
         return ModelPosterior(
             **kept,

@@ -6,26 +6,36 @@ import contextlib
 import threading
 import uuid
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
 from smc.errors import DataError, InvalidValueError, ModelError, collected_warnings
-from smc.inference.family import Family, Variable
+from smc.inference.family import Family, ParametricModel
 from smc.ssm.schedule import Schedule
 from smc.ssm.sensor_calls import Purpose
 from smc.ssm.statefulness import own_generators
 from smc.ssm.untraced import require_fresh_noise
 
-T = TypeVar("T")
+
+class Parametric(Protocol):
+    """Something that is made from a schedule. `reason` says why it runs on the NumPy engine, if it does."""
+
+    reason: str | None
+
+    def take_parameters(self) -> None:
+        """Take in the timeline's new parameters."""
+
+
+T = TypeVar("T", bound=Parametric)
 _MOST_KEPT = 8
 
 
 class Reusable(Generic[T]):
     """Something that is made from a schedule, for any parameters. It can be sent to workers and shared by threads.
 
-    `make` takes the schedule and an engine. What it returns has `take_parameters`, and a `reason` if it runs on the
-    NumPy engine. If `build` cannot be traced, or the model cannot, it is made afresh for each set of parameters.
+    `make` takes the schedule and an engine. If `build` cannot be traced, or the model cannot, it is called again
+    for each set of parameters.
 
     Attributes
     ----------
@@ -43,7 +53,7 @@ class Reusable(Generic[T]):
         self.reason: str | None = None
         try:
             self.plain = family.schedule(family.reference, purpose)
-            self.reason = make(self.plain, engine).reason  # type: ignore[attr-defined]
+            self.reason = make(self.plain, engine).reason
             if own_generators(self.plain.model.components) == own_generators(family.model(family.reference).components):
                 require_fresh_noise(self.plain)  # unless `build` seeds a new generator each time
         except ModelError as error:
@@ -93,7 +103,7 @@ class Reusable(Generic[T]):
 
     def _traced(self) -> Any:
         if not hasattr(self._own, "traced"):
-            model = Variable(self.family, self.typical_schedule(), self.typical)
+            model = ParametricModel(self.family, self.typical_schedule(), self.typical)
             self._own.traced = self._make(model.schedule(self._purpose), "compiled"), model.timeline.parameters
         return self._own.traced
 

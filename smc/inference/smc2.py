@@ -98,7 +98,7 @@ def smc2(
     chosen = n or tuning.FIRST, method, resampling, ess_threshold, engine, None, proposal, linear_states
     problem = Problem("IBIS" if exact else "SMC²", build, prior, data, None if exact else running.Options(*chosen), rng)
     problem.settings |= {"n_particles": n_particles, "n_draws": size, "n_chains": n_chains}
-    n_rows, file = problem.likelihood.n_rows, problem.open(checkpoint)
+    n_rows, file = problem.likelihood._n_rows, problem.open(checkpoint)
     require_room(8 * (n_chains + 4) * size * n_rows, f"The likelihoods of {size:,} draws at each row", "Use pmmh.")
     runs = [
         _Run(problem.prior, problem.likelihood, size, 0 if exact else n, np.random.default_rng(seed))
@@ -121,7 +121,7 @@ def smc2(
 
 def _advance_all(runs: list[_Run], problem: Problem, file: RunFile | None, n_jobs: int, progress: bool | None) -> None:
     """In rounds, after each of which all stand at the same row. A round takes about a second, or else one row."""
-    n_rows, size = problem.likelihood.n_rows, 1
+    n_rows, size = problem.likelihood._n_rows, 1
     with workers(n_jobs) as run, progress_bar(n_rows, problem.method, " rows", progress, runs[0].crowd.row) as bar:
         while (done := runs[0].crowd.row) < n_rows:
             began, stop = time.perf_counter(), min(done + size, n_rows)
@@ -140,7 +140,7 @@ class _Run(Stored):
     def __init__(self, prior: Prior, likelihood: Likelihood, size: int, n: int | None, rng: Any) -> None:
         self._prior, self._likelihood, self._size, self._tunes = prior, likelihood, size, n is None
         self.n_particles, self.rng, self.acceptance_rate = tuning.FIRST if n is None else n, rng, math.nan
-        self.history = np.full((likelihood.n_rows, len(prior.centre) * len(_SUMMARIES) + 1), np.nan)
+        self.history = np.full((likelihood._n_rows, len(prior.centre) * len(_SUMMARIES) + 1), np.nan)
         self._begin()
 
     def advanced(self, stop: int) -> _Run:
@@ -161,11 +161,11 @@ class _Run(Stored):
             self.crowd = Population.at(self._prior.draw(self._size, self.rng), self._prior, self.rng)
 
     def _totals(self, n_rows: int) -> Callable[[np.ndarray, int], np.ndarray]:
-        return lambda values, key: self._likelihood.increments(values, self.n_particles, key, n_rows).cumsum()
+        return lambda values, key: self._likelihood._increments(values, self.n_particles, key, n_rows).cumsum()
 
     def _take_row(self) -> None:
-        crowd, row, n_rows = self.crowd, self.crowd.row, self._likelihood.n_rows
-        label = self._likelihood.passes.plain.timeline.label(row)
+        crowd, row, n_rows = self.crowd, self.crowd.row, self._likelihood._n_rows
+        label = self._likelihood._schedule.timeline.label(row)
         if row + 1 == crowd.totals.shape[1]:
             crowd.evaluate(self._prior, self._totals(min(2 * row + 16, n_rows)))
         if crowd.gains().max() == -math.inf:
@@ -205,7 +205,7 @@ class _Run(Stored):
         """Beginning again keeps the evidence unbiased, and at least doubling the count bounds the work that is lost."""
         if not self._tunes or noise <= 1.5 or self.n_particles >= most:
             return False
-        to_come = min(self._likelihood.n_rows / (self.crowd.row + 1), 3.0)
+        to_come = min(self._likelihood._n_rows / (self.crowd.row + 1), 3.0)
         self.n_particles = tuning.rescaled(self.n_particles, noise * to_come**0.5, most)
         self._begin()
         return True
@@ -226,14 +226,14 @@ def _result(problem: Problem, runs: list[_Run]) -> ModelPosterior:
         pooled[..., 1] = np.sqrt(np.mean(each[..., 1] ** 2, axis=0) + each[..., 0].var(axis=0))
     columns = [f"{label}_{summary}" for label in labels for summary in _SUMMARIES]
     history = pd.DataFrame(pooled.reshape(n_rows, -1), problem.schedule.index[:n_rows], columns)
-    exact = problem.likelihood.is_exact
+    exact = problem.likelihood._is_exact
     statistics = pd.DataFrame(
         {"acceptance_rate": [run.acceptance_rate for run in runs], "log_evidence": histories[:, -1, -1]}
         | ({} if exact else {"n_particles": [run.n_particles for run in runs]}),
         pd.RangeIndex(n, name="chain"),
     )
     result = problem.result(
-        Posterior(problem.method, n_rows < problem.likelihood.n_rows, draws, statistics),
+        Posterior(problem.method, n_rows < problem.likelihood._n_rows, draws, statistics),
         n_particles=None if exact else max(run.n_particles for run in runs),
         _history=history.assign(log_evidence=evidence, log_evidence_se=errors),
     )

@@ -54,9 +54,12 @@ def choose_n_particles(
     if not 0 < target_std < math.inf:
         raise ValueError(f"target_std must be positive, got {target_std!r}.")
     specify(model)
-    family = Family(lambda **_: model, Space({"unused": 0.0}), np.zeros(1), data, "prior")
-    likelihood = Likelihood(family, Options(FIRST, **options))
-    return tune(lambda n, key: likelihood(family.reference, n, key), FIRST, np.random.default_rng(rng), target_std)
+    family = Family(lambda: model, Space({}, may_be_empty=True), np.zeros(0), data, "example")
+    filtering = Options(FIRST, **options)
+    likelihood = Likelihood._of(family, filtering.method, filtering)
+    return tune(
+        lambda n, key: likelihood._total(family.reference, n, key), FIRST, np.random.default_rng(rng), target_std
+    )
 
 
 def noise(estimate: Estimator, n_particles: int, n_runs: int, rng: np.random.Generator) -> float:

@@ -68,9 +68,9 @@ def aligned(*shape: int) -> np.ndarray:
     return memory[first : first + size].reshape(shape)
 
 
-def floats(ndim: int = 1, *, readonly: bool = False) -> Any:
-    """The type of a C-ordered float64 array. A read-only parameter takes writable arrays too."""
-    return types.Array(types.float64, ndim, "C", readonly=readonly)
+def floats(ndim: int = 1, *, readonly: bool = False, order: str = "C") -> Any:
+    """Return the type of a contiguous float64 array. A read-only parameter takes writable arrays too."""
+    return types.Array(types.float64, ndim, order, readonly=readonly)
 
 
 def integers(ndim: int = 1, *, readonly: bool = False) -> Any:
@@ -79,9 +79,10 @@ def integers(ndim: int = 1, *, readonly: bool = False) -> Any:
 
 
 @functools.cache
-def _source_digest() -> str:
-    package = Path(__file__).parent.parent
-    sources = sorted([*package.glob("kernels/*.py"), *package.glob("engine/*.py")])
+def _source_digest(package: str) -> str:
+    """Return a digest of all the code that a kernel in some package of the library may contain."""
+    root = Path(__file__).parent.parent
+    sources = sorted(path for name in {"kernels", "engine", package} for path in root.glob(f"{name}/*.py"))
     settings = str(numba.config.BOUNDSCHECK).encode()
     return hashlib.sha256(b"".join([settings, *map(Path.read_bytes, sources)])).hexdigest()[:12]
 
@@ -129,7 +130,8 @@ class Kernel:
     def _build(self) -> Any:
         # Numba's cache watches only the file that defines a function, not those inlined into it.
         # Its entries are named after the function, so a digest in the name retires stale ones.
-        self._function.__qualname__ = f"{self._function.__qualname__}_{_source_digest()}"
+        package = Path(self._function.__code__.co_filename).parent.name
+        self._function.__qualname__ = f"{self._function.__qualname__}_{_source_digest(package)}"
         try:
             return self._decorator(cache=True)(self._function)
         except RuntimeError as error:

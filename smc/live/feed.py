@@ -60,6 +60,10 @@ class Feed:
         in_radians = model.layout.angles.difference(model.degrees)
         self._in_radians = [place for place, column in enumerate(model.columns) if column in in_radians]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy makes its own workers. Theirs are views of one another's memory, which copying would pull apart."""
+        return vars(self) | {"_workers": collections.OrderedDict()}
+
     def trial(self) -> Schedule:
         """Return the schedule of a move and of a reading by every sensor, with made-up values."""
         rules, gap = dataclasses.replace(self.rules, t0=0, covariates={}), self.model.max_dt or 1.0

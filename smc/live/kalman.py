@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from smc.gaussian.kalman import run_system
 from smc.gaussian.linear_system import LinearSystem, linear_start
-from smc.gaussian.recursion import Recursion, State, moments_of
+from smc.gaussian.passes import Moments
+from smc.gaussian.recursion import Recursion, State, summarise
 from smc.io import checkpoints
 from smc.live.base import LiveFilter, Progress
 from smc.schedule.cursor import Cursor
@@ -33,10 +33,10 @@ class KalmanFilter(LiveFilter):
 
     def __init__(self, model: StateSpaceModel) -> None:
         super().__init__(specify(model), "linear")
-        start, d = linear_start(self._model), len(self._labels)
-        self._state, means = State.at(start), np.where(start[:, 1:-d].any(axis=1), np.nan, start[:, 0])
-        mean, std, cov = moments_of(self._model.layout, means[None], start[None, :, 1:])
-        self._progress, self._cov = Progress(Cursor(), (), 0.0, np.concatenate([mean, std])), cov[0]
+        self._state = linear_start(self._model)
+        mean, std, cov = summarise(self._model.layout, self._state.moments())
+        self._progress = Progress(Cursor(), (), 0.0, np.concatenate([mean, std]))
+        self._cov = cov[0]
 
     @classmethod
     def load(cls, path: checkpoints.FilePath, model: StateSpaceModel) -> KalmanFilter:
@@ -56,15 +56,18 @@ class KalmanFilter(LiveFilter):
     def _kind(cls) -> str:
         return "KalmanFilter"
 
-    def _make_worker(self, schedule: Schedule) -> LinearSystem:
-        return LinearSystem(schedule)
+    def _make_worker(self, schedule: Schedule) -> _Worker:
+        return _Worker(schedule, self._state)
 
-    def _advance(self, worker: LinearSystem) -> tuple[np.ndarray, np.ndarray]:
-        run: Recursion = run_system(worker, self._state, keep_links=False)
-        mean, std, cov = moments_of(self._model.layout, run.means[-1:], run.factors[-1:])
+    def _advance(self, worker: _Worker) -> tuple[np.ndarray, np.ndarray]:
+        run = worker.run
+        run.take_readings()
+        run.restart(self._state)
+        run.filter()
+        mean, std, cov = summarise(self._model.layout, Moments(run.moments.means[-1:], run.moments.factors[-1:]))
         self._warned = self._warned or run.review_angles()
         self._state, self._cov = run.state, cov[0]
-        return run.log_likelihoods, np.concatenate([mean, std])
+        return run.records.log_likelihoods, np.concatenate([mean, std])
 
     def _copy_state(self) -> Any:
         return self._state, self._cov
@@ -74,3 +77,15 @@ class KalmanFilter(LiveFilter):
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         return {}, self._state._asdict() | {"cov": self._cov}
+
+
+class _Worker:
+    """The matrices and the memory for one pattern of events."""
+
+    def __init__(self, schedule: Schedule, state: State) -> None:
+        self.schedule = schedule
+        self._system = LinearSystem(schedule)
+        self.run = Recursion(self._system, state, keeps="filtered")
+
+    def refresh(self) -> bool:
+        return self._system.take_rows()

@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 
 from smc import weights
-from smc.engine import jobs
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.loop import Run
-from smc.engine.plan import Planner
+from smc.engine.preparation import PreparedModel
 from smc.errors import caught_warnings, options_by_name, warn
 from smc.io import checkpoints
 from smc.live.base import LiveFilter, Progress
@@ -91,8 +90,8 @@ class ParticleFilter(LiveFilter):
         self._log_likelihood_se = 0.0
         # A batch run sees every part before its first row, and chooses the engine and the states' types by them all.
         with contextlib.suppress(Exception), caught_warnings():
-            planner = Planner(self._feed.trial(), engine, self._options.n_particles)
-            self._dtypes, self._reason = planner.trial.dtypes, planner.reason
+            prepared = PreparedModel(self._feed.trial(), engine, self._options.n_particles)
+            self._dtypes, self._reason = prepared.trial.dtypes, prepared.reason
         self._watch.after_update()
         self._first_contents = [_own_contents(component) for component in self._components]
 
@@ -170,20 +169,20 @@ class ParticleFilter(LiveFilter):
         return _Worker(Filter(schedule, options, self._dtypes), self)
 
     def _advance(self, worker: _Worker) -> tuple[np.ndarray, np.ndarray]:
-        plan = worker.filter.plan
+        backend, n = worker.filter.backend, self._options.n_particles
         if self._cloud is None:
-            self._cloud = Cloud.start(plan, self._options.n_particles, self._key)
-        if self._run is None or self._run.plan is not plan or self._run.cloud is not self._cloud:
-            self._run = Run(self._cloud, plan, self._options.settings(np.zeros(0), errors=True))
-        out = self._run.again()
-        if self._dtypes != plan.dtypes:
-            self._dtypes = {name: plan.dtypes[name] for name in self._dtypes}
-        self._reason = self._reason or plan.reason
-        self._ess, self._log_likelihood_se = out.item(-1, jobs.ESS), self._run.log_likelihood_se
-        if not self._warned and (len(out) > 1 or self._ess < weights.collapse_threshold(self._options.n_particles)):
-            self._warned = worker.filter.warn_of_collapse(out)
-        summaries = out[-1, jobs.SUMMARIES :]
-        return out[:, jobs.LOG_LIKELIHOOD], np.array([summaries[::2], summaries[1::2], self._run.errors[-1, 1:]])
+            self._cloud = Cloud.start(backend.feynman_kac, backend.n_columns, n, self._key)
+        if self._run is None or self._run.backend is not backend or self._run.cloud is not self._cloud:
+            self._run = Run(backend, self._cloud, self._options.settings(np.zeros(0), errors=True))
+        results = self._run.again()
+        if self._dtypes != backend.dtypes:
+            self._dtypes = {name: backend.dtypes[name] for name in self._dtypes}
+        self._reason = self._reason or backend.reason
+        self._ess = results.ess.item(-1)
+        self._log_likelihood_se = self._run.log_likelihood_se
+        if not self._warned and (len(results.ess) > 1 or self._ess < weights.collapse_threshold(n)):
+            self._warned = worker.filter.warn_of_collapse(results)
+        return results.log_likelihoods, np.array([results.means[-1], results.stds[-1], results.mcse[-1]])
 
     def _copy_state(self) -> Any:
         stateful = [
@@ -237,16 +236,18 @@ class _Worker:
 
     @functools.cached_property
     def schedule(self) -> Schedule:
-        return self.filter.plan.schedule
+        return self.filter.backend.schedule
 
     def refresh(self) -> bool:
-        plan, owner = self.filter.plan, self.owner
-        current = (plan.reason is None) == (owner._reason is None) and owner._dtypes.items() <= plan.dtypes.items()
-        return current and plan.program.refresh() and all(map(Trace.reread, self._underlying))
+        backend, owner = self.filter.backend, self.owner
+        current = (backend.reason is None) == (
+            owner._reason is None
+        ) and owner._dtypes.items() <= backend.dtypes.items()
+        return current and backend.take_rows() and all(map(Trace.reread, self._underlying))
 
     @functools.cached_property
     def _underlying(self) -> list[Trace]:
         """The model's own traces that new rows must be checked against, if the program was derived from them."""
-        planner = self.filter.planner
-        is_derived = self.filter.plan.reason is None and self.schedule is not planner.schedule
-        return [trace for trace in planner.traces or () if is_derived and trace.recheck is not None]
+        prepared = self.filter.prepared
+        is_derived = self.filter.backend.reason is None and self.schedule is not prepared.schedule
+        return [trace for trace in prepared.traces or () if is_derived and trace.recheck is not None]

@@ -19,9 +19,10 @@ Values = dict[str, Any]
 class Space:
     """The names and shapes of some parameters. `whole` marks the places of those that start as integers."""
 
-    def __init__(self, example: Mapping[str, Any]) -> None:
-        if not isinstance(example, Mapping) or not example or not all(isinstance(name, str) for name in example):
-            raise ModelError(f"start must map each parameter's name to a value, got {example!r:.80}.")
+    def __init__(self, example: Mapping[str, Any], argument: str = "start", may_be_empty: bool = False) -> None:
+        is_valid = isinstance(example, Mapping) and all(isinstance(name, str) for name in example)
+        if not is_valid or not (example or may_be_empty):
+            raise ModelError(f"{argument} must map each parameter's name to a value, got {example!r:.80}.")
         arrays = {name: numeric(value, f"The start of {name!r}") for name, value in example.items()}
         self.shapes = {name: array.shape for name, array in arrays.items()}
         self.labels = [
@@ -29,7 +30,7 @@ class Space:
             for name, shape in self.shapes.items()
             for place in np.ndindex(shape)
         ]
-        self.whole = np.concatenate([np.full(array.size, array.dtype.kind != "f") for array in arrays.values()])
+        self.whole = np.array([array.dtype.kind != "f" for array in arrays.values() for _ in array.flat], bool)
         stops = np.cumsum([array.size for array in arrays.values()]).tolist()
         self._spans = list(zip(self.shapes.items(), [0, *stops], stops, strict=False))
 
@@ -58,7 +59,18 @@ class Space:
         return {name: result[name] for name in self.shapes}
 
     def flatten(self, values: Mapping[str, Any]) -> np.ndarray:
-        return np.concatenate([values[name] for name in self.shapes], axis=None, dtype=float)
+        return np.concatenate([(), *(values[name] for name in self.shapes)], axis=None, dtype=float)
+
+    def as_list(self, values: Mapping[str, Any]) -> list[float]:
+        """Return all the parameters in the order of `labels`. Anything but plain floats is checked."""
+        numbers = [values.get(name) for name in self.labels]
+        if (
+            len(values) == len(self.shapes)
+            and all(isinstance(number, float) for number in numbers)
+            and not any(self.shapes.values())
+        ):
+            return numbers  # type: ignore[return-value]
+        return self.flatten(self.complete(values)).tolist()
 
     def unflatten(self, vector: np.ndarray) -> Values:
         return {

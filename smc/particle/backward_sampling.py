@@ -9,8 +9,9 @@ import numpy as np
 
 from smc.engine import backward
 from smc.engine.calling import Caller
+from smc.engine.feynman_kac import FeynmanKac
 from smc.engine.history import History
-from smc.engine.plan import Planner, Recipe
+from smc.engine.preparation import PreparedModel
 from smc.errors import InvalidValueError
 from smc.ssm.bound import Component
 from smc.ssm.evaluation import evaluate
@@ -56,19 +57,19 @@ def pair_parts(schedule: Schedule) -> tuple[list[Part], Layout]:
     return parts, pairs
 
 
-def pair_scorer(planner: Planner) -> Caller:
+def pair_scorer(prepared: PreparedModel) -> Caller:
     """Calls of `pair_parts`."""
-    schedule = planner.schedule
+    schedule = prepared.schedule
     parts, pairs = pair_parts(schedule)
     try:
-        return Caller(planner.plan(Recipe(schedule.revise(parts, pairs), schedule.model.start)))
+        return Caller(prepared.backend(FeynmanKac(schedule.revise(parts, pairs))))
     except InvalidValueError as error:  # the same parameters have passed the checks of a draw
         raise NoDensityError("its noise is singular") from error
 
 
-def ancestry(planner: Planner) -> Caller:
+def ancestry(prepared: PreparedModel) -> Caller:
     """No calls at all, so that each path follows its own ancestors."""
-    return Caller(planner.plan(Recipe(planner.schedule.revise([]), planner.schedule.model.start)))
+    return Caller(prepared.backend(FeynmanKac(prepared.schedule.revise([]))))
 
 
 def draw_paths(caller: Caller, history: History, last: np.ndarray, key: int, n_steps: int) -> np.ndarray:
@@ -83,6 +84,8 @@ def draw_paths(caller: Caller, history: History, last: np.ndarray, key: int, n_s
         row = backward.walk_back(caller.arguments, caller.first_call, *history, places, paths, key, n_steps, *rows)
         if row >= 0 and (error := caller.failure(row)) is not None:
             if isinstance(error, InvalidValueError):
-                raise NoDensityError(f"its noise is singular at {caller.plan.schedule.timeline.label(row)}") from error
+                raise NoDensityError(
+                    f"its noise is singular at {caller.backend.schedule.timeline.label(row)}"
+                ) from error
             raise error
     return paths

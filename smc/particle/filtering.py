@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from smc.engine import jobs
-from smc.engine.cloud import Cloud, new_key
-from smc.engine.loop import Run, Settings
+from smc.engine.cloud import new_key
+from smc.engine.loop import Run
+from smc.engine.sweeper import Settings
 from smc.errors import ZeroLikelihoodError, options_by_name
 from smc.particle.running import Filter, Options
 from smc.results.estimate import ParticleEstimate, running_total
@@ -110,9 +110,8 @@ def particle_filter(
     """
     levels = check_levels(() if quantiles is None else quantiles)
     options = Options(n_particles, method, resampling, ess_threshold, engine, n_threads, proposal, linear_states)
-    planned, run = _run(model, data, options, options.settings(levels, bool(standard_errors)), rng)
-    summaries = run.out[:, jobs.SUMMARIES :].reshape(len(run.out), -1, 2 + len(levels))
-    return ParticleEstimate(**planned.fields(run, summaries, levels))
+    chosen, run = _run(model, data, options, options.settings(levels, bool(standard_errors)), rng)
+    return ParticleEstimate(**chosen.fields(run, run.results.summaries, levels))
 
 
 @options_by_name
@@ -139,13 +138,12 @@ def log_likelihood(
         _, run = _run(model, data, options, options.settings(None), rng)
     except ZeroLikelihoodError:
         return -math.inf
-    return running_total(run.out[:, jobs.LOG_LIKELIHOOD])
+    return running_total(run.results.log_likelihoods)
 
 
 def _run(model: StateSpaceModel, data: Any, options: Options, settings: Settings, rng: Any) -> tuple[Filter, Run]:
     generator = np.random.default_rng(rng)
-    planned = Filter(Schedule.on_data(specify(model), data, "filter"), options)
-    cloud = Cloud.start(planned.plan, options.n_particles, new_key(generator))
-    run = Run(cloud, planned.plan, settings)
-    planned.review(run.advance())
-    return planned, run
+    method = Filter(Schedule.on_data(specify(model), data, "filter"), options)
+    run = method.start(new_key(generator), settings)
+    method.review(run.advance())
+    return method, run

@@ -51,18 +51,18 @@ class Guide:
     dtypes: dict[str, np.dtype]
     sensors: tuple[Component, ...]
 
-    def steer(self, steering: Reparameterisation, inputs: Inputs, rng: Any, n_passes: int) -> dict[str, Any]:
+    def propose(self, move: Reparameterisation, inputs: Inputs, rng: Any, n_passes: int) -> dict[str, Any]:
         """The moved states, with the log of the ratio of the prior's density to the proposal's.
 
         A linearisation that is not exact is repeated around its own answer, which may stray only so far at a time.
         """
-        n, m, graph = steering.n, steering.size, steering.graph
+        n, m, graph = move.n, move.size, move.graph
         if not m:
-            return wrap_angles(self.layout.angles, steering.centre)
-        line = self._linearise(steering, inputs, None)
+            return wrap_angles(self.layout.angles, move.centre)
+        line = self._linearise(move, inputs, None)
         if is_zero(line.slopes):  # as when the states set only the readings' spread
-            return wrap_angles(self.layout.angles, steering.finish(rng.standard_normal((n, m))))
-        exact = line.gaussian and self._is_exact(steering, inputs)
+            return wrap_angles(self.layout.angles, move.finish(rng.standard_normal((n, m))))
+        exact = line.gaussian and self._is_exact(move, inputs)
         for done in range(1, n_passes + 1):
             with sparse_algebra(graph):
                 given = condition(line.slopes, line.residuals, spread(graph, np.eye(m), (n, m, m)))
@@ -70,7 +70,7 @@ class Guide:
             if exact or done == n_passes:
                 break
             around = np.clip(given.shift, -_STRIDE * done, _STRIDE * done)
-            line = self._linearise(steering, inputs, np.where(usable[:, None], around, 0.0))
+            line = self._linearise(move, inputs, np.where(usable[:, None], around, 0.0))
         plain = rng.standard_normal((n, m))
         steered = usable if exact else usable & (rng.random(n) >= DEFENSIVE_SHARE)
         with sparse_algebra(graph):
@@ -81,42 +81,42 @@ class Guide:
         if not exact:
             excess = log_ratio + math.log(1 / DEFENSIVE_SHARE - 1)
             log_ratio = math.log(DEFENSIVE_SHARE) + np.maximum(excess, 0.0) + np.log1p(np.exp(-np.abs(excess)))
-        states = wrap_angles(self.layout.angles, steering.finish(draws))
+        states = wrap_angles(self.layout.angles, move.finish(draws))
         return states | {DENSITY: np.where(usable, -log_ratio, 0.0)}
 
-    def predict(self, steering: Reparameterisation, inputs: Inputs, gaussian_move: bool) -> Any:
+    def predict(self, move: Reparameterisation, inputs: Inputs, gaussian_move: bool) -> Any:
         """The log-density of the readings before the move is made. It is finite, so that no particle is ruled out."""
-        line = self._linearise(steering, inputs, None)
-        with sparse_algebra(steering.graph):
+        line = self._linearise(move, inputs, None)
+        with sparse_algebra(move.graph):
             misfit, log_det = np.sum(line.residuals * line.residuals, axis=-1), 0.0
-            if steering.size:
+            if move.size:
                 *_, misfit, log_det = condition(line.slopes, line.residuals, np.zeros_like(line.slopes[:, :1]))
-        if not (gaussian_move and line.gaussian and self._is_exact(steering, inputs)):
+        if not (gaussian_move and line.gaussian and self._is_exact(move, inputs)):
             misfit = (_TAIL_DEGREES + line.residuals.shape[1]) * np.log1p(misfit / _TAIL_DEGREES)
         density = line.log_constant - 0.5 * (misfit + log_det)
         return np.where(np.isfinite(density), density, 0.0)
 
-    def _is_exact(self, steering: Reparameterisation, inputs: Inputs) -> bool:
+    def _is_exact(self, move: Reparameterisation, inputs: Inputs) -> bool:
         """Whether the readings' means are linear in the draws, and their spreads free of them."""
 
         def exposed(draws: Any) -> tuple[Any, Any]:
-            readings = self._readings(steering.probe(draws), inputs)
+            readings = self._readings(move.probe(draws), inputs)
             means, fixed = zip(*((reading.mean, reading.fixed()) for reading in readings), strict=True)
             return np.concatenate(means, axis=1), np.concatenate(fixed, axis=1)
 
-        return not steering.size or is_affine(exposed, (steering.n, steering.size), steering.graph)
+        return not move.size or is_affine(exposed, (move.n, move.size), move.graph)
 
-    def _linearise(self, steering: Reparameterisation, inputs: Inputs, around: Any) -> Linearised:
-        n, m, graph = steering.n, steering.size, steering.graph
+    def _linearise(self, move: Reparameterisation, inputs: Inputs, around: Any) -> Linearised:
+        n, m, graph = move.n, move.size, move.graph
 
         def residuals(readings: list[GaussianReading]) -> Any:
             return np.concatenate([reading.residual() for reading in readings], axis=1)
 
         def nearby(offset: Any) -> Any:
-            return residuals(self._readings(steering.probe(offset if around is None else around + offset), inputs))
+            return residuals(self._readings(move.probe(offset if around is None else around + offset), inputs))
 
         with unchecked():
-            readings = self._readings(steering.centre if around is None else steering.probe(around), inputs)
+            readings = self._readings(move.centre if around is None else move.probe(around), inputs)
             table = [residuals(readings)[:, :, None]]
             table += [-jacobian(nearby, table[0][:, :, 0], (n, m), graph, ROUGH)] if m else []
             with sparse_algebra(graph):

@@ -1,6 +1,7 @@
-"""The guided and auxiliary filters: the bootstrap filter, with the last move before each row's readings replaced.
+"""The guided particle filter: the last move before each row's readings is drawn from a proposal that has seen them.
 
-The sensors still weigh the moved particles, exactly as they do there.
+The move adds log(transition density / proposal density) to each log-weight. The sensors then weigh the moved particles,
+exactly as they do in the bootstrap filter.
 """
 
 from __future__ import annotations
@@ -13,152 +14,146 @@ from typing import Any
 import numpy as np
 
 from smc.distributions import Distribution
-from smc.engine.plan import Planner, Recipe
+from smc.engine.feynman_kac import FeynmanKac, Start
+from smc.engine.preparation import PreparedModel
 from smc.errors import ModelError
 from smc.particle.guidance import Guide
 from smc.particle.proposals import bind_proposal, propose
 from smc.schedule.steps import Steps
 from smc.ssm.bound import Component
+from smc.ssm.components import Proposal
 from smc.ssm.error_context import ErrorContext
 from smc.ssm.evaluation import evaluate
-from smc.ssm.gaussians import is_gaussian, matched, transported
+from smc.ssm.gaussians import transported
 from smc.ssm.inputs import Inputs
-from smc.ssm.layout import Layout
-from smc.ssm.operations import DENSITY
 from smc.ssm.parts import Part
 from smc.ssm.reparameterisation import Reparameterisation
 from smc.ssm.views import States, only
 
-_AHEAD = "log of the look-ahead weight"
-# The start is often vague, and is drawn only once.
-_PASSES_OF_A_MOVE, _PASSES_OF_THE_START = 2, 5
+# How often the readings are linearised. The start is often vague, and is drawn only once.
+_PASSES_OF_A_MOVE = 2
+_PASSES_OF_THE_START = 5
 
 
-def guided_recipe(planner: Planner, proposal: Any, look_ahead: bool) -> Recipe:
-    """With `look_ahead`, particles are first resampled by how well they predict the row (Pitt and Shephard, 1999)."""
-    schedule, model = planner.schedule, planner.schedule.model
-    layout = model.layout.extended({_AHEAD: ()}) if look_ahead else model.layout
-    parts = [dataclasses.replace(part, early=look_ahead and part.moves) for part in schedule.parts]
-    sensors = [part for part in parts if not part.moves and part.component.has_distribution]
-    if proposal is None and not any(sensor.has_distribution for sensor in model.sensors):
-        raise ModelError(
-            "Guidance is derived from the sensors' distribution methods, and these have only log_likelihood. "
-            "Pass a proposal, or use method='bootstrap'."
-        )
-    proposal = None if proposal is None else bind_proposal(proposal, model)
-    for move in [part for part in parts if part.role == "move"]:
-        parts.remove(move)
-        is_last = np.diff(move.steps.rows, append=-1) != 0
-        parts.append(dataclasses.replace(move, steps=move.steps.take(np.flatnonzero(~is_last))))
-        last = dataclasses.replace(move, steps=move.steps.take(np.flatnonzero(is_last)), early=False)
-        if proposal is None and not look_ahead:
-            _require_normal_draws(planner, last)
-        for steps, guide in _by_sensors(planner, last.steps, sensors):
-            part = dataclasses.replace(last, steps=steps)
-            parts += _looking_ahead(planner, part, guide, layout) if look_ahead and guide.sensors else []
-            if proposal is not None:
-                covered = schedule.timeline.seen(proposal.columns)[:, steps.rows].all(axis=0)
-                parts += [_proposing(planner, part, np.flatnonzero(covered), proposal)] if covered.any() else []
-                part = dataclasses.replace(part, steps=steps.take(np.flatnonzero(~covered)))
-            parts.append(_steered(part, guide) if guide.sensors and len(part.steps) else part)
-    return Recipe(schedule.revise(parts, layout, 1 + look_ahead), _start(planner, sensors))
+def guided(prepared: PreparedModel, proposal: Proposal | Component | None) -> FeynmanKac:
+    """Return the Feynman-Kac model of the guided filter, with the user's proposal or a derived one."""
+    moves = GuidedMoves(prepared, proposal)
+    if proposal is None:
+        for move in moves.last_sub_steps:
+            _require_normal_draws(prepared, move)
+    parts = [part for move, guide in moves.last_moves for part in moves.guided_parts(move, guide)]
+    return FeynmanKac(prepared.schedule.revise([*moves.other_parts, *parts]), moves.start())
 
 
-def _by_sensors(planner: Planner, steps: Steps, sensors: list[Part]) -> Iterator[tuple[Steps, Guide]]:
-    """Some steps, grouped by which parts weigh their rows."""
-    present = np.array([np.isin(steps.rows, part.steps.rows) for part in sensors]).reshape(len(sensors), len(steps))
-    patterns, groups = np.unique(present, axis=1, return_inverse=True)
-    for group, pattern in enumerate(patterns.T):
-        chosen = steps.take(np.flatnonzero(groups == group))
-        peers = [part for part, weighs in zip(sensors, pattern, strict=True) if weighs]
-        theirs = tuple(part.steps.take(np.searchsorted(part.steps.rows, chosen.rows)) for part in peers)
-        guide = Guide(planner.schedule.layout, planner.trial.dtypes, tuple(part.component for part in peers))
-        yield dataclasses.replace(chosen, peers=theirs), guide
+class GuidedMoves:
+    """Takes apart a model's moves, into those that are guided and those that are not.
+
+    Attributes
+    ----------
+    last_sub_steps : list of Part
+        The moves that end at a row.
+    last_moves : list of pairs
+        The same, grouped by which sensors have readings in that row. Each group comes with a guide by those sensors.
+    other_parts : list of Part
+        The resets, the earlier sub-steps and the sensors.
+    """
+
+    def __init__(self, prepared: PreparedModel, proposal: Proposal | Component | None) -> None:
+        schedule, model = prepared.schedule, prepared.schedule.model
+        if proposal is None and not any(sensor.has_distribution for sensor in model.sensors):
+            raise ModelError(
+                "Guidance is derived from the sensors' distribution methods, and these have only log_likelihood. "
+                "Pass a proposal, or use method='bootstrap'."
+            )
+        self._prepared = prepared
+        self._proposal = None if proposal is None else bind_proposal(proposal, model)
+        self._sensors = [part for part in schedule.parts if not part.moves and part.component.has_distribution]
+        self.other_parts = [part for part in schedule.parts if part.role != "move"]
+        self.last_sub_steps = []
+        for move in (part for part in schedule.parts if part.role == "move"):
+            is_last = np.diff(move.steps.rows, append=-1) != 0
+            self.other_parts.append(_at_steps(move, ~is_last))
+            self.last_sub_steps.append(_at_steps(move, is_last))
+        self.last_moves = [
+            (dataclasses.replace(move, steps=steps), guide)
+            for move in self.last_sub_steps
+            for steps, guide in self._by_sensors(move.steps)
+        ]
+
+    def guided_parts(self, move: Part, guide: Guide) -> list[Part]:
+        """Return the parts that replace a move. The user's proposal takes the rows that have all of its columns."""
+        parts = []
+        if self._proposal is not None:
+            is_covered = move.steps.timeline.seen(self._proposal.columns)[:, move.steps.rows].all(axis=0)
+            if is_covered.any():
+                parts.append(self._proposing(_at_steps(move, is_covered), self._proposal))
+            move = _at_steps(move, ~is_covered)
+        if guide.sensors and len(move.steps):
+            move = dataclasses.replace(move, operation=functools.partial(_propose_by_guide, guide), derived=True)
+        return [*parts, move]
+
+    def start(self) -> Start:
+        """Return the function that draws the first particles. The first row guides them, if no move comes before it."""
+        model, timeline = self._prepared.schedule.model, self._prepared.schedule.timeline
+        steps, guide = next(self._by_sensors(Steps.at_rows(timeline, np.arange(len(timeline)) == 0, 0)))
+        if timeline.moves_first or not guide.sensors:
+            return model.start
+
+        def start(n: int, rng: np.random.Generator) -> dict[str, Any]:
+            with ErrorContext("`initial`", lambda: "the start"):
+                initial = model.initial_distribution(n).map(transported)
+                draws = Reparameterisation(lambda _, generator: initial.draw(generator), States({}, n), rng)
+                return guide.propose(draws, Inputs.at(steps, 0, is_repeated=True), rng, _PASSES_OF_THE_START)
+
+        return start
+
+    def _by_sensors(self, steps: Steps) -> Iterator[tuple[Steps, Guide]]:
+        """Group some steps by which sensors weigh their rows. Those sensors become the peers of each group."""
+        sensors, prepared = self._sensors, self._prepared
+        present = np.array([np.isin(steps.rows, part.steps.rows) for part in sensors]).reshape(len(sensors), len(steps))
+        patterns, groups = np.unique(present, axis=1, return_inverse=True)
+        for group, pattern in enumerate(patterns.T):
+            chosen = steps.take(np.flatnonzero(groups == group))
+            peers = [part for part, weighs in zip(sensors, pattern, strict=True) if weighs]
+            peer_steps = tuple(part.steps.take(np.searchsorted(part.steps.rows, chosen.rows)) for part in peers)
+            guide = Guide(prepared.schedule.layout, prepared.trial.dtypes, tuple(part.component for part in peers))
+            yield dataclasses.replace(chosen, peers=peer_steps), guide
+
+    def _proposing(self, move: Part, proposal: Component) -> Part:
+        """Return the move by the user's proposal. What that reads decides no clock, so nothing is withheld from it."""
+        steps = dataclasses.replace(move.steps, peers=())
+        steps = dataclasses.replace(steps, peers=(dataclasses.replace(steps, withheld={}),))
+        part = dataclasses.replace(move, operation=propose, steps=steps, proposal=proposal)
+        self._prepared.trial.results(part)
+        return part
 
 
-def _steering(
+def reparameterised(
     change: Callable[[Distribution], Distribution], transition: Component, x: States, inputs: Inputs, rng: Any
 ) -> Reparameterisation:
+    """Return a move as a function of its standard normal draws, after a change to each of its distributions."""
+
     def move(states: States, generator: Any) -> dict[str, Any]:
         return evaluate(transition, states, inputs, generator).map(change).draw(generator)
 
     return Reparameterisation(move, only(transition.shapes, x), rng)
 
 
-def _require_normal_draws(planner: Planner, part: Part) -> None:
-    tried = planner.trial.results(part, functools.partial(_steering, transported))
-    if any(steering is None or steering.size for steering in tried):
+def _propose_by_guide(guide: Guide, transition: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
+    return guide.propose(reparameterised(transported, transition, x, inputs, rng), inputs, rng, _PASSES_OF_A_MOVE)
+
+
+def _at_steps(part: Part, is_chosen: np.ndarray) -> Part:
+    return dataclasses.replace(part, steps=part.steps.take(np.flatnonzero(is_chosen)))
+
+
+def _require_normal_draws(prepared: PreparedModel, move: Part) -> None:
+    tried = prepared.trial.results(move, functools.partial(reparameterised, transported))
+    if any(draws is None or draws.size for draws in tried):
         return
-    if not part.steps.read or any(steering.has_other_draws for steering in tried):
+    if not move.steps.read or any(draws.has_other_draws for draws in tried):
         raise ModelError(
-            f"method='guided' steers a transition's continuous noise, and {part.component.name} has none "
+            f"method='guided' steers a transition's continuous noise, and {move.component.name} has none "
             "that it can steer. That takes one of smc's continuous distributions, or normal draws from rng with the "
             "particles on their first axis. Pass a proposal, or use method='auxiliary' or 'bootstrap'."
         )
-
-
-def _steered(part: Part, guide: Guide) -> Part:
-    def steer(transition: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
-        return guide.steer(_steering(transported, transition, x, inputs, rng), inputs, rng, _PASSES_OF_A_MOVE)
-
-    return dataclasses.replace(part, operation=steer, derived=True)
-
-
-def _proposing(planner: Planner, part: Part, members: np.ndarray, proposal: Component) -> Part:
-    """Return the part for some of a move's steps. What a proposal reads decides no clock, so nothing is withheld."""
-    steps = dataclasses.replace(part.steps.take(members), peers=())
-    steps = dataclasses.replace(steps, peers=(dataclasses.replace(steps, withheld={}),))
-    proposing = dataclasses.replace(part, operation=propose, steps=steps, proposal=proposal)
-    planner.trial.results(proposing)
-    return proposing
-
-
-def _looking_ahead(planner: Planner, part: Part, guide: Guide, extended: Layout) -> list[Part]:
-    """Return one part that adds the predictive log-density before resampling, and one that takes it off after.
-
-    There are none if that density hangs on draws which cannot be made Gaussian: resampling by it would add noise.
-    """
-    part = dataclasses.replace(part, derived=True)
-
-    def predict(transition: Component, x: States, inputs: Inputs, rng: Any) -> Any:
-        met: list[Distribution] = []
-
-        def change(law: Distribution) -> Distribution:
-            met.append(law)
-            return matched(law)
-
-        steering = _steering(change, transition, x, inputs, rng)
-        return guide.predict(steering, inputs, all(is_gaussian(law) or matched(law) is law for law in met))
-
-    try:
-        first, second = (planner.trial.results(part, predict, seed=seed) for seed in (0, 1))
-    except (IndexError, TypeError):  # a sensor needs whole numbers
-        return []
-    if first[0] is None or not all(map(np.array_equal, first, second)):
-        return []
-
-    def look(transition: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
-        density = predict(transition, x, inputs, rng)
-        return {**only(transition.shapes, x), _AHEAD: density, DENSITY: density}
-
-    def forget(transition: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
-        return {DENSITY: -x[_AHEAD]}
-
-    wide = dataclasses.replace(part, layout=extended)
-    return [dataclasses.replace(wide, operation=look, early=True), dataclasses.replace(wide, operation=forget)]
-
-
-def _start(planner: Planner, sensors: list[Part]) -> Any:
-    """Return the function that draws the first particles. They are guided by the first row if no move comes between."""
-    model, timeline = planner.schedule.model, planner.schedule.timeline
-    steps, guide = next(_by_sensors(planner, Steps.at_rows(timeline, np.arange(len(timeline)) == 0, 0), sensors))
-    if timeline.moves_first or not guide.sensors:
-        return model.start
-
-    def start(n: int, rng: np.random.Generator) -> dict[str, Any]:
-        with ErrorContext("`initial`", lambda: "the start"):
-            initial = model.initial_distribution(n).map(transported)
-            steering = Reparameterisation(lambda _, generator: initial.draw(generator), States({}, n), rng)
-            return guide.steer(steering, Inputs.at(steps, 0, is_repeated=True), rng, _PASSES_OF_THE_START)
-
-    return start

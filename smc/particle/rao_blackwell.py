@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from smc.engine.plan import Planner, Recipe
-from smc.engine.sharing import are_shared, share
+from smc.engine.feynman_kac import FeynmanKac
+from smc.engine.preparation import PreparedModel
 from smc.errors import ModelError, suggest
 from smc.particle.marginal import FACTOR, VARIANCES, Marginal, exposed
+from smc.particle.shared_covariance import are_shared, share
 from smc.ssm.bound import Component
 from smc.ssm.error_context import describe
 from smc.ssm.inputs import Inputs
@@ -31,15 +32,15 @@ _ADVICE = "Use method='guided' or 'bootstrap'."
 
 
 class RaoBlackwell:
-    """Makes the `recipe`. After it has been planned, `shared` holds the last factor if all particles share one."""
+    """Makes the `feynman_kac` model. Once it is compiled, `shared` is the last factor, if particles share one."""
 
-    def __init__(self, planner: Planner, named: Sequence[str] | None) -> None:
-        schedule, model = planner.schedule, planner.schedule.model
-        self._planner = planner
+    def __init__(self, prepared: PreparedModel, named: Sequence[str] | None) -> None:
+        schedule, model = prepared.schedule, prepared.schedule.model
+        self._prepared = prepared
         self.shared: Any = None
         require_stateless(model.components)
         unwrapped = schedule.unwrapped().parts
-        candidates = _candidates(model.layout, planner.trial.dtypes, named)
+        candidates = _candidates(model.layout, prepared.trial.dtypes, named)
         try:
             linear, calls = self._from_the_tape(unwrapped, candidates, named is not None)
             proven = True
@@ -50,7 +51,7 @@ class RaoBlackwell:
                 ) from error
             linear, proven = candidates, False
             calls = [(part, self._bent_draws(part) if part.moves else set()) for part in unwrapped]
-        self.marginal = marginal = Marginal(model.layout, planner.trial.dtypes, linear, proven)
+        self.marginal = marginal = Marginal(model.layout, prepared.trial.dtypes, linear, proven)
         layout, parts = marginal.extended(), []
         for part, held in calls:
             operation = functools.partial(marginal.move, part.operation, held) if part.moves else marginal.weigh
@@ -59,18 +60,20 @@ class RaoBlackwell:
         variances = dict(zip(linear, layout.columns[VARIANCES], strict=True))
         start = functools.partial(marginal.start, model)
         may_share = proven and not len(schedule.timeline.parameters)  # a shared covariance is worked out only once
-        self.recipe = Recipe(self._schedule, start, variances, self._share if may_share else None, self._realise)
+        self.feynman_kac = FeynmanKac(
+            self._schedule, start, variances, self._share if may_share else None, self._realise
+        )
 
     def _from_the_tape(
         self, parts: list[Part], candidates: list[int], named: bool
     ) -> tuple[list[int], list[tuple[Part, set[int]]]]:
         """The linear columns; and each part, split as it traces, with the ordinals of the normal draws to sample."""
-        planner, labels = self._planner, self._planner.schedule.layout.labels
+        prepared, labels = self._prepared, self._prepared.schedule.layout.labels
         probes = [part if part.moves else dataclasses.replace(part, operation=_expose) for part in parts]
         pairs = [
             (part, trace)
             for part, probe in zip(parts, probes, strict=True)
-            for trace in trace_parts([probe], planner.trial, planner.most_tapes)
+            for trace in trace_parts([probe], prepared.trial, prepared.most_tapes)
         ]
         found = affine_part([trace.outputs for _, trace in pairs], candidates)
         if not found.columns or (named and found.reasons):
@@ -106,7 +109,7 @@ class RaoBlackwell:
                 kept[k] = is_affine(nearby, (len(x), steering.size), None)
             return set(np.flatnonzero(~kept).tolist())
 
-        found = self._planner.trial.results(dataclasses.replace(part, operation=find, derived=True))
+        found = self._prepared.trial.results(dataclasses.replace(part, operation=find, derived=True))
         return set().union(*filter(None, found))
 
     def _share(self, traces: list[Trace]) -> tuple[list[Trace], int]:

@@ -1,4 +1,4 @@
-"""What every use of a particle filter does first and last: check the options, plan the run, and judge it."""
+"""What every use of a particle filter does first and last: check the options, choose the method, and judge it."""
 
 from __future__ import annotations
 
@@ -9,12 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from smc.engine import jobs
-from smc.engine.loop import Run, Settings
-from smc.engine.plan import ENGINES, Plan, Planner
+from smc.engine.history import History
+from smc.engine.loop import Run
+from smc.engine.preparation import ENGINES, PreparedModel
+from smc.engine.row_results import RowResults, quantiles_by_level
+from smc.engine.sweeper import Settings
 from smc.errors import DegeneracyWarning, check_choice, check_count, warn
 from smc.kernels.resampling import SCHEMES
-from smc.particle.guided import guided_recipe
+from smc.particle.auxiliary import auxiliary
+from smc.particle.bootstrap import bootstrap
+from smc.particle.guided import guided
 from smc.particle.rao_blackwell import RaoBlackwell
 from smc.ssm.bound import Component
 from smc.ssm.components import Proposal
@@ -56,63 +60,83 @@ class Options:
 
 
 class Filter:
-    """A method, planned for a model and its data."""
+    """A particle method, made ready for a model and its data.
+
+    Attributes
+    ----------
+    prepared : PreparedModel
+    backend : Backend
+    name : str
+        The method, as a result reports it.
+    linear_states : tuple of str
+        Those that a Rao-Blackwellised filter integrates out.
+    """
 
     def __init__(self, schedule: Schedule, options: Options, dtypes: dict[str, np.dtype] | None = None) -> None:
         schedule.model.require_proper_start("a particle filter")
-        self.planner, self.options = Planner(schedule, options.engine, options.n_particles, dtypes), options
+        self.options = options
+        self.prepared = PreparedModel(schedule, options.engine, options.n_particles, dtypes)
         self.name = f"{METHODS[options.method]} particle filter"
         self.linear_states: tuple[str, ...] = ()
-        self.plan: Plan
         if options.method == "bootstrap":
-            self.plan = self.planner.plan()
-        elif options.method == "rao_blackwell":
-            marginal = RaoBlackwell(self.planner, options.linear_states)
-            self.plan = self.planner.plan(marginal.recipe)
-            self.linear_states = tuple(schedule.layout.labels[k] for k in marginal.marginal.linear)
-            self.name += "" if marginal.shared is None else " with a shared covariance"
+            self.backend = self.prepared.backend(bootstrap(schedule))
+        elif options.method == "guided":
+            self.backend = self.prepared.backend(guided(self.prepared, options.proposal))
+        elif options.method == "auxiliary":
+            self.backend = self.prepared.backend(auxiliary(self.prepared, options.proposal))
+            if not any(part.early and part.derived for part in self.backend.schedule.parts):
+                self.name += " with no look-ahead"
         else:
-            self.plan = self.planner.plan(guided_recipe(self.planner, options.proposal, options.method == "auxiliary"))
-            looks = any(part.early and part.derived for part in self.plan.schedule.parts)
-            self.name += "" if looks or options.method == "guided" else " with no look-ahead"
+            rao_blackwell = RaoBlackwell(self.prepared, options.linear_states)
+            self.backend = self.prepared.backend(rao_blackwell.feynman_kac)
+            self.linear_states = tuple(schedule.layout.labels[k] for k in rao_blackwell.marginal.linear)
+            if rao_blackwell.shared is not None:
+                self.name += " with a shared covariance"
+
+    def start(self, key: int, settings: Settings, history: History | None = None) -> Run:
+        """Return a run of new particles."""
+        return Run.start(self.backend, self.options.n_particles, key, settings, history)
 
     def fields(self, run: Run, summaries: np.ndarray, levels: np.ndarray) -> dict[str, Any]:
-        """Those of a `ParticleEstimate`, given `summaries` of shape (rows, states, 2 + levels)."""
-        cloud, out, plan, layout = run.cloud, run.out, self.plan, self.plan.schedule.model.layout
-        realise, rng = plan.recipe.realise, np.random.default_rng([cloud.key, cloud.n_rows])
+        """Return the fields of a `ParticleEstimate`, given `summaries` of shape (rows, states, 2 + levels)."""
+        cloud, results, backend = run.cloud, run.results, self.backend
+        layout, particles = backend.schedule.model.layout, cloud.latest
+        if (realise := backend.feynman_kac.realise) is not None:
+            particles = realise(particles, np.random.default_rng([cloud.key, cloud.n_rows]))
         return {
             "method": self.name,
             "angles": layout.angle_labels(),
-            "engine": plan.engine,
-            "engine_reason": plan.reason,
+            "engine": backend.name,
+            "engine_reason": backend.reason,
             "linear_states": self.linear_states,
-            **plan.schedule.placement(),
+            **backend.schedule.placement(),
             "_labels": tuple(layout.labels),
             "_mean": summaries[..., 0],
             "_std": summaries[..., 1],
-            "_log_likelihoods": out[:, jobs.LOG_LIKELIHOOD],
+            "_log_likelihoods": results.log_likelihoods,
             "_paths": None,
-            "_quantiles": {float(level): summaries[..., 2 + k] for k, level in enumerate(levels)},
+            "_quantiles": quantiles_by_level(summaries, levels),
             "log_likelihood_se": run.log_likelihood_se,
-            "_mcse": run.errors[:, 1:] if run.errors.shape[1] > 1 else np.full(summaries.shape[:2], np.nan),
-            "_ess": out[:, jobs.ESS],
-            "_particles": layout.frame(cloud.latest if realise is None else realise(cloud.latest, rng), plan.dtypes),
+            "_mcse": results.mcse if results.mcse.size else np.full(summaries.shape[:2], np.nan),
+            "_ess": results.ess,
+            "_particles": layout.frame(particles, backend.dtypes),
             "_weights": cloud.weights(),
         }
 
-    def review(self, out: np.ndarray) -> bool:
+    def review(self, results: RowResults) -> bool:
         """Give a finished run's warnings. Returns whether it collapsed."""
-        self.plan.schedule.review_time()
-        return self.warn_of_collapse(out)
+        self.backend.schedule.review_time()
+        return self.warn_of_collapse(results)
 
-    def warn_of_collapse(self, out: np.ndarray) -> bool:
-        schedule, n = self.plan.schedule, self.options.n_particles
-        (collapsed,) = (schedule.weighed & (out[:, jobs.ESS] < collapse_threshold(n))).nonzero()
+    def warn_of_collapse(self, results: RowResults) -> bool:
+        """Warn if the weight of any row fell on only a few particles, and return whether it did."""
+        schedule, n = self.backend.schedule, self.options.n_particles
+        (collapsed,) = (schedule.weighed & (results.ess < collapse_threshold(n))).nonzero()
         if len(collapsed):
             first = collapsed[0]
             warn(
-                f"The filter collapsed at {schedule.timeline.label(first)}, to {out[first, jobs.ESS]:.1f} effective "
-                f"particles of {n:,} ({len(collapsed):,} of {len(out):,} rows collapsed), so its states and "
+                f"The filter collapsed at {schedule.timeline.label(first)}, to {results.ess[first]:.1f} effective "
+                f"particles of {n:,} ({len(collapsed):,} of {len(results):,} rows collapsed), so its states and "
                 "log-likelihood may be far off. Look for an outlier there, a start that is too vague or noise that is "
                 f"too small; or use more particles{', or the guided filter' * (self.options.method == 'bootstrap')}.",
                 DegeneracyWarning,

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from smc.engine.cloud import Cloud, new_key
+from smc.engine.cloud import new_key
 from smc.engine.history import History
-from smc.engine.loop import Run
 from smc.errors import ModelError, check_choice, check_count
 from smc.memory import require_room
 from smc.particle.backward_sampling import ancestry, draw_paths, pair_scorer
+from smc.particle.fixed_lag import smooth_with_lag
 from smc.particle.running import Filter, Options
 from smc.particle.smoothed_summaries import Summaries
 from smc.results.estimate import SmoothedEstimate
@@ -139,15 +139,13 @@ def particle_smoother(
     )
 
     forward = Filter(schedule, options)
-    scorer = _or_explain(method, schedule, lambda: pair_scorer(forward.planner))
-    cloud, history = Cloud.start(forward.plan, n, new_key(generator)), History.empty(n_kept, len(layout.labels), n)
-    run, summaries, paths = (
-        Run(cloud, forward.plan, options.settings(None, errors=True), history),
-        Summaries(schedule, levels, n),
-        None,
-    )
+    scorer = _or_explain(method, schedule, lambda: pair_scorer(forward.prepared))
+    history = History.empty(n_kept, len(layout.labels), n)
+    run = forward.start(new_key(generator), options.settings(None, errors=True), history)
+    summaries = Summaries(schedule, levels, n)
+    cloud, paths = run.cloud, None
     if lag is not None:
-        summaries.add_lagged(run, history, lag)
+        smooth_with_lag(run, history, lag, summaries)
     else:
         run.advance()
         last, table = cloud.rng.choice(n, n_drawn, p=history.weights[-1]), None
@@ -155,13 +153,13 @@ def particle_smoother(
             steps = 0 if method == "exact" else n_steps
             table = _or_explain(method, schedule, lambda: draw_paths(scorer, history, last, cloud.key, steps))
         method = method if method != "auto" else "genealogy" if table is None else "metropolis"
-        table = draw_paths(ancestry(forward.planner), history, last, cloud.key, 1) if table is None else table
+        table = draw_paths(ancestry(forward.prepared), history, last, cloud.key, 1) if table is None else table
         summaries.add(0, history.particles, history.weights)
-        dtypes = [forward.plan.dtypes[name] for name, span in layout.columns.items() for _ in span]
+        dtypes = [forward.backend.dtypes[name] for name, span in layout.columns.items() for _ in span]
         paths = {label: table[:, k, :n_paths].T.astype(dtypes[k], copy=False) for k, label in enumerate(layout.labels)}
-    if not forward.review(run.out):
+    if not forward.review(run.results):
         summaries.warn_of_collapse(min(n, n_drawn or n), _ADVICE[method])
-    reason = forward.plan.reason or (scorer and scorer.plan.reason)
+    reason = forward.backend.reason or (scorer and scorer.backend.reason)
     fields = forward.fields(run, summaries.table, levels)
     fields["method"] = f"Particle smoother by {METHODS[method]}" + ("" if lag is None else f" of {lag}")
     fields.update(engine="numpy" if reason else "compiled", engine_reason=reason or None, _paths=paths)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,8 @@ from smc.errors import ModelError
 from smc.ssm.components import Observation, Transition
 from smc.ssm.views import States, Step
 from smc.tracing.checks import FINITE, require
+from smc.tracing.matrices import FEWEST_ENTRIES
+from smc.tracing.symbol import Symbol
 
 
 class LinearGaussianTransition(Transition):
@@ -129,20 +132,42 @@ class _Coefficient:
         return array.reshape(self.shape)
 
 
+@dataclass(frozen=True)
+class WholeMatrix:
+    """A large matrix that changes with the step, or the root of such a covariance. A trace does not unroll it."""
+
+    coefficient: _Coefficient
+    is_covariance: bool
+
+    def __call__(self, step: Step) -> np.ndarray:
+        array = self.coefficient(step)
+        return factorize(array, self.coefficient.name).root if self.is_covariance else array
+
+
 def _linear_law(
     x: States, names: tuple[str, ...], columns: tuple[Any, ...] | None, step: Step, **given: Any
 ) -> MultivariateNormal:
-    """`given` holds the gain, the offset and the covariance, in that order, under the names that users know."""
+    """`given` holds the matrix, the offset and the covariance, in that order, under the names that users know."""
     vector = np.column_stack([x[name] for name in names])
     d = vector.shape[1]
     k = d if columns is None else len(columns)
     purpose = f"for the states {list(names)}" + ("" if columns is None else f" and the columns {list(columns)}")
+    matrix_name, offset_name, cov_name = given
+    keeps_matrices = isinstance(vector, Symbol) and vector.graph.keeps_matrices
 
     def value(name: str, shape: tuple[int, ...]) -> Any:
         coefficient = _Coefficient(name, id(given[name]), shape, purpose, given[name])
-        return step.evaluate(coefficient) if callable(given[name]) else coefficient(step)
+        if not callable(given[name]):
+            return coefficient(step)
+        if keeps_matrices and len(shape) == 2 and math.prod(shape) >= FEWEST_ENTRIES:
+            return step.evaluate(WholeMatrix(coefficient, is_covariance=name == cov_name))
+        return step.evaluate(coefficient)
 
-    gain, offset, noise = given
-    mean, cov = vector @ value(gain, (k, d)).T, value(noise, (k, k))
-    factorize(cov, noise)  # so that an error names the matrix
-    return MultivariateNormal(mean if given[offset] is None else mean + value(offset, (k,)), cov)
+    mean = vector @ value(matrix_name, (k, d)).T
+    noise = value(cov_name, (k, k))
+    if given[offset_name] is not None:
+        mean = mean + value(offset_name, (k,))
+    if keeps_matrices and callable(given[cov_name]) and k * k >= FEWEST_ENTRIES:
+        return MultivariateNormal._to_draw_from(mean, root=noise)
+    factorize(noise, cov_name)  # Any error then names the matrix as the user knows it.
+    return MultivariateNormal(mean, noise)

@@ -35,6 +35,8 @@ class Part:
         In a schedule of two stages, whether it belongs to the first.
     proposal : Component, optional
         It is given to the operation ahead of the component.
+    keeps_matrices : bool
+        Whether its trace may hold products with whole matrices. Then it cannot be put on a tape.
     """
 
     component: Component
@@ -45,6 +47,7 @@ class Part:
     derived: bool = False
     early: bool = False
     proposal: Component | None = None
+    keeps_matrices: bool = False
 
     @property
     def moves(self) -> bool:

@@ -22,14 +22,15 @@ from smc.ssm.error_context import ErrorContext
 from smc.ssm.evaluation import Table
 from smc.ssm.generators import global_generators
 from smc.ssm.inputs import Inputs
-from smc.ssm.linear_gaussian import is_only_matrices
+from smc.ssm.linear_gaussian import WholeMatrix, is_only_matrices
 from smc.ssm.operations import DENSITY
 from smc.ssm.outer_state import undoing_writes
 from smc.ssm.parts import Part
 from smc.ssm.traces import Tabulated, Trace
 from smc.ssm.verification import Verifier
 from smc.tracing.checks import obeys
-from smc.tracing.graph import PARAMETER, STATE, Graph, Node, UntraceableError, identity, refusals_stand
+from smc.tracing.graph import PARAMETER, STATE, Graph, Node, StepMatrices, UntraceableError, identity, refusals_stand
+from smc.tracing.matrices import Matrix
 from smc.tracing.symbol import Symbol, pack, per_particle
 from smc.tracing.ufuncs import EXACT_INTEGER, FLOAT, INT
 
@@ -152,7 +153,7 @@ class _Tracer:
         self.part = part
         self._trial = trial
         self._real = real
-        self._graph = Graph()
+        self._graph = Graph(part.keeps_matrices)
         self._reads: set[Key] = set()
         self._symbolic: set[Key] = set()
         self._given: dict[Key, Any] = {}
@@ -228,6 +229,9 @@ class _Tracer:
         key = Tabulated(function, place)
         if key not in self._tabulated:
             values, _, groups = self._tables[key] = key.table(self.part)
+            if isinstance(function, WholeMatrix):
+                self._graph.matrices[key] = StepMatrices(values, groups)
+                return Matrix(key)
             folds = not self.part.steps.timeline.reusable
             terms = [
                 float(entry[0]) if folds and np.all(entry == entry[0]) else self._graph.input((key, k), entry[groups])

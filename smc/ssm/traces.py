@@ -17,7 +17,7 @@ from smc.ssm.evaluation import Table, tabulate
 from smc.ssm.parts import Part
 from smc.tracing.checks import violation
 from smc.tracing.evaluate import evaluate
-from smc.tracing.graph import PARAMETER, Check, Graph, Term, ancestry
+from smc.tracing.graph import PARAMETER, Check, Graph, StepMatrices, Term, ancestry
 
 _ROWS_AT_ONCE = 8192
 
@@ -73,6 +73,9 @@ class Trace:
                 inputs[key] = steps.values(key)
         for function in self.tables:
             table = self.tables[function] = function.table(self.part)
+            if function in self.graph.matrices:
+                self.graph.matrices[function] = StepMatrices(table.values, table.groups)
+                continue
             for place, entry in enumerate(table.values.reshape(len(table.values), -1)[table.groups].T):
                 inputs[function, place] = entry
         return self.recheck is None or self.recheck()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from smc.tracing.graph import DRAW, STATE, WHERE, Graph, Node, Term, is_wide
+from smc.tracing.graph import DRAW, ITEM, STATE, WHERE, Graph, Node, Term, is_wide
 from smc.tracing.symbol import Symbol, elementwise
 from smc.tracing.ufuncs import FLOAT
 
@@ -18,7 +18,7 @@ class NotLinearError(Exception):
 
 
 def linear_form(graph: Graph, term: Term) -> dict[Node | None, Term]:
-    """The coefficient of each state and normal draw in a term, with the constant under None.
+    """Return the coefficient of each state, normal draw and item of a product in a term. The constant is under None.
 
     No coefficient depends on the particle. They are accumulated backwards from the term, as in reverse-mode
     differentiation, so the cost is that of one pass.
@@ -37,7 +37,7 @@ def linear_form(graph: Graph, term: Term) -> dict[Node | None, Term]:
     add(term, 1.0)
     while waiting:
         _, node = heapq.heappop(waiting)
-        if node.op is not STATE and not (node.op is DRAW and node.detail[0] == "normal"):
+        if node.op is not STATE and node.op is not ITEM and not (node.op is DRAW and node.detail[0] == "normal"):
             for part, coefficient in _parts(graph, node, form.pop(node)):
                 add(part, coefficient)
     return form

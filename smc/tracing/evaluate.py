@@ -47,6 +47,9 @@ def _operate(graph: Graph, node: Node, args: list[Any], rows: slice) -> Any:
             function, shape = node.detail
             items = np.stack(np.broadcast_arrays(*args), axis=-1).reshape(-1, *shape)
             return np.hstack([part.reshape(len(items), -1) for part in function(items)])
+        case ops.PRODUCT:
+            vectors = np.stack(np.broadcast_arrays(*args), axis=-1).reshape(-1, len(args), 1)
+            return (graph.matrices[node.detail].at(rows) @ vectors)[..., 0]
         case ops.ITEM:
             return args[0][:, node.detail]
     return node.op(*args)

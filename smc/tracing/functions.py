@@ -11,6 +11,7 @@ import numpy as np
 
 from smc.tracing import tables
 from smc.tracing.graph import WHERE, Graph, Term, UntraceableError
+from smc.tracing.matrices import product as matrix_product
 from smc.tracing.symbol import HANDLERS, Symbol, align, elementwise, graph_of, lift, pack, rearrange, unstack
 from smc.tracing.ufuncs import BOOL, FLOAT, INT
 
@@ -126,6 +127,8 @@ def _inner_product(graph: Graph, left: np.ndarray, right: np.ndarray) -> Term:
 
 
 def _matmul(left: Any, right: Any) -> Any:
+    if (kept := matrix_product(left, right)) is not None:
+        return kept
     left, right = _lift_all(left, right)
     dtype = np.result_type(left.dtype, right.dtype)
     if dtype == BOOL or not left.ndim or not right.ndim or left.shape[-1] != right.shape[-min(right.ndim, 2)]:
@@ -145,6 +148,8 @@ def _matmul(left: Any, right: Any) -> Any:
 
 
 def _dot(left: Any, right: Any) -> Any:
+    if (kept := matrix_product(left, right)) is not None:
+        return kept
     left, right = _lift_all(left, right)
     if right.ndim > 2:
         raise UntraceableError("numpy.dot with a stack of matrices")

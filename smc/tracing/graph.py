@@ -20,7 +20,8 @@ WHERE = "where"
 LOOKUP = "lookup"  # its place in `Graph.tables`
 SEARCH = "search"  # the same
 CALL = "call"  # (function, shape): a NumPy function of row-level values, which returns a vector for each row
-ITEM = "item"  # its place in that vector
+PRODUCT = "product"  # its key in `Graph.matrices`: that matrix times the vector of the arguments
+ITEM = "item"  # its place in the vector that a CALL or a PRODUCT returns
 
 PARAMETER = "parameter"  # the first half of the key of an input that is a static parameter, and so alike in all rows
 
@@ -80,10 +81,26 @@ class Check(NamedTuple):
     subject: str
 
 
-class Graph:
-    """Nodes in the order of their creation. Asking for the same operation twice gives the same node."""
+class StepMatrices(NamedTuple):
+    """A stack of distinct matrices, and which of them each step has. That is None if all the steps have the first."""
 
-    def __init__(self) -> None:
+    values: np.ndarray
+    groups: np.ndarray | None
+
+    def at(self, steps: slice) -> np.ndarray:
+        """Return a stack with the matrix of each of some steps, or with one for all of them."""
+        return self.values if self.groups is None or len(self.values) == 1 else self.values[self.groups[steps]]
+
+
+class Graph:
+    """Nodes in the order of their creation. Asking for the same operation twice gives the same node.
+
+    If it `keeps_matrices`, a product with a large matrix is one node. No tape can run such a graph.
+    """
+
+    def __init__(self, keeps_matrices: bool = False) -> None:
+        self.keeps_matrices = keeps_matrices
+        self.matrices: dict[Hashable, StepMatrices] = {}
         self._nodes: dict[Hashable, Node] = {}
         self.inputs: dict[Any, np.ndarray] = {}
         self.tables: list[np.ndarray] = []
@@ -102,7 +119,7 @@ class Graph:
         if found is None:
             if len(self._nodes) >= MAX_NODES:
                 raise UntraceableError(f"more than {MAX_NODES:,} scalar operations")
-            wide = op is STATE or op is DRAW or op is VARIABLE or any(map(is_wide, args))
+            wide = op is STATE or op is DRAW or op is VARIABLE or op is PRODUCT or any(map(is_wide, args))
             found = self._nodes[key] = Node(op, args, detail, wide, len(self._nodes))
         return found
 

@@ -94,6 +94,11 @@ def likelihood(model, data, **options):
     return Answer(smc.log_likelihood(model, data, **options))
 
 
+def reusable(method, model, data, rng=None, **options):
+    """The model's one parameter changes nothing, but it has to be traced as a family."""
+    return Answer(smc.Likelihood(lambda unused: model, {"unused": 0.0}, data, method, **options)([1.0], rng))
+
+
 def checked(method, model, data, ess_threshold=None, **options):
     return Answer(smc.check(model, data, method=method, **options)._rows.log_likelihood.sum())
 
@@ -149,6 +154,9 @@ ALGORITHMS = {
     "extended smoother": Algorithm(smc.extended_kalman_smoother, last_row_seen=smoothed),
     "unscented filter": Algorithm(smc.unscented_kalman_filter),
     "unscented smoother": Algorithm(smc.unscented_kalman_smoother, last_row_seen=smoothed),
+    "Kalman Likelihood": Algorithm(functools.partial(reusable, "kalman"), engines=()),
+    "unscented Likelihood": Algorithm(functools.partial(reusable, "unscented")),
+    "bootstrap Likelihood": _particles(functools.partial(reusable, "bootstrap")),
     "bootstrap": _particles(smc.particle_filter),
     "guided": _particles(smc.particle_filter, method="guided"),
     "auxiliary": _particles(smc.particle_filter, method="auxiliary"),

@@ -9,10 +9,6 @@ import pandas as pd
 import pytest
 
 import smc
-from smc.inference.family import Family
-from smc.inference.likelihood import Likelihood
-from smc.mcmc.parameters import Space
-from smc.particle.running import Options
 from tests.builders import custom, everything, frame, opaque, sensor, transition, walk
 from tests.inference.problems import NILE, PRIOR, Drift, Gauge, level, unconverged
 
@@ -64,15 +60,15 @@ def _or_one(value):
         return 1.0
 
 
-def likelihood_of(build, data=DATA, options=None):
-    return Likelihood(Family(build, Space({"a": 0.0, "b": 0.0}), np.array([0.5, 1.0]), data, "prior"), options)
+def likelihood_of(build, data=DATA, method="kalman", **options):
+    return smc.Likelihood(build, {"a": 0.5, "b": 1.0}, data, method, **options)
 
 
 @pytest.mark.parametrize("name", ["matrices", *TRACED, *REBUILT])
 def test_the_kalman_likelihood(name):
     build = (TRACED | REBUILT).get(name, matrices)
     likelihood = likelihood_of(build)
-    assert (likelihood.passes.reason is not None) == (name in REBUILT)
+    assert (likelihood.engine_reason is not None) == (name in REBUILT)
     for values in [0.3, 1.7], [0.8, 0.6]:
         truth = smc.kalman_filter(build(*values), DATA).log_likelihood
         assert likelihood(np.array(values)) == pytest.approx(truth, rel=1e-11)
@@ -82,11 +78,11 @@ def test_the_kalman_likelihood(name):
 @pytest.mark.parametrize("name", ["by label", "scalar matrices", "velocity", "branch"])
 def test_the_particle_likelihood(name, method):
     build, values = (TRACED | REBUILT)[name], np.array([0.3, 1.7])
-    likelihood, truth = likelihood_of(build, options=Options(1, method)), smc.kalman_filter(build(*values), DATA)
-    ratios = np.exp([likelihood(values, 2000, key) - truth.log_likelihood for key in range(15)])
-    assert (likelihood.passes.reason is not None) == (name in REBUILT)
+    likelihood, truth = likelihood_of(build, method=method, n_particles=2000), smc.kalman_filter(build(*values), DATA)
+    ratios = np.exp([likelihood(values, key) - truth.log_likelihood for key in range(15)])
+    assert (likelihood.engine_reason is not None) == (name in REBUILT)
     assert abs(ratios.mean() - 1) < 5 * ratios.std() / 15**0.5 + 1e-9
-    assert likelihood(values, 2000, 3) == likelihood(values, 2000, 3)
+    assert likelihood(values, 3) == likelihood(values, 3)
 
 
 def test_sub_steps_accumulators_and_several_frames():
@@ -98,7 +94,7 @@ def test_sub_steps_accumulators_and_several_frames():
 
     frames = [data.ffill(), pd.DataFrame({"w": [0.3, 1.0]}, [0.7, 3.0])]
     likelihood = likelihood_of(build, frames)
-    assert likelihood.passes.reason is None
+    assert likelihood.engine_reason is None
     assert likelihood(np.array([2, 0.4])) == pytest.approx(smc.kalman_filter(build(2, 0.4), frames).log_likelihood)
 
 
@@ -119,7 +115,7 @@ def test_a_model_that_cannot_be_traced():
         return custom(observe=lambda x, step: {"y": smc.Normal(opaque(x.x), r)})
 
     posterior = smc.pmmh(build, {"r": smc.Uniform(1, 2)}, [1.0], n_particles=20, n_draws=5, n_warmup=0, rng=0)
-    assert posterior.engine == "numpy" and "models.py" in posterior.engine_reason and len(posterior.draws) == 20
+    assert posterior.engine == "numpy" and "builders.py" in posterior.engine_reason and len(posterior.draws) == 20
 
 
 @pytest.mark.parametrize("run", [smc.kalman_mcmc, smc.pmmh, smc.particle_gibbs, smc.smc2])

@@ -9,9 +9,11 @@ import pandas as pd
 import pytest
 
 import smc
-from smc.engine import loop
-from smc.engine.cloud import Cloud
-from smc.engine.plan import Planner
+from smc.engine import compiled_backend
+from smc.engine.loop import Run
+from smc.engine.preparation import PreparedModel
+from smc.engine.sweeper import Settings
+from smc.particle.bootstrap import bootstrap
 from smc.ssm.model import specify
 from smc.ssm.schedule import Schedule
 from tests.builders import custom, frame, walk
@@ -32,7 +34,7 @@ def test_threads_and_chunks_change_nothing(scheme, monkeypatch, eager_threads):
 
     whole = run(1)
     assert all(same(whole, run(n_threads)) for n_threads in (2, 5))
-    monkeypatch.setattr(loop, "_WORK_PER_CHUNK", 100)
+    monkeypatch.setattr(compiled_backend, "_WORK_PER_CHUNK", 100)
     assert all(same(whole, run(n_threads)) for n_threads in (1, 2, 5))
 
 
@@ -46,15 +48,16 @@ def test_a_fault_on_another_thread_is_reported(eager_threads):
 
 
 def test_a_cloud_advanced_in_two_parts_equals_one_run(engine):
-    def plan(model, data):
-        return Planner(Schedule.on_data(specify(model), data, "filter"), engine, 500).plan()
+    def advance(model, data, cloud=None):
+        schedule = Schedule.on_data(specify(model), data, "filter")
+        backend = PreparedModel(schedule, engine, 500).backend(bootstrap(schedule))
+        settings = Settings(0, 0.5, np.zeros(0), 1)
+        run = Run.start(backend, 500, 0, settings) if cloud is None else Run(backend, cloud, settings)
+        return run.advance().table, run.cloud
 
-    def advance(cloud, model, data):
-        return loop.Run(cloud, plan(model, data), loop.Settings(0, 0.5, np.zeros(0), 1)).advance()
-
-    whole, split = (Cloud.start(plan(walk(), DATA), 500, 0) for _ in range(2))
-    parts = [advance(split, walk(), DATA[:5]), advance(split, walk(t0=4), DATA[5:])]
-    assert np.array_equal(advance(whole, walk(), DATA), np.vstack(parts))
+    first, cloud = advance(walk(), DATA[:5])
+    second, _ = advance(walk(t0=4), DATA[5:], cloud)
+    assert np.array_equal(advance(walk(), DATA)[0], np.vstack([first, second]))
 
 
 def test_callers_threads():

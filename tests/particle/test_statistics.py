@@ -5,8 +5,6 @@ import pytest
 from scipy import stats
 
 import smc
-from smc.engine.cloud import Cloud
-from smc.engine.loop import Run
 from smc.kernels.resampling import SCHEMES
 from smc.particle.running import Filter, Options
 from smc.ssm.model import specify
@@ -93,8 +91,10 @@ def test_a_joint_mixture_with_a_missing_cell_and_an_angle(engine):
 def test_offspring_in_the_loop_match_the_weights_across_blocks(scheme, errors):
     """The particles stand in order, so that the blocks' weights differ by orders of size."""
     n, options = 700, Options(700, resampling=scheme, ess_threshold=1)
-    plan = Filter(Schedule.on_data(specify(walk()), [1.0], "filter"), options).plan
-    run, counts = Run(Cloud.start(plan, n, 0), plan, options.settings(np.zeros(0), errors)), []
+    run = Filter(Schedule.on_data(specify(walk()), [1.0], "filter"), options).start(
+        0, options.settings(np.zeros(0), errors)
+    )
+    counts = []
     for key in range(3000):
         run.restart(key)
         run.cloud.particles[0, 0] = np.linspace(-6, 3, n)

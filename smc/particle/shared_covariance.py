@@ -7,8 +7,8 @@ import dataclasses
 import numpy as np
 
 from smc.engine.calling import Caller, repeat_for_one
-from smc.engine.plan import Plan, Recipe
-from smc.engine.program import link
+from smc.engine.compiled_backend import CompiledBackend
+from smc.engine.feynman_kac import FeynmanKac
 from smc.ssm.schedule import Schedule
 from smc.ssm.traces import Trace
 from smc.tracing.derivatives import substitute
@@ -33,8 +33,8 @@ def share(schedule: Schedule, traces: list[Trace], first: int, start: np.ndarray
         )
         for trace in traces
     ]
-    caller = Caller(Plan(Recipe(schedule, schedule.model.start), {}, link(schedule, alone, n_columns), None))
-    values = np.empty((len(caller.plan.program.calls) + 1, len(start)))
+    caller = Caller(CompiledBackend.of(FeynmanKac(schedule), {}, alone, n_columns))
+    values = np.empty((len(caller.owners) + 1, len(start)))
     values[0] = start
     repeat_for_one(caller.arguments, first, values)
     order, _ = schedule.sequence([trace.part for trace in traces])

@@ -1,0 +1,42 @@
+"""What the particle loop reports for each row."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from smc.engine import jobs
+
+
+class RowResults:
+    """Named views of the two tables that the compiled loop fills.
+
+    Attributes
+    ----------
+    log_likelihoods, ess : array of shape (rows,)
+    summaries : array of shape (rows, columns, 2 + levels)
+        The mean, the standard deviation and the quantiles of each summarised column.
+    means, stds : array of shape (rows, columns)
+    mcse : array of shape (rows, columns)
+        The Monte Carlo standard errors of the means. They are NaN if errors were not asked for.
+    log_likelihood_variances : array of shape (rows,)
+        The Monte Carlo variance of the log-likelihood up to each row.
+    """
+
+    def __init__(self, n_rows: int, n_columns: int, n_levels: int) -> None:
+        self.table = np.empty((n_rows, jobs.SUMMARIES + n_columns * (2 + n_levels)))
+        self.log_likelihoods = self.table[:, jobs.LOG_LIKELIHOOD]
+        self.ess = self.table[:, jobs.ESS]
+        self.summaries = self.table[:, jobs.SUMMARIES :].reshape(n_rows, n_columns, 2 + n_levels)
+        self.means = self.summaries[..., 0]
+        self.stds = self.summaries[..., 1]
+        self.error_table = np.full((n_rows, 1 + n_columns), np.nan)
+        self.log_likelihood_variances = self.error_table[:, 0]
+        self.mcse = self.error_table[:, 1:]
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+
+def quantiles_by_level(summaries: np.ndarray, levels: np.ndarray) -> dict[float, np.ndarray]:
+    """Return the quantiles in some summaries, each with shape (rows, columns)."""
+    return {float(level): summaries[..., 2 + place] for place, level in enumerate(levels)}

@@ -1,0 +1,63 @@
+"""Metropolis-Hastings on the exact likelihood of a linear-Gaussian model. The step itself is in `metropolis`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, Unpack
+
+from smc.inference.metropolis import sample_by_metropolis
+from smc.inference.problem import Problem
+from smc.io.files import FilePath
+from smc.mcmc.runner import Options, Start, check_options
+from smc.results.parameters import ModelPosterior
+from smc.ssm.model import StateSpaceModel
+from smc.ssm.recording import recorded
+
+
+@recorded
+def kalman_mcmc(
+    build: Callable[..., StateSpaceModel],
+    prior: Mapping[str, Any],
+    data: Any,
+    *,
+    start: Start | None = None,
+    n_paths: int | None = None,
+    checkpoint: FilePath | None = None,
+    **options: Unpack[Options],
+) -> ModelPosterior:
+    """The posterior of a linear-Gaussian model's parameters, by adaptive Metropolis on the exact likelihood.
+
+    Parameters
+    ----------
+    build : function
+        Takes the parameters by name, and returns the model.
+    prior : mapping
+        From each parameter's name to a continuous distribution, on the scale that `build` takes.
+    data : DataFrame, Series, array, or a list of frames
+    start : mapping, or a list with one for each chain, optional
+        By default the chains start apart, around the posterior, which a short survey finds.
+    n_paths : int, optional
+        Draw about this many paths of the states, each under its own parameters. They make the result's `states`.
+    checkpoint : path, optional
+        A file that is saved every few seconds. If it exists, the run goes on from it, exactly.
+    **options
+        `n_draws`, `n_warmup`, `thin`, `n_chains`, `n_jobs`, `progress` and `rng`. See `smc.mcmc`.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the chains have not converged.
+
+    Examples
+    --------
+    >>> def level(drift, noise):
+    ...     return smc.models.structural([smc.models.LocalLevel(drift)], noise, column="volume")
+    >>> prior = {"drift": smc.HalfNormal(100), "noise": smc.HalfNormal(300)}
+    >>> posterior = smc.kalman_mcmc(level, prior, smc.datasets.load("nile"), n_draws=1000, rng=0)
+    >>> posterior.draws.mean().round(-1).tolist()
+    [40.0, 120.0]
+    """
+    check_options(options)
+    problem = Problem("Kalman MCMC", build, prior, data, None, options.get("rng"))
+    posterior, paths, _ = sample_by_metropolis(problem, None, start, n_paths, checkpoint, options)
+    return problem.result(posterior, paths)

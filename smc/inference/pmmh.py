@@ -1,0 +1,80 @@
+"""Particle marginal Metropolis-Hastings: Metropolis-Hastings on a particle filter's estimate of the likelihood.
+
+The acceptance step is `metropolis.Metropolis.step`, which `kalman_mcmc` shares.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Unpack
+
+from smc.errors import DegeneracyWarning, warn
+from smc.inference import tuning
+from smc.inference.metropolis import sample_by_metropolis
+from smc.inference.problem import Problem, count_or_auto
+from smc.io.files import FilePath
+from smc.mcmc.runner import Options, Start, check_options
+from smc.particle import running
+from smc.results.parameters import ModelPosterior
+from smc.ssm.components import Proposal
+from smc.ssm.model import StateSpaceModel
+from smc.ssm.recording import recorded
+
+_NOISY = 3.0  # Chains stick once the log-likelihood has this standard deviation.
+
+
+@recorded
+def pmmh(
+    build: Callable[..., StateSpaceModel],
+    prior: Mapping[str, Any],
+    data: Any,
+    *,
+    n_particles: int | str = "auto",
+    method: str = "bootstrap",
+    proposal: Proposal | None = None,
+    linear_states: Sequence[str] | None = None,
+    resampling: str = "systematic",
+    ess_threshold: float = 0.5,
+    engine: str = "auto",
+    start: Start | None = None,
+    n_paths: int | None = None,
+    checkpoint: FilePath | None = None,
+    **options: Unpack[Options],
+) -> ModelPosterior:
+    """The posterior of any model's parameters, by particle marginal Metropolis-Hastings.
+
+    It is exact for any count of particles, though too few make the chains stick. See `kalman_mcmc` for the
+    arguments that it shares, and `particle_filter` for those that choose the filter.
+
+    Parameters
+    ----------
+    n_particles : int or "auto"
+        "auto" aims at a log-likelihood whose deviation is 1.2 at the posterior's centre. The result reports both.
+
+    References
+    ----------
+    Andrieu, Doucet and Holenstein (2010), Particle Markov chain Monte Carlo methods.
+
+    Examples
+    --------
+    >>> def level(drift, noise):
+    ...     start = {"level": smc.Normal(1100, 200)}
+    ...     return smc.models.structural([smc.models.LocalLevel(drift)], noise, column="volume", initial=start)
+    >>> prior = {"drift": smc.HalfNormal(100), "noise": smc.HalfNormal(300)}
+    >>> smc.pmmh(level, prior, smc.datasets.load("nile"), rng=0).draws.mean().round(-1).tolist()
+    [40.0, 120.0]
+    """
+    n = count_or_auto(n_particles)
+    if method == "rao_blackwell" and n_paths is not None:
+        raise ValueError("Paths need particles for every state. Leave out n_paths, or use another method.")
+    filtering = running.Options(
+        n or tuning.FIRST, method, resampling, ess_threshold, engine, None, proposal, linear_states
+    )
+    check_options(options)
+    problem = Problem("PMMH", build, prior, data, filtering, options.get("rng"))
+    problem.settings["n_particles"] = n_particles
+    posterior, paths, pilot = sample_by_metropolis(problem, n, start, n_paths, checkpoint, options)
+    if n is not None and pilot.log_likelihood_std > _NOISY and not posterior.converged:
+        noise = f"With {n:,} particles the log-likelihood has a deviation of {pilot.log_likelihood_std:.3g}"
+        warn(f"{noise}, so the chains stick. Use n_particles='auto'.", DegeneracyWarning)
+    return problem.result(posterior, paths, n_particles=pilot.n_particles, log_likelihood_std=pilot.log_likelihood_std)
