@@ -144,16 +144,16 @@ def test_the_live_feed_example_resumes_bit_for_bit(tmp_path):
 @pytest.mark.parametrize(
     ("name", "pattern", "low", "high"),
     [
-        ("samplers", r"at most ([\d.]+) standard errors", 0, 4.5),
+        ("samplers", r"from the ideal proposal: ([\d.]+)", 1.5 - 1e-9, 1.5 + 1e-9),
         ("graphical_models", r"at most ([\d.]+) standard errors", 0, 4.5),
-        ("chains", r"mixing time (\d+)", 0, 0),
-        ("single_site_gibbs", r"off by ([\d.]+) deviations", 0, 0),
+        ("chains", r"at most ([\d.]+) standard errors", 0, 4.5),
+        ("single_site_gibbs", r"Particle smoother: the mean is off by ([\d.]+)", 0, 0.25),
     ],
 )
 def test_the_longer_examples(name, pattern, low, high, tmp_path):
     done = python(ROOT / f"examples/{name}.py", cwd=tmp_path)
     assert "Warning" not in done.stderr and (tmp_path / f"output/{name}.png").stat().st_size > 10_000
-    found = [float(number.replace(",", "")) for number in re.findall(pattern, done.stdout)]
+    found = [float(number) for number in re.findall(pattern, done.stdout)]
     assert found and all(low <= number <= high for number in found)
 
 

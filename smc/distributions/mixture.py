@@ -29,7 +29,7 @@ class Mixture(Distribution):
     Parameters
     ----------
     components : list of distributions
-        All joint, or none.
+        All of them are joint, or none is. If none is, each item of a vector chooses its own component.
     weights : array of shape (..., len(components)), or a list
         Not negative, and of any scale.
 

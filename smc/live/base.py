@@ -11,23 +11,22 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from smc.errors import DataError, warn
+from smc.errors import DataError
 from smc.io import checkpoints
 from smc.live.feed import Feed, Worker
 from smc.live.storing import read_cursor, stored_cursor
+from smc.live.timekeeping import Timekeeper
 from smc.live.watching import Watch
-from smc.schedule.clock import DURATION, LOCAL_DATE, NUMBER, ROW, Time, is_uneven, parse_date, read_time
+from smc.schedule.clock import DURATION, LOCAL_DATE, NUMBER, ROW, Time, parse_date, read_time
 from smc.schedule.cursor import Cursor
 from smc.schedule.records import Record, RecordRows
 from smc.schedule.rules import EVERY_ROW
 from smc.schedule.scheduler import add_table
 from smc.ssm.bound import Component
 from smc.ssm.fingerprint import fingerprint, require_same
-from smc.ssm.schedule import Schedule, ignored_time
+from smc.ssm.schedule import Schedule
 from smc.ssm.sensor_calls import Purpose
 from smc.ssm.specification import Specification
-
-_TIMES_JUDGED = 8  # for even spacing, at once
 
 
 class Progress(NamedTuple):
@@ -50,7 +49,7 @@ class LiveFilter(ABC):
         self._components = model.components if proposal is None else [*model.components, proposal]
         self._feed, self._labels = Feed(model, purpose, self._make_worker), pd.Index(model.layout.labels)
         self._watch = Watch(self._components)
-        self._times: list[Any] | None = []  # None once their spacing has been warned of
+        self._timekeeper = Timekeeper()
 
     @property
     def log_likelihood(self) -> float:
@@ -109,7 +108,7 @@ class LiveFilter(ABC):
         """
         if time is None and isinstance(row, pd.DataFrame) and not len(row):
             return self
-        groups, before, times = self._groups(row, time), self._progress, self._times
+        groups, before, timekeeper = self._groups(row, time), self._progress, self._timekeeper
         counted = time is None and not (isinstance(row, pd.DataFrame) and row.index.name is not None)
         ids = () if id is None else (hashlib.sha256(str(id).encode()).hexdigest()[:16],)
         if ids and ids[0] in before.ids and self._is_latest(read_time(groups[-1][0])):
@@ -123,7 +122,7 @@ class LiveFilter(ABC):
             if ids:
                 self._progress = self._progress._replace(ids=self._progress.ids + ids)
         except BaseException:
-            self._progress, self._times = before, times
+            self._progress, self._timekeeper = before, timekeeper
             self._restore_state(state)
             raise
         finally:
@@ -145,7 +144,10 @@ class LiveFilter(ABC):
         """Take in the rows of one time."""
         feed, progress, now = self._feed, self._progress, read_time(time)
         feed.spelling.check(records[0], time)
-        rows = RecordRows(records, time, now, feed.rules, is_counted)
+        forgotten = None
+        if is_counted and type(now.tick) is int and now.kind == NUMBER:
+            self._timekeeper, forgotten = self._timekeeper.take_counted(records[0], now.tick)
+        rows = RecordRows(records, time, now, feed.rules, forgotten)
         if feed.rules.covariates and feed.rules.is_table(records[0]):
             self._progress = progress._replace(cursor=add_table(feed.rules, progress.cursor, rows))
             return
@@ -157,7 +159,7 @@ class LiveFilter(ABC):
         if feed.rules.covariates:
             cursor = feed.note_borrowed(worker, records[0], cursor)
         self._progress = Progress(cursor, progress.ids if progress.ids and self._is_latest(now) else (), total, moments)
-        self._judge_spacing(worker.schedule, time)
+        self._timekeeper = self._timekeeper.judge(worker.schedule, time)
 
     def _resume(self, path: checkpoints.FilePath, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         require_same(header["model"], self._fingerprint, path)
@@ -203,14 +205,6 @@ class LiveFilter(ABC):
         if cursor.kind not in (None, NUMBER) or (t0 is not None and read_time(t0).kind != NUMBER):
             raise DataError("The row has no time. Pass time=.")
         return cursor.latest[EVERY_ROW] + 1 if cursor.n_rows else 0 if t0 is None else t0 + 1
-
-    def _judge_spacing(self, schedule: Schedule, time: Any) -> None:
-        if self._times is None or not schedule.ignores_time:
-            return
-        self._times = [*self._times[-1:], time] if len(self._times) == _TIMES_JUDGED else [*self._times, time]
-        if len(self._times) == _TIMES_JUDGED and is_uneven(pd.Index(self._times)):
-            self._times = None
-            warn(ignored_time(self._model.transition.name))
 
     @classmethod
     @abstractmethod

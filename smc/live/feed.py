@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import math
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
@@ -148,9 +149,14 @@ class Feed:
                 )
         elif not before.n_rows:
             pass
-        elif (now := after.latest[EVERY_ROW]) == before.latest[EVERY_ROW]:
-            if moves and (not before.counts[TRANSITION] or before.latest[TRANSITION] != now):
+        elif _is_same_time(now := after.latest[EVERY_ROW], before.latest[EVERY_ROW]):
+            if moves and (not before.counts[TRANSITION] or not _is_same_time(before.latest[TRANSITION], now)):
                 return f"moves after the readings of that time have been weighed. Pass the row with {own} before them."
         elif not after.counts[TRANSITION] and (self.model.divisible is None or before.n_rows >= _MOST_UNMOVED):
             return f"has not moved yet, since it moves only on rows that have {own}, and none has come."
         return None
+
+
+def _is_same_time(first: float, second: float) -> bool:
+    """Return whether two ticks are equal, or are floats that only rounding parts."""
+    return first == second or (isinstance(first, float) and abs(first - second) <= 4 * math.ulp(first))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import math
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,9 @@ from smc.io import checkpoints
 from smc.live.base import LiveFilter, Progress
 from smc.particle.proposals import bind_proposal
 from smc.particle.running import Filter, Options
+from smc.schedule.cells import cell_key
 from smc.schedule.cursor import Cursor
+from smc.schedule.steps import COVARIATE
 from smc.ssm.bound import Component
 from smc.ssm.components import Proposal
 from smc.ssm.contents import Contents, Generator, change, contents, without_identities
@@ -27,9 +31,11 @@ from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.schedule import Schedule
 from smc.ssm.statefulness import take_over
 from smc.ssm.traces import Trace
+from smc.ssm.untraced import review_untraced
 
 _STORED_OPTIONS = ("n_particles", "method", "resampling", "ess_threshold", "engine")
 _ARRAYS = ("particles", "log_weights", "ancestors", "carry", "lineage")
+_MOST_REVIEWS = 64
 _NOT_STORED = "a checkpoint does not hold that state"
 
 
@@ -114,7 +120,9 @@ class ParticleFilter(LiveFilter):
         if live.n_rows:
             for place, component in enumerate(live._components):
                 take_over(component, _NOT_STORED, [live._key, live.n_rows, place])
-            rng = np.random.default_rng(0)
+            rng = np.random.default_rng(
+                [live._key, live.n_rows]
+            )  # The seed matters to `spawn`, which ignores the state.
             rng.bit_generator.state = header["generator"]
             arrays["particles"] = np.array([arrays["particles"]] * 2)
             live._cloud = Cloud(live._key, rng, n_rows=live.n_rows, **{name: arrays[name] for name in _ARRAYS})
@@ -229,10 +237,15 @@ def _own_contents(component: Component) -> Contents:
     return {path: token for path, token in found.items() if type(token) is not Generator}
 
 
+def _order_of_size(cell: Any) -> Hashable:
+    return (np.sign(cell), math.frexp(cell)[1]) if isinstance(cell, float | np.integer) else cell_key(cell)
+
+
 @dataclasses.dataclass
 class _Worker:
     filter: Filter
     owner: ParticleFilter
+    reviewed: set[Hashable] = dataclasses.field(default_factory=set)
 
     @functools.cached_property
     def schedule(self) -> Schedule:
@@ -243,7 +256,19 @@ class _Worker:
         current = (backend.reason is None) == (
             owner._reason is None
         ) and owner._dtypes.items() <= backend.dtypes.items()
+        if backend.reason is not None:
+            self._review_new_values()
         return current and backend.take_rows() and all(map(Trace.reread, self._underlying))
+
+    def _review_new_values(self) -> None:
+        """Review untraced code again when a covariate has a new label, sign or order of size, as it may branch."""
+        prepared = self.filter.prepared
+        for part in prepared.schedule.parts if len(self.reviewed) < _MOST_REVIEWS else ():
+            keys = [key for key in part.steps.read if key[0] == COVARIATE]
+            kinds = {(key, _order_of_size(part.steps.column(key, 0)[0])) for key in keys}
+            if not kinds <= self.reviewed:
+                self.reviewed |= kinds
+                review_untraced([part], prepared.trial)
 
     @functools.cached_property
     def _underlying(self) -> list[Trace]:

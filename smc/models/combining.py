@@ -13,8 +13,8 @@ from smc.errors import ModelError
 from smc.models.arguments import each
 from smc.models.differential import halvings, short_exponential
 from smc.models.inheriting import inherit, inherits
-from smc.ssm.components import Transition
-from smc.ssm.views import States, Step
+from smc.ssm.components import Transition, defining_method
+from smc.ssm.views import States, Step, WatchedStep
 
 
 class Combined(Transition):
@@ -33,9 +33,7 @@ class Combined(Transition):
 
     def __init__(self, motions: Sequence[Transition], *, max_dt: float | None = None) -> None:
         self.motions = [] if isinstance(motions, Transition) else list(motions)
-        if not self.motions or any(
-            getattr(type(m), "distribution", None) in (None, Transition.distribution) for m in self.motions
-        ):
+        if not self.motions or not all(map(_has_distribution, self.motions)):
             raise ModelError(
                 f"{type(self).__name__} needs a list of transitions that define distribution; got {motions!r}."
             )
@@ -70,12 +68,37 @@ class Combined(Transition):
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         laws: dict[Any, Any] = {}
-        for motion in self.motions:
-            own = motion.distribution(x, step)
+        for own in self._distributions(x, step):
             if twice := [key for key in own if key in laws]:
                 raise ModelError(f"Two of the motions move {twice[0]!r}.")
             laws.update(own)
         return laws
+
+    def _distributions(self, x: States, step: Step) -> list[Mapping[Any, Any]]:
+        """Call each motion, and report one that moves without asking how far, since the others may cut a move short."""
+        mappings = []
+        for motion in self.motions:
+            watched = WatchedStep(step)
+            mappings.append(mapping := motion.distribution(x, watched))
+            is_declared = any(getattr(motion, name, None) is not None for name in ("divisible", "max_dt"))
+            if not (watched.has_read_time or is_declared or _holds_still(mapping, x)):
+                watched.report_whole_row_motion(type(motion).__name__)
+        return mappings
+
+
+def _has_distribution(motion: Any) -> bool:
+    return isinstance(motion, Transition) and defining_method(motion) == "distribution"
+
+
+def _holds_still(mapping: Mapping[Any, Any], x: States) -> bool:
+    """Return whether a motion only hands back its states, as for a constant that is being estimated."""
+
+    def is_unchanged(name: Any, value: Any) -> bool:
+        if name not in x.keys():  # noqa: SIM118 (States has no __contains__)
+            return False
+        return value is x[name] or (isinstance(value, np.ndarray) and np.array_equal(value, x[name]))
+
+    return isinstance(mapping, Mapping) and all(is_unchanged(*item) for item in mapping.items())
 
 
 class Switching(Combined):
@@ -129,7 +152,7 @@ class Switching(Combined):
         return rates
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        choices = [motion.distribution(x, step) for motion in self.motions]
+        choices = self._distributions(x, step)
         chosen = np.stack([x.mode == k for k in range(len(choices))], axis=1) * 1.0
         laws: dict[Any, Any] = {"mode": Categorical(chosen @ step.evaluate(self._probabilities))}
         for key in dict.fromkeys(key for choice in choices for key in choice):

@@ -24,7 +24,7 @@ from smc.distributions import Distribution, Normal, StudentT
 from smc.errors import DataError, InvalidValueError, ModelError
 from smc.models.arguments import check_numbers, check_sizes, each, names, number_or_column
 from smc.models.inheriting import inherit, inherits
-from smc.ssm.components import Observation
+from smc.ssm.components import Observation, defining_method
 from smc.ssm.views import Returns, States, Step
 
 _AXES = ("x", "y", "z")
@@ -275,7 +275,7 @@ class Clutter(Observation):
     handles_missing = False
 
     def __post_init__(self) -> None:
-        if getattr(type(self.sensor), "distribution", None) in (None, Observation.distribution):
+        if not isinstance(self.sensor, Observation) or defining_method(self.sensor) != "distribution":
             raise ModelError(f"Clutter needs a sensor that defines distribution, got {self.sensor!r}.")
         self._inherit()
         check_sizes(self, "rate", "volume", positive=True)

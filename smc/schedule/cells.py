@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import datetime
+import functools
+import numbers
 import os
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -145,11 +147,23 @@ def date_column(frame: pd.DataFrame) -> Hashable | None:
             return name
         if dtype.kind in "OU" and _DATE.match(str(frame.iloc[0, place])):
             return name
-        if dtype.kind in "iuf" and _TIME.fullmatch(str(name)):
+        if dtype.kind in "iuf" and _is_named_as_a_time(name):
             gaps = np.diff(frame.iloc[:, place].to_numpy(float, na_value=np.nan))
             if (gaps >= 0).all() and gaps.any() and not np.array_equal(gaps, np.diff(frame.index)):
                 return name
     return None
+
+
+def named_times(record: Mapping[Any, Any]) -> Iterator[tuple[Hashable, float]]:
+    """Yield the numbers in a row whose columns are named as times are."""
+    for name, cell in record.items():
+        if _is_named_as_a_time(name) and isinstance(cell, numbers.Real):
+            yield name, float(cell)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_named_as_a_time(name: Hashable) -> bool:
+    return bool(_TIME.fullmatch(str(name)))
 
 
 def is_date(cell: Any) -> bool:

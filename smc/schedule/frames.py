@@ -93,9 +93,9 @@ class FrameRows(Rows):
         if self.is_merged:
             present[TRANSITION] = np.isin(self.sources, self._move_homes(rules))
             for place, sensor in enumerate(rules.sensors):
-                if homes := self._homes(sensor.columns):  # in a forecast, a sensor with no frame reports at every row
-                    present[FIRST_SENSOR + place] = np.isin(self.sources, homes)
-                    in_parts[place] = present[FIRST_SENSOR + place] & (len(homes) > 1)
+                homes = self._homes(sensor.columns)
+                present[FIRST_SENSOR + place] = np.isin(self.sources, homes or self._reporting_frames(rules))
+                in_parts[place] = present[FIRST_SENSOR + place] & (len(homes) > 1)
         return Clocks(present, in_parts)
 
     def foreign_columns(self, rules: Rules) -> list[Hashable]:
@@ -124,9 +124,12 @@ class FrameRows(Rows):
         indexes: list[pd.Index] = [as_times(frame.index) for frame in frames if len(frame)]
         zone = getattr(indexes[0], "tz", None)
         joined = indexes[0].append([index if zone is None else index.tz_convert(zone) for index in indexes[1:]])
+        sources = np.repeat(self._places, [len(frame) for frame in frames])
+        if joined.dtype.kind == "f":
+            joined = pd.Index(_tied_by_rounding(joined.to_numpy(), sources))
         order = joined.argsort(kind="stable")
         self.index = joined.take(order).rename(_index_name(frames))
-        self.sources = np.repeat(self._places, [len(frame) for frame in frames])[order]
+        self.sources = sources[order]
         self.times = read_times(self.index)
 
     def _exists(self, name: Hashable) -> bool:
@@ -150,6 +153,11 @@ class FrameRows(Rows):
     def _homes(self, names: Sequence[Hashable]) -> list[int]:
         return sorted({self._home(name) for name in names if self._exists(name)})
 
+    def _reporting_frames(self, rules: Rules) -> list[int]:
+        """Return where a sensor with no frame of its own reports, in a forecast: not where a covariate only changes."""
+        columns = {place: set(self._frames[place].columns) for place in self._places}
+        return [place for place, own in columns.items() if not own or own - rules.covariates.keys()] or self._places
+
     def _move_homes(self, rules: Rules) -> list[int]:
         homes = self._homes(rules.move_columns)
         if len(homes) > 1 and not rules.dependencies.divisible:
@@ -158,6 +166,22 @@ class FrameRows(Rows):
                 f"{rules.move_columns}, from the frames {homes}. Put those in one frame."
             )
         return homes or self._places[:1]
+
+
+def _tied_by_rounding(times: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """Return the times, with those of two frames made equal where only rounding parts them, as 0.3 and 3 * 0.1."""
+    order = np.argsort(times, kind="stable")
+    distinct, firsts, places = np.unique(times[order], return_index=True, return_inverse=True)
+    gaps = np.diff(distinct)
+    if not len(gaps):
+        return times
+    own_gaps = np.diff(times)[np.diff(sources) == 0]
+    tolerance = np.maximum(2 * np.abs(np.spacing(distinct[1:])), 1e-9 * own_gaps[own_gaps > 0].min(initial=gaps.max()))
+    is_tied = (gaps <= tolerance) & (np.diff(sources[order][firsts]) != 0)
+    earliest = np.maximum.accumulate(np.where(np.append(False, is_tied), 0, np.arange(len(distinct))))
+    tied = np.empty_like(times)
+    tied[order] = distinct[earliest][places]
+    return tied
 
 
 def _take(column: Column, places: np.ndarray) -> Column:

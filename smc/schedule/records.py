@@ -12,7 +12,7 @@ import pandas as pd
 
 from smc.errors import DataError, suggest
 from smc.schedule.cells import Column, as_number, is_date, unreadable_cell
-from smc.schedule.clock import NUMBER, Time, Times
+from smc.schedule.clock import Time, Times
 from smc.schedule.rows import Clocks, Rows, in_radians
 from smc.schedule.rules import Rules, Sensor
 
@@ -24,22 +24,19 @@ _NO_DATES = {float, int, bool, type(None), np.float64, np.int64}
 class RecordRows(Rows):
     """Mappings from columns to cells. They all have the same columns, and a column is read only when it is asked for.
 
-    `time` is as the user gave it, and `now` as `read_time` reads it. If the time `is_counted`, the user gave none.
+    `time` is as the user gave it, and `now` as `read_time` reads it. If the user gave none, `date_column` may hold it.
     """
 
-    def __init__(self, records: Sequence[Record], time: Any, now: Time, rules: Rules, is_counted: bool = False) -> None:
+    def __init__(
+        self, records: Sequence[Record], time: Any, now: Time, rules: Rules, date_column: Hashable | None = None
+    ) -> None:
         self._records, self._time = records, time
         precision = getattr(time, "dtype", np.dtype(float)) if isinstance(now.tick, float) else None
         self.times = Times(np.array([now.tick] * len(records), object), now.kind, precision)
         cells = [self._reading(row, name) for name in rules.columns for row in range(len(records))]
         self.readings = in_radians(np.array(cells).reshape(-1, len(records)), rules)
         self.empty_cells = tuple(map(math.isnan, cells))
-        if (
-            is_counted
-            and now.kind == NUMBER
-            and type(now.tick) is int
-            and (date_column := _date_in(records[0])) is not None
-        ):
+        if date_column is not None:
             self.time_error = DataError(
                 f"The model reads time, but the rows are only counted. If column {date_column!r} is the time, pass "
                 f"time=row[{date_column!r}]. If not, pass the number as time=."
@@ -89,7 +86,7 @@ class RecordRows(Rows):
         return number
 
 
-def _date_in(record: Record) -> Hashable | None:
+def date_in(record: Record) -> Hashable | None:
     """Return a column that holds a date. Beside a time that was only counted, it is probably the forgotten time."""
     if _NO_DATES.issuperset(map(type, record.values())):
         return None

@@ -22,6 +22,7 @@ from smc.tracing.graph import PARAMETER
 # A state that a component may not read is withheld as (STATE, its name).
 Key: TypeAlias = tuple[str, Any]
 TIME, COVARIATE, READING, PEER, STATE = "time", "covariate", "reading", "peer", "state"
+WHOLE_ROW = "whole row"  # This is no value. By (WHOLE_ROW, its name), a component reports a motion that ignores dt.
 DT: Key = (TIME, "dt")
 Members: TypeAlias = int | slice
 _ALL = slice(None)

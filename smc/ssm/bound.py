@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from smc.ssm.components import Observation, Transition, defines
+from smc.ssm.components import Observation, Transition, defining_method
 from smc.ssm.contents import Contents, change, changed_attributes
 from smc.ssm.copying import private_copy
 from smc.ssm.inputs import Inputs
@@ -37,6 +37,8 @@ class Findings:
         Whether it has given two answers to one question, as by drawing from a generator outside itself.
     cleared_draws : set
         The places in its code whose draws are not one for each particle, and yet are not shared by them.
+    whole_row_motion : str or None
+        The name of a motion within it that ignores the length of a move, while others there do not.
     outer_state : OuterState or None
         What its code keeps outside it, as that was before its first call.
     """
@@ -50,6 +52,7 @@ class Findings:
     n_calls_unchanged: int = 0
     is_unrepeatable: bool = False
     cleared_draws: set[Hashable] = field(default_factory=set)
+    whole_row_motion: str | None = None
     outer_state: OuterState | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -111,14 +114,12 @@ class Component:
 
     @classmethod
     def of(cls, definition: Any, layout: Layout, columns: Any = ()) -> Component:
-        has_distribution = defines(definition, "distribution")
+        method = defining_method(definition)
         if isinstance(definition, Observation):
             columns = tuple(definition.columns)
-            method = "distribution" if has_distribution else "log_likelihood"
             is_grouped = bool(getattr(definition, "grouped", False))
             return cls(definition, "sensor", method, layout, columns, dict.fromkeys(columns, ()), is_grouped)
         kind: Any = "transition" if isinstance(definition, Transition) else "proposal"
-        method = "distribution" if has_distribution else "sample"
         return cls(definition, kind, method, layout, tuple(columns), layout.shapes, False)
 
     @property

@@ -124,12 +124,20 @@ class Diffuse:
 
 
 def defines(component: Transition | Observation | Proposal, method: str) -> bool:
-    """Whether the user's class has its own version of a method."""
-    base = (
-        Transition
-        if isinstance(component, Transition)
-        else Observation
-        if isinstance(component, Observation)
-        else Proposal
-    )
-    return getattr(getattr(component, method), "__func__", None) is not getattr(base, method)
+    """Return whether a component has its own version of a method, rather than only that of its base class."""
+    bases = (base for base in (Transition, Observation, Proposal) if isinstance(component, base))
+    return getattr(getattr(component, method), "__func__", None) is not getattr(next(bases), method)
+
+
+def defining_method(component: Transition | Observation | Proposal) -> str:
+    """Return the name of the method that defines a component.
+
+    That is `distribution` if it has one, unless a subclass has since overridden `sample` or `log_likelihood`.
+    """
+    if isinstance(component, Proposal):
+        return "distribution"
+    other = "sample" if isinstance(component, Transition) else "log_likelihood"
+    if not defines(component, "distribution") or not defines(component, other):
+        return "distribution" if defines(component, "distribution") else other
+    namespaces = [getattr(component, "__dict__", {}), *map(vars, type(component).__mro__)]
+    return next(name for namespace in namespaces for name in ("distribution", other) if name in namespace)

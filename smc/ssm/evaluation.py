@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from smc.errors import DataError, ModelError
-from smc.schedule.steps import Key, Steps
+from smc.schedule.steps import WHOLE_ROW, Key, Steps
 from smc.ssm import assumptions, statefulness
 from smc.ssm.bound import Component
 from smc.ssm.draws import CheckedGenerator, require_no_shared_draw
@@ -82,6 +82,9 @@ def evaluate(component: Component, x: States, inputs: Inputs, rng: Any = None) -
 
 def _call(component: Component, arrays: dict[str, Any], inputs: Inputs, rng: Any, reads: set[Key]) -> Conditional:
     def read(key: Key) -> Any:
+        if key[0] == WHOLE_ROW:
+            component.findings.whole_row_motion = key[1]
+            return None
         reads.add(key)
         return inputs.read(key)
 

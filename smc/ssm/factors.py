@@ -18,9 +18,10 @@ import numpy as np
 from smc.angles import wrap
 from smc.distributions.base import Distribution
 from smc.distributions.frozen import as_distribution
+from smc.distributions.mixture import Mixture
 from smc.distributions.parameters import numeric
 from smc.distributions.symmetric import EXACT_SENSOR
-from smc.errors import ModelError, suggest
+from smc.errors import ModelError, suggest, warn
 from smc.ssm.layout import Shapes, names_in
 from smc.ssm.views import Readings
 from smc.tracing.checks import FINITE, LOG_DENSITY, require
@@ -142,6 +143,8 @@ class Conditional:
                 is_angle = _flags(shapes[key], key in angles)
             if (distribution := as_distribution(value)) is not None:
                 _check_shape(key, distribution.shape, is_angle.shape, n, distribution.event_ndim)
+                if is_angle.size > 1 and type(distribution) is Mixture:
+                    _review_mixture(key, distribution)
             elif (value := numeric(value, f"The value of {key!r}")).ndim:
                 _check_shape(key, value.shape, is_angle.shape, n)
             factors.append(Factor(key, is_angle.shape, distribution, value, is_angle))
@@ -246,6 +249,16 @@ def _check_names(mapping: Any, shapes: Shapes, noun: str) -> None:
     name = next(name for name in shapes if named.count(name) != 1)
     hint = f" To keep it as it is, return x[{name!r}]." if noun == "state" and name not in named else ""
     raise ModelError(f"The {noun} {name!r} must be given exactly once, but the keys are {list(mapping)}.{hint}")
+
+
+def _review_mixture(key: Any, mixture: Mixture) -> None:
+    """Warn where nothing says whether a vector is to come from one component, or each of its items from its own."""
+    if not mixture.event_ndim and mixture.weights.ndim == 1:
+        warn(
+            f"The Mixture for {key!r} chooses a component separately for each item of the vector, as its components "
+            "are not joint. To choose one for the whole vector, mix MultivariateNormal distributions. If separate "
+            "choices are meant, give the weights an axis for the items, as in [[0.9, 0.1]]."
+        )
 
 
 def _check_shape(key: Any, got: tuple[int, ...], shape: tuple[int, ...], n: int, event_ndim: int = 0) -> None:

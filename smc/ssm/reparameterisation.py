@@ -100,6 +100,9 @@ class _Intercepted(np.random.Generator):
         def draw(*args: Any, **options: Any) -> Any:
             if name in _NORMAL_FAMILY and set(options) <= {"loc", "scale", "size", "mean", "sigma", "cov", "df"}:
                 return getattr(TracingGenerator(self._steering._source), name)(*args, **options)
+            member = getattr(
+                self._steering._rng, name
+            )  # Its own further draws, as in `choice`, must not come back here.
             if "out" in options:
                 return member(*args, **options)
             parameters = (*args, *options.values())

@@ -31,6 +31,7 @@ from smc.ssm.parts import Part
 from smc.ssm.sensor_calls import Purpose, sensor_parts
 from smc.ssm.specification import Specification
 
+LONG_FIRST_GAP = 1.5  # A gap from t0 that is this many times the others cannot pass for one of them.
 _UNWRAPPED = {operations.move: operations.move_unwrapped, operations.observe: operations.observe_unwrapped}
 
 
@@ -153,16 +154,59 @@ class Schedule:
             yield [(self.parts[owners[call]], members[call]) for call in range(first, stop)]
 
     @property
-    def ignores_time(self) -> bool:
-        """Whether the transition has moved without asking how far, and has not said that it means to."""
-        if DT in self._moves.read or not len(self._moves):
-            return False
-        return not (self.model.divisible is False or self.model.max_dt is not None or self.timeline.rules.by_row)
+    def time_ignorer(self) -> str | None:
+        """The name of a transition, or of a motion in it, that has moved without asking how far; or else None."""
+        if not len(self._moves):
+            return None
+        transition = self.model.transition
+        return transition.findings.whole_row_motion if DT in self._moves.read else transition.name
+
+    @property
+    def counts_gaps_as_steps(self) -> bool:
+        """Whether each gap is one step, however long it is, although the model has not said that it means that."""
+        is_meant = self.model.divisible is False or self.model.max_dt is not None or self.timeline.rules.by_row
+        return not is_meant and self.time_ignorer is not None
 
     def review_time(self) -> None:
-        """Warn if uneven gaps have each counted as one step. Call it after the transition has been run or traced."""
-        if self.ignores_time and is_uneven(self._times_of_moves()):
-            warn(ignored_time(self.model.transition.name))
+        """Warn if steps of unequal lengths have counted alike. Call it after the transition has been run or traced."""
+        message = self.doubt_about_pieces()
+        if (
+            message is None
+            and self.counts_gaps_as_steps
+            and (is_uneven(self._times_of_moves()) or self._is_t0_uneven())
+        ):
+            message = ignored_time(self.time_ignorer)
+        if message is not None:
+            warn(message)
+
+    def doubt_about_pieces(self) -> str | None:
+        """Return a warning if a gap has been cut into pieces, which something that ignores dt has taken for steps."""
+        name, events, max_dt = self.time_ignorer, self.timeline.events, self.model.max_dt
+        if name is None:
+            return None
+        if DT in self._moves.read:
+            if events.n_sub_steps.max() > 1 or events.rests_on_guess.any():
+                return (
+                    f"{name} never reads step.dt, so it takes a whole step in each piece of a gap that sub-steps or "
+                    "the rows of another frame have cut. Use step.dt in it, or say divisible = True if that is meant."
+                )
+        elif max_dt is not None and events.n_sub_steps.max() > 1:
+            lengths = events.gaps[self.timeline.rules.move_clock] / max_dt
+            if (is_extra := events.n_sub_steps > np.maximum(np.rint(lengths), 1)).any():
+                row = int(is_extra.argmax())
+                return (
+                    f"{name} never reads step.dt, and takes {events.n_sub_steps[row]} whole steps to cross the "
+                    f"{lengths[row]:.4g} times max_dt before {self.timeline.label(row)}. Use step.dt, raise max_dt a "
+                    "little, or index the rows by whole numbers."
+                )
+        return None
+
+    def _is_t0_uneven(self) -> bool:
+        """Return whether the gap from `t0` is clearly longer than all those between the rows."""
+        if self.model.t0 is None or self.past is not None:
+            return False
+        gaps = self.timeline.events.gaps[self.timeline.rules.move_clock, self._moves.rows]
+        return self.timeline.moves_first and len(gaps) > 1 and gaps[0] > LONG_FIRST_GAP * gaps[1:].max()
 
     def _times_of_moves(self) -> pd.Index:
         timeline = self.timeline
@@ -171,7 +215,7 @@ class Schedule:
         return own if self.past is None or not len(self.past) else self.past.append(own)
 
 
-def ignored_time(name: str) -> str:
+def ignored_time(name: str | None) -> str:
     return (
         f"The rows are unevenly spaced in time, but {name} never reads step.dt, so every gap counts as one step. "
         "Use step.dt, or pass time_unit='row' if that is meant."

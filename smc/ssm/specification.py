@@ -16,7 +16,7 @@ from smc.errors import ModelError, suggest
 from smc.schedule.clock import ROW, unit_length
 from smc.schedule.rules import HOLD, LINEAR
 from smc.ssm.bound import Component
-from smc.ssm.components import Diffuse, Observation, Transition, defines
+from smc.ssm.components import Diffuse, Observation, Transition, defines, defining_method
 from smc.ssm.copying import private_copy
 from smc.ssm.error_context import ErrorContext
 from smc.ssm.factors import Conditional, wrap_angles
@@ -140,9 +140,7 @@ def _columns(sensors: list[Observation]) -> list[Any]:
         name, listed = type(sensor).__name__, getattr(sensor, "columns", None)
         if isinstance(listed, str) or not isinstance(listed, Iterable) or not len(list(listed)):
             raise ModelError(f"{name} must list the columns that it observes, as in columns = ['y']; got {listed!r}.")
-        if getattr(sensor, "grouped", False) and (
-            defines(sensor, "distribution") or not defines(sensor, "log_likelihood")
-        ):
+        if getattr(sensor, "grouped", False) and defining_method(sensor) != "log_likelihood":
             raise ModelError(f"{name} says grouped = True, so it must define log_likelihood, and not distribution.")
         for column in listed:
             if column in columns:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from smc.errors import InvalidValueError, warn
+from smc.schedule.steps import DT
 from smc.ssm import statefulness
 from smc.ssm.contents import OWN_GENERATOR, SHARED_GENERATOR, contents, without_identities
 from smc.ssm.dry_run import Arrays, DryRun, cast, dry_run
@@ -116,23 +117,46 @@ class _Restarting(np.random.Generator):
 
 @np.errstate(all="ignore")
 def _review_mixing(part: Part, member: int, states: Arrays) -> str | None:
-    """Look for an output that changes for the first particle when the others are replaced by a few copies of it."""
-    results, counts = [], set()
-    for given in (states, {name: array[[0] * _FEW_PARTICLES] for name, array in states.items()}):
-        rng = _Restarting()
-        with undoing_writes(part.outer_states):
-            results.append(part.copy().run(member, given, rng))
-        counts.add(len(rng.lengths))
-        if len(counts) > 1 or set(rng.lengths) - {(len(next(iter(given.values()))),)}:
-            return None  # the first particle's draws are not the same in both calls
-    among, alone = results
-    for name in among:
-        values = among[name].astype(float)
-        finite = values[np.isfinite(values)]
-        # A solver that picks its steps for all the particles at once mixes them too, but only within its tolerance.
-        if len(finite) and not np.allclose(values[0], alone[name][0], rtol=1e-6, atol=0.05 * finite.std()):
+    """Look for an output that changes for the first particle when the others become copies of it, or are gone."""
+    name = part.components[0].name
+    among, n_draws = _first_draws_fixed(part, member, states)
+    for n_copies in (_FEW_PARTICLES, 1) if n_draws is not None else ():
+        copies = {state: array[[0] * n_copies] for state, array in states.items()}
+        try:
+            alone, n_own_draws = _first_draws_fixed(part, member, copies)
+        except Exception:  # Code may lose the axis of a single particle, as by `squeeze`, and that shows nothing.
+            if n_copies > 1:
+                raise
+            return None
+        if n_own_draws != n_draws:
+            return None
+        for output, values in among.items():
+            finite = values[np.isfinite(values)].astype(float)
+            # A solver that picks its steps for all the particles at once mixes them too, but only within its tolerance.
+            if len(finite) and not np.allclose(values[0], alone[output][0], rtol=1e-6, atol=0.05 * finite.std()):
+                return (
+                    f"{name} mixes the particles: one particle's {output!r} changes with the others. "
+                    "Look for a sum, mean, norm or max that lacks its axis, or np.max in place of np.maximum."
+                )
+        if not n_draws and _repeats_its_noise(part, alone):
             return (
-                f"{part.components[0].name} mixes the particles: one particle's {name!r} changes with the others. "
-                "Look for a sum, mean, norm or max that lacks its axis, or np.max in place of np.maximum."
+                f"{name} gives equal particles different results without drawing from rng, and the same ones in every "
+                "call. So each step repeats the same noise. Do not seed a generator in it: draw from rng."
             )
     return None
+
+
+def _first_draws_fixed(part: Part, member: int, states: Arrays) -> tuple[Arrays, int | None]:
+    """Return a call's result, and its number of draws. That is None unless each draw is one for each particle."""
+    rng = _Restarting()
+    with undoing_writes(part.outer_states):
+        result = part.copy().run(member, states, rng)
+    is_regular = set(rng.lengths) <= {(len(next(iter(states.values()))),)}
+    return result, len(rng.lengths) if is_regular else None
+
+
+def _repeats_its_noise(part: Part, result: Arrays) -> bool:
+    """Return whether copies of one particle came apart, by noise that nothing could vary from one step to the next."""
+    findings = part.component.findings
+    may_vary = part.steps.read - {DT} or findings.change is not None or findings.is_unrepeatable
+    return part.moves and not may_vary and not all(np.allclose(values, values[:1]) for values in result.values())

@@ -10,7 +10,7 @@ import numpy as np
 
 from smc.angles import wrap
 from smc.errors import ModelError, suggest
-from smc.schedule.steps import COVARIATE, DT, READING, STATE, TIME, Key
+from smc.schedule.steps import COVARIATE, DT, READING, STATE, TIME, WHOLE_ROW, Key
 from smc.ssm.exact_integers import Integer
 from smc.tracing.graph import Graph
 from smc.tracing.symbol import as_array, graph_of
@@ -96,6 +96,29 @@ class Step:
 
     def __getattr__(self, name: str) -> Any:
         raise UnknownNameError(f"A step has dt and t, but no {name!r}. Columns are read by name, as step['name'].")
+
+
+class WatchedStep(Step):
+    """A step that notes whether its time is read. A function that is given to `evaluate` is taken to read it."""
+
+    __slots__ = ("_step", "has_read_time")
+
+    def __init__(self, step: Step) -> None:
+        super().__init__(self._note, self._evaluate)
+        self._step = step
+        self.has_read_time = False
+
+    def report_whole_row_motion(self, name: str) -> None:
+        """Tell the schedule of a motion that counts each call as one whole step."""
+        self._step._read((WHOLE_ROW, name))
+
+    def _note(self, key: Key) -> Any:
+        self.has_read_time |= key[0] == TIME
+        return self._step._read(key)
+
+    def _evaluate(self, function: Callable[[Step], Any]) -> Any:
+        self.has_read_time = True
+        return self._step.evaluate(function)
 
 
 def graph_in(x: States) -> Graph | None:
