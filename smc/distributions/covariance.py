@@ -109,7 +109,9 @@ def _factor_by_row(cov: Symbol) -> Factors:
     for _ in range(len(cov).bit_length()):
         linked = linked @ linked
     blocks, nodes = [np.flatnonzero(row) for row in np.unique(linked, axis=0)], ancestry(cov.terms.flat)
-    if any(node.wide for node in nodes) or (any(map(is_parameter, nodes)) and max(map(len, blocks)) <= _LARGEST_TRACED):
+    if any(node.per_particle for node in nodes) or (
+        any(map(is_parameter, nodes)) and max(map(len, blocks)) <= _LARGEST_TRACED
+    ):
         return _factor_by_block(cov, blocks)
     parts: list[Any] = once_per_row(_eliminate, cov, [cov.shape, cov.shape, (), (), (), ()])
     return Factors(np.where(linked, parts[0], 0.0), np.where(linked, parts[1], 0.0), *parts[2:])

@@ -22,7 +22,7 @@ from smc.tracing.ufuncs import FLOAT, INT
 Source = Callable[..., Any]  # (law, shape, dtype, *parameters) -> draws
 
 # Each law of the tape, and the method of a real generator that draws it.
-LAWS: dict[str, Callable[..., np.ndarray]] = {
+PRIMITIVE_DRAWS: dict[str, Callable[..., np.ndarray]] = {
     "uniform": lambda rng, n: rng.random(n),
     "normal": lambda rng, n: rng.standard_normal(n),
     "gamma": lambda rng, n, shape: rng.standard_gamma(shape, n),

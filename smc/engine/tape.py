@@ -14,7 +14,7 @@ from smc.engine import opcodes as op
 from smc.engine.ufunc_loops import find_loop
 from smc.kernels.variates import SAMPLERS
 from smc.tracing import graph as kinds
-from smc.tracing.graph import Check, Graph, Node, Term, ancestry, identity, is_wide
+from smc.tracing.graph import Check, Graph, Node, Term, ancestry, identity, is_per_particle
 
 NATIVE: dict[Any, int] = {
     np.add: op.ADD,
@@ -78,7 +78,7 @@ class _Value:
 def lower(graph: Graph, outputs: Sequence[Term], density: Term | None, checks: Sequence[Check], n_columns: int) -> Tape:
     """The outputs replace the first columns. The density is added to the log-weight, which follows the last."""
     results = outputs if density is None else [*outputs, density]
-    lowering = _Lowering(graph, results, [check for check in checks if check.node.wide])
+    lowering = _Lowering(graph, results, [check for check in checks if check.node.per_particle])
     if density is not None:
         lowering.add_to(n_columns, density)
     lowering.write_back(outputs)
@@ -101,7 +101,7 @@ class _Lowering:
         for check in checks:
             guards[check.node].append(check)
         roots = [*outputs, *guards]
-        nodes = [node for node in ancestry(roots) if node.wide]
+        nodes = [node for node in ancestry(roots) if node.per_particle]
         self._uses = collections.Counter([*roots, *(arg for node in nodes for arg in node.args)])
         for node in nodes:
             self._values[node] = self._lower(node)
@@ -140,19 +140,23 @@ class _Lowering:
         """
         a, b = node.args
         if node.op is np.divide:
-            if not is_wide(a):
+            if not is_per_particle(a):
                 return self._emit(op.SCALAR_OVER, self._register(b), self._scalar(a))
             if isinstance(b, float) and abs(math.frexp(b)[0]) == 0.5 and 1e-300 < abs(b) < 1e300:
                 return self._product(node, a, 1 / b)
-            return None if is_wide(b) else self._emit(op.OVER_SCALAR, self._register(a), self._scalar(b))
+            return None if is_per_particle(b) else self._emit(op.OVER_SCALAR, self._register(a), self._scalar(b))
         if node.op is np.multiply:
-            return None if is_wide(a) and is_wide(b) else self._product(node, *((a, b) if is_wide(a) else (b, a)))
+            return (
+                None
+                if is_per_particle(a) and is_per_particle(b)
+                else self._product(node, *((a, b) if is_per_particle(a) else (b, a)))
+            )
         signs = (1.0, -1.0 if node.op is np.subtract else 1.0)
         for (term, other), (sign, other_sign) in (((a, b), signs), ((b, a), signs[::-1])):
-            if not (isinstance(term, Node) and term.wide):
+            if not (isinstance(term, Node) and term.per_particle):
                 continue
             waiting = self._values[term].scaled
-            if not is_wide(other):
+            if not is_per_particle(other):
                 source, factor = waiting or (self._register(term), 1.0)
                 return self._emit(op.AFFINE, source, self._scalar(factor, sign), self._scalar(other, other_sign))
             if waiting and other_sign > 0:
@@ -169,7 +173,7 @@ class _Lowering:
         return self._emit(op.AFFINE, value.scaled[0], self._scalar(value.scaled[1]), self._scalar(-0.0))
 
     def _register(self, term: Term) -> _Value:
-        if isinstance(term, Node) and term.wide:
+        if isinstance(term, Node) and term.per_particle:
             return self._computed(self._values[term])
         return self._emit(op.FILL, 0, self._scalar(term))
 

@@ -65,7 +65,7 @@ class Family:
         try:
             self.frames = [frame.copy() for frame in as_frames(data, self.model(reference).columns)]
         except ModelError as error:
-            raise self.blamed(error, reference) from None
+            raise self.with_parameters(error, reference) from None
 
     def model(self, values: np.ndarray) -> Specification:
         with np.errstate(all="ignore"):
@@ -105,9 +105,9 @@ class Family:
             self.model(values)
         except ModelError as own:
             error = own
-        return self.blamed(error, values)
+        return self.with_parameters(error, values)
 
-    def blamed(self, error: E, values: np.ndarray) -> E:
+    def with_parameters(self, error: E, values: np.ndarray) -> E:
         """The error, with the parameters that caused it."""
         if len(values) and not hasattr(error, "smc_parameters"):
             vars(error)["smc_parameters"] = values

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from smc.inference.likelihood import Likelihood, storable_key
-from smc.inference.pilot import Survey, first_fit
+from smc.inference.pilot import PilotRun, first_fit
 from smc.inference.priors import Prior
 from smc.inference.problem import Problem
 from smc.inference.proposals import Jumps
@@ -24,11 +24,11 @@ def sample_by_metropolis(
     n_paths: int | None,
     checkpoint: FilePath | None,
     options: Options,
-) -> tuple[Posterior, list[np.ndarray], Survey]:
+) -> tuple[Posterior, list[np.ndarray], PilotRun]:
     """Run the chains. Returns their draws, some paths of the states, and what the pilot run found."""
     prior, likelihood, n_paths = problem.prior, problem.likelihood, problem.count_paths(n_paths)
 
-    def make(pilot: Survey, given: np.ndarray | None, n_warmup: int, rng: np.random.Generator) -> Chain:
+    def make(pilot: PilotRun, given: np.ndarray | None, n_warmup: int, rng: np.random.Generator) -> Chain:
         return Metropolis(prior, likelihood, pilot, given, n_warmup, rng)
 
     posterior, pilot, _ = problem.run_chains(make, n_particles, start, checkpoint, options, ("log_likelihood", "key"))
@@ -47,7 +47,7 @@ class Metropolis(Chain):
     stored = ("z", "values", "key", "score", "density", "centre", "cov", "share", "path", "counts", "n_steps")
 
     def __init__(
-        self, prior: Prior, likelihood: Likelihood, found: Survey, given: Any, n_warmup: int, rng: np.random.Generator
+        self, prior: Prior, likelihood: Likelihood, found: PilotRun, given: Any, n_warmup: int, rng: np.random.Generator
     ) -> None:
         self._prior, self._likelihood, self._found, self._n_warmup = prior, likelihood, found, n_warmup
         self.z, self.key, self.score = first_fit(prior, likelihood, found, given, found.n_particles, rng)

@@ -12,7 +12,7 @@ import numpy as np
 from smc.errors import ModelError, ZeroLikelihoodError, check_count
 from smc.inference.likelihood import Likelihood, storable_key
 from smc.inference.paths import PathSampler, path_density
-from smc.inference.pilot import Survey, first_fit
+from smc.inference.pilot import PilotRun, first_fit
 from smc.inference.priors import Prior
 from smc.inference.problem import Problem
 from smc.inference.reusable import Reusable
@@ -82,7 +82,7 @@ def particle_gibbs(
         density = None if update else path_density(family, engine)
         sampler = Reusable(family, "filter", functools.partial(PathSampler, conditional, backward_sampling), engine)
 
-        def make(found: Survey, given: np.ndarray | None, n_warmup: int, rng: np.random.Generator) -> Chain:
+        def make(found: PilotRun, given: np.ndarray | None, n_warmup: int, rng: np.random.Generator) -> Chain:
             z = first_fit(problem.prior, problem.likelihood, found, given, found.n_particles, rng)[0]
             parts = problem.prior, problem.likelihood, sampler, density or update
             return _Gibbs(*parts, z, found.cov, n_warmup, stride, rng)

@@ -23,7 +23,7 @@ _MOST_STAGES, _MOST_PARTICLES, _CHAIN_LENGTH = 200, 20_000, 8
 _APART = 1.5  # how much wider than the posterior the starts are spread
 
 
-class Survey(NamedTuple):
+class PilotRun(NamedTuple):
     """Points z near the posterior, and their covariance. Checkpoints store these fields."""
 
     z: np.ndarray
@@ -46,11 +46,11 @@ def survey(
     progress: bool | None,
     *,
     tunes: bool = True,
-) -> Survey:
+) -> PilotRun:
     """`known` lists the user's own starts. With no `n_particles`, it finds a count; if it `tunes`, with care."""
     fixed, size = likelihood._is_exact or n_particles is not None, 96 + 32 * len(prior.centre)
     n = 0 if likelihood._is_exact else n_particles or tuning.FIRST
-    with progress_bar(None, "Survey", " runs", progress) as bar, np.errstate(all="ignore"):
+    with progress_bar(None, "Pilot run", " runs", progress) as bar, np.errstate(all="ignore"):
 
         def totals(values: np.ndarray, key: int) -> np.ndarray:
             bar.update()
@@ -85,14 +85,14 @@ def survey(
                 if level < last + 0.5:
                     break
     if likelihood._is_exact or not tunes:
-        return Survey(crowd.z, crowd.cov, n, 0.0)
+        return PilotRun(crowd.z, crowd.cov, n, 0.0)
     centre = prior.bounds.values(crowd.middle())
 
     def estimate(n: int, key: int) -> float:
         return likelihood._total(centre, n, key)
 
     advice = (n, tuning.noise(estimate, n, 100, rng)) if fixed else tuning.tune(estimate, n, rng)
-    return Survey(crowd.z, crowd.cov, *advice)
+    return PilotRun(crowd.z, crowd.cov, *advice)
 
 
 def _refresh(crowd: Population, prior: Prior, totals: Totals) -> None:
@@ -103,7 +103,7 @@ def _refresh(crowd: Population, prior: Prior, totals: Totals) -> None:
 
 
 def first_fit(
-    prior: Prior, likelihood: Likelihood, found: Survey, given: np.ndarray | None, n: int, rng: np.random.Generator
+    prior: Prior, likelihood: Likelihood, found: PilotRun, given: np.ndarray | None, n: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, int, float]:
     """A chain's start, and a key with which its likelihood is not zero, and that likelihood."""
     for attempt in range(1 if likelihood._is_exact and given is not None else 200):

@@ -13,7 +13,7 @@ from smc import weights
 from smc.errors import check_count
 from smc.inference.family import Family
 from smc.inference.likelihood import Likelihood
-from smc.inference.pilot import Survey, survey
+from smc.inference.pilot import PilotRun, survey
 from smc.inference.priors import Prior
 from smc.io.files import FilePath
 from smc.mcmc.runner import Chain, Start, run_chains, starts_of
@@ -68,13 +68,13 @@ class Problem:
 
     def run_chains(
         self,
-        make: Callable[[Survey, np.ndarray | None, int, np.random.Generator], Chain],
+        make: Callable[[PilotRun, np.ndarray | None, int, np.random.Generator], Chain],
         n_particles: int | None,
         start: Start | None,
         checkpoint: FilePath | None,
         options: Any,
         extras: tuple[str, ...] = (),
-    ) -> tuple[Posterior, Survey, list[Chain]]:
+    ) -> tuple[Posterior, PilotRun, list[Chain]]:
         """`make` takes the survey, the user's start as a point z if there is one, the warm-up and a generator."""
         space, bounds = self.prior.space, self.prior.bounds
 
@@ -85,7 +85,7 @@ class Problem:
         self.settings["start"] = [bounds.values(z) for z in known] or None
         file, seeds = self.open(checkpoint), self.rng.integers(2**63, size=2)
         if file is not None and file.stored:
-            found = Survey(**file.section("survey"))
+            found = PilotRun(**file.section("survey"))
         else:
             rng, tunes = np.random.default_rng(seeds[0]), "key" in extras
             found = survey(self.prior, self.likelihood, n_particles, known, rng, options.get("progress"), tunes=tunes)

@@ -57,7 +57,7 @@ class Reusable(Generic[T]):
             if own_generators(self.plain.model.components) == own_generators(family.model(family.reference).components):
                 require_fresh_noise(self.plain)  # unless `build` seeds a new generator each time
         except ModelError as error:
-            raise family.blamed(error, family.reference) from None
+            raise family.with_parameters(error, family.reference) from None
         self.plain.review_time()
         self.typical = self._find_typical(engine)
         self.engine = "compiled" if self.reason is None else "numpy"
@@ -98,7 +98,7 @@ class Reusable(Generic[T]):
                 except (DataError, ModelError) as error:
                     refusals += [] if isinstance(error, InvalidValueError) else [(error, values)]
         if len(refusals) == 2:
-            raise family.blamed(*refusals[0]) from None
+            raise family.with_parameters(*refusals[0]) from None
         return family.reference
 
     def _traced(self) -> Any:

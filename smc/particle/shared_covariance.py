@@ -28,7 +28,7 @@ def share(schedule: Schedule, traces: list[Trace], first: int, start: np.ndarray
         dataclasses.replace(
             trace,
             outputs=[trace.graph.node(STATE, detail=k) for k in range(first)] + trace.outputs[first:],
-            checks=[check for check in trace.checks if not check.node.wide],
+            checks=[check for check in trace.checks if not check.node.per_particle],
             density=None,
         )
         for trace in traces

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from smc.distributions.generator import LAWS, TracingGenerator
+from smc.distributions.generator import PRIMITIVE_DRAWS, TracingGenerator
 from smc.ssm.views import States, graph_in
 from smc.tracing.symbol import Symbol, spread
 
@@ -69,7 +69,7 @@ class Reparameterisation:
     def _primitive(self, law: str, shape: tuple[int, ...], dtype: np.dtype, *parameters: Any) -> Any:
         if self.graph is not None:
             return self._hold((law, shape), parameters, lambda: self._rng._source(law, shape, dtype, *parameters))
-        return self._hold((law, shape), parameters, lambda: LAWS[law](self._rng, shape, *parameters))
+        return self._hold((law, shape), parameters, lambda: PRIMITIVE_DRAWS[law](self._rng, shape, *parameters))
 
     def _hold(self, kind: Any, parameters: tuple[Any, ...], draw: Callable[[], Any]) -> Any:
         place, self._n_held = self._n_held, self._n_held + 1

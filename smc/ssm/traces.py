@@ -93,7 +93,7 @@ class RowValues:
 
     def __init__(self, trace: Trace, terms: Sequence[Term]) -> None:
         self.trace, self._n_terms = trace, len(terms)
-        self._checks = [check for check in trace.checks if not check.node.wide]
+        self._checks = [check for check in trace.checks if not check.node.per_particle]
         self.terms = [*terms, *(check.node for check in self._checks)]
         self.order = ancestry(self.terms)
         self.bounds = np.array([check.rule[:2] for check in self._checks], float).reshape(-1, 2)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from smc.distributions.generator import LAWS, TracingGenerator
+from smc.distributions.generator import PRIMITIVE_DRAWS, TracingGenerator
 from smc.errors import InvalidValueError
 from smc.schedule.steps import COVARIATE, DT, PEER, READING, Key
 from smc.ssm.assumptions import is_cut_by_guess
@@ -35,7 +35,9 @@ class Verifier:
         self._may_be_cut = DT not in reads and bool(is_cut_by_guess(trace.part.steps).any())
         self._symbolic = [key for key in trace.graph.inputs if type(key[0]) is not Tabulated and key[0] != PARAMETER]
         self._compares = compares
-        self._products = [check.node for check in trace.checks if check.rule is EXACT_INTEGER and not check.node.wide]
+        self._products = [
+            check.node for check in trace.checks if check.rule is EXACT_INTEGER and not check.node.per_particle
+        ]
         # The largest size at which each covariate has been compared.
         self._sizes = {key: 0.0 for key in self._symbolic if key[0] == COVARIATE and compares}
 
@@ -117,7 +119,7 @@ class Verifier:
             if node.op is STATE:
                 return table[node.detail]
             with contextlib.suppress(ValueError):  # the code will refuse these parameters too
-                return LAWS[node.detail[0]](rng, n, *parameters).astype(float)
+                return PRIMITIVE_DRAWS[node.detail[0]](rng, n, *parameters).astype(float)
             return np.zeros(n)
 
         values = evaluate(graph, [*trace.results, *graph.draws], slice(member, member + 1), leaf)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from smc.tracing.graph import DRAW, ITEM, STATE, WHERE, Graph, Node, Term, is_wide
+from smc.tracing.graph import DRAW, ITEM, STATE, WHERE, Graph, Node, Term, is_per_particle
 from smc.tracing.symbol import Symbol, elementwise
 from smc.tracing.ufuncs import FLOAT
 
@@ -27,7 +27,7 @@ def linear_form(graph: Graph, term: Term) -> dict[Node | None, Term]:
     waiting: list[tuple[int, Node]] = []
 
     def add(part: Term, coefficient: Term) -> None:
-        key = part if isinstance(part, Node) and part.wide else None
+        key = part if isinstance(part, Node) and part.per_particle else None
         if key is None:
             coefficient = _product(graph, np.multiply, coefficient, part)
         elif key not in form:
@@ -51,11 +51,11 @@ def _parts(graph: Graph, node: Node, coefficient: Term) -> list[tuple[Term, Term
         return [(args[0], coefficient), (args[1], graph.apply(np.negative, coefficient))]
     if op is np.negative:
         return [(args[0], graph.apply(np.negative, coefficient))]
-    if op is np.multiply and not is_wide(args[0]):
+    if op is np.multiply and not is_per_particle(args[0]):
         return [(args[1], _product(graph, op, coefficient, args[0]))]
-    if (op is np.multiply or op is np.divide) and not is_wide(args[1]):
+    if (op is np.multiply or op is np.divide) and not is_per_particle(args[1]):
         return [(args[0], _product(graph, op, coefficient, args[1]))]
-    if op is WHERE and not is_wide(args[0]):
+    if op is WHERE and not is_per_particle(args[0]):
         taken, other = graph.apply(op, args[0], coefficient, 0.0), graph.apply(op, args[0], 0.0, coefficient)
         return [(args[1], taken), (args[2], other)]
     if op is DRAW:
@@ -81,11 +81,11 @@ def log_of_scale(scale: Any) -> Any:
 
 
 def _log_of_term(graph: Graph, term: Term) -> Term:
-    if isinstance(term, Node) and term.wide:
+    if isinstance(term, Node) and term.per_particle:
         if term.op is np.exp:
             return term.args[0]
         if term.op is np.multiply:
             for factor, other in (term.args, term.args[::-1]):
-                if isinstance(factor, Node) and factor.op is np.exp and not is_wide(other):
+                if isinstance(factor, Node) and factor.op is np.exp and not is_per_particle(other):
                     return graph.apply(np.add, factor.args[0], _log_of_term(graph, other))
     return graph.apply(np.log, graph.apply(np.maximum, term, math.ulp(0.0)))

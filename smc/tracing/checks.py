@@ -48,7 +48,7 @@ def require(value: Any, rule: Rule, subject: str) -> None:
         for term in value.terms.flat:
             if not isinstance(term, Node):
                 require(term, rule, subject)
-            elif not (rule is LOCATION and term.wide):
+            elif not (rule is LOCATION and term.per_particle):
                 value.graph.checks[Check(term, rule, subject)] = None
         return
     array = np.asarray(value)

@@ -54,12 +54,12 @@ def refusals_stand() -> Iterator[None]:
 
 
 class Node:
-    """One operation. It is `wide` if its value differs from particle to particle."""
+    """One operation. It is `per_particle` if its value differs from particle to particle."""
 
-    __slots__ = ("args", "detail", "index", "op", "wide")
+    __slots__ = ("args", "detail", "index", "op", "per_particle")
 
-    def __init__(self, op: Any, args: tuple[Term, ...], detail: Any, wide: bool, index: int) -> None:
-        self.op, self.args, self.detail, self.wide, self.index = op, args, detail, wide, index
+    def __init__(self, op: Any, args: tuple[Term, ...], detail: Any, per_particle: bool, index: int) -> None:
+        self.op, self.args, self.detail, self.per_particle, self.index = op, args, detail, per_particle, index
 
 
 Term: TypeAlias = Node | float
@@ -119,8 +119,10 @@ class Graph:
         if found is None:
             if len(self._nodes) >= MAX_NODES:
                 raise UntraceableError(f"more than {MAX_NODES:,} scalar operations")
-            wide = op is STATE or op is DRAW or op is VARIABLE or op is PRODUCT or any(map(is_wide, args))
-            found = self._nodes[key] = Node(op, args, detail, wide, len(self._nodes))
+            per_particle = (
+                op is STATE or op is DRAW or op is VARIABLE or op is PRODUCT or any(map(is_per_particle, args))
+            )
+            found = self._nodes[key] = Node(op, args, detail, per_particle, len(self._nodes))
         return found
 
     def apply(self, op: Any, *args: Term) -> Term:
@@ -179,8 +181,8 @@ def identity(term: Term) -> Hashable:
     return term if isinstance(term, Node) else term.hex()
 
 
-def is_wide(term: Term) -> bool:
-    return isinstance(term, Node) and term.wide
+def is_per_particle(term: Term) -> bool:
+    return isinstance(term, Node) and term.per_particle
 
 
 def is_parameter(node: Node) -> bool:

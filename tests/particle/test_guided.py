@@ -40,7 +40,7 @@ def test_unbiased_with_four_particles(method, threshold):
     assert_unbiased(model, data, smc.kalman_filter(model, data).log_likelihood, method=method, ess_threshold=threshold)
 
 
-LAWS = {
+PRIMITIVE_DRAWS = {
     "bent move": (lambda x: smc.Normal(2 * np.sin(x), 0.5 + 0.1 * np.abs(x)), lambda x: smc.Normal(x, 0.3)),
     "square sensor": (lambda x: smc.Normal(x, 1.0), lambda x: smc.Normal(x * x / 2, 0.5)),
     "volatility": (lambda x: smc.Normal(0.9 * x, 0.5), lambda x: smc.Normal(0.0, np.exp(x / 2))),
@@ -51,10 +51,10 @@ LAWS = {
 }
 
 
-@pytest.mark.parametrize("name", LAWS)
+@pytest.mark.parametrize("name", PRIMITIVE_DRAWS)
 @pytest.mark.slow_where("heavy|square|laplace|jumps")
 def test_unbiased_where_the_linearisation_is_wrong(name, method, engine):
-    move, observe = LAWS[name]
+    move, observe = PRIMITIVE_DRAWS[name]
     model = custom(lambda x, step: {"x": move(x.x)}, lambda x, step: {"y": observe(x.x)})
     exact = exact_log_likelihood(move, observe)
     runs = [
