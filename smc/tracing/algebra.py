@@ -1,16 +1,16 @@
-"""What can be read from the form of a graph: linearity, and logarithms that need not be taken."""
+"""Algebra on a graph: the coefficients of a linear term, and logarithms that cancel against exponentials."""
 
 from __future__ import annotations
 
 import heapq
 import math
-from typing import Any
 
 import numpy as np
 
 from smc.tracing.graph import DRAW, ITEM, STATE, WHERE, Graph, Node, Term, is_per_particle
 from smc.tracing.symbol import Symbol, elementwise
 from smc.tracing.ufuncs import FLOAT
+from smc.typing import Array
 
 
 class NotLinearError(Exception):
@@ -44,6 +44,7 @@ def linear_form(graph: Graph, term: Term) -> dict[Node | None, Term]:
 
 
 def _parts(graph: Graph, node: Node, coefficient: Term) -> list[tuple[Term, Term]]:
+    """Return each argument of a linear operation with its coefficient, given the coefficient of the result."""
     op, args = node.op, node.args
     if op is np.add:
         return [(args[0], coefficient), (args[1], coefficient)]
@@ -56,8 +57,9 @@ def _parts(graph: Graph, node: Node, coefficient: Term) -> list[tuple[Term, Term
     if (op is np.multiply or op is np.divide) and not is_per_particle(args[1]):
         return [(args[0], _product(graph, op, coefficient, args[1]))]
     if op is WHERE and not is_per_particle(args[0]):
-        taken, other = graph.apply(op, args[0], coefficient, 0.0), graph.apply(op, args[0], 0.0, coefficient)
-        return [(args[1], taken), (args[2], other)]
+        if_true = graph.apply(op, args[0], coefficient, 0.0)
+        if_false = graph.apply(op, args[0], 0.0, coefficient)
+        return [(args[1], if_true), (args[2], if_false)]
     if op is DRAW:
         raise NotLinearError("its noise is not Gaussian")
     if op is np.multiply:
@@ -66,12 +68,12 @@ def _parts(graph: Graph, node: Node, coefficient: Term) -> list[tuple[Term, Term
 
 
 def _product(graph: Graph, op: np.ufunc, coefficient: Term, other: Term) -> Term:
-    """A zero coefficient stays zero: it marks a branch not taken, where `other` may be NaN."""
+    """Multiply or divide a coefficient. Zero stays zero: it marks a branch not taken, where `other` may be NaN."""
     return graph.apply(WHERE, coefficient, graph.apply(op, coefficient, other), 0.0)
 
 
-def log_of_scale(scale: Any) -> Any:
-    """The logarithm of a scale, kept finite at zero so that a point mass gives -inf, not NaN, away from its point.
+def log_of_scale(scale: Array) -> Array:
+    """Return the log of a scale, kept finite at zero so that a point mass gives -inf, not NaN, away from its point.
 
     A traced ``exp(h)`` or ``c * exp(h)``, the usual form of a scale that depends on the state, needs no logarithm.
     """

@@ -1,4 +1,4 @@
-"""Range checks that read the same on both engines: made at once on real values, recorded on symbols."""
+"""Range checks for both engines. Real values are checked at once, and checks on symbols are recorded in the graph."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ import math
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any
 
 import numpy as np
 
 from smc.errors import InvalidValueError
 from smc.tracing.graph import Check, Node, Rule
 from smc.tracing.symbol import Symbol
+from smc.typing import Array
 
 _LARGEST, _SMALLEST = sys.float_info.max, math.ulp(0.0)
 
 NUMBER = Rule(-math.inf, math.inf, "a number")
-# For a value that passes any NaN on to a state or a density, which is checked: the tape need not look twice.
+# A location passes any NaN on to a state or a density. Those are checked, so a tape skips this rule.
 LOCATION = Rule(-math.inf, math.inf, "a number, not NaN")
 FINITE = Rule(-_LARGEST, _LARGEST, "finite")
 POSITIVE = Rule(_SMALLEST, _LARGEST, "positive and finite")
@@ -32,7 +32,7 @@ _checking: ContextVar[bool] = ContextVar("checking", default=True)
 
 @contextlib.contextmanager
 def unchecked() -> Iterator[None]:
-    """Suspend `require`, while a model is tried at points that no particle takes."""
+    """Suspend `require`, so that a model can be evaluated at points where there is no particle."""
     token = _checking.set(False)
     try:
         yield
@@ -40,7 +40,7 @@ def unchecked() -> Iterator[None]:
         _checking.reset(token)
 
 
-def require(value: Any, rule: Rule, subject: str) -> None:
+def require(value: Array, rule: Rule, subject: str) -> None:
     """Raise, now or when the tape runs, unless every item of `value` obeys the rule. NaN obeys none."""
     if not _checking.get():
         return
@@ -58,7 +58,7 @@ def require(value: Any, rule: Rule, subject: str) -> None:
 
 
 def _all_obey(values: np.ndarray, rule: Rule) -> bool:
-    """In as few passes as will do. A NaN is both the least and the most."""
+    """Test the rule in as few passes as possible. Both `argmin` and `argmax` find a NaN, if there is one."""
     if values.size < 2:
         return not values.size or rule.low <= values.item() <= rule.high
     if rule.high < math.inf and not values.item(values.argmax()) <= rule.high:
@@ -66,8 +66,8 @@ def _all_obey(values: np.ndarray, rule: Rule) -> bool:
     return (rule.low == -math.inf and rule.high < math.inf) or bool(rule.low <= values.item(values.argmin()))
 
 
-def require_whole(value: Any, subject: str) -> None:
-    """As `require`, for whole numbers."""
+def require_whole(value: Array, subject: str) -> None:
+    """Raise, now or when the tape runs, unless every item of `value` is a whole number."""
     if value.dtype.kind == "f":
         require(value - np.floor(value), _NO_FRACTION, f"the fractional part of {subject}")
 
@@ -77,6 +77,6 @@ def obeys(values: np.ndarray, rule: Rule) -> np.ndarray:
 
 
 def violation(subject: str, rule: Rule, example: float, count: int = 1, size: int = 1) -> str:
-    """The message for a broken rule."""
+    """Return the error message for a rule that `count` of `size` values break."""
     extent = f" ({count:,} of {size:,} values)" if size > 1 else ""
     return f"{subject} must be {rule.words}, got {float(example):.10g}{extent}."

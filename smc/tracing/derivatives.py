@@ -1,4 +1,4 @@
-"""Jacobians that read the same on both engines: exact on symbols, and by differences on real arrays."""
+"""Jacobians for both engines: by automatic differentiation on symbols, and by finite differences on real arrays."""
 
 from __future__ import annotations
 
@@ -14,17 +14,18 @@ from smc.tracing.checks import unchecked
 from smc.tracing.graph import VARIABLE, WHERE, Graph, Node, Term, ancestry, identity, sparse_algebra
 from smc.tracing.symbol import Symbol, pack, per_particle
 from smc.tracing.ufuncs import FLOAT
+from smc.typing import Array
 
-# The step of a difference, in standard deviations. FINE stands for central differences that choose their own.
+# The step of a forward difference, in standard deviations. FINE asks for central differences with an adaptive step.
 AFFINE, ROUGH, FINE = 1.0, 1 / 64, 0.0
 
 
-def _reciprocal(value: Any) -> Any:
-    """Zero at zero. A length has no slope there, and the speed times the velocity has slope zero."""
+def _reciprocal(value: Array) -> Array:
+    """Return 1 / value, or zero at zero. A norm has no derivative there, but that of speed times velocity is zero."""
     return np.where(value == 0, 0.0, 1 / value)
 
 
-# The slope of a ufunc in each of its arguments, from its result y and those arguments.
+# The partial derivatives of each ufunc, as functions of its result y and its arguments.
 _SLOPES: dict[Any, Callable[..., tuple[Any, ...]]] = {
     np.divide: lambda y, a, b: (1 / b, -y / b),
     np.absolute: lambda y, a: (1.0 * (a > 0) - (a < 0),),
@@ -64,50 +65,55 @@ _SLOPES: dict[Any, Callable[..., tuple[Any, ...]]] = {
 }
 _EXTREMES = {np.maximum, np.minimum, np.fmax, np.fmin}
 _STEPWISE = {np.floor, np.rint, np.trunc, np.sign, np.heaviside, np.floor_divide, np.less, np.less_equal, np.equal}
-_FLAT = {*_STEPWISE, kinds.LOOKUP, kinds.SEARCH, kinds.DRAW}
+_PIECEWISE_CONSTANT = {*_STEPWISE, kinds.LOOKUP, kinds.SEARCH, kinds.DRAW}
 
 
 def jacobian(
-    function: Callable[[Any], Any], value: Any, shape: tuple[int, int], graph: Graph | None, step: float
-) -> Any:
-    """The slopes at zero, with shape (n, k, m), of a function from (n, m) to (n, k) whose `value` there is known.
+    function: Callable[[Array], Array], value: Array, shape: tuple[int, int], graph: Graph | None, step: float
+) -> Array:
+    """Return the Jacobian at zero, of shape (n, k, m), of a function from arrays of `shape` (n, m) to (n, k).
 
-    `graph` is the one being traced, if any. The function's own checks are not made, as it is probed at points
-    that no particle takes.
+    `value` is the function's value at zero, and `graph` is the one being traced, if any. The function's range checks
+    are suspended, as it is evaluated at points where there is no particle.
     """
-    n, m = shape
+    n_particles, n_variables = shape
     with unchecked():
         if graph is None:
-            lines = (lambda length, unit=unit: function(np.tile(length * unit, (n, 1))) for unit in np.eye(m))
-            return np.stack(
-                [(line(step) - value) / step if step else _fine_slope(line, value) for line in lines], axis=-1
-            )
-        variables, checks = [graph.node(VARIABLE, detail=k) for k in range(m)], dict(graph.checks)
-        outputs = list(per_particle(graph, function(Symbol(graph, pack(variables, (1, m)), FLOAT, 0))).terms.flat)
+            units = np.eye(n_variables)
+            lines = (lambda length, unit=unit: function(np.tile(length * unit, (n_particles, 1))) for unit in units)
+            columns = [(line(step) - value) / step if step else _richardson_slope(line, value) for line in lines]
+            return np.stack(columns, axis=-1)
+        variables = [graph.node(VARIABLE, detail=k) for k in range(n_variables)]
+        checks = dict(graph.checks)
+        result = function(Symbol(graph, pack(variables, (1, n_variables)), FLOAT, 0))
+        outputs = list(per_particle(graph, result).terms.flat)
         graph.checks = checks
     with sparse_algebra(graph):
         slopes = [row.get(variable, 0.0) for row in _differentiate(graph, outputs) for variable in variables]
         slopes = substitute(graph, slopes, dict.fromkeys(variables, 0.0))
-    return Symbol(graph, pack(slopes, (1, len(outputs), m)), FLOAT, 0)
+    return Symbol(graph, pack(slopes, (1, len(outputs), n_variables)), FLOAT, 0)
 
 
-def _fine_slope(line: Callable[[float], Any], value: Any) -> Any:
-    """Richardson's extrapolation of two central differences. Where those disagree, shorter steps are tried."""
-    slope, doubt, step = np.array(np.nan), np.array(np.inf), ROUGH
+def _richardson_slope(line: Callable[[float], np.ndarray], value: np.ndarray) -> np.ndarray:
+    """Return Richardson's extrapolation of two central differences. Where they disagree, try shorter steps."""
+    slope = np.array(np.nan)
+    least_gap = np.array(np.inf)  # It is negative where the slope has converged.
+    step = ROUGH
     for _ in range(5):
         near, far = ((line(length) - line(-length)) / (2 * length) for length in (step, 2 * step))
         gap = np.nan_to_num(np.abs(near - far), nan=np.inf)
-        better = gap < doubt
+        better = gap < least_gap
         slope = np.where(better, (4 * near - far) / 3, slope)
-        settled = gap <= 1e-5 * np.abs(near) + 1e-14 * np.abs(value) / step
-        doubt, step = np.where(settled, -1.0, np.minimum(gap, doubt)), step / 32
-        if np.all(doubt < 0):
+        converged = gap <= 1e-5 * np.abs(near) + 1e-14 * np.abs(value) / step
+        least_gap = np.where(converged, -1.0, np.minimum(gap, least_gap))
+        step /= 32
+        if np.all(least_gap < 0):
             break
     return slope
 
 
 def substitute(graph: Graph, terms: Sequence[Term], replacements: Mapping[Node, Term]) -> list[Term]:
-    """The terms with some nodes replaced. Whatever no longer depends on the particle becomes a value of the row."""
+    """Return the terms with some nodes replaced. A node that thereby loses its per-particle arguments is per-row."""
     new: dict[Any, Term] = dict(replacements)
     for node in ancestry(terms):
         if node not in new and any(arg in new for arg in node.args):
@@ -118,41 +124,41 @@ def substitute(graph: Graph, terms: Sequence[Term], replacements: Mapping[Node, 
 
 
 def _differentiate(graph: Graph, outputs: Sequence[Term]) -> list[dict[Node, Term]]:
-    """Forward mode. Each node keeps its slope in just those variables that reach it."""
+    """Return each output's derivatives in the variables that it depends on, by forward-mode differentiation."""
     slopes: dict[Any, dict[Node, Term]] = {}
     for node in ancestry(outputs):
         parts = [slopes.get(arg, {}) for arg in node.args]
         if node.op is VARIABLE:
             slopes[node] = {node: 1.0}
-        elif any(parts) and node.op not in _FLAT:
-            slopes[node] = _chain(graph, node, parts)
+        elif any(parts) and node.op not in _PIECEWISE_CONSTANT:
+            slopes[node] = _chain_rule(graph, node, parts)
     return [slopes.get(output, {}) for output in outputs]
 
 
-def _chain(graph: Graph, node: Node, parts: list[dict[Node, Term]]) -> dict[Node, Term]:
-    if node.op is WHERE or node.op in _EXTREMES:  # chosen, not multiplied: the other branch may be NaN
+def _chain_rule(graph: Graph, node: Node, parts: list[dict[Node, Term]]) -> dict[Node, Term]:
+    if node.op is WHERE or node.op in _EXTREMES:  # Select, as the other branch may be NaN and spoil a product.
         first = node.args[0] if node.op is WHERE else graph.apply(np.equal, node, node.args[0])
         yes, no = parts[-2:]
         return {key: graph.apply(WHERE, first, yes.get(key, 0.0), no.get(key, 0.0)) for key in yes | no}
     total: dict[Node, Term] = {}
-    for factor, part in zip(_own_slopes(graph, node), parts, strict=True):
+    for factor, part in zip(_partial_derivatives(graph, node), parts, strict=True):
         for key, slope in part.items():
             total[key] = graph.apply(np.add, total.get(key, 0.0), graph.apply(np.multiply, factor, slope))
     return {key: slope for key, slope in total.items() if identity(slope) != identity(0.0)}
 
 
-def _own_slopes(graph: Graph, node: Node) -> Sequence[Term]:
+def _partial_derivatives(graph: Graph, node: Node) -> Sequence[Term]:
     if node.op is np.multiply:
         return node.args[::-1]
     if linear := {np.add: (1.0, 1.0), np.subtract: (1.0, -1.0), np.negative: (-1.0,)}.get(node.op):
         return linear
     y, *args = (Symbol(graph, pack([term], ()), FLOAT, None) for term in (node, *node.args))
-    slopes = _SLOPES[node.op](y, *args) if node.op in _SLOPES else _central_slopes(node.op, args)
+    slopes = _SLOPES[node.op](y, *args) if node.op in _SLOPES else _central_differences(node.op, args)
     return [slope.terms.item() if isinstance(slope, Symbol) else float(slope) for slope in slopes]
 
 
-def _central_slopes(ufunc: np.ufunc, args: list[Any]) -> list[Any]:
-    """For a special function with no rule here. Its arguments have no units, so one rule for the step serves."""
+def _central_differences(ufunc: np.ufunc, args: list[Any]) -> list[Any]:
+    """Differentiate a special function with no entry in `_SLOPES`. Its arguments have no units, so one step serves."""
     slopes = []
     for k, arg in enumerate(args):
         step = 6e-6 * np.maximum(np.abs(arg), 1e-3)

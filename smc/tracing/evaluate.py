@@ -13,13 +13,13 @@ from smc.tracing.graph import Graph, Node, Term, ancestry
 from smc.tracing.symbol import Symbol, pack
 from smc.tracing.ufuncs import FLOAT
 
-Leaf = Callable[..., Any]  # gives the value of a state or a draw, from the node and its arguments' values
+Leaf = Callable[..., Any]  # It takes a state's or a draw's node and its arguments' values, and returns its value.
 
 
 def evaluate(
     graph: Graph, terms: Iterable[Term], rows: slice, leaf: Leaf | None = None, order: Sequence[Node] | None = None
 ) -> list[Any]:
-    """The value of each term at some rows of the graph's inputs. `order` is their ancestry, if it is known."""
+    """Return the value of each term at some rows of the graph's inputs. `order` is the terms' ancestry, if known."""
     terms = list(terms)
     values: dict[Node, Any] = {}
     with np.errstate(all="ignore"):
@@ -39,7 +39,7 @@ def _operate(graph: Graph, node: Node, args: list[Any], rows: slice) -> Any:
             return graph.inputs[node.detail][rows]
         case ops.WHERE:
             return np.where(*args)
-        case ops.LOOKUP:  # a bad index fails its own check
+        case ops.LOOKUP:  # A bad index is caught by a separate check.
             return graph.tables[node.detail].take(np.asarray(args[0]).astype(np.intp), mode="clip")
         case ops.SEARCH:
             return np.searchsorted(graph.tables[node.detail], args[0], side="right")
@@ -56,11 +56,13 @@ def _operate(graph: Graph, node: Node, args: list[Any], rows: slice) -> Any:
 
 
 def once_per_row(function: Callable[[Any], Any], array: Symbol, shapes: Sequence[tuple[int, ...]]) -> list[Symbol]:
-    """Defer a function of an array that no particle enters, instead of tracing it.
+    """Record a call of a function on an array that does not depend on the particle, without tracing the function.
 
     The function takes a stack of such arrays, and returns a stack for each of `shapes`.
     """
-    graph, parts, start = array.graph, [], 0
+    graph = array.graph
+    parts = []
+    start = 0
     call = graph.node(ops.CALL, *array.terms.flat, detail=(function, array.shape))
     for shape in shapes:
         items = [graph.node(ops.ITEM, call, detail=start + k) for k in range(math.prod(shape))]

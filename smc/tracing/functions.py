@@ -22,19 +22,23 @@ def _lift_all(*values: Any) -> list[Any]:
     return [lift(graph, value) for value in values]
 
 
-def _moving(function: Callable[..., Any]) -> Callable[..., Symbol]:
+def _rearranging(function: Callable[..., Any]) -> Callable[..., Symbol]:
+    """Return the handler for a NumPy function that only moves the items of one array about."""
     return lambda array, *args, **options: rearrange(lambda labels: function(labels, *args, **options), array)
 
 
 def _joining(function: Callable[..., Any]) -> Callable[..., Symbol]:
+    """Return the handler for a NumPy function that joins a sequence of arrays."""
+
     def handler(arrays: Sequence[Any], *args: Any, **options: Any) -> Symbol:
-        symbols, axis = _lift_all(*arrays), (*args, options.get("axis", 0))[0]
-        sideways = (
+        symbols = _lift_all(*arrays)
+        axis = args[0] if args else options.get("axis", 0)
+        keeps_first_axis = (
             function is np.column_stack
             or axis in (1, 2)
             or (axis == -1 and (function is np.stack or symbols[0].ndim > 1))
         )
-        if sideways and set(options) <= {"axis"} and all(symbol.axis == 0 for symbol in symbols):  # the usual case
+        if keeps_first_axis and set(options) <= {"axis"} and all(symbol.axis == 0 for symbol in symbols):
             terms = function([symbol.terms for symbol in symbols], *args, **options)
             return Symbol(symbols[0].graph, terms, np.result_type(*(symbol.dtype for symbol in symbols)), 0)
         return rearrange(lambda *labels: function(labels, *args, **options), *symbols)
@@ -51,7 +55,8 @@ def _full_like(like: Symbol, fill_value: Any, dtype: Any = None) -> Symbol:
     return elementwise(lambda graph, _, term: term, filler.dtype, like, filler)
 
 
-def _counted(ufunc: np.ufunc, array: Symbol) -> Symbol:
+def _promoted(ufunc: np.ufunc, array: Symbol) -> Symbol:
+    """Return the array in the type that NumPy uses to reduce or accumulate it with a ufunc."""
     if ufunc in (np.logical_and, np.logical_or):
         return array.astype(BOOL)
     return array.astype(INT) if array.dtype == BOOL and ufunc in (np.add, np.multiply) else array
@@ -59,24 +64,22 @@ def _counted(ufunc: np.ufunc, array: Symbol) -> Symbol:
 
 def _reduce(ufunc: np.ufunc, array: Symbol, axis: Any = None, *, keepdims: bool = False) -> Any:
     axes = range(array.ndim) if axis is None else [range(array.ndim)[k] for k in np.atleast_1d(axis)]
-    result: Any = _counted(ufunc, array)
+    result: Any = _promoted(ufunc, array)
     for k in sorted(axes, reverse=True):
         if not result.shape[k] and k != result.axis:
-            nothing = ufunc.reduce(np.zeros(result.terms.shape, result.dtype), k)
-            result = Symbol(
-                result.graph,
-                nothing.astype(float).astype(object),
-                nothing.dtype,
-                result.axis and result.axis - (result.axis > k),
-            )
+            identities = ufunc.reduce(np.zeros(result.terms.shape, result.dtype), k)
+            particle_axis = result.axis and result.axis - (result.axis > k)
+            result = Symbol(result.graph, identities.astype(float).astype(object), identities.dtype, particle_axis)
         else:
             result = functools.reduce(ufunc, unstack(result, k))
     return np.expand_dims(result, tuple(axes)) if keepdims else result
 
 
 def _accumulate(ufunc: np.ufunc, array: Any, axis: int | None = None) -> Any:
-    array, axis = (np.ravel(array), 0) if axis is None else (array, axis)
-    parts: list[Any] = unstack(_counted(ufunc, array), axis)
+    if axis is None:
+        array = np.ravel(array)
+        axis = 0
+    parts: list[Any] = unstack(_promoted(ufunc, array), axis)
     return np.stack(list(itertools.accumulate(parts, ufunc)), axis)
 
 
@@ -110,7 +113,8 @@ def _select(conditions: Sequence[Any], choices: Sequence[Any], default: Any = 0)
 
 def _clip(array: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     for ufunc, bound in ((np.maximum, a_min), (np.maximum, min), (np.minimum, a_max), (np.minimum, max)):
-        array = array if bound is None else ufunc(array, bound)
+        if bound is not None:
+            array = ufunc(array, bound)
     return array
 
 
@@ -121,23 +125,23 @@ def _round(array: Any, decimals: int = 0) -> Any:
 
 
 def _inner_product(graph: Graph, left: np.ndarray, right: np.ndarray) -> Term:
-    """Constant zeros are skipped, which keeps a sparse matrix cheap."""
+    """Return the sum of the products of two vectors of terms. Skipping constant zeros keeps a sparse matrix cheap."""
     products = [graph.apply(np.multiply, a, b) for a, b in zip(left, right, strict=True) if a != 0.0 and b != 0.0]
     return functools.reduce(functools.partial(graph.apply, np.add), products) if products else 0.0
 
 
 def _matmul(left: Any, right: Any) -> Any:
-    if (kept := matrix_product(left, right)) is not None:
-        return kept
+    if (product := matrix_product(left, right)) is not None:
+        return product
     left, right = _lift_all(left, right)
     dtype = np.result_type(left.dtype, right.dtype)
     if dtype == BOOL or not left.ndim or not right.ndim or left.shape[-1] != right.shape[-min(right.ndim, 2)]:
         raise UntraceableError(f"a product of {dtype} arrays of shapes {left.shape} and {right.shape}")
-    if (left.ndim, left.axis, right.ndim, right.axis) == (2, 0, 2, None):  # states times a matrix, as most are
+    if (left.ndim, left.axis, right.ndim, right.axis) == (2, 0, 2, None):  # The usual case is states times a matrix.
         terms = [_inner_product(left.graph, left.terms[0], column) for column in right.terms.T]
         return Symbol(left.graph, pack(terms, (1, len(terms))), dtype, 0)
     if right.ndim > 1:
-        left, right = (left, right.swapaxes(-1, -2))
+        right = right.swapaxes(-1, -2)
         if left.ndim > 1:
             left, right = left[..., None, :], right[..., None, :, :]
     (rows, columns), axis = align(left, right)
@@ -148,8 +152,8 @@ def _matmul(left: Any, right: Any) -> Any:
 
 
 def _dot(left: Any, right: Any) -> Any:
-    if (kept := matrix_product(left, right)) is not None:
-        return kept
+    if (product := matrix_product(left, right)) is not None:
+        return product
     left, right = _lift_all(left, right)
     if right.ndim > 2:
         raise UntraceableError("numpy.dot with a stack of matrices")
@@ -178,14 +182,14 @@ def _diag(array: Symbol) -> Any:
     return np.diagonal(array) if array.ndim == 2 else np.where(np.eye(len(array), dtype=bool), array, 0)
 
 
-_MOVING: list[Any] = [np.roll, np.flip, np.reshape, np.ravel, np.transpose, np.swapaxes, np.moveaxis, np.squeeze]
-_MOVING += [np.expand_dims, np.broadcast_to, np.tile, np.repeat, np.take, np.diagonal, np.copy]
-_MOVING += [np.atleast_1d, np.atleast_2d]
+_REARRANGING: list[Any] = [np.roll, np.flip, np.reshape, np.ravel, np.transpose, np.swapaxes, np.moveaxis, np.squeeze]
+_REARRANGING += [np.expand_dims, np.broadcast_to, np.tile, np.repeat, np.take, np.diagonal, np.copy]
+_REARRANGING += [np.atleast_1d, np.atleast_2d]
 _JOINING: list[Any] = [np.stack, np.concatenate, np.column_stack, np.hstack, np.vstack]
 _REDUCING: dict[Any, np.ufunc] = {np.sum: np.add, np.prod: np.multiply, np.any: np.logical_or, np.all: np.logical_and}
 _REDUCING |= {np.max: np.maximum, np.amax: np.maximum, np.min: np.minimum, np.amin: np.minimum}
 
-HANDLERS.update({function: _moving(function) for function in _MOVING})
+HANDLERS.update({function: _rearranging(function) for function in _REARRANGING})
 HANDLERS.update({function: _joining(function) for function in _JOINING})
 HANDLERS.update({function: functools.partial(_reduce, ufunc) for function, ufunc in _REDUCING.items()})
 HANDLERS.update(

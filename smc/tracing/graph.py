@@ -14,16 +14,17 @@ MAX_NODES = 200_000
 # The operations that are not ufuncs, with what each keeps in `Node.detail`.
 STATE = "state"  # its column
 INPUT = "input"  # its key in `Graph.inputs`
-DRAW = "draw"  # (law, ordinal)
+DRAW = "draw"  # (the name of the distribution, the draw's ordinal in the trace)
 VARIABLE = "variable"  # its place among the arguments of a function that is being differentiated
 WHERE = "where"
 LOOKUP = "lookup"  # its place in `Graph.tables`
-SEARCH = "search"  # the same
+SEARCH = "search"  # its place in `Graph.tables`
 CALL = "call"  # (function, shape): a NumPy function of row-level values, which returns a vector for each row
 PRODUCT = "product"  # its key in `Graph.matrices`: that matrix times the vector of the arguments
 ITEM = "item"  # its place in the vector that a CALL or a PRODUCT returns
 
-PARAMETER = "parameter"  # the first half of the key of an input that is a static parameter, and so alike in all rows
+# An input whose key begins with this is a static parameter, and so is the same in all rows.
+PARAMETER = "parameter"
 
 _refusals: ContextVar[list[UntraceableError]] = ContextVar("refusals")
 
@@ -42,7 +43,7 @@ class UntraceableError(Exception):
 
 @contextlib.contextmanager
 def refusals_stand() -> Iterator[None]:
-    """Raise a refusal again if the user's own ``except`` swallowed it, and so took a path that real arrays do not."""
+    """Raise any `UntraceableError` again that the user's ``except`` swallowed, taking a path that real arrays don't."""
     raised: list[UntraceableError] = []
     token = _refusals.set(raised)
     try:
@@ -59,14 +60,18 @@ class Node:
     __slots__ = ("args", "detail", "index", "op", "per_particle")
 
     def __init__(self, op: Any, args: tuple[Term, ...], detail: Any, per_particle: bool, index: int) -> None:
-        self.op, self.args, self.detail, self.per_particle, self.index = op, args, detail, per_particle, index
+        self.op = op
+        self.args = args
+        self.detail = detail
+        self.per_particle = per_particle
+        self.index = index
 
 
 Term: TypeAlias = Node | float
 
 
 class Rule(NamedTuple):
-    """A closed range that a value must lie in, and the words for it."""
+    """A closed range that a value must lie in, and its description for error messages."""
 
     low: float
     high: float
@@ -82,7 +87,7 @@ class Check(NamedTuple):
 
 
 class StepMatrices(NamedTuple):
-    """A stack of distinct matrices, and which of them each step has. That is None if all the steps have the first."""
+    """A stack of distinct matrices, with each step's index into it. `groups` is None if all steps use the first."""
 
     values: np.ndarray
     groups: np.ndarray | None
@@ -108,12 +113,13 @@ class Graph:
         self.begin(0)
 
     def begin(self, n_particles: int) -> None:
-        """Start a trace. One that repeats an earlier trace meets the same nodes."""
+        """Start a trace. A trace that repeats an earlier one gets the same nodes."""
         self.n_particles = n_particles
         self.draws: list[Node] = []
         self.checks: dict[Check, None] = {}
 
     def node(self, op: Any, *args: Term, detail: Any = None) -> Node:
+        """Return the node for an operation on some arguments, creating it if it is new."""
         key = (op, detail, *map(identity, args))
         found = self._nodes.get(key)
         if found is None:
@@ -126,7 +132,7 @@ class Graph:
         return found
 
     def apply(self, op: Any, *args: Term) -> Term:
-        """A ufunc or `WHERE`. Constants are folded, and only identities that hold exactly are used."""
+        """Apply a ufunc or `WHERE` to terms. Constants are folded, and only identities that hold exactly are used."""
         if op is WHERE:
             if isinstance(args[0], float):
                 return args[1] if args[0] != 0 else args[2]
@@ -146,16 +152,16 @@ class Graph:
         return self.node(op, *args)
 
     def input(self, key: Hashable, values: np.ndarray) -> Node:
-        """A value that is known for each row before the run."""
+        """Return the node for a value that is known for each row before the run."""
         self.inputs[key] = values
         return self.node(INPUT, detail=key)
 
-    def draw(self, law: str, *parameters: Term) -> Node:
-        self.draws.append(self.node(DRAW, *parameters, detail=(law, len(self.draws))))
+    def draw(self, distribution: str, *parameters: Term) -> Node:
+        self.draws.append(self.node(DRAW, *parameters, detail=(distribution, len(self.draws))))
         return self.draws[-1]
 
     def table(self, values: np.ndarray) -> int:
-        """The place of a flat array of floats among the graph's constant tables."""
+        """Return the index of a flat array of floats among the graph's constant tables, adding it if it is new."""
         for place, known in enumerate(self.tables):
             if np.array_equal(known.view(np.int64), values.view(np.int64)):
                 return place
@@ -169,7 +175,8 @@ def sparse_algebra(graph: Graph | None) -> Iterator[None]:
     if graph is None:
         yield
         return
-    before, graph.sparse = graph.sparse, True
+    before = graph.sparse
+    graph.sparse = True
     try:
         yield
     finally:
@@ -177,7 +184,7 @@ def sparse_algebra(graph: Graph | None) -> Iterator[None]:
 
 
 def identity(term: Term) -> Hashable:
-    """A key that tells 0.0 from -0.0, and under which NaN equals itself."""
+    """Return a key for a term that tells 0.0 from -0.0, and under which NaN equals itself."""
     return term if isinstance(term, Node) else term.hex()
 
 
@@ -190,7 +197,7 @@ def is_parameter(node: Node) -> bool:
 
 
 def ancestry(terms: Iterable[Term]) -> list[Node]:
-    """The nodes that the terms are made from, themselves included, each after its arguments."""
+    """Return the nodes that the terms depend on, themselves included, in topological order."""
     found: set[Node] = set()
     waiting = list(terms)
     while waiting:

@@ -20,7 +20,7 @@ FEWEST_ENTRIES = 64
 
 @dataclass(frozen=True)
 class Matrix:
-    """Stands in a trace for one of `Graph.matrices`. It can only multiply the particles' vectors."""
+    """A placeholder in a trace for one of `Graph.matrices`. It can only multiply the particles' vectors."""
 
     key: Hashable
     is_transposed: bool = False
@@ -55,7 +55,7 @@ def _is_large(value: Any) -> bool:
 
 
 def _constant_key(graph: Graph, matrix: np.ndarray) -> Hashable:
-    """Equal matrices get one key, so that a trace which is repeated meets the same nodes."""
+    """Store a constant matrix and return its key. Equal matrices share one, so a repeated trace gets the same nodes."""
     values = np.array(matrix, float, order="C")
     key = graph.table(values.ravel()), values.shape
     graph.matrices.setdefault(key, StepMatrices(values[None], None))

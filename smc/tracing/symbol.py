@@ -13,23 +13,28 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from smc.tracing.graph import INPUT, Graph, Term, UntraceableError, ancestry, identity
 from smc.tracing.ufuncs import BOOL, FLOAT, INT, resolve
+from smc.typing import Array
 
 HANDLERS: dict[Any, Callable[..., Any]] = {}  # NumPy functions and generalised ufuncs, on symbols
 _METHODS = {"sum", "prod", "max", "min", "mean", "any", "all", "cumsum", "cumprod", "dot", "round"}
 _METHODS |= {"ravel", "squeeze", "swapaxes", "repeat", "take"}
 _MOST_CONSTANTS = 100_000
-# Whoever sets it to a list gets an item there for each write of floats into an array of integers.
+# If a caller sets this to a list, an item is appended for each write of floats into an array of integers.
 truncations: ContextVar[list[bool]] = ContextVar("truncations")
 
 
 class Symbol(NDArrayOperatorsMixin):
-    """An array of terms. The particle axis, if it has one, is `axis`, and takes one place in `terms`."""
+    """A traced array of terms. `axis` is its particle axis, if it has one, and has length one in `terms`."""
 
-    _window: tuple[Symbol, Callable[[np.ndarray], np.ndarray]] | None = None  # a view's owner, and its part of that
+    # A view holds the array that owns its memory, and the function that selects the view from that array.
+    _window: tuple[Symbol, Callable[[np.ndarray], np.ndarray]] | None = None
     _views: tuple[weakref.ref[Symbol], ...] = ()
 
     def __init__(self, graph: Graph, terms: np.ndarray, dtype: np.dtype, axis: int | None) -> None:
-        self.graph, self.terms, self.dtype, self.axis = graph, terms, dtype, axis
+        self.graph = graph
+        self.terms = terms
+        self.dtype = dtype
+        self.axis = axis
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -88,12 +93,12 @@ class Symbol(NDArrayOperatorsMixin):
         return boxes
 
     def __getitem__(self, key: Any) -> Symbol:
-        if self._spares_particles(key):  # as in `z[:, 0]`, which is most indexing
+        if self._keeps_particle_axis(key):  # This is a fast path for the usual keys, as in `z[:, 0]`.
             return Symbol(self.graph, self.terms[key], self.dtype, self.axis)._as_view(self, lambda labels: labels[key])
         return rearrange(lambda labels: labels[key], self)
 
-    def _spares_particles(self, key: Any) -> bool:
-        """Whether a key is made of slices, integers and new axes, and leaves the particles first and whole."""
+    def _keeps_particle_axis(self, key: Any) -> bool:
+        """Return whether a key has only slices, integers and new axes, and leaves the particle axis first and whole."""
         if self.axis != 0 or not isinstance(key, tuple) or not key:
             return False
         if not all(part is None or type(part) in (int, slice) for part in key[1:]):
@@ -108,7 +113,8 @@ class Symbol(NDArrayOperatorsMixin):
             truncations.get([]).append(True)
         value = value.astype(self.dtype)
         if isinstance(key, Symbol) and key.dtype == BOOL and key.shape == self.shape and not value.ndim:
-            key, value = ..., np.where(key, value, self)
+            value = np.where(key, value, self)
+            key = ...
         owner, window = self._window or (self, lambda labels: labels)
 
         def assign(labels: np.ndarray, new: np.ndarray) -> np.ndarray:
@@ -117,7 +123,8 @@ class Symbol(NDArrayOperatorsMixin):
 
         owner._become(rearrange(assign, owner, value))
         for reference in list(owner._views):
-            if (view := reference()) is not None and view._window is not None:
+            view = reference()
+            if view is not None and view._window is not None:
                 view._become(rearrange(view._window[1], owner.copy()))
 
     def _as_view(self, source: Symbol, function: Callable[[np.ndarray], np.ndarray]) -> Symbol:
@@ -203,12 +210,12 @@ class Symbol(NDArrayOperatorsMixin):
 
 
 def pack(terms: Sequence[Term], shape: tuple[int, ...]) -> np.ndarray:
-    """An object array of terms."""
+    """Return the terms as an object array of some shape."""
     return np.fromiter(terms, dtype=object, count=len(terms)).reshape(shape)
 
 
 def graph_of(*values: Any) -> Graph | None:
-    """The graph of the first symbol among values, lists and object arrays."""
+    """Return the graph of the first symbol among some values, lists and object arrays, or None if there is none."""
     for value in values:
         if isinstance(value, Symbol):
             return value.graph
@@ -219,8 +226,8 @@ def graph_of(*values: Any) -> Graph | None:
     return None
 
 
-def as_array(value: Any) -> Any:
-    """A symbol if the value holds any, and otherwise a plain array."""
+def as_array(value: object) -> Array:
+    """Convert a value to a symbol if it holds any symbols, and otherwise to a plain array."""
     if type(value) is Symbol or (type(value) is np.ndarray and not value.dtype.hasobject):
         return value
     graph = None if isinstance(value, float) else graph_of(value)
@@ -228,7 +235,7 @@ def as_array(value: Any) -> Any:
 
 
 def lift(graph: Graph, value: Any) -> Symbol:
-    """Any operand as a symbol."""
+    """Convert a number, an array or a nested list to a symbol."""
     if isinstance(value, Symbol):
         return value
     if isinstance(value, float):
@@ -245,7 +252,7 @@ def lift(graph: Graph, value: Any) -> Symbol:
 
 
 def align(*operands: Symbol) -> tuple[list[np.ndarray], int | None]:
-    """The operands' terms broadcast together, and the place of the particle axis among them."""
+    """Return the operands' terms broadcast together, and the particle axis of the result."""
     ndim = len(np.broadcast_shapes(*(operand.shape for operand in operands)))
     axes = {operand.axis + ndim - operand.ndim for operand in operands if operand.axis is not None}
     if len(axes) > 1:
@@ -253,14 +260,14 @@ def align(*operands: Symbol) -> tuple[list[np.ndarray], int | None]:
     axis = axes.pop() if axes else None
     arrays = [operand.terms.reshape((1,) * (ndim - operand.ndim) + operand.terms.shape) for operand in operands]
     if axis is not None:
-        arrays = [array if array.shape[axis] == 1 else _shared(array, axis) for array in arrays]
+        arrays = [array if array.shape[axis] == 1 else _collapse_particle_axis(array, axis) for array in arrays]
     if any(array.shape != arrays[0].shape for array in arrays):
         arrays = list(np.broadcast_arrays(*arrays))
     return arrays, axis
 
 
-def _shared(terms: np.ndarray, axis: int) -> np.ndarray:
-    """A constant as long as the particle axis, such as ``np.zeros(len(x))``, cut to one place on it."""
+def _collapse_particle_axis(terms: np.ndarray, axis: int) -> np.ndarray:
+    """Cut the particle axis of a constant, such as ``np.zeros(len(x))``, to length one."""
     first = terms.take([0], axis)
     if not np.all(terms == first):
         raise UntraceableError("an array that differs by particle and comes from neither the state nor `rng`")
@@ -268,22 +275,23 @@ def _shared(terms: np.ndarray, axis: int) -> np.ndarray:
 
 
 def elementwise(formula: Callable[..., Term], dtype: np.dtype, *operands: Symbol) -> Symbol:
-    """``formula(graph, *terms)`` at each place of the broadcast operands."""
+    """Apply ``formula(graph, *terms)`` to each item of the broadcast operands."""
     graph = operands[0].graph
     shaped = {(operand.terms.shape, operand.axis) for operand in operands if operand.terms.ndim}
-    if len(shaped) <= 1:  # the usual case, in which nothing but scalars need broadcasting
+    if len(shaped) <= 1:  # In the usual case, only scalars need broadcasting.
         shape, axis = shaped.pop() if shaped else ((), None)
         size = math.prod(shape)
         columns = [operand.terms.flat if operand.terms.ndim else [operand.terms[()]] * size for operand in operands]
     else:
         arrays, axis = align(*operands)
-        shape, columns = arrays[0].shape, [array.flat for array in arrays]
+        shape = arrays[0].shape
+        columns = [array.flat for array in arrays]
     terms = [formula(graph, *args) for args in zip(*columns, strict=True)]
     return Symbol(graph, pack(terms, shape), dtype, axis)
 
 
-def per_particle(graph: Graph, value: Any) -> Symbol:
-    """A value whose first axis is as long as the particle axis, with that axis marked."""
+def per_particle(graph: Graph, value: Array) -> Symbol:
+    """Convert a value to a symbol whose first axis is the particle axis."""
     symbol = lift(graph, value)
     if symbol.axis == 0:
         return symbol
@@ -291,8 +299,8 @@ def per_particle(graph: Graph, value: Any) -> Symbol:
     return Symbol(graph, align(symbol, marker)[0][0], symbol.dtype, 0)
 
 
-def spread(graph: Graph | None, value: Any, shape: tuple[int, ...]) -> Any:
-    """A value broadcast to a shape whose first axis is the particles'. It is a symbol if there is a graph."""
+def spread(graph: Graph | None, value: Array, shape: tuple[int, ...]) -> Array:
+    """Broadcast a value to a shape whose first axis is the particle axis. It becomes a symbol if there is a graph."""
     if graph is None:
         return np.broadcast_to(value, shape)
     frame = Symbol(graph, np.full((1, *shape[1:]), 0.0, dtype=object), FLOAT, 0)
@@ -300,13 +308,13 @@ def spread(graph: Graph | None, value: Any, shape: tuple[int, ...]) -> Any:
     return Symbol(graph, align(symbol, frame)[0][0], symbol.dtype, 0)
 
 
-def is_zero(value: Any) -> bool:
-    """Whether every item is known to be zero."""
+def is_zero(value: Array) -> bool:
+    """Return whether every item is known to be zero."""
     return bool(np.all((value.terms if isinstance(value, Symbol) else value) == 0.0))
 
 
 def unstack(symbol: Symbol, axis: int) -> list[Symbol]:
-    """The slices along an axis, which must not be the particle axis."""
+    """Return the slices along an axis, which must not be the particle axis."""
     axis = range(symbol.ndim)[axis]
     if axis == symbol.axis:
         raise UntraceableError("a reduction or loop across particles")
@@ -322,19 +330,20 @@ def rearrange(function: Callable[..., Any], *operands: Symbol) -> Symbol:
     stacking and reshaping mean exactly what they mean for real arrays.
     """
     graph = operands[0].graph
-    n = graph.n_particles
+    n_particles = graph.n_particles
     terms = {identity(term): term for operand in operands for term in operand.terms.flat}
     numbers = {key: number for number, key in enumerate(terms)}
     labelled = []
     for operand in operands:
         labels = np.array([numbers[identity(term)] for term in operand.terms.flat], int).reshape(operand.terms.shape)
-        particle = n if operand.axis is None else _along(n, operand.axis, operand.ndim)  # n: any particle
-        labelled.append(np.asarray(labels * (n + 1) + particle))
+        # The index `n_particles` marks an item that is the same for all particles.
+        particle = n_particles if operand.axis is None else _particle_indices(n_particles, operand.axis, operand.ndim)
+        labelled.append(np.asarray(labels * (n_particles + 1) + particle))
     moved = function(*labelled)
-    number, owner = np.divmod(moved, n + 1)
+    number, owner = np.divmod(moved, n_particles + 1)
     axis = None
-    if np.any(owner != n):
-        axis = next((k for k in range(owner.ndim) if _is_particle_axis(number, owner, k, n)), None)
+    if np.any(owner != n_particles):
+        axis = next((k for k in range(owner.ndim) if _is_particle_axis(number, owner, k, n_particles)), None)
         if axis is None:
             raise UntraceableError("indexing or reshaping across particles")
         number = number.take([0], axis)
@@ -345,12 +354,13 @@ def rearrange(function: Callable[..., Any], *operands: Symbol) -> Symbol:
     return result._as_view(operands[0], function) if is_view else result
 
 
-def _along(n: int, axis: int, ndim: int) -> np.ndarray:
-    return np.arange(n).reshape((n,) + (1,) * (ndim - axis - 1))
+def _particle_indices(n_particles: int, axis: int, ndim: int) -> np.ndarray:
+    return np.arange(n_particles).reshape((n_particles,) + (1,) * (ndim - axis - 1))
 
 
-def _is_particle_axis(number: np.ndarray, owner: np.ndarray, axis: int, n: int) -> bool:
-    if owner.shape[axis] != n:
+def _is_particle_axis(number: np.ndarray, owner: np.ndarray, axis: int, n_particles: int) -> bool:
+    """Return whether the particles lie in order along an axis, each with the same term."""
+    if owner.shape[axis] != n_particles:
         return False
-    in_place = (owner == _along(n, axis, owner.ndim)) | (owner == n)
+    in_place = (owner == _particle_indices(n_particles, axis, owner.ndim)) | (owner == n_particles)
     return bool(np.all(in_place & (number == number.take([0], axis))))

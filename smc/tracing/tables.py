@@ -1,4 +1,4 @@
-"""Reading constant arrays at places that depend on the particle."""
+"""Lookups in constant arrays, at indices that depend on the particle."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from smc.tracing.checks import require, require_whole
 from smc.tracing.graph import LOOKUP, SEARCH, Rule, UntraceableError
 from smc.tracing.symbol import Symbol, as_array, elementwise
 from smc.tracing.ufuncs import BOOL, FLOAT, INT
+from smc.typing import Array
 
 
-def lookup(table: ArrayLike, *indices: Any) -> Any:
+def lookup(table: ArrayLike, *indices: Array) -> Array:
     """Read a constant array at indices that may differ by particle, on either engine.
 
     Parameters
@@ -53,7 +54,7 @@ def lookup(table: ArrayLike, *indices: Any) -> Any:
     dtype = {"b": BOOL, "f": FLOAT}.get(values.dtype.kind, INT)
     if isinstance(place, Symbol):
         return _read(LOOKUP, values, place, dtype)
-    inside = np.clip(place.astype(np.intp), 0, values.size - 1)  # it is, unless checks are suspended
+    inside = np.clip(place.astype(np.intp), 0, values.size - 1)  # This matters only under `unchecked`.
     return values[np.unravel_index(inside, values.shape)].astype(dtype)
 
 
@@ -63,13 +64,13 @@ def _read(op: str, table: np.ndarray, argument: Symbol, dtype: np.dtype) -> Any:
 
 
 def searchsorted(a: ArrayLike, v: Symbol, side: str = "left") -> Any:
-    """`numpy.searchsorted` in a constant table."""
+    """Trace `numpy.searchsorted` in a constant table."""
     table = np.asarray(a, dtype=float)
     return _read(SEARCH, table if side == "right" else np.nextafter(table, np.inf), v, INT)
 
 
-def interp(x: Any, xp: ArrayLike, fp: ArrayLike, left: Any = None, right: Any = None) -> Any:
-    """`numpy.interp` in constant tables."""
+def interp(x: Array, xp: ArrayLike, fp: ArrayLike, left: Array = None, right: Array = None) -> Array:
+    """Trace `numpy.interp` in constant tables."""
     knots, heights = np.asarray(xp, dtype=float), np.asarray(fp, dtype=float)
     if len(knots) < 2 or not np.all(np.diff(knots) > 0) or not np.isfinite([knots, heights]).all():
         raise UntraceableError("numpy.interp in a table that is not finite and strictly increasing")

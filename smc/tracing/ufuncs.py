@@ -24,8 +24,12 @@ def _not(g: Graph, a: Term) -> Term:
 def _power(g: Graph, a: Term, b: Term) -> Term:
     if isinstance(b, float) and b in (1.0, 2.0, 3.0, 4.0):
         square = g.apply(np.multiply, a, a)
-        return a if b == 1 else square if b == 2 else g.apply(np.multiply, square, a if b == 3 else square)
-    return g.apply(np.sqrt, a) if b == 0.5 else g.apply(np.divide, 1.0, a) if b == -1 else g.apply(np.power, a, b)
+        if b <= 2:
+            return a if b == 1 else square
+        return g.apply(np.multiply, square, a if b == 3 else square)
+    if b == 0.5:
+        return g.apply(np.sqrt, a)
+    return g.apply(np.divide, 1.0, a) if b == -1 else g.apply(np.power, a, b)
 
 
 def _times_log(log: np.ufunc) -> Formula:
@@ -36,7 +40,7 @@ def _times_log(log: np.ufunc) -> Formula:
     return formula
 
 
-# Ufuncs written through simpler ones, which the tape runs natively and the linear analysis understands.
+# These ufuncs are rewritten in terms of simpler ones, which the tape runs natively and the linear analysis understands.
 _REWRITES: dict[Any, Formula] = {
     np.positive: lambda g, a: a,
     np.conjugate: lambda g, a: a,
@@ -71,7 +75,7 @@ _ON_BOOLEANS: dict[Any, Any] = {
     np.bitwise_xor: np.logical_xor,
     np.invert: np.logical_not,
 }
-_NATIVE_TESTS = (np.less, np.less_equal, np.equal)
+_NATIVE_COMPARISONS = (np.less, np.less_equal, np.equal)
 
 
 def float_signature(ufunc: np.ufunc) -> str:
@@ -80,15 +84,15 @@ def float_signature(ufunc: np.ufunc) -> str:
 
 @functools.cache
 def resolve(ufunc: np.ufunc, dtypes: tuple[np.dtype, ...]) -> tuple[Formula, np.dtype]:
-    """The formula for a ufunc on arguments of these types, and the type of its result."""
+    """Return the formula for a ufunc on arguments of these types, and the type of its result."""
     dtype = ufunc.resolve_dtypes((*dtypes, *[None] * ufunc.nout))[-1]
     if dtype not in (BOOL, INT, FLOAT) or ufunc.nout != 1 or (ufunc is np.reciprocal and dtype != FLOAT):
         raise UntraceableError(f"{ufunc.__name__} of {', '.join(map(str, dtypes))}")
     if dtype == BOOL:
         ufunc = _ON_BOOLEANS.get(ufunc, ufunc)
-    # One with a signature, such as `vecdot`, lists the same types, but its loop works on whole axes.
+    # A generalised ufunc, such as `vecdot`, lists the same types, but its loop works on whole axes.
     has_loop = ufunc.signature is None and ufunc.nin <= 3 and float_signature(ufunc) in ufunc.types
-    if not (has_loop or ufunc in _REWRITES or ufunc in _NATIVE_TESTS):
+    if not (has_loop or ufunc in _REWRITES or ufunc in _NATIVE_COMPARISONS):
         raise UntraceableError(f"the ufunc {ufunc.__name__}")
     formula = _REWRITES.get(ufunc) or (lambda g, *args: g.apply(ufunc, *args))
     return (functools.partial(_on_integers, ufunc, formula) if dtype == INT else formula), dtype
@@ -102,4 +106,4 @@ def _on_integers(ufunc: np.ufunc, formula: Formula, g: Graph, *args: Term) -> Te
         result = g.apply(WHERE, args[1], result, 0.0)
     elif isinstance(result, Node):
         g.checks[Check(result, EXACT_INTEGER, "an integer product")] = None
-    return g.apply(np.add, result, 0.0)  # integers have no negative zero
+    return g.apply(np.add, result, 0.0)  # Integers have no negative zero.

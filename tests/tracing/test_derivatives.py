@@ -1,4 +1,4 @@
-"""Jacobians from the graph are those of the function."""
+"""Jacobians taken from the graph agree with finite differences."""
 
 import numpy as np
 import pytest
