@@ -34,34 +34,36 @@ _lock = threading.RLock()
 _names: collections.Counter[tuple[str, str]] = collections.Counter()
 
 
-def _named_apart(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Closures of one function must not share a name.
+def _with_unique_name(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Number the closures of one function, so that they do not share a name.
 
     Numba tells them apart only by a count that each process keeps for itself. So two that were cached by different
     processes may have one symbol, and whichever is loaded first would run for both.
     """
-    _names[name := (function.__module__, function.__qualname__)] += 1
-    function.__qualname__ += f"_{_names[name]}" if _names[name] > 1 else ""
+    name = function.__module__, function.__qualname__
+    _names[name] += 1
+    if _names[name] > 1:
+        function.__qualname__ += f"_{_names[name]}"
     return function
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A scalar formula that melts into the loop that calls it, so that the loop vectorises."""
-    return numba.njit(forceinline=True, **_INTERNAL)(_named_apart(function))
+    """Compile a scalar formula that LLVM inlines into the loop that calls it, so that the loop vectorises."""
+    return numba.njit(forceinline=True, **_INTERNAL)(_with_unique_name(function))
 
 
 def pasted(function: Callable[..., Any]) -> Any:
-    """A step of one long kernel. Compiled apart, all that it calls would be optimised once more."""
+    """Have Numba inline a step of a long kernel. If it were compiled apart, all it calls would be optimised again."""
     return numba.njit(inline="always", **_INTERNAL)(function)
 
 
 def routine(function: Callable[..., Any]) -> Any:
-    """A function that only other kernels call."""
-    return numba.njit(**_INTERNAL)(_named_apart(function))
+    """Compile a function that only other kernels call."""
+    return numba.njit(**_INTERNAL)(_with_unique_name(function))
 
 
 def aligned(*shape: int) -> np.ndarray:
-    """Zeros on cache lines of their own."""
+    """Return an array of zeros that shares no cache line with other data."""
     size = math.prod(shape)
     memory = np.zeros(size + 16)
     first = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % 64 // 8
@@ -74,7 +76,7 @@ def floats(ndim: int = 1, *, readonly: bool = False, order: str = "C") -> Any:
 
 
 def integers(ndim: int = 1, *, readonly: bool = False) -> Any:
-    """The type of a C-ordered int64 array."""
+    """Return the type of a C-ordered int64 array."""
     return types.Array(types.int64, ndim, "C", readonly=readonly)
 
 
@@ -93,7 +95,7 @@ def _tell_once(message: str) -> None:
 
 
 class _Notice(event.Listener):
-    """Tells the user why the first call is slow. Numba fires the event only when the cache misses."""
+    """A listener that tells the user why the first call is slow. Numba fires its event only on a cache miss."""
 
     def on_start(self, _: event.Event) -> None:
         _tell_once("compiling numerical kernels; later runs load them from a cache.")
@@ -106,7 +108,8 @@ class Kernel:
     """A function that is compiled, or loaded from the cache, when it is first needed."""
 
     def __init__(self, function: Callable[..., Any], decorator: Callable[..., Any]) -> None:
-        self._function, self._decorator = _named_apart(function), decorator
+        self._function = _with_unique_name(function)
+        self._decorator = decorator
         self._compiled: Any = None
         self.__doc__ = function.__doc__
 
@@ -124,7 +127,7 @@ class Kernel:
 
     @functools.cached_property
     def unchecked(self) -> Any:
-        """An entry without Numba's look at the types of its arguments, which takes longer than a small row does."""
+        """The compiled function without Numba's check of argument types, which takes longer than a small row does."""
         return self.compiled.get_overload(self.compiled.signatures[0])
 
     def _build(self) -> Any:
@@ -142,12 +145,12 @@ class Kernel:
 
 
 def entry(*parameters: Any, allocates: bool = False) -> Callable[[Callable[..., Any]], Kernel]:
-    """A kernel that Python calls. It releases the GIL."""
+    """Return a decorator for a kernel that Python calls, with parameters of these types. It releases the GIL."""
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": allocates}
     decorator = functools.partial(numba.njit, [parameters], **options)
     return lambda function: Kernel(function, decorator)
 
 
 def callback(signature: Any) -> Callable[[Callable[..., Any]], Kernel]:
-    """A kernel that others call by ``compiled.address``, which spares each of them from compiling it again."""
+    """Return a decorator for a kernel that others call by ``compiled.address``, so that they need not compile it."""
     return lambda function: Kernel(function, functools.partial(numba.cfunc, signature, error_model="numpy", _nrt=False))

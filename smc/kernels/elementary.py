@@ -46,7 +46,7 @@ _EXP = (
     0.16666666666666669,
     0.5000000000000001,
 )
-# The same of (2 arctanh(s) / s - 2) / s^2 in s^2, for |s| <= 3 - 2 sqrt(2).
+# A Chebyshev fit of (2 arctanh(s) / s - 2) / s^2 in s^2, for |s| <= 3 - 2 sqrt(2).
 _ATANH = (
     0.14616449685043406,
     0.15331721600556042,
@@ -76,21 +76,21 @@ _ATAN = (
 # Constants split into floats whose sum carries more digits than one float does.
 _LN2, _LN2_REST = 0.6931471805599453, 2.3190468138462996e-17
 _HALF_PI, _HALF_PI_REST, _HALF_PI_TAIL = 1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33
-_ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
-_BIASED = _ROUNDER + 1023  # and this leaves the bits of its exponent
+_ROUNDER = 1.5 * 2.0**52  # Adding this leaves the nearest integer in the low bits.
+_BIASED = _ROUNDER + 1023  # Adding this leaves that integer there as a biased exponent.
 _MODERATE = 700.0
 _ROOT_HALF_BITS, _ONE_BITS = U(0x3FE6A09E667F3BCD), U(0x3FF0000000000000)
 
 
 @inlined
 def _power_of_two(shifted: Floats) -> Floats:
-    """2^k, given k + `_BIASED`."""
+    """Return 2^k, given k + `_BIASED`."""
     return float_of(bits_of(shifted) << U(52))
 
 
 @inlined
 def _split_exponential(x: Floats) -> tuple[Floats, Floats]:
-    """The k + `_BIASED` and the q for which exp(x) = 2^k (1 + q)."""
+    """Return k + `_BIASED` and q, such that exp(x) = 2^k (1 + q)."""
     shifted = fma(x, 1 / _LN2, _BIASED)
     k = shifted - _BIASED
     r = fma(k, -_LN2_REST, fma(k, -_LN2, x))
@@ -108,14 +108,14 @@ def _exp_of_moderate(x: Floats) -> Floats:
 def exp(x: Floats) -> Floats:
     x = select(x < -746.0, -746.0, x)
     shifted, q = _split_exponential(select(x > 710.0, 710.0, x))
-    half = fma(shifted - _BIASED, 0.5, _BIASED)  # two factors reach subnormals and overflow as one cannot
+    half = fma(shifted - _BIASED, 0.5, _BIASED)  # Two factors can reach subnormals and overflow; one cannot.
     scale = _power_of_two(half)
     return fma(q, scale, scale) * _power_of_two(shifted - (half - _BIASED))
 
 
 @inlined
 def exp_of_nonpositive(x: Floats) -> Floats:
-    """exp(x) for x <= 0, flushed to zero before the subnormal range, where arithmetic is slow."""
+    """Return exp(x) for x <= 0, flushed to zero before the subnormal range, where arithmetic is slow."""
     return select(x > -_MODERATE, _exp_of_moderate(x), 0.0)
 
 
@@ -129,7 +129,7 @@ def expm1(x: Floats) -> Floats:
 
 @inlined
 def log_of_normal(x: Floats, shift: Floats) -> Floats:
-    """log(x / 2^shift) for a positive, finite x that is not subnormal."""
+    """Return log(x / 2^shift) for a positive, finite x that is not subnormal."""
     bits = bits_of(x) + (_ONE_BITS - _ROOT_HALF_BITS)
     exponent = float_of((bits >> U(52)) | bits_of(2.0**52)) - (2.0**52 + 1023 + shift)
     f = float_of((bits & U(2**52 - 1)) + _ROOT_HALF_BITS) - 1.0
@@ -155,14 +155,14 @@ def log1p(x: Floats) -> Floats:
 
 @inlined
 def sine_and_cosine(r: Floats) -> tuple[Floats, Floats]:
-    """Both, for |r| <= pi / 4."""
+    """Return sin(r) and cos(r), for |r| <= pi / 4."""
     z = r * r
     return fma(r * z, polynomial(_SIN, z), r), fma(z, polynomial(_COS, z), 1.0)
 
 
 @inlined
 def sine(x: Floats, quarter_turns: int) -> Floats:
-    """sin(x + quarter_turns * pi / 2), for |x| < 1e9."""
+    """Return sin(x + quarter_turns * pi / 2), for |x| < 1e9."""
     shifted = fma(x, 1 / _HALF_PI, _ROUNDER)
     k = shifted - _ROUNDER
     sin, cos = sine_and_cosine(fma(k, -_HALF_PI_TAIL, fma(k, -_HALF_PI_REST, fma(k, -_HALF_PI, x))))
@@ -186,13 +186,13 @@ def arctan2(y: Floats, x: Floats) -> Floats:
 
 @inlined
 def wrap(angle: Floats) -> Floats:
-    """The same direction in [-pi, pi]."""
+    """Return the equivalent angle in [-pi, pi]."""
     return angle - TWO_PI * rint(angle / TWO_PI)
 
 
 @inlined
 def larger(a: Floats, b: Floats) -> Floats:
-    """`b`, if either is NaN."""
+    """Return the larger of two numbers, or `b` if either is NaN."""
     return select(a > b, a, b)
 
 
@@ -203,7 +203,7 @@ def smaller(a: Floats, b: Floats) -> Floats:
 
 @routine
 def exp_loop(out: Pointer, x: Pointer, n: int) -> None:
-    """Both formulas give the same bits where the shorter one holds."""
+    """Apply the quick formula, then the general one if any argument needs it. They agree exactly where both hold."""
     most = spread(0.0)
     for i in range(0, n, LANES):
         most = larger(abs(load(x, i)), most)
@@ -216,7 +216,8 @@ def exp_loop(out: Pointer, x: Pointer, n: int) -> None:
 def log_loop(out: Pointer, x: Pointer, n: int) -> None:
     least, most = spread(1.0), spread(1.0)
     for i in range(0, n, LANES):
-        least, most = smaller(load(x, i), least), larger(smaller(load(x, i), math.inf), most)  # NaN counts as infinite
+        least = smaller(load(x, i), least)
+        most = larger(smaller(load(x, i), math.inf), most)  # NaN counts as infinite.
         store(out, i, log_of_normal(load(x, i), 0.0))
     for i in range(0, 0 if -largest_of(-least) >= 2.0**-1022 and largest_of(most) < math.inf else n, LANES):
         store(out, i, log(load(x, i)))
@@ -255,7 +256,8 @@ def hypot_loop(out: Pointer, x: Pointer, y: Pointer, n: int) -> None:
     least, most = spread(1.0), spread(1.0)
     for i in range(0, n, LANES):
         length = sqrt(fma(load(x, i), load(x, i), load(y, i) * load(y, i)))
-        least, most = smaller(length, least), larger(smaller(length, math.inf), most)  # NaN counts as infinite
+        least = smaller(length, least)
+        most = larger(smaller(length, math.inf), most)  # NaN counts as infinite.
         store(out, i, length)
     for i in range(0 if _ordinary(-largest_of(-least), largest_of(most)) else n):
         if not _ordinary(out[i], out[i]):

@@ -15,13 +15,13 @@ _WORD = ir.IntType(64)
 
 @intrinsic
 def lowest_bit(_: Any, mask: Any) -> Any:
-    """The place of the lowest bit that is set."""
+    """Return the index of the lowest bit that is set."""
     return types.int64(types.int64), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(1))
 
 
 @intrinsic
 def at(_: Any, memory: Any, offset: Any) -> Any:
-    """A raw pointer `offset` items into an array or pointer: no reference count and no negative-index test."""
+    """Return a raw pointer `offset` items into an array or pointer. It has no reference count or negative indices."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         is_array = isinstance(memory, types.Array)
@@ -32,7 +32,7 @@ def at(_: Any, memory: Any, offset: Any) -> Any:
 
 
 def on_stack(dtype: Any, size: int) -> Any:
-    """Makes a function that gives a pointer to `size` items, which last until its caller returns."""
+    """Make a function that returns a pointer to `size` items on the stack, which last until its caller returns."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         memory = cgutils.alloca_once(builder, context.get_data_type(dtype), size)

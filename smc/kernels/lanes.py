@@ -1,6 +1,6 @@
-"""Sixteen numbers handled as one, with the operators of a single number.
+"""SIMD vectors of sixteen numbers, the lanes, with the operators of a single number.
 
-LLVM splits them among as many vector registers as the processor needs, and those chains of work overlap. Its own
+LLVM splits one among as many vector registers as the processor needs, and those chains of work overlap. Its own
 vectoriser keeps one chain in flight for a long formula, which leaves half of the multipliers idle. The functions here
 take plain numbers too, so a formula is written once.
 """
@@ -53,29 +53,30 @@ def _like(value: Any, dtype: Any) -> Any:
 
 def _call(builder: Any, name: str, *arguments: Any) -> Any:
     kind = arguments[0].type
-    name = f"llvm.{name}.{f'v{LANES}' * isinstance(kind, ir.VectorType)}f64"
+    vector = f"v{LANES}" if isinstance(kind, ir.VectorType) else ""
+    name = f"llvm.{name}.{vector}f64"
     function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * len(arguments)), name)
     return builder.call(function, arguments)
 
 
 def _lanewise(result: Any, dtypes: Any, given: Any, emit: Callable[..., Any]) -> tuple[Any, Any]:
-    """The signature and the code of an operation. If any operand has lanes, the others are spread over them."""
-    wide = any(isinstance(kind, Lanes) for kind in given)
+    """Return the signature and code generator of an operation. If any operand has lanes, the others are broadcast."""
+    has_lanes = any(isinstance(kind, Lanes) for kind in given)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         operands = []
         for value, kind, dtype in zip(args, signature.args, dtypes, strict=True):
             if not isinstance(kind, Lanes):
                 value = context.cast(builder, value, kind, dtype)
-                value = splat(builder, value) if wide else value
+                value = splat(builder, value) if has_lanes else value
             operands.append(value)
         return emit(builder, *operands)
 
-    return (Lanes(result) if wide else result)(*given), build
+    return (Lanes(result) if has_lanes else result)(*given), build
 
 
 def _define(function: Any, result: Any, emitters: dict[Any, Callable[..., Any]]) -> None:
-    """Give an operator a meaning for lanes of some types. With no `result`, it gives their own type."""
+    """Overload an operator for lanes of some types. If `result` is None, the result has the type of the operands."""
 
     def parts(*given: Any) -> Any:
         dtype = next((kind.dtype for kind in given if isinstance(kind, Lanes)), None)
@@ -132,40 +133,41 @@ def copysign(_: Any, size: Any, sign: Any) -> Any:
 
 @intrinsic
 def bits_of(_: Any, x: Any) -> Any:
-    """The 64 bits of a float."""
+    """Return the 64 bits of a float."""
     return _lanewise(_BITS, [_FLOAT], [x], lambda builder, x: builder.bitcast(x, _like(x, _BITS)))
 
 
 @intrinsic
 def float_of(_: Any, bits: Any) -> Any:
-    """The float with these 64 bits."""
+    """Return the float with these 64 bits."""
     return _lanewise(_FLOAT, [_BITS], [bits], lambda builder, x: builder.bitcast(x, _like(x, _FLOAT)))
 
 
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """``a * b + c`` with one rounding."""
+    """Return ``a * b + c``, rounded once."""
     return _lanewise(_FLOAT, [_FLOAT] * 3, [a, b, c], lambda builder, *xs: _call(builder, "fma", *xs))
 
 
 @intrinsic
 def select(_: Any, condition: Any, a: Any, b: Any) -> Any:
-    """``a if condition else b``, with no branch."""
+    """Return ``a if condition else b``, without a branch."""
     return _lanewise(_FLOAT, [_BOOLEAN, _FLOAT, _FLOAT], [condition, a, b], _B.select)
 
 
 @intrinsic
 def spread(_: Any, x: Any) -> Any:
-    """One float in every lane."""
+    """Broadcast one float to every lane."""
     return Lanes(_FLOAT)(_FLOAT), lambda context, builder, signature, args: splat(builder, args[0])
 
 
 @intrinsic
 def polynomial(_: Any, coefficients: Any, x: Any) -> Any:
-    """Highest power first, as two Horner chains in x squared that run side by side."""
+    """Evaluate a polynomial, given highest power first, as two Horner chains in x squared that run side by side."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        terms, square = cgutils.unpack_tuple(builder, args[0])[::-1], builder.fmul(args[1], args[1])
+        terms = cgutils.unpack_tuple(builder, args[0])[::-1]
+        square = builder.fmul(args[1], args[1])
         terms = [splat(builder, term) for term in terms] if isinstance(x, Lanes) else terms
         chains = [terms[-2], terms[-1]][:: -1 if len(terms) % 2 else 1]
         for power in reversed(range(len(terms) - 2)):
@@ -175,7 +177,9 @@ def polynomial(_: Any, coefficients: Any, x: Any) -> Any:
     return x(coefficients, x), build
 
 
-def _across(combine: Callable[..., Any]) -> Any:
+def _reduction(combine: Callable[..., Any]) -> Any:
+    """Make an intrinsic that reduces the lanes to one float, by combining their halves repeatedly."""
+
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         (values,) = args
         while (half := values.type.count // 2) > 0:
@@ -186,13 +190,13 @@ def _across(combine: Callable[..., Any]) -> Any:
     return intrinsic(lambda _, values: (_FLOAT(values), build))
 
 
-sum_of = _across(_B.fadd)
-largest_of = _across(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+sum_of = _reduction(_B.fadd)
+largest_of = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
 @intrinsic
 def flags_of(_: Any, mask: Any) -> Any:
-    """An integer with a bit for each lane."""
+    """Pack a mask into an integer, with a bit for each lane."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.zext(builder.bitcast(args[0], ir.IntType(LANES)), _MACHINE[_BITS])
@@ -200,16 +204,16 @@ def flags_of(_: Any, mask: Any) -> Any:
     return types.int64(mask), build
 
 
-def _place(builder: Any, pointer: Any, offset: Any) -> Any:
+def _vector_pointer(builder: Any, pointer: Any, offset: Any) -> Any:
     return builder.bitcast(builder.gep(pointer, [offset]), ir.VectorType(_MACHINE[_FLOAT], LANES).as_pointer())
 
 
 @intrinsic
 def load(_: Any, pointer: Any, offset: Any) -> Any:
-    """The floats at a pointer, from an offset on."""
+    """Load one float for each lane, from ``pointer[offset]`` on."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_place(builder, *args), align=8)
+        return builder.load(_vector_pointer(builder, *args), align=8)
 
     return Lanes(_FLOAT)(pointer, types.int64), build
 
@@ -217,15 +221,17 @@ def load(_: Any, pointer: Any, offset: Any) -> Any:
 @intrinsic
 def store(_: Any, pointer: Any, offset: Any, values: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _place(builder, *args[:2]), align=8)
+        builder.store(args[2], _vector_pointer(builder, *args[:2]), align=8)
 
     return types.void(pointer, types.int64, Lanes(_FLOAT)), build
 
 
 def _up_to_end(builder: Any, name: str, pointer: Any, offset: Any, n: Any, values: Any) -> Any:
-    """Emit a load or a store. Only the last of a loop pays for a mask."""
-    place, left = _place(builder, pointer, offset), builder.sub(n, offset)
-    loads, result = name == "load", cgutils.alloca_once(builder, values.type)
+    """Emit a load or a store that stops at item `n`. Only the last one of a loop pays for a mask."""
+    place = _vector_pointer(builder, pointer, offset)
+    left = builder.sub(n, offset)
+    loads = name == "load"
+    result = cgutils.alloca_once(builder, values.type)
     with builder.if_else(builder.icmp_signed(">=", left, left.type(LANES)), likely=True) as (whole, part):
         with whole:
             builder.store(*((builder.load(place, align=8), result) if loads else (values, place)), align=8)
@@ -243,7 +249,7 @@ def _up_to_end(builder: Any, name: str, pointer: Any, offset: Any, n: Any, value
 
 @intrinsic
 def load_up_to(_: Any, pointer: Any, offset: Any, n: Any, filler: Any) -> Any:
-    """As `load`, where the floats end at `n`."""
+    """Load from an array of `n` floats. Lanes beyond its end get `filler`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _up_to_end(builder, "load", args[0], args[1], args[2], splat(builder, args[3]))
@@ -253,6 +259,6 @@ def load_up_to(_: Any, pointer: Any, offset: Any, n: Any, filler: Any) -> Any:
 
 @intrinsic
 def store_up_to(_: Any, pointer: Any, offset: Any, n: Any, values: Any) -> Any:
-    """As `store`, where the floats end at `n`."""
+    """Store into an array of `n` floats. Lanes beyond its end are dropped."""
     signature = types.void(pointer, types.int64, types.int64, Lanes(_FLOAT))
     return signature, lambda context, builder, signature, args: _up_to_end(builder, "store", *args)

@@ -1,4 +1,4 @@
-"""Monte Carlo errors from one run, by how far batches of related particles differ.
+"""Monte Carlo standard errors from one run, estimated from how far batches of related particles differ.
 
 Ancestors are drawn in ascending order, so relatives stay next to each other. A batch of neighbours therefore holds
 whole families, but for the two at its ends, and the batches are nearly independent. That gives the variance of a mean
@@ -23,32 +23,35 @@ from smc.kernels.intrinsics import at, on_stack
 from smc.kernels.weights import mass, weighted_sum
 
 BATCHES = 32
-# A record holds these, the edges of the older and the younger batches, and each state's wait. Checkpoints store it.
+# A record holds these four numbers, the edges of the older and of the younger batches, and for each state a countdown
+# until its standard error is trusted again. Checkpoints store it.
 VARIANCE, BASE, N_RESAMPLINGS, LEAST_ESS, OLDER = range(5)
 YOUNGER, WAITS = OLDER + BATCHES + 1, OLDER + 2 * (BATCHES + 1)
 
 _RENEWAL = 0.15  # the variance that the younger batches have gained when they become the older
-_COLLAPSE = 1.2  # that of the older batches, when little more than one is left
-_MOST_VARIANCE, _MOST_GAIN = 1.5, 0.015  # beyond both, in all and for each resampling, batches die before noise fades
+_COLLAPSE = 1.2  # the variance that the older batches have gained when little more than one of them is left
+# If the variance exceeds both limits, in total and per resampling, batches die out before the noise fades.
+_MOST_VARIANCE, _MOST_GAIN = 1.5, 0.015
 _FEWEST_FAMILIES = 6.0
 _RECOVERY = 5.0  # resamplings after a collapse, before a state's batches are trusted again
 _batches = on_stack(types.float64, BATCHES)
 
 
-def new_record(n: int, n_states: int, least_ess: float) -> np.ndarray:
-    """Below `least_ess`, the filter has collapsed."""
+def new_record(n_particles: int, n_states: int, least_ess: float) -> np.ndarray:
+    """Return the record of a new filter, which is taken to have collapsed if its ESS falls below `least_ess`."""
     record = np.zeros(WAITS + n_states)
     record[LEAST_ESS] = least_ess
-    edges = np.arange(BATCHES + 1) * n // BATCHES
+    edges = np.arange(BATCHES + 1) * n_particles // BATCHES
     record[OLDER:YOUNGER] = record[YOUNGER:WAITS] = edges
-    record[BASE] = -math.log(max(1 - np.sum((np.diff(edges) / n) ** 2), 1e-9))
+    record[BASE] = -math.log(max(1 - np.sum((np.diff(edges) / n_particles) ** 2), 1e-9))
     return record
 
 
 def likelihood_error(variance: float, record: np.ndarray) -> float:
-    """The standard error, or infinity if too few lineages survive to tell."""
-    unsure = variance > max(_MOST_VARIANCE, _MOST_GAIN * record[N_RESAMPLINGS])
-    return math.inf if unsure else 0.0 if variance < 0 else math.sqrt(variance)
+    """Return the standard error of the log-likelihood, or infinity if too few lineages survive to tell."""
+    if variance > max(_MOST_VARIANCE, _MOST_GAIN * record[N_RESAMPLINGS]):
+        return math.inf
+    return 0.0 if variance < 0 else math.sqrt(variance)
 
 
 @inlined
@@ -58,7 +61,7 @@ def _drift(squares: float) -> float:
 
 @routine
 def likelihood_variance(record: Pointer, weights: Pointer, ess: float) -> float:
-    """That of the log-likelihood so far, from weights that sum to one."""
+    """Estimate the variance of the log-likelihood so far, from weights that sum to one."""
     squares = 0.0
     for b in range(OLDER, OLDER + BATCHES):
         squares += mass(at(weights, int(record[b])), int(record[b + 1] - record[b])) ** 2
@@ -69,12 +72,13 @@ def likelihood_variance(record: Pointer, weights: Pointer, ess: float) -> float:
 
 @routine
 def _follow(edges: Pointer, weights: Pointer, ancestors: Pointer, n: int) -> float:
-    """Move each edge to the first of the children after it. Returns the drift of the batches' new sizes."""
+    """Move each edge to the first child of the particles after it. Return the drift of the batches' new sizes."""
     position, before, squares = 0.0, 0, 0.0
     for b in range(1, BATCHES + 1):
         edge = int(edges[b])
-        position, before = position + n * mass(at(weights, before), edge - before), edge
-        child = min(int(position), n)  # within a step or two, but for multinomial resampling
+        position += n * mass(at(weights, before), edge - before)
+        before = edge
+        child = min(int(position), n)  # This guess is within a step or two, except in multinomial resampling.
         while child > 0 and ancestors[child - 1] >= edge:
             child -= 1
         while child < n and ancestors[child] < edge:
@@ -86,7 +90,9 @@ def _follow(edges: Pointer, weights: Pointer, ancestors: Pointer, n: int) -> flo
 
 @routine
 def resampled(record: Pointer, variance: float, weights: Pointer, ancestors: Pointer, n: int, n_states: int) -> None:
-    record[VARIANCE], record[BASE] = variance, _follow(at(record, OLDER), weights, ancestors, n)
+    """Update the record after a resampling, given the `variance` of the log-likelihood before it."""
+    record[VARIANCE] = variance
+    record[BASE] = _follow(at(record, OLDER), weights, ancestors, n)
     record[N_RESAMPLINGS] += 1.0
     younger = _follow(at(record, YOUNGER), weights, ancestors, n)
     if younger > _RENEWAL + 1.0 / BATCHES:
@@ -99,7 +105,7 @@ def resampled(record: Pointer, variance: float, weights: Pointer, ancestors: Poi
 
 @routine
 def batch_squares(weights: Pointer, n: int, squares: Pointer) -> None:
-    """The sums of the squared shares of 32, 16 and 8 batches."""
+    """Write the sum of the batches' squared weights into `squares`, for 32, 16 and 8 batches."""
     shares = _batches()
     for b in range(BATCHES):
         first = b * n // BATCHES
@@ -110,7 +116,7 @@ def batch_squares(weights: Pointer, n: int, squares: Pointer) -> None:
 
 @routine
 def _merge(sums: Pointer, count: int) -> float:
-    """The sum of their squares. Then neighbours are added together."""
+    """Return the sum of the squares of `sums`, and merge neighbouring pairs of them in place."""
     squares = 0.0
     for b in range(count // 2):
         squares += sums[2 * b] ** 2 + sums[2 * b + 1] ** 2
@@ -120,15 +126,18 @@ def _merge(sums: Pointer, count: int) -> float:
 
 @routine
 def mean_error(weights: Pointer, x: Pointer, n: int, mean: float, std: float, squares: Pointer, wait: Pointer) -> float:
-    """The standard error of a mean, after `batch_squares`. Wide batches cut fewer families, so the largest is taken.
+    """Return the standard error of a weighted mean. `squares` is the output of `batch_squares`.
 
-    It is infinite if a few families hold all the weight or all the spread, and until new ones have grown apart.
+    Wider batches cut fewer families, so the largest estimate of the three widths is taken. The error is infinite if a
+    few families hold all the weight or all the spread, and until new ones have grown apart.
     """
-    sums, variance, largest, finest = _batches(), 0.0, 0.0, 0.0
+    sums = _batches()
+    variance, largest, finest = 0.0, 0.0, 0.0
     for b in range(BATCHES):
         first = b * n // BATCHES
         sums[b] = weighted_sum(at(weights, first), at(x, first), (b + 1) * n // BATCHES - first, mean)
-        largest, finest = max(largest, sums[b] ** 2), finest + sums[b] ** 2
+        largest = max(largest, sums[b] ** 2)
+        finest += sums[b] ** 2
     for level in range(3):
         variance = max(variance, _merge(sums, BATCHES >> level) / max(1.0 - squares[level], 0.25))
     varies = std > 1e-14 * abs(mean)

@@ -23,7 +23,7 @@ U = np.uint64
 Stream = tuple[int, int, int, int]  # key, row, sub-step, ordinal
 
 ATTEMPT_BITS = 8
-MAX_SUB_STEPS = 16_000_000  # the sensors take the places after them, of the 2**24 that a random counter tells apart
+MAX_SUB_STEPS = 16_000_000  # A counter has room for 2**24 sub-steps. The sensors take the numbers after these.
 RESAMPLING_ORDINAL = 2**32 - 1
 N_GENERATORS = 8
 _WORD = ir.IntType(64)
@@ -53,7 +53,7 @@ def _rounds(builder: Any, counter: list[Any], key: Any) -> list[Any]:
 
 @intrinsic
 def philox(_: Any, counter: Any, key: Any) -> Any:
-    """The 128 bits for a counter of four words."""
+    """Return the 128 random bits for a counter of four words."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return cgutils.pack_array(builder, _rounds(builder, cgutils.unpack_tuple(builder, args[0]), args[1]))
@@ -63,7 +63,7 @@ def philox(_: Any, counter: Any, key: Any) -> Any:
 
 @intrinsic
 def _fill(_: Any, counter: Any, key: Any, out: Any, n_steps: Any) -> Any:
-    """Generator g takes its four words from the counters g and g + `N_GENERATORS` after this one."""
+    """Fill `out` from the SFC64 generators. Generator g is seeded from the counters g and g + `N_GENERATORS` on."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.VectorType(_WORD, N_GENERATORS)
@@ -80,9 +80,9 @@ def _fill(_: Any, counter: Any, key: Any, out: Any, n_steps: Any) -> Any:
             a, b, c, count = map(builder.load, state)
             bits = builder.add(builder.add(a, count), b)
             builder.store(bits, builder.gep(builder.bitcast(args[2], kind.as_pointer()), [loop.index]), align=8)
-            turned = builder.or_(builder.shl(c, left), builder.lshr(c, right))
+            rotated = builder.or_(builder.shl(c, left), builder.lshr(c, right))
             a, b = builder.xor(b, builder.lshr(b, eleven)), builder.add(c, builder.shl(c, three))
-            for word, place in zip((a, b, builder.add(turned, bits), builder.add(count, one)), state, strict=True):
+            for word, place in zip((a, b, builder.add(rotated, bits), builder.add(count, one)), state, strict=True):
                 builder.store(word, place)
 
     return types.void(types.UniTuple(types.int64, 4), types.int64, out, types.int64), build
@@ -96,7 +96,7 @@ def _counter(stream: Stream, particle: int, attempt: int) -> tuple[int, int, int
 
 @inlined
 def uniform(bits: Bits) -> Floats:
-    """The top 52 bits as the midpoint of a cell of (0, 1), so never 0 or 1."""
+    """Convert the top 52 bits to the midpoint of a cell of (0, 1), which is never 0 or 1."""
     return float_of((bits >> U(12)) | bits_of(1.0)) - (1.0 - 2.0**-53)
 
 
@@ -107,7 +107,7 @@ def one_uniform(stream: Stream) -> float:
 
 @routine
 def fill_bits(out: Pointer, stream: Stream, first: int, attempt: int, n: int) -> None:
-    """For the block that begins at particle `first`. `out` needs room for whole lanes."""
+    """Write random bits for the block that begins at particle `first`. `out` needs room for whole lanes."""
     _fill(_counter(stream, first, attempt), stream[0], out, (n + LANES - 1) // LANES * (LANES // N_GENERATORS))
 
 

@@ -16,11 +16,11 @@ from smc.kernels.intrinsics import at, lowest_bit
 from smc.kernels.lanes import LANES, flags_of, load_up_to, select, spread, sum_of
 
 BINS = 256
-_FIRST_STRIDE = 0.3  # of a deviation
+_FIRST_STRIDE = 0.3  # in standard deviations
 
 
 def workspace_size(n: int) -> int:
-    """The floats that `weighted_quantiles` needs for `n` values."""
+    """Return how many floats of working memory `weighted_quantiles` needs for `n` values."""
     return 2 * n + BINS
 
 
@@ -40,7 +40,7 @@ def _count(weights: Pointer, x: Pointer, n: int, low: float, width: float, n_bin
 
 @routine
 def _locate(masses: Pointer, n_bins: int, target: float) -> tuple[int, float]:
-    """The first occupied bin at which the mass reaches `target` (else the last), and what is left to reach."""
+    """Return the first occupied bin at which the mass reaches `target` (or the last), and the mass needed from it."""
     chosen, left = 0, target
     for b in range(n_bins):
         if masses[b] > 0.0:
@@ -55,24 +55,28 @@ def _locate(masses: Pointer, n_bins: int, target: float) -> tuple[int, float]:
 def _sift(
     weights: Pointer, x: Pointer, n: int, low: float, high: float, kept_weights: Pointer, kept: Pointer
 ) -> tuple[float, float, float, int]:
-    """The mass below, inside and above a range, and the count of the values that it keeps from inside."""
-    below, above, inside, count = spread(0.0), spread(0.0), 0.0, 0
-    for first in range(0, n, 64):  # as many as one mask can mark, so that its loop ends, and is mispredicted, seldom
+    """Copy out the values inside a range. Return the mass below, inside and above it, and how many were kept."""
+    below, above = spread(0.0), spread(0.0)
+    inside, count = 0.0, 0
+    for first in range(0, n, 64):  # A mask marks 64 values, so that the mispredicted end of its loop is rare.
         mask = 0
         for i in range(first, min(first + 64, n), LANES):
-            values, some = load_up_to(x, i, n, math.nan), load_up_to(weights, i, n, 0.0)
-            below, above = below + select(values < low, some, 0.0), above + select(values >= high, some, 0.0)
+            values, lane_weights = load_up_to(x, i, n, math.nan), load_up_to(weights, i, n, 0.0)
+            below += select(values < low, lane_weights, 0.0)
+            above += select(values >= high, lane_weights, 0.0)
             mask |= flags_of((values >= low) & (values < high)) << (i - first)
         while mask:
-            i, mask = first + lowest_bit(mask), mask & (mask - 1)
+            i = first + lowest_bit(mask)
+            mask &= mask - 1
             kept_weights[count], kept[count] = weights[i], x[i]
-            inside, count = inside + weights[i], count + (weights[i] > 0.0)
+            inside += weights[i]
+            count += weights[i] > 0.0
     return sum_of(below), inside, sum_of(above), count
 
 
 @routine
 def _narrow(weights: Pointer, x: Pointer, n: int, target: float, masses: Pointer) -> float:
-    """The least of some values at which their weights reach a target. It overwrites them."""
+    """Return the least x whose cumulative weight reaches `target`. Both `weights` and `x` are overwritten."""
     while True:
         least, most = math.inf, -math.inf
         for i in range(n):
@@ -80,7 +84,9 @@ def _narrow(weights: Pointer, x: Pointer, n: int, target: float, masses: Pointer
         if not least < most:
             return least
         # The least and the most fall in different bins, so each round keeps fewer values.
-        width, n_bins, n_kept = min(most - least, 1e308), min(BINS, n // 2 + 2), 0
+        width = min(most - least, 1e308)
+        n_bins = min(BINS, n // 2 + 2)
+        n_kept = 0
         _count(weights, x, n, least, width, n_bins, masses)
         chosen, target = _locate(masses, n_bins, target)
         for i in range(n):
@@ -94,12 +100,13 @@ def _narrow(weights: Pointer, x: Pointer, n: int, target: float, masses: Pointer
 def weighted_quantiles(
     weights: Pointer, x: Pointer, n: int, mean: float, std: float, levels: np.ndarray, out: Pointer, work: Pointer
 ) -> None:
-    """For each level, the least x whose cumulative weight reaches it. `mean` and `std` only say where to look."""
+    """Write the least x whose cumulative weight reaches each level. `mean` and `std` only say where to look first."""
     kept_weights, kept = at(work, BINS), at(work, BINS + n)
     for q in range(len(levels)):
-        target = levels[q] * (1.0 - 1e-13)  # ten weights of 0.1 reach 0.8 at the eighth, despite rounding
-        score = 4.91 * (levels[q] ** 0.14 - (1.0 - levels[q]) ** 0.14)  # Tukey's likeness of the normal quantile
-        stride, direction = max(_FIRST_STRIDE * std, 1e-15 * abs(mean), 1e-300), 0
+        target = levels[q] * (1.0 - 1e-13)  # Eight weights of 0.1 must reach 0.8, despite rounding.
+        score = 4.91 * (levels[q] ** 0.14 - (1.0 - levels[q]) ** 0.14)  # Tukey's approximate normal quantile
+        stride = max(_FIRST_STRIDE * std, 1e-15 * abs(mean), 1e-300)
+        direction = 0
         low, high = mean + score * std - stride / 2, mean + score * std + stride / 2
         if not math.isfinite(high - low):
             low, high = -math.inf, math.inf
@@ -119,5 +126,5 @@ def weighted_quantiles(
 def quantiles(
     weights: np.ndarray, x: np.ndarray, mean: float, std: float, levels: np.ndarray, out: np.ndarray, work: np.ndarray
 ) -> None:
-    """`weighted_quantiles`, for Python."""
+    """Call `weighted_quantiles` from Python."""
     weighted_quantiles(at(weights, 0), at(x, 0), len(x), mean, std, levels, at(out, 0), at(work, 0))

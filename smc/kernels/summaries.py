@@ -1,4 +1,4 @@
-"""The mean, deviation and quantiles of one state at one row."""
+"""The mean, standard deviation and quantiles of one state at one row."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def summarise(
     out: Pointer,
     work: Pointer,
 ) -> None:
-    """Write the mean, the deviation and the quantiles. Those of an angle replace the `moments` given."""
+    """Write the mean, standard deviation and quantiles. For an angle, circular moments replace the given `moments`."""
     mean, std = moments
     values, origin = x, 0.0
     if angular:
@@ -43,20 +43,24 @@ def summarise(
 
 
 @inlined
-def _normal_law(z: Floats) -> tuple[Floats, Floats]:
-    """The distribution function and the density."""
-    density, t = exp_of_nonpositive(-0.5 * z * z) * math.tau**-0.5, 1.0 / (1.0 + _TAIL_RATE * abs(z))
+def _normal_cdf_and_pdf(z: Floats) -> tuple[Floats, Floats]:
+    density = exp_of_nonpositive(-0.5 * z * z) * math.tau**-0.5
+    t = 1.0 / (1.0 + _TAIL_RATE * abs(z))
     tail = density * t * polynomial(_TAIL, t)
     return select(z < 0.0, tail, 1.0 - tail), density
 
 
 @routine
-def _mixture_law(point: float, means: Pointer, precisions: Pointer, weights: Pointer, n: int) -> tuple[float, float]:
+def _mixture_cdf_and_pdf(
+    point: float, means: Pointer, precisions: Pointer, weights: Pointer, n: int
+) -> tuple[float, float]:
     mass, density = spread(0.0), spread(0.0)
     for i in range(0, n, LANES):
-        some, precision = load_up_to(weights, i, n, 0.0), load_up_to(precisions, i, n, 0.0)
-        below, height = _normal_law((point - load_up_to(means, i, n, 0.0)) * precision)
-        mass, density = mass + some * below, density + some * height * precision
+        lane_weights = load_up_to(weights, i, n, 0.0)
+        precision = load_up_to(precisions, i, n, 0.0)
+        below, height = _normal_cdf_and_pdf((point - load_up_to(means, i, n, 0.0)) * precision)
+        mass += lane_weights * below
+        density += lane_weights * height * precision
     return sum_of(mass), sum_of(density)
 
 
@@ -72,19 +76,23 @@ def summarise_mixture(
     out: Pointer,
     work: Pointer,
 ) -> None:
-    """As `summarise`, for a mixture of normal laws. `scores` are the standard normal's quantiles at the levels."""
+    """Write the mean, standard deviation and quantiles of a mixture of normal distributions.
+
+    `moments` are the mean and standard deviation of `means`. `scores` are the standard normal quantiles at `levels`.
+    """
     mean, between = moments
     std = math.sqrt(between * between + sums.weighted_sum(weights, variances, n, 0.0))
     out[0], out[1] = mean, std
     for i in range(n if len(levels) else 0):
         work[i] = 1.0 / math.sqrt(max(variances[i], 1e-30 * std * std))
     for q in range(len(levels)):
-        level, point = levels[q], mean + scores[q] * std if std > 0.0 else mean
+        level = levels[q]
+        point = mean + scores[q] * std if std > 0.0 else mean
         if std > 0.0 and 0.0 < level < 1.0:
             # Newton's method, kept inside a bracket that starts from Cantelli's inequality.
             low, high = mean - std * math.sqrt((1 - level) / level), mean + std * math.sqrt(level / (1 - level))
             for _ in range(40):
-                mass, density = _mixture_law(point, means, work, weights, n)
+                mass, density = _mixture_cdf_and_pdf(point, means, work, weights, n)
                 if abs(mass - level) < 1e-7:
                     break
                 low, high = (point, high) if mass < level else (low, point)
@@ -97,7 +105,7 @@ def summarise_mixture(
 
 
 def workspace(n: int) -> np.ndarray:
-    """The working memory that these routines need."""
+    """Return the working memory that these routines need for `n` particles."""
     return np.empty(n + workspace_size(n))
 
 
@@ -110,10 +118,10 @@ def summarise_rows(
     out: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    """`summarise` each of the first columns of particles of shape (rows, columns, n)."""
+    """Summarise the first ``len(angular)`` columns at every row. `particles` has shape (rows, columns, n)."""
     n = weights.shape[1]
     for t in range(len(particles)):
         for column in range(len(angular)):
-            x, shares = at(particles[t, column], 0), at(weights[t], 0)
-            moments = sums.plain_moments(shares, x, n)
-            summarise(x, shares, n, moments, angular[column] != 0, levels, at(out[t, column], 0), at(work, 0))
+            x, row_weights = at(particles[t, column], 0), at(weights[t], 0)
+            moments = sums.plain_moments(row_weights, x, n)
+            summarise(x, row_weights, n, moments, angular[column] != 0, levels, at(out[t, column], 0), at(work, 0))

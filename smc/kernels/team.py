@@ -1,4 +1,4 @@
-"""Shares out the items of a job among threads that all stay in compiled code.
+"""Work stealing: the items of a job are shared out among threads that all stay in compiled code.
 
 The leader posts a job, and gives each member a range of its items. A member works from the front of its own range,
 which its cache still holds from the last job, and then from the back of the others'. So the leader never waits for a
@@ -26,7 +26,7 @@ _HALF = 2**32
 
 
 def new_board(size: int, yielder: int) -> np.ndarray:
-    """`yielder` is the address of the system's function that offers the core to another thread."""
+    """Return the shared memory of a team of `size` threads. `yielder` is the address of the system's yield function."""
     board = aligned(_RANGES + _APART * size).view(np.int64)
     board[SIZE], board[YIELD] = size, yielder
     return board
@@ -34,7 +34,7 @@ def new_board(size: int, yielder: int) -> np.ndarray:
 
 @intrinsic
 def read(_: Any, word: Any) -> Any:
-    """It then sees all that was written before this word was."""
+    """Load a word atomically. The thread then sees all that was written before this word was."""
     return types.int64(word), lambda context, builder, signature, args: builder.load_atomic(args[0], "acquire", 8)
 
 
@@ -54,7 +54,7 @@ def _add(_: Any, word: Any, value: Any) -> Any:
 
 @intrinsic
 def _replace(_: Any, word: Any, old: Any, new: Any) -> Any:
-    """Whether it still held `old`."""
+    """Compare and swap: replace a word with `new` if it still holds `old`, and return whether it did."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.extract_value(builder.cmpxchg(*args, "acq_rel", "acquire"), 1)
@@ -64,7 +64,9 @@ def _replace(_: Any, word: Any, old: Any, new: Any) -> Any:
 
 @routine
 def post(board: Pointer, job: int, stage: int, first: int, stop: int) -> None:
-    board[_DONE], size = 0, board[SIZE]
+    """Divide the items from `first` to `stop` evenly among the members."""
+    board[_DONE] = 0
+    size = board[SIZE]
     for member in range(size):
         word = at(board, _RANGES + _APART * member)
         low, high = (stop - first) * member // size, (stop - first) * (member + 1) // size
@@ -74,7 +76,7 @@ def post(board: Pointer, job: int, stage: int, first: int, stop: int) -> None:
 
 @routine
 def claim(board: Pointer, member: int, from_others: bool) -> tuple[int, int, int, int]:
-    """A job, its stage, and the first and the stop of some items, which are equal if none is left."""
+    """Take some items. Return their job, its stage, and their range, which is empty if none is left."""
     for k in range(board[SIZE] if from_others else 1):
         word = at(board, _RANGES + _APART * ((member + k) % board[SIZE]))
         while True:
@@ -82,9 +84,9 @@ def claim(board: Pointer, member: int, from_others: bool) -> tuple[int, int, int
             first, stop = left // _HALF, left % _HALF
             if first == stop:
                 break
-            some = (stop - first + 3) // 4
-            if _replace(word, left, left - some if k else left + some * _HALF):
-                return word[1], word[2], stop - some if k else first, stop if k else first + some
+            n_taken = (stop - first + 3) // 4
+            if _replace(word, left, left - n_taken if k else left + n_taken * _HALF):
+                return word[1], word[2], stop - n_taken if k else first, stop if k else first + n_taken
     return 0, 0, 0, 0
 
 

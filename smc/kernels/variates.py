@@ -36,44 +36,47 @@ from smc.kernels.philox import ATTEMPT_BITS, Stream, fill_uniform
 from smc.kernels.weights import BLOCK
 from smc.kernels.ziggurat import fill_normal
 
-_ROUNDS = 2**ATTEMPT_BITS // 4  # a round numbers two attempts, for each of the two methods of a law
-_SEARCH_BELOW, _LONGEST_SEARCH = 48.0, 256  # means under the first are quicker by inversion
+_ROUNDS = 2**ATTEMPT_BITS // 4  # A round uses two attempt numbers for each of a distribution's two methods.
+_SEARCH_BELOW, _LONGEST_SEARCH = 48.0, 256  # Inversion is quicker than rejection for means below the first.
 _STIRLING = (-1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 _ROOM = BLOCK + LANES
 _floats, _places = on_stack(types.float64, 5 * _ROOM), on_stack(types.int64, BLOCK)
 
 
 def _sampler(trial: Callable[..., Floats], method: int = 0, fill_first: Any = fill_uniform) -> Any:
-    """Makes a routine that draws for the particles whose `out` is `wanted`."""
+    """Make a routine that repeats a trial until it has a draw for each particle whose `out` is marked `wanted`."""
 
     @routine
     def draw(out: Pointer, wanted: float, p: Pointer, q: Pointer, stream: Stream, first: int, n: int) -> None:
-        a, places, m = _floats(), _places(), np.int64(0)
+        a, places = _floats(), _places()
+        n_pending = np.int64(0)
         b, u, v, drawn = at(a, _ROOM), at(a, 2 * _ROOM), at(a, 3 * _ROOM), at(a, 4 * _ROOM)
         for i in range(n):
-            places[m], a[m], b[m] = i, p[i], q[i]
-            m += out[i] == wanted
-        for turn in range(_ROUNDS):
-            if m == 0:
+            places[n_pending], a[n_pending], b[n_pending] = i, p[i], q[i]
+            n_pending += out[i] == wanted
+        for round_ in range(_ROUNDS):
+            if n_pending == 0:
                 return
-            if turn != 1:
-                fill_first(u, stream, first, 4 * turn + 2 * method, m)
-                fill_uniform(v, stream, first, 4 * turn + 2 * method + 1, m)
-            for values in (a, b, u, v):  # spare lanes repeat the first, so that they prolong no search
-                store(values, m, spread(values[0]))
-            for i in range(0, m, LANES):
-                store(drawn, i, trial(load(a, i), load(b, i), load(u, i), load(v, i), turn > 0))
-            left = np.int64(0)
-            for i in range(m):
+            if round_ != 1:
+                fill_first(u, stream, first, 4 * round_ + 2 * method, n_pending)
+                fill_uniform(v, stream, first, 4 * round_ + 2 * method + 1, n_pending)
+            for values in (a, b, u, v):  # Spare lanes repeat the first, so that they prolong no search.
+                store(values, n_pending, spread(values[0]))
+            for i in range(0, n_pending, LANES):
+                store(drawn, i, trial(load(a, i), load(b, i), load(u, i), load(v, i), round_ > 0))
+            n_failed = np.int64(0)
+            for i in range(n_pending):
                 out[places[i]] = drawn[i]
-            for i in range(0, m, LANES):
-                some = load_up_to(drawn, i, m, 0.0)
-                failed = flags_of(some != some)
+            for i in range(0, n_pending, LANES):
+                draws = load_up_to(drawn, i, n_pending, 0.0)
+                failed = flags_of(draws != draws)
                 while failed:
-                    k, failed = i + lowest_bit(failed), failed & (failed - 1)
-                    places[left], a[left], b[left], u[left], v[left] = places[k], a[k], b[k], u[k], v[k]
-                    left += 1
-            m = left
+                    k = i + lowest_bit(failed)
+                    failed &= failed - 1
+                    places[n_failed] = places[k]
+                    a[n_failed], b[n_failed], u[n_failed], v[n_failed] = a[k], b[k], u[k], v[k]
+                    n_failed += 1
+            n_pending = n_failed
 
     return draw
 
@@ -84,8 +87,9 @@ _SEARCH, _REJECT = -10.0, -20.0
 
 @inlined
 def _search(u: Floats, mass: Floats, rate: Floats, decay: Floats) -> Floats:
-    """Invert a law with P(0) = mass and P(k) / P(k - 1) = rate / k - decay. NaN if rounding leaves `u` over."""
-    count, u = spread(0.0), u - mass
+    """Draw by inversion, where P(0) = mass and P(k) / P(k - 1) = rate / k - decay. It gives NaN if no k reaches u."""
+    count = spread(0.0)
+    u = u - mass
     for first in range(1, _LONGEST_SEARCH, 4):
         if not flags_of(u > 0.0):
             break
@@ -98,11 +102,12 @@ def _search(u: Floats, mass: Floats, rate: Floats, decay: Floats) -> Floats:
 
 @routine
 def _log_poisson(k: Floats, mean: Floats) -> Floats:
-    """The Poisson log-probability plus log(2 pi mean) / 2, in a form that does not cancel for huge means.
+    """Return the Poisson log-probability plus log(2 pi mean) / 2, in a form that does not cancel for huge means.
 
     Stirling's series is exact to rounding but for k < 16, which these means give with a chance below 1e-7.
     """
-    inverse, excess = 1.0 / (k + 1.0), (k - mean) + 1.0
+    inverse = 1.0 / (k + 1.0)
+    excess = (k - mean) + 1.0
     return excess - (k + 0.5) * log1p(excess / mean) - inverse * polynomial(_STIRLING, inverse * inverse)
 
 
@@ -113,9 +118,10 @@ def _poisson_by_search(mean: Floats, _: Floats, u: Floats, v: Floats, fully: boo
 
 @inlined
 def _poisson_by_rejection(mean: Floats, _: Floats, u: Floats, v: Floats, fully: bool) -> Floats:
-    """Hörmann's (1993) transformed rejection, PTRS."""
+    """Make one trial of Hörmann's (1993) transformed rejection, PTRS."""
     b = 0.931 + 2.53 * sqrt(mean)
-    a, edge = -0.059 + 0.02483 * b, 0.5 - abs(u - 0.5)
+    a = -0.059 + 0.02483 * b
+    edge = 0.5 - abs(u - 0.5)
     k = floor((2.0 * a / edge + b) * (u - 0.5) + mean + 0.43)
     if not fully:
         return select((edge >= 0.07) & ((0.9277 - v) * (b - 2.0) >= 3.6224), k, math.nan)
@@ -133,12 +139,13 @@ def _binomial_by_search(n: Floats, p: Floats, u: Floats, v: Floats, fully: bool)
 
 @inlined
 def _binomial_by_rejection(n: Floats, p: Floats, u: Floats, v: Floats, fully: bool) -> Floats:
-    """Hörmann's (1993) BTRS."""
+    """Make one trial of Hörmann's (1993) transformed rejection, BTRS."""
     rarer = smaller(p, 1.0 - p)
     mean = n * rarer
-    deviation = sqrt(mean * (1.0 - rarer))
-    b = 1.15 + 2.53 * deviation
-    a, edge = -0.0873 + 0.0248 * b + 0.01 * rarer, 0.5 - abs(u - 0.5)
+    std = sqrt(mean * (1.0 - rarer))
+    b = 1.15 + 2.53 * std
+    a = -0.0873 + 0.0248 * b + 0.01 * rarer
+    edge = 0.5 - abs(u - 0.5)
     k = floor((2.0 * a / edge + b) * (u - 0.5) + mean + 0.5)
     draw = select((k >= 0.0) & (k <= n), select(p > 0.5, n - k, k), math.nan)
     if not fully:
@@ -147,12 +154,12 @@ def _binomial_by_rejection(n: Floats, p: Floats, u: Floats, v: Floats, fully: bo
     mode = floor((n + 1.0) * rarer)
     log_ratio = _log_poisson(k, mean) - _log_poisson(mode, mean)
     log_ratio += _log_poisson(n - k, n - mean) - _log_poisson(n - mode, n - mean)
-    return select(log(v * (2.83 + 5.1 / b) * deviation / (a / (edge * edge) + b)) <= log_ratio, draw, math.nan)
+    return select(log(v * (2.83 + 5.1 / b) * std / (a / (edge * edge) + b)) <= log_ratio, draw, math.nan)
 
 
 @inlined
 def _gamma_of_one_or_more(shape: Floats, _: Floats, z: Floats, u: Floats, fully: bool) -> Floats:
-    """Marsaglia and Tsang (2000). A shape under 1 is raised by 1."""
+    """Make one trial of Marsaglia and Tsang's (2000) method. A shape under 1 is raised by 1."""
     d = select(shape < 1.0, shape + 1.0, shape) - 1 / 3
     w = z / sqrt(9.0 * d)
     draw = select(w > -1.0, d * (1.0 + w) * (1.0 + w) * (1.0 + w), math.nan)
@@ -164,7 +171,7 @@ def _gamma_of_one_or_more(shape: Floats, _: Floats, z: Floats, u: Floats, fully:
 
 @inlined
 def _von_mises(kappa: Floats, _: Floats, u: Floats, v: Floats, fully: bool) -> Floats:
-    """Rejection from a wrapped Cauchy law (Best and Fisher, 1979), in half-angles so that no kappa cancels."""
+    """Make one trial of Best and Fisher's (1979) wrapped Cauchy rejection, in half-angles to avoid cancellation."""
     root = sqrt(1.0 + 4.0 * kappa * kappa)
     reach = 0.5 * (1.0 + 1.0 / (root + 2.0 * kappa))  # their kappa (r - 1), where r = (1 + root) / (2 kappa)
     y, x = sqrt(reach / (reach + 2.0 * kappa)) * sine(math.pi * (u - 0.5), 0), sine(math.pi * (u - 0.5), 1)
@@ -177,12 +184,12 @@ _search_binomial, _reject_binomial = _sampler(_binomial_by_search), _sampler(_bi
 _reject_gamma, _reject_von_mises = _sampler(_gamma_of_one_or_more, 0, fill_normal), _sampler(_von_mises)
 
 
-def _law(function: Callable[..., int]) -> Kernel:
-    """Each is compiled when a model first needs it. It takes the output, two parameters, a `Stream`, and the block."""
+def _sampler_callback(function: Callable[..., int]) -> Kernel:
+    """Compile a sampler when a model first needs it. It takes the output, two parameters, a `Stream` and the block."""
     return callback(types.int64(*[types.CPointer(types.float64)] * 3, *[types.int64] * 6))(function)
 
 
-@_law
+@_sampler_callback
 def poisson(
     out: Pointer, mean: Pointer, _: Pointer, key: int, row: int, step: int, ordinal: int, first: int, n: int
 ) -> int:
@@ -193,7 +200,7 @@ def poisson(
     return 0
 
 
-@_law
+@_sampler_callback
 def binomial(
     out: Pointer, trials: Pointer, p: Pointer, key: int, row: int, step: int, ordinal: int, first: int, n: int
 ) -> int:
@@ -205,12 +212,13 @@ def binomial(
     return 0
 
 
-@_law
+@_sampler_callback
 def gamma(
     out: Pointer, shape: Pointer, _: Pointer, key: int, row: int, step: int, ordinal: int, first: int, n: int
 ) -> int:
-    """For a shape under 1, the draw is scaled by u^(1 / shape)."""
-    u, small = _floats(), 0
+    """Draw gamma variates. For a shape under 1, a draw for shape + 1 is scaled by u^(1 / shape)."""
+    u = _floats()
+    small = 0
     for i in range(0, n, LANES):
         store(out, i, spread(_REJECT))
         small |= flags_of(load(shape, i) < 1.0)
@@ -222,7 +230,7 @@ def gamma(
     return 0
 
 
-@_law
+@_sampler_callback
 def von_mises(
     out: Pointer, kappa: Pointer, _: Pointer, key: int, row: int, step: int, ordinal: int, first: int, n: int
 ) -> int:

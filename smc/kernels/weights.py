@@ -40,21 +40,23 @@ def weighted_sum(weights: Pointer, x: Pointer, n: int, origin: float) -> float:
 @routine
 def weigh_block(log_weights: Pointer, weights: Pointer, n: int, summary: Pointer) -> None:
     """Write a block's weights, relative to its largest, and their sums."""
-    best, total, squares = spread(-math.inf), spread(0.0), spread(0.0)
+    best = spread(-math.inf)
+    total, squares = spread(0.0), spread(0.0)
     for i in range(0, n, LANES):
         best = larger(load_up_to(log_weights, i, n, -math.inf), best)
     top = largest_of(best)
     for i in range(0, n, LANES):
         store_up_to(weights, i, n, exp_of_nonpositive(load_up_to(log_weights, i, n, -math.inf) - top))
     for i in range(0, n, LANES):
-        some = load_up_to(weights, i, n, 0.0)
-        total, squares = total + some, fma(some, some, squares)
+        lane_weights = load_up_to(weights, i, n, 0.0)
+        total += lane_weights
+        squares = fma(lane_weights, lane_weights, squares)
     summary[TOP], summary[TOTAL], summary[SQUARES] = top, sum_of(total), sum_of(squares)
 
 
 @routine
 def heavy_particle(weights: Pointer, n: int) -> int:
-    """The first of a block with at least half its largest weight, if any has weight."""
+    """Return the first particle of a block that has at least half its largest weight, or 0 if none has any weight."""
     for i in range(0, n, LANES):
         heavy = flags_of(load_up_to(weights, i, n, 0.0) >= 0.5)
         if heavy:
@@ -64,10 +66,10 @@ def heavy_particle(weights: Pointer, n: int) -> int:
 
 @routine
 def block_moments(weights: Pointer, x: Pointer, n: int, total: float, centre: float) -> tuple[float, float]:
-    """The mean and the sum of squared deviations.
+    """Return the weighted mean and the weighted sum of squared deviations from it.
 
-    They are taken about a `centre`, so that a distant origin costs nothing. A heavy particle of a block will do: it
-    lies within 23 deviations of the block's mean, so at most 9 bits cancel.
+    They are taken about a `centre`, so that a distant origin costs no precision. A heavy particle of a block will do:
+    it lies within 23 standard deviations of the block's mean, so at most 9 bits cancel.
     """
     if total == 0.0:
         return 0.0, 0.0
@@ -75,14 +77,15 @@ def block_moments(weights: Pointer, x: Pointer, n: int, total: float, centre: fl
     for i in range(0, n, LANES):
         deviation = load_up_to(x, i, n, centre) - centre
         weighted = load_up_to(weights, i, n, 0.0) * deviation
-        firsts, seconds = firsts + weighted, fma(weighted, deviation, seconds)
+        firsts += weighted
+        seconds = fma(weighted, deviation, seconds)
     first = sum_of(firsts)
     return centre + first / total, max(sum_of(seconds) - first * (first / total), 0.0)
 
 
 @routine
 def plain_moments(weights: Pointer, x: Pointer, n: int) -> tuple[float, float]:
-    """The mean and standard deviation under weights that sum to one, in two passes."""
+    """Return the mean and standard deviation under weights that sum to one, computed in two passes."""
     total = mass(weights, n)
     mean, squares = block_moments(weights, x, n, total, weighted_sum(weights, x, n, 0.0) / total)
     return mean, math.sqrt(squares)
@@ -90,26 +93,29 @@ def plain_moments(weights: Pointer, x: Pointer, n: int) -> tuple[float, float]:
 
 @routine
 def combine_weights(blocks: np.ndarray, scales: np.ndarray) -> tuple[float, float, float]:
-    """The largest log-weight, the total relative to it, and the ESS. Writes what normalises each block."""
-    top, total, squares, n = -math.inf, 0.0, 0.0, len(blocks)
-    for b in range(n):
-        top, scales[b] = max(top, blocks[b, TOP]), blocks[b, TOP]
-    if n == 1:
+    """Return the largest log-weight, the total relative to it, and the ESS. Write each block's normalising scale."""
+    n_blocks = len(blocks)
+    top, total, squares = -math.inf, 0.0, 0.0
+    for b in range(n_blocks):
+        top = max(top, blocks[b, TOP])
+        scales[b] = blocks[b, TOP]
+    if n_blocks == 1:
         scales[0] = 1.0
-    for b in range(0, n if n > 1 else 0, LANES):
-        store_up_to(at(scales, 0), b, n, exp_of_nonpositive(load_up_to(at(scales, 0), b, n, top) - top))
-    for b in range(n):
+    for b in range(0, n_blocks if n_blocks > 1 else 0, LANES):
+        store_up_to(at(scales, 0), b, n_blocks, exp_of_nonpositive(load_up_to(at(scales, 0), b, n_blocks, top) - top))
+    for b in range(n_blocks):
         total += scales[b] * blocks[b, TOTAL]
         squares += scales[b] * scales[b] * blocks[b, SQUARES]
-    for b in range(n):
+    for b in range(n_blocks):
         scales[b] /= total
     return top, total, total * total / squares
 
 
 @routine
 def combine_moments(blocks: np.ndarray, scales: np.ndarray, column: int) -> tuple[float, float]:
-    """The mean and standard deviation of a column, from the spread within the blocks and that between them."""
-    place, heaviest, shift, variance = MOMENTS + 2 * column, 0, 0.0, 0.0
+    """Return the mean and standard deviation of a column, from the variances within and between the blocks."""
+    place = MOMENTS + 2 * column
+    heaviest, shift, variance = 0, 0.0, 0.0
     for b in range(len(blocks)):
         heaviest = b if scales[b] > scales[heaviest] else heaviest
     for b in range(len(blocks)):
@@ -117,7 +123,7 @@ def combine_moments(blocks: np.ndarray, scales: np.ndarray, column: int) -> tupl
     mean = blocks[heaviest, place] + shift
     for b in range(len(blocks)):
         gap = blocks[b, place] - mean
-        if scales[b] > 0.0:  # particles with no weight may have run so far that their spread is infinite
+        if scales[b] > 0.0:  # Particles with no weight may have run so far that their spread is infinite.
             variance += scales[b] * blocks[b, TOTAL] * gap * gap + scales[b] * blocks[b, place + 1]
     return mean, math.sqrt(variance)
 
@@ -132,12 +138,12 @@ def rescale(weights: Pointer, n: int, scales: np.ndarray, first_block: int, stop
 
 @routine
 def circular_moments(weights: Pointer, x: Pointer, n: int, deviations: Pointer) -> tuple[float, float]:
-    """The mean direction, and the root mean square of the wrapped deviations from it, which are written out."""
-    north, east, second = spread(0.0), spread(0.0), spread(0.0)
+    """Return the mean direction and the root mean square of the wrapped `deviations` from it, which are written too."""
+    sines, cosines, second = spread(0.0), spread(0.0), spread(0.0)
     for i in range(0, n, LANES):
-        some, angles = load_up_to(weights, i, n, 0.0), load_up_to(x, i, n, 0.0)
-        north, east = fma(some, sine(angles, 0), north), fma(some, sine(angles, 1), east)
-    mean = math.atan2(sum_of(north), sum_of(east))
+        lane_weights, angles = load_up_to(weights, i, n, 0.0), load_up_to(x, i, n, 0.0)
+        sines, cosines = fma(lane_weights, sine(angles, 0), sines), fma(lane_weights, sine(angles, 1), cosines)
+    mean = math.atan2(sum_of(sines), sum_of(cosines))
     for i in range(0, n, LANES):
         deviation = wrap(load_up_to(x, i, n, 0.0) - mean)
         store_up_to(deviations, i, n, deviation)
@@ -149,7 +155,7 @@ def circular_moments(weights: Pointer, x: Pointer, n: int, deviations: Pointer) 
 def normalize(
     log_weights: np.ndarray, weights: np.ndarray, blocks: np.ndarray, scales: np.ndarray
 ) -> tuple[float, float]:
-    """Write weights that sum to one. Returns the logarithm of their former sum, and the ESS."""
+    """Write weights that sum to one. Return the logarithm of the unnormalised sum, and the ESS."""
     n = len(weights)
     for b in range(len(blocks)):
         first = b * BLOCK
@@ -161,7 +167,7 @@ def normalize(
 
 @entry(floats(readonly=True), floats(readonly=True), types.boolean, floats())
 def moments(weights: np.ndarray, x: np.ndarray, angular: bool, deviations: np.ndarray) -> tuple[float, float]:
-    """The mean and standard deviation under weights that sum to one."""
+    """Return the mean and standard deviation under weights that sum to one."""
     if angular:
         return circular_moments(at(weights, 0), at(x, 0), len(x), at(deviations, 0))
     return plain_moments(at(weights, 0), at(x, 0), len(x))

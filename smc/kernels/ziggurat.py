@@ -26,18 +26,23 @@ _block = on_stack(types.float64, BLOCK)
 
 
 def _corners() -> tuple[np.ndarray, np.ndarray]:
-    """Where each layer, from the bottom up, meets the curve exp(-x^2 / 2); then the curve's top."""
-    area, x, height = math.sqrt(math.pi / 2) / _PARTS, 4.0, 0.0
+    """Return the x and y at which each layer, from the bottom up, meets the curve exp(-x^2 / 2), and then its peak."""
+    area = math.sqrt(math.pi / 2) / _PARTS
+    x, height = 4.0, 0.0
     xs: list[float] = []
     while True:
         for _ in range(50):  # Newton's method on x (f(x) - height) = area, from the right
             f = math.exp(-x * x / 2)
             step = (x * (f - height) - area) / (f * (1 - x * x) - height)
-            if abs(step) < 1e-13 or not 0 < (x := x - step) < 5:
+            if abs(step) < 1e-13:
+                break
+            x -= step
+            if not 0 < x < 5:
                 break
         if abs(step) >= 1e-13:
             return np.array([*xs, 0.0]), np.exp(-np.square([*xs, 0.0]) / 2)
-        xs.append(x := x - step)
+        x -= step
+        xs.append(x)
         height = math.exp(-x * x / 2)
 
 
@@ -50,13 +55,15 @@ _GUIDE = np.searchsorted(_AREAS, np.arange(_PARTS) / _PARTS * _AREAS[-1], side="
 
 @routine
 def _left_over(bits: int, key: int) -> float:
-    """The draw's own bits are the counter of any more that it needs."""
-    for attempt in range(1000):  # about half are accepted
+    """Draw by rejection from the area outside the layers. The draw's own `bits` are the counter for further bits."""
+    for attempt in range(1000):  # About half are accepted.
         a, b = philox((bits, bits >> 32, attempt, -2), key)
-        area, box = uniform(a) * _AREAS[-1], _GUIDE[int(uniform(a) * _PARTS)]
+        area = uniform(a) * _AREAS[-1]
+        box = _GUIDE[int(uniform(a) * _PARTS)]
         while _AREAS[box + 1] < area:
             box += 1
-        level, sign = (area - _AREAS[box]) / (_AREAS[box + 1] - _AREAS[box]), 1.0 - 2.0 * (b & U(1))
+        level = (area - _AREAS[box]) / (_AREAS[box + 1] - _AREAS[box])
+        sign = 1.0 - 2.0 * (b & U(1))
         if box == 0:
             x = _X[0] - math.log(uniform(b)) / _X[0]
             if level < exp_of_nonpositive(-0.5 * (x - _X[0]) ** 2):
@@ -70,13 +77,11 @@ def _left_over(bits: int, key: int) -> float:
 
 @intrinsic
 def _widths(_: Any, table: Any, bits: Any) -> Any:
-    """By the lowest bits of each lane. They are read one by one, as many processors gather slowly."""
+    """Look up a layer's width by the lowest bits of each lane, one lane at a time, as many processors gather slowly."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        words, widths = (
-            builder.bitcast(args[1], ir.IntType(64).as_pointer()),
-            ir.VectorType(ir.DoubleType(), LANES)(None),
-        )
+        words = builder.bitcast(args[1], ir.IntType(64).as_pointer())
+        widths = ir.VectorType(ir.DoubleType(), LANES)(None)
         for lane in map(ir.IntType(64), range(LANES)):
             word = builder.load_atomic(builder.gep(words, [lane]), "unordered", 8)  # so that LLVM leaves it alone
             width = builder.load(builder.gep(args[0], [builder.and_(word, word.type(_PARTS - 1))]))
@@ -88,14 +93,15 @@ def _widths(_: Any, table: Any, bits: Any) -> Any:
 
 @routine
 def fill_normal(out: Pointer, stream: Stream, first: int, attempt: int, n: int) -> None:
-    """As `fill_uniform`, for at most a block."""
+    """Write standard normal draws for the block that begins at particle `first`. `n` is at most `BLOCK`."""
     bits = _block()
     fill_bits(bits, stream, first, attempt, n)
     for i in range(0, n, LANES):
-        some = bits_of(load(bits, i))
-        draws = _widths(at(_WIDTHS, 0), at(bits, i)) * (float_of((some >> U(12)) | bits_of(1.0)) - 1.5)
+        words = bits_of(load(bits, i))
+        draws = _widths(at(_WIDTHS, 0), at(bits, i)) * (float_of((words >> U(12)) | bits_of(1.0)) - 1.5)
         store(out, i, draws)
-        missed = flags_of(draws != draws)
-        while missed:
-            k, missed = i + lowest_bit(missed), missed & (missed - 1)
+        outside = flags_of(draws != draws)
+        while outside:
+            k = i + lowest_bit(outside)
+            outside &= outside - 1
             out[k] = _left_over(np.int64(bits_of(bits[k])), stream[0])

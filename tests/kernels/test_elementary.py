@@ -17,10 +17,10 @@ BINARY = [np.hypot, np.arctan2, np.power, np.remainder, np.floor_divide, np.loga
 
 def arguments(seed):
     rng, n = np.random.default_rng(seed), 20_000
-    wide = rng.choice([-1, 1], n) * 10 ** rng.uniform(-320, 308, n)
+    all_magnitudes = rng.choice([-1, 1], n) * 10 ** rng.uniform(-320, 308, n)
     near_zeros = np.pi / 2 * rng.integers(-(10**8), 10**8, n)
     ranges = [rng.uniform(-limit, limit, n) for limit in (1e-3, 1, 10, 750, 2e9)]
-    return np.concatenate([wide, near_zeros, 1 + rng.normal(0, 1e-6, n), *ranges])
+    return np.concatenate([all_magnitudes, near_zeros, 1 + rng.normal(0, 1e-6, n), *ranges])
 
 
 def assert_within_4_ulp(function, *arrays):

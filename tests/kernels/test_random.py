@@ -41,8 +41,8 @@ def test_the_layers_of_the_ziggurat_have_equal_areas():
     assert len(areas) == 1021 and areas == pytest.approx(np.sqrt(np.pi / 2) / 1024, rel=1e-11)
 
 
-def test_draws_outside_the_layers_have_the_law_of_what_is_left():
-    """They are 3 in 1,024, so a fault in them would hide in a test of all draws."""
+def test_draws_outside_the_layers_have_the_residual_distribution():
+    """Only 3 draws in 1,024 fall there, so a fault in them would hide in a test of all draws."""
 
     @numba.njit
     def draw(words):
@@ -57,15 +57,15 @@ def test_draws_outside_the_layers_have_the_law_of_what_is_left():
 
 
 @pytest.mark.parametrize("method", ["poisson", "binomial", "gamma"])
-def test_unlike_neighbours_keep_their_own_laws_and_are_independent(method):
+def test_unlike_neighbours_keep_their_own_distributions_and_are_independent(method):
     sizes = [0.4, 300.0, 7.0, 50.0, 47.0]
-    call, law = {
+    call, distribution = {
         "poisson": (lambda a, rng: rng.poisson(a), stats.poisson),
         "binomial": (lambda a, rng: rng.binomial(400, a / 400), lambda a: stats.binom(400, a / 400)),
         "gamma": (lambda a, rng: rng.gamma(a), stats.gamma),
     }[method]
     draws = on_tape(lambda a, n, rng: call(a, rng), np.tile(sizes, N // 5), n=N).reshape(-1, 5).T
-    assert min(fit_p_value(some, law(size)) for some, size in zip(draws, sizes, strict=True)) > RARE
+    assert min(fit_p_value(some, distribution(size)) for some, size in zip(draws, sizes, strict=True)) > RARE
     assert np.abs(np.corrcoef(draws) - np.eye(5)).max() < 4.5 / np.sqrt(N / 5)
 
 
@@ -97,11 +97,11 @@ SAMPLERS = [
 ]
 
 
-@pytest.mark.parametrize(("method", "parameters", "law"), SAMPLERS, ids=[f"{m}{p}" for m, p, _ in SAMPLERS])
-def test_goodness_of_fit(method, parameters, law):
+@pytest.mark.parametrize(("method", "parameters", "distribution"), SAMPLERS, ids=[f"{m}{p}" for m, p, _ in SAMPLERS])
+def test_goodness_of_fit(method, parameters, distribution):
     draws = on_tape(lambda n, rng: getattr(rng, method)(*parameters, size=n), n=N)
     assert draws.dtype == getattr(np.random.default_rng(0), method)(*parameters, size=1).dtype
-    assert fit_p_value(draws, law) > RARE
+    assert fit_p_value(draws, distribution) > RARE
 
 
 def test_the_fit_notices_a_clipped_tail():
