@@ -1,7 +1,7 @@
-"""Draws paths backwards through a filter's history.
+"""Backward simulation: draws smoothed paths through a filter's history, exactly or by Metropolis steps.
 
-A call here scores pairs: its registers hold an earlier particle, then a later one, then the log-density of the
-move between them.
+The calls here evaluate transition densities. Their registers hold an earlier particle, then a later one, then the
+log-density of the move between them.
 """
 
 from __future__ import annotations
@@ -26,19 +26,19 @@ _PAD = 32  # `fill_uniform` rounds its count up
 
 @routine
 def _score(caller: Arguments, calls: Span, rows: Rows, earlier: Pointer, count: int, out: Pointer) -> bool:
-    """The log-density of each move from particle ``earlier[i]`` of one row to state i of the next."""
-    registers, room = lanes_of(caller)
-    (before, after), d = rows, len(rows[0])
-    for first in range(0, count, room):
-        n, places = min(room, count - first), at(earlier, first)
+    """Write the log-density of the move from particle ``earlier[i]`` to path i. Return whether all calls succeeded."""
+    registers, n_lanes = lanes_of(caller)
+    before, after = rows
+    d = len(before)
+    for first in range(0, count, n_lanes):
+        n = min(n_lanes, count - first)
+        places = at(earlier, first)
         for column in range(d):
             target, source = at(registers, column * registers.shape[1]), at(before, column * before.shape[1])
             for i in range(n):
                 target[i] = source[places[i]]
-            target, source = (
-                at(registers, (d + column) * registers.shape[1]),
-                at(after, column * after.shape[1] + first),
-            )
+            target = at(registers, (d + column) * registers.shape[1])
+            source = at(after, column * after.shape[1] + first)
             for i in range(n):
                 target[i] = source[i]
         density, result = at(registers, 2 * d * registers.shape[1]), at(out, first)
@@ -65,29 +65,31 @@ def _metropolis(
 ) -> bool:
     """Take Metropolis steps from each parent, with proposals from the filter's weights.
 
-    The proposals are a systematic resample, rotated by a random amount. Each has just that law, and needs no search.
+    The proposals are a systematic resample, rotated by a random amount. So each is distributed by the weights, and none
+    needs a search.
     """
-    numbers, whole, _ = work
-    m, zero = len(earlier), np.int64(0)
-    held, offered, uniforms = at(numbers[0], 0), at(numbers[1], 0), at(numbers[2], 0)
-    pool, chosen = at(whole, 0), at(earlier, 0)
-    if not _score(caller, calls, rows, chosen, m, held):
+    numbers, indices, _ = work
+    n_paths = len(earlier)
+    zero = np.int64(0)
+    log_current, log_proposed, uniforms = at(numbers[0], 0), at(numbers[1], 0), at(numbers[2], 0)
+    pool, chosen = at(indices, 0), at(earlier, 0)
+    if not _score(caller, calls, rows, chosen, n_paths, log_current):
         return False
     for step in range(n_steps):
-        fill_uniform(uniforms, (stream[0], stream[1], stream[2] + step, stream[3]), zero, zero, m + 2)
-        one_per_stratum(at(weights, 0), len(weights), at(uniforms, m), zero, pool, m)
-        turn = int(uniforms[m + 1] * m)
-        proposed, again = at(pool, turn), at(pool, m)
-        for i in range(turn):
-            again[i] = pool[i]
-        for i in range(0, m, LANES):
+        fill_uniform(uniforms, (stream[0], stream[1], stream[2] + step, stream[3]), zero, zero, n_paths + 2)
+        one_per_stratum(at(weights, 0), len(weights), at(uniforms, n_paths), zero, pool, n_paths)
+        rotation = int(uniforms[n_paths + 1] * n_paths)
+        proposed, wrapped = at(pool, rotation), at(pool, n_paths)
+        for i in range(rotation):
+            wrapped[i] = pool[i]
+        for i in range(0, n_paths, LANES):
             store(uniforms, i, log_of_normal(load(uniforms, i), 0.0))
-        if not _score(caller, calls, rows, proposed, m, offered):
+        if not _score(caller, calls, rows, proposed, n_paths, log_proposed):
             return False
-        for i in range(m):
-            taken = uniforms[i] + held[i] < offered[i]
-            chosen[i] += taken * (proposed[i] - chosen[i])
-            held[i] = select(taken, offered[i], held[i])
+        for i in range(n_paths):
+            accepted = uniforms[i] + log_current[i] < log_proposed[i]
+            chosen[i] += accepted * (proposed[i] - chosen[i])
+            log_current[i] = select(accepted, log_proposed[i], log_current[i])
     return True
 
 
@@ -95,34 +97,37 @@ def _metropolis(
 def _exact(
     caller: Arguments, calls: Span, rows: Rows, weights: np.ndarray, earlier: np.ndarray, stream: Stream, work: Work
 ) -> bool:
-    """Weigh every particle of the earlier row, for a batch of paths at a time."""
-    numbers, whole, repeated = work
-    n, batch = len(weights), numbers.shape[1] // len(weights)
+    """Draw each path's earlier particle from the exact backward weights, for a batch of paths at a time."""
+    numbers, indices, repeated = work
+    n_particles = len(weights)
+    batch = numbers.shape[1] // n_particles
     scores, log_weights, uniforms = at(numbers[0], 0), at(numbers[1], 0), at(numbers[2], 0)
-    everyone = at(whole, 0)
-    for j in range(n):
+    candidates = at(indices, 0)
+    for j in range(n_particles):
         log_weights[j] = log(weights[j])
     fill_uniform(uniforms, stream, np.int64(0), np.int64(0), len(earlier))
     for first in range(0, len(earlier), batch):
         size = min(batch, len(earlier) - first)
         for i in range(size):
-            for j in range(n):
-                everyone[i * n + j] = j
+            for j in range(n_particles):
+                candidates[i * n_particles + j] = j
             for column in range(len(repeated)):
-                target, value = at(repeated[column], i * n), rows[1][column, first + i]
-                for j in range(n):
+                target = at(repeated[column], i * n_particles)
+                value = rows[1][column, first + i]
+                for j in range(n_particles):
                     target[j] = value
-        if not _score(caller, calls, (rows[0], repeated), everyone, size * n, scores):
+        if not _score(caller, calls, (rows[0], repeated), candidates, size * n_particles, scores):
             return False
         for i in range(size):
-            mine, summary = at(scores, i * n), at(numbers[3], 0)
-            for j in range(n):
-                mine[j] += log_weights[j]
-            weigh_block(mine, at(summary, MOMENTS), n, summary)
+            path_scores, summary = at(scores, i * n_particles), at(numbers[3], 0)
+            for j in range(n_particles):
+                path_scores[j] += log_weights[j]
+            weigh_block(path_scores, at(summary, MOMENTS), n_particles, summary)
             left = uniforms[first + i] * summary[TOTAL]
-            for j in range(n):
+            for j in range(n_particles):
                 if summary[MOMENTS + j] > 0.0:
-                    earlier[first + i], left = j, left - summary[MOMENTS + j]
+                    earlier[first + i] = j
+                    left -= summary[MOMENTS + j]
                     if left < 0.0:
                         break
     return True
@@ -142,49 +147,50 @@ def walk_back(
     first_row: int,
     stop_row: int,
 ) -> int:
-    """Take paths back through some rows, from their `places` in the last. Returns a row whose call failed, or -1.
+    """Take paths back through some rows, from their `places` in the last. Return a row whose call failed, or -1.
 
     Each row's states go into `paths`, and its `weights` become the share of the paths at each particle. A row with no
     calls leads back to the parents. With no Metropolis steps, the choices are exact.
     """
-    n, m = weights.shape[1], len(places)
-    room = max(m, 0 if n_steps else max(n, lanes_of(caller)[1])) + _PAD
+    n_particles, n_paths = weights.shape[1], len(places)
+    room = max(n_paths, 0 if n_steps else max(n_particles, lanes_of(caller)[1])) + _PAD
     work = np.empty((4, room)), np.empty(2 * room, np.int64), np.empty((paths.shape[1], 0 if n_steps else room))
-    earlier = np.empty(m, np.int64)
+    earlier = np.empty(n_paths, np.int64)
     later, chosen = at(places, 0), at(earlier, 0)
     for t in range(stop_row - 1, first_row - 1, -1):
-        shares, own_parents = at(weights, t * n), at(parents, t * n)
-        for j in range(n):
+        shares, own_parents = at(weights, t * n_particles), at(parents, t * n_particles)
+        for j in range(n_particles):
             shares[j] = 0.0
-        for i in range(m):
-            shares[later[i]] += 1.0 / m
+        for i in range(n_paths):
+            shares[later[i]] += 1.0 / n_paths
             chosen[i] = own_parents[later[i]]
         for column in range(paths.shape[1]):
             target, source = at(paths[t, column], 0), at(particles[t, column], 0)
-            for i in range(m):
+            for i in range(n_paths):
                 target[i] = source[later[i]]
-        calls, stream = (first_call[t], first_call[t + 1]), (key, t, np.int64(1), RESAMPLING_ORDINAL)
+        calls = first_call[t], first_call[t + 1]
+        stream = key, t, np.int64(1), RESAMPLING_ORDINAL
         if t > 0 and calls[0] < calls[1]:
             rows = particles[t - 1], paths[t]
             if n_steps and not _metropolis(caller, calls, rows, weights[t - 1], earlier, stream, n_steps, work):
                 return t
             if not n_steps and not _exact(caller, calls, rows, weights[t - 1], earlier, stream, work):
                 return t
-        for i in range(m):
+        for i in range(n_paths):
             later[i] = chosen[i]
     return -1
 
 
 @entry(CALLER, integers(), floats(3), floats())
 def score_paths(caller: Arguments, first_call: np.ndarray, paths: np.ndarray, totals: np.ndarray) -> int:
-    """Add up all the calls' log-densities along each path. Returns a row whose call failed, or -1.
+    """Add up all the calls' log-densities along each path. Return a row whose call failed, or -1.
 
     `paths` has shape (1 + rows, states, paths), and begins with the states at the start.
     """
-    registers, room = lanes_of(caller)
-    _, d, m = paths.shape
-    for first in range(0, m, room):
-        n = min(room, m - first)
+    registers, n_lanes = lanes_of(caller)
+    _, d, n_paths = paths.shape
+    for first in range(0, n_paths, n_lanes):
+        n = min(n_lanes, n_paths - first)
         for i in range(n):
             registers[2 * d, i] = 0.0
         for t in range(len(paths) - 1):

@@ -34,7 +34,8 @@ class Caller:
     """
 
     def __init__(self, backend: Backend) -> None:
-        interpreter, program = backend.interpreter(), backend.call_table.program
+        interpreter = backend.interpreter()
+        program = backend.call_table.program
         self.backend = backend
         self.owners, _, self.first_call = backend.schedule.calls()
         self.failure = interpreter.failure
@@ -51,13 +52,13 @@ class Caller:
 
 @pasted
 def lanes_of(caller: Arguments) -> tuple[np.ndarray, int]:
-    """The registers, and how many points fit in one."""
+    """Return the registers, and how many points fit in one."""
     return caller[5], caller[0][1]
 
 
 @routine
 def call(caller: Arguments, c: int, n: int) -> bool:
-    """Make call `c` on the first `n` points in the registers. Returns whether it went well."""
+    """Make call `c` on the first `n` points in the registers. Return whether it succeeded."""
     head, instructions, constants, values, calls, registers, faults = caller
     code = at(instructions, calls[c, jobs.TAPE] * WIDTH), at(constants, calls[c, jobs.CONSTANTS])
     memory = at(values, calls[c, jobs.VALUES]), at(registers, 0), at(faults, jobs.COUNT)
@@ -70,7 +71,7 @@ def call(caller: Arguments, c: int, n: int) -> bool:
 
 @routine
 def call_on_points(caller: Arguments, c: int, points: np.ndarray, n_points: int, outputs: np.ndarray) -> bool:
-    """Make call `c` on the first columns of `points`, and fill those of `outputs`. Returns whether it went well."""
+    """Make call `c` on the first columns of `points`, and fill those of `outputs`. Return whether it succeeded."""
     registers, n_lanes = lanes_of(caller)
     for first in range(0, n_points, n_lanes):
         n = min(n_lanes, n_points - first)
@@ -87,7 +88,10 @@ def call_on_points(caller: Arguments, c: int, points: np.ndarray, n_points: int,
 
 @entry(CALLER, types.int64, floats(2))
 def repeat_for_one(caller: Arguments, first: int, values: np.ndarray) -> None:
-    """Take one point through all the calls. `values` gets its columns from `first` on, after each."""
+    """Take one point through the calls in turn. Row c + 1 of `values` gets its columns from `first` on after call c.
+
+    Row 0 holds their starting values.
+    """
     registers, _ = lanes_of(caller)
     for k in range(values.shape[1]):
         registers[first + k, 0] = values[0, k]

@@ -18,7 +18,7 @@ from smc.weights import collapse_threshold
 
 
 def new_key(rng: np.random.Generator) -> int:
-    """The one number that a run takes from the user's generator. It seeds all the rest."""
+    """Draw the one number that a run takes from the user's generator. It seeds all the run's other draws."""
     return int(rng.integers(2**63))
 
 
@@ -26,33 +26,34 @@ def new_key(rng: np.random.Generator) -> int:
 class Cloud:
     """Weighted particles. Resampling only chooses `ancestors`; they are gathered as the next row loads."""
 
-    key: int  # of the counter-based generator: tapes and resampling
-    rng: np.random.Generator  # the start, and the NumPy engine's moves
+    key: int  # the key of the counter-based generator, which tapes and resampling use
+    rng: np.random.Generator  # for the initial states, and for the moves of the NumPy back end
     particles: np.ndarray  # (2, columns, n): the half in use, and the half that ancestors are gathered into
     log_weights: np.ndarray
     ancestors: np.ndarray
-    carry: np.ndarray
+    carry: np.ndarray  # indexed by `jobs.SIDE`, `RESAMPLED`, `TOP` and `LOG_TOTAL`
     lineage: np.ndarray  # a record of `kernels.lineage`
     n_rows: int = 0
 
     @classmethod
-    def start(cls, feynman_kac: FeynmanKac, n_columns: int, n: int, key: int) -> Cloud:
-        """Draw the first `n` particles."""
-        require_room(8 * n * (3 * n_columns + 8), f"{n:,} particles of {n_columns:,} columns", "Use fewer particles.")
+    def start(cls, feynman_kac: FeynmanKac, n_columns: int, n_particles: int, key: int) -> Cloud:
+        """Draw the first `n_particles` particles."""
+        description = f"{n_particles:,} particles of {n_columns:,} columns"
+        require_room(8 * n_particles * (3 * n_columns + 8), description, "Use fewer particles.")
         cloud = cls(
             key,
             rng=np.random.default_rng(key),
-            particles=aligned(2, n_columns, n),
-            log_weights=aligned(n),
-            ancestors=aligned(n).view(np.int64),
+            particles=aligned(2, n_columns, n_particles),
+            log_weights=aligned(n_particles),
+            ancestors=aligned(n_particles).view(np.int64),
             carry=aligned(4),
-            lineage=new_record(n, len(feynman_kac.summarised_layout.labels), collapse_threshold(n)),
+            lineage=new_record(n_particles, len(feynman_kac.summarised_layout.labels), collapse_threshold(n_particles)),
         )
         cloud._draw(feynman_kac)
         return cloud
 
     def restart(self, feynman_kac: FeynmanKac, key: int, needs_generator: bool) -> None:
-        """Draw the first particles again, in the same arrays. The lineages are not reset, so no errors can follow.
+        """Draw the first particles again, in the same arrays. Standard errors are void, as lineages are not reset.
 
         Seeding a NumPy generator takes longer than a small run does, so that is done only if something will use it.
         """
@@ -63,12 +64,12 @@ class Cloud:
         self._draw(feynman_kac)
 
     def _draw(self, feynman_kac: FeynmanKac) -> None:
-        n = len(self.log_weights)
+        n_particles = len(self.log_weights)
         self.carry.fill(0.0)
-        self.carry[jobs.LOG_TOTAL] = math.log(n)
+        self.carry[jobs.LOG_TOTAL] = math.log(n_particles)
         self.log_weights.fill(0.0)
         if feynman_kac.start is not None:
-            states = feynman_kac.start(n, self.rng)
+            states = feynman_kac.start(n_particles, self.rng)
             feynman_kac.schedule.layout.pack(states, self.particles[0])
             self.log_weights += states.get(DENSITY, 0.0)
 
@@ -97,6 +98,6 @@ class Cloud:
         return bool(self.carry[jobs.RESAMPLED])
 
     def weights(self) -> np.ndarray:
-        """The weights of `latest`, which sum to one."""
+        """Return the normalised weights of `latest`."""
         relative = np.exp(self.log_weights - self.carry[jobs.TOP])
         return relative / relative.sum()

@@ -8,17 +8,18 @@ import numpy as np
 
 
 class History(NamedTuple):
-    """Row t lies at place t modulo the length. `parents` are places among the previous row's particles."""
+    """A ring buffer of rows: row t is at t modulo the length. `parents` index the previous row's particles."""
 
     particles: np.ndarray  # (rows, columns, n): the first columns of the cloud
     weights: np.ndarray  # (rows, n), each row summing to one
     parents: np.ndarray  # (rows, n)
 
     @classmethod
-    def empty(cls, n_rows: int, n_columns: int, n: int) -> History:
-        return cls(np.empty((n_rows, n_columns, n)), np.empty((n_rows, n)), np.empty((n_rows, n), np.int64))
+    def empty(cls, n_rows: int, n_columns: int, n_particles: int) -> History:
+        shape = n_rows, n_particles
+        return cls(np.empty((n_rows, n_columns, n_particles)), np.empty(shape), np.empty(shape, np.int64))
 
     @staticmethod
-    def size(n_rows: int, n_columns: int, n: int) -> int:
-        """In bytes."""
-        return 8 * n_rows * (n_columns + 2) * n
+    def size(n_rows: int, n_columns: int, n_particles: int) -> int:
+        """Return how many bytes a history of this shape takes."""
+        return 8 * n_rows * (n_columns + 2) * n_particles

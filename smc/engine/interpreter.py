@@ -136,9 +136,10 @@ def _table(code: int, out: Pointer, a: Pointer, table: Pointer, size: int, n: in
 
 @routine
 def _check(a: Pointer, low: float, high: float, n: int, report: Pointer) -> bool:
-    """Whether all values are in range. If not, reports how many are outside, and the first."""
-    moved, outside = bits_of(spread(0.0)), 0
-    for i in range(0, n, LANES):  # clipping leaves the bits of a value in range alone, and turns NaN into a number
+    """Return whether all values are in range. If not, write the count of those outside, and the first, to `report`."""
+    moved = bits_of(spread(0.0))
+    outside = 0
+    for i in range(0, n, LANES):  # Clipping changes the bits only of a NaN or a value out of range.
         x = load(a, i)
         moved = moved | (bits_of(x) ^ bits_of(larger(smaller(x, high), low)))
     for k in range(n if flags_of(moved != np.uint64(0)) else 0):
@@ -161,11 +162,12 @@ def interpret(
     first: int,
     n: int,
 ) -> int:
-    """Run a tape on particles `first` to `first + n`. Returns the place of a failed check, or -1."""
+    """Run a tape on particles `first` to `first + n`. Return the index of a failed check, or -1."""
     place = 0
     while True:
         words = at(tape, place * op.WIDTH)
-        code, out, a = words[0], at(registers, words[1] * op.STRIDE), at(registers, words[2] * op.STRIDE)
+        code = words[0]
+        out, a = at(registers, words[1] * op.STRIDE), at(registers, words[2] * op.STRIDE)
         b, c = at(registers, words[3] * op.STRIDE), at(registers, words[4] * op.STRIDE)
         if code == op.STOP:
             return -1

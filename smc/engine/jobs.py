@@ -23,7 +23,7 @@ from smc.kernels.resampling import SYSTEMATIC, stratify
 from smc.kernels.summaries import summarise, summarise_mixture
 from smc.kernels.weights import BLOCK
 
-# The first two may be asked for together. The NumPy engine runs the model between them.
+# The first two may be asked for together. The NumPy back end runs the model between them.
 PROPAGATE, WEIGH, RESCALE, SUMMARISE, STRATIFY = 1, 2, 4, 8, 16
 # `carry`, from row to row: the half of `particles` to write, whether ancestors wait to be gathered from the
 # other half, the largest log-weight, and the logarithm of the weights' sum relative to that.
@@ -31,7 +31,7 @@ SIDE, RESAMPLED, TOP, LOG_TOTAL = range(4)
 # A row of `calls` runs one tape, and a row of `faults` says which check stopped a block.
 TAPE, CONSTANTS, VALUES, SUB_STEP = range(4)
 CALL, PLACE, COUNT, VALUE = range(4)
-# A row of `out` holds these, then for each summarised column its mean, deviation and quantiles.
+# A row of `out` holds these, then for each summarised column its mean, standard deviation and quantiles.
 LOG_LIKELIHOOD, ESS, SUMMARIES = range(3)
 # `shared` holds whether a block has failed, the three sums of `lineage.batch_squares`, and the draws for resampling.
 FAILED, SQUARES, UNIFORMS = 0, 1, 4
@@ -99,16 +99,21 @@ def current(loop: Loop, column: int) -> Pointer:
 
 @inlined
 def looks_ahead(loop: Loop, stage: int) -> bool:
-    """Whether it is the first of a row's two stages."""
+    """Return whether a stage is the first of a row's two, the look-ahead of an auxiliary filter."""
     return loop.n_stages > 1 and stage % 2 == 0
 
 
 @pasted
 def _gather(loop: Loop, registers: Pointer, first: int, size: int) -> None:
-    """Spare lanes repeat the first particle, so that they hold nothing that is slow to compute with."""
+    """Load a block into the registers, from its ancestors if it was resampled.
+
+    Spare lanes repeat the first particle, so that they hold nothing that is slow to compute with.
+    """
     _, n_columns, n = loop.particles.shape
-    resampled, ancestors = loop.carry[RESAMPLED] != 0.0, at(loop.ancestors, first)
-    side, top = int(loop.carry[SIDE]) ^ resampled, loop.carry[TOP]
+    resampled = loop.carry[RESAMPLED] != 0.0
+    ancestors = at(loop.ancestors, first)
+    side = int(loop.carry[SIDE]) ^ resampled
+    top = loop.carry[TOP]
     for column in range(n_columns):
         target, source = at(registers, column * STRIDE), at(loop.particles, (side * n_columns + column) * n)
         if resampled:
@@ -137,22 +142,23 @@ def _put_back(target: Pointer, register: Pointer, size: int) -> None:
 
 
 @pasted
-def _propagate(loop: Loop, own: Own, stage: int, b: int, size: int) -> None:
-    (registers, _, key, rows_before, _), calls, first = own, loop.calls, b * BLOCK
-    count, pins, n_columns = (
-        rows_before * loop.n_stages + stage,
-        b == 0 and len(loop.pinned) > 0,
-        loop.particles.shape[1],
-    )
+def _propagate(loop: Loop, own: Own, stage: int, block: int, size: int) -> None:
+    registers, _, key, rows_before, _ = own
+    calls = loop.calls
+    first = block * BLOCK
+    run_stage = rows_before * loop.n_stages + stage
+    pins = block == 0 and len(loop.pinned) > 0
+    n_columns = loop.particles.shape[1]
     _gather(loop, registers, first, size)
-    for c in range(loop.first_call[stage], loop.first_call[stage + 1]):
-        if pins and calls[c, SUB_STEP] > MAX_SUB_STEPS:  # a sensor
+    for call in range(loop.first_call[stage], loop.first_call[stage + 1]):
+        if pins and calls[call, SUB_STEP] > MAX_SUB_STEPS:  # a sensor
             _pin(registers, loop.pinned, stage // loop.n_stages)
-        code = at(loop.instructions, calls[c, TAPE] * WIDTH), at(loop.constants, calls[c, CONSTANTS])
-        memory = at(loop.values, calls[c, VALUES]), registers, at(loop.faults, b * loop.faults.shape[1] + COUNT)
-        place = call_address(loop.interpreter, code + memory + (key, count, calls[c, SUB_STEP], first, size))
+        code = at(loop.instructions, calls[call, TAPE] * WIDTH), at(loop.constants, calls[call, CONSTANTS])
+        memory = at(loop.values, calls[call, VALUES]), registers, at(loop.faults, block * loop.faults.shape[1] + COUNT)
+        place = call_address(loop.interpreter, code + memory + (key, run_stage, calls[call, SUB_STEP], first, size))
         if place >= 0:
-            loop.faults[b, CALL], loop.faults[b, PLACE], loop.shared[FAILED] = c, place, 1.0
+            loop.faults[block, CALL], loop.faults[block, PLACE] = call, place
+            loop.shared[FAILED] = 1.0
             break
     if pins:
         _pin(registers, loop.pinned, stage // loop.n_stages)
@@ -162,21 +168,27 @@ def _propagate(loop: Loop, own: Own, stage: int, b: int, size: int) -> None:
 
 
 @pasted
-def _weigh(loop: Loop, stage: int, b: int, size: int) -> None:
-    weights, summary = at(loop.weights, b * BLOCK), at(loop.blocks, b * loop.blocks.shape[1])
-    sums.weigh_block(at(loop.log_weights, b * BLOCK), weights, size, summary)
+def _weigh(loop: Loop, stage: int, block: int, size: int) -> None:
+    weights, summary = at(loop.weights, block * BLOCK), at(loop.blocks, block * loop.blocks.shape[1])
+    sums.weigh_block(at(loop.log_weights, block * BLOCK), weights, size, summary)
     heavy = sums.heavy_particle(weights, size) if len(loop.angular) else 0
     for column in range(0 if looks_ahead(loop, stage) else len(loop.angular)):
-        x, place = at(current(loop, column), b * BLOCK), sums.MOMENTS + 2 * column
+        x = at(current(loop, column), block * BLOCK)
+        place = sums.MOMENTS + 2 * column
         summary[place], summary[place + 1] = sums.block_moments(weights, x, size, summary[sums.TOTAL], x[heavy])
 
 
 @pasted
 def _summarise(loop: Loop, work: Pointer, row: int, item: int) -> None:
-    """A column has an item for its error, and one for each quantile. Angles and mixtures do all in the first."""
-    levels, weights, n = loop.levels, at(loop.weights, 0), len(loop.weights)
+    """Compute one item of a column's summary: its standard error, or a quantile.
+
+    For an angle or a mixture, the first item computes all the quantiles too.
+    """
+    levels = loop.levels
+    weights, n = at(loop.weights, 0), len(loop.weights)
     column, part = divmod(item, 1 + len(levels))
-    x, out = current(loop, column), at(loop.out, row * loop.out.shape[1] + SUMMARIES + column * (2 + len(levels)))
+    x = current(loop, column)
+    out = at(loop.out, row * loop.out.shape[1] + SUMMARIES + column * (2 + len(levels)))
     angular, mixed = loop.angular[column] != 0, loop.variances[column] >= 0
     if part:
         if not angular and not mixed:
@@ -187,15 +199,16 @@ def _summarise(loop: Loop, work: Pointer, row: int, item: int) -> None:
         summarise_mixture(x, variances, weights, n, (out[0], out[1]), levels, loop.scores, out, work)
     elif angular:
         summarise(x, weights, n, (out[0], out[1]), angular, levels, out, work)
-    if len(loop.errors):  # an angle's deviations from its mean are still in `work`
+    if len(loop.errors):  # An angle's deviations from its mean are still in `work`.
         x, mean = (work, 0.0) if angular and not mixed else (x, out[0])
-        squares, wait = at(loop.shared, SQUARES), at(loop.record, lineage.WAITS + column)
+        squares = at(loop.shared, SQUARES)
+        wait = at(loop.record, lineage.WAITS + column)
         loop.errors[row, 1 + column] = lineage.mean_error(weights, x, n, mean, out[1], squares, wait)
 
 
 @pasted
 def _stratify(loop: Loop, b: int, size: int) -> None:
-    kept = min(len(loop.pinned), 1)  # a pinned particle is its own child
+    kept = min(len(loop.pinned), 1)  # A pinned particle is its own child.
     points = at(loop.shared, UNIFORMS), loop.scheme - SYSTEMATIC, len(loop.weights) - kept
     span = loop.offsets[b], loop.offsets[b + 1]
     stratify(at(loop.weights, b * BLOCK), b * BLOCK, size, loop.scales[b], span, points, at(loop.ancestors, kept))
@@ -213,8 +226,9 @@ def do(
     first: int,
     stop: int,
 ) -> int:
-    """Some items of a job. The first arguments are a thread's `Own`."""
-    loop, own = common[0], (registers, work, key, rows_before, common)
+    """Do the items of a job from `first` to `stop`. The first five arguments are a thread's `Own`."""
+    loop = common[0]
+    own = registers, work, key, rows_before, common
     if job == RESCALE:
         sums.rescale(at(loop.weights, 0), len(loop.weights), loop.scales, first, stop)
         return 0

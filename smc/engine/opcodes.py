@@ -10,7 +10,7 @@ import numpy as np
 from smc.kernels.weights import BLOCK
 
 WIDTH = 7
-STRIDE = BLOCK + 8  # registers a cache line apart from a power of two do not compete for the same cache sets
+STRIDE = BLOCK + 8  # The extra cache line keeps registers from competing for the same cache sets.
 
 STOP = 0
 CHECK = 1  # stop unless scalar b <= a <= scalar c throughout

@@ -20,13 +20,13 @@ from smc.kernels.intrinsics import at, call_address, on_stack
 from smc.kernels.philox import RESAMPLING_ORDINAL, Stream, fill_uniform, one_uniform
 from smc.kernels.resampling import STRATIFIED, SYSTEMATIC, draw_ancestors
 
-SETTLE = 32  # a task beside the jobs on blocks: all that follows them in a stage
+SETTLE = 32  # the task that ends a stage, after the jobs on blocks: normalise, summarise and resample
 _one_loop = on_stack(jobs.LOOP, 1)
 
 
 @routine
 def _take_part(own: Own, board: Pointer, member: int) -> bool:
-    """Work until no item is left to claim. Returns whether there were any."""
+    """Work until no item is left to claim. Return whether this member did any."""
     n_done = 0
     while True:
         job, stage, first, stop = team.claim(board, member, member == 0 or n_done > 0)
@@ -41,6 +41,7 @@ def _take_part(own: Own, board: Pointer, member: int) -> bool:
 
 @routine
 def _share(own: Own, board: Pointer, job: int, stage: int, first: int, stop: int) -> None:
+    """Do the items of a job, with the team if there is one, and return when all are done."""
     if board[team.SIZE] == 1 or stop - first < 2:
         call_address(own[4][0].worker, (*own, job, stage, first, stop))
     else:
@@ -53,7 +54,8 @@ def _share(own: Own, board: Pointer, job: int, stage: int, first: int, stop: int
 def _record(loop: Loop, row: int) -> None:
     particles, weights, parents = loop.history
     n_rows, n_columns, n = particles.shape
-    slot, resampled = row % n_rows, loop.carry[RESAMPLED] != 0.0
+    slot = row % n_rows
+    resampled = loop.carry[RESAMPLED] != 0.0
     target, source = at(particles, slot * n_columns * n), jobs.current(loop, np.int64(0))
     for i in range(n_columns * n):
         target[i] = source[i]
@@ -67,20 +69,23 @@ def _record(loop: Loop, row: int) -> None:
 
 @pasted
 def _resample(loop: Loop, own: Own, board: Pointer, stream: Stream, rescaled: bool) -> None:
-    n, kept, uniforms = len(loop.weights), min(len(loop.pinned), 1), at(loop.shared, jobs.UNIFORMS)
-    zero, n_blocks = np.int64(0), len(loop.blocks)
+    n, n_blocks = len(loop.weights), len(loop.blocks)
+    kept = min(len(loop.pinned), 1)  # A pinned particle is kept, as its own child.
+    uniforms = at(loop.shared, jobs.UNIFORMS)
+    zero = np.int64(0)
     if loop.scheme == SYSTEMATIC:
         uniforms[0] = one_uniform(stream)
     else:
         fill_uniform(uniforms, stream, zero, zero, n + 1)
-    loop.ancestors[0] = 0  # a pinned particle is its own child
+    loop.ancestors[0] = 0
     if loop.scheme > STRATIFIED:
         draw_ancestors(loop.scheme, at(loop.weights, 0), n, uniforms, at(loop.ancestors, kept), n - kept, own[1])
         return
     last = 0
     for b in range(n_blocks):
         share = loop.scales[b] * loop.blocks[b, sums.TOTAL]
-        loop.offsets[b + 1], last = loop.offsets[b] + share * (n - kept), b if share > 0.0 else last
+        loop.offsets[b + 1] = loop.offsets[b] + share * (n - kept)
+        last = b if share > 0.0 else last
         loop.scales[b] = 1.0 if rescaled else loop.scales[b]
     for b in range(last, n_blocks):
         loop.offsets[b + 1] = n - kept
@@ -89,20 +94,26 @@ def _resample(loop: Loop, own: Own, board: Pointer, stream: Stream, rescaled: bo
 
 @pasted
 def _settle(loop: Loop, own: Own, board: Pointer, stage: int, summarised_apart: bool) -> bool:
-    """Once the blocks are weighed. Returns whether any particle has weight."""
-    out, errors, carry, weights, n = loop.out, loop.errors, loop.carry, at(loop.weights, 0), len(loop.weights)
-    row, count, early = stage // loop.n_stages, own[3] * loop.n_stages + stage, jobs.looks_ahead(loop, stage)
-    n_summaries, width, zero = 0 if early else len(loop.angular), 2 + len(loop.levels), np.int64(0)
+    """End a stage whose blocks are weighed: normalise, summarise and resample. Return whether any weight is left."""
+    out, errors, carry = loop.out, loop.errors, loop.carry
+    weights, n = at(loop.weights, 0), len(loop.weights)
+    row = stage // loop.n_stages
+    run_stage = own[3] * loop.n_stages + stage
+    looks_ahead = jobs.looks_ahead(loop, stage)
+    n_summaries = 0 if looks_ahead else len(loop.angular)
+    width = 2 + len(loop.levels)
+    zero = np.int64(0)
     top, total, ess = sums.combine_weights(loop.blocks, loop.scales)
     if not top > -math.inf:
         return False
-    if early or loop.n_stages == 1:
+    if looks_ahead or loop.n_stages == 1:
         out[row, LOG_LIKELIHOOD], out[row, ESS] = 0.0, math.inf
     out[row, LOG_LIKELIHOOD] += top + (math.log(total) - carry[LOG_TOTAL])
     resample = False
-    if count > 0 or not early or loop.first_call[stage + 1] > loop.first_call[stage]:  # else a guided start awaits
+    # If the run's first look-ahead is empty, the weights of a guided start must await the first reading.
+    if run_stage > 0 or not looks_ahead or loop.first_call[stage + 1] > loop.first_call[stage]:
         out[row, ESS] = min(out[row, ESS], ess)
-        resample = ess < loop.least_ess and (early or loop.n_stages == 1)
+        resample = ess < loop.least_ess and (looks_ahead or loop.n_stages == 1)
     for column in range(n_summaries):
         place = SUMMARIES + column * width
         out[row, place], out[row, place + 1] = sums.combine_moments(loop.blocks, loop.scales, column)
@@ -114,11 +125,12 @@ def _settle(loop: Loop, own: Own, board: Pointer, stage: int, summarised_apart: 
         lineage.batch_squares(weights, n, at(loop.shared, jobs.SQUARES))
     if summarised_apart:
         _share(own, board, np.int64(jobs.SUMMARISE), stage, zero, n_summaries * (width - 1))
-    if len(loop.history[0]) and not early:
+    if len(loop.history[0]) and not looks_ahead:
         _record(loop, own[3] + row)
-    carry[RESAMPLED], carry[TOP], carry[LOG_TOTAL] = resample, top, math.log(n if resample else total)
+    carry[RESAMPLED] = resample
+    carry[TOP], carry[LOG_TOTAL] = top, math.log(n if resample else total)
     if resample:
-        _resample(loop, own, board, (own[2], count, zero, RESAMPLING_ORDINAL), rescaled)
+        _resample(loop, own, board, (own[2], run_stage, zero, RESAMPLING_ORDINAL), rescaled)
         if len(errors):
             lineage.resampled(at(loop.record, 0), errors[row, 0], weights, at(loop.ancestors, 0), n, len(loop.angular))
         carry[SIDE] = 1.0 - carry[SIDE]
@@ -140,12 +152,15 @@ def sweep(
     first_block: int,
     stop_block: int,
 ) -> int:
-    """Do some tasks on some stages and blocks. Returns the row at which a fault or zero weight stopped it, or -1.
+    """Do some tasks on some stages and blocks. Return the row at which a fault or zero weight stopped it, or -1.
 
     Any `member` but the first only helps, until it is dismissed.
     """
-    common, board, n_looks = _one_loop(), at(team_board, 0), np.int64(0)
-    common[0], own = loop, (at(registers, 0), at(work, 0), key, rows_before, common)
+    common = _one_loop()
+    common[0] = loop
+    own = at(registers, 0), at(work, 0), key, rows_before, common
+    board = at(team_board, 0)
+    n_looks = np.int64(0)
     while member and not team.read(at(board, team.DISMISSED)):
         n_looks = np.int64(0) if _take_part(own, board, member) else team.idle(board, n_looks)
     summarised_apart = len(loop.levels) > 0 or len(loop.errors) > 0

@@ -49,7 +49,7 @@ NATIVE: dict[Any, int] = {
 
 @dataclass(frozen=True)
 class Tape:
-    """`row_terms` are the values that each call must be given, and `checks` says what each CHECK is for."""
+    """A part's instructions. Each call must supply the `row_terms`, and `checks` says what each CHECK is for."""
 
     instructions: np.ndarray
     constants: np.ndarray
@@ -70,13 +70,18 @@ class _Instruction:
 
 @dataclass(eq=False)
 class _Value:
+    """A virtual register. If it is `scaled`, it is a value times a scalar, and has not been computed yet."""
+
     register: int | None = None
     last_use: int = -1
     scaled: tuple[_Value, Term] | None = field(default=None, repr=False)
 
 
 def lower(graph: Graph, outputs: Sequence[Term], density: Term | None, checks: Sequence[Check], n_columns: int) -> Tape:
-    """The outputs replace the first columns. The density is added to the log-weight, which follows the last."""
+    """Return a tape that writes the outputs to the first columns, and adds the density to the log-weight.
+
+    The log-weight is in the register after the last column.
+    """
     results = outputs if density is None else [*outputs, density]
     lowering = _Lowering(graph, results, [check for check in checks if check.node.per_particle])
     if density is not None:
@@ -106,12 +111,9 @@ class _Lowering:
         for node in nodes:
             self._values[node] = self._lower(node)
             for check in guards[node]:
-                words = [
-                    self._register(node),
-                    self._scalar(float(check.rule.low)),
-                    self._scalar(float(check.rule.high)),
-                ]
-                self.instructions.append(_Instruction(op.CHECK, None, words, check))
+                checked = self._register(node)
+                bounds = self._scalar(float(check.rule.low)), self._scalar(float(check.rule.high))
+                self.instructions.append(_Instruction(op.CHECK, None, [checked, *bounds], check))
 
     def _lower(self, node: Node) -> _Value:
         if node.op is kinds.STATE:
@@ -120,23 +122,24 @@ class _Lowering:
             return value
         words: list[Any] = [*map(self._register, node.args), 0, 0, 0][:3]
         if node.op is kinds.DRAW:
-            law, ordinal = node.detail
-            address = SAMPLERS[law].compiled.address if law in SAMPLERS else 0
-            return self._emit(NATIVE.get(law, op.SAMPLE), *words, ordinal, address)
+            distribution, ordinal = node.detail
+            address = SAMPLERS[distribution].compiled.address if distribution in SAMPLERS else 0
+            return self._emit(NATIVE.get(distribution, op.SAMPLE), *words, ordinal, address)
         if node.op in (kinds.LOOKUP, kinds.SEARCH):
             table = self.graph.tables[node.detail]
             return self._emit(NATIVE[node.op], words[0], 0, self._constant(node.detail, table), len(table))
         if node.op in NATIVE:
             return self._emit(NATIVE[node.op], *words)
         out = _Value()
-        words[len(node.args) :] = [out] * (3 - len(node.args))  # an inner loop finds its output after its inputs
+        words[len(node.args) :] = [out] * (3 - len(node.args))  # An inner loop finds its output after its inputs.
         self.instructions.append(_Instruction(op.UFUNC, out, [*words, *find_loop(node.op)]))
         return out
 
     def _with_scalars(self, node: Node) -> _Value | None:
-        """Arithmetic with a scalar operand. A product used once waits, to be merged into the sum that uses it.
+        """Lower arithmetic with a scalar operand, or return None if no special instruction applies.
 
-        Every form rounds exactly as the separate operations would.
+        A product that is used once is deferred, to be merged into the sum that uses it. Every form rounds exactly as
+        the separate operations would.
         """
         a, b = node.args
         if node.op is np.divide:
@@ -146,25 +149,23 @@ class _Lowering:
                 return self._product(node, a, 1 / b)
             return None if is_per_particle(b) else self._emit(op.OVER_SCALAR, self._register(a), self._scalar(b))
         if node.op is np.multiply:
-            return (
-                None
-                if is_per_particle(a) and is_per_particle(b)
-                else self._product(node, *((a, b) if is_per_particle(a) else (b, a)))
-            )
+            if not is_per_particle(a):
+                return self._product(node, b, a)
+            return None if is_per_particle(b) else self._product(node, a, b)
         signs = (1.0, -1.0 if node.op is np.subtract else 1.0)
         for (term, other), (sign, other_sign) in (((a, b), signs), ((b, a), signs[::-1])):
             if not (isinstance(term, Node) and term.per_particle):
                 continue
-            waiting = self._values[term].scaled
+            deferred = self._values[term].scaled
             if not is_per_particle(other):
-                source, factor = waiting or (self._register(term), 1.0)
+                source, factor = deferred or (self._register(term), 1.0)
                 return self._emit(op.AFFINE, source, self._scalar(factor, sign), self._scalar(other, other_sign))
-            if waiting and other_sign > 0:
-                return self._emit(op.SCALE_AND_ADD, waiting[0], self._scalar(waiting[1], sign), self._register(other))
+            if deferred and other_sign > 0:
+                return self._emit(op.SCALE_AND_ADD, deferred[0], self._scalar(deferred[1], sign), self._register(other))
         return None
 
-    def _product(self, node: Node, wide: Term, factor: Term) -> _Value:
-        value = _Value(scaled=(self._register(wide), factor))
+    def _product(self, node: Node, per_particle: Term, factor: Term) -> _Value:
+        value = _Value(scaled=(self._register(per_particle), factor))
         return value if self._uses[node] == 1 else self._computed(value)
 
     def _computed(self, value: _Value) -> _Value:
@@ -201,17 +202,20 @@ class _Lowering:
 
     def write_back(self, outputs: Sequence[Term]) -> None:
         """Leave the new states in the registers of the old. One is computed in place if the old is dead by then."""
-        moving = {to: value for to, value in enumerate(map(self._register, outputs)) if value.register != to}
+        values = [self._register(term) for term in outputs]
+        moving = {column: value for column, value in enumerate(values) if value.register != column}
         # A state that becomes another is set aside first, as its own register may be overwritten.
-        staged = {to: value if value.register is None else self._emit(op.COPY, value) for to, value in moving.items()}
+        staged = {
+            column: value if value.register is None else self._emit(op.COPY, value) for column, value in moving.items()
+        }
         _mark_last_uses(self.instructions)
-        born = {instruction.out: place for place, instruction in enumerate(self.instructions)}
+        defined_at = {instruction.out: place for place, instruction in enumerate(self.instructions)}
         last_read = {value.register: value.last_use for value in self._values.values()}
-        for to, value in staged.items():
-            if value.register is None and born[value] > last_read.get(to, -1):
-                value.register = to
+        for column, value in staged.items():
+            if value.register is None and defined_at[value] > last_read.get(column, -1):
+                value.register = column
             else:
-                self.instructions.append(_Instruction(op.COPY, _Value(to), [value]))
+                self.instructions.append(_Instruction(op.COPY, _Value(column), [value]))
 
 
 def _mark_last_uses(instructions: list[_Instruction]) -> None:
@@ -224,7 +228,8 @@ def _mark_last_uses(instructions: list[_Instruction]) -> None:
 def _allocate(instructions: list[_Instruction], n_fixed: int) -> tuple[np.ndarray, int]:
     """Give each value a register. An output never shares one with an input, which would stop its loop vectorising."""
     _mark_last_uses(instructions)
-    rows, n_registers = [], n_fixed
+    rows = []
+    n_registers = n_fixed
     free: list[int] = []
     for place, instruction in enumerate(instructions):
         out = instruction.out or _Value(0)
@@ -236,11 +241,7 @@ def _allocate(instructions: list[_Instruction], n_fixed: int) -> tuple[np.ndarra
         words = [word.register if isinstance(word, _Value) else word for word in instruction.words]
         rows.append([instruction.code, out.register, *words, *[0] * (op.WIDTH - 2 - len(words))])
         for value in dict.fromkeys(word for word in instruction.words if isinstance(word, _Value)):
-            if (
-                value.last_use == place
-                and value is not out
-                and value.register is not None
-                and value.register >= n_fixed
-            ):
+            is_dead = value.last_use == place and value is not out
+            if is_dead and value.register is not None and value.register >= n_fixed:
                 free.append(value.register)
     return np.array(rows, np.int64), n_registers

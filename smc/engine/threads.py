@@ -1,4 +1,7 @@
-"""How many threads a run takes, and their life. They belong to one run, so forks and callers' threads are safe."""
+"""The threads of a run: how many to use, and when they start and end.
+
+They belong to one run, so it is safe to fork, or to call the library from several threads.
+"""
 
 from __future__ import annotations
 
@@ -23,17 +26,19 @@ ALONE = team.new_board(1, 0)
 
 @functools.cache
 def _n_cores() -> int:
-    import joblib  # slow to load. It knows a container's quota, and its workers are told their share of the cores
+    import joblib  # It is slow to load, but knows a container's quota and its own workers' share of the cores.
 
     return int(min(joblib.cpu_count(), numba.config.NUMBA_NUM_THREADS))
 
 
 def team_size(n_threads: int | None, row_work: float, n_rows: int, n_blocks: int) -> int:
-    """At most `n_threads`, which by default is the number of cores, and no more than would help."""
+    """Return how many threads would help, up to `n_threads`, which by default is the number of cores."""
     if n_blocks < 2:
         return 1
     useful = min(n_blocks, int(2 * math.sqrt(min(row_work / _ROW_FOR_TWO, row_work * n_rows / _RUN_FOR_TWO))))
-    return 1 if useful < 2 else min(useful, n_threads or (1 if in_worker.get() else _n_cores()))
+    if useful < 2:
+        return 1
+    return min(useful, n_threads or (1 if in_worker.get() else _n_cores()))
 
 
 @functools.cache
@@ -47,12 +52,13 @@ def _yielder() -> int:
 
 @contextlib.contextmanager
 def helped(size: int, helper: Callable[[np.ndarray, int], object]) -> Iterator[np.ndarray]:
-    """Gives a board. Meanwhile ``helper(board, member)`` runs for each member but the first, who is the caller."""
-    board, started = team.new_board(size, _yielder()), []
+    """Yield a team's board, while ``helper(board, member)`` runs in a thread for each member but the caller."""
+    board = team.new_board(size, _yielder())
+    started = []
     try:
         for member in range(1, size):
             thread = threading.Thread(target=helper, args=(board, member), name="smc", daemon=True)
-            with contextlib.suppress(RuntimeError):  # if the system has no thread to spare, the others do its share
+            with contextlib.suppress(RuntimeError):  # If the system has no thread to spare, the others do its share.
                 thread.start()
                 started.append(thread)
         yield board

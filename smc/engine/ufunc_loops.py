@@ -24,7 +24,7 @@ class _Fields(ctypes.Structure):
 
 @functools.cache
 def find_loop(ufunc: np.ufunc) -> tuple[int, int]:
-    """The address of the float64 loop, and that of the data it takes."""
+    """Return the address of a ufunc's float64 loop, and the address of the data that the loop takes."""
     fields = _Fields.from_address(id(ufunc) + object.__basicsize__)
     place = ufunc.types.index(float_signature(ufunc))
     as_expected = (fields.nin, fields.nout, fields.ntypes) == (ufunc.nin, ufunc.nout, ufunc.ntypes)
