@@ -1,12 +1,13 @@
-"""What all distributions share."""
+"""The base class of all distributions."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,11 +17,12 @@ from smc.errors import ModelError
 from smc.tracing.checks import PROBABILITY, require
 from smc.tracing.graph import Rule
 from smc.tracing.symbol import as_array
+from smc.typing import Array, Seed
 
 Shape = tuple[int, ...]
-most_shown = ContextVar("most_shown", default=9)  # items of an array, in a repr or a message
-# Seven turns, with log-weights of zero. Heavy tails reach further: the sum over the rest is taken as an integral in
-# u = 3.5 / turn, by Gauss-Legendre quadrature.
+most_shown = ContextVar("most_shown", default=9)  # the most items of an array that a repr or a message shows
+# A wrapped density is a sum over these (turn, log-weight) pairs. The seven nearest turns count in full. Heavy tails
+# reach further, so the sum over the rest is taken as an integral in u = 3.5 / turn, by Gauss-Legendre quadrature.
 _TURNS = [(float(turn), 0.0) for turn in range(-3, 4)] + [
     (side * 7 / (1 + node), math.log(7 * weight / (1 + node) ** 2))
     for node, weight in zip(*np.polynomial.legendre.leggauss(4), strict=True)
@@ -29,8 +31,14 @@ _TURNS = [(float(turn), 0.0) for turn in range(-3, 4)] + [
 _NUMERIC = np.ndarray, np.floating
 
 
+class GeneratorLike(Protocol):
+    """An object that draws as a `numpy.random.Generator` does, such as the stand-in for one during a trace."""
+
+    def standard_normal(self) -> Array: ...
+
+
 class Distribution(ABC):
-    """A probability law whose parameters broadcast, so that each particle may have its own.
+    """A probability distribution whose parameters broadcast, so that each particle may have its own.
 
     Attributes
     ----------
@@ -46,16 +54,16 @@ class Distribution(ABC):
     event_ndim = 0
     discrete = False
     _circular = False  # whether the density repeats every turn
-    _given: tuple[tuple[str, Any], ...] = ()  # the parameters, for the repr
+    _given: tuple[tuple[str, Array], ...] = ()  # the parameters, for the repr
 
-    def sample(self, size: int | Shape | None = None, rng: Any = None) -> Any:
+    def sample(self, size: int | Shape | None = None, rng: Seed | GeneratorLike = None) -> Array:
         """Draw values.
 
         Parameters
         ----------
         size : int or tuple, optional
-            The shape of the result, to which the parameters must broadcast, as in NumPy. A joint law adds an
-            axis for its components.
+            The shape of the result, to which the parameters must broadcast, as in NumPy. A joint distribution adds
+            an axis for its components.
         rng : seed or numpy.random.Generator, optional
         """
         shape = self.shape
@@ -64,22 +72,22 @@ class Distribution(ABC):
             pairs = zip(self.shape[::-1], shape[::-1], strict=False)
             if len(self.shape) > len(shape) or any(have not in (1, want) for have, want in pairs):
                 raise ModelError(f"{type(self).__name__} of shape {self.shape} cannot give draws of shape {shape}.")
-        generator = rng if hasattr(rng, "standard_normal") else np.random.default_rng(rng)
+        generator: Any = rng if hasattr(rng, "standard_normal") else np.random.default_rng(rng)
         with np.errstate(all="ignore"):
             return _plain(self._sample(generator, shape))
 
-    def logpdf(self, value: Any) -> Any:
-        """The log-density, or log-probability, of values: ``-inf`` outside the support, NaN at NaN."""
+    def logpdf(self, value: Array) -> Array:
+        """Return the log-density, or log-probability, of values. It is ``-inf`` outside the support, and NaN at NaN."""
         with np.errstate(all="ignore"):
             return _plain(self._logpdf(_floats(value)))
 
-    def cdf(self, value: Any) -> Any:
-        """The probability of a draw no greater than `value`."""
+    def cdf(self, value: Array) -> Array:
+        """Return the probability of a draw no greater than `value`."""
         with np.errstate(all="ignore"):
             return _plain(self._cdf(_floats(value)))
 
-    def icdf(self, q: Any) -> Any:
-        """The least value at which `cdf` reaches `q`. Levels 0 and 1 give the ends of the support."""
+    def icdf(self, q: Array) -> Array:
+        """Return the least value at which `cdf` reaches `q`. Levels 0 and 1 give the ends of the support."""
         q = _floats(q)
         require(q, PROBABILITY, "a quantile level")
         low, high = self.support
@@ -87,22 +95,22 @@ class Distribution(ABC):
             return _plain(np.where(q == 0, low, np.where(q == 1, high, self._icdf(q))))
 
     @property
-    def support(self) -> tuple[Any, Any]:
+    def support(self) -> tuple[Array, Array]:
         """The lowest and highest possible values."""
         return -math.inf, math.inf
 
     @property
-    def mean(self) -> Any:
+    def mean(self) -> Array:
         """The mean. It is infinite or NaN where it does not exist."""
-        return self._spread_over_shape(self._mean)
+        return self._broadcast_moment(self._mean)
 
     @property
-    def std(self) -> Any:
+    def std(self) -> Array:
         """The standard deviation. It is infinite or NaN where it does not exist."""
-        return self._spread_over_shape(self._std)
+        return self._broadcast_moment(self._std)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """A parameter that is set later becomes an array of floats, as it would have in the constructor."""
+        """Convert a parameter that is set later to an array of floats, as the constructor does."""
         if name[0] != "_" and isinstance(self.__dict__.get(name), _NUMERIC) and name in dict(self._given):
             value = _plain(numeric(value, f"{name} of {type(self).__name__}").astype(float))
         object.__setattr__(self, name, value)
@@ -113,97 +121,96 @@ class Distribution(ABC):
         return f"{type(self).__name__}({', '.join(shown)})"
 
     @abstractmethod
-    def _sample(self, rng: Any, shape: Shape) -> Any: ...
+    def _sample(self, rng: np.random.Generator, shape: Shape) -> Array: ...
 
     @abstractmethod
-    def _logpdf(self, x: Any) -> Any: ...
+    def _logpdf(self, x: Array) -> Array: ...
 
     @abstractmethod
-    def _mean(self) -> Any: ...
+    def _mean(self) -> Array: ...
 
     @abstractmethod
-    def _std(self) -> Any: ...
+    def _std(self) -> Array: ...
 
-    def _cdf(self, x: Any) -> Any:
+    def _cdf(self, x: Array) -> Array:
         raise ModelError(f"{type(self).__name__} has no cdf or icdf; take those of one component.")
 
-    def _icdf(self, q: Any) -> Any:
+    def _icdf(self, q: Array) -> Array:
         return invert(self._cdf, q, self.shape)
 
-    def _centre(self) -> Any:
-        """The value from which the residual of an angle is taken."""
+    def _centre(self) -> Array:
+        """Return the value from which the residual of an angle is measured."""
         return self._mean()
 
-    def _score(self, reading: Any, seen: Any, angular: np.ndarray) -> Any:
-        """`logpdf` for a sensor: cells not `seen` are marginalised out, and `angular` residuals wrap."""
+    def _score(self, reading: Array, seen: Array, angular: np.ndarray) -> Array:
+        """Return a reading's log-density, with cells not `seen` marginalised out and `angular` residuals wrapped."""
         density = self._logpdf(self._unwrapped(reading, angular))
         return density if seen is None else np.where(seen, density, 0.0)
 
-    def _wound_logpdf(self, value: Any, angular: np.ndarray) -> Any:
-        """`logpdf` of draws whose `angular` components have been wrapped: a sum over the turns they may have lost."""
+    def _wound_logpdf(self, value: Array, angular: np.ndarray) -> Array:
+        """Return the log-density of draws whose `angular` components were wrapped, summing over the turns lost."""
         if not angular.any():
             return self._logpdf(value)
         nearest = self._unwrapped(value, angular)
         if self.event_ndim:
             return log_sum_exp([self._logpdf(nearest + turn) for turn in nearby_turns(angular)])
-        wound = log_sum_exp([self._logpdf(nearest + math.tau * turn) + log_weight for turn, log_weight in _TURNS])
-        return np.where(angular, wound, self._logpdf(value))
+        wrapped = log_sum_exp([self._logpdf(nearest + math.tau * turn) + log_weight for turn, log_weight in _TURNS])
+        return np.where(angular, wrapped, self._logpdf(value))
 
-    def _gaussian(self) -> Distribution:
-        """The normal law with the same mean and covariance."""
-        from smc.distributions.symmetric import Normal  # which derives from this class
+    def _custom_gaussian(self) -> Distribution | None:
+        """Return the Gaussian for `gaussian_approximation` to use, or None to have it match `mean` and `std`."""
+        return None
 
-        return Normal(self.mean, self.std)
-
-    def _unwrapped(self, reading: Any, angular: np.ndarray) -> Any:
-        """The reading, with each angle turned by whole circles to lie nearest the centre."""
+    def _unwrapped(self, reading: Array, angular: np.ndarray) -> Array:
+        """Return the reading, with each angle shifted by whole turns to lie nearest the centre."""
         if not angular.any():
             return reading
         turns = np.rint((reading - self._centre()) * (1 / math.tau))
         return np.where(angular, reading - math.tau * turns, reading)
 
-    def _parameter(self, name: str, value: Any, rule: Rule) -> Any:
-        """Check a parameter, and widen `shape` to hold it."""
+    def _parameter(self, name: str, value: Array, rule: Rule) -> Array:
+        """Check a parameter, broadcast `shape` against it, and return it as floats."""
         subject = f"{name} of {type(self).__name__}"
-        if isinstance(value, float) and rule.low <= value <= rule.high:  # the commonest case, made quick
+        if isinstance(value, float) and rule.low <= value <= rule.high:  # a fast path for the commonest case
             self._given += ((name, np.array(value)),)
             return np.float64(value)
         array = numeric(value, subject).astype(float)
         require(array, rule, subject)
-        self._widen(array.shape, subject)
+        self._broadcast_shape(array.shape, subject)
         self._given += ((name, array),)
         return _plain(array)
 
-    def _widen(self, shape: Shape, subject: str) -> None:
+    def _broadcast_shape(self, shape: Shape, subject: str) -> None:
         if shape and shape != self.shape:
             try:
                 self.shape = np.broadcast_shapes(self.shape, shape) if self.shape else shape
             except ValueError:
                 raise ModelError(f"{subject} has shape {shape}, which does not match {self.shape}.") from None
 
-    def _spread_over_shape(self, moment: Any) -> Any:
+    def _broadcast_moment(self, moment: Callable[[], Array]) -> Array:
         with np.errstate(all="ignore"):
             return _plain(moment() + np.zeros(self.shape))
 
 
 def nearby_turns(angular: np.ndarray) -> list[np.ndarray]:
-    """Each way to shift the `angular` components of a vector by at most one turn."""
-    return [math.tau * np.array(turn) for turn in itertools.product(*((-1, 0, 1) if a else (0,) for a in angular))]
+    """Return every way to shift the `angular` components of a vector by at most one turn."""
+    choices = [(-1, 0, 1) if is_angle else (0,) for is_angle in angular]
+    return [math.tau * np.array(turns) for turns in itertools.product(*choices)]
 
 
-def brief(value: Any) -> str:
-    """A parameter as it appears in a repr or a message."""
+def brief(value: object) -> str:
+    """Return a short text for a value, to show in a repr or a message."""
     if isinstance(value, np.ndarray | np.generic):
         return repr(value.tolist()) if value.size <= most_shown.get() else f"<array of shape {value.shape}>"
     text = f"<{value.__name__}>" if hasattr(value, "__name__") else repr(value)
     return text if len(text) <= 9 * most_shown.get() else text[:77] + "..."
 
 
-def _floats(value: Any) -> Any:
+def _floats(value: Array) -> Array:
     return numeric(value, "the value").astype(float, copy=False)
 
 
-def _plain(value: Any) -> Any:
-    """A NumPy scalar in place of an array without axes."""
+def _plain(value: Array) -> Array:
+    """Return the value as an array, or as a NumPy scalar if it is a real array without axes."""
     array = as_array(value)
     return array if array.ndim or not isinstance(array, np.ndarray) else array[()]

@@ -6,7 +6,7 @@ The work is done on the correlation matrix, so that no tolerance depends on the 
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -15,26 +15,27 @@ from smc.tracing.checks import FINITE, require
 from smc.tracing.evaluate import once_per_row
 from smc.tracing.graph import Rule, ancestry, is_parameter, sparse_algebra
 from smc.tracing.symbol import Symbol, graph_of, lift
+from smc.typing import Array
 
 _SYMMETRIC = Rule(0.0, 1e-8, "zero, as a covariance is symmetric")
 _SEMIDEFINITE = Rule(0.0, 1e-8, "zero, as a covariance is positive semi-definite")
 
-_TIE = 1e-9
-_LARGEST_TRACED = 8  # block of a covariance made from static parameters; a larger one is left to NumPy
+_TIE = 1e-9  # Pivots tie if they differ by less than this fraction.
+_LARGEST_TRACED = 8  # A larger block of a covariance made from static parameters is factored by NumPy, not traced.
 
 
 class Factors(NamedTuple):
-    """``root @ root.T`` is the covariance. At full rank, `whitener` is the inverse of `root`."""
+    """The factorisation of a covariance as ``root @ root.T``. At full rank, `whitener` is the inverse of `root`."""
 
-    root: Any
-    whitener: Any
-    log_det: Any
-    rank: Any
-    asymmetry: Any
-    remainder: Any
+    root: Array
+    whitener: Array
+    log_det: Array
+    rank: Array
+    asymmetry: Array
+    remainder: Array
 
 
-def factorize(cov: Any, subject: str) -> Factors:
+def factorize(cov: Array, subject: str) -> Factors:
     """Check and factor covariances of shape (..., d, d), real or symbolic."""
     require(cov, FINITE, f"each entry of {subject}")
     with np.errstate(all="ignore"):
@@ -49,10 +50,10 @@ def factorize(cov: Any, subject: str) -> Factors:
     return factors
 
 
-def from_triangle(root: Any) -> Factors:
-    """The factors of a lower-triangular root, by forward substitution."""
+def from_triangle(root: Array) -> Factors:
+    """Return the factors that go with a lower-triangular root, which is inverted by forward substitution."""
     d = root.shape[-1]
-    rows: list[Any] = []
+    rows: list[Array] = []
     diagonal = np.diagonal(root, axis1=-2, axis2=-1)
     with np.errstate(all="ignore"), sparse_algebra(graph_of(root)):
         for i, row in enumerate(np.eye(d)):
@@ -68,33 +69,35 @@ def _factor_constant(data: bytes, d: int) -> Factors:
     return _eliminate(cov) if d <= _LARGEST_TRACED else _eliminate_by_columns(cov)
 
 
-def _correlations(cov: Any) -> tuple[Any, Any, Any]:
-    """Return the symmetric part of the correlation matrix, the scales that it lacks, and how asymmetric it was."""
+def _correlations(cov: Array) -> tuple[Array, Array, Array]:
+    """Return the symmetric part of the correlation matrix, the standard deviations, and the largest asymmetry."""
     variances = np.diagonal(cov, axis1=-2, axis2=-1)
-    scale = np.where(variances == 0, 1e-150, np.sqrt(np.abs(variances)))  # This exposes a covariance with a constant.
+    # A component without variance gets a tiny scale, so that any covariance with it shows as a huge correlation.
+    scale = np.where(variances == 0, 1e-150, np.sqrt(np.abs(variances)))
     correlations = cov / scale[..., :, None] / scale[..., None, :]
     transposed = np.swapaxes(correlations, -1, -2)
     return (correlations + transposed) / 2, scale, np.max(np.abs(correlations - transposed), axis=(-2, -1))
 
 
 def _eliminate_by_columns(cov: np.ndarray) -> Factors:
-    """Return the factors of `_eliminate`, with the same pivots, far sooner for one large matrix."""
+    """Factor one large, real matrix with the same pivots as `_eliminate`, but much faster."""
     d = len(cov)
     correlations, scale, asymmetry = _correlations(cov)
-    left = correlations.diagonal().copy()
+    diagonal = correlations.diagonal().copy()
     columns = np.zeros((d, d))
     pivots: list[int] = []
     for done in range(d):
-        largest = left.max()
-        pivot = int(np.argmax(left >= largest - _TIE * abs(largest)))
-        if not left[pivot] > 4 * d * np.finfo(float).eps:
+        largest = diagonal.max()
+        pivot = int(np.argmax(diagonal >= largest - _TIE * abs(largest)))
+        if not diagonal[pivot] > 4 * d * np.finfo(float).eps:
             break
-        columns[done] = (correlations[pivot] - columns[:done, pivot] @ columns[:done]) / np.sqrt(left[pivot])
+        columns[done] = (correlations[pivot] - columns[:done, pivot] @ columns[:done]) / np.sqrt(diagonal[pivot])
         columns[done, pivots] = 0.0
-        left -= columns[done] ** 2
-        left[pivot] = 0.0
+        diagonal -= columns[done] ** 2
+        diagonal[pivot] = 0.0
         pivots.append(pivot)
-    rank, root, whitener = len(pivots), np.zeros((d, d)), np.zeros((d, d))
+    rank = len(pivots)
+    root, whitener = np.zeros((d, d)), np.zeros((d, d))
     root[:, pivots] = columns[:rank].T
     triangle = columns[:rank, pivots].T
     whitener[np.ix_(pivots, pivots)] = linalg.solve_triangular(triangle, np.eye(rank), lower=True, check_finite=False)
@@ -104,59 +107,66 @@ def _eliminate_by_columns(cov: np.ndarray) -> Factors:
 
 
 def _factor_by_row(cov: Symbol) -> Factors:
-    """Components that constant zeros keep apart stay apart in the factors, which spares the tape their products."""
+    """Factor a symbolic covariance that has no axis of particles.
+
+    Blocks that constant zeros keep apart stay apart in the factors, which spares the tape their products.
+    """
     linked = (cov.terms != 0.0) | np.eye(len(cov), dtype=bool)
     for _ in range(len(cov).bit_length()):
         linked = linked @ linked
-    blocks, nodes = [np.flatnonzero(row) for row in np.unique(linked, axis=0)], ancestry(cov.terms.flat)
+    blocks = [np.flatnonzero(row) for row in np.unique(linked, axis=0)]
+    nodes = ancestry(cov.terms.flat)
     if any(node.per_particle for node in nodes) or (
         any(map(is_parameter, nodes)) and max(map(len, blocks)) <= _LARGEST_TRACED
     ):
         return _factor_by_block(cov, blocks)
-    parts: list[Any] = once_per_row(_eliminate, cov, [cov.shape, cov.shape, (), (), (), ()])
+    parts: list[Array] = once_per_row(_eliminate, cov, [cov.shape, cov.shape, (), (), (), ()])
     return Factors(np.where(linked, parts[0], 0.0), np.where(linked, parts[1], 0.0), *parts[2:])
 
 
 def _factor_by_block(cov: Symbol, blocks: list[np.ndarray]) -> Factors:
-    """Operation by operation, so that new parameters need only a run of the tape."""
+    """Trace the factorisation of each block, so that new parameters need only a run of the tape."""
     root, whitener = (lift(cov.graph, np.zeros(cov.shape)) for _ in range(2))
     pieces = [_eliminate(cov[np.ix_(block, block)]) for block in blocks]
     for block, piece in zip(blocks, pieces, strict=True):
-        root[np.ix_(block, block)], whitener[np.ix_(block, block)] = piece.root, piece.whitener
+        root[np.ix_(block, block)] = piece.root
+        whitener[np.ix_(block, block)] = piece.whitener
     log_det, rank, asymmetry, remainder = (np.stack(values) for values in list(zip(*pieces, strict=True))[2:])
     return Factors(root, whitener, np.sum(log_det), np.sum(rank), np.max(asymmetry), np.max(remainder))
 
 
-def _eliminate(cov: Any) -> Factors:
-    """Cholesky's method with diagonal pivoting, written without branches so that it can be traced."""
+def _eliminate(cov: Array) -> Factors:
+    """Factor by Cholesky's method with diagonal pivoting. There are no branches, so that it can be traced."""
     d = cov.shape[-1]
     rest, scale, asymmetry = _correlations(cov)
-    reducer: Any = np.eye(d)
-    root: Any = 0.0
-    whitener: Any = 0.0
-    log_det, rank = 2 * np.sum(np.log(scale), axis=-1), 0.0
+    reducer: Array = np.eye(d)
+    root: Array = 0.0
+    whitener: Array = 0.0
+    log_det = 2 * np.sum(np.log(scale), axis=-1)
+    rank = 0.0
     for _ in range(d):
-        left = np.diagonal(rest, axis1=-2, axis2=-1)
+        diagonal = np.diagonal(rest, axis1=-2, axis2=-1)
         # All the pivots tie at first. Were rounding to break a tie, it would choose between quite different roots.
-        largest = np.max(left, axis=-1, keepdims=True)
-        is_large = left >= largest - _TIE * np.abs(largest)
+        largest = np.max(diagonal, axis=-1, keepdims=True)
+        is_large = diagonal >= largest - _TIE * np.abs(largest)
         chosen = is_large & (np.cumsum(is_large, axis=-1) == 1)
-        pivot = np.sum(left * chosen, axis=-1, keepdims=True)
+        pivot = np.sum(diagonal * chosen, axis=-1, keepdims=True)
         usable = pivot > 4 * d * np.finfo(float).eps
         pivot = np.where(usable, pivot, 1.0)
         pick = (chosen * (usable / np.sqrt(pivot)))[..., :, None]
         column, row = np.sum(pick * rest, axis=-2), np.sum(pick * reducer, axis=-2)
         root, whitener = root + _outer(column, chosen), whitener + _outer(chosen, row)
         rest, reducer = rest - _outer(column, column), reducer - _outer(column, row)
-        log_det, rank = log_det + np.log(pivot[..., 0]), rank + usable[..., 0]
+        log_det = log_det + np.log(pivot[..., 0])
+        rank = rank + usable[..., 0]
     remainder = np.max(np.abs(rest), axis=(-2, -1))
     return Factors(root * scale[..., :, None], whitener / scale[..., None, :], log_det, rank, asymmetry, remainder)
 
 
-def _outer(a: Any, b: Any) -> Any:
+def _outer(a: Array, b: Array) -> Array:
     return a[..., :, None] * b[..., None, :]
 
 
-def transform(matrix: Any, vectors: Any) -> Any:
-    """A matrix, or one for each vector, times vectors along the last axis."""
+def transform(matrix: Array, vectors: Array) -> Array:
+    """Multiply vectors, which lie along the last axis, by one matrix or by a matrix for each."""
     return vectors @ matrix.T if matrix.ndim == 2 else (matrix @ vectors[..., None])[..., 0]

@@ -1,18 +1,19 @@
-"""Turns what users pass as parameters into arrays, real or symbolic."""
+"""The conversion of users' parameters to arrays, real or symbolic."""
 
 from __future__ import annotations
 
 import numbers
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from smc.errors import ModelError
 from smc.tracing.symbol import as_array
+from smc.typing import Array
 
 
-def numeric(value: Any, subject: str) -> Any:
-    """An array of numbers. A list gives the components of a vector, which become the last axis."""
+def numeric(value: object, subject: str) -> Array:
+    """Return the value as an array of numbers. A list gives the components of a vector, which become the last axis."""
     if isinstance(value, list | tuple) and not _only_numbers(value):
         return _stack([numeric(part, subject) for part in value], -1, subject)
     try:
@@ -24,19 +25,19 @@ def numeric(value: Any, subject: str) -> Any:
     return array
 
 
-def matrix(value: Any, subject: str) -> Any:
-    """As `numeric`, where a list gives the rows of a matrix."""
+def matrix(value: object, subject: str) -> Array:
+    """Return the value as an array of numbers. A list gives the rows of a matrix, which fills the last two axes."""
     if isinstance(value, list | tuple) and not _only_numbers(value):
         rows = [numeric(row, subject) for row in value]
         return _stack(rows, -2 if any(row.ndim for row in rows) else -1, subject)
     return numeric(value, subject)
 
 
-def _only_numbers(values: Any) -> bool:
+def _only_numbers(values: Sequence[object]) -> bool:
     return all(_only_numbers(v) if isinstance(v, list | tuple) else isinstance(v, numbers.Real) for v in values)
 
 
-def _stack(parts: list[Any], axis: int, subject: str) -> Any:
+def _stack(parts: list[Array], axis: int, subject: str) -> Array:
     try:
         return np.stack(np.broadcast_arrays(*parts), axis)
     except ValueError as error:

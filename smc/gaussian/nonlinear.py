@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
+from smc.distributions.symmetric import gaussian_approximation
 from smc.engine.calling import CALLER, Arguments, Caller
 from smc.engine.feynman_kac import FeynmanKac
 from smc.engine.preparation import ENGINES, PreparedModel
@@ -248,7 +249,7 @@ class _Probe:
             # A distribution on the circle wraps by itself, but the Gaussian that stands in for it does not.
             if getattr(factor.distribution, "_circular", False) and not factor.is_angle.all():
                 raise ModelError(f"{factor.key!r} has a law on the circle, so this filter needs it listed in angles=.")
-        return conditional.map(matched if self.part.moves else lambda law: law._gaussian()).draw(rng)
+        return conditional.map(matched if self.part.moves else gaussian_approximation).draw(rng)
 
 
 def side_by_side(draws: Reparameterisation, drawn: dict[Any, Any]) -> Any:

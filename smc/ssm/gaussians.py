@@ -14,6 +14,7 @@ from smc import distributions
 from smc.angles import wrap
 from smc.distributions import Distribution, MultivariateNormal, Normal
 from smc.distributions.special import LOG_ROOT_TWO_PI
+from smc.distributions.symmetric import gaussian_approximation
 from smc.ssm.factors import Conditional, Factor
 from smc.ssm.views import States, graph_in
 from smc.tracing.symbol import spread
@@ -31,7 +32,7 @@ def is_gaussian(law: Distribution | None) -> bool:
 
 def matched(law: Distribution) -> Distribution:
     """The Gaussian with the same moments, except for a law that draws labels."""
-    return law if isinstance(law, _LABELS) else law._gaussian()
+    return law if isinstance(law, _LABELS) else gaussian_approximation(law)
 
 
 def transported(law: Distribution) -> Distribution:
@@ -69,7 +70,7 @@ class GaussianReading(NamedTuple):
 
     @classmethod
     def of(cls, factor: Factor, x: States) -> GaussianReading:
-        law: Any = factor.distribution._gaussian()
+        law: Any = gaussian_approximation(factor.distribution)
         if factor.distribution._circular:
             factor = dataclasses.replace(factor, is_angle=np.ones_like(factor.is_angle))
         if (

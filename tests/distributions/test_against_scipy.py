@@ -24,9 +24,9 @@ def truncnorm(a, b, loc, scale):
         z = np.clip((x - loc) / scale, a, b)
         return z if np.isnan(z) else float((mpmath.ncdf(z) - mpmath.ncdf(a)) / (mpmath.ncdf(b) - mpmath.ncdf(a)))
 
-    law = stats.truncnorm(a, b, loc, scale)
-    law.cdf = lambda points: [cdf(x) for x in points]
-    return law
+    distribution = stats.truncnorm(a, b, loc, scale)
+    distribution.cdf = lambda points: [cdf(x) for x in points]
+    return distribution
 
 
 # Ours, SciPy's, and the values of each parameter. All combinations are tried.
@@ -75,26 +75,29 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:scipy", "ignore:
 
 @pytest.mark.parametrize(("ours", "theirs", "values"), CASES)
 def test_functions_and_moments(ours, theirs, values):
-    law, reference = ours(*values), theirs(*values)
+    distribution, reference = ours(*values), theirs(*values)
     low, high = reference.support()
     points = np.array([*reference.ppf(LEVELS), low, high, low - 1, high + 1, 0.5, np.nan], dtype=float)
     points = points[~np.isinf(points)]
-    expected = reference.logpmf(points) if law.discrete else reference.logpdf(points)
-    np.testing.assert_allclose(law.logpdf(points), expected, rtol=1e-9, atol=1e-9)
-    assert law.logpdf([-np.inf, np.inf]).tolist() == [-np.inf, -np.inf]
-    np.testing.assert_allclose(law.cdf(points), reference.cdf(points), rtol=1e-8, atol=1e-300)
-    assert law.cdf([-np.inf, np.inf]).tolist() == [0, 1]
-    levels = LEVELS[1:] if law.discrete else LEVELS
+    expected = reference.logpmf(points) if distribution.discrete else reference.logpdf(points)
+    np.testing.assert_allclose(distribution.logpdf(points), expected, rtol=1e-9, atol=1e-9)
+    assert distribution.logpdf([-np.inf, np.inf]).tolist() == [-np.inf, -np.inf]
+    np.testing.assert_allclose(distribution.cdf(points), reference.cdf(points), rtol=1e-8, atol=1e-300)
+    assert distribution.cdf([-np.inf, np.inf]).tolist() == [0, 1]
+    levels = LEVELS[1:] if distribution.discrete else LEVELS
     np.testing.assert_allclose(
-        law.icdf(levels), reference.ppf(levels), rtol=1e-7, atol=1e-15 * abs(reference.median()) + 1e-300
+        distribution.icdf(levels), reference.ppf(levels), rtol=1e-7, atol=1e-15 * abs(reference.median()) + 1e-300
     )
-    assert law.icdf([0, 1]).tolist() == [low, high]
+    assert distribution.icdf([0, 1]).tolist() == [low, high]
     if np.isfinite(reference.std()):
         np.testing.assert_allclose(
-            [law.mean, law.std], [reference.mean(), reference.std()], rtol=1e-7, atol=1e-14 * reference.std()
+            [distribution.mean, distribution.std],
+            [reference.mean(), reference.std()],
+            rtol=1e-7,
+            atol=1e-14 * reference.std(),
         )
     else:
-        assert not np.isfinite(law.std)
+        assert not np.isfinite(distribution.std)
 
     each = [np.full(len(points), float(value)) for value in values]  # a parameter for each particle, on a tape
     traced = on_tape(lambda x, *parameters: ours(*parameters).logpdf(x), points, *each)
@@ -105,9 +108,9 @@ def test_functions_and_moments(ours, theirs, values):
 def test_draws(name, engine):
     ours, theirs, grid = FAMILIES[name]
     values = [options[len(options) // 2] for options in grid]
-    law, n = ours(*values), 300_000
-    draws = law.sample(n, 0) if engine == "numpy" else on_tape(law.sample, n=n)
-    assert draws.dtype.kind == ("i" if law.discrete else "f")
+    distribution, n = ours(*values), 300_000
+    draws = distribution.sample(n, 0) if engine == "numpy" else on_tape(distribution.sample, n=n)
+    assert draws.dtype.kind == ("i" if distribution.discrete else "f")
     assert fit_p_value(draws, theirs(*values)) > RARE
 
 
@@ -123,7 +126,7 @@ def test_truncated_moments_on_a_narrow_interval_and_in_a_far_tail():
 
 
 class Turn:
-    """A reference law on the turn around zero, by quadrature of a density."""
+    """A reference distribution on the turn around zero, by quadrature of a density."""
 
     def __init__(self, density):
         self.density = density
@@ -143,29 +146,30 @@ class Turn:
     ],
 )
 @pytest.mark.slow_where("numpy")
-def test_circular_laws(family, spread, density, engine):
-    law, reference, deviations = family(3.0, spread), Turn(density), np.array([-3.14, -1.0, -0.02, 0.0, 0.1, 3.0])
+def test_circular_distributions(family, spread, density, engine):
+    distribution, reference = family(3.0, spread), Turn(density)
+    deviations = np.array([-3.14, -1.0, -0.02, 0.0, 0.1, 3.0])
     expected = np.log([density(d) for d in deviations]) if spread != 500 else stats.vonmises(500).logpdf(deviations)
     turned = 3.0 + deviations - 4 * np.pi
-    got = law.logpdf(turned) if engine == "numpy" else on_tape(law.logpdf, turned)
+    got = distribution.logpdf(turned) if engine == "numpy" else on_tape(distribution.logpdf, turned)
     np.testing.assert_allclose(got, expected, rtol=1e-10)
-    np.testing.assert_allclose(law.cdf(turned), reference.cdf(deviations), atol=1e-9)
-    np.testing.assert_allclose(reference.cdf(law.icdf(LEVELS) - 3.0), LEVELS, atol=1e-9)
-    assert law.std**2 == pytest.approx(2 * integrate.quad(lambda d: d * d * density(d), 0, np.pi)[0])
-    draws = law.sample(20_000, 0) if engine == "numpy" else on_tape(law.sample, n=20_000)
+    np.testing.assert_allclose(distribution.cdf(turned), reference.cdf(deviations), atol=1e-9)
+    np.testing.assert_allclose(reference.cdf(distribution.icdf(LEVELS) - 3.0), LEVELS, atol=1e-9)
+    assert distribution.std**2 == pytest.approx(2 * integrate.quad(lambda d: d * d * density(d), 0, np.pi)[0])
+    draws = distribution.sample(20_000, 0) if engine == "numpy" else on_tape(distribution.sample, n=20_000)
     assert np.abs(draws).max() <= np.pi
-    assert stats.kstest(law.cdf(draws), "uniform").pvalue > RARE
+    assert stats.kstest(distribution.cdf(draws), "uniform").pvalue > RARE
 
 
 def test_multivariate_normal_in_mixed_units():
     units = np.array([1e-9, 1.0, 1e9])
     correlation = np.array([[1, 0.5, -0.3], [0.5, 1, 0.4], [-0.3, 0.4, 1]])
-    law = smc.MultivariateNormal(units, correlation * np.outer(units, units))
+    distribution = smc.MultivariateNormal(units, correlation * np.outer(units, units))
     points = np.random.default_rng(0).normal(size=(9, 3))
     expected = stats.multivariate_normal(np.ones(3), correlation).logpdf(points)
-    np.testing.assert_allclose(law.logpdf(points * units), expected, rtol=1e-12)
-    np.testing.assert_allclose(on_tape(law.logpdf, points * units), expected, rtol=1e-12)
-    for draws in (law.sample(100_000, 0), on_tape(law.sample, n=100_000)):
+    np.testing.assert_allclose(distribution.logpdf(points * units), expected, rtol=1e-12)
+    np.testing.assert_allclose(on_tape(distribution.logpdf, points * units), expected, rtol=1e-12)
+    for draws in (distribution.sample(100_000, 0), on_tape(distribution.sample, n=100_000)):
         np.testing.assert_allclose(np.cov((draws / units).T), correlation, atol=4.5 * (2 / 100_000) ** 0.5)
 
 
@@ -196,10 +200,10 @@ def test_categorical_and_mixture(engine):
     mixture = smc.Mixture([smc.Normal(-1, 0.5), smc.Gamma(3, rate=1)], [1, 3])
     points = np.array([-1, 0, 1, 1.5, 2, 3, 4, 900.0])
 
-    def run(law):
+    def run(distribution):
         if engine == "numpy":
-            return law.logpdf(points), law.sample(100_000, 0)
-        return on_tape(law.logpdf, points), on_tape(law.sample, n=100_000)
+            return distribution.logpdf(points), distribution.sample(100_000, 0)
+        return on_tape(distribution.logpdf, points), on_tape(distribution.sample, n=100_000)
 
     densities, draws = run(categorical)
     np.testing.assert_allclose(densities, reference.logpmf(points))
@@ -219,6 +223,7 @@ def test_categorical_and_mixture(engine):
 
 
 def test_a_mixture_of_angles_takes_each_on_its_own_turn():
-    law, levels = smc.Mixture([smc.VonMises(0, 40), smc.WrappedNormal(3, 0.1)], [0.5, 0.5]), np.array([0.1, 0.25, 0.9])
+    distribution = smc.Mixture([smc.VonMises(0, 40), smc.WrappedNormal(3, 0.1)], [0.5, 0.5])
+    levels = np.array([0.1, 0.25, 0.9])
     expected = [*stats.vonmises.ppf(2 * levels[:2], 40), stats.norm.ppf(0.8, 3, 0.1)]
-    np.testing.assert_allclose(law.icdf(levels), expected, atol=1e-9)
+    np.testing.assert_allclose(distribution.icdf(levels), expected, atol=1e-9)

@@ -1,4 +1,4 @@
-"""SciPy's laws, where their conventions differ from ours."""
+"""SciPy's distributions, where their conventions differ from ours."""
 
 import numpy as np
 import pytest
@@ -23,12 +23,12 @@ def test_a_periodic_density_is_not_wound_again():
 
 
 def test_components_that_come_apart_stay_in_their_columns():
-    law = as_distribution(stats.normal_inverse_gamma(-50, 1, 5, 2))
-    draws = law.sample(1000, rng=0)
+    distribution = as_distribution(stats.normal_inverse_gamma(-50, 1, 5, 2))
+    draws = distribution.sample(1000, rng=0)
     assert np.all(np.abs(draws.mean(axis=0) - [-50, 0.5]) < 4 * np.sqrt(np.array([1 / 2, 1 / 12]) / 1000))
     mean, variance = draws.T
     expected = stats.norm.logpdf(mean, -50, np.sqrt(variance)) + stats.invgamma.logpdf(variance, 5, scale=2)
-    np.testing.assert_allclose(law.logpdf(draws), expected, atol=1e-10)
+    np.testing.assert_allclose(distribution.logpdf(draws), expected, atol=1e-10)
 
 
 def test_random_variables_are_not_taken_for_plain_values():
@@ -37,20 +37,25 @@ def test_random_variables_are_not_taken_for_plain_values():
 
 
 @pytest.mark.parametrize(
-    "law", [stats.gamma(2.5, [1, 2], 3), stats.poisson(3, loc=2), stats.beta(a=2, b=[3, 4], scale=5)]
+    "distribution", [stats.gamma(2.5, [1, 2], 3), stats.poisson(3, loc=2), stats.beta(a=2, b=[3, 4], scale=5)]
 )
-def test_moments_follow_location_and_scale(law):
-    np.testing.assert_allclose([as_distribution(law).mean, as_distribution(law).std], [law.mean(), law.std()])
+def test_moments_follow_location_and_scale(distribution):
+    np.testing.assert_allclose(
+        [as_distribution(distribution).mean, as_distribution(distribution).std],
+        [distribution.mean(), distribution.std()],
+    )
 
 
 def test_von_mises_is_ours_unless_it_is_scaled():
-    law, angles = stats.vonmises(2.0, 3.0), np.linspace(-3, 3, 7)
-    np.testing.assert_allclose(as_distribution(law).logpdf(angles), law.logpdf(angles))
-    with pytest.raises(smc.ModelError, match="no law on the circle"):
+    distribution, angles = stats.vonmises(2.0, 3.0), np.linspace(-3, 3, 7)
+    np.testing.assert_allclose(as_distribution(distribution).logpdf(angles), distribution.logpdf(angles))
+    with pytest.raises(smc.ModelError, match="not a distribution on the circle"):
         as_distribution(stats.vonmises(2.0, scale=2))
 
 
-@pytest.mark.parametrize("law", [stats.poisson(2, loc=0.5), stats.rv_discrete(values=([0.5, 1.5], [0.5, 0.5]))()])
-def test_values_that_scipy_would_truncate_are_refused(law):
+@pytest.mark.parametrize(
+    "distribution", [stats.poisson(2, loc=0.5), stats.rv_discrete(values=([0.5, 1.5], [0.5, 0.5]))()]
+)
+def test_values_that_scipy_would_truncate_are_refused(distribution):
     with pytest.raises(smc.ModelError, match="not whole"):
-        as_distribution(law)
+        as_distribution(distribution)

@@ -55,5 +55,7 @@ def test_repr():
 def test_rounding_in_a_covariance_barely_changes_its_draws():
     root = np.random.default_rng(0).normal(size=(3, 3))
     for dt in np.linspace(0.1, 2, 20):
-        laws = [smc.MultivariateNormal(np.zeros(3), cov) for cov in (dt * (root @ root.T), (dt * root) @ root.T)]
-        np.testing.assert_allclose(laws[0].sample(rng=0), laws[1].sample(rng=0), atol=1e-10)
+        distributions = [
+            smc.MultivariateNormal(np.zeros(3), cov) for cov in (dt * (root @ root.T), (dt * root) @ root.T)
+        ]
+        np.testing.assert_allclose(distributions[0].sample(rng=0), distributions[1].sample(rng=0), atol=1e-10)
