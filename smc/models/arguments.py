@@ -1,4 +1,4 @@
-"""The arguments of ready-made parts, which are checked at the line that gives them."""
+"""Checks of the arguments of ready-made components, so that an error arises at the line that gives them."""
 
 from __future__ import annotations
 
@@ -13,19 +13,25 @@ from smc.errors import InvalidValueError, ModelError
 from smc.ssm.views import Step
 from smc.tracing.checks import NOT_NEGATIVE, POSITIVE, require
 from smc.tracing.symbol import Symbol
+from smc.typing import Array
 
 
 def names(value: Any, option: str, counts: Sequence[int] = ()) -> tuple[str, ...]:
-    """One name, or an ordered list of them, whose length is among `counts` if any are given."""
-    listed = (value,) if isinstance(value, str) else tuple(value) if isinstance(value, Iterable) else ()
-    if isinstance(value, set) or len(set(listed)) < len(listed) or len(listed) not in (counts or [len(listed) or 1]):
+    """Return one name, or an ordered list of distinct names, as a tuple. `counts` lists the lengths allowed."""
+    listed: tuple[str, ...] = ()
+    if isinstance(value, str):
+        listed = (value,)
+    elif isinstance(value, Iterable):
+        listed = tuple(value)
+    has_allowed_length = len(listed) in counts if counts else len(listed) > 0
+    if isinstance(value, set) or len(set(listed)) < len(listed) or not has_allowed_length:
         wanted = " or ".join(map(str, counts)) or "some"
         raise ModelError(f"{option} must list {wanted} different names in order, got {value!r}.")
     return listed
 
 
 def each(value: Any, count: int, option: str) -> list[Any]:
-    """A value for each axis, from one for all or a list."""
+    """Return a value for each of `count` axes, given either a list of them or one value for all."""
     if not isinstance(value, list | tuple | np.ndarray | Symbol) or getattr(value, "ndim", 1) == 0:
         return [value] * count
     if len(value) != count:
@@ -33,13 +39,16 @@ def each(value: Any, count: int, option: str) -> list[Any]:
     return list(value)
 
 
-def number_or_column(value: Any, step: Step) -> Any:
-    """The value itself, or this row's cell of the column that it names."""
+def number_or_column(value: float | str, step: Step) -> Array:
+    """Return a number as it is, or this row's cell of the column that a string names."""
     return step[value] if isinstance(value, str) else value
 
 
-def check_numbers(part: Any, option: str, *, per_axis: bool = False, column: bool = False) -> list[Any]:
-    """The values of an attribute that must be a number; or one for each axis, or a column's name, where allowed."""
+def check_numbers(part: object, option: str, *, per_axis: bool = False, column: bool = False) -> list[Any]:
+    """Check that an attribute is a number, and return a list of its values.
+
+    With `per_axis` it may be a list with a value for each axis. With `column` a value may be the name of a column.
+    """
     given = getattr(part, option)
     listed = (per_axis and isinstance(given, list | tuple)) or (
         isinstance(given, np.ndarray | Symbol) and given.ndim == 1
@@ -48,13 +57,19 @@ def check_numbers(part: Any, option: str, *, per_axis: bool = False, column: boo
     for value in values:
         is_number = isinstance(value, numbers.Real) or (isinstance(value, np.ndarray | Symbol) and value.ndim == 0)
         if not is_number and not (column and isinstance(value, str)):
-            kinds = ["a number", *["the name of a column"] * column, *["a list with one for each axis"] * per_axis]
+            kinds = ["a number"]
+            if column:
+                kinds.append("the name of a column")
+            if per_axis:
+                kinds.append("a list with one for each axis")
             raise ModelError(f"{option} of {type(part).__name__} must be {', or '.join(kinds)}; got {given!r:.80}.")
     return values
 
 
-def check_sizes(part: Any, *options: str, positive: bool = False, per_axis: bool = False, column: bool = False) -> None:
-    """Refuse attributes that are negative or not finite. The name of a column is checked as its values are read."""
+def check_sizes(
+    part: object, *options: str, positive: bool = False, per_axis: bool = False, column: bool = False
+) -> None:
+    """Refuse attributes that are negative or not finite. A column's values are checked later, as they are read."""
     for option in options:
         given = getattr(part, option)
         for value in check_numbers(part, option, per_axis=per_axis, column=column):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,10 +19,11 @@ from smc.ssm.views import States, Step
 
 
 def stochastic_volatility(
-    mu: float, rho: float, sigma: float, *, column: Any = "y", time_unit: Any = "row"
+    mu: float, rho: float, sigma: float, *, column: Hashable = "y", time_unit: Any = "row"
 ) -> StateSpaceModel:
-    """Returns with deviation ``exp(h / 2)``, where ``h' = mu + rho (h - mu) + sigma * noise`` starts stationary.
+    """Build the stochastic volatility model, in which returns have the standard deviation ``exp(h / 2)``.
 
+    The log-variance follows ``h' = mu + rho (h - mu) + sigma * noise``, and starts from its stationary distribution.
     By default each row is one step. With another `time_unit`, a gap of dt counts as that many steps.
 
     Examples
@@ -49,8 +50,8 @@ class _LogVariance(Transition):
             return Normal(self.mu, self.sigma / np.sqrt(np.subtract(1, rho * rho)))
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        fade = 2 * np.log(np.abs(self.rho))
-        scale = self.sigma * np.sqrt(np.expm1(fade * step.dt) / np.expm1(fade))
+        log_rho_squared = 2 * np.log(np.abs(self.rho))
+        scale = self.sigma * np.sqrt(np.expm1(log_rho_squared * step.dt) / np.expm1(log_rho_squared))
         return {"h": Normal(self.mu + np.power(self.rho, step.dt) * (x.h - self.mu), scale)}
 
 
@@ -62,10 +63,11 @@ class _Returns(Observation):
         return {self.columns[0]: Normal(0.0, np.exp(x.h / 2))}
 
 
-def growth(sigma: float = 10**0.5, noise: float = 1.0, *, column: Any = "y") -> StateSpaceModel:
-    """``x' = x / 2 + 25 x / (1 + x²) + 8 cos(1.2 t) + sigma * noise``, seen as ``x² / 20``. Each row is one step.
+def growth(sigma: float = 10**0.5, noise: float = 1.0, *, column: Hashable = "y") -> StateSpaceModel:
+    """Build the nonlinear growth model, whose posterior often has two peaks. Each row is one step.
 
-    The state starts from N(0, 2) at t = 0, the first row. Its posterior often has two peaks.
+    The state follows ``x' = x / 2 + 25 x / (1 + x²) + 8 cos(1.2 t) + sigma * noise``, and is observed as ``x² / 20``.
+    It starts from N(0, 2) at t = 0, the first row.
 
     References
     ----------
@@ -99,12 +101,12 @@ def sir(
     population: int,
     infected: int = 1,
     dispersion: float | None = None,
-    column: Any = "cases",
+    column: Hashable = "cases",
     max_dt: float = 0.25,
     time_unit: Any = None,
     t0: Any = None,
 ) -> StateSpaceModel:
-    """An epidemic among whole people, with the states S, I, R and ``new``, the infections since the previous row.
+    """Build a stochastic SIR epidemic. Its states count S, I, R and ``new``, the infections since the previous row.
 
     In each sub-step, the susceptible fall ill at the rate ``beta I / population`` and the ill recover at `gamma`. The
     reported cases are Poisson with mean ``reporting * new``, plus 1e-6 so that a stray case is not impossible. With a
@@ -127,9 +129,14 @@ class _Spread(Transition):
     accumulators = ("new",)
 
     def sample(self, x: States, step: Step, rng: np.random.Generator) -> Mapping[Any, Any]:
-        ill = rng.binomial(x.S, -np.expm1(-self.beta * step.dt / self.population * x.I))
-        well = rng.binomial(x.I, -np.expm1(-self.gamma * step.dt))
-        return {"S": x.S - ill, "I": x.I + ill - well, "R": x.R + well, "new": x.new + ill}
+        infections = rng.binomial(x.S, -np.expm1(-self.beta * step.dt / self.population * x.I))
+        recoveries = rng.binomial(x.I, -np.expm1(-self.gamma * step.dt))
+        return {
+            "S": x.S - infections,
+            "I": x.I + infections - recoveries,
+            "R": x.R + recoveries,
+            "new": x.new + infections,
+        }
 
 
 @dataclass
@@ -139,7 +146,8 @@ class _Reports(Observation):
     columns: Sequence[Any]
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        mean, size = self.reporting * x.new + 1e-6, self.dispersion
+        mean = self.reporting * x.new + 1e-6
+        size = self.dispersion
         return {self.columns[0]: Poisson(mean) if size is None else NegativeBinomial(mean=mean, size=size)}
 
 
@@ -152,11 +160,13 @@ def lorenz96(
     every: int = 2,
     max_dt: float = 0.05,
 ) -> StateSpaceModel:
-    """``dz[k] = ((z[k+1] - z[k-2]) z[k-1] - z[k] + forcing) dt + sigma dW``, around a ring of `size` states.
+    """Build the Lorenz 96 model, on a ring of `size` states.
 
-    The columns ``y0``, ``y2``, ... see one state in `every`. Each state starts from N(forcing, 1).
+    The states follow ``dz[k] = ((z[k+1] - z[k-2]) z[k-1] - z[k] + forcing) dt + sigma dW``.
+    The columns ``y0``, ``y2``, ... observe one state in `every`. Each state starts from N(forcing, 1).
     """
-    size, every = check_count("size", size), check_count("every", every)
+    size = check_count("size", size)
+    every = check_count("every", every)
     ring = NonlinearSDE(_Advection(forcing), {"z": sigma}, max_dt=max_dt)
     sensor = _Stations(noise, every, [f"y{k}" for k in range(0, size, every)])
     return StateSpaceModel({"z": Normal(forcing + np.zeros(size), 1.0)}, ring, sensor)

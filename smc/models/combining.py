@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from smc.distributions import Categorical, Distribution, Mixture
 from smc.errors import ModelError
@@ -41,7 +42,7 @@ class Combined(Transition):
         self._inherit()
 
     def _follow_parts(self) -> None:
-        """Take up, at the start of a run, any change to the motions."""
+        """Inherit the motions' declarations again at the start of a run, in case they have changed."""
         if inherits(self):
             self._inherit()
 
@@ -67,19 +68,20 @@ class Combined(Transition):
         )
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        laws: dict[Any, Any] = {}
+        distributions: dict[Any, Any] = {}
         for own in self._distributions(x, step):
-            if twice := [key for key in own if key in laws]:
-                raise ModelError(f"Two of the motions move {twice[0]!r}.")
-            laws.update(own)
-        return laws
+            if repeated := [key for key in own if key in distributions]:
+                raise ModelError(f"Two of the motions move {repeated[0]!r}.")
+            distributions.update(own)
+        return distributions
 
     def _distributions(self, x: States, step: Step) -> list[Mapping[Any, Any]]:
-        """Call each motion, and report one that moves without asking how far, since the others may cut a move short."""
+        """Call each motion. Report one that moves without reading the time, since the others may split a move."""
         mappings = []
         for motion in self.motions:
             watched = WatchedStep(step)
-            mappings.append(mapping := motion.distribution(x, watched))
+            mapping = motion.distribution(x, watched)
+            mappings.append(mapping)
             is_declared = any(getattr(motion, name, None) is not None for name in ("divisible", "max_dt"))
             if not (watched.has_read_time or is_declared or _holds_still(mapping, x)):
                 watched.report_whole_row_motion(type(motion).__name__)
@@ -123,11 +125,15 @@ class Switching(Combined):
     """
 
     def __init__(
-        self, motions: Sequence[Transition], durations: Any = None, *, rates: Any = None, max_dt: float | None = None
+        self,
+        motions: Sequence[Transition],
+        durations: ArrayLike | None = None,
+        *,
+        rates: ArrayLike | None = None,
+        max_dt: float | None = None,
     ) -> None:
         super().__init__(motions, max_dt=max_dt)
-        k = len(self.motions)
-        if k < 2 or (durations is None) == (rates is None):
+        if len(self.motions) < 2 or (durations is None) == (rates is None):
             raise ModelError(
                 "Switching needs two motions or more, and either their durations or the rates between them."
             )
@@ -140,35 +146,42 @@ class Switching(Combined):
         super().__setattr__(name, value)
 
     def _rates_of(self, durations: Any) -> np.ndarray:
-        k = len(self.motions)
+        n_modes = len(self.motions)
         with np.errstate(divide="ignore"):
-            return 1 / np.outer(each(durations, k, "durations"), [k - 1.0] * k)
+            return 1 / np.outer(each(durations, n_modes, "durations"), [n_modes - 1.0] * n_modes)
 
-    def _checked(self, given: Any) -> np.ndarray:
-        k, given = len(self.motions), np.array(given, float)
-        rates = np.where(np.eye(k), 0.0, given) if given.shape == (k, k) else given
-        if given.shape != (k, k) or not np.all((rates >= 0) & (rates < math.inf)):
-            raise ModelError(f"Switching needs positive durations, or {k} by {k} rates that are not negative.")
+    def _checked(self, given: ArrayLike) -> np.ndarray:
+        n_modes = len(self.motions)
+        rates = np.array(given, float)
+        is_square = rates.shape == (n_modes, n_modes)
+        if is_square:
+            rates = np.where(np.eye(n_modes), 0.0, rates)
+        if not is_square or not np.all((rates >= 0) & (rates < math.inf)):
+            raise ModelError(
+                f"Switching needs positive durations, or {n_modes} by {n_modes} rates that are not negative."
+            )
         return rates
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         choices = self._distributions(x, step)
-        chosen = np.stack([x.mode == k for k in range(len(choices))], axis=1) * 1.0
-        laws: dict[Any, Any] = {"mode": Categorical(chosen @ step.evaluate(self._probabilities))}
+        one_hot = np.stack([x.mode == k for k in range(len(choices))], axis=1) * 1.0
+        distributions: dict[Any, Any] = {"mode": Categorical(one_hot @ step.evaluate(self._probabilities))}
         for key in dict.fromkeys(key for choice in choices for key in choice):
             if key == "mode":
                 raise ModelError("The state 'mode' is moved by Switching itself, so none of its motions may move it.")
             default = next(choice[key] for choice in choices if key in choice)
             options = [choice.get(key, default) for choice in choices]
             if all(option is default for option in options):
-                laws[key] = default
+                distributions[key] = default
             elif all(isinstance(option, Distribution) for option in options):
-                laws[key] = Mixture(options, chosen[:, None] if len(default.shape) - default.event_ndim > 1 else chosen)
+                weights = one_hot[:, None] if len(default.shape) - default.event_ndim > 1 else one_hot
+                distributions[key] = Mixture(options, weights)
             else:
                 raise ModelError(f"Each motion that moves {key!r} must give it one of smc's distributions.")
-        return laws
+        return distributions
 
     def _probabilities(self, step: Step) -> np.ndarray:
+        """Return the modes' transition matrix over the gap, by scaling and squaring."""
         generator = self.rates - np.diag(np.sum(self.rates, axis=1))
         n_halvings = halvings(generator, step.dt)
         matrix = np.clip(short_exponential(generator * math.ldexp(step.dt, -n_halvings)), 0, 1)

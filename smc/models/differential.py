@@ -14,15 +14,19 @@ from smc.errors import ModelError, suggest
 from smc.models.arguments import names
 from smc.ssm.components import Transition
 from smc.ssm.views import States, Step
+from smc.typing import Array
 
 
 def halvings(matrix: np.ndarray, dt: float) -> int:
-    """How often a gap must be halved before `short_exponential` can take it."""
+    """Return how many times `dt` must be halved for ``matrix * dt`` to be small enough for `short_exponential`."""
     return max(0, math.frexp(np.abs(matrix).sum(axis=1).max() * dt)[1] + 1)
 
 
 def short_exponential(matrix: np.ndarray) -> np.ndarray:
-    """By Taylor's series. Unlike Padé's method, it keeps the digits of tiny entries, such as dt ** 7."""
+    """Return the exponential of a matrix of small norm, by Taylor's series.
+
+    Unlike Padé's method, the series keeps the digits of tiny entries, such as dt ** 7.
+    """
     term = total = np.eye(len(matrix))
     for k in range(1, 18 + len(matrix)):
         term = term @ matrix / k
@@ -47,8 +51,8 @@ class LinearSDE(Transition):
     >>> damped_spring = smc.models.LinearSDE([[0, 1], [-4, -0.2]], [[0], [0.5]], states=["x", "vx"])
     """
 
-    A: Any
-    B: Any
+    A: Array
+    B: Array
     offset: Any = None
     _: KW_ONLY
     states: Sequence[str] | None = None
@@ -68,13 +72,11 @@ class LinearSDE(Transition):
             raise ModelError(
                 f"A has shape {self.A.shape}, but the states {list(states)} have {vector.shape[1]} components."
             )
-        gain, integral, cov = step.evaluate(self._matrices)
-        mean = vector @ gain.T
-        return {
-            states: MultivariateNormal(
-                mean if self.offset is None else mean + integral @ step.evaluate(self._offset), cov
-            )
-        }
+        transition, integral, cov = step.evaluate(self._matrices)
+        mean = vector @ transition.T
+        if self.offset is not None:
+            mean = mean + integral @ step.evaluate(self._offset)
+        return {states: MultivariateNormal(mean, cov)}
 
     def _offset(self, step: Step) -> np.ndarray:
         offset = np.atleast_1d(self.offset(step) if callable(self.offset) else self.offset)
@@ -83,21 +85,30 @@ class LinearSDE(Transition):
         return offset
 
     def _matrices(self, step: Step) -> np.ndarray:
-        """Found for a short gap, then doubled: over a long one, Van Loan's exponential would overflow."""
-        A, d, n_halvings = self.A, len(self.A), halvings(np.abs(self.A) + np.abs(self.A.T), step.dt)
-        zero, length = np.zeros((d, d)), math.ldexp(step.dt, -n_halvings)
-        whole = short_exponential(
-            length * np.block([[A, self.B @ self.B.T, np.eye(d)], [zero, -A.T, zero], [zero] * 3])
-        )
-        gain, integral = whole[:d, :d], whole[:d, 2 * d :]
-        cov = whole[:d, d : 2 * d] @ gain.T
-        change = A @ integral  # gain - I, which holds the digits that a diagonal entry near 1 rounds away
+        """Return the transition matrix, its integral over the gap, and the covariance of the noise.
+
+        They are found for a short gap and then doubled, since Van Loan's exponential would overflow over a long one.
+        """
+        A = self.A
+        d = len(A)
+        n_halvings = halvings(np.abs(A) + np.abs(A.T), step.dt)
+        short_dt = math.ldexp(step.dt, -n_halvings)
+        zero = np.zeros((d, d))
+        blocks = np.block([[A, self.B @ self.B.T, np.eye(d)], [zero, -A.T, zero], [zero] * 3])
+        exponential = short_exponential(short_dt * blocks)
+        transition = exponential[:d, :d]
+        integral = exponential[:d, 2 * d :]
+        cov = exponential[:d, d : 2 * d] @ transition.T
+        change = A @ integral  # This is transition - I, with the digits that a diagonal entry near 1 rounds away.
         for _ in range(n_halvings):
-            gain, integral, cov = gain @ gain, integral + gain @ integral, cov + gain @ cov @ gain.T
+            integral = integral + transition @ integral
+            cov = cov + transition @ cov @ transition.T
+            transition = transition @ transition
             change = 2 * change + change @ change
-            near = np.diag(np.abs(np.diag(change)) < 0.5)
-            gain, change = np.where(near, 1 + change, gain), np.where(near, change, gain - np.eye(d))
-        return np.array([gain, integral, (cov + cov.T) / 2])
+            near_one = np.diag(np.abs(np.diag(change)) < 0.5)
+            transition = np.where(near_one, 1 + change, transition)
+            change = np.where(near_one, change, transition - np.eye(d))
+        return np.array([transition, integral, (cov + cov.T) / 2])
 
 
 @dataclass
@@ -107,9 +118,9 @@ class NonlinearSDE(Transition):
     Parameters
     ----------
     drift : function of (x, step)
-        Returns the rate of change of each state that it moves. Within a sub-step, ``step.t`` is that of its end.
+        It returns the rate of change of each state that it moves. Within a sub-step, ``step.t`` is the end time.
     noise : mapping, or a function of (x, step) that returns one
-        For each state that has noise, the deviation that it adds in one unit of time.
+        The standard deviation that the noise adds in one unit of time, for each state that has noise.
     max_dt : float
 
     Examples
@@ -120,7 +131,7 @@ class NonlinearSDE(Transition):
     """
 
     drift: Callable[[States, Step], Mapping[str, Any]]
-    noise: Any
+    noise: Mapping[str, Array] | Callable[[States, Step], Mapping[str, Array]]
     _: KW_ONLY
     max_dt: float
 
@@ -128,19 +139,23 @@ class NonlinearSDE(Transition):
         if not callable(self.drift):
             raise ModelError(f"drift must be a function of (x, step), got {self.drift!r:.80}.")
         if not callable(self.noise) and not hasattr(self.noise, "items"):
-            raise ModelError(f"noise must map states to deviations, such as {{'x': 0.1}}; got {self.noise!r:.80}.")
+            raise ModelError(
+                f"noise must map states to standard deviations, such as {{'x': 0.1}}; got {self.noise!r:.80}."
+            )
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        dt, slopes = step.dt, [self.drift(x, step)]
+        dt = step.dt
+        slopes = [self.drift(x, step)]
         if not isinstance(slopes[0], Mapping):
             raise ModelError(f"drift must return a mapping from states to their rates, got {type(slopes[0]).__name__}.")
         for length in (dt / 2, dt / 2, dt):
             ahead = {name: x[name] + length * slope for name, slope in slopes[-1].items()}
             slopes.append(self.drift(States({**x, **ahead}, len(x)), step))
-        a, b, c, d = slopes
-        laws = {name: x[name] + dt / 6 * (a[name] + 2 * (b[name] + c[name]) + d[name]) for name in a}
-        for name, scale in (self.noise(x, step) if callable(self.noise) else self.noise).items():
-            if name not in laws:
-                raise ModelError(f"noise names {name!r}, which has no drift. {suggest(name, laws)}")
-            laws[name] = Normal(laws[name], np.abs(scale) * np.sqrt(dt))
-        return laws
+        k1, k2, k3, k4 = slopes
+        moved = {name: x[name] + dt / 6 * (k1[name] + 2 * (k2[name] + k3[name]) + k4[name]) for name in k1}
+        scales = self.noise(x, step) if callable(self.noise) else self.noise
+        for name, scale in scales.items():
+            if name not in moved:
+                raise ModelError(f"noise names {name!r}, which has no drift. {suggest(name, moved)}")
+            moved[name] = Normal(moved[name], np.abs(scale) * np.sqrt(dt))
+        return moved

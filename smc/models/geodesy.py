@@ -1,8 +1,8 @@
-"""Between latitude and longitude, and metres on a local plane."""
+"""Conversion between latitude and longitude, and metres on a local plane."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,34 +40,36 @@ class LocalPlane:
             )
 
     @classmethod
-    def around(cls, frame: pd.DataFrame, *, columns: Sequence[Any] = ("lat", "lon")) -> LocalPlane:
-        """The plane centred on the middle of a frame's fixes."""
-        lat, lon = np.radians(_degrees(frame, columns))
+    def around(cls, frame: pd.DataFrame, *, columns: Sequence[Hashable] = ("lat", "lon")) -> LocalPlane:
+        """Return the plane centred on the middle of a frame's fixes."""
+        lat, lon = np.radians(_read_degrees(frame, columns))
         if np.isnan(lat).all():
             raise DataError(f"The columns {list(columns)} hold no whole fix.")
         x, y, z = np.nansum([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=1)
         return cls(float(np.degrees(np.arctan2(z, np.hypot(x, y)))), float(np.degrees(np.arctan2(y, x))))
 
     def to_metres(
-        self, frame: Any, *, columns: Sequence[Any] = ("lat", "lon"), into: Sequence[Any] = ("x", "y")
+        self, frame: Any, *, columns: Sequence[Hashable] = ("lat", "lon"), into: Sequence[Hashable] = ("x", "y")
     ) -> Any:
-        """A copy of a frame or of one row, with x and y added. A fix that lacks a coordinate is missing in both."""
-        lat, lon = _degrees(table := _table(frame), columns)
+        """Return a copy of a frame or row, with x and y added. A fix that lacks a coordinate is missing in both."""
+        table = _as_frame(frame)
+        lat, lon = _read_degrees(table, columns)
         x, y = self._project(lon, lat, inverse=False)
-        if np.any(far := np.hypot(x, y) > _FAR):
+        far = np.hypot(x, y) > _FAR
+        if np.any(far):
             warn(
                 f"{far.sum():,} fixes, first in {row_label(table.index, far.argmax())}, lie over {_FAR / 1000:,.0f} km "
                 "from the plane's centre, where it stretches lengths by over 1.7%. Look for a bad fix."
             )
-        return _with(frame, into, x, y)
+        return _with_columns(frame, into, x, y)
 
     def to_degrees(
-        self, frame: Any, *, columns: Sequence[Any] = ("x", "y"), into: Sequence[Any] = ("lat", "lon")
+        self, frame: Any, *, columns: Sequence[Hashable] = ("x", "y"), into: Sequence[Hashable] = ("lat", "lon")
     ) -> Any:
-        """A copy of a frame or row, such as a filter's `mean`, with lat and lon (from -180 to 180) added."""
-        x, y = (read_numbers(_table(frame), name) for name in columns)
+        """Return a copy of a frame or row, such as a filter's `mean`, with lat and lon (from -180 to 180) added."""
+        x, y = (read_numbers(_as_frame(frame), name) for name in columns)
         lon, lat = self._project(x, y, inverse=True)
-        return _with(frame, into, lat, lon)
+        return _with_columns(frame, into, lat, lon)
 
     def _project(self, a: np.ndarray, b: np.ndarray, inverse: bool) -> np.ndarray:
         try:
@@ -78,10 +80,12 @@ class LocalPlane:
         return np.where(np.isnan(a + b), np.nan, projection(a.tolist(), b.tolist(), inverse=inverse))
 
 
-def _degrees(frame: pd.DataFrame, columns: Sequence[Any]) -> np.ndarray:
+def _read_degrees(frame: pd.DataFrame, columns: Sequence[Hashable]) -> np.ndarray:
+    """Return the checked latitudes and longitudes as two rows. Both are NaN where either is missing."""
     fixes = np.array([read_numbers(frame, name) for name in columns])
     for name, values, limit in zip(columns, fixes, (90, 360), strict=True):
-        if np.any(bad := np.abs(values) > limit):
+        bad = np.abs(values) > limit
+        if np.any(bad):
             raise DataError(
                 f"Column {name!r} holds {values[bad][0]} in {row_label(frame.index, bad.argmax())}, beyond {limit} "
                 "degrees. The latitude comes first, then the longitude; mark a code for 'no fix' as NaN."
@@ -89,11 +93,12 @@ def _degrees(frame: pd.DataFrame, columns: Sequence[Any]) -> np.ndarray:
     return np.where(np.isnan(fixes).any(axis=0), np.nan, fixes)
 
 
-def _table(frame: Any) -> pd.DataFrame:
+def _as_frame(frame: Any) -> pd.DataFrame:
     return frame if isinstance(frame, pd.DataFrame) else pd.Series(frame).to_frame().T
 
 
-def _with(frame: Any, names: Sequence[Any], *columns: np.ndarray) -> Any:
+def _with_columns(frame: Any, names: Sequence[Hashable], *columns: np.ndarray) -> Any:
+    """Return a copy of a frame or of one row, with some columns added."""
     if not isinstance(frame, pd.DataFrame):
         row = dict(frame.items()) | {name: values.item() for name, values in zip(names, columns, strict=True)}
         return pd.Series(row, name=frame.name) if isinstance(frame, pd.Series) else row

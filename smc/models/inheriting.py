@@ -1,4 +1,4 @@
-"""What follows from a ready-made component, and must change with it: its declarations, and its stationary start."""
+"""Helpers that keep a ready-made component's declarations and stationary start up to date as it is changed."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-_RECORD = "__inherited__"  # a fingerprint leaves out such a name, even in a user's subclass
+_RECORD = "__inherited__"  # A fingerprint leaves out such a name, even in a user's subclass.
 
 
 def inherit(component: Any, **declarations: Any) -> None:
@@ -24,18 +24,20 @@ def inherit(component: Any, **declarations: Any) -> None:
 
 def start_of(component: Any) -> Any:
     """Return a component's `_start()`, which a model makes anew if the component's parameters have been set since."""
-    law, parameters = component._start(), _parameters(component)
-    vars(law)["_renewed"] = functools.partial(_renewed, component, parameters)
-    return law
+    start = component._start()
+    vars(start)["_renewed"] = functools.partial(_renewed, component, _parameters(component))
+    return start
 
 
 def _parameters(component: Any) -> list[Any]:
     return [item for value in vars(component).values() for item in (value if isinstance(value, list) else [value])]
 
 
-def _renewed(component: Any, parameters: list[Any], law: Any) -> Any:
-    now = _parameters(component)
-    return law if len(now) == len(parameters) and all(map(operator.is_, now, parameters)) else component._start()
+def _renewed(component: Any, parameters: list[Any], start: Any) -> Any:
+    """Return `start` if the component still has the `parameters` that it was made from, and otherwise a new start."""
+    current = _parameters(component)
+    is_unchanged = len(current) == len(parameters) and all(map(operator.is_, current, parameters))
+    return start if is_unchanged else component._start()
 
 
 def inherits(component: Any) -> bool:

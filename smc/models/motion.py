@@ -1,8 +1,8 @@
-"""How targets move. Each law is that of a stochastic differential equation, integrated exactly over the gap.
+"""Motion models for targets. Most are stochastic differential equations, integrated exactly over the gap.
 
 Positions are named by `axes`, and their velocities and accelerations by a prefix: ``x``, ``vx``, ``ax``. A `sigma` is
-the deviation that the noise adds in one unit of time to the last of these that the motion has. It may list one value
-for each axis.
+the standard deviation that the noise adds in one unit of time to the last of these that the motion has. It may list one
+value for each axis.
 """
 
 from __future__ import annotations
@@ -18,8 +18,9 @@ from smc.distributions import MultivariateNormal, Normal
 from smc.models.arguments import check_numbers, check_sizes, each, names, number_or_column
 from smc.ssm.components import Transition
 from smc.ssm.views import States, Step
+from smc.typing import Array
 
-Rows = list[list[Any]]
+Rows = list[list[Array]]
 _PREFIXES = ("", "v", "a")
 # Power series, highest term first, for ratios whose closed forms cancel below _SMALL.
 _SMALL = 0.25
@@ -29,9 +30,9 @@ _SINE_DEFICIT = [(-1) ** k / math.factorial(2 * k + 3) for k in range(5, -1, -1)
 
 @dataclass
 class _AxisMotion(Transition):
-    """Independent axes with one law, which a subclass gives for a `sigma` of 1."""
+    """A motion whose axes are independent and alike. A subclass discretises one axis, for a `sigma` of 1."""
 
-    sigma: Any
+    sigma: float | Sequence[float] | np.ndarray
     _: KW_ONLY
     axes: Sequence[str] = ("x", "y")
 
@@ -40,20 +41,25 @@ class _AxisMotion(Transition):
         each(self.sigma, len(self.axes), "sigma")
         check_sizes(self, "sigma", per_axis=True)
 
-    def _law(self, dt: Any) -> tuple[Rows, Rows]:
-        """The matrix from the diagonal on, and the factor of the noise up to the diagonal."""
+    def _discretise(self, dt: Array) -> tuple[Rows, Rows]:
+        """Return the rows of one axis's transition matrix, and the rows of the Cholesky factor of its noise.
+
+        Both are triangular, so the first's rows start at the diagonal, and the second's end there.
+        """
         raise NotImplementedError
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        gains, roots = self._law(step.dt)
-        k, sigmas = len(self.axes), each(self.sigma, len(self.axes), "sigma")
-        states = tuple(prefix + axis for prefix in _PREFIXES[: len(gains)] for axis in self.axes)
-        mean, factor = [], [[0.0] * len(states) for _ in states]
+        transition, roots = self._discretise(step.dt)
+        n_axes = len(self.axes)
+        sigmas = each(self.sigma, n_axes, "sigma")
+        states = tuple(prefix + axis for prefix in _PREFIXES[: len(transition)] for axis in self.axes)
+        mean = []
+        factor = [[0.0] * len(states) for _ in states]
         for row in range(len(states)):
-            order, axis = divmod(row, k)
-            first, *rest = (gain * x[name] for gain, name in zip(gains[order], states[row::k], strict=True))
+            order, axis = divmod(row, n_axes)
+            first, *rest = (entry * x[name] for entry, name in zip(transition[order], states[row::n_axes], strict=True))
             mean.append(sum(rest, first))
-            factor[row][axis : row + 1 : k] = [sigmas[axis] * root for root in roots[order]]
+            factor[row][axis : row + 1 : n_axes] = [sigmas[axis] * root for root in roots[order]]
         return {states: MultivariateNormal(mean, factor=factor)}
 
 
@@ -66,7 +72,7 @@ class RandomWalk(_AxisMotion):
     >>> drifting_bias = smc.models.RandomWalk(0.01, axes=["bias"])
     """
 
-    def _law(self, dt: Any) -> tuple[Rows, Rows]:
+    def _discretise(self, dt: Array) -> tuple[Rows, Rows]:
         return [[1.0]], [[np.sqrt(dt)]]
 
 
@@ -82,7 +88,7 @@ class ConstantVelocity(_AxisMotion):
     [0.0, 3.0, 3.0]
     """
 
-    def _law(self, dt: Any) -> tuple[Rows, Rows]:
+    def _discretise(self, dt: Array) -> tuple[Rows, Rows]:
         root = np.sqrt(dt)
         return [[1.0, dt], [1.0]], [[dt * root * math.sqrt(1 / 3)], [root * math.sqrt(3 / 4), root * 0.5]]
 
@@ -93,7 +99,7 @@ class ConstantAcceleration(_AxisMotion):
 
     _FACTOR: ClassVar = np.linalg.cholesky([[1 / 20, 1 / 8, 1 / 6], [1 / 8, 1 / 3, 1 / 2], [1 / 6, 1 / 2, 1]])
 
-    def _law(self, dt: Any) -> tuple[Rows, Rows]:
+    def _discretise(self, dt: Array) -> tuple[Rows, Rows]:
         scales = np.sqrt(dt) * dt * dt, np.sqrt(dt) * dt, np.sqrt(dt)
         roots = [[scale * entry for entry in self._FACTOR[row, : row + 1]] for row, scale in enumerate(scales)]
         return [[1.0, dt, dt * dt / 2], [1.0, dt], [1.0]], roots
@@ -103,11 +109,11 @@ class ConstantAcceleration(_AxisMotion):
 class OrnsteinUhlenbeck(_AxisMotion):
     """A walk that is drawn back to a centre: ``dx = rate (mean - x) dt + sigma dW``.
 
-    In the long run its deviation is ``sigma / sqrt(2 rate)``.
+    In the long run its standard deviation is ``sigma / sqrt(2 rate)``.
     """
 
     rate: float
-    mean: Any = 0.0
+    mean: float | Sequence[float] | np.ndarray = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -115,15 +121,13 @@ class OrnsteinUhlenbeck(_AxisMotion):
         check_numbers(self, "mean", per_axis=True)
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        z, k = self.rate * step.dt, len(self.axes)
-        mean = [
-            x[axis] + np.expm1(-z) * (x[axis] - centre)
-            for axis, centre in zip(self.axes, each(self.mean, k, "mean"), strict=True)
-        ]
+        z = self.rate * step.dt
+        n_axes = len(self.axes)
+        centres = each(self.mean, n_axes, "mean")
+        mean = [x[axis] + np.expm1(-z) * (x[axis] - centre) for axis, centre in zip(self.axes, centres, strict=True)]
         root = np.sqrt(step.dt * _mean_decay(2 * z))
-        factor = [
-            [sigma * root if i == j else 0.0 for j in range(k)] for i, sigma in enumerate(each(self.sigma, k, "sigma"))
-        ]
+        sigmas = each(self.sigma, n_axes, "sigma")
+        factor = [[sigma * root if i == j else 0.0 for j in range(n_axes)] for i, sigma in enumerate(sigmas)]
         return {tuple(self.axes): MultivariateNormal(mean, factor=factor)}
 
 
@@ -144,10 +148,11 @@ class CorrelatedRandomWalk(_AxisMotion):
         super().__post_init__()
         check_sizes(self, "rate")
 
-    def _law(self, dt: Any) -> tuple[Rows, Rows]:
-        z, root = self.rate * dt, np.sqrt(dt)
+    def _discretise(self, dt: Array) -> tuple[Rows, Rows]:
+        z = self.rate * dt
+        root = np.sqrt(dt)
         once, twice = _mean_decay(z), _mean_decay(2 * z)
-        # The deviation of the position, over dt ** 1.5, and the velocity's share in the same noise.
+        # `position` is the position's standard deviation over dt ** 1.5. `shared` is the velocity's part in that noise.
         position = np.sqrt(np.where(z < _SMALL, np.polyval(_INTEGRATED_DECAY, z), (1 - 2 * once + twice) / z / z))
         shared = once * once / 2 / position
         roots = [[dt * root * position], [root * shared, root * np.sqrt(twice - shared * shared)]]
@@ -174,14 +179,18 @@ class CoordinatedTurn(Transition):
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         states = (*self.axes, *("v" + axis for axis in self.axes))
-        (east, north, u, v), dt, angle = (x[name] for name in states), step.dt, x.turn_rate * step.dt
-        half, deficit = _sinc(angle / 2), _sine_deficit(angle)
+        dt = step.dt
+        angle = x.turn_rate * dt
+        east, north, u, v = (x[name] for name in states)
+        half = _sinc(angle / 2)
+        deficit = _sine_deficit(angle)
         bend = half * half / 2  # (1 - cos(angle)) / angle ** 2
         along, across = dt * (1 - angle * angle * deficit), dt * angle * bend
         cos, sin = np.cos(angle), np.sin(angle)
         mean = [east + along * u - across * v, north + across * u + along * v, cos * u - sin * v, sin * u + cos * v]
         # With positions and velocities as complex numbers, the noise has a 2 by 2 Cholesky factor.
-        scale, position = self.sigma * np.sqrt(dt), np.sqrt(2 * deficit)
+        scale = self.sigma * np.sqrt(dt)
+        position = np.sqrt(2 * deficit)
         real, imaginary = bend / position, angle * deficit / position
         own, a, b, rest = (scale * k for k in (dt * position, real, imaginary, np.sqrt(1 - real**2 - imaginary**2)))
         factor = [[own, 0.0, 0.0, 0.0], [0.0, own, 0.0, 0.0], [a, -b, rest, 0.0], [b, a, 0.0, rest]]
@@ -196,12 +205,12 @@ class Odometry(Transition):
     """A robot that reports how far it has gone and turned since its last row. The states are x, y and heading.
 
     It follows an arc. The heading and the turn are in radians, anticlockwise, with zero along the first axis. The two
-    noises are the deviations added at each row of odometry, however many other readings come between; each may name a
-    column.
+    noises are the standard deviations added at each row of odometry, however many other readings come between; each
+    may name a column.
     """
 
-    position_noise: Any
-    heading_noise: Any
+    position_noise: float | str
+    heading_noise: float | str
     _: KW_ONLY
     distance: str = "distance"
     turn: str = "turn"
@@ -215,27 +224,30 @@ class Odometry(Transition):
         check_sizes(self, "position_noise", "heading_noise", column=True)
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        turn, (east, north) = step[self.turn], self.axes
-        chord, direction = step[self.distance] * _sinc(turn / 2), x.heading + turn / 2
-        position, heading = (number_or_column(n, step) for n in (self.position_noise, self.heading_noise))
+        turn = step[self.turn]
+        east, north = self.axes
+        chord = step[self.distance] * _sinc(turn / 2)
+        direction = x.heading + turn / 2
+        position_noise = number_or_column(self.position_noise, step)
+        heading_noise = number_or_column(self.heading_noise, step)
         return {
-            east: Normal(x[east] + chord * np.cos(direction), position),
-            north: Normal(x[north] + chord * np.sin(direction), position),
-            "heading": Normal(x.heading + turn, heading),
+            east: Normal(x[east] + chord * np.cos(direction), position_noise),
+            north: Normal(x[north] + chord * np.sin(direction), position_noise),
+            "heading": Normal(x.heading + turn, heading_noise),
         }
 
 
-def _mean_decay(z: Any) -> Any:
-    """``(1 - exp(-z)) / z``."""
+def _mean_decay(z: Array) -> Array:
+    """Return ``(1 - exp(-z)) / z``."""
     return np.where(z == 0, 1.0, -np.expm1(-z) / z)
 
 
-def _sine_deficit(angle: Any) -> Any:
-    """``(angle - sin(angle)) / angle ** 3``."""
+def _sine_deficit(angle: Array) -> Array:
+    """Return ``(angle - sin(angle)) / angle ** 3``."""
     return np.where(
         np.abs(angle) < _SMALL, np.polyval(_SINE_DEFICIT, angle * angle), (angle - np.sin(angle)) / angle**3
     )
 
 
-def _sinc(angle: Any) -> Any:
+def _sinc(angle: Array) -> Array:
     return 1 - angle * angle * _sine_deficit(angle)

@@ -1,4 +1,4 @@
-"""How targets are seen.
+"""Sensor models for targets.
 
 A noise is a standard deviation, and `at` is where the sensor stands. Any of those numbers may instead be the name of a
 column, for a reported accuracy or a moving platform. With `df`, the noise is Student's t with that many degrees of
@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -26,26 +26,28 @@ from smc.models.arguments import check_numbers, check_sizes, each, names, number
 from smc.models.inheriting import inherit, inherits
 from smc.ssm.components import Observation, defining_method
 from smc.ssm.views import Returns, States, Step
+from smc.typing import Array
 
 _AXES = ("x", "y", "z")
 
 
-def _noisy(mean: Any, scale: Any, df: float | None) -> Distribution:
+def _noisy(mean: Array, scale: Array, df: float | None) -> Distribution:
     return Normal(mean, scale) if df is None else StudentT(df, mean, scale)
 
 
 def _in_order(place: Any, axes: Sequence[str]) -> Any:
-    """A Series that is labelled by the axes is read by name."""
+    """Return a position in the order of the axes. Only a Series that is labelled by them is reordered."""
     return place[list(axes)] if isinstance(place, pd.Series) and set(place.index) == set(axes) else place
 
 
-def _offsets(x: States, step: Step, axes: Sequence[str], at: Any) -> list[Any]:
+def _offsets(x: States, step: Step, axes: Sequence[str], at: Any) -> list[Array]:
+    """Return the target's position relative to the sensor, along each axis."""
     if at is None:
         return [x[axis] for axis in axes]
     return [x[axis] - number_or_column(origin, step) for axis, origin in zip(axes, _in_order(at, axes), strict=True)]
 
 
-def _check_tails(sensor: Any) -> None:
+def _check_df(sensor: Any) -> None:
     if sensor.df is not None:
         check_sizes(sensor, "df", positive=True)
 
@@ -64,7 +66,7 @@ class Position(Observation):
     >>> gps = smc.models.Position("accuracy", columns=["east", "north"], df=4)
     """
 
-    noise: Any
+    noise: float | str | Sequence[float | str] | np.ndarray
     _: KW_ONLY
     columns: Sequence[Any] = ("x", "y")
     axes: Sequence[str] = ()
@@ -73,24 +75,21 @@ class Position(Observation):
 
     def __post_init__(self) -> None:
         self.columns = names(self.columns, "columns")
-        by_name = set(self.columns) <= set(_AXES)
-        self.axes = names(
-            self.axes or (self.columns if by_name else _AXES[: len(self.columns)]), "axes", [len(self.columns)]
-        )
+        default_axes = self.columns if set(self.columns) <= set(_AXES) else _AXES[: len(self.columns)]
+        self.axes = names(self.axes or default_axes, "axes", [len(self.columns)])
         each(self.noise, len(self.columns), "noise")
         check_sizes(self, "noise", per_axis=True, column=True)
-        _check_tails(self)
+        _check_df(self)
         _check_place(self.at, self.axes)
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        parts = zip(
-            self.columns, _offsets(x, step, self.axes, self.at), each(self.noise, len(self.axes), "noise"), strict=True
-        )
+        offsets = _offsets(x, step, self.axes, self.at)
+        parts = zip(self.columns, offsets, each(self.noise, len(self.axes), "noise"), strict=True)
         return {column: _noisy(mean, number_or_column(noise, step), self.df) for column, mean, noise in parts}
 
 
 class Bearing(Observation):
-    """The direction of the target alone.
+    """A sensor that reads only the direction of the target.
 
     Examples
     --------
@@ -99,7 +98,7 @@ class Bearing(Observation):
 
     def __init__(
         self,
-        noise: Any,
+        noise: float | str,
         *,
         column: str = "bearing",
         axes: Sequence[str] = ("x", "y"),
@@ -110,16 +109,16 @@ class Bearing(Observation):
     ) -> None:
         if not isinstance(column, str):
             raise ModelError(f"The column of bearings must be named by a string, got {column!r}. Rename it.")
-        self.noise, self.axes, self.at, self.compass, self.df = (
-            noise,
-            names(axes, "axes", [2, 3]),
-            at,
-            bool(compass),
-            df,
-        )
-        self.columns, self.angles, self.degrees = [column], [column], [column] * bool(degrees)
+        self.noise = noise
+        self.axes = names(axes, "axes", [2, 3])
+        self.at = at
+        self.compass = bool(compass)
+        self.df = df
+        self.columns = [column]
+        self.angles = [column]
+        self.degrees = [column] if degrees else []
         check_sizes(self, "noise", column=True)
-        _check_tails(self)
+        _check_df(self)
         _check_place(at, self.axes)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -128,7 +127,7 @@ class Bearing(Observation):
         if "degrees" in own:
             column = self.angles[0]
             if name == "degrees" and isinstance(value, int | np.bool_):
-                value = [column] * bool(value)
+                value = [column] if value else []
             elif name == "bearing_noise":
                 self.noise = value
             elif name == "column":
@@ -155,8 +154,8 @@ class RangeBearing(Bearing):
 
     def __init__(
         self,
-        range_noise: Any,
-        bearing_noise: Any,
+        range_noise: float | str,
+        bearing_noise: float | str,
         *,
         columns: Sequence[str] = ("range", "bearing"),
         axes: Sequence[str] = ("x", "y"),
@@ -167,7 +166,8 @@ class RangeBearing(Bearing):
     ) -> None:
         listed = names(columns, "columns", [2])
         super().__init__(bearing_noise, column=listed[1], axes=axes, at=at, compass=compass, degrees=degrees, df=df)
-        self.range_noise, self.columns = range_noise, list(listed)
+        self.range_noise = range_noise
+        self.columns = list(listed)
         check_sizes(self, "range_noise", column=True)
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
@@ -179,7 +179,7 @@ class RangeBearing(Bearing):
 
 
 class BeaconRange(Observation):
-    """`gain` times the distance to the beacon that the column `beacon` names.
+    """A sensor that reads `gain` times the distance to the beacon that the column `beacon` names.
 
     `beacons` maps each name to a position, or is a frame with a row for each, whose columns are named as the
     `axes` are, or else come in their order.
@@ -192,7 +192,7 @@ class BeaconRange(Observation):
     def __init__(
         self,
         beacons: Mapping[Any, Sequence[float]] | pd.DataFrame,
-        noise: Any,
+        noise: float | str,
         *,
         column: str = "range",
         beacon: str = "beacon",
@@ -202,10 +202,14 @@ class BeaconRange(Observation):
     ) -> None:
         self.axes = names(axes, "axes")
         self.beacons = _positions(beacons, self.axes)
-        self.noise, self.columns, self.beacon, self.gain, self.df = noise, [column], beacon, gain, df
+        self.noise = noise
+        self.columns = [column]
+        self.beacon = beacon
+        self.gain = gain
+        self.df = df
         check_sizes(self, "noise", column=True)
         check_sizes(self, "gain")
-        _check_tails(self)
+        _check_df(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Let any of the constructor's arguments be set later."""
@@ -252,9 +256,9 @@ class Clutter(Observation):
     Parameters
     ----------
     sensor : Observation
-        How the target is seen when it is. It must define `distribution`.
+        The sensor's model for a return from the target. It must define `distribution`.
     detection : float, or a function of (x, step)
-        The probability that it is seen.
+        The probability that the target is detected.
     rate : float
         The mean number of false returns in a scan.
     volume : float
@@ -267,7 +271,7 @@ class Clutter(Observation):
 
     sensor: Observation
     _: KW_ONLY
-    detection: Any
+    detection: float | Callable[[States, Step], Array]
     rate: float
     volume: float
 
@@ -285,20 +289,20 @@ class Clutter(Observation):
             raise InvalidValueError(f"detection of Clutter must be from 0 to 1, got {self.detection!r}.")
 
     def _follow_parts(self) -> None:
-        """Take up, at the start of a run, any change to the sensor."""
+        """Inherit the sensor's declarations again at the start of a run, in case they have changed."""
         if inherits(self):
             self._inherit()
 
     def _inherit(self) -> None:
         inherit(self, **{name: getattr(self.sensor, name, ()) for name in ("columns", "angles", "degrees")})
 
-    def log_likelihood(self, y: Returns, x: States, step: Step) -> Any:
+    def log_likelihood(self, y: Returns, x: States, step: Step) -> Array:
         detection = self.detection(x, step) if callable(self.detection) else self.detection
         log_clutter = np.log(self.rate / self.volume) - len(self.degrees) * math.log(math.pi / 180)
-        missed = np.log1p(-detection) + np.zeros(len(x))
+        log_missed = np.log1p(-detection) + np.zeros(len(x))
         if not len(y):
-            return missed - self.rate
-        each_seen = y.logpdf(self.sensor.distribution(x, step)).T + (np.log(detection) - log_clutter)
-        top = np.maximum(np.maximum(missed, np.max(each_seen, axis=0)), -1e300)
-        total = np.exp(missed - top) + np.sum(np.exp(each_seen - top), axis=0)
-        return top + np.log(total) + (len(y) * log_clutter - self.rate)
+            return log_missed - self.rate
+        log_detected = y.logpdf(self.sensor.distribution(x, step)).T + (np.log(detection) - log_clutter)
+        largest = np.maximum(np.maximum(log_missed, np.max(log_detected, axis=0)), -1e300)
+        total = np.exp(log_missed - largest) + np.sum(np.exp(log_detected - largest), axis=0)
+        return largest + np.log(total) + (len(y) * log_clutter - self.rate)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -18,38 +18,41 @@ from smc.models.inheriting import start_of
 from smc.ssm.components import Diffuse, Observation, Transition
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.views import States, Step
+from smc.typing import Array
 
 
 class _Term(Transition):
+    """One term of a structural model, which moves its own states and adds to the reading."""
+
     def _initial(self) -> dict[str, Any]:
-        """The law of its states at the start."""
+        """Return the initial distribution of each of the term's states."""
         raise NotImplementedError
 
-    def _effect(self, x: States, step: Step) -> Any:
-        """What it adds to the reading."""
+    def _effect(self, x: States, step: Step) -> Array:
+        """Return what the term adds to the reading."""
         raise NotImplementedError
 
 
 def structural(
     terms: Sequence[_Term],
-    noise: Any,
+    noise: float | str,
     *,
-    column: Any = "y",
+    column: Hashable = "y",
     initial: Mapping[str, Any] | None = None,
     time_unit: Any = None,
     t0: Any = None,
 ) -> StateSpaceModel:
-    """The model in which a column is the sum of some terms, plus normal noise.
+    """Build the model in which a column is the sum of some terms, plus normal noise.
 
     Parameters
     ----------
     terms : list
-        Of `LocalLevel` or `LocalLinearTrend`, `Seasonal`, `Autoregression` and `Regression`.
+        Any of `LocalLevel` or `LocalLinearTrend`, `Seasonal`, `Autoregression` and `Regression`.
     noise : float, or the name of a column
-        Its standard deviation.
+        The standard deviation of the noise.
     initial : mapping, optional
-        Laws for any of the states. The others start from `Diffuse`, which only the Kalman routines can use, or from
-        their stationary law if they have one.
+        Initial distributions for any of the states. The others start from `Diffuse`, which only the Kalman routines
+        can use, or from their stationary distribution if they have one.
 
     Examples
     --------
@@ -60,12 +63,15 @@ def structural(
     if not isinstance(terms, list | tuple) or not all(isinstance(term, _Term) for term in terms):
         raise ModelError(f"terms must be a list, such as [LocalLevel(1.0), Seasonal(12, 2)]; got {terms!r}.")
     starts = [item for term in terms for item in term._initial().items()]
-    if len(start := dict(starts)) < len(starts):
+    start = dict(starts)
+    if len(start) < len(starts):
         raise ModelError(
             f"Two terms share a state, among {[name for name, _ in starts]}. Drop one, or give it a name=."
         )
     if not isinstance(initial, Mapping | None):
-        raise ModelError(f"initial must map some of the states {list(start)} to their laws, got {initial!r:.80}.")
+        raise ModelError(
+            f"initial must map some of the states {list(start)} to their distributions, got {initial!r:.80}."
+        )
     if isinstance(column, list):
         raise ModelError(f"column must be one name, got {column!r}.")
     for name in initial or ():
@@ -79,7 +85,7 @@ def structural(
 @dataclass
 class _Sum(Observation):
     terms: list[_Term]
-    noise: Any
+    noise: float | str
     columns: Sequence[Any]
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
@@ -89,7 +95,7 @@ class _Sum(Observation):
 
 @dataclass
 class LocalLevel(_Term):
-    """A state ``level`` that walks, by a deviation of `sigma` in one unit of time."""
+    """A state ``level`` that takes a random walk, with a standard deviation of `sigma` in one unit of time."""
 
     sigma: float
 
@@ -99,7 +105,7 @@ class LocalLevel(_Term):
     def _initial(self) -> dict[str, Any]:
         return {"level": Diffuse()}
 
-    def _effect(self, x: States, step: Step) -> Any:
+    def _effect(self, x: States, step: Step) -> Array:
         return x.level
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
@@ -122,9 +128,11 @@ class LocalLinearTrend(LocalLevel):
         return {"level": Diffuse(), "slope": Diffuse()}
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        dt, slope = step.dt, self.slope_sigma * np.sqrt(step.dt)
-        own = np.sqrt(self.sigma**2 * dt + (slope * dt) ** 2 / 12)
-        mean, factor = [x.slope, x.level + dt * x.slope], [[slope, 0.0], [slope * dt / 2, own]]
+        dt = step.dt
+        slope_std = self.slope_sigma * np.sqrt(dt)
+        level_std_given_slope = np.sqrt(self.sigma**2 * dt + (slope_std * dt) ** 2 / 12)
+        mean = [x.slope, x.level + dt * x.slope]
+        factor = [[slope_std, 0.0], [slope_std * dt / 2, level_std_given_slope]]
         return {("slope", "level"): MultivariateNormal(mean, factor=factor)}
 
 
@@ -150,21 +158,24 @@ class Seasonal(_Term):
     def _initial(self) -> dict[str, Any]:
         return {self.name: Diffuse(2 * self.n_harmonics - self._alternates())}
 
-    def _effect(self, x: States, step: Step) -> Any:
+    def _effect(self, x: States, step: Step) -> Array:
         return np.sum(x[self.name][:, : self.n_harmonics], axis=1)
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        k, state = self.n_harmonics, x[self.name]
+        k = self.n_harmonics
+        state = x[self.name]
         gap = step.evaluate(_whole_gap) if self._alternates() else step.dt
         angles = math.tau * np.arange(1, k + 1) * (np.remainder(gap, self.period) / self.period)
         now = state[:, :k]
         later = np.concatenate([state[:, k:], 0 * now[:, :1]], axis=1)[:, :k]
+        cos = np.cos(angles)
         # At a half turn the sine must be zero, or its rounding would seem to reveal a wave's partner.
-        cos, sin = np.cos(angles), np.where(np.abs(np.sin(angles)) < 1e-9, 0.0, np.sin(angles))
+        sin = np.where(np.abs(np.sin(angles)) < 1e-9, 0.0, np.sin(angles))
         turned = [cos * now + sin * later, cos * later - sin * now]
         return {self.name: Normal(np.concatenate(turned, axis=1)[:, : state.shape[1]], self.sigma * np.sqrt(gap))}
 
     def _alternates(self) -> bool:
+        """Return whether the last wave has a period of 2."""
         return 2 * self.n_harmonics == self.period
 
 
@@ -190,30 +201,35 @@ class Autoregression(_Term):
         return {self.name: start_of(self)}
 
     def _start(self) -> Any:
-        gain, cov = self._one_step()
-        if np.abs(np.linalg.eigvals(gain)).max() > 1 - 1e-9:
-            return Diffuse(len(gain))
-        stationary = linalg.toeplitz(linalg.solve_discrete_lyapunov(gain, cov)[0])
-        return MultivariateNormal(np.zeros(len(gain)), stationary)
+        transition, cov = self._one_step()
+        if np.abs(np.linalg.eigvals(transition)).max() > 1 - 1e-9:
+            return Diffuse(len(transition))
+        stationary = linalg.toeplitz(linalg.solve_discrete_lyapunov(transition, cov)[0])
+        return MultivariateNormal(np.zeros(len(transition)), stationary)
 
-    def _effect(self, x: States, step: Step) -> Any:
+    def _effect(self, x: States, step: Step) -> Array:
         return x[self.name][:, 0]
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        gain, cov = step.evaluate(self._matrices)
-        return {self.name: MultivariateNormal(x[self.name] @ gain.T, cov)}
+        transition, cov = step.evaluate(self._matrices)
+        return {self.name: MultivariateNormal(x[self.name] @ transition.T, cov)}
 
     def _one_step(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the companion matrix and the covariance of the noise, for one unit of time."""
         p = len(self.coefficients)
         return np.vstack([self.coefficients, np.eye(p)[:-1]]), np.diag([self.sigma**2] + [0.0] * (p - 1))
 
     def _matrices(self, step: Step) -> np.ndarray:
-        one, noise = gain, cov = self._one_step()
+        """Return the transition matrix and the covariance of the noise over the gap, by repeated squaring."""
+        companion, step_cov = self._one_step()
+        transition, cov = companion, step_cov
         for digit in f"{int(_whole_gap(step)):b}"[1:]:
-            gain, cov = gain @ gain, cov + gain @ cov @ gain.T
+            cov = cov + transition @ cov @ transition.T
+            transition = transition @ transition
             if digit == "1":
-                gain, cov = one @ gain, noise + one @ cov @ one.T
-        return np.array([gain, (cov + cov.T) / 2])
+                cov = step_cov + companion @ cov @ companion.T
+                transition = companion @ transition
+        return np.array([transition, (cov + cov.T) / 2])
 
 
 @dataclass
@@ -230,7 +246,7 @@ class Regression(_Term):
     def _initial(self) -> dict[str, Any]:
         return {f"{column}_coefficient": Diffuse() for column in self.columns}
 
-    def _effect(self, x: States, step: Step) -> Any:
+    def _effect(self, x: States, step: Step) -> Array:
         return sum(x[name] * step[column] for name, column in zip(self._initial(), self.columns, strict=True))
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:

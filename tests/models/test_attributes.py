@@ -85,13 +85,13 @@ def test_a_distribution(kind, given, name, value):
 
 @pytest.mark.parametrize("name", ["cov", "factor"])
 def test_a_covariance_that_is_edited_in_place(name):
-    law = smc.MultivariateNormal([0, 0], **{name: np.eye(2)})
-    cov = law.cov
+    distribution = smc.MultivariateNormal([0, 0], **{name: np.eye(2)})
+    cov = distribution.cov
     for variance in (9, 4):
         cov[0, 0] = variance
         fresh = smc.MultivariateNormal([0, 0], np.diag([variance, 1]))
-        assert law.logpdf([1, 1]) == fresh.logpdf([1, 1])
-        np.testing.assert_array_equal(law.sample(rng=0), fresh.sample(rng=0))
+        assert distribution.logpdf([1, 1]) == fresh.logpdf([1, 1])
+        np.testing.assert_array_equal(distribution.sample(rng=0), fresh.sample(rng=0))
 
 
 @each_change(COMPONENTS)

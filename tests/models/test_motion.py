@@ -41,16 +41,16 @@ for rate in (0.0, 1e-9, 0.7, -3.0):
     )
 
 
-def exact_law(A, B, dt):
+def exact_distribution(A, B, dt):
     """In 60 digits: Van Loan's exponential over a short gap, doubled."""
     with mpmath.workdps(60):
         A, B, d = np.array(A, float), np.array(B, float), len(A)
         whole = mpmath.expm(mpmath.matrix(np.block([[A, B @ B.T], [0 * A, -A.T]]).tolist()) * dt / 2**30)
-        gain = whole[:d, :d]
-        cov = whole[:d, d:] * gain.T
+        transition = whole[:d, :d]
+        cov = whole[:d, d:] * transition.T
         for _ in range(30):
-            gain, cov = gain * gain, cov + gain * cov * gain.T
-        return np.array(gain.tolist(), float), np.array(cov.tolist(), float)
+            transition, cov = transition * transition, cov + transition * cov * transition.T
+        return np.array(transition.tolist(), float), np.array(cov.tolist(), float)
 
 
 def one_move(motion, start, dt, routine=smc.extended_kalman_filter, **options):
@@ -61,13 +61,13 @@ def one_move(motion, start, dt, routine=smc.extended_kalman_filter, **options):
 
 @pytest.mark.parametrize("dt", GAPS)
 @pytest.mark.parametrize("name", MOTIONS)
-def test_the_law_of_one_gap(name, dt):
+def test_the_distribution_of_one_gap(name, dt):
     motion, states, A, B = MOTIONS[name]
     start, d = dict(zip(states, [3.0, -1.0, 2.0, 0.5], strict=False)), len(states)
     result = one_move(motion, start | ({"turn_rate": float(A[3][2])} if "turn" in name else {}), dt, engine="compiled")
-    gain, cov = exact_law(A, B, dt)
+    transition, cov = exact_distribution(A, B, dt)
     scale = np.sqrt(np.diag(cov))
-    np.testing.assert_allclose(result.mean.iloc[0, :d], gain @ list(start.values()), rtol=1e-8, atol=1e-12)
+    np.testing.assert_allclose(result.mean.iloc[0, :d], transition @ list(start.values()), rtol=1e-8, atol=1e-12)
     np.testing.assert_allclose(result.cov[0, :d, :d] / np.outer(scale, scale), cov / np.outer(scale, scale), atol=1e-8)
 
 
@@ -121,11 +121,14 @@ def test_switching_between_straight_and_turning_runs_under_every_method():
         assert np.abs((other.mean - results[0].mean) / results[0].std).iloc[-1].max() < 0.2
 
 
-def test_a_factor_gives_the_law_of_its_covariance():
+def test_a_factor_gives_the_distribution_of_its_covariance():
     factor, points = np.array([[2.0, 0, 0], [1, -0.5, 0], [0.3, 4, 1]]), np.random.default_rng(0).normal(size=(5, 3))
-    laws = smc.MultivariateNormal([1, 2, 3], factor=factor), smc.MultivariateNormal([1, 2, 3], factor @ factor.T)
-    np.testing.assert_allclose(*(law.logpdf(points) for law in laws))
-    np.testing.assert_allclose(*(law.std for law in laws))
+    distributions = (
+        smc.MultivariateNormal([1, 2, 3], factor=factor),
+        smc.MultivariateNormal([1, 2, 3], factor @ factor.T),
+    )
+    np.testing.assert_allclose(*(distribution.logpdf(points) for distribution in distributions))
+    np.testing.assert_allclose(*(distribution.std for distribution in distributions))
 
 
 @pytest.mark.parametrize(
