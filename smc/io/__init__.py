@@ -1,1 +1,1 @@
-"""Files: tables as people really save them, checkpoints, and writes that are made whole or not at all."""
+"""Reading and writing files: tables as people really save them, and checkpoints. Every write is atomic."""

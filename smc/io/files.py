@@ -1,4 +1,4 @@
-"""Writes a file beside its final name and then renames it, so that a crash leaves either the old one or the new."""
+"""Atomic writes. A file is written beside its target and then renamed, so a crash leaves the old one or the new."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ FilePath = str | os.PathLike[str]
 
 
 def check_target(path: FilePath) -> Path:
+    """Return the resolved path, or raise an error if its folder is missing or it names something other than a file."""
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"{path} cannot be saved, as there is no folder {target.parent}.")
@@ -22,7 +23,7 @@ def check_target(path: FilePath) -> Path:
 
 @contextlib.contextmanager
 def whole_or_not_at_all(path: FilePath) -> Iterator[Path]:
-    """Gives the path of a draft, which replaces `path` if the block ends well."""
+    """Yield the path of a draft, which replaces `path` if the block raises no error."""
     target = check_target(path)
     with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as folder:
         draft = Path(folder, target.name)

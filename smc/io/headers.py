@@ -1,4 +1,4 @@
-"""Finds a table's header among titles and comments, and matches names to it."""
+"""The search for a table's header among titles and comments, and for columns in that header."""
 
 from __future__ import annotations
 
@@ -6,17 +6,30 @@ import re
 import unicodedata
 from bisect import bisect
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from smc.errors import DataError, suggest
 from smc.io.numbers import MISSING
 
 LINES_SEARCHED = 500
-DIGIT, NUMBER = re.compile(r"\d"), re.compile(r"[-+]?\.?\d[-+\d.,:/ eET]*Z?")
+DIGIT = re.compile(r"\d")
+NUMBER = re.compile(r"[-+]?\.?\d[-+\d.,:/ eET]*Z?")  # This also matches dates and times.
+
+
+class HeaderScore(NamedTuple):
+    """The evidence that a row is the header, strongest first, so that the likelier row has the larger tuple."""
+
+    has_all_names: bool
+    most_rows_fit: bool
+    n_names_found: int
+    is_not_comment: bool
+    has_several_cells: bool
+    fraction_fitting: float
+    n_cells: int
 
 
 def plain(name: Any) -> str:
-    """Without case, accents or stray spaces."""
+    """Return a name in lower case, without accents or stray spaces."""
     letters = unicodedata.normalize("NFKD", str(name)).casefold()
     if not letters.isascii():
         letters = "".join(c for c in letters if unicodedata.category(c) not in ("Mn", "Cf"))
@@ -24,42 +37,55 @@ def plain(name: Any) -> str:
 
 
 def trimmed(cells: Sequence[str]) -> list[str]:
-    """Without the empty cells that trailing separators make."""
+    """Return the cells stripped of spaces, and without the empty ones that trailing separators make."""
     kept = [cell.strip() for cell in cells]
     while kept and not kept[-1]:
         kept.pop()
     return kept
 
 
-def candidates(rows: Sequence[Sequence[str]], comments: set[int], wanted: Sequence[Any]) -> Iterator[tuple[Any, int]]:
-    """Each row that could be the header, after a key that is larger the likelier it is.
+def candidates(
+    rows: Sequence[Sequence[str]], comments: set[int], wanted: Sequence[Any]
+) -> Iterator[tuple[HeaderScore, int]]:
+    """Yield the score and the index of each row that could be the header.
 
     The header has the names that are wanted, and is followed by rows of its own width that hold figures.
     """
-    names, filled = {plain(name) for name in wanted}, [place for place, row in enumerate(rows) if trimmed(row)]
-    content = [place for place in filled if place not in comments]
+    names = {plain(name) for name in wanted}
+    filled = [index for index, row in enumerate(rows) if trimmed(row)]
+    content = [index for index in filled if index not in comments]
     seen = set()
-    for place in filled:
-        cells = trimmed(rows[place])
+    for index in filled:
+        cells = trimmed(rows[index])
         found = len(names & set(map(plain, cells)))
-        words = re.split(r"[,;|\s]", " ".join(cells).lower())  # as the separator may be the wrong one
+        words = re.split(r"[,;|\s]", " ".join(cells).lower())  # The separator may be the wrong one.
         is_data = any(map(NUMBER.fullmatch, cells if len(cells) > 1 else [*cells, words[0]])) or set(words) <= MISSING
-        if (is_data and not found) or (place in comments, *cells) in seen:  # a repeat would hide the rows above it
+        if (is_data and not found) or (index in comments, *cells) in seen:  # A repeat would hide the rows above it.
             continue
-        seen.add((place in comments, *cells))
-        later = [rows[other] for other in content[bisect(content, place) :][:4]]
+        seen.add((index in comments, *cells))
+        later = [rows[other] for other in content[bisect(content, index) :][:4]]
         fitting = [len(trimmed(row)) <= len(cells) <= len(row) and bool(DIGIT.search("".join(row))) for row in later]
-        share = sum(fitting) / max(len(fitting), 1)
-        yield (found == len(names), share > 0.5, found, place not in comments, len(cells) > 1, share, len(cells)), place
-
-
-def place_of(name: Any, header: Sequence[str]) -> int:
-    exact = [place for place, cell in enumerate(header) if cell == str(name)]
-    places = exact or [place for place, cell in enumerate(header) if plain(cell) == plain(name)]
-    if not places:
-        raise DataError(f"There is no column {name!r}. {suggest(name, filter(None, header))}")
-    if len(places) > 1:
-        raise DataError(
-            f"{len(places)} columns are named {name!r}: numbers {[p + 1 for p in places]}. Rename the others."
+        fraction_fitting = sum(fitting) / max(len(fitting), 1)
+        score = HeaderScore(
+            has_all_names=found == len(names),
+            most_rows_fit=fraction_fitting > 0.5,
+            n_names_found=found,
+            is_not_comment=index not in comments,
+            has_several_cells=len(cells) > 1,
+            fraction_fitting=fraction_fitting,
+            n_cells=len(cells),
         )
-    return places[0]
+        yield score, index
+
+
+def column_index(name: Any, header: Sequence[str]) -> int:
+    """Return the index of the one column with this name. An exact match wins over one by `plain` spelling."""
+    exact = [index for index, cell in enumerate(header) if cell == str(name)]
+    matches = exact or [index for index, cell in enumerate(header) if plain(cell) == plain(name)]
+    if not matches:
+        raise DataError(f"There is no column {name!r}. {suggest(name, filter(None, header))}")
+    if len(matches) > 1:
+        raise DataError(
+            f"{len(matches)} columns are named {name!r}: numbers {[index + 1 for index in matches]}. Rename the others."
+        )
+    return matches[0]

@@ -1,9 +1,10 @@
-"""From a file's cells to a frame indexed by time."""
+"""`read_table`, which turns a file's cells into a frame indexed by time."""
 
 from __future__ import annotations
 
 import numbers
 import zipfile
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,25 +15,25 @@ import pandas as pd
 from smc.errors import DataError, check_choice, warn
 from smc.io import sources, times
 from smc.io.files import FilePath
-from smc.io.headers import place_of, plain
-from smc.io.notes import review_totals, without_notes
+from smc.io.headers import column_index, plain
+from smc.io.notes import warn_of_totals, without_notes
 from smc.io.numbers import as_text, is_number, read_numbers, usual_mark
 from smc.memory import require_room
 
 MAX_FILE_SIZE = 2 * 10**9
-_TIMES = ("time", "timestamp", "datetime", "date", "year")
-_CODES = (-999, -9999, -99999, -999.9, -99.99, -9999.9)
+_TIME_NAMES = ("time", "timestamp", "datetime", "date", "year")
+_MISSING_CODES = (-999, -9999, -99999, -999.9, -99.99, -9999.9)
 
 
 def read_table(
     path: FilePath,
-    time: Any = None,
-    columns: Any = None,
+    time: Hashable | Iterable[Hashable] = None,
+    columns: Hashable | Iterable[Hashable] = None,
     *,
     others: bool = False,
     separator: str | None = None,
     decimal: str | None = None,
-    missing: Any = (),
+    missing: str | float | Iterable[str | float] | None = (),
     day_first: bool | None = None,
     date_format: str | None = None,
     timezone: str | None = None,
@@ -71,26 +72,30 @@ def read_table(
     Raises
     ------
     DataError
-        With the line and the column of a cell that cannot be read.
+        If a cell cannot be read. The message gives its line and its column.
     """
-    file, listed = Path(path), {"time": _listed(time), "columns": _listed(columns)}
+    file = Path(path)
+    time_names = _listed(time)
+    column_names = _listed(columns)
     if decimal is not None:
         check_choice("decimal", decimal, ".,")
-    if (size := file.stat().st_size) > MAX_FILE_SIZE:
+    size = file.stat().st_size
+    if size > MAX_FILE_SIZE:
         raise DataError(f"{path} has {size / 1e9:.1f} GB, over the limit of {MAX_FILE_SIZE / 1e9:g} GB. Split it.")
     require_room(12 * size, f"Reading {path}", "Split it, or drop some columns.")
     try:
-        cells = _cells(file, listed["time"] + listed["columns"], separator, encoding, sheet)
-        reader = _Reader(cells, _listed(missing), decimal)
-        dates = day_first, date_format, timezone
-        return reader.frame(listed["time"], listed["columns"], others or columns is None, dates)
+        cells = _cells(file, time_names + column_names, separator, encoding, sheet)
+        reader = _Reader(cells, _listed(missing), decimal, day_first, date_format, timezone)
+        return reader.frame(time_names, column_names, others or columns is None)
     except DataError as error:
         error.args = (f"{path}: {error}",)
         raise
 
 
 def _listed(names: Any) -> list[Any]:
-    return [] if names is None else list(names) if pd.api.types.is_list_like(names) else [names]
+    if names is None:
+        return []
+    return list(names) if pd.api.types.is_list_like(names) else [names]
 
 
 def _cells(path: Path, wanted: list[Any], separator: str | None, encoding: str, sheet: str | None) -> sources.Cells:
@@ -104,57 +109,71 @@ def _cells(path: Path, wanted: list[Any], separator: str | None, encoding: str, 
     except ImportError as error:
         raise ImportError('Workbooks and Parquet files need an extra: pip install "smc-filter[files]".') from error
     except (zipfile.BadZipFile, KeyError, OSError, ValueError) as error:
-        raise DataError(
-            str(error) if isinstance(error, DataError) else f"It cannot be read as {suffix}: {error}"
-        ) from None
+        message = str(error) if isinstance(error, DataError) else f"It cannot be read as {suffix}: {error}"
+        raise DataError(message) from None
 
 
 @dataclass
 class _Reader:
+    """The cells of one file, with the options of `read_table` that say how to parse them."""
+
     cells: sources.Cells
     missing: list[Any]
     decimal: str | None
+    day_first: bool | None
+    date_format: str | None
+    timezone: str | None
 
-    def frame(self, time: list[Any], columns: list[Any], others: bool, dates: tuple[Any, Any, Any]) -> pd.DataFrame:
+    def frame(self, time: list[Any], columns: list[Any], others: bool) -> pd.DataFrame:
         header = self.cells.header
         if not header[0] and "date" not in map(plain, header) and self._holds_dates(0):
-            header[0] = "date"  # as pandas and R write an index
-        wanted = {name: place_of(name, header) for name in columns}
-        time = time or self._usual_time(set(wanted.values()))
-        clock = [place_of(name, header) for name in time]
-        self.table = without_notes(self.cells.table, clock[0] if clock else 0, list(wanted.values()), bool(clock))
-        if not len(self.table):
+            header[0] = "date"  # pandas and R write an index without a name.
+        wanted = {name: column_index(name, header) for name in columns}
+        time = time or self._find_time_columns(set(wanted.values()))
+        time_columns = [column_index(name, header) for name in time]
+        key = time_columns[0] if time_columns else 0
+        table = without_notes(self.cells.table, key, list(wanted.values()), bool(time_columns))
+        if not len(table):
             raise DataError("There are no rows of data below the header.")
-        self._usual = usual_mark(self._split(self.table[place][:200])[1] for place in self.table)
-        values = {name: self._numbers(self.table[place], name) for name, place in wanted.items()}
-        for place, name in enumerate(header if others else ()):
-            if name and place not in (*clock, *wanted.values()):
-                values[name if name not in values else f"{name} ({place + 1})"] = self._any(
-                    self.table[place], name, bool(columns)
-                )
-        frame = pd.DataFrame(values, self.table.index)
-        if not clock:
-            review_totals(self.table)
+        self._usual_mark = usual_mark(self._split(table[index][:200])[1] for index in table)
+        values = {name: self._numbers(table[index], name) for name, index in wanted.items()}
+        if others:
+            for index, name in enumerate(header):
+                if name and index not in (*time_columns, *wanted.values()):
+                    label = f"{name} ({index + 1})" if name in values else name
+                    values[label] = self._numbers_or_text(table[index], name, lenient=bool(columns))
+        frame = pd.DataFrame(values, table.index)
+        if not time_columns:
+            warn_of_totals(table)
             return frame.reset_index(drop=True)
-        stamps = self._times([self.table[place] for place in clock], time[0], *dates)
+        stamps = self._times([table[index] for index in time_columns], time[0])
+        return self._indexed_by_time(frame, stamps, time[0])
+
+    def _indexed_by_time(self, frame: pd.DataFrame, stamps: pd.Series, name: Hashable) -> pd.DataFrame:
+        """Return the frame with its times as the index, oldest first. Warn if rows were out of order."""
         earlier, later = pd.Index(stamps)[:-1], pd.Index(stamps)[1:]
         if np.count_nonzero(later < earlier) > np.count_nonzero(later > earlier):
-            frame, stamps = frame[::-1], stamps[::-1]  # newest first, as are the rows of one time
-        stamps = stamps if dates[2] is None else times.localised(stamps, time[0], dates[2])
+            # The file runs newest first, and so do its rows of one time, which a stable sort would leave that way.
+            frame, stamps = frame[::-1], stamps[::-1]
+        if self.timezone is not None:
+            stamps = times.localised(stamps, name, self.timezone)
         if not stamps.is_monotonic_increasing:
             line = stamps.index[stamps < stamps.cummax()][0]
             advice = " If the clocks changed, name the zone, as in timezone='Europe/Paris'."
             warn(
-                f"Line {line}, column {time[0]!r}, is out of order, so the rows were sorted by time."
+                f"Line {line}, column {name!r}, is out of order, so the rows were sorted by time."
                 + (advice if stamps.dtype.kind == "M" and stamps.dt.tz is None else "")
             )
-        return frame.set_axis(pd.Index(stamps, name=time[0])).sort_index(kind="stable")
+        return frame.set_axis(pd.Index(stamps, name=name)).sort_index(kind="stable")
 
-    def _usual_time(self, taken: set[int]) -> list[str]:
-        free = {place: name for place, name in enumerate(self.cells.header) if place not in taken and name}
+    def _find_time_columns(self, taken: set[int]) -> list[str]:
+        """Return the names of the columns that seem to hold the time, among those that are not `taken`."""
+        free = {index: name for index, name in enumerate(self.cells.header) if index not in taken and name}
         spelt = {plain(name): name for name in free.values()}
-        named = [spelt[word] for word in _TIMES if word in spelt] + ["t"] * ("t" in free.values())  # T is a temperature
-        dated = [name for place, name in free.items() if self._holds_dates(place)]
+        named = [spelt[word] for word in _TIME_NAMES if word in spelt]
+        if "t" in free.values():  # The case matters, since T is a temperature.
+            named.append("t")
+        dated = [name for index, name in free.items() if self._holds_dates(index)]
         if dated and named and plain(named[0]) == "time" and named[0] not in dated:
             first = as_text(self.cells.table[self.cells.header.index(named[0])][:3])
             return [dated[0], named[0]] if first.str.contains(":").all() else named[:1]
@@ -162,12 +181,12 @@ class _Reader:
             return [spelt[word] for word in ("year", "month", "day") if word in spelt]
         return (named or dated)[:1]
 
-    def _holds_dates(self, place: int) -> bool:
-        cells = self.cells.table[place]
+    def _holds_dates(self, index: int) -> bool:
+        cells = self.cells.table[index]
         return cells.dtype.kind == "M" or times.look_like_dates(as_text(cells[:3]))
 
     def _split(self, cells: pd.Series) -> tuple[pd.Series, pd.Series]:
-        """The cells that a workbook or a Parquet file holds as numbers, and the text of the rest."""
+        """Return the cells that a workbook or a Parquet file holds as numbers, and the text of the rest."""
         if cells.dtype.kind in "biuf":
             return cells.dropna(), as_text(cells[:0])
         if self.cells.separator is not None:
@@ -175,23 +194,19 @@ class _Reader:
         typed = np.array([isinstance(cell, numbers.Number) for cell in cells], bool)
         return pd.to_numeric(cells[typed].astype(object)).dropna(), as_text(cells[~typed], self.missing)
 
-    def _numbers(self, cells: pd.Series, name: Any) -> pd.Series:
+    def _numbers(self, cells: pd.Series, name: Hashable) -> pd.Series:
         typed, text = self._split(cells)
-        read = read_numbers(text, name, self.decimal, self._usual, self.cells.separator) if len(text) else typed
+        read = read_numbers(text, name, self.decimal, self._usual_mark, self.cells.separator) if len(text) else typed
         values = pd.concat([typed, read]) if len(typed) and len(text) else read
         values = values.astype(np.int64 if values.dtype.kind in "biu" and len(values) else float)
         if np.isinf(values).any():
             raise DataError(f"Line {values.index[np.isinf(values)][0]}, column {name!r}, is infinite. Correct it.")
         values = values[~values.isin(pd.to_numeric(pd.Series(self.missing, dtype=object), errors="coerce").dropna())]
-        coded = values[values.isin(_CODES)]
-        if len(coded) and values.min() == coded.min() and not values[values > coded.max()].min() < coded.max() / 2:
-            warn(
-                f"Line {coded.index[0]}, column {name!r}: if {coded.iloc[0]:g} is no reading, "
-                f"pass missing={coded.iloc[0]:g}."
-            )
+        _warn_of_missing_codes(values, name)
         return values.reindex(cells.index)
 
-    def _any(self, cells: pd.Series, name: Any, lenient: bool) -> pd.Series:
+    def _numbers_or_text(self, cells: pd.Series, name: Hashable, lenient: bool) -> pd.Series:
+        """Read a column as numbers if it looks like them, or else as text. If `lenient`, errors give text too."""
         if cells.dtype.kind in "bMm":
             return cells
         try:
@@ -202,7 +217,8 @@ class _Reader:
                 raise
         return as_text(cells, self.missing).reindex(cells.index)
 
-    def _times(self, parts: list[pd.Series], name: Any, day_first: Any, form: Any, zone: Any) -> pd.Series:
+    def _times(self, parts: list[pd.Series], name: Hashable) -> pd.Series:
+        """Parse the times, from one column or from several whose texts are joined."""
         cells = parts[0]
         if len(parts) == 1 and (cells.dtype.kind in "Mm" or isinstance(cells.dtype, pd.PeriodDtype)):
             stamps = cells.dt.to_timestamp() if isinstance(cells.dtype, pd.PeriodDtype) else cells
@@ -210,12 +226,23 @@ class _Reader:
             text = as_text(cells)
             for part in parts[1:]:
                 text = (text.str.removesuffix(" 00:00:00") + " " + as_text(part)).dropna()
-            if form is None and len(parts) == 1 and is_number(text[:1000]).mean() > 0.5:
+            if self.date_format is None and len(parts) == 1 and is_number(text[:1000]).mean() > 0.5:
                 stamps = times.unpacked(self._numbers(cells, name))
             else:
-                stamps = times.read_times(text, name, day_first, form, zone).reindex(cells.index)
+                stamps = times.read_times(text, name, self.day_first, self.date_format, self.timezone)
+                stamps = stamps.reindex(cells.index)
         if stamps.isna().any():
             raise DataError(
                 f"Line {stamps.index[stamps.isna()][0]} has no time in column {name!r}. Fill it in, or drop the line."
             )
         return stamps
+
+
+def _warn_of_missing_codes(values: pd.Series, name: Hashable) -> None:
+    """Warn if the lowest value is a usual code for a missing reading, such as -999, and lies far below the rest."""
+    coded = values[values.isin(_MISSING_CODES)]
+    if len(coded) and values.min() == coded.min() and not values[values > coded.max()].min() < coded.max() / 2:
+        warn(
+            f"Line {coded.index[0]}, column {name!r}: if {coded.iloc[0]:g} is no reading, "
+            f"pass missing={coded.iloc[0]:g}."
+        )

@@ -1,9 +1,10 @@
-"""Reads dates and times in their usual spellings. It never guesses the order of the day and the month."""
+"""The parsing of dates and times in their usual spellings. The order of the day and the month is never guessed."""
 
 from __future__ import annotations
 
 import warnings
-from typing import Any, NoReturn
+from collections.abc import Hashable
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,10 @@ import pandas as pd
 from smc.errors import DataError
 
 _YEAR_LAST = r"^(\d\d?)[-/. ] ?(\d\d?)[-/. ] ?(\d{4}|\d\d)\b"
-_AMID = r"^(?:(.*?),? )??(\d\d?[-/.]\d\d?[-/.]\d{2,4})(?:T|\b)"  # after a weekday or the hour, or before a T
-# What the parser would complete from today's date is not a date.
-_WHOLE = r"(?i)\d{4}|\d[-/ ]*[a-z]{3,9}[-/ ,.]+\d\d\b"
+# A date may come after a weekday or the hour, or before a T.
+_EMBEDDED_DATE = r"^(?:(.*?),? )??(\d\d?[-/.]\d\d?[-/.]\d{2,4})(?:T|\b)"
+# A date must have a year, or the parser would complete it from today's date.
+_HAS_YEAR = r"(?i)\d{4}|\d[-/ ]*[a-z]{3,9}[-/ ,.]+\d\d\b"
 _ZONE = r":\d\d(?:[.,]\d+)? ?(?:[AaPp][Mm] ?)?(?:Z|UTC|GMT|[-+]\d\d:?(?:\d\d)?)"
 _ABBREVIATION = r":.* ([A-Z]{3,4})$"
 _RESPELT = {r"(:\d\d),(\d)": r"\1.\2", r" ?(UTC|GMT) ?([-+])": r"\2", r"(:\d\d ?[-+])(\d(:\d\d)?)$": r"\g<1>0\2"}
@@ -25,56 +27,71 @@ def look_like_dates(text: pd.Series) -> bool:
 
 
 def unpacked(numbers: pd.Series) -> pd.Series:
-    """Whole numbers such as 20240131 are dates: as numbers, they would leap at each month's end."""
-    if numbers.dtype.kind == "i" and (form := _PACKED.get(n_digits := len(str(numbers.min())))):
+    """Return whole numbers such as 20240131 as dates, and any other numbers as they are.
+
+    As numbers, such dates would leap at each month's end.
+    """
+    if numbers.dtype.kind != "i":
+        return numbers
+    n_digits = len(str(numbers.min()))
+    if n_digits in _PACKED:
         years = numbers // 10 ** (n_digits - 4)
         if years.between(1800, 2100).all() and (n_digits in (8, 12, 14) or (numbers // 100).nunique() > 1):
-            dates = pd.to_datetime(numbers.astype(str), format=form, errors="coerce")
+            dates = pd.to_datetime(numbers.astype(str), format=_PACKED[n_digits], errors="coerce")
             return numbers if dates.isna().any() else dates
     return numbers
 
 
-def read_times(text: pd.Series, name: Any, day_first: bool | None, form: str | None, zone: str | None) -> pd.Series:
-    """Dates, in UTC if they have offsets; or durations, for times of day alone. The index holds the lines."""
+def read_times(
+    text: pd.Series, name: Hashable, day_first: bool | None, date_format: str | None, zone: str | None
+) -> pd.Series:
+    """Parse text as dates, in UTC if they have offsets, or as durations if it holds only times of day.
+
+    The index of `text` holds the line numbers, for messages.
+    """
     given = text
-    if form is None and text.str.match(r"(\d+ days?,? )?\d+:\d\d:\d\d[.,\d]*$").all():
+    if date_format is None and text.str.match(r"(\d+ days?,? )?\d+:\d\d:\d\d[.,\d]*$").all():
         return _in_order(pd.to_timedelta(text.str.replace(r",(\d)", r".\1", regex=True)), given, name)
-    if form is None and not text.str.match(r"\d{4}-\d\d-\d\d(?:$|[T ][\d:.+-]+Z?$)").all():
+    if date_format is None and not text.str.match(r"\d{4}-\d\d-\d\d(?:$|[T ][\d:.+-]+Z?$)").all():
         text = _year_first(_without_abbreviations(text, name, zone), name, day_first)
         for spelling, standard in _RESPELT.items():
             text = text.str.replace(spelling, standard, regex=True)
-        text = text.where(text.str.contains(_WHOLE))
+        text = text.where(text.str.contains(_HAS_YEAR))
     zoned = text.str.contains(_ZONE, na=False)
-    times = _parsed(text, form, bool(zoned.any()))
+    times = _parsed(text, date_format, bool(zoned.any()))
     if times.isna().any():
         _refuse(given[times.isna()], name, "is not a time. Correct it, or give its form, as in date_format='%d.%m.%Y'")
     if zoned.any() and not zoned.all():
         _refuse(given[~zoned], name, "has no zone or offset, though other times have. Give one to all")
-    if form is None and (short := given.str.contains(r"^\d\d?\W+\w+\W+\d\d\b")).any():
+    if date_format is None and (short := given.str.contains(r"^\d\d?\W+\w+\W+\d\d\b")).any():
         future = times.dt.year > pd.Timestamp.now().year + 1
         if (short & future).any():
             _refuse(given[short & future], name, "does not say its century. Write the year in full")
     return times
 
 
-def localised(times: pd.Series, name: Any, zone: str) -> pd.Series:
-    """The rows must be in the file's order, oldest first, which tells apart the two passes of a repeated hour."""
+def localised(times: pd.Series, name: Hashable, zone: str) -> pd.Series:
+    """Return the times in a time zone.
+
+    The rows must be in the file's order, oldest first, which tells apart the two passes of a repeated hour.
+    """
     if times.dtype.kind != "M":
         raise DataError(f"A timezone was given, but column {name!r} does not hold dates.")
     try:
         return times.dt.tz_convert(zone) if times.dt.tz else times.dt.tz_localize(zone, ambiguous="infer")
-    except Exception as error:  # its class depends on the library of zones that pandas uses
+    except Exception as error:  # Its class depends on the library of zones that pandas uses.
         raise DataError(f"Column {name!r} cannot be put in the zone {zone!r}: {error}.") from None
 
 
-def _parsed(text: pd.Series, form: str | None, utc: bool) -> pd.Series:
-    """By the quickest means that reads them all."""
+def _parsed(text: pd.Series, date_format: str | None, utc: bool) -> pd.Series:
+    """Parse the text by the given format, or else by the quickest of pandas' methods that reads it all."""
+    attempts = [date_format] if date_format else ["ISO8601", None, "mixed"]
     with warnings.catch_warnings(action="ignore"):
-        for attempt in [form] if form else ["ISO8601", None, "mixed"]:
+        for attempt in attempts:
             if (
                 attempt == "mixed"
                 or pd.to_datetime(text[:20], format=attempt, errors="coerce", utc=utc).notna().all()
-                or form
+                or date_format
             ):
                 times = pd.to_datetime(text, format=attempt, errors="coerce", utc=utc)
                 if times.notna().all() or (attempt and times.notna().mean() > 0.99 and len(text) > 10_000):
@@ -82,8 +99,9 @@ def _parsed(text: pd.Series, form: str | None, utc: bool) -> pd.Series:
     return times
 
 
-def _year_first(text: pd.Series, name: Any, day_first: bool | None) -> pd.Series:
-    dated = text.str.replace(_AMID, r"\2 \1 ", regex=True).str.replace(r" +(,| |$)", r"\1", regex=True)
+def _year_first(text: pd.Series, name: Hashable, day_first: bool | None) -> pd.Series:
+    """Rewrite dates that end in their year, such as 31/01/2024, as year-month-day."""
+    dated = text.str.replace(_EMBEDDED_DATE, r"\2 \1 ", regex=True).str.replace(r" +(,| |$)", r"\1", regex=True)
     parts = dated.str.extract(_YEAR_LAST + "(.*)").dropna()
     if not len(parts):
         return text
@@ -109,10 +127,13 @@ def _year_first(text: pd.Series, name: Any, day_first: bool | None) -> pd.Series
     return (year.astype(str) + "-" + month + "-" + day + parts[3].str.lstrip(",")).reindex(text.index).fillna(text)
 
 
-def _without_abbreviations(text: pd.Series, name: Any, zone: str | None) -> pd.Series:
-    """One such as CET does not say which zone it is. If it never changes, the gaps are right without it."""
+def _without_abbreviations(text: pd.Series, name: Hashable, zone: str | None) -> pd.Series:
+    """Drop the abbreviations of time zones, such as CET, which do not say which zone is meant.
+
+    If the abbreviation never changes, the gaps are right without it. If it does, the user must name the zone.
+    """
     named = text.str.extract(_ABBREVIATION)[0].dropna()
-    if set(named) != {"GMT", "BST"}:  # the British winter
+    if set(named) != {"GMT", "BST"}:  # Beside BST, GMT is British winter time.
         named = named[~named.isin(["UTC", "GMT"])]
     if named.nunique() > 1 and zone is None:
         changed = text[named.index[named != named.iloc[0]]]
@@ -120,12 +141,12 @@ def _without_abbreviations(text: pd.Series, name: Any, zone: str | None) -> pd.S
     return text.mask(text.index.isin(named.index), text.str.replace(r" [A-Z]{3,4}$", "", regex=True))
 
 
-def _in_order(durations: pd.Series, text: pd.Series, name: Any) -> pd.Series:
-    """Times of day that pass midnight would be shuffled by sorting."""
+def _in_order(durations: pd.Series, text: pd.Series, name: Hashable) -> pd.Series:
+    """Return times of day if they are in order. Refuse any that pass midnight, since sorting would shuffle them."""
     if not (durations.is_monotonic_increasing or durations.is_monotonic_decreasing):
         _refuse(text[durations.diff() < pd.Timedelta(0)], name, "goes back in time, and has no date. Add the dates")
     return durations
 
 
-def _refuse(bad: pd.Series, name: Any, words: str) -> NoReturn:
+def _refuse(bad: pd.Series, name: Hashable, words: str) -> NoReturn:
     raise DataError(f"Line {bad.index[0]}, column {name!r}: {bad.iloc[0]!r:.60} {words}.")

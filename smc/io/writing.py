@@ -1,4 +1,4 @@
-"""Writes tables in which users' text stays text, whatever opens them."""
+"""The writing of tables in which users' text stays text, whatever opens them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ def write_table(table: pd.DataFrame, path: FilePath) -> Path:
     """
     if isinstance(path, pd.DataFrame) or not isinstance(table, pd.DataFrame):
         raise ValueError(f"write_table takes a frame, such as result.to_frame(), then a path; got {type(table)} first.")
-    check_choice("The suffix of the file", suffix := Path(path).suffix.lower(), SUFFIXES)
+    suffix = Path(path).suffix.lower()
+    check_choice("The suffix of the file", suffix, SUFFIXES)
     with whole_or_not_at_all(path) as draft:
         if suffix == ".parquet":
             table.rename(columns=str).to_parquet(draft)
@@ -32,7 +33,7 @@ def write_table(table: pd.DataFrame, path: FilePath) -> Path:
 
 
 def inert(table: pd.DataFrame) -> pd.DataFrame:
-    """With its index as columns, and with no text that begins as a formula does."""
+    """Return the table with its index as columns, and an apostrophe before any text that begins as a formula does."""
 
     def escaped(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
@@ -48,4 +49,5 @@ def _write_workbook(flat: pd.DataFrame, path: Path) -> None:
         flat.to_excel(book, sheet_name="smc", index=False)
         for row in book.sheets["smc"].iter_rows():
             for cell in row:
-                cell.data_type = "s" if cell.data_type == "f" else cell.data_type
+                if cell.data_type == "f":  # openpyxl takes text that begins with = for a formula.
+                    cell.data_type = "s"
