@@ -10,9 +10,9 @@ n_warmup : int
 thin : int
     Keep one iteration in this many.
 n_chains : int
-    The default is 4, or the number of starts if a list is given.
+    The number of chains. The default is 4, or the number of starts if a list is given.
 n_jobs : int
-    The worker processes; -1 is one for each core. The draws do not depend on it.
+    The number of worker processes; -1 is one for each core. The draws do not depend on it.
 progress : bool
     Show a progress bar. By default, it is shown on a terminal.
 rng : seed or numpy.random.Generator

@@ -20,7 +20,7 @@ _BATCHES_PER_CHAIN = 8
 
 
 class RestrictedBoltzmannMachine:
-    """The law ``p(v, h) = exp(v @ weights @ h + visible_bias @ v + hidden_bias @ h) / Z`` on zeros and ones.
+    """The distribution ``p(v, h) = exp(v @ weights @ h + visible_bias @ v + hidden_bias @ h) / Z`` on binary units.
 
     Examples
     --------
@@ -38,36 +38,36 @@ class RestrictedBoltzmannMachine:
         self._space = Space({"visible": np.zeros_like(arrays[1], int), "hidden": np.zeros_like(arrays[2], int)})
 
     def sample(self, start: Start | None = None, **options: Unpack[Options]) -> Posterior:
-        """Block Gibbs sampling of ``visible`` and ``hidden``, a layer at a time, from random starts unless given."""
+        """Draw ``visible`` and ``hidden`` by block Gibbs sampling. Chains start at random unless `start` is given."""
 
-        def hidden(values: Values, rng: np.random.Generator) -> Values:
+        def draw_hidden(values: Values, rng: np.random.Generator) -> Values:
             return {"hidden": rng.random(len(self.hidden_bias)) < self._hidden_means(values["visible"])}
 
-        def visible(values: Values, rng: np.random.Generator) -> Values:
-            chances = expit(self.weights @ values["hidden"] + self.visible_bias)
-            return {"visible": rng.random(len(chances)) < chances}
+        def draw_visible(values: Values, rng: np.random.Generator) -> Values:
+            probabilities = expit(self.weights @ values["hidden"] + self.visible_bias)
+            return {"visible": rng.random(len(probabilities)) < probabilities}
 
-        def make(values: Values, _: int, rng: np.random.Generator) -> Chain:
+        def make_chain(values: Values, n_warmup: int, rng: np.random.Generator) -> Chain:
             values = values or {name: rng.integers(2, size=shape) for name, shape in self._space.shapes.items()}
-            return Gibbs({("hidden",): hidden, ("visible",): visible}, self._space, values, random=False)
+            return Gibbs({("hidden",): draw_hidden, ("visible",): draw_visible}, self._space, values, random_scan=False)
 
-        return run_chains("Block Gibbs", make, self._space, start, may_rest=self._space.shapes, **options)
+        return run_chains("Block Gibbs", make_chain, self._space, start, may_be_constant=self._space.shapes, **options)
 
     def log_partition_gradient(self, posterior: Posterior) -> dict[str, Expectation]:
-        """The derivatives of log Z by ``weights``, ``visible_bias`` and ``hidden_bias``.
+        """Estimate the derivatives of log Z with respect to ``weights``, ``visible_bias`` and ``hidden_bias``.
 
-        Hidden units are summed out exactly. Errors come from the means of eight batches of each chain.
+        Hidden units are summed out exactly. Standard errors come from the means of eight batches of each chain.
         """
         draws = posterior.draws
         n_batches = _BATCHES_PER_CHAIN * len(posterior.statistics)
         if list(draws.columns) != self._space.labels or len(draws) < n_batches:
             raise ValueError("The posterior must hold this machine's units, and at least eight draws in each chain.")
         batches = np.array_split(draws.to_numpy(float)[:, : len(self.visible_bias)], n_batches)
-        pairs = [(v, self._hidden_means(v)) for v in batches]
+        pairs = [(visible, self._hidden_means(visible)) for visible in batches]
         means = {
-            "weights": [v.T @ h / len(v) for v, h in pairs],
-            "visible_bias": [v.mean(axis=0) for v, _ in pairs],
-            "hidden_bias": [h.mean(axis=0) for _, h in pairs],
+            "weights": [visible.T @ hidden / len(visible) for visible, hidden in pairs],
+            "visible_bias": [visible.mean(axis=0) for visible, _ in pairs],
+            "hidden_bias": [hidden.mean(axis=0) for _, hidden in pairs],
         }
         return {
             name: Expectation(np.mean(values, axis=0), np.std(values, axis=0, ddof=1) / np.sqrt(n_batches))

@@ -20,7 +20,7 @@ from smc.mcmc.runner import Chain, Options, Start, run_chains, space_of
 from smc.mcmc.slicing import Slice
 from smc.results.posterior import Posterior
 
-Update = Callable[[Values, np.random.Generator], Values]  # gives the new values of one block
+Update = Callable[[Values, np.random.Generator], Values]  # returns the new values of one block
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class AdaptiveRejectionStep:
 def gibbs(
     updates: Mapping[Any, Any], start: Start, *, scan: str = "systematic", **options: Unpack[Options]
 ) -> Posterior:
-    """Draw parameters through their conditional laws.
+    """Draw parameters by Gibbs sampling from their full conditional distributions.
 
     Parameters
     ----------
@@ -83,53 +83,65 @@ def gibbs(
     for name in updated:
         if name not in space.shapes:
             raise ModelError(f"updates names {name!r}, which is not in start. {suggest(name, space.shapes)}")
-    if idle := [name for name in space.shapes if name not in updated]:
-        raise ModelError(f"updates has nothing for {idle}. Give each parameter an update, or take it out of start.")
+    if missing := [name for name in space.shapes if name not in updated]:
+        raise ModelError(f"updates has nothing for {missing}. Give each parameter an update, or take it out of start.")
 
-    def make(values: Values, n_warmup: int, _: Any) -> Chain:
-        steps = {names: _update(rule, names, space, values, n_warmup) for names, rule in blocks.items()}
-        return Gibbs(steps, space, values, scan == "random")
+    def make_chain(values: Values, n_warmup: int, rng: np.random.Generator) -> Chain:
+        steps = {names: _make_update(rule, names, space, values, n_warmup) for names, rule in blocks.items()}
+        return Gibbs(steps, space, values, random_scan=scan == "random")
 
-    drawn = [name for names, rule in blocks.items() if callable(rule) for name in names]
-    return run_chains("Gibbs", make, space, start, may_rest=drawn, **options)
+    drawn_exactly = [name for names, rule in blocks.items() if callable(rule) for name in names]
+    return run_chains("Gibbs", make_chain, space, start, may_be_constant=drawn_exactly, **options)
 
 
 class Gibbs(Chain):
-    """A chain of updates, each of which leaves the joint law unchanged."""
+    """A chain of block updates, each of which leaves the joint distribution invariant."""
 
-    def __init__(self, updates: Mapping[tuple[str, ...], Update], space: Space, start: Values, random: bool) -> None:
-        self.updates, self.space, self.values, self.random = updates, space, dict(start), random
+    def __init__(
+        self, updates: Mapping[tuple[str, ...], Update], space: Space, start: Values, random_scan: bool
+    ) -> None:
+        self.updates = updates
+        self.space = space
+        self.values = dict(start)
+        self.random_scan = random_scan
 
     def step(self, rng: np.random.Generator) -> None:
         updates = list(self.updates.values())
-        for k in rng.integers(len(updates), size=len(updates)) if self.random else range(len(updates)):
-            self.values.update(updates[k](self.values, rng))
+        if self.random_scan:
+            updates = [updates[index] for index in rng.integers(len(updates), size=len(updates))]
+        for update in updates:
+            self.values.update(update(self.values, rng))
 
     def position(self) -> np.ndarray:
         return self.space.flatten(self.values)
 
     def statistics(self) -> dict[str, float]:
-        walks = {names: update.walk for names, update in self.updates.items() if isinstance(update, _Walking)}
+        walks = {names: update.walk for names, update in self.updates.items() if isinstance(update, _MetropolisUpdate)}
         return {f"acceptance_rate[{', '.join(names)}]": walk.acceptance_rate for names, walk in walks.items()}
 
 
-def _update(rule: Any, names: tuple[str, ...], space: Space, start: Values, n_warmup: int) -> Update:
-    subject, block = f"The update of {', '.join(names)}", Space({name: start[name] for name in names})
+def _make_update(rule: Any, names: tuple[str, ...], space: Space, start: Values, n_warmup: int) -> Update:
+    """Turn the user's rule for one block, a function or a step object, into an `Update`."""
+    subject = f"The update of {', '.join(names)}"
+    block = Space({name: start[name] for name in names})
     if not isinstance(rule, MetropolisStep | SliceStep | AdaptiveRejectionStep):
-        return functools.partial(_draw, Named(rule, [*space.shapes, "rng"], subject), block)
+        return functools.partial(_draw_conditional, Named(rule, [*space.shapes, "rng"], subject), block)
     density = LogDensity(rule.log_density, space.shapes, subject).require(names)
     x = block.flatten(start)
     density.at_start(start | block.unflatten(x))
     if isinstance(rule, MetropolisStep):
-        return _Walking(density, block, RandomWalk(x, n_warmup, rule.step_size))
-    samplers = [Slice(n_warmup, rule.width) if isinstance(rule, SliceStep) else Exact(rule.domain) for _ in x]
-    return functools.partial(_by_component, density, block, samplers)
+        return _MetropolisUpdate(density, block, RandomWalk(x, n_warmup, rule.step_size))
+    samplers = [Slice(n_warmup, rule.width) if isinstance(rule, SliceStep) else ExactDraw(rule.domain) for _ in x]
+    return functools.partial(_update_components, density, block, samplers)
 
 
-def _draw(conditional: Named, block: Space, values: Values, rng: np.random.Generator) -> Values:
-    result, names = conditional(values | {"rng": rng}), list(block.shapes)
-    if (law := as_distribution(result)) is not None:
-        result = draw_like(law, block.shapes[names[0]] if len(names) == 1 else (len(block.labels),), rng)
+def _draw_conditional(conditional: Named, block: Space, values: Values, rng: np.random.Generator) -> Values:
+    """Draw a block from the user's function, which returns either its conditional distribution or a draw."""
+    names = list(block.shapes)
+    result = conditional(values | {"rng": rng})
+    if (distribution := as_distribution(result)) is not None:
+        shape = block.shapes[names[0]] if len(names) == 1 else (len(block.labels),)
+        result = draw_like(distribution, shape, rng)
     elif "rng" not in conditional.names:
         raise ModelError(f"{conditional.subject} must return a distribution, or take rng and draw from it.")
     if isinstance(result, Mapping):
@@ -144,7 +156,7 @@ def _draw(conditional: Named, block: Space, values: Values, rng: np.random.Gener
 
 
 @dataclass
-class _Walking:
+class _MetropolisUpdate:
     density: LogDensity
     block: Space
     walk: RandomWalk
@@ -153,34 +165,38 @@ class _Walking:
         def log_density(x: np.ndarray) -> float:
             return self.density(values | self.block.unflatten(x))
 
-        x = self.block.flatten(values)  # the other blocks have moved, so the density here is not the one last seen
-        return self.block.unflatten(self.walk.step(log_density, x, log_density(x), rng)[0])
+        x = self.block.flatten(values)
+        # The other blocks have moved since the last call, so the density at x must be evaluated again.
+        x, _ = self.walk.step(log_density, x, log_density(x), rng)
+        return self.block.unflatten(x)
 
 
-class Exact:
-    """Adaptive rejection for one draw. The last move only hints at the scale; the draw's law does not depend on it."""
+class ExactDraw:
+    """Adaptive rejection sampling of one draw at a time. Past moves affect only its cost, never its distribution."""
 
     def __init__(self, domain: tuple[float, float]) -> None:
-        self.domain, self.scale = domain, 1.0
+        self.domain = domain
+        self.scale = 1.0
 
     def step(self, log_density: Callable[[float], float], x: float, rng: np.random.Generator) -> float:
-        hull = Hull(
-            lambda points: np.array([log_density(p) for p in points.tolist()]), self.domain, None, x, self.scale
-        )
+        def log_densities(points: np.ndarray) -> np.ndarray:
+            return np.array([log_density(point) for point in points.tolist()])
+
+        hull = Hull(log_densities, self.domain, guess=x, scale=self.scale)
         new = float(hull.draw(1, rng)[0])
         self.scale = 0.8 * self.scale + 0.3 * abs(new - x)
         return new
 
 
-def _by_component(
-    density: LogDensity, block: Space, samplers: list[Any], values: Values, rng: np.random.Generator
+def _update_components(
+    density: LogDensity, block: Space, samplers: list[Slice | ExactDraw], values: Values, rng: np.random.Generator
 ) -> Values:
     x = block.flatten(values)
 
-    def log_density(k: int, component: float) -> float:
-        x[k] = component
+    def log_density(index: int, component: float) -> float:
+        x[index] = component
         return density(values | block.unflatten(x))
 
-    for k, sampler in enumerate(samplers):
-        x[k] = sampler.step(functools.partial(log_density, k), x.item(k), rng)
+    for index, sampler in enumerate(samplers):
+        x[index] = sampler.step(functools.partial(log_density, index), x.item(index), rng)
     return block.unflatten(x)

@@ -11,8 +11,8 @@ from scipy import special
 from smc.errors import ModelError
 
 Function = Callable[[np.ndarray], np.ndarray]
-_MOST_POINTS = 200
-_ROUNDING = 1e-11  # of a log-density, relative to its size
+_MAX_POINTS = 200
+_ROUNDING = 1e-11  # the rounding error of a log-density, relative to its size
 
 
 def check_domain(domain: tuple[float, float]) -> tuple[float, float]:
@@ -26,6 +26,7 @@ class Hull:
 
     From each known point, the density stays under one line to its left and one to its right: its tangent, or the
     chords to its neighbours, extended. The search for starting points begins at `guess`, with steps of `scale`.
+    As in Gilks and Wild, x is an abscissa and h is the log-density there.
     """
 
     def __init__(
@@ -36,38 +37,47 @@ class Hull:
         guess: float | None = None,
         scale: float = 1.0,
     ) -> None:
-        self._log_density, self._derivative = log_density, derivative
+        self._log_density = log_density
+        self._derivative = derivative
         self.low, self.high = check_domain(domain)
         self.n_proposed = self.n_accepted = 0
-        self._known: dict[float, tuple[float, float]] = {}
+        self._known: dict[float, tuple[float, float]] = {}  # from x to the log-density and its slope
         self._bracket(self._find_support(guess), scale)
         self._build()
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        """Exact, independent draws. The bounds are fixed within each batch, and batches grow as they tighten."""
-        batches, wanted, size = [], n, 1
-        while wanted > 0:
-            x, upper = self._propose(min(size, wanted), rng)
+        """Return `n` exact, independent draws. The bounds are fixed within a batch; batches grow as they tighten."""
+        batches = []
+        n_wanted = n
+        batch_size = 1
+        while n_wanted > 0:
+            x, upper = self._propose(min(batch_size, n_wanted), rng)
             level = upper - rng.standard_exponential(len(x))
-            accepted = level <= np.interp(x, self._x, self._h, left=-np.inf, right=-np.inf)
-            doubtful = np.flatnonzero(~accepted)
-            if len(doubtful):
-                h = self._evaluate(x[doubtful])
-                accepted[doubtful] = level[doubtful] <= h
-                if wanted > accepted.sum() or np.any(h > upper[doubtful]):
-                    self._tighten(x[doubtful], h, upper[doubtful])
+            accepted = level <= self._squeeze(x)
+            undecided = np.flatnonzero(~accepted)
+            if len(undecided):
+                h = self._evaluate(x[undecided])
+                accepted[undecided] = level[undecided] <= h
+                if n_wanted > accepted.sum() or np.any(h > upper[undecided]):
+                    self._tighten(x[undecided], h, upper[undecided])
             batches.append(x[accepted])
-            self.n_proposed, self.n_accepted = self.n_proposed + len(x), self.n_accepted + len(batches[-1])
-            wanted, size = wanted - len(batches[-1]), min(1 + 2 * self.n_accepted, 65_536)
+            self.n_proposed += len(x)
+            self.n_accepted += len(batches[-1])
+            n_wanted -= len(batches[-1])
+            batch_size = min(1 + 2 * self.n_accepted, 65_536)
             if self.n_proposed > 5000 + 100 * self.n_accepted:
                 raise ModelError("The envelope does not tighten. The target may be narrower than floats can resolve.")
         return np.concatenate(batches)
 
     def log_mass(self) -> tuple[float, float]:
-        """Bounds on the logarithm of the density's integral."""
+        """Return a lower and an upper bound on the logarithm of the density's integral."""
         with np.errstate(all="ignore"):
             under = _log_masses(self._h[:-1], np.diff(self._h), np.diff(self._x))
         return float(special.logsumexp(under)), float(special.logsumexp(self._log_masses))
+
+    def _squeeze(self, x: np.ndarray) -> np.ndarray:
+        """Return the lower bound on the log-density: the chords between the known points."""
+        return np.interp(x, self._x, self._h, left=-np.inf, right=-np.inf)
 
     def _evaluate(self, x: np.ndarray) -> np.ndarray:
         inside = (x > self.low) & (x < self.high)
@@ -76,40 +86,48 @@ class Hull:
             h[inside] = self._log_density(x[inside])
         return h
 
-    def _learn(self, x: np.ndarray, h: np.ndarray | None = None) -> None:
+    def _add_points(self, x: np.ndarray, h: np.ndarray | None = None) -> None:
+        """Record the points of positive density, and shrink the domain to exclude the others."""
         h = self._evaluate(x) if h is None else h
-        alive = h > -np.inf
-        slopes = self._derivative(x[alive]) if self._derivative and alive.any() else np.zeros(alive.sum())
-        self._known.update(zip(x[alive].tolist(), zip(h[alive].tolist(), slopes.tolist(), strict=True), strict=True))
-        for dead in x[~alive].tolist() if self._known else ():
-            if min(self._known) < dead < max(self._known):
-                raise _not_concave(dead)
-            self.low, self.high = (
-                (max(self.low, dead), self.high) if dead < min(self._known) else (self.low, min(self.high, dead))
-            )
+        in_support = h > -np.inf
+        inside = x[in_support]
+        slopes = self._derivative(inside) if self._derivative and len(inside) else np.zeros(len(inside))
+        self._known.update(zip(inside.tolist(), zip(h[in_support].tolist(), slopes.tolist(), strict=True), strict=True))
+        if not self._known:
+            return
+        for point in x[~in_support].tolist():
+            if min(self._known) < point < max(self._known):
+                raise _not_concave(point)
+            if point < min(self._known):
+                self.low = max(self.low, point)
+            else:
+                self.high = min(self.high, point)
 
     def _find_support(self, guess: float | None) -> float:
+        """Return a point of positive density, trying `guess` first."""
         low, high = self.low, self.high
         if guess is None or not low < guess < high:
             margin = max([1.0, *(abs(end) * 1e-6 for end in (low, high) if math.isfinite(end))])
             guess = (low + high) / 2 if high - low < math.inf else min(max(0.0, low + margin), high - margin)
-        self._learn(np.array([guess]))
+        self._add_points(np.array([guess]))
         if not self._known:
-            ladder = 2.0 ** (np.arange(-240, 241) / 4)
-            tries = np.concatenate([guess + ladder, guess - ladder, low + ladder, high - ladder])
-            tries = np.append(tries, np.linspace(low, high, 1001)) if high - low < math.inf else tries
+            distances = 2.0 ** (np.arange(-240, 241) / 4)
+            tries = np.concatenate([guess + distances, guess - distances, low + distances, high - distances])
+            if high - low < math.inf:
+                tries = np.append(tries, np.linspace(low, high, 1001))
             h = self._evaluate(tries)
             if h.max() == -np.inf:
                 raise ModelError(
                     "log_target is -inf wherever it was tried. Pass the interval that it lives on as domain=."
                 )
-            self._learn(tries[[h.argmax()]], h[[h.argmax()]])
+            self._add_points(tries[[h.argmax()]], h[[h.argmax()]])
         return next(iter(self._known))
 
     def _bracket(self, centre: float, scale: float) -> None:
-        """Find a point on each side, and on an unbounded side go on until the density falls."""
+        """Add a point on each side of `centre`. On an unbounded side, step outwards until the density falls."""
         for direction in (-1.0, 1.0):
-            x, step = centre, max(scale, abs(centre) * 1e-12)
+            x = centre
+            step = max(scale, abs(centre) * 1e-12)
             while True:
                 edge = self.high if direction > 0 else self.low
                 new = x + direction * min(step, abs(edge - x) / 2)
@@ -117,48 +135,53 @@ class Hull:
                     raise ModelError(f"log_target does not fall towards {edge}, so it is no density. Check domain=.")
                 if new in (x, edge):
                     break
-                self._learn(np.array([new]))
+                self._add_points(np.array([new]))
                 if new in self._known:
                     falls = self._known[new][0] < self._known[x][0] - _ROUNDING * abs(self._known[x][0])
                     if (falls or math.isfinite(edge)) and (direction < 0 or len(self._known) > 2):
                         break
-                    x, step = new, 2 * step
+                    x = new
+                    step *= 2
         if len(self._known) < 3:
             raise ModelError("log_target is finite at too few points to be a density.")
 
     def _tighten(self, x: np.ndarray, h: np.ndarray, upper: np.ndarray) -> None:
-        under = np.interp(x, self._x, self._h, left=-np.inf, right=-np.inf)
+        """Add the points at which the envelope is loosest, and any that violate the bounds, and rebuild it."""
         slack = 1e-6 + _ROUNDING * np.abs(upper)
-        broken = (h > upper + slack) | (h < under - slack)
-        worst = np.argsort(h - upper)[
-            : max(_MOST_POINTS - len(self._known), int(self.n_accepted < self.n_proposed / 2))
-        ]
-        chosen = np.union1d(worst, np.flatnonzero(broken))
+        violated = (h > upper + slack) | (h < self._squeeze(x) - slack)
+        # Past the limit on points, one is still added while most proposals are rejected.
+        n_new = max(_MAX_POINTS - len(self._known), int(self.n_accepted < self.n_proposed / 2))
+        worst = np.argsort(h - upper)[:n_new]
+        chosen = np.union1d(worst, np.flatnonzero(violated))
         if not len(chosen):
             return
-        self._learn(x[chosen], h[chosen])
+        self._add_points(x[chosen], h[chosen])
         # A very loose piece puts all its mass at one end, where new points teach little: halve it too.
-        if (loose := x[upper - h > 5][:1]).size:
+        loose = x[upper - h > 5]
+        if loose.size:
             place = np.searchsorted(self._x, loose[0])
             ends = np.array([self.low, *self._x, self.high])[max(place - 1, 0) : place + 3]
-            self._learn(np.array([middle for middle in (ends[1:] + ends[:-1]) / 2 if math.isfinite(middle)]))
+            self._add_points(np.array([middle for middle in (ends[1:] + ends[:-1]) / 2 if math.isfinite(middle)]))
         self._build()
 
     def _build(self) -> None:
+        """Compute the envelope's pieces from the known points, and check that they are consistent with concavity."""
         x = self._x = np.array(sorted(self._known))
         h, tangents = np.array([self._known[point] for point in x.tolist()]).T
-        self._h, gaps = h, np.diff(x)
+        self._h = h
+        gaps = np.diff(x)
         with np.errstate(all="ignore"):
             chords = np.diff(h) / gaps
             error = _ROUNDING * (1 + np.abs(h[1:]) + np.abs(h[:-1])) / gaps
             if self._derivative:
                 left = right = tangents
-                broken = np.maximum(chords - right[:-1], left[1:] - chords) > error + 1e-9 * np.abs(chords)
+                violated = np.maximum(chords - right[:-1], left[1:] - chords) > error + 1e-9 * np.abs(chords)
             else:
                 left, right = np.append(chords, -np.inf), np.append(np.inf, chords)
-                broken = np.append(False, np.diff(chords) > error[1:] + error[:-1])
-            if broken.any():
-                raise _not_concave(x[broken.argmax()], " (or the derivative is wrong)" if self._derivative else "")
+                violated = np.append(False, np.diff(chords) > error[1:] + error[:-1])
+            if violated.any():
+                raise _not_concave(x[violated.argmax()], " (or the derivative is wrong)" if self._derivative else "")
+            # The lines from two neighbouring points cross at this share of the gap between them.
             share = np.where(left[1:] == -np.inf, 1.0, (chords - left[1:]) / (right[:-1] - left[1:]))
             share = np.fmin(np.fmax(share, 0.0), 1.0)
             # A piece starts at a known point, and has a signed length and a slope.
@@ -170,12 +193,13 @@ class Hull:
             self._log_masses = np.where(rises == -np.inf, self._heights - np.log(np.abs(self._slopes)), masses)
         if not np.all(self._log_masses < np.inf):
             raise _not_concave(x[0] if not self._log_masses[0] < np.inf else x[-1])
-        self._reached = np.cumsum(np.exp(self._log_masses - self._log_masses.max()))
+        self._cumulative_masses = np.cumsum(np.exp(self._log_masses - self._log_masses.max()))
 
     def _propose(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Draws under the envelope, with its height at each."""
-        piece = np.searchsorted(self._reached, rng.random(n) * self._reached[-1], side="right")
-        slope, length, u = self._slopes[piece], self._lengths[piece], rng.random(n)
+        """Return `n` draws from the envelope, and its log-height at each."""
+        piece = np.searchsorted(self._cumulative_masses, rng.random(n) * self._cumulative_masses[-1], side="right")
+        slope, length = self._slopes[piece], self._lengths[piece]
+        u = rng.random(n)
         with np.errstate(all="ignore"):
             rise = slope * length
             from_top = np.log1p(u * np.expm1(-np.abs(rise))) / slope
@@ -184,7 +208,7 @@ class Hull:
 
 
 def _log_masses(heights: np.ndarray, rises: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The log-integrals of exponentials that start at these heights."""
+    """Return the log-integral of exp(line), for lines that start at `heights` and go up by `rises` over `lengths`."""
     return heights + np.maximum(rises, 0) + np.log(lengths * special.exprel(-np.abs(rises)))
 
 

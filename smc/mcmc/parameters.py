@@ -17,7 +17,10 @@ Values = dict[str, Any]
 
 
 class Space:
-    """The names and shapes of some parameters. `whole` marks the places of those that start as integers."""
+    """The names and shapes of some parameters, and their layout in a flat vector.
+
+    `labels` names each entry of the vector, and `whole` marks the entries whose example is an integer.
+    """
 
     def __init__(self, example: Mapping[str, Any], argument: str = "start", may_be_empty: bool = False) -> None:
         is_valid = isinstance(example, Mapping) and all(isinstance(name, str) for name in example)
@@ -35,7 +38,7 @@ class Space:
         self._spans = list(zip(self.shapes.items(), [0, *stops], stops, strict=False))
 
     def checked(self, values: Mapping[str, Any]) -> Values:
-        """Copies of some parameters, of the right shapes: Python numbers and read-only arrays."""
+        """Validate some of the parameters, and return copies as Python numbers and read-only arrays."""
         if not hasattr(values, "items"):
             raise ModelError(f"Expected a mapping from each parameter's name to its value, got {values!r:.80}.")
         result = {}
@@ -52,7 +55,7 @@ class Space:
         return result
 
     def complete(self, values: Mapping[str, Any]) -> Values:
-        """As `checked`, for all the parameters."""
+        """Validate and copy the parameters as `checked` does, and require that none is missing."""
         result = self.checked(values)
         if missing := [name for name in self.shapes if name not in result]:
             raise ModelError(f"No value was given for {missing}.")
@@ -85,7 +88,8 @@ class Named:
     def __init__(self, function: Callable[..., Any], available: Collection[str], subject: str) -> None:
         if not callable(function):
             raise ModelError(f"{subject} must be a function of the parameters, got {function!r:.80}.")
-        self.function, self.subject = function, subject
+        self.function = function
+        self.subject = subject  # what error messages call the function
         asked = inspect.signature(function).parameters.values()
         for parameter in asked:
             required = parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD
@@ -106,7 +110,7 @@ class Named:
 
 
 class LogDensity(Named):
-    """A log-density of named parameters: a float, which may be -inf but neither NaN nor +inf."""
+    """A log-density of named parameters, whose value is checked to be a float: possibly -inf, but not NaN or +inf."""
 
     def __call__(self, values: Mapping[str, Any]) -> float:
         result = super().__call__(values)
@@ -121,19 +125,22 @@ class LogDensity(Named):
         return result
 
     def at_start(self, values: Mapping[str, Any]) -> float:
-        density = self(values)
-        if density == -math.inf:
+        """Return the log-density at a chain's start, and refuse a start outside the support."""
+        log_density = self(values)
+        if log_density == -math.inf:
             raise ModelError(
                 f"{self.subject} is -inf at the start, {show(values)}. Start where the density is positive."
             )
-        return density
+        return log_density
 
     def require(self, names: Collection[str]) -> LogDensity:
+        """Check that the function takes each of `names`, and return it."""
         if ignored := [name for name in names if name not in self.names]:
             raise ModelError(f"{self.subject} does not take {ignored}, so the chain would drift without bound.")
         return self
 
 
 def show(values: Mapping[str, Any]) -> str:
+    """Format parameters as ``name=value`` pairs, for a message."""
     rounded = {name: float(f"{v:.12g}") if isinstance(v, float) else v for name, v in values.items() if name != "rng"}
     return ", ".join(f"{name}={brief(value)}" for name, value in rounded.items())

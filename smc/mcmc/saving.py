@@ -1,4 +1,4 @@
-"""Checkpoints of long runs: written every few seconds, and taken up again by the same call."""
+"""Checkpoints of long runs: they are written every few seconds, and repeating the call resumes from them."""
 
 from __future__ import annotations
 
@@ -22,22 +22,24 @@ State = Mapping[str, Any]
 
 
 class Stored:
-    """An object that can be rebuilt from its first arguments and from the attributes that `stored` names.
+    """An object that can be rebuilt from its constructor's arguments and from the attributes that `stored` names.
 
-    Those hold numbers, arrays, generators, dataclasses or other such objects. Their names are part of the format.
+    The attributes hold numbers, arrays, generators, dataclasses or other such objects. A dataclass stores all its
+    fields. The names are part of the checkpoint format.
     """
 
     stored: tuple[str, ...] = ()
 
     def state(self) -> dict[str, Any]:
-        """Copies, by dotted name."""
+        """Return copies of the stored attributes, keyed by dotted name."""
         return _flatten(self, "")
 
     def restore(self, state: State) -> None:
-        _fill(self, "", state)
+        _restore(self, "", state)
 
 
-def _names(value: Any) -> Any:
+def _stored_names(value: Any) -> Any:
+    """Return the names of the attributes to store, or None for a value that is stored whole."""
     if dataclasses.is_dataclass(value):
         return [field.name for field in dataclasses.fields(value)]
     return value.stored if isinstance(value, Stored) else None
@@ -45,9 +47,9 @@ def _names(value: Any) -> Any:
 
 def _flatten(holder: Any, prefix: str) -> dict[str, Any]:
     state: dict[str, Any] = {}
-    for name in _names(holder):
+    for name in _stored_names(holder):
         value = getattr(holder, name)
-        if _names(value) is not None:
+        if _stored_names(value) is not None:
             state |= _flatten(value, f"{prefix}{name}.")
         elif isinstance(value, np.random.Generator):
             state[prefix + name] = json.dumps(value.bit_generator.state)
@@ -56,11 +58,11 @@ def _flatten(holder: Any, prefix: str) -> dict[str, Any]:
     return state
 
 
-def _fill(holder: Any, prefix: str, state: State) -> None:
-    for name in _names(holder):
+def _restore(holder: Any, prefix: str, state: State) -> None:
+    for name in _stored_names(holder):
         value = getattr(holder, name)
-        if _names(value) is not None:
-            _fill(value, f"{prefix}{name}.", state)
+        if _stored_names(value) is not None:
+            _restore(value, f"{prefix}{name}.", state)
         elif isinstance(value, np.random.Generator):
             value.bit_generator.state = json.loads(state[prefix + name])
         else:
@@ -77,16 +79,19 @@ class RunFile:
     """
 
     def __init__(self, path: checkpoints.FilePath, kind: str, identity: Mapping[str, str]) -> None:
-        self._path, self._kind, self._identity = path, kind, dict(identity)
+        self._path = path
+        self._kind = kind
+        self._identity = dict(identity)
         check_target(path)
         self._header, self.stored = checkpoints.read(path, kind) if os.path.exists(path) else ({}, {})
         self._compare("identity", self._identity)
         self._settings: dict[str, str] = {}
         self._sections: dict[str, State] = {}
-        self._written, self._is_due = -math.inf, False
+        self._saved_at = -math.inf
+        self._has_unsaved = False
 
     def require(self, **settings: int) -> None:
-        """Further settings that must agree."""
+        """Record further settings of the run, and refuse a file that was saved with different ones."""
         self._settings = {name: str(value) for name, value in settings.items()}
         self._compare("settings", self._settings)
 
@@ -95,21 +100,24 @@ class RunFile:
             raise ValueError(f"{self._path} was saved by another run: {change}. {_ADVICE}")
 
     def section(self, name: str) -> dict[str, Any]:
+        """Return one section of the file as it was when opened, with scalars as Python values."""
         found = {key[len(name) + 1 :]: array for key, array in self.stored.items() if key.startswith(f"{name}/")}
         return {key: array if array.ndim else array.item() for key, array in found.items()}
 
     def keep(self, name: str, state: State) -> None:
-        """A section for every later save."""
+        """Include this section in every later save."""
         self._sections[name] = state
 
     def offer(self, sections: Mapping[str, State]) -> None:
-        """A state from which the run could go on. It is saved unless another just was."""
-        self._sections, self._is_due = self._sections | dict(sections), True
-        if time.monotonic() > self._written + _SECONDS_BETWEEN_SAVES:
+        """Record a state from which the run could resume, and save it unless the last save was recent."""
+        self._sections = self._sections | dict(sections)
+        self._has_unsaved = True
+        if time.monotonic() > self._saved_at + _SECONDS_BETWEEN_SAVES:
             self.flush()
 
     def flush(self) -> None:
-        if self._is_due:
+        if self._has_unsaved:
             arrays = {f"{name}/{key}": value for name, state in self._sections.items() for key, value in state.items()}
             checkpoints.write(self._path, self._kind, {"identity": self._identity, "settings": self._settings}, arrays)
-            self._written, self._is_due = time.monotonic(), False
+            self._saved_at = time.monotonic()
+            self._has_unsaved = False

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-_MOST_STEPS = 50
+_MAX_STEPS = 50
 
 
 class Slice:
@@ -15,22 +15,26 @@ class Slice:
     def __init__(self, n_warmup: int, width: float = 1.0) -> None:
         if not 0 < width < np.inf:
             raise ValueError(f"width must be positive, got {width!r}.")
-        self.left_to_tune, self.width = n_warmup, width
+        self.left_to_tune = n_warmup
+        self.width = width
 
     def step(self, log_density: Callable[[float], float], x: float, rng: np.random.Generator) -> float:
         level = log_density(x) - rng.standard_exponential()
         low = x - self.width * rng.random()
         high = low + self.width
-        steps_down = int(_MOST_STEPS * rng.random())  # a limit that is split at random keeps the step reversible
+        steps_down = int(_MAX_STEPS * rng.random())  # Splitting the limit at random keeps the step reversible.
         for _ in range(steps_down):
             if log_density(low) <= level:
                 break
             low -= self.width
-        for _ in range(_MOST_STEPS - 1 - steps_down):
+        for _ in range(_MAX_STEPS - 1 - steps_down):
             if log_density(high) <= level:
                 break
             high += self.width
-        while (new := low + (high - low) * rng.random()) != x and log_density(new) <= level:
+        while True:
+            new = low + (high - low) * rng.random()
+            if new == x or log_density(new) > level:
+                break
             low, high = (new, high) if new < x else (low, new)
         if self.left_to_tune > 0:
             self.left_to_tune -= 1
