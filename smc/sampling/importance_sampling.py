@@ -7,24 +7,26 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from smc import weights
 from smc.diagnostics import pareto_k
 from smc.errors import DegeneracyWarning, ModelError, ZeroLikelihoodError, check_count, warn
 from smc.results.expectation import MOST_PARETO_K
 from smc.sampling.sample import Sample
-from smc.sampling.targets import as_law, draw, log_ratios
+from smc.sampling.targets import draw, log_ratios, require_distribution
+from smc.typing import Seed
 
 
 def importance(
-    log_target: Callable[[np.ndarray], Any],
+    log_target: Callable[[np.ndarray], ArrayLike],
     proposal: Any,
     *,
     n_samples: int = 10_000,
     normalized: bool = False,
-    rng: Any = None,
+    rng: Seed = None,
 ) -> Sample:
-    """A weighted sample from a target that is known only by its density.
+    """Return a weighted sample from a target that is known only by its density.
 
     Parameters
     ----------
@@ -48,10 +50,11 @@ def importance(
     >>> print(sample.expectation(np.square).value.round(2))
     0.34
     """
-    law = as_law(proposal, "The proposal")
-    draws = draw(law, check_count("n_samples", n_samples), np.random.default_rng(rng))
+    distribution = require_distribution(proposal, "The proposal")
+    draws = draw(distribution, check_count("n_samples", n_samples), np.random.default_rng(rng))
     advice = "Use a proposal that is closer to the target, with heavier tails."
-    sample = Sample(draws, normalized=normalized, **weigh(log_ratios(log_target, law, draws), advice))
+    log_weights = log_ratios(log_target, distribution, draws)
+    sample = Sample(draws, normalized=normalized, **importance_fields(log_weights, advice))
     # An integral under one proves nothing: a proposal for a rare event rightly misses most of the target.
     if normalized and sample.log_normalizer > 6 * sample.log_normalizer_se + 20 / len(draws):
         raise ModelError(
@@ -60,12 +63,13 @@ def importance(
     return sample
 
 
-def weigh(log_weights: np.ndarray, advice: str) -> dict[str, Any]:
-    """The fields of a `Sample` with these importance weights. Warns if they cannot be trusted."""
+def importance_fields(log_weights: np.ndarray, advice: str) -> dict[str, Any]:
+    """Return the fields of a `Sample` with these importance weights, and warn if they cannot be trusted."""
     n = len(log_weights)
     if log_weights.max() == -np.inf:
         raise ZeroLikelihoodError(f"The target is zero at all {n:,} draws. {advice}")
-    (shares, log_total, ess), k = weights.normalize(log_weights), pareto_k(log_weights)
+    normalized, log_total, ess = weights.normalize(log_weights)
+    k = pareto_k(log_weights)
     if k > MOST_PARETO_K or ess < weights.collapse_threshold(n):
         warn(
             f"The weights have a Pareto k of {k:.2f} (up to {MOST_PARETO_K} is safe) and fall on {ess:,.1f} effective "
@@ -73,4 +77,4 @@ def weigh(log_weights: np.ndarray, advice: str) -> dict[str, Any]:
             DegeneracyWarning,
         )
     se = math.sqrt(max(n / ess - 1, 0) / (n - 1)) if n > 1 else math.inf
-    return {"_weights": shares, "log_normalizer": log_total - math.log(n), "log_normalizer_se": se, "pareto_k": k}
+    return {"_weights": normalized, "log_normalizer": log_total - math.log(n), "log_normalizer_se": se, "pareto_k": k}

@@ -7,27 +7,29 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from smc.distributions.base import brief
 from smc.errors import ModelError, check_count
 from smc.mcmc.hull import Hull
 from smc.results.expectation import values_of
 from smc.sampling.sample import Sample
-from smc.sampling.targets import as_law, draw, log_densities, log_ratios
+from smc.sampling.targets import draw, log_densities, log_ratios, require_distribution
+from smc.typing import Seed
 
-_MOST_NUMBERS = 2_000_000  # in one batch
+_MAX_BATCH_VALUES = 2_000_000
 
 
 def rejection(
-    log_target: Callable[[np.ndarray], Any],
+    log_target: Callable[[np.ndarray], ArrayLike],
     proposal: Any,
     *,
     log_bound: float,
     n_samples: int = 10_000,
     max_proposals: int = 100_000_000,
-    rng: Any = None,
+    rng: Seed = None,
 ) -> Sample:
-    """Exact draws from a target known up to a constant: keep a proposal x with probability p(x) / (M q(x)).
+    """Draw exactly from a target known up to a constant, keeping a proposal x with probability p(x) / (M q(x)).
 
     Parameters
     ----------
@@ -36,7 +38,7 @@ def rejection(
     log_bound : float
         log M, where ``log_target - proposal.logpdf`` never exceeds it.
     max_proposals : int
-        The budget.
+        The number of proposals after which to give up.
 
     Raises
     ------
@@ -49,13 +51,13 @@ def rejection(
     >>> round(sample.acceptance_rate, 1)
     0.7
     """
-    law = as_law(proposal, "The proposal")
+    distribution = require_distribution(proposal, "The proposal")
     if not math.isfinite(log_bound):
         raise ValueError(f"log_bound must be finite, got {log_bound!r}.")
 
     def propose(n: int, generator: np.random.Generator) -> np.ndarray:
-        draws = draw(law, n, generator)
-        excess = log_ratios(log_target, law, draws) - log_bound
+        draws = draw(distribution, n, generator)
+        excess = log_ratios(log_target, distribution, draws) - log_bound
         if excess.max() > 1e-9 * (1 + abs(log_bound)):
             raise ModelError(
                 f"log_bound={log_bound:.8g} is too low: log_target - proposal.logpdf is {log_bound + excess.max():.8g} "
@@ -63,7 +65,7 @@ def rejection(
             )
         return draws[-generator.standard_exponential(n) < excess]
 
-    draws, fields = keep_accepted(propose, math.prod(law.shape), n_samples, max_proposals, rng, log_bound)
+    draws, fields = keep_accepted(propose, math.prod(distribution.shape), n_samples, max_proposals, rng, log_bound)
     return Sample(draws, **fields)
 
 
@@ -72,40 +74,47 @@ def keep_accepted(
     width: int,
     n_samples: int,
     max_proposals: int,
-    rng: Any,
+    rng: Seed,
     log_bound: float = 0.0,
 ) -> tuple[np.ndarray, dict[str, Any]]:
-    """Call `propose`, which returns the proposals it accepts, until there are enough. Gives `Sample` fields too."""
-    n, budget = check_count("n_samples", n_samples), check_count("max_proposals", max_proposals, 2**53)
-    generator, batches, accepted, proposed = np.random.default_rng(rng), [], 0, 0
-    while accepted < n:
-        if proposed == budget:
+    """Return `n_samples` accepted draws, and the fields of their `Sample`.
+
+    ``propose(n, rng)`` makes n proposals, of `width` numbers each, and returns those that it accepts.
+    """
+    n_samples = check_count("n_samples", n_samples)
+    budget = check_count("max_proposals", max_proposals, 2**53)
+    generator = np.random.default_rng(rng)
+    batches = []
+    n_accepted = n_proposed = 0
+    while n_accepted < n_samples:
+        if n_proposed == budget:
             raise ValueError(
-                f"The budget of max_proposals={budget:,} ran out with {accepted:,} of {n:,} draws accepted. Raise it, "
-                "or use a method that wastes less: a closer proposal, importance weights or MCMC."
+                f"The budget of max_proposals={budget:,} ran out with {n_accepted:,} of {n_samples:,} draws accepted. "
+                "Raise it, or use a method that wastes less: a closer proposal, importance weights or MCMC."
             )
-        expected = math.ceil(1.1 * (n - accepted) * (proposed + 1) / (accepted + 1))
-        size = min(max(expected, 1000), max(_MOST_NUMBERS // width, 1), budget - proposed)
+        expected = math.ceil(1.1 * (n_samples - n_accepted) * (n_proposed + 1) / (n_accepted + 1))
+        size = min(max(expected, 1000), max(_MAX_BATCH_VALUES // width, 1), budget - n_proposed)
         batches.append(propose(size, generator))
-        accepted, proposed = accepted + len(batches[-1]), proposed + size
-    rate = accepted / proposed
-    mass = {"log_normalizer": log_bound + math.log(rate), "log_normalizer_se": math.sqrt((1 - rate) / accepted)}
-    return np.concatenate(batches)[:n], {"acceptance_rate": rate, **mass}
+        n_accepted += len(batches[-1])
+        n_proposed += size
+    rate = n_accepted / n_proposed
+    mass = {"log_normalizer": log_bound + math.log(rate), "log_normalizer_se": math.sqrt((1 - rate) / n_accepted)}
+    return np.concatenate(batches)[:n_samples], {"acceptance_rate": rate, **mass}
 
 
 def adaptive_rejection(
-    log_target: Callable[[np.ndarray], Any],
+    log_target: Callable[[np.ndarray], ArrayLike],
     *,
     domain: tuple[float, float] = (-math.inf, math.inf),
-    derivative: Callable[[np.ndarray], Any] | None = None,
+    derivative: Callable[[np.ndarray], ArrayLike] | None = None,
     n_samples: int = 10_000,
-    rng: Any = None,
+    rng: Seed = None,
 ) -> Sample:
-    """Exact draws from a log-concave density of one variable, under an envelope that tightens itself.
+    """Draw exactly from a log-concave density of one variable, under an envelope that tightens itself.
 
-    It finds its own starting points, and `derivative`, that of `log_target`, is optional. The result's
-    `log_normalizer` lies midway between the integrals of the envelope and of the chords under the density, and its
-    `log_normalizer_se` is half their difference: a bound on the error.
+    The sampler finds its own starting points, and the `derivative` of `log_target` is optional. The result's
+    `log_normalizer` lies midway between the log-integrals of the envelope and of the chords under the density, and
+    its `log_normalizer_se` is half their difference: a bound on the error.
 
     Raises
     ------
@@ -121,6 +130,8 @@ def adaptive_rejection(
     slopes = None if derivative is None else lambda x: values_of(derivative, x)
     hull = Hull(lambda x: log_densities(log_target, x), domain, slopes)
     draws = hull.draw(check_count("n_samples", n_samples), np.random.default_rng(rng))
-    under, over = hull.log_mass()
+    lower, upper = hull.log_mass()
     rate = hull.n_accepted / hull.n_proposed
-    return Sample(draws, acceptance_rate=rate, log_normalizer=(under + over) / 2, log_normalizer_se=(over - under) / 2)
+    return Sample(
+        draws, acceptance_rate=rate, log_normalizer=(lower + upper) / 2, log_normalizer_se=(upper - lower) / 2
+    )

@@ -13,6 +13,7 @@ from smc import resampling as schemes
 from smc.errors import DegeneracyWarning, check_choice, warn
 from smc.results.arrays import read_only
 from smc.results.expectation import Expectation, values_of, warn_if_heavy_tailed
+from smc.typing import Seed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,7 +29,7 @@ class Sample:
     acceptance_rate : float or None
         The share of proposals that a rejection method kept.
     pareto_k : float or None
-        For importance weights, see `smc.diagnostics.pareto_k`.
+        The tail index of importance weights. See `smc.diagnostics.pareto_k`.
     """
 
     _samples: np.ndarray
@@ -39,7 +40,7 @@ class Sample:
     normalized: bool = False
     acceptance_rate: float | None = None
     pareto_k: float | None = None
-    _families: tuple[np.ndarray, ...] = ()  # ways to group dependent draws; the largest error among them is given
+    _families: tuple[np.ndarray, ...] = ()  # Each groups the dependent draws. The largest standard error is reported.
 
     @property
     def samples(self) -> np.ndarray:
@@ -58,12 +59,13 @@ class Sample:
         return float(len(self._samples) if self._weights is None else 1 / (self._weights @ self._weights))
 
     def expectation(self, f: Callable[[Any], Any] = lambda draws: draws) -> Expectation:
-        """The mean of ``f(draws)`` under the target; by default, that of the draws.
+        """Estimate the mean of ``f(draws)`` under the target. By default, `f` is the identity.
 
         `f` returns shape (n,) or (n, ...). With unequal weights the estimate is unbiased if the target is
         `normalized`. Otherwise it has a bias of order 1/n, and its standard error comes from the delta method.
         """
-        n, weights = len(self._samples), self.weights
+        n = len(self._samples)
+        weights = self.weights
         values = values_of(f, self._draws(), weights > 0)
         if not values.any():
             warn(
@@ -75,18 +77,20 @@ class Sample:
         errors = terms - value * (1 / n if self.normalized else weights)
         if not self._families:
             warn_if_heavy_tailed(errors - np.median(errors, axis=0))
-        groupings = [_totals(errors, family) for family in self._families] or [errors]
+        groupings = [_group_totals(errors, family) for family in self._families] or [errors]
         # Squares would underflow for a very rare event.
-        spreads = [np.hypot.reduce(g) / math.sqrt(1 - 1 / len(g)) if len(g) > 1 else value + np.inf for g in groupings]
-        return Expectation(value, np.max(spreads, axis=0))
+        standard_errors = [
+            np.hypot.reduce(totals) / math.sqrt(1 - 1 / len(totals)) if len(totals) > 1 else value + np.inf
+            for totals in groupings
+        ]
+        return Expectation(value, np.max(standard_errors, axis=0))
 
-    def resample(self, n: int | None = None, *, resampling: str = "systematic", rng: Any = None) -> Any:
-        """`n` equally weighted draws, in random order, among which the heavier ones repeat."""
+    def resample(self, n: int | None = None, *, resampling: str = "systematic", rng: Seed = None) -> Any:
+        """Return `n` equally weighted draws, in random order, among which the heavier ones repeat."""
         check_choice("resampling", resampling, schemes.__all__)
         generator = np.random.default_rng(rng)
-        return self._draws().take(
-            generator.permutation(getattr(schemes, resampling)(self.weights, n, generator)), axis=0
-        )
+        ancestors = getattr(schemes, resampling)(self.weights, n, generator)
+        return self._draws().take(generator.permutation(ancestors), axis=0)
 
     def __repr__(self) -> str:
         parts = [f"ESS {self.ess:,.1f}", f"log-normalizer {self.log_normalizer:.4f} ± {self.log_normalizer_se:.2g}"]
@@ -95,11 +99,12 @@ class Sample:
         return f"Sample of shape {self._samples.shape}: {', '.join(parts)}"
 
     def _draws(self) -> Any:
-        """The draws as users' functions take them."""
+        """Return the draws in the form in which users' functions take them."""
         return self.samples
 
 
-def _totals(errors: np.ndarray, family: np.ndarray) -> np.ndarray:
+def _group_totals(errors: np.ndarray, family: np.ndarray) -> np.ndarray:
+    """Sum the errors of the draws that have the same label in `family`."""
     names, members = np.unique(family, return_inverse=True)
     totals = np.zeros((len(names), *errors.shape[1:]))
     np.add.at(totals, members, errors)

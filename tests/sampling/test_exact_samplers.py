@@ -30,11 +30,13 @@ def test_a_tolerance_is_not_met_by_missing_a_rare_event():
         sampling.monte_carlo(np.sin, smc.Normal(0, 1), tolerance=1e-9, max_samples=20_000, rng=0)
 
 
-@pytest.mark.parametrize("law", [stats.cauchy(5e6, 1e-3), stats.gamma(0.3), stats.beta(2, 5), stats.weibull_max(2, -9)])
-def test_inverse_cdf(law):
-    given = sampling.inverse_cdf(icdf=law.ppf, n_samples=2000, rng=0).samples
-    found = sampling.inverse_cdf(cdf=law.cdf, domain=law.support(), n_samples=2000, rng=0).samples
-    assert stats.kstest(given, law.cdf).pvalue > RARE
+@pytest.mark.parametrize(
+    "distribution", [stats.cauchy(5e6, 1e-3), stats.gamma(0.3), stats.beta(2, 5), stats.weibull_max(2, -9)]
+)
+def test_inverse_cdf(distribution):
+    given = sampling.inverse_cdf(icdf=distribution.ppf, n_samples=2000, rng=0).samples
+    found = sampling.inverse_cdf(cdf=distribution.cdf, domain=distribution.support(), n_samples=2000, rng=0).samples
+    assert stats.kstest(given, distribution.cdf).pvalue > RARE
     np.testing.assert_allclose(found, given, rtol=1e-9)
 
 
@@ -51,11 +53,11 @@ def test_a_change_of_variables():
     points = np.array([-1.0, 0.3, 2.0, np.nan])
     root = sampling.Transformed(smc.Exponential(rate=0.5), np.sqrt, np.square, lambda y: np.log(2 * np.abs(y)))
     falling = sampling.Transformed(smc.Gamma(3, rate=1), np.reciprocal, np.reciprocal, lambda y: -2 * np.log(y))
-    for law, reference in ((root, stats.rayleigh()), (falling, stats.invgamma(3))):
-        np.testing.assert_allclose(law.logpdf(points), reference.logpdf(points))
-        np.testing.assert_allclose(law.cdf(points), reference.cdf(points))
-        np.testing.assert_allclose(law.icdf([0, 0.2, 1]), reference.ppf([0, 0.2, 1]))
-        assert fit_p_value(law.sample(100_000, 0), reference) > RARE
+    for distribution, reference in ((root, stats.rayleigh()), (falling, stats.invgamma(3))):
+        np.testing.assert_allclose(distribution.logpdf(points), reference.logpdf(points))
+        np.testing.assert_allclose(distribution.cdf(points), reference.cdf(points))
+        np.testing.assert_allclose(distribution.icdf([0, 0.2, 1]), reference.ppf([0, 0.2, 1]))
+        assert fit_p_value(distribution.sample(100_000, 0), reference) > RARE
     A = np.array([[2.0, 1], [0, 3]])
     base = smc.MultivariateNormal([0, 0], np.eye(2))
     joint = sampling.Transformed(base, lambda x: x @ A.T, lambda y: y @ np.linalg.inv(A).T, lambda y: -np.log(6))
@@ -96,22 +98,26 @@ LOG_CONCAVE = [
 ]
 
 
-@pytest.mark.parametrize(("law", "derivative"), [*LOG_CONCAVE, *((law, None) for law, slope in LOG_CONCAVE if slope)])
-def test_adaptive_rejection(law, derivative):
+@pytest.mark.parametrize(
+    ("distribution", "derivative"),
+    [*LOG_CONCAVE, *((distribution, None) for distribution, slope in LOG_CONCAVE if slope)],
+)
+def test_adaptive_rejection(distribution, derivative):
     def log_target(x):
-        return (-np.abs(x - 2) - np.log(2) if law.dist.name == "laplace" else law.logpdf(x)) + 1000
+        return (-np.abs(x - 2) - np.log(2) if distribution.dist.name == "laplace" else distribution.logpdf(x)) + 1000
 
     sample = sampling.adaptive_rejection(
-        log_target, domain=law.support(), derivative=derivative, n_samples=200_000, rng=0
+        log_target, domain=distribution.support(), derivative=derivative, n_samples=200_000, rng=0
     )
-    assert fit_p_value(sample.samples, law) > RARE
+    assert fit_p_value(sample.samples, distribution) > RARE
     assert abs(sample.log_normalizer - 1000) <= sample.log_normalizer_se + 1e-9 < 0.01
     assert sample.acceptance_rate > 0.99
 
 
 def test_adaptive_rejection_finds_the_support_by_itself():
-    for law in (stats.gamma(3, loc=40), stats.beta(2, 2, loc=-3)):
-        assert fit_p_value(sampling.adaptive_rejection(law.logpdf, n_samples=100_000, rng=0).samples, law) > RARE
+    for distribution in (stats.gamma(3, loc=40), stats.beta(2, 2, loc=-3)):
+        sample = sampling.adaptive_rejection(distribution.logpdf, n_samples=100_000, rng=0)
+        assert fit_p_value(sample.samples, distribution) > RARE
 
 
 def test_the_first_draw_of_an_envelope_is_exact_and_cheap():
@@ -237,8 +243,8 @@ def test_overflow_is_seen_in_a_count():
 
 
 def test_the_cdf_of_a_count_gives_whole_numbers():
-    law, options = stats.poisson(3), {"n_samples": 200, "rng": 0}
-    inverted, exact = sampling.inverse_cdf(cdf=law.cdf, **options), sampling.inverse_cdf(icdf=law.ppf, **options)
+    inverted = sampling.inverse_cdf(cdf=stats.poisson(3).cdf, n_samples=200, rng=0)
+    exact = sampling.inverse_cdf(icdf=stats.poisson(3).ppf, n_samples=200, rng=0)
     np.testing.assert_array_equal(inverted.samples, exact.samples)
 
 

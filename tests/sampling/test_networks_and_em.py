@@ -124,7 +124,7 @@ def test_the_error_of_an_update_and_the_warning():
 
 
 @pytest.mark.slow
-def test_gibbs_crosses_a_certain_link():
+def test_gibbs_crosses_a_deterministic_link():
     nodes = {"a": smc.Bernoulli(0.1), "b": smc.Bernoulli(0.2), "either": lambda a, b: smc.Bernoulli(a | b)}
     network = BayesianNetwork(nodes | {"seen": lambda either: smc.Bernoulli(0.2 + 0.6 * either)})
     total = 0.28 * 0.8 + 0.72 * 0.2
