@@ -6,17 +6,18 @@ import bisect
 import functools
 import math
 import numbers
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse, special
 
 from smc.errors import ConvergenceWarning, ModelError, check_count, warn
 from smc.markov import matrices
-from smc.markov.matrices import censor, gap_of, solve_balance, spectrum, squared, symmetric_spectrum
+from smc.markov.matrices import gap_of, gth_elimination, solve_balance, spectrum, squared, symmetric_spectrum
+from smc.typing import Seed
 
-_MOST_SPARSE_STEPS = 1_000_000
+_MAX_SPARSE_STEPS = 1_000_000
 
 
 class MarkovChain:
@@ -37,10 +38,10 @@ class MarkovChain:
 
     n_states: int
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: ArrayLike | pd.DataFrame | sparse.sparray) -> None:
         if isinstance(matrix, pd.DataFrame) and matrix.columns.is_unique and set(matrix.columns) == set(matrix.index):
             matrix = matrix.loc[:, matrix.index]
-        given = matrix if sparse.issparse(matrix) else np.asarray(matrix, dtype=float)
+        given: np.ndarray | sparse.sparray = matrix if sparse.issparse(matrix) else np.asarray(matrix, dtype=float)
         if given.ndim != 2 or given.shape[0] != given.shape[1] or not given.shape[0]:
             raise ModelError(f"A transition matrix must be square, got shape {given.shape}.")
         P = sparse.csr_array(given, dtype=float, copy=True)
@@ -49,43 +50,50 @@ class MarkovChain:
         if not np.all(P.data > 0):
             raise ModelError(f"A transition matrix holds probabilities, got {P.data[~(P.data > 0)][0]}.")
         sums = P.sum(axis=1)
-        if (off := np.abs(sums - 1)).max() > 1e-6:
+        errors = np.abs(sums - 1)
+        if errors.max() > 1e-6:
             by_columns = np.abs(P.sum(axis=0) - 1).max() <= 1e-6
             advice = "Its columns do, so transpose it: pass matrix.T." if by_columns else "Divide each by its sum."
-            row = off.argmax()
+            row = errors.argmax()
             raise ModelError(f"The rows of the matrix must sum to one, but row {row} sums to {sums[row]:.7g}. {advice}")
         P.data /= np.repeat(sums, np.diff(P.indptr))
-        self._P, self.n_states = P, P.shape[0]
+        self._P = P
+        self.n_states = P.shape[0]
 
     def __repr__(self) -> str:
         return f"<MarkovChain on {self.n_states:,} states>"
 
-    def simulate(self, n_steps: int, *, start: Any = 0, rng: Any = None) -> np.ndarray:
-        """A path of ``n_steps + 1`` states. `start` is a state, or a law to draw it from."""
-        generator, P = np.random.default_rng(rng), self._P
+    def simulate(self, n_steps: int, *, start: ArrayLike = 0, rng: Seed = None) -> np.ndarray:
+        """Return a random path of ``n_steps + 1`` states. `start` is a state, or a distribution to draw it from."""
+        generator = np.random.default_rng(rng)
+        P = self._P
 
         @functools.cache
         def row(state: int) -> tuple[list[int], list[float]]:
             span = slice(P.indptr[state], P.indptr[state + 1])
             return P.indices[span].tolist(), np.cumsum(P.data[span][:-1]).tolist()
 
-        path = [int(generator.choice(self.n_states, p=self._law(start)))]
+        path = [int(generator.choice(self.n_states, p=self._initial_distribution(start)))]
         for u in generator.random(check_count("n_steps", n_steps)).tolist():
-            targets, reached = row(path[-1])
-            path.append(targets[bisect.bisect_right(reached, u)])
+            targets, cumulative = row(path[-1])
+            path.append(targets[bisect.bisect_right(cumulative, u)])
         return np.array(path)
 
-    def distribution(self, n_steps: int, *, start: Any = 0) -> np.ndarray:
-        """The law of the state after `n_steps`, from a state or a law."""
-        law, left = self._law(start), 0 if n_steps == 0 else check_count("n_steps", n_steps, 2**62)
-        if self.n_states > matrices.MOST_DENSE or left <= self.n_states:
-            for _ in range(left):
-                law = law @ self._P
-            return law
+    def distribution(self, n_steps: int, *, start: ArrayLike = 0) -> np.ndarray:
+        """Return the distribution of the state after `n_steps`. `start` is a state or a distribution."""
+        distribution = self._initial_distribution(start)
+        remaining = 0 if n_steps == 0 else check_count("n_steps", n_steps, 2**62)
+        if self.n_states > matrices.MAX_DENSE_STATES or remaining <= self.n_states:
+            for _ in range(remaining):
+                distribution = distribution @ self._P
+            return distribution
         power = self._P.toarray()
-        while left:
-            law, power, left = (law @ power if left & 1 else law), squared(power), left >> 1
-        return law
+        while remaining:  # exponentiation by squaring
+            if remaining & 1:
+                distribution = distribution @ power
+            power = squared(power)
+            remaining >>= 1
+        return distribution
 
     @property
     def is_irreducible(self) -> bool:
@@ -103,8 +111,8 @@ class MarkovChain:
         return self._phases.shape[1]
 
     @functools.cached_property
-    def _phases(self) -> Any:
-        """A column for each step of the period, which marks the states that recur at that step."""
+    def _phases(self) -> sparse.csr_array:
+        """The cyclic classes, as an indicator matrix of shape (n_states, period)."""
         from scipy.sparse import csgraph
 
         states = self._recurrent("period")
@@ -116,22 +124,24 @@ class MarkovChain:
 
     @property
     def stationary(self) -> np.ndarray:
-        """The law that a step leaves unchanged. It is an error if there are several."""
+        """The distribution that a step leaves unchanged. It is an error if there are several."""
         return self._stationary.copy()
 
     @property
     def is_reversible(self) -> bool:
-        """Whether detailed balance holds: in the stationary law, as much flows from i to j as from j to i."""
+        """Whether detailed balance holds: at stationarity, as much flows from i to j as from j to i."""
         return self._balanced_law is not None
 
     @functools.cached_property
     def spectral_gap(self) -> float:
-        """One less the second largest modulus of an eigenvalue: the rate at which the start is forgotten."""
+        """One minus the second largest modulus of an eigenvalue: the rate at which the start is forgotten."""
         if len(self._closed_classes) > 1 or self.period > 1:
             return 0.0
-        if self.is_irreducible and self.is_reversible:  # a symmetric matrix has the same spectrum, and is well behaved
+        if (
+            self.is_irreducible and self.is_reversible
+        ):  # A symmetric matrix with the same spectrum is better conditioned.
             gap = again = gap_of(symmetric_spectrum(self._P.sqrt().multiply(self._P.T.sqrt())))
-        else:
+        else:  # A second computation, with the states shuffled, shows the effect of rounding.
             order = np.random.default_rng(0).permutation(self.n_states)
             gap, again = gap_of(spectrum(self._P)), gap_of(spectrum(self._P[order][:, order].T))
         if max(gap, again) < 1e-12:
@@ -143,45 +153,52 @@ class MarkovChain:
             )
         return gap
 
-    def mixing_time(self, epsilon: float = 0.25, *, start: Any = None) -> float:
-        """The fewest steps that bring the law within `epsilon` of the stationary one, in total variation.
+    def mixing_time(self, epsilon: float = 0.25, *, start: ArrayLike | None = None) -> float:
+        """Return the fewest steps that bring the chain within `epsilon` of stationarity, in total variation.
 
-        That is from the worst start, unless one is given. It is infinite if a period keeps the law away.
+        The worst starting state is assumed unless `start` is given. The time is infinite if periodicity prevents it.
         """
         if not 1e-12 <= epsilon < 1:
             raise ValueError(f"epsilon must be from 1e-12 to below 1, got {epsilon!r}.")
         n = self.n_states
         if start is not None:
-            return self._steps_to_mix(self._law(start)[None], epsilon)
-        size = n if n <= matrices.MOST_DENSE else 256
-        return max(self._steps_to_mix(np.eye(min(size, n - k), n, k), epsilon) for k in range(0, n, size))
+            return self._steps_to_mix(self._initial_distribution(start)[None], epsilon)
+        batch = n if n <= matrices.MAX_DENSE_STATES else 256  # the starting states that are followed at once
+        return max(self._steps_to_mix(np.eye(min(batch, n - first), n, first), epsilon) for first in range(0, n, batch))
 
-    def _steps_to_mix(self, laws: np.ndarray, epsilon: float) -> float:
-        def far(rows: np.ndarray) -> bool:
+    def _steps_to_mix(self, distributions: np.ndarray, epsilon: float) -> float:
+        """Return the fewest steps after which each row of `distributions` is within `epsilon` of stationarity."""
+
+        def unmixed(rows: np.ndarray) -> bool:
             return bool(np.abs(rows - self._stationary).sum(axis=1).max() / 2 > epsilon)
 
-        def cycles(rows: np.ndarray) -> bool:  # what one phase holds beyond its share goes round for ever
+        def never_mixes(rows: np.ndarray) -> bool:  # The excess mass of a cyclic class goes round for ever.
             return self.period > 1 and np.maximum(rows @ self._phases - 1 / self.period, 0).sum(axis=1).max() > epsilon
 
-        if not far(laws):
+        if not unmixed(distributions):
             return 0
-        if self.n_states > matrices.MOST_DENSE:
-            for steps in range(1, _MOST_SPARSE_STEPS):
-                if not far(laws := laws @ self._P):
+        if self.n_states > matrices.MAX_DENSE_STATES:
+            for steps in range(1, _MAX_SPARSE_STEPS):
+                distributions = distributions @ self._P
+                if not unmixed(distributions):
                     return steps
-                if cycles(laws):
+                if never_mixes(distributions):
                     return math.inf
-            raise ModelError(f"The chain needs over {_MOST_SPARSE_STEPS:,} steps to mix. See spectral_gap instead.")
-        powers, steps = [self._P.toarray()], 0  # the distance never grows, so the time can be found bit by bit
-        while far(later := laws @ powers[-1]):
-            if cycles(later):
+            raise ModelError(f"The chain needs over {_MAX_SPARSE_STEPS:,} steps to mix. See spectral_gap instead.")
+        # The distance never grows, so the time can be found bit by bit, from the powers P, P², P⁴, ...
+        powers = [self._P.toarray()]
+        while unmixed(later := distributions @ powers[-1]):
+            if never_mixes(later):
                 return math.inf
             if len(powers) > 62:
                 raise ModelError("The chain needs over 2**62 steps to mix.")
             powers.append(squared(powers[-1]))
+        steps = 0
         for bit in reversed(range(len(powers))):
-            if far(later := laws @ powers[bit]):
-                laws, steps = later, steps + 2**bit
+            later = distributions @ powers[bit]
+            if unmixed(later):
+                distributions = later
+                steps += 2**bit
         return steps + 1
 
     @functools.cached_property
@@ -194,7 +211,9 @@ class MarkovChain:
         return [members[k] for k in np.setdiff1d(np.arange(n_classes), sources[sources != targets])]
 
     def _recurrent(self, wanted: str) -> np.ndarray:
-        if len(classes := self._closed_classes) > 1:
+        """Return the states of the only closed class. If there are several, the error names what was `wanted`."""
+        classes = self._closed_classes
+        if len(classes) > 1:
             raise ModelError(
                 f"The chain has {len(classes):,} classes that it never leaves (states {classes[0][0]} and "
                 f"{classes[1][0]} are in different ones), so it has no single {wanted}."
@@ -203,20 +222,25 @@ class MarkovChain:
 
     @functools.cached_property
     def _stationary(self) -> np.ndarray:
-        states, law = self._recurrent("stationary law"), np.zeros(self.n_states)
-        moves, balanced = self._P[states][:, states], self._balanced_law
-        if len(states) <= matrices.MOST_DENSE:
-            law[states] = censor(moves.toarray())
+        states = self._recurrent("stationary distribution")
+        moves = self._P[states][:, states]
+        balanced = self._balanced_law
+        distribution = np.zeros(self.n_states)
+        if len(states) <= matrices.MAX_DENSE_STATES:
+            distribution[states] = gth_elimination(moves.toarray())
         else:
-            law[states] = solve_balance(moves) if balanced is None else balanced
-        return law
+            distribution[states] = solve_balance(moves) if balanced is None else balanced
+        return distribution
 
     @functools.cached_property
     def _balanced_law(self) -> np.ndarray | None:
-        """The law on the recurrent states that detailed balance gives along a tree, if it holds on every edge."""
+        """The stationary distribution on the recurrent states if the chain is reversible, and otherwise None.
+
+        Detailed balance fixes it along a spanning tree, and is then checked on every edge.
+        """
         from scipy.sparse import csgraph
 
-        states = self._recurrent("stationary law")
+        states = self._recurrent("stationary distribution")
         moves = self._P[states][:, states]
         if ((moves > 0) != (moves.T > 0)).nnz:
             return None
@@ -225,20 +249,20 @@ class MarkovChain:
             return np.log(moves[sources, targets]) - np.log(moves[targets, sources]) if len(sources) else np.zeros(0)
 
         order, parents = csgraph.breadth_first_order(moves, 0)
-        log_law = np.zeros(len(states))
-        for state, rise in zip(order[1:], log_ratios(parents[order[1:]], order[1:]), strict=True):
-            log_law[state] = log_law[parents[state]] + rise
+        log_stationary = np.zeros(len(states))
+        for state, log_ratio in zip(order[1:], log_ratios(parents[order[1:]], order[1:]), strict=True):
+            log_stationary[state] = log_stationary[parents[state]] + log_ratio
         sources, targets = moves.nonzero()
-        imbalance = np.abs(log_law[sources] + log_ratios(sources, targets) - log_law[targets]).max()
-        return special.softmax(log_law) if imbalance <= 1e-9 + 1e-13 * np.abs(log_law).max() else None
+        imbalance = np.abs(log_stationary[sources] + log_ratios(sources, targets) - log_stationary[targets]).max()
+        return special.softmax(log_stationary) if imbalance <= 1e-9 + 1e-13 * np.abs(log_stationary).max() else None
 
-    def _law(self, start: Any) -> np.ndarray:
+    def _initial_distribution(self, start: ArrayLike) -> np.ndarray:
         if isinstance(start, numbers.Integral) and 0 <= int(start) < self.n_states:
             return np.eye(1, self.n_states, int(start))[0]
-        law = np.asarray(start, dtype=float)
-        if law.shape != (self.n_states,) or not (np.all(law >= 0) and abs(law.sum() - 1) <= 1e-6):
+        initial = np.asarray(start, dtype=float)
+        if initial.shape != (self.n_states,) or not (np.all(initial >= 0) and abs(initial.sum() - 1) <= 1e-6):
             raise ValueError(
                 f"start must be a state from 0 to {self.n_states - 1}, or {self.n_states} probabilities that sum to "
                 f"one; got {start!r:.80}."
             )
-        return law / law.sum()
+        return initial / initial.sum()

@@ -45,14 +45,14 @@ def test_sparse_methods_agree_with_dense_ones(monkeypatch):
 
     matrices = ladder(120, 0.3, 0.31), 0.9 * ladder(120) + 0.1 * np.roll(np.eye(120), 7, axis=1)
     dense = [measure(matrix) for matrix in matrices]
-    monkeypatch.setattr(markov.matrices, "MOST_DENSE", 10)
+    monkeypatch.setattr(markov.matrices, "MAX_DENSE_STATES", 10)
     np.testing.assert_allclose([measure(sparse.csr_matrix(matrix)) for matrix in matrices], dense, atol=1e-10)
     assert [row[2] for row in dense] == [True, False]
 
 
 def test_tiny_stationary_probabilities_keep_their_digits():
-    law = MarkovChain(ladder(300)).stationary
-    np.testing.assert_allclose(law[1:] / law[:-1], 0.5, rtol=1e-12)
+    stationary = MarkovChain(ladder(300)).stationary
+    np.testing.assert_allclose(stationary[1:] / stationary[:-1], 0.5, rtol=1e-12)
     np.testing.assert_allclose(MarkovChain([[1, 1e-20], [3e-20, 1]]).stationary, [0.75, 0.25])
 
 
@@ -90,7 +90,7 @@ def test_a_large_chain_with_two_deep_wells():
     energy = 40 * (np.linspace(-1.5, 1.5, 2000) ** 2 - 1) ** 2
     moves = sparse.diags_array([np.minimum(1, np.exp(sign * np.diff(energy))) / 3 for sign in (1, -1)], offsets=[-1, 1])
     assert MarkovChain(moves + sparse.diags_array(1 - moves.sum(axis=1))).stationary[:1000].sum() == pytest.approx(0.5)
-    moves = moves + sparse.diags_array(np.full(1998, 1e-9), offsets=2)  # no longer reversible
+    moves = moves + sparse.diags_array(np.full(1998, 1e-9), offsets=2)  # This breaks reversibility.
     with pytest.raises(ValueError, match="too slowly"):
         MarkovChain(moves + sparse.diags_array(1 - moves.sum(axis=1))).stationary  # noqa: B018
 
@@ -103,8 +103,8 @@ def two_wells(n):
 
 @pytest.mark.parametrize("order", [np.arange(800), np.r_[0, 799, 1:799]])
 def test_a_well_beyond_a_barrier_that_underflows_keeps_its_mass(order):
-    law = MarkovChain(two_wells(800)[order][:, order]).stationary[np.argsort(order)]
-    assert law[[0, 799, 699]] == pytest.approx([4 / 9, 4 / 9, 4 / 9**101], rel=1e-9, abs=0)
+    stationary = MarkovChain(two_wells(800)[order][:, order]).stationary[np.argsort(order)]
+    assert stationary[[0, 799, 699]] == pytest.approx([4 / 9, 4 / 9, 4 / 9**101], rel=1e-9, abs=0)
 
 
 def test_a_gap_that_is_only_rounding_warns():
@@ -112,9 +112,9 @@ def test_a_gap_that_is_only_rounding_warns():
         assert MarkovChain(two_wells(60)).spectral_gap < 1e-12
 
 
-@pytest.mark.parametrize("most_dense", [2, 1500])
-def test_a_periodic_chain_mixes_if_its_phases_are_even_enough(most_dense, monkeypatch):
-    monkeypatch.setattr(markov.matrices, "MOST_DENSE", most_dense)
+@pytest.mark.parametrize("max_dense_states", [2, 1500])
+def test_a_periodic_chain_mixes_if_its_phases_are_even_enough(max_dense_states, monkeypatch):
+    monkeypatch.setattr(markov.matrices, "MAX_DENSE_STATES", max_dense_states)
     turn = np.roll(np.eye(4), 1, axis=1)
     ring = MarkovChain((turn + turn.T) / 2)
     assert [ring.mixing_time(start=[0.5, 0.5, 0, 0]), ring.mixing_time(0.6), ring.mixing_time()] == [1, 1, np.inf]
