@@ -1,4 +1,4 @@
-"""All the models that one `build` function makes, on one data set; traced once for all of them where that can be done.
+"""The family of models that one `build` function makes, on one data set. Where possible, one trace serves them all.
 
 Before each call of a traced component, `build` is called on symbols for the parameters, and the component that it
 makes takes the call. So the parameters are inputs of every tape, and any algorithm that works on a model works
@@ -11,7 +11,7 @@ import copy
 import dataclasses
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -34,6 +34,7 @@ from smc.ssm.specification import Specification
 from smc.ssm.views import States, Step
 from smc.tracing.graph import PARAMETER, UntraceableError
 from smc.tracing.symbol import Symbol, graph_of
+from smc.typing import Array, Data
 
 E = TypeVar("E", bound=ValueError)
 _REBUILT = "this method builds the model again for each call"
@@ -41,25 +42,26 @@ _NUDGE = 1e-3
 
 
 class Family:
-    """`reference` holds parameters at which the model is checked. `source` is the argument that named them.
+    """The models that `build` returns for all values of its parameters, with the data that they explain.
 
-    `room` is how far each lies from the edge of its range, where that is known.
+    `reference` holds the parameters at which the model is checked, and `source` is what messages call the argument
+    that named them. `room` is how far each lies from the edge of its range, where that is known. `nudge` is a small
+    step from the reference, which stays within that range.
     """
 
     def __init__(
-        self, build: Any, space: Space, reference: np.ndarray, data: Any, source: str, room: Any = np.inf
+        self,
+        build: Callable[..., StateSpaceModel],
+        space: Space,
+        reference: np.ndarray,
+        data: Data,
+        source: str,
+        room: np.ndarray | float = np.inf,
     ) -> None:
-        if not callable(build):
-            example = ", ".join(space.shapes)
-            raise ModelError(f"The first argument must be a function, build({example}), that returns the model.")
-        taken = inspect.signature(build).parameters
-        for name in space.shapes:
-            if name not in taken and not any(one.kind is one.VAR_KEYWORD for one in taken.values()):
-                raise ModelError(f"The {source} names {name!r}, which build does not take. {suggest(name, taken)}")
-        for name, one in taken.items():
-            if name not in space.shapes and one.default is one.empty and one.kind is not one.VAR_KEYWORD:
-                raise ModelError(f"build takes {name!r}, which the {source} lacks. Add it, or give it a default.")
-        self.build, self.space, self.reference = Named(build, space.shapes, "build"), space, reference
+        _check_signature(build, space, source)
+        self.build = Named(build, space.shapes, "build")
+        self.space = space
+        self.reference = reference
         sizes = np.minimum(np.where(reference == 0, 1.0, np.abs(reference)), room)
         self.nudge = _NUDGE * sizes * np.sqrt(np.linspace(2, 3, len(reference)))
         try:
@@ -68,6 +70,7 @@ class Family:
             raise self.with_parameters(error, reference) from None
 
     def model(self, values: np.ndarray) -> Specification:
+        """Return the model at a flat array of parameters."""
         with np.errstate(all="ignore"):
             return self.built(self.space.unflatten(values))
 
@@ -78,10 +81,10 @@ class Family:
         return Specification(model)
 
     def schedule(self, values: np.ndarray, purpose: Purpose, like: Schedule | None = None) -> Schedule:
-        """That of one model. The data are not parsed again if it reads them as an earlier one did.
+        """Return the schedule of the model at `values`. It shares the timeline of `like` if it reads the data alike.
 
-        A diffuse start is the limit of a likelihood that falls to zero. So beside `like`, a model that has more of them
-        explains nothing, as when an autoregression ceases to be stationary: that raises `ZeroLikelihoodError`.
+        A diffuse start is the limit of a likelihood that falls to zero. So a model with more diffuse states than `like`
+        explains nothing, as when an autoregression ceases to be stationary. That raises `ZeroLikelihoodError`.
         """
         model = self.model(values).copy()
         if like is not None and (model.layout.labels, model.columns) != (like.model.layout.labels, like.model.columns):
@@ -100,7 +103,7 @@ class Family:
         return Schedule(model, timeline_of(rules, self.frames, observed=True), purpose)
 
     def explained(self, error: ModelError, values: np.ndarray) -> ModelError:
-        """Return an error with the parameters that caused it. If `build` refuses them, its words are clearest."""
+        """Return an error that names the parameters. If `build` itself refuses them, prefer its clearer message."""
         try:
             self.model(values)
         except ModelError as own:
@@ -108,11 +111,24 @@ class Family:
         return self.with_parameters(error, values)
 
     def with_parameters(self, error: E, values: np.ndarray) -> E:
-        """The error, with the parameters that caused it."""
+        """Put the parameters that caused an error at the head of its message, only once, and return the error."""
         if len(values) and not hasattr(error, "smc_parameters"):
             vars(error)["smc_parameters"] = values
             error.args = (f"With {show(self.space.unflatten(values))}: {error}",)
         return error
+
+
+def _check_signature(build: Callable[..., StateSpaceModel], space: Space, source: str) -> None:
+    if not callable(build):
+        example = ", ".join(space.shapes)
+        raise ModelError(f"The first argument must be a function, build({example}), that returns the model.")
+    taken = inspect.signature(build).parameters
+    for name in space.shapes:
+        if name not in taken and not any(one.kind is one.VAR_KEYWORD for one in taken.values()):
+            raise ModelError(f"The {source} names {name!r}, which build does not take. {suggest(name, taken)}")
+    for name, one in taken.items():
+        if name not in space.shapes and one.default is one.empty and one.kind is not one.VAR_KEYWORD:
+            raise ModelError(f"build takes {name!r}, which the {source} lacks. Add it, or give it a default.")
 
 
 class ParametricModel(Specification):
@@ -122,7 +138,8 @@ class ParametricModel(Specification):
     """
 
     def __init__(self, family: Family, plain: Schedule, values: np.ndarray) -> None:
-        self._family, self._latest = family, (None, plain.model)
+        self._family = family
+        self._latest = None, plain.model  # The latest parameters that were read, and the model built from them.
         self.timeline: Timeline = copy.copy(plain.timeline)
         self.timeline.parameters = values.copy()
         vars(self).update(vars(plain.model))
@@ -140,7 +157,8 @@ class ParametricModel(Specification):
 
     def built(self, inputs: Inputs) -> Specification:
         """Return the model at a call's parameters. Its checks on them join the graph that is being traced."""
-        read, parameters = iter(self._parameters(inputs)), {}
+        read = iter(self._parameters(inputs))
+        parameters = {}
         for name, shape in self._family.space.shapes.items():
             items = [next(read) for _ in np.ndindex(shape)]
             parameters[name] = np.stack(items, -1).reshape(*np.shape(items[0]), *shape) if shape else items[0]
@@ -149,11 +167,14 @@ class ParametricModel(Specification):
             raise UntraceableError("a t0 that depends on the parameters")
         return model
 
-    def _parameters(self, inputs: Inputs) -> list[Any]:
+    def _parameters(self, inputs: Inputs) -> list[Array]:
         return [inputs.read((PARAMETER, place)) for place in range(len(self._family.reference))]
 
     def _definition(self, place: int, inputs: Inputs) -> Any:
-        """Two traces on one graph must meet the very same functions, so the latest model is used again."""
+        """Return a component at a call's parameters.
+
+        Two traces on one graph must meet the very same functions, so the latest model is used again.
+        """
         read = self._parameters(inputs)
         key: Any = [value.terms.item() if isinstance(value, Symbol) else value.tobytes() for value in read]
         if key != self._latest[0]:

@@ -1,4 +1,7 @@
-"""IF2: each particle carries parameters of its own, which are shaken at every row, and less in each pass."""
+"""Iterated filtering, IF2 (Ionides, Nguyen, Atchadé, Stoev and King, 2015).
+
+Each particle carries parameters of its own. They are perturbed at every row, and by less in each pass over the data.
+"""
 
 from __future__ import annotations
 
@@ -28,18 +31,22 @@ from smc.ssm.trial_steps import trial_steps
 from smc.ssm.views import States, only
 from smc.tracing.graph import PARAMETER
 from smc.tracing.symbol import Symbol, pack
+from smc.typing import Array
 
-_OWN, _SHAKE = "parameters of the particle", "size of the shake"
-# The deviation that the first pass and the last add in all, over all the rows, in units of each parameter's scale.
-_FIRST_SHAKE, _LAST_SHAKE = 0.7, 0.03
-# The most that the last pass may add to a variance, over that of the swarm. With more, it forgets the early rows.
-_LAST_RENEWAL, _LOOKS = 1.0, 4
+_PARAMETERS = "parameters of the particle"
+_PERTURBATION_STD = "standard deviation of the perturbation"
+# The first pass and the last add these standard deviations over all their rows, in units of each parameter's scale.
+_FIRST_PERTURBATION, _LAST_PERTURBATION = 0.7, 0.03
+# The last pass may add at most this multiple of the population's variance. With more, it forgets the early rows.
+_LAST_VARIANCE_RATIO = 1.0
+_N_SPREAD_CHECKS = 4  # The spread is measured at several rows, since any one may be an outlier that few particles fit.
 
 
 class IteratedFilter:
-    """The estimate is the mean of the swarm over the last tenth of the passes.
+    """A search by IF2, whose estimate is the mean of the population over the last tenth of the passes.
 
-    A scale is only a guess, so that of a parameter shrinks if the data hold its swarm much tighter than its shake.
+    Each parameter's scale is only a guess, so it shrinks if the data hold the population much tighter than the
+    perturbations spread it.
     """
 
     n_iterations = 100
@@ -47,89 +54,100 @@ class IteratedFilter:
     def __init__(
         self, likelihood: Likelihood, bounds: Bounds, scales: np.ndarray, options: Options, n_iterations: int
     ) -> None:
-        self._passes, self._bounds, self._scales = likelihood._estimators, bounds, scales
-        self._options, self.n_iterations = options, n_iterations
-        self._backend()
+        self._estimators = likelihood._estimators
+        self._bounds = bounds
+        self._scales = scales
+        self._options = options
+        self.n_iterations = n_iterations
+        self._backend()  # Refuse an unsuitable model before any search starts.
 
     def __call__(self, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        backend, n = self._backend(), self._options.n_particles
-        columns, n_rows = backend.schedule.layout.columns, len(backend.schedule.timeline)
-        own, scales = columns[_OWN], self._scales
-        run = Run.start(backend, n, 0, self._options.settings(None))
-        swarm, track = np.tile(z[:, None], n), [z]
-        for shake in np.geomspace(_FIRST_SHAKE, _LAST_SHAKE, self.n_iterations):
+        """Search from `z`. Return the start and each pass's mean, with the estimate in place of the last."""
+        backend = self._backend()
+        columns = backend.schedule.layout.columns
+        own = columns[_PARAMETERS]
+        n_rows = len(backend.schedule.timeline)
+        run = Run.start(backend, self._options.n_particles, 0, self._options.settings(None))
+        population = np.tile(z[:, None], self._options.n_particles)
+        scales = self._scales
+        track = [z]
+        for perturbation in np.geomspace(_FIRST_PERTURBATION, _LAST_PERTURBATION, self.n_iterations):
             run.restart(storable_key(rng))
-            run.cloud.current[own], run.cloud.current[columns[_SHAKE]] = (
-                swarm,
-                shake * scales[:, None] / math.sqrt(n_rows),
-            )
-            widest = np.zeros(len(z))  # over a few rows, since any one may be an outlier that leaves few particles
+            run.cloud.current[own] = population
+            run.cloud.current[columns[_PERTURBATION_STD]] = perturbation * scales[:, None] / math.sqrt(n_rows)
+            widest = np.zeros(len(z))
             try:
                 while run.n_done < n_rows:
-                    run.advance(-(-n_rows // _LOOKS))
+                    run.advance(math.ceil(n_rows / _N_SPREAD_CHECKS))
                     widest = np.maximum(widest, weights.moments(run.cloud.latest[own].T, run.cloud.weights())[1])
-            except ZeroLikelihoodError:  # the next pass shakes the same swarm anew
+            except ZeroLikelihoodError:  # The next pass perturbs the same population afresh.
                 track.append(track[-1])
                 continue
-            swarm = run.cloud.latest[own][:, resampling.systematic(run.cloud.weights(), rng=rng)]
-            track.append(swarm.mean(axis=1))
-            room = _LAST_RENEWAL * shake / _LAST_SHAKE * (widest / (shake * scales)) ** 2
-            scales = np.minimum(scales * np.clip(room, 0.5, 1.2), self._scales)
+            population = run.cloud.latest[own][:, resampling.systematic(run.cloud.weights(), rng=rng)]
+            track.append(population.mean(axis=1))
+            growth = _LAST_VARIANCE_RATIO * perturbation / _LAST_PERTURBATION * (widest / (perturbation * scales)) ** 2
+            scales = np.minimum(scales * np.clip(growth, 0.5, 1.2), self._scales)
         return np.array([*track[:-1], np.mean(track[-1 - self.n_iterations // 10 :], axis=0)])
 
     def _backend(self) -> Backend:
-        plain = self._passes.typical_schedule()
-        model = ParametricModel(self._passes.family, plain, self._passes.typical)
+        """Return the bootstrap filter for the states and the parameters together, with a perturbation in each row."""
+        plain = self._estimators.typical_schedule()
+        model = ParametricModel(self._estimators.family, plain, self._estimators.typical)
         schedule = model.schedule("filter")
-        layout, start = model.layout.extended(dict.fromkeys([_OWN, _SHAKE], self._scales.shape)), start_part(schedule)
+        layout = model.layout.extended(dict.fromkeys([_PARAMETERS, _PERTURBATION_STD], self._scales.shape))
+        start = start_part(schedule)
 
-        def shake(transition: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
-            noise = x[_SHAKE] * rng.standard_normal(x[_OWN].shape)
-            return {**only(model.layout.shapes, x), _OWN: x[_OWN] + noise}
+        def perturb(transition: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Array]:
+            noise = x[_PERTURBATION_STD] * rng.standard_normal(x[_PARAMETERS].shape)
+            return {**only(model.layout.shapes, x), _PARAMETERS: x[_PARAMETERS] + noise}
 
-        def begin(component: Component, x: States, inputs: Inputs, rng: Any) -> Any:
-            shaken = shake(component, x, inputs, rng)
-            return shaken | self._with_own(start, layout).operation(component, States(shaken, len(x)), inputs, rng)
+        def begin(component: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Array]:
+            perturbed = perturb(component, x, inputs, rng)
+            draw_start = self._per_particle(start, layout).operation
+            return perturbed | draw_start(component, States(perturbed, len(x)), inputs, rng)
 
         later = Steps.at_rows(model.timeline, np.arange(len(model.timeline)) > 0, 0)
         parts = [
             dataclasses.replace(start, operation=begin, layout=layout, derived=True),
-            Part(model.transition, shake, later, layout, "move", derived=True),
-            *(self._with_own(part, layout) for part in schedule.parts),
+            Part(model.transition, perturb, later, layout, "move", derived=True),
+            *(self._per_particle(part, layout) for part in schedule.parts),
         ]
-        engine = "auto" if self._passes.reason is None else "numpy"
+        engine = "auto" if self._estimators.reason is None else "numpy"
         prepared = PreparedModel(plain, engine, self._options.n_particles)
         backend = prepared.backend(FeynmanKac(schedule.revise(parts, layout)))
         if backend.reason is not None:
             self._require_arrays(backend, prepared)
         return backend
 
-    def _with_own(self, part: Part, layout: Layout) -> Part:
-        """To `build`, each particle's traced parameters look like plain numbers. Real ones are arrays."""
+    def _per_particle(self, part: Part, layout: Layout) -> Part:
+        """Return a part that reads each particle's own parameters.
+
+        In a trace, they look like plain numbers to `build`. On the NumPy engine, they are arrays.
+        """
 
         def call(component: Component, x: States, inputs: Inputs, rng: Any) -> Any:
-            values = self._bounds.natural([x[_OWN][:, k] for k in range(len(self._scales))])[0]
+            values = self._bounds.transform([x[_PARAMETERS][:, k] for k in range(len(self._scales))])[0]
 
             def read(key: Key) -> Any:
                 if key[0] != PARAMETER:
                     return inputs.read(key)
-                one = values[key[1]]
-                return (
-                    Symbol(one.graph, pack([one.terms.item()], ()), one.dtype, None) if isinstance(one, Symbol) else one
-                )
+                value = values[key[1]]
+                if isinstance(value, Symbol):
+                    return Symbol(value.graph, pack([value.terms.item()], ()), value.dtype, None)
+                return value
 
             own = inputs.reading_by(read)
-            own.is_repeated = False  # each pass calls it once a step, in order
+            own.is_repeated = False  # Each pass calls the part once for each step, in order.
             return part.operation(component, only(part.layout.shapes, x), own, rng)
 
         return dataclasses.replace(part, operation=call, layout=layout, derived=True)
 
     def _require_arrays(self, backend: Backend, prepared: PreparedModel) -> None:
-        """Try each part on real arrays of parameters."""
-        family = self._passes.family
+        """Raise `ModelError` unless `build` and every part work on arrays of parameters, particle by particle."""
+        family = self._estimators.family
         arrays = {name: np.array([value] * 3) for name, value in family.space.unflatten(family.reference).items()}
         states = prepared.trial.extended(backend.schedule.layout).states
-        states[_OWN] = states[_OWN] + self._bounds.free(family.reference)
+        states[_PARAMETERS] = states[_PARAMETERS] + self._bounds.unconstrain(family.reference)
         try:
             if np.ndim(family.built(arrays).t0):
                 raise ModelError("t0 must be the same for all particles.")
@@ -149,22 +167,25 @@ class IteratedFilter:
 
 
 def _mixes_parameters(part: Part, member: int, states: dict[str, np.ndarray]) -> bool:
-    """Whether one particle's results follow the others' parameters. The nudge is too small to alter any draws."""
-    n, d = states[_OWN].shape
-    others = (np.arange(n) != n // 2)[:, None]
+    """Return whether one particle's results depend on the other particles' parameters."""
+    parameters = states[_PARAMETERS]
+    n_particles, n_parameters = parameters.shape
+    watched = n_particles // 2
+    is_other = (np.arange(n_particles) != watched)[:, None]
 
-    def results(nudge: Any) -> np.ndarray:
-        found = part.run(member, states | {_OWN: states[_OWN] + nudge}, np.random.default_rng(0))
-        return np.concatenate(
-            [values[n // 2] for name, values in found.items() if name != _OWN], axis=None, dtype=float
-        )
+    def results(nudge: np.ndarray | float) -> np.ndarray:
+        found = part.run(member, states | {_PARAMETERS: parameters + nudge}, np.random.default_rng(0))
+        outputs = [values[watched] for name, values in found.items() if name != _PARAMETERS]
+        return np.concatenate(outputs, axis=None, dtype=float)
 
     with np.errstate(all="ignore"):
         before = results(0.0)
-        for nudge in np.vstack([np.eye(d), -np.eye(d)]) * 1e-7 * np.maximum(np.abs(states[_OWN][0]), 1):
+        axes = np.eye(n_parameters)
+        # The nudges are too small to alter any draws.
+        for nudge in np.vstack([axes, -axes]) * 1e-7 * np.maximum(np.abs(parameters[0]), 1):
             by_others, by_all = (
-                np.nan_to_num(np.abs(results(one) / before - 1)).max() for one in (nudge * others, nudge)
+                np.nan_to_num(np.abs(results(one) / before - 1)).max() for one in (nudge * is_other, nudge)
             )
-            if by_others > 0.01 * by_all + 1e-12:  # a solver that shares its step length couples them far less
+            if by_others > 0.01 * by_all + 1e-12:  # A solver that shares its step length couples them far less.
                 return True
     return False

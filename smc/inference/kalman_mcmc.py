@@ -12,30 +12,31 @@ from smc.mcmc.runner import Options, Start, check_options
 from smc.results.parameters import ModelPosterior
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.recording import recorded
+from smc.typing import Data
 
 
 @recorded
 def kalman_mcmc(
     build: Callable[..., StateSpaceModel],
     prior: Mapping[str, Any],
-    data: Any,
+    data: Data,
     *,
     start: Start | None = None,
     n_paths: int | None = None,
     checkpoint: FilePath | None = None,
     **options: Unpack[Options],
 ) -> ModelPosterior:
-    """The posterior of a linear-Gaussian model's parameters, by adaptive Metropolis on the exact likelihood.
+    """Sample the posterior of a linear-Gaussian model's parameters, by adaptive Metropolis on the exact likelihood.
 
     Parameters
     ----------
     build : function
-        Takes the parameters by name, and returns the model.
+        It takes the parameters by name, and returns the model.
     prior : mapping
-        From each parameter's name to a continuous distribution, on the scale that `build` takes.
+        A continuous distribution for each parameter's name, on the scale that `build` takes.
     data : DataFrame, Series, array, or a list of frames
     start : mapping, or a list with one for each chain, optional
-        By default the chains start apart, around the posterior, which a short survey finds.
+        By default the chains start apart, around the posterior, which a short pilot run finds.
     n_paths : int, optional
         Draw about this many paths of the states, each under its own parameters. They make the result's `states`.
     checkpoint : path, optional

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from smc.inference.likelihood import Likelihood, storable_key
-from smc.inference.pilot import PilotRun, first_fit
+from smc.inference.pilot import PilotRun, find_start
 from smc.inference.priors import Prior
 from smc.inference.problem import Problem
-from smc.inference.proposals import Jumps
+from smc.inference.proposals import MixtureProposal
 from smc.io.files import FilePath
 from smc.mcmc.runner import Chain, Options, Start
 from smc.results.posterior import Posterior
@@ -25,48 +24,75 @@ def sample_by_metropolis(
     checkpoint: FilePath | None,
     options: Options,
 ) -> tuple[Posterior, list[np.ndarray], PilotRun]:
-    """Run the chains. Returns their draws, some paths of the states, and what the pilot run found."""
-    prior, likelihood, n_paths = problem.prior, problem.likelihood, problem.count_paths(n_paths)
+    """Run the chains. Return their draws, some paths of the states, and what the pilot run found."""
+    prior, likelihood = problem.prior, problem.likelihood
+    n_paths = problem.count_paths(n_paths)
 
     def make(pilot: PilotRun, given: np.ndarray | None, n_warmup: int, rng: np.random.Generator) -> Chain:
         return Metropolis(prior, likelihood, pilot, given, n_warmup, rng)
 
     posterior, pilot, _ = problem.run_chains(make, n_particles, start, checkpoint, options, ("log_likelihood", "key"))
-    draws, keys = posterior.draws.to_numpy(), posterior._extras.pop("key")
+    draws = posterior.draws.to_numpy()
+    keys = posterior._extras.pop("key")
     chosen = np.linspace(0, len(draws) - 1, n_paths).round().astype(int)
     return posterior, [likelihood._path(draws[k], pilot.n_particles, int(keys[k]), problem.rng) for k in chosen], pilot
 
 
 class Metropolis(Chain):
-    """The likelihood of the present point is kept, never estimated again: that is what makes PMMH exact.
+    """An adaptive Metropolis-Hastings chain.
 
-    Warm-up learns the proposal's centre and covariance from the later half of its path, and at its end keeps
-    independent proposals only as far as they were accepted.
+    The likelihood of the present point is kept, never estimated again: that is what makes PMMH exact. Warm-up learns
+    the proposal's centre and covariance from the later half of its path. At its end, independent proposals become
+    common if they were often accepted, and rare if not.
+
+    Attributes
+    ----------
+    z, values, key
+        The present point, unconstrained and as `build` takes it, and the key of its filter's random numbers.
+    score, density : float
+        Its log-likelihood, and its unnormalised log-posterior.
+    centre, cov, share
+        The arguments of the `MixtureProposal`.
+    path : array of shape (n_warmup, parameters)
+        The points z of the warm-up.
+    counts : array of shape (2, 2)
+        For the random walk and then for independent draws, how many were proposed and how many accepted.
     """
 
     stored = ("z", "values", "key", "score", "density", "centre", "cov", "share", "path", "counts", "n_steps")
 
     def __init__(
-        self, prior: Prior, likelihood: Likelihood, found: PilotRun, given: Any, n_warmup: int, rng: np.random.Generator
+        self,
+        prior: Prior,
+        likelihood: Likelihood,
+        pilot: PilotRun,
+        given: np.ndarray | None,
+        n_warmup: int,
+        rng: np.random.Generator,
     ) -> None:
-        self._prior, self._likelihood, self._found, self._n_warmup = prior, likelihood, found, n_warmup
-        self.z, self.key, self.score = first_fit(prior, likelihood, found, given, found.n_particles, rng)
+        self._prior = prior
+        self._likelihood = likelihood
+        self._pilot = pilot
+        self._n_warmup = n_warmup
+        self.z, self.key, self.score = find_start(prior, likelihood, pilot, given, rng)
         self.values, log_prior = prior(self.z)
         self.density = float(log_prior) + self.score
-        self.centre, self.cov, self.share = found.z.mean(axis=0), found.cov, 0.3
-        self.path, self.n_steps = np.zeros((n_warmup, len(self.z))), 0
-        self.counts = np.zeros((2, 2))  # for the walk and for independent draws: those proposed, and those accepted
-        self._jumps: Jumps | None = None
+        self.centre, self.cov = pilot.z.mean(axis=0), pilot.cov
+        self.share = 0.3
+        self.path = np.zeros((n_warmup, len(self.z)))
+        self.n_steps = 0
+        self.counts = np.zeros((2, 2))
+        self._proposal: MixtureProposal | None = None
 
     def step(self, rng: np.random.Generator) -> None:
         """Propose z', and accept it with probability min(1, p(y | z') p(z') q(z | z') / (p(y | z) p(z) q(z' | z)))."""
-        self._jumps = self._jumps or Jumps(self.centre, self.cov, self.share)
-        z, log_proposal_ratio, is_independent = self._jumps(self.z, rng)
+        self._proposal = self._proposal or MixtureProposal(self.centre, self.cov, self.share)
+        z, log_proposal_ratio, is_independent = self._proposal(self.z, rng)
         values, log_prior = self._prior(z)
         key = storable_key(rng)
         log_likelihood = -math.inf
         if log_prior > -math.inf:
-            log_likelihood = self._likelihood._total(values, self._found.n_particles, key)
+            log_likelihood = self._likelihood._total(values, self._pilot.n_particles, key)
         log_posterior = float(log_prior) + log_likelihood
         log_uniform = -rng.standard_exponential()
         self.counts[int(is_independent), 0] += 1
@@ -81,16 +107,19 @@ class Metropolis(Chain):
     def _adapt(self) -> None:
         self.path[self.n_steps - 1] = self.z
         if self.n_steps == self._n_warmup:
-            walked, drawn = (self.counts[:, 1] + 1) / (self.counts[:, 0] + 2)
-            self.share, self.counts = 0.7 if drawn > 0.25 * walked else 0.1, np.zeros((2, 2))
+            walk_rate, independent_rate = (self.counts[:, 1] + 1) / (self.counts[:, 0] + 2)
+            self.share = 0.7 if independent_rate > 0.25 * walk_rate else 0.1
+            self.counts = np.zeros((2, 2))
         elif self.n_steps % max(self._n_warmup // 20, 25):
             return
-        recent, d = self.path[self.n_steps // 2 : self.n_steps], len(self.z)
+        recent = self.path[self.n_steps // 2 : self.n_steps]
         n_moves = np.count_nonzero(np.any(np.diff(recent, axis=0), axis=1))
-        # The survey counts as some moves, so that a chain which has stuck for a while does not shrink its steps.
-        trust, offsets = n_moves / (n_moves + 10 * d + d * d), recent - recent.mean(axis=0)
-        self.centre = trust * recent.mean(axis=0) + (1 - trust) * self._found.z.mean(axis=0)
-        self.cov, self._jumps = trust * offsets.T @ offsets / len(recent) + (1 - trust) * self._found.cov, None
+        # The pilot run counts as some moves, so that a chain which has stuck for a while does not shrink its steps.
+        trust = n_moves / (n_moves + 10 * len(self.z) + len(self.z) ** 2)
+        offsets = recent - recent.mean(axis=0)
+        self.centre = trust * recent.mean(axis=0) + (1 - trust) * self._pilot.z.mean(axis=0)
+        self.cov = trust * offsets.T @ offsets / len(recent) + (1 - trust) * self._pilot.cov
+        self._proposal = None
 
     def position(self) -> np.ndarray:
         return np.array([*self.values, self.score, self.key])

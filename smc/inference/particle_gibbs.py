@@ -12,7 +12,7 @@ import numpy as np
 from smc.errors import ModelError, ZeroLikelihoodError, check_count
 from smc.inference.likelihood import Likelihood, storable_key
 from smc.inference.paths import PathSampler, path_density
-from smc.inference.pilot import PilotRun, first_fit
+from smc.inference.pilot import PilotRun, find_start
 from smc.inference.priors import Prior
 from smc.inference.problem import Problem
 from smc.inference.reusable import Reusable
@@ -25,6 +25,7 @@ from smc.results.parameters import ModelPosterior
 from smc.ssm.factors import NoDensityError
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.recording import recorded
+from smc.typing import Data
 
 _STEPS_FOR_EACH_PARAMETER = 2
 
@@ -33,7 +34,7 @@ _STEPS_FOR_EACH_PARAMETER = 2
 def particle_gibbs(
     build: Callable[..., StateSpaceModel],
     prior: Mapping[str, Any],
-    data: Any,
+    data: Data,
     *,
     n_particles: int = 100,
     update: Callable[..., Mapping[str, Any]] | None = None,
@@ -44,17 +45,18 @@ def particle_gibbs(
     checkpoint: FilePath | None = None,
     **options: Unpack[Options],
 ) -> ModelPosterior:
-    """The posterior of a model's parameters and path, by particle Gibbs. See `kalman_mcmc` for the shared arguments.
+    """Sample the posterior of a model's parameters and path, by particle Gibbs.
 
     It is exact for any count of particles from 2 up, and needs few however long the series. But a parameter that the
-    path pins down, such as the size of its noise, moves slowly: expect to need more draws than with `pmmh`.
+    path pins down, such as the size of its noise, moves slowly: expect to need more draws than with `pmmh`. See
+    `kalman_mcmc` for the shared arguments.
 
     Parameters
     ----------
     update : function, optional
         ``update(path, parameters, rng)`` returns all the parameters, drawn given the path, which is a frame like
-        an estimate's `mean`. It must leave their law given the path and the data unchanged. By default, Metropolis
-        steps do that, for which the start and the transition need densities.
+        an estimate's `mean`. It must leave their distribution given the path and the data unchanged. By default,
+        Metropolis steps do that, for which the start and the transition need densities.
     backward_sampling : bool
         Without it, the new path follows the genealogy, and its early part seldom changes. It needs the transition's
         density.
@@ -63,29 +65,37 @@ def particle_gibbs(
     ----------
     Andrieu, Doucet and Holenstein (2010), Particle Markov chain Monte Carlo methods; and Whiteley's comment on it.
     """
-    n, n_draws = check_count("n_particles", n_particles), check_options(options).n_draws
-    if n < 2:
+    n_particles = check_count("n_particles", n_particles)
+    n_draws = check_options(options).n_draws
+    if n_particles < 2:
         raise ValueError("n_particles must be at least 2, as one of them is the path that is held.")
     if update is not None and not callable(update):
         raise ValueError(f"update must be a function of the path, the parameters and a generator; got {update!r:.60}.")
-    filtering = running.Options(n, engine=engine)
+    filtering = running.Options(n_particles, engine=engine)
     problem = Problem("Particle Gibbs", build, prior, data, filtering, options.get("rng"))
-    n_paths, family, schedule = problem.count_paths(n_paths), problem.family, problem.schedule
+    family, schedule = problem.family, problem.schedule
+    n_paths = problem.count_paths(n_paths)
     n_chains = len(starts_of(problem.prior.space, start, options.get("n_chains")))
     stride = max(n_draws * n_chains // n_paths, 1) * options.get("thin", 1) if n_paths else 0
-    problem.settings |= {"n_particles": n, "update": update, "backward_sampling": backward_sampling, "stride": stride}
-    size = 8 * len(schedule.timeline) * (len(schedule.layout.labels) + 2) * n
-    require_room(size, f"The history of {n:,} particles", "Use fewer.")
+    problem.settings |= {
+        "n_particles": n_particles,
+        "update": update,
+        "backward_sampling": backward_sampling,
+        "stride": stride,
+    }
+    size = 8 * len(schedule.timeline) * (len(schedule.layout.labels) + 2) * n_particles
+    require_room(size, f"The history of {n_particles:,} particles", "Use fewer.")
     # The other particles' ancestors must be independent of the held one, as only multinomial draws are.
-    conditional = running.Options(n, "bootstrap", "multinomial", 1.0, engine)
+    conditional = running.Options(n_particles, "bootstrap", "multinomial", 1.0, engine)
     try:
         density = None if update else path_density(family, engine)
         sampler = Reusable(family, "filter", functools.partial(PathSampler, conditional, backward_sampling), engine)
 
-        def make(found: PilotRun, given: np.ndarray | None, n_warmup: int, rng: np.random.Generator) -> Chain:
-            z = first_fit(problem.prior, problem.likelihood, found, given, found.n_particles, rng)[0]
-            parts = problem.prior, problem.likelihood, sampler, density or update
-            return _Gibbs(*parts, z, found.cov, n_warmup, stride, rng)
+        def make(pilot: PilotRun, given: np.ndarray | None, n_warmup: int, rng: np.random.Generator) -> Chain:
+            z = find_start(problem.prior, problem.likelihood, pilot, given, rng)[0]
+            return _Gibbs(
+                problem.prior, problem.likelihood, sampler, density or update, z, pilot.cov, n_warmup, stride, rng
+            )
 
         posterior, _, chains = problem.run_chains(make, None, start, checkpoint, options)
     except NoDensityError as error:
@@ -95,10 +105,16 @@ def particle_gibbs(
         ) from error
     n_kept = len(posterior.draws) // len(chains) * options.get("thin", 1) // (stride or 1)
     paths = [path for chain in chains for path in chain.state()["paths"][:n_kept]]
-    return problem.result(posterior, paths, n_particles=n)
+    return problem.result(posterior, paths, n_particles=n_particles)
 
 
 class _Gibbs(Chain):
+    """A particle Gibbs chain. `update` is the user's function, or else the path's density for Metropolis steps.
+
+    `path` is the present path, and `paths` keeps every `stride`-th one after warm-up. `n_changed` sums, over the steps
+    after warm-up, the share of the rows at which the path changed.
+    """
+
     stored = ("z", "values", "path", "paths", "n_steps", "n_changed", "walk")
 
     def __init__(
@@ -113,10 +129,17 @@ class _Gibbs(Chain):
         stride: int,
         rng: np.random.Generator,
     ) -> None:
-        self._prior, self._likelihood, self._sampler, self._update = prior, likelihood, sampler, update
-        self._n_warmup, self._stride, self._repeats = n_warmup, stride, _STEPS_FOR_EACH_PARAMETER * len(z)
-        self.z, self.values, self.n_steps, self.n_changed = z, prior.bounds.values(z), 0, 0.0
-        self.walk = RandomWalk(z, n_warmup * self._repeats, scales=np.sqrt(np.diag(cov)))
+        self._prior = prior
+        self._likelihood = likelihood
+        self._sampler = sampler
+        self._update = update
+        self._n_warmup = n_warmup
+        self._stride = stride
+        self._n_walk_steps = _STEPS_FOR_EACH_PARAMETER * len(z)
+        self.z, self.values = z, prior.bounds.constrain(z)
+        self.n_steps = 0
+        self.n_changed = 0.0
+        self.walk = RandomWalk(z, n_warmup * self._n_walk_steps, scales=np.sqrt(np.diag(cov)))
         self.path = self._first_path(rng)
         self.paths: list[np.ndarray] = []
 
@@ -129,12 +152,12 @@ class _Gibbs(Chain):
         self.n_changed += np.mean(np.any(path[1:] != self.path[1:], axis=1)) * (self.n_steps > self._n_warmup)
         self.path = path
         if isinstance(self._update, Reusable):
-            density = self._log_density(self.z)
-            for _ in range(self._repeats):
-                self.z, density = self.walk.step(self._log_density, self.z, density, rng)
-            self.values = self._prior.bounds.values(self.z)
+            log_density = self._log_density(self.z)
+            for _ in range(self._n_walk_steps):
+                self.z, log_density = self.walk.step(self._log_density, self.z, log_density, rng)
+            self.values = self._prior.bounds.constrain(self.z)
         else:
-            self.values = self._updated(rng)
+            self.values = self._call_update(rng)
         if self._stride and self.n_steps > self._n_warmup and not (self.n_steps - self._n_warmup) % self._stride:
             self.paths = [*self.paths, path[1:, :, 0]]
 
@@ -146,6 +169,7 @@ class _Gibbs(Chain):
         return rates | {"path_update_rate": self.n_changed / max(self.n_steps - self._n_warmup, 1)}
 
     def _first_path(self, rng: np.random.Generator) -> np.ndarray:
+        """Draw a path from an unconditional filter, and try again if all its particles die."""
         for attempts_left in range(200, -1, -1):
             try:
                 sampler = self._sampler.at(self.values)
@@ -165,8 +189,9 @@ class _Gibbs(Chain):
         except ModelError as error:
             raise self._likelihood._family.explained(error, values) from None
 
-    def _updated(self, rng: np.random.Generator) -> np.ndarray:
-        space, schedule = self._prior.space, self._sampler.plain
+    def _call_update(self, rng: np.random.Generator) -> np.ndarray:
+        space = self._prior.space
+        schedule = self._sampler.plain
         path = schedule.layout.frame(self.path[1:, :, 0].T, self._dtypes, schedule.index)
         drawn = self._update(path, space.unflatten(self.values), rng)
         if not isinstance(drawn, Mapping):

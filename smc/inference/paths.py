@@ -42,23 +42,29 @@ _UNCHANGED = Rule(0.0, 0.0, "zero: a parameter that sets the first row's state c
 
 
 class PathSampler:
-    """A bootstrap filter and a pass back over it, by backward sampling if `backward`, or along the genealogy."""
+    """A bootstrap filter and a pass back over it: by backward sampling if `backward`, or else along the genealogy."""
 
     def __init__(self, options: Options, backward: bool, schedule: Schedule, engine: str) -> None:
         forward = Filter(schedule, dataclasses.replace(options, engine=engine))
-        self._backend, self._options = forward.backend, options
+        self._backend = forward.backend
+        self._options = options
         self._caller = pair_scorer(forward.prepared) if backward else ancestry(forward.prepared)
-        self.reason, self.dtypes = self._backend.reason or self._caller.backend.reason, self._backend.dtypes
+        self.reason = self._backend.reason or self._caller.backend.reason
+        self.dtypes = self._backend.dtypes
         shape = len(schedule.timeline), len(schedule.layout.labels)
-        self._history, self._pinned = History.empty(*shape, options.n_particles), np.zeros(shape)
-        self._runs: dict[bool, Run] = {}
+        self._history = History.empty(*shape, options.n_particles)
+        self._pinned = np.zeros(shape)
+        self._runs: dict[bool, Run] = {}  # One run is kept for the unconditional filter, and one for the conditional.
 
     def take_parameters(self) -> None:
         self._backend.take_parameters()
         self._caller.backend.take_parameters()
 
     def __call__(self, key: int, n_paths: int, n_steps: int, held: np.ndarray | None = None) -> np.ndarray:
-        """New paths. With a table of one `held` path, the filter is conditional on it. Raises `ZeroLikelihoodError`."""
+        """Return a table of new paths. Given a table of one `held` path, the filter is conditional on it.
+
+        Raises `ZeroLikelihoodError` if no particle can explain some row.
+        """
         if (run := self._runs.get(held is None)) is None:
             pinned = None if held is None else self._pinned
             run = Run.start(
@@ -68,14 +74,19 @@ class PathSampler:
         else:
             run.restart(key)
         if held is not None:
-            run.cloud.current[:, 0], self._pinned[:] = held[0, :, 0], held[1:, :, 0]
-        start, caller, (n_rows, d) = run.cloud.current.copy(), self._caller, self._pinned.shape
+            run.cloud.current[:, 0] = held[0, :, 0]
+            self._pinned[:] = held[1:, :, 0]
+        start = run.cloud.current.copy()
+        caller = self._caller
+        n_rows, n_states = self._pinned.shape
         run.advance()
-        places = run.cloud.rng.choice(self._options.n_particles, n_paths, p=self._history.weights[-1])
-        paths = np.empty((1 + n_rows, d, n_paths))
-        row = walk_back(caller.arguments, caller.first_call, *self._history, places, paths[1:], key, n_steps, 0, n_rows)
+        indices = run.cloud.rng.choice(self._options.n_particles, n_paths, p=self._history.weights[-1])
+        paths = np.empty((1 + n_rows, n_states, n_paths))
+        row = walk_back(
+            caller.arguments, caller.first_call, *self._history, indices, paths[1:], key, n_steps, 0, n_rows
+        )
         _raise_if_stopped(caller, row)
-        paths[0] = start[:, places]
+        paths[0] = start[:, indices]
         return paths
 
 
@@ -83,7 +94,7 @@ class PathDensity:
     """The joint density of a path and the readings. Raises `NoDensityError` if there is none."""
 
     def __init__(self, constants: set[str], schedule: Schedule, engine: str) -> None:
-        if _constant_starts(schedule.model) != constants:  # the densities would be of different dimensions
+        if _constant_starts(schedule.model) != constants:  # The densities would be of different dimensions.
             raise NoDensityError("the parameters decide which states start from a constant")
         prepared = PreparedModel(schedule, engine, 1)
         require_stateless(schedule.model.components)
@@ -101,17 +112,23 @@ class PathDensity:
         self._caller.backend.take_parameters()
 
     def __call__(self, paths: np.ndarray) -> np.ndarray:
-        totals = np.empty(paths.shape[2])
-        _raise_if_stopped(self._caller, score_paths(self._caller.arguments, self._caller.first_call, paths, totals))
-        return totals
+        """Return the joint log-density of each path in a table."""
+        log_densities = np.empty(paths.shape[2])
+        row = score_paths(self._caller.arguments, self._caller.first_call, paths, log_densities)
+        _raise_if_stopped(self._caller, row)
+        return log_densities
 
     def _start(self, start: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
-        """A constant start has no density. It follows the parameters, which it can only do if a move comes next."""
+        """Return the start with its log-density.
+
+        A constant start has no density. It follows the parameters, which it can only do if a move comes next.
+        """
         initial = evaluate(start, x, inputs)
         random = initial.select([factor for factor in initial.factors if factor.distribution is not None])
         constants = initial.select([factor for factor in initial.factors if factor.distribution is None]).sample(None)
-        for name, value in () if self._moves_first else constants.items():
-            require(value.astype(float) - x[name], _UNCHANGED, f"the change in the start of {name!r}")
+        if not self._moves_first:
+            for name, value in constants.items():
+                require(value.astype(float) - x[name], _UNCHANGED, f"the change in the start of {name!r}")
         states = {name: x[name] for name in start.shapes}
         return states | constants | {DENSITY: random.log_density(states) if random.factors else np.zeros(len(x))}
 
@@ -122,10 +139,11 @@ def path_density(family: Family, engine: str) -> Reusable[PathDensity]:
 
 
 def _constant_starts(model: Specification) -> set[str]:
-    return {name for key, law in model.initial.items() if as_distribution(law) is None for name in names_in(key)}
+    return {name for key, start in model.initial.items() if as_distribution(start) is None for name in names_in(key)}
 
 
 def _on_later(part: Part, pairs: Layout) -> Part:
+    """Return a sensor's part, made to weigh the states after the move in a layout of pairs."""
     later = later_names(part.layout)
 
     def weigh(sensor: Component, x: States, inputs: Inputs, rng: Any) -> Any:

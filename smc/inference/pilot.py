@@ -6,6 +6,7 @@ that noise down. Nothing here needs to be exact: it only chooses starts, a propo
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -19,8 +20,10 @@ from smc.inference.priors import Prior
 from smc.mcmc.parameters import show
 from smc.mcmc.runner import progress_bar
 
-_MOST_STAGES, _MOST_PARTICLES, _CHAIN_LENGTH = 200, 20_000, 8
-_APART = 1.5  # how much wider than the posterior the starts are spread
+_MOST_STAGES = 200
+_MOST_PARTICLES = 20_000
+_CHAIN_LENGTH = 8
+_OVERDISPERSION = 1.5  # The starts are spread this much wider than the posterior.
 
 
 class PilotRun(NamedTuple):
@@ -32,12 +35,12 @@ class PilotRun(NamedTuple):
     log_likelihood_std: float
 
     def start(self, rng: np.random.Generator, attempt: int) -> np.ndarray:
-        """After some attempts have failed, it is a point itself."""
+        """Draw an overdispersed start for a chain. After ten failed attempts, draw one of the points themselves."""
         centre = self.z.mean(axis=0)
-        return centre + (_APART if attempt < 10 else 1.0) * (self.z[rng.integers(len(self.z))] - centre)
+        return centre + (_OVERDISPERSION if attempt < 10 else 1.0) * (self.z[rng.integers(len(self.z))] - centre)
 
 
-def survey(
+def run_pilot(
     prior: Prior,
     likelihood: Likelihood,
     n_particles: int | None,
@@ -47,72 +50,83 @@ def survey(
     *,
     tunes: bool = True,
 ) -> PilotRun:
-    """`known` lists the user's own starts. With no `n_particles`, it finds a count; if it `tunes`, with care."""
-    fixed, size = likelihood._is_exact or n_particles is not None, 96 + 32 * len(prior.centre)
-    n = 0 if likelihood._is_exact else n_particles or tuning.FIRST
+    """Temper a population from the prior to the posterior. The user's own starts, `known`, join it.
+
+    If `n_particles` is None, the count grows until the likelihood is precise enough. If `tunes`, further runs at the
+    posterior's centre then refine that count, and measure the noise of the log-likelihood.
+    """
+    is_fixed = likelihood._is_exact or n_particles is not None
+    size = 96 + 32 * len(prior.centre)
+    count = 0 if likelihood._is_exact else n_particles or tuning.FIRST
     with progress_bar(None, "Pilot run", " runs", progress) as bar, np.errstate(all="ignore"):
 
         def totals(values: np.ndarray, key: int) -> np.ndarray:
+            """Treat all the data as one row, and use the latest count of particles."""
             bar.update()
-            return np.array([likelihood._total(values, n, key)])
+            return np.array([likelihood._total(values, count, key)])
 
-        for attempt in range(8, -1, -1):
-            crowd = Population.at(np.vstack([*known, prior.draw(size, rng)]), prior, rng)
-            crowd.evaluate(prior, totals)
-            if np.count_nonzero(crowd.gains() > -math.inf) > (4 if attempt else 0):
+        for attempts_left in range(8, -1, -1):
+            population = Population.from_prior(np.vstack([*known, prior.draw(size, rng)]), prior, rng)
+            population.evaluate(prior, totals)
+            if np.count_nonzero(population.increments() > -math.inf) > (4 if attempts_left else 0):
                 break
-            n = n if fixed else min(2 * n, _MOST_PARTICLES)
+            if not is_fixed:
+                count = min(2 * count, _MOST_PARTICLES)
         else:
             raise ZeroLikelihoodError(
                 f"The likelihood is zero at all {9 * size:,} draws from the prior. At its median, "
                 f"{show(prior.space.unflatten(prior.centre))}, nothing explains "
-                f"{likelihood._impossible_row(prior.centre, n)}. Check that row, narrow the prior, or pass a start."
+                f"{likelihood._impossible_row(prior.centre, count)}. Check that row, narrow the prior, or pass a start."
             )
-        level = -math.inf
+        mean_log_posterior = -math.inf
         for _ in range(_MOST_STAGES):
-            if not crowd.row:
-                crowd.absorb()
-            crowd.move(prior, totals, size // _CHAIN_LENGTH, rng)
-            best = prior.bounds.values(crowd.z[np.argsort(crowd.totals[:, 1])[-size // 4]])
-            if not fixed and n < _MOST_PARTICLES:
-                std = tuning.noise(lambda n, key, at=best: likelihood._total(at, n, key), n, 10, rng)  # type: ignore[misc]
-                if (ratio := std * (crowd.power or 1.0) / tuning.TARGET_STD) > 1.4:
-                    n, level = tuning.rescaled(n, ratio, _MOST_PARTICLES), -math.inf
-                    _refresh(crowd, prior, totals)
+            if not population.row:
+                population.reweight()
+            population.move(prior, totals, size // _CHAIN_LENGTH, rng)
+            upper_quartile = prior.bounds.constrain(population.z[np.argsort(population.totals[:, 1])[-size // 4]])
+            if not is_fixed and count < _MOST_PARTICLES:
+                std = tuning.noise(functools.partial(likelihood._total, upper_quartile), count, 10, rng)
+                ratio = std * (population.power or 1.0) / tuning.TARGET_STD
+                if ratio > 1.4:
+                    count = tuning.rescaled(count, ratio, _MOST_PARTICLES)
+                    mean_log_posterior = -math.inf
+                    _refresh(population, prior, totals)
                     continue
-            if crowd.row:  # a small population may lag behind a distant posterior, so go on while it climbs
-                level, last = np.mean(prior(crowd.z)[1] + crowd.totals[:, 1]), level
-                if level < last + 0.5:
+            if population.row:  # A small population may lag behind a distant posterior, so go on while it improves.
+                previous = mean_log_posterior
+                mean_log_posterior = np.mean(prior(population.z)[1] + population.totals[:, 1])
+                if mean_log_posterior < previous + 0.5:
                     break
     if likelihood._is_exact or not tunes:
-        return PilotRun(crowd.z, crowd.cov, n, 0.0)
-    centre = prior.bounds.values(crowd.middle())
-
-    def estimate(n: int, key: int) -> float:
-        return likelihood._total(centre, n, key)
-
-    advice = (n, tuning.noise(estimate, n, 100, rng)) if fixed else tuning.tune(estimate, n, rng)
-    return PilotRun(crowd.z, crowd.cov, *advice)
+        return PilotRun(population.z, population.cov, count, 0.0)
+    estimate = functools.partial(likelihood._total, prior.bounds.constrain(population.central_member()))
+    if is_fixed:
+        return PilotRun(population.z, population.cov, count, tuning.noise(estimate, count, 100, rng))
+    return PilotRun(population.z, population.cov, *tuning.tune(estimate, count, rng))
 
 
-def _refresh(crowd: Population, prior: Prior, totals: Totals) -> None:
-    """New estimates, by more particles. A member whose new run finds no fit keeps its old one."""
-    old = crowd.totals
-    crowd.evaluate(prior, totals)
-    crowd.totals = np.where(crowd.totals > -math.inf, crowd.totals, old)
+def _refresh(population: Population, prior: Prior, totals: Totals) -> None:
+    """Estimate the likelihoods again. A member whose new estimate is zero keeps its old one."""
+    old = population.totals
+    population.evaluate(prior, totals)
+    population.totals = np.where(population.totals > -math.inf, population.totals, old)
 
 
-def first_fit(
-    prior: Prior, likelihood: Likelihood, found: PilotRun, given: np.ndarray | None, n: int, rng: np.random.Generator
+def find_start(
+    prior: Prior, likelihood: Likelihood, pilot: PilotRun, given: np.ndarray | None, rng: np.random.Generator
 ) -> tuple[np.ndarray, int, float]:
-    """A chain's start, and a key with which its likelihood is not zero, and that likelihood."""
+    """Return a chain's start z, a key with which its likelihood is not zero, and that log-likelihood."""
     for attempt in range(1 if likelihood._is_exact and given is not None else 200):
-        z, key = found.start(rng, attempt) if given is None else given, storable_key(rng)
+        z = pilot.start(rng, attempt) if given is None else given
+        key = storable_key(rng)
         with np.errstate(all="ignore"):
             values, log_prior = prior(z)
-        if log_prior > -math.inf and (score := likelihood._total(values, n, key)) > -math.inf:
-            return z, key, score
+        if log_prior > -math.inf:
+            log_likelihood = likelihood._total(values, pilot.n_particles, key)
+            if log_likelihood > -math.inf:
+                return z, key, log_likelihood
+    advice = "Use more particles." if given is None else "Leave out start."
     raise ZeroLikelihoodError(
         f"The likelihood is zero at the start, {show(prior.space.unflatten(values))}: nothing explains "
-        f"{likelihood._impossible_row(values, n)}. " + ("Use more particles." if given is None else "Leave out start.")
+        f"{likelihood._impossible_row(values, pilot.n_particles)}. {advice}"
     )

@@ -19,6 +19,7 @@ from smc.results.parameters import ModelPosterior
 from smc.ssm.components import Proposal
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.recording import recorded
+from smc.typing import Data
 
 _NOISY = 3.0  # Chains stick once the log-likelihood has this standard deviation.
 
@@ -27,7 +28,7 @@ _NOISY = 3.0  # Chains stick once the log-likelihood has this standard deviation
 def pmmh(
     build: Callable[..., StateSpaceModel],
     prior: Mapping[str, Any],
-    data: Any,
+    data: Data,
     *,
     n_particles: int | str = "auto",
     method: str = "bootstrap",
@@ -41,7 +42,7 @@ def pmmh(
     checkpoint: FilePath | None = None,
     **options: Unpack[Options],
 ) -> ModelPosterior:
-    """The posterior of any model's parameters, by particle marginal Metropolis-Hastings.
+    """Sample the posterior of any model's parameters, by particle marginal Metropolis-Hastings.
 
     It is exact for any count of particles, though too few make the chains stick. See `kalman_mcmc` for the
     arguments that it shares, and `particle_filter` for those that choose the filter.
@@ -49,7 +50,8 @@ def pmmh(
     Parameters
     ----------
     n_particles : int or "auto"
-        "auto" aims at a log-likelihood whose deviation is 1.2 at the posterior's centre. The result reports both.
+        "auto" aims at a log-likelihood whose standard deviation is 1.2 at the posterior's centre. The result reports
+        the count and the standard deviation.
 
     References
     ----------
@@ -64,17 +66,20 @@ def pmmh(
     >>> smc.pmmh(level, prior, smc.datasets.load("nile"), rng=0).draws.mean().round(-1).tolist()
     [40.0, 120.0]
     """
-    n = count_or_auto(n_particles)
+    n_fixed = count_or_auto(n_particles)
     if method == "rao_blackwell" and n_paths is not None:
         raise ValueError("Paths need particles for every state. Leave out n_paths, or use another method.")
     filtering = running.Options(
-        n or tuning.FIRST, method, resampling, ess_threshold, engine, None, proposal, linear_states
+        n_fixed or tuning.FIRST, method, resampling, ess_threshold, engine, None, proposal, linear_states
     )
     check_options(options)
     problem = Problem("PMMH", build, prior, data, filtering, options.get("rng"))
     problem.settings["n_particles"] = n_particles
-    posterior, paths, pilot = sample_by_metropolis(problem, n, start, n_paths, checkpoint, options)
-    if n is not None and pilot.log_likelihood_std > _NOISY and not posterior.converged:
-        noise = f"With {n:,} particles the log-likelihood has a deviation of {pilot.log_likelihood_std:.3g}"
-        warn(f"{noise}, so the chains stick. Use n_particles='auto'.", DegeneracyWarning)
+    posterior, paths, pilot = sample_by_metropolis(problem, n_fixed, start, n_paths, checkpoint, options)
+    if n_fixed is not None and pilot.log_likelihood_std > _NOISY and not posterior.converged:
+        warn(
+            f"With {n_fixed:,} particles the log-likelihood has a standard deviation of "
+            f"{pilot.log_likelihood_std:.3g}, so the chains stick. Use n_particles='auto'.",
+            DegeneracyWarning,
+        )
     return problem.result(posterior, paths, n_particles=pilot.n_particles, log_likelihood_std=pilot.log_likelihood_std)

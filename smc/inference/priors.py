@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,19 +13,25 @@ from smc.distributions import Distribution, Mixture
 from smc.distributions.frozen import as_distribution
 from smc.errors import InvalidValueError, ModelError, warn
 from smc.mcmc.parameters import Space
+from smc.typing import Array
 
 
 class Bounds:
-    """An open range for each component. z is its value, the log of its distance from one bound, or its logit."""
+    """An open range for each component of the parameters, and the map to them from an unconstrained point z.
+
+    A component of z is the value itself, the log of its distance from its one bound, or its logit between two.
+    """
 
     def __init__(self, labels: Sequence[str], low: np.ndarray, high: np.ndarray) -> None:
-        self.labels, self.low, self.high = labels, low, high
+        self.labels = labels
+        self.low, self.high = low, high
         self._ranges = list(zip(low.tolist(), high.tolist(), strict=True))
-        self._inside = low + sys.float_info.min, high - sys.float_info.min  # nearer to zero, a reciprocal overflows
+        self._inside = low + sys.float_info.min, high - sys.float_info.min  # Nearer to zero, a reciprocal overflows.
 
-    def natural(self, z: Any) -> tuple[list[Any], Any]:
-        """The value of each component, and the log of the Jacobian. A component is a number, an array or a symbol."""
-        values, log_jacobian = [], 0.0
+    def transform(self, z: np.ndarray | Sequence[Array]) -> tuple[list[Array], Array]:
+        """Return the value of each component of z, and the log-Jacobian. Each is a number, an array or a symbol."""
+        values = []
+        log_jacobian = 0.0
         for free, (low, high) in zip(z, self._ranges, strict=True):
             if math.isfinite(high - low):
                 values.append(low + (high - low) / (1 + np.exp(-free)))
@@ -37,20 +43,20 @@ class Bounds:
                 values.append(free)
         return values, log_jacobian
 
-    def values(self, z: np.ndarray) -> np.ndarray:
-        """For points of shape (..., d)."""
+    def constrain(self, z: np.ndarray) -> np.ndarray:
+        """Return the parameters at points z of shape (..., d)."""
         with np.errstate(over="ignore"):
-            return np.array(self.natural(z.T)[0]).T
+            return np.array(self.transform(z.T)[0]).T
 
-    def free(self, values: np.ndarray) -> np.ndarray:
-        """The inverse of `values`."""
+    def unconstrain(self, values: np.ndarray) -> np.ndarray:
+        """Return the points z of some parameters."""
         with np.errstate(all="ignore"):
             above, below = np.log(values - self.low), np.log(self.high - values)
         logit = np.where(np.isinf(self.low), below, above - np.where(np.isinf(self.high), 0.0, below))
         return np.where(np.isinf(self.low) & np.isinf(self.high), values, logit)
 
-    def contain(self, values: np.ndarray) -> Any:
-        """False for a point that has rounded onto a bound, or overflowed."""
+    def contains(self, values: np.ndarray) -> Any:
+        """Return whether each point is inside its bounds. One that has rounded onto a bound, or overflowed, is not."""
         return ((self._inside[0] < values) & (values < self._inside[1])).all(axis=-1)
 
     def require(self, values: np.ndarray, subject: str) -> np.ndarray:
@@ -63,90 +69,114 @@ class Bounds:
 
 
 class Prior:
-    """Independent laws for named parameters. `centre` holds their medians."""
+    """Independent distributions for named parameters. `laws` holds them by name, and `centre` holds their medians."""
 
-    def __init__(self, laws: Mapping[str, Any]) -> None:
-        if not isinstance(laws, Mapping) or not laws or not all(isinstance(name, str) for name in laws):
-            joint = isinstance(laws, Mapping) and any(isinstance(name, tuple) for name in laws)
-            advice = " For a joint law, give it one name, which build takes as a vector." if joint else ""
-            raise ModelError(f"prior must map each parameter's name to a distribution, got {laws!r:.80}.{advice}")
-        self.given, self.laws = dict(laws), {name: _continuous(name, law) for name, law in laws.items()}
-        self.space = Space({name: np.zeros(law.shape) for name, law in self.laws.items()})
-        medians = self._flat(
-            {name: law._centre() if law.event_ndim else law.icdf(0.5) for name, law in self.laws.items()}
-        )
-        low, high = (self._flat({name: law.support[end] for name, law in self.laws.items()}) for end in (0, 1))
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        if not isinstance(given, Mapping) or not given or not all(isinstance(name, str) for name in given):
+            joint = isinstance(given, Mapping) and any(isinstance(name, tuple) for name in given)
+            advice = " For a joint distribution, give it one name, which build takes as a vector." if joint else ""
+            raise ModelError(f"prior must map each parameter's name to a distribution, got {given!r:.80}.{advice}")
+        self.given = dict(given)
+        self.laws = {name: _continuous(name, prior) for name, prior in given.items()}
+        self.space = Space({name: np.zeros(prior.shape) for name, prior in self.laws.items()})
+        medians = self._flat(lambda prior: prior._centre() if prior.event_ndim else prior.icdf(0.5))
+        low = self._flat(lambda prior: prior.support[0])
+        high = self._flat(lambda prior: prior.support[1])
         # The density of an angle repeats, so it ranges over just one turn.
-        self._circular = self._flat({name: _is_circular(law) for name, law in self.laws.items()}) > 0
+        self._circular = self._flat(_is_circular) > 0
         low, high = np.where(self._circular, [medians - math.pi, medians + math.pi], [low, high])
         self.bounds = Bounds(self.space.labels, low, high)
         self.centre = self.bounds.require(medians, "The median of the prior")
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        """Points z, with shape (n, d). Those that floats cannot tell from a bound are infinite."""
-        draws = [law.sample((n, *law.shape[: len(law.shape) - law.event_ndim]), rng) for law in self.laws.values()]
-        values, low = np.hstack([np.reshape(one, (n, -1)) for one in draws]), self.bounds.low[self._circular]
+        """Draw points z, with shape (n, d). Those that floats cannot tell from a bound are infinite."""
+        draws = [_sample(prior, n, rng) for prior in self.laws.values()]
+        values = np.hstack([np.reshape(one, (n, -1)) for one in draws])
+        low = self.bounds.low[self._circular]
         values[:, self._circular] = low + (values[:, self._circular] - low) % math.tau
-        return self.bounds.free(values)
+        return self.bounds.unconstrain(values)
 
-    def __call__(self, z: np.ndarray) -> tuple[np.ndarray, Any]:
-        """The values at points of shape (d,) or (n, d), and the log-density of z. Floating-point errors must be off."""
-        components, density = self.bounds.natural(z.T)
-        values, first = np.array(components).T, 0
-        for law in self.laws.values():
-            if not law.shape:
-                density, first = density + law._logpdf(components[first]), first + 1
+    def __call__(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the parameters at points z of shape (d,) or (n, d), and the log-density of z.
+
+        The caller must turn off floating-point errors.
+        """
+        components, log_density = self.bounds.transform(z.T)
+        values = np.array(components).T
+        first = 0
+        for prior in self.laws.values():
+            if not prior.shape:
+                log_density = log_density + prior._logpdf(components[first])
+                first += 1
             else:
-                own = values[..., first : (first := first + math.prod(law.shape))].reshape(*z.shape[:-1], *law.shape)
-                density = density + np.reshape(law._logpdf(own), (*z.shape[:-1], -1)).sum(axis=-1)
-        return values, np.where(self.bounds.contain(values) & (density < math.inf), density, -math.inf)
+                stop = first + math.prod(prior.shape)
+                own = values[..., first:stop].reshape(*z.shape[:-1], *prior.shape)
+                log_density = log_density + np.reshape(prior._logpdf(own), (*z.shape[:-1], -1)).sum(axis=-1)
+                first = stop
+        return values, np.where(self.bounds.contains(values) & (log_density < math.inf), log_density, -math.inf)
 
     def review(self, draws: np.ndarray) -> None:
-        """Warn if a posterior goes on where floats cannot, to judge by its weight on their last stretch."""
+        """Warn if part of a posterior lies so near a bound that floats cannot tell it from the bound.
+
+        That part is judged by the posterior's weight on the most extreme prior draws that floats can still hold.
+        """
         with np.errstate(all="ignore"):
-            own, found = self.draw(2000, np.random.default_rng(0)), self.bounds.free(draws)
-        for label, before, after in zip(self.space.labels, own.T, found.T, strict=True):
+            prior_z = self.draw(2000, np.random.default_rng(0))
+            posterior_z = self.bounds.unconstrain(draws)
+        for label, before, after in zip(self.space.labels, prior_z.T, posterior_z.T, strict=True):
             for sign in 1, -1:
-                lost, last = np.sum(sign * before == math.inf), np.sort(sign * before[np.isfinite(before)])[-100:]
-                if lost and (share := lost / len(last) * np.mean(sign * after >= last[0])) > 0.01:
+                n_lost = np.sum(sign * before == math.inf)
+                if not n_lost:
+                    continue
+                tail = np.sort(sign * before[np.isfinite(before)])[-100:]
+                odds = n_lost / len(tail) * np.mean(sign * after >= tail[0])
+                if odds > 0.01:
                     warn(
-                        f"About {share / (1 + share):.0%} of the posterior of {label!r} is left out, as floats cannot "
+                        f"About {odds / (1 + odds):.0%} of the posterior of {label!r} is left out, as floats cannot "
                         "tell it from a bound. Use a prior that is less extreme there."
                     )
 
-    def _flat(self, values: Mapping[str, Any]) -> np.ndarray:
-        return self.space.flatten({name: np.broadcast_to(values[name], law.shape) for name, law in self.laws.items()})
+    def _flat(self, quantity: Callable[[Distribution], Any]) -> np.ndarray:
+        """Return a quantity of each distribution, as a flat array with an item for each component."""
+        return self.space.flatten(
+            {name: np.broadcast_to(quantity(prior), prior.shape) for name, prior in self.laws.items()}
+        )
 
 
-def _is_circular(law: Distribution) -> bool:
-    if not isinstance(law, Mixture):
-        return law._circular
-    if len(kinds := set(map(_is_circular, law.components))) > 1:
-        raise ModelError(f"The prior {law!r} mixes laws on a circle with laws on a line. Use one kind.")
+def _sample(prior: Distribution, n: int, rng: np.random.Generator | int) -> np.ndarray:
+    return prior.sample((n, *prior.shape[: len(prior.shape) - prior.event_ndim]), rng)
+
+
+def _is_circular(prior: Distribution) -> bool:
+    if not isinstance(prior, Mixture):
+        return prior._circular
+    kinds = set(map(_is_circular, prior.components))
+    if len(kinds) > 1:
+        raise ModelError(
+            f"The prior {prior!r} mixes distributions on a circle with distributions on a line. Use one kind."
+        )
     return kinds.pop()
 
 
 def _continuous(name: str, given: Any) -> Distribution:
-    law = as_distribution(given)
-    if law is None:
+    prior = as_distribution(given)
+    if prior is None:
         raise ModelError(
             f"The prior of {name!r} must be a distribution, got {given!r:.60}. To hold a parameter fixed, give it a "
             f"default in build, or pass functools.partial(build, {name}=...)."
         )
-    if law.discrete or not hasattr(law, "support"):
+    if prior.discrete or not hasattr(prior, "support"):
         raise ModelError(
-            f"The prior of {name!r} is {law!r}, but each component must range freely over an interval. Make a discrete "
-            "parameter a state that never moves, and build constrained values, such as shares, from free ones."
+            f"The prior of {name!r} is {prior!r}, but each component must range freely over an interval. Make a "
+            "discrete parameter a state that never moves, and build constrained values, such as shares, from free ones."
         )
     try:
         with np.errstate(all="ignore"):
-            has_density = np.isfinite(
-                law.logpdf(law.sample((100, *law.shape[: len(law.shape) - law.event_ndim]), 0))
-            ).any(axis=0)
+            has_density = np.isfinite(prior.logpdf(_sample(prior, 100, 0))).any(axis=0)
     except InvalidValueError:
         has_density = False
     if not np.all(has_density):
         raise ModelError(
-            f"The prior of {name!r} is {law!r}, which has no spread in some direction. Fix such values inside build."
+            f"The prior of {name!r} is {prior!r}, which has no spread in some direction. Fix such values inside build."
         )
-    return law
+    return prior

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from smc import weights
 from smc.errors import check_count
 from smc.inference.family import Family
 from smc.inference.likelihood import Likelihood
-from smc.inference.pilot import PilotRun, survey
+from smc.inference.pilot import PilotRun, run_pilot
 from smc.inference.priors import Prior
 from smc.io.files import FilePath
 from smc.mcmc.runner import Chain, Start, run_chains, starts_of
@@ -23,17 +23,32 @@ from smc.particle.running import Options
 from smc.results.parameters import ModelPosterior, PathEstimate
 from smc.results.posterior import Posterior
 from smc.ssm.fingerprint import fingerprint
+from smc.ssm.model import StateSpaceModel
+from smc.typing import Data, Seed
+
+_PILOT_SECTION = "survey"  # Checkpoints hold the pilot run under this name.
 
 
-def count_or_auto(n_particles: Any) -> int | None:
+def count_or_auto(n_particles: int | str) -> int | None:
+    """Return a checked count of particles, or None for "auto"."""
     return None if isinstance(n_particles, str) and n_particles == "auto" else check_count("n_particles", n_particles)
 
 
 class Problem:
     """A model with unknown parameters, its prior and its data. `settings` are what a checkpoint must agree with."""
 
-    def __init__(self, method: str, build: Any, prior: Any, data: Any, filtering: Options | None, rng: Any) -> None:
-        self.method, self.prior = method, Prior(prior)
+    def __init__(
+        self,
+        method: str,
+        build: Callable[..., StateSpaceModel],
+        prior: Mapping[str, Any],
+        data: Data,
+        filtering: Options | None,
+        rng: Seed,
+    ) -> None:
+        """Use the particle filter that `filtering` describes, or the Kalman filter if it is None."""
+        self.method = method
+        self.prior = Prior(prior)
         centre, bounds = self.prior.centre, self.prior.bounds
         room = np.minimum(centre - bounds.low, bounds.high - centre)
         self.family = Family(build, self.prior.space, centre, data, "prior", room)
@@ -50,19 +65,21 @@ class Problem:
             }
 
     def open(self, path: FilePath | None) -> RunFile | None:
+        """Return the checkpoint at a path, if there is a path. It raises if another problem saved that file."""
         if path is None:
             return None
         extras = {"prior": self.prior.given, "data": self.family.frames, "engine": self.likelihood._estimators.engine}
         # A second point shows a change in `build` that leaves the model at the first alone, as s for s**2 may.
-        aside = self.prior.bounds.values(self.prior.bounds.free(self.prior.centre) + 0.125)
+        aside = self.prior.bounds.constrain(self.prior.bounds.unconstrain(self.prior.centre) + 0.125)
         with contextlib.suppress(ValueError):
             extras["second model"] = fingerprint(self.family.model(aside))
         return RunFile(path, f"{self.method} run", fingerprint(self.schedule.model, **extras, **self.settings))
 
-    def count_paths(self, n_paths: Any) -> int:
+    def count_paths(self, n_paths: int | None) -> int:
         if n_paths is None:
             return 0
-        n_paths, n_values = check_count("n_paths", n_paths), self.likelihood._n_rows * len(self.schedule.layout.labels)
+        n_paths = check_count("n_paths", n_paths)
+        n_values = self.likelihood._n_rows * len(self.schedule.layout.labels)
         require_room(24 * n_paths * n_values, f"{n_paths:,} paths", "Ask for fewer.")
         return n_paths
 
@@ -75,49 +92,57 @@ class Problem:
         options: Any,
         extras: tuple[str, ...] = (),
     ) -> tuple[Posterior, PilotRun, list[Chain]]:
-        """`make` takes the survey, the user's start as a point z if there is one, the warm-up and a generator."""
+        """Make the pilot run, or read it from the checkpoint, and then run the chains.
+
+        `make` returns a chain, given the pilot run, the user's start z or None, `n_warmup` and a generator.
+        """
         space, bounds = self.prior.space, self.prior.bounds
 
         def point(values: dict[str, Any]) -> np.ndarray:
-            return bounds.free(bounds.require(space.flatten(values), "Outside the prior's support, the start"))
+            return bounds.unconstrain(bounds.require(space.flatten(values), "Outside the prior's support, the start"))
 
         known = [point(values) for values in starts_of(space, start, options.get("n_chains")) if values]
-        self.settings["start"] = [bounds.values(z) for z in known] or None
-        file, seeds = self.open(checkpoint), self.rng.integers(2**63, size=2)
+        self.settings["start"] = [bounds.constrain(z) for z in known] or None
+        file = self.open(checkpoint)
+        pilot_seed, chains_seed = self.rng.integers(2**63, size=2)
         if file is not None and file.stored:
-            found = PilotRun(**file.section("survey"))
+            pilot = PilotRun(**file.section(_PILOT_SECTION))
         else:
-            rng, tunes = np.random.default_rng(seeds[0]), "key" in extras
-            found = survey(self.prior, self.likelihood, n_particles, known, rng, options.get("progress"), tunes=tunes)
+            rng = np.random.default_rng(pilot_seed)
+            tunes = "key" in extras  # Only chains that keep their filters' keys go on to use the count of particles.
+            pilot = run_pilot(
+                self.prior, self.likelihood, n_particles, known, rng, options.get("progress"), tunes=tunes
+            )
         if file is not None:
-            file.keep("survey", found._asdict())
+            file.keep(_PILOT_SECTION, pilot._asdict())
 
         def begin(values: dict[str, Any], n_warmup: int, rng: np.random.Generator) -> Chain:
-            return make(found, point(values) if values else None, n_warmup, rng)
+            return make(pilot, point(values) if values else None, n_warmup, rng)
 
         chains: list[Chain] = []
-        more: Any = options | {"continuous": True, "extras": extras, "file": file, "ends": chains, "rng": seeds[1]}
+        more: Any = options | {"continuous": True, "extras": extras, "file": file, "ends": chains, "rng": chains_seed}
         posterior = run_chains(self.method, begin, space, start, **more)
         self.prior.review(posterior.draws.to_numpy())
-        return posterior, found, chains
+        return posterior, pilot, chains
 
-    def result(self, posterior: Posterior, paths: Any = (), **fields: Any) -> ModelPosterior:
-        """`paths` lists arrays of shape (rows, states)."""
-        passes = self.likelihood._estimators
+    def result(self, posterior: Posterior, paths: Sequence[np.ndarray] = (), **fields: Any) -> ModelPosterior:
+        """Return a posterior with what is known of the model. Each of the `paths` has shape (rows, states)."""
+        estimators = self.likelihood._estimators
         self.likelihood._review(np.median(posterior.draws, axis=0))
         kept = {name: getattr(posterior, name) for name in posterior.__dataclass_fields__}
         return ModelPosterior(
             **kept,
-            engine=passes.engine,
-            engine_reason=passes.reason,
+            engine=estimators.engine,
+            engine_reason=estimators.reason,
             states=self._states(np.array(paths)) if len(paths) else None,
             _evidence=self.schedule.evidence(),
             **fields,
         )
 
     def _states(self, paths: np.ndarray) -> PathEstimate:
-        layout, even = self.schedule.layout, np.ones(len(paths))
-        columns = [weights.moments(paths[..., k], even, angular=angle) for k, angle in enumerate(layout.angular())]
+        layout = self.schedule.layout
+        uniform = np.ones(len(paths))
+        columns = [weights.moments(paths[..., k], uniform, angular=angle) for k, angle in enumerate(layout.angular())]
         mean, std = np.transpose(columns, (1, 2, 0))
         return PathEstimate(
             method=f"Paths by {self.method}",

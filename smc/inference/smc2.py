@@ -18,7 +18,7 @@ from smc import weights
 from smc.errors import ModelError, ZeroLikelihoodError, check_choice, check_count, warn
 from smc.inference import tuning
 from smc.inference.likelihood import Likelihood
-from smc.inference.population import Population
+from smc.inference.population import Population, Totals
 from smc.inference.priors import Prior
 from smc.inference.problem import Problem, count_or_auto
 from smc.io.files import FilePath
@@ -32,16 +32,18 @@ from smc.results.posterior import Posterior
 from smc.ssm.components import Proposal
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.recording import recorded
+from smc.typing import Data, Seed
 
-_SUMMARIES, _LEVELS = ("mean", "std", "q5", "q50", "q95"), (0.05, 0.5, 0.95)
-_MOST_STAGES = 1000  # for one row
+_SUMMARIES = ("mean", "std", "q5", "q50", "q95")
+_LEVELS = (0.05, 0.5, 0.95)
+_MOST_STAGES = 1000  # One row may take this many stages of tempering.
 
 
 @recorded
 def smc2(
     build: Callable[..., StateSpaceModel],
     prior: Mapping[str, Any],
-    data: Any,
+    data: Data,
     *,
     n_draws: int = 2000,
     n_chains: int = 4,
@@ -55,9 +57,11 @@ def smc2(
     checkpoint: FilePath | None = None,
     n_jobs: int = 1,
     progress: bool | None = None,
-    rng: Any = None,
+    rng: Seed = None,
 ) -> ModelPosterior:
-    """The posterior of a model's parameters after each row, and the evidence. See `pmmh` for the shared arguments.
+    """Estimate the posterior of a model's parameters after each row, and the evidence.
+
+    See `pmmh` for the shared arguments.
 
     Parameters
     ----------
@@ -66,16 +70,16 @@ def smc2(
     n_chains : int
         How many independent populations to run. Their disagreement gives R-hat, and the error of the evidence.
     n_particles : int or "auto"
-        "auto" begins with 100 in each filter. Whenever the log-likelihood's deviation passes 1.5, the population
-        begins again with more.
+        "auto" begins with 100 in each filter. Whenever the log-likelihood's standard deviation passes 1.5, the
+        population begins again with more.
     method : {"bootstrap", "guided", "auxiliary", "rao_blackwell", "kalman"}
         The filter. With "kalman", this is iterated batch importance sampling.
 
     Returns
     -------
     ModelPosterior
-        With equally weighted draws, `log_evidence` and its error, and the `history` of both by row. After Ctrl-C,
-        all are given the rows that had been reached.
+        It has equally weighted draws, `log_evidence` and its error, and the `history` of both by row. After Ctrl-C,
+        all are conditional on the rows that had been reached.
 
     References
     ----------
@@ -93,15 +97,23 @@ def smc2(
     -640.0
     """
     check_choice("method", method, [*running.METHODS, "kalman"])
-    n, size, n_chains = count_or_auto(n_particles), check_count("n_draws", n_draws), check_count("n_chains", n_chains)
-    exact = method == "kalman"
-    chosen = n or tuning.FIRST, method, resampling, ess_threshold, engine, None, proposal, linear_states
-    problem = Problem("IBIS" if exact else "SMC²", build, prior, data, None if exact else running.Options(*chosen), rng)
+    n_fixed = count_or_auto(n_particles)
+    size = check_count("n_draws", n_draws)
+    n_chains = check_count("n_chains", n_chains)
+    if method == "kalman":
+        n_fixed = 0
+        problem = Problem("IBIS", build, prior, data, None, rng)
+    else:
+        filtering = running.Options(
+            n_fixed or tuning.FIRST, method, resampling, ess_threshold, engine, None, proposal, linear_states
+        )
+        problem = Problem("SMC²", build, prior, data, filtering, rng)
     problem.settings |= {"n_particles": n_particles, "n_draws": size, "n_chains": n_chains}
-    n_rows, file = problem.likelihood._n_rows, problem.open(checkpoint)
+    n_rows = problem.likelihood._n_rows
+    file = problem.open(checkpoint)
     require_room(8 * (n_chains + 4) * size * n_rows, f"The likelihoods of {size:,} draws at each row", "Use pmmh.")
     runs = [
-        _Run(problem.prior, problem.likelihood, size, 0 if exact else n, np.random.default_rng(seed))
+        _Run(problem.prior, problem.likelihood, size, n_fixed, np.random.default_rng(seed))
         for seed in problem.rng.integers(2**63, size=n_chains)
     ]
     if file is not None and file.stored:
@@ -110,9 +122,10 @@ def smc2(
     try:
         _advance_all(runs, problem, file, n_jobs, progress)
     except KeyboardInterrupt:
-        if not runs[0].crowd.row:
+        n_done = runs[0].population.row
+        if not n_done:
             raise
-        warn(f"Interrupted. The result is the posterior given the first {runs[0].crowd.row:,} of {n_rows:,} rows.")
+        warn(f"Interrupted. The result is the posterior given the first {n_done:,} of {n_rows:,} rows.")
     finally:
         if file is not None:
             file.flush()
@@ -120,11 +133,13 @@ def smc2(
 
 
 def _advance_all(runs: list[_Run], problem: Problem, file: RunFile | None, n_jobs: int, progress: bool | None) -> None:
-    """In rounds, after each of which all stand at the same row. A round takes about a second, or else one row."""
-    n_rows, size = problem.likelihood._n_rows, 1
-    with workers(n_jobs) as run, progress_bar(n_rows, problem.method, " rows", progress, runs[0].crowd.row) as bar:
-        while (done := runs[0].crowd.row) < n_rows:
-            began, stop = time.perf_counter(), min(done + size, n_rows)
+    """Advance the runs in rounds, after each of which all stand at one row. A round takes a second, or else one row."""
+    n_rows = problem.likelihood._n_rows
+    size = 1
+    with workers(n_jobs) as run, progress_bar(n_rows, problem.method, " rows", progress, runs[0].population.row) as bar:
+        while (done := runs[0].population.row) < n_rows:
+            began = time.perf_counter()
+            stop = min(done + size, n_rows)
             runs[:] = run(_Run.advanced, [(one, stop) for one in runs])
             if file is not None:
                 file.offer({f"population {place}": one.state() for place, one in enumerate(runs)})
@@ -137,106 +152,133 @@ class _Run(Stored):
 
     stored = ("crowd", "history", "n_particles", "acceptance_rate", "rng")
 
-    def __init__(self, prior: Prior, likelihood: Likelihood, size: int, n: int | None, rng: Any) -> None:
-        self._prior, self._likelihood, self._size, self._tunes = prior, likelihood, size, n is None
-        self.n_particles, self.rng, self.acceptance_rate = tuning.FIRST if n is None else n, rng, math.nan
+    def __init__(
+        self, prior: Prior, likelihood: Likelihood, size: int, n_particles: int | None, rng: np.random.Generator
+    ) -> None:
+        self._prior = prior
+        self._likelihood = likelihood
+        self._size = size
+        self._tunes = n_particles is None
+        self.n_particles = tuning.FIRST if n_particles is None else n_particles
+        self.rng = rng
+        self.acceptance_rate = math.nan
         self.history = np.full((likelihood._n_rows, len(prior.centre) * len(_SUMMARIES) + 1), np.nan)
         self._begin()
 
+    @property
+    def crowd(self) -> Population:
+        """The population, under the name by which checkpoints store it."""
+        return self.population
+
     def advanced(self, stop: int) -> _Run:
-        """A copy that has taken in the rows before `stop`. This one stays whole, in case of Ctrl-C."""
-        twin = copy.copy(self)
-        twin.crowd, twin.history, twin.rng = (
-            dataclasses.replace(self.crowd),
-            self.history.copy(),
-            copy.deepcopy(self.rng),
-        )
+        """Return a copy that has taken in the rows before `stop`. This run stays whole, in case of Ctrl-C."""
+        run = copy.copy(self)
+        run.population = dataclasses.replace(self.population)
+        run.history = self.history.copy()
+        run.rng = copy.deepcopy(self.rng)
         with np.errstate(all="ignore"):
-            while twin.crowd.row < stop:
-                twin._take_row()
-        return twin
+            while run.population.row < stop:
+                run._take_row()
+        return run
 
     def _begin(self) -> None:
         with np.errstate(all="ignore"):
-            self.crowd = Population.at(self._prior.draw(self._size, self.rng), self._prior, self.rng)
+            self.population = Population.from_prior(self._prior.draw(self._size, self.rng), self._prior, self.rng)
 
-    def _totals(self, n_rows: int) -> Callable[[np.ndarray, int], np.ndarray]:
+    def _totals(self, n_rows: int) -> Totals:
         return lambda values, key: self._likelihood._increments(values, self.n_particles, key, n_rows).cumsum()
 
     def _take_row(self) -> None:
-        crowd, row, n_rows = self.crowd, self.crowd.row, self._likelihood._n_rows
+        """Temper in the next row, or begin again with more particles if they prove too few."""
+        population = self.population
+        row = population.row
+        n_rows = self._likelihood._n_rows
         label = self._likelihood._schedule.timeline.label(row)
-        if row + 1 == crowd.totals.shape[1]:
-            crowd.evaluate(self._prior, self._totals(min(2 * row + 16, n_rows)))
-        if crowd.gains().max() == -math.inf:
-            if not self._raise_particles(math.inf, tuning.MOST // 10):
+        if row + 1 == population.totals.shape[1]:
+            population.evaluate(self._prior, self._totals(min(2 * row + 16, n_rows)))
+        if population.increments().max() == -math.inf:
+            if not self._restart_if_noisy(math.inf, tuning.MOST // 10):
                 raise ZeroLikelihoodError(
                     f"None of {self._size:,} draws of the parameters can explain {label}. Check that row; or use more "
                     "draws or particles, or pmmh."
                 )
             return
         for _ in range(_MOST_STAGES):
-            crowd.absorb()
-            if crowd.is_worn or crowd.row == n_rows:
-                if self._tunes and self._raise_particles(self._noise(), tuning.MOST):
+            population.reweight()
+            if population.needs_move or population.row == n_rows:
+                if self._tunes and self._restart_if_noisy(self._noise(), tuning.MOST):
                     return
                 n_chains = min(self._size, max(self._size // 25, 20))
-                self.acceptance_rate = crowd.move(
-                    self._prior, self._totals(crowd.totals.shape[1] - 1), n_chains, self.rng
-                )
-            if crowd.row > row:
-                values, shares = self._prior.bounds.values(crowd.z), crowd.shares
+                totals = self._totals(population.totals.shape[1] - 1)
+                self.acceptance_rate = population.move(self._prior, totals, n_chains, self.rng)
+            if population.row > row:
+                values = self._prior.bounds.constrain(population.z)
+                shares = population.normalised_weights
                 summaries = np.vstack([*weights.moments(values, shares), weights.quantiles(values, shares, _LEVELS)])
-                self.history[row] = [*summaries.T.flat, crowd.log_evidence]
+                self.history[row] = [*summaries.T.flat, population.log_evidence]
                 return
         raise ModelError(f"{label} was not taken in after {_MOST_STAGES:,} stages of tempering. Is it an outlier?")
 
     def _noise(self) -> float:
-        """Of the likelihood taken in so far, at the member nearest the middle."""
-        crowd = self.crowd
-        values, n_rows = self._prior.bounds.values(crowd.middle()), crowd.row + (crowd.power > 0)
+        """Return the standard deviation of the tempered log-likelihood, at the population's central member."""
+        population = self.population
+        values = self._prior.bounds.constrain(population.central_member())
+        n_rows = population.row + 1 if population.power > 0 else population.row
 
         def estimate(_: int, key: int) -> float:
-            return float(crowd.tempered(np.append(0.0, self._totals(n_rows)(values, key))))
+            return float(population.tempered(np.append(0.0, self._totals(n_rows)(values, key))))
 
         return tuning.noise(estimate, self.n_particles, 30, self.rng)
 
-    def _raise_particles(self, noise: float, most: int) -> bool:
-        """Beginning again keeps the evidence unbiased, and at least doubling the count bounds the work that is lost."""
+    def _restart_if_noisy(self, noise: float, most: int) -> bool:
+        """Begin again with more particles if the log-likelihood is too noisy, and return whether that was done.
+
+        Beginning again keeps the evidence unbiased, and at least doubling the count bounds the work that is lost.
+        """
         if not self._tunes or noise <= 1.5 or self.n_particles >= most:
             return False
-        to_come = min(self._likelihood._n_rows / (self.crowd.row + 1), 3.0)
+        to_come = min(self._likelihood._n_rows / (self.population.row + 1), 3.0)
         self.n_particles = tuning.rescaled(self.n_particles, noise * to_come**0.5, most)
         self._begin()
         return True
 
 
 def _result(problem: Problem, runs: list[_Run]) -> ModelPosterior:
-    labels, n_rows, n = problem.prior.space.labels, runs[0].crowd.row, len(runs)
+    n_rows = runs[0].population.row
     # After the last row the weights are equal, and systematic resampling changes nothing.
-    z = [run.crowd.z[schemes.systematic(run.crowd.shares, rng=problem.rng)] for run in runs]
-    index = pd.MultiIndex.from_product([range(n), range(len(z[0]))], names=["chain", "draw"])
-    draws = pd.DataFrame(problem.prior.bounds.values(np.vstack(z)), index, labels)
+    z = [run.population.z[schemes.systematic(run.population.normalised_weights, rng=problem.rng)] for run in runs]
+    index = pd.MultiIndex.from_product([range(len(runs)), range(len(z[0]))], names=["chain", "draw"])
+    draws = pd.DataFrame(problem.prior.bounds.constrain(np.vstack(z)), index, problem.prior.space.labels)
     histories = np.array([run.history[:n_rows] for run in runs])
-    evidence = special.logsumexp(histories[..., -1], axis=0) - math.log(n)
-    errors = np.exp(histories[..., -1] - evidence).std(axis=0, ddof=1) / math.sqrt(n) if n > 1 else math.nan
-    each = histories[..., :-1].reshape(n, n_rows, len(labels), -1)
-    with np.errstate(all="ignore"):  # under a vague prior, the first rows may leave no finite spread
-        pooled = each.mean(axis=0)
-        pooled[..., 1] = np.sqrt(np.mean(each[..., 1] ** 2, axis=0) + each[..., 0].var(axis=0))
-    columns = [f"{label}_{summary}" for label in labels for summary in _SUMMARIES]
-    history = pd.DataFrame(pooled.reshape(n_rows, -1), problem.schedule.index[:n_rows], columns)
+    history = _pooled_history(problem, histories)
     exact = problem.likelihood._is_exact
     statistics = pd.DataFrame(
         {"acceptance_rate": [run.acceptance_rate for run in runs], "log_evidence": histories[:, -1, -1]}
         | ({} if exact else {"n_particles": [run.n_particles for run in runs]}),
-        pd.RangeIndex(n, name="chain"),
+        pd.RangeIndex(len(runs), name="chain"),
     )
     result = problem.result(
         Posterior(problem.method, n_rows < problem.likelihood._n_rows, draws, statistics),
         n_particles=None if exact else max(run.n_particles for run in runs),
-        _history=history.assign(log_evidence=evidence, log_evidence_se=errors),
+        _history=history,
     )
     problem.prior.review(draws.to_numpy())
     warn_unless_converged(result, "Raise n_draws.")
     return result
+
+
+def _pooled_history(problem: Problem, histories: np.ndarray) -> pd.DataFrame:
+    """Pool the runs' histories into one table of summaries, with the log-evidence and its standard error."""
+    labels = problem.prior.space.labels
+    n_runs, n_rows, _ = histories.shape
+    log_evidence = special.logsumexp(histories[..., -1], axis=0) - math.log(n_runs)
+    errors = math.nan
+    if n_runs > 1:
+        errors = np.exp(histories[..., -1] - log_evidence).std(axis=0, ddof=1) / math.sqrt(n_runs)
+    each = histories[..., :-1].reshape(n_runs, n_rows, len(labels), -1)
+    with np.errstate(all="ignore"):  # Under a vague prior, the first rows may leave no finite spread.
+        pooled = each.mean(axis=0)
+        pooled[..., 1] = np.sqrt(np.mean(each[..., 1] ** 2, axis=0) + each[..., 0].var(axis=0))
+    columns = [f"{label}_{summary}" for label in labels for summary in _SUMMARIES]
+    history = pd.DataFrame(pooled.reshape(n_rows, -1), problem.schedule.index[:n_rows], columns)
+    return history.assign(log_evidence=log_evidence, log_evidence_se=errors)

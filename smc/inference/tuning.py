@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,25 +15,27 @@ from smc.inference.likelihood import Likelihood, storable_key
 from smc.mcmc.parameters import Space
 from smc.particle.running import Options
 from smc.ssm.model import StateSpaceModel, specify
+from smc.typing import Data, Seed
 
-TARGET_STD, FEWEST, MOST, FIRST = 1.2, 10, 200_000, 100
-Estimator = Callable[[int, int], float]  # a log-likelihood, from a count of particles and a key
+TARGET_STD = 1.2
+FEWEST, FIRST, MOST = 10, 100, 200_000  # The count of particles starts at FIRST, and stays between the other two.
+Estimator = Callable[[int, int], float]  # It takes a count of particles and a key, and returns a log-likelihood.
 
 
 class ParticleCount(NamedTuple):
-    """A count of particles, and the deviation of the log-likelihood that was measured with it."""
+    """A count of particles, and the standard deviation of the log-likelihood that was measured with it."""
 
     n_particles: int
     log_likelihood_std: float
 
 
 def choose_n_particles(
-    model: StateSpaceModel, data: Any, *, target_std: float = TARGET_STD, rng: Any = None, **options: Any
+    model: StateSpaceModel, data: Data, *, target_std: float = TARGET_STD, rng: Seed = None, **options: Any
 ) -> ParticleCount:
-    """The count of particles, from 10 to 200,000, at which the log-likelihood has a given standard deviation.
+    """Find the count of particles, from 10 to 200,000, at which the log-likelihood has a given standard deviation.
 
-    Particle MCMC makes the most of its time near the default. The answer is confirmed by 100 runs, so the deviation
-    is known to about 7%.
+    Particle MCMC makes the most of its time near the default. The answer is confirmed by 100 runs, so the standard
+    deviation is known to about 7%.
 
     Parameters
     ----------
@@ -57,37 +60,43 @@ def choose_n_particles(
     family = Family(lambda: model, Space({}, may_be_empty=True), np.zeros(0), data, "example")
     filtering = Options(FIRST, **options)
     likelihood = Likelihood._of(family, filtering.method, filtering)
-    return tune(
-        lambda n, key: likelihood._total(family.reference, n, key), FIRST, np.random.default_rng(rng), target_std
-    )
+    estimate = functools.partial(likelihood._total, family.reference)
+    return tune(estimate, FIRST, np.random.default_rng(rng), target_std)
 
 
 def noise(estimate: Estimator, n_particles: int, n_runs: int, rng: np.random.Generator) -> float:
-    """The deviation of some runs. Those that find no fit add the relative variance that such zeros would cause."""
+    """Return the standard deviation of the log-likelihood over some runs.
+
+    Runs whose likelihood is zero add the relative variance that such zeros would cause.
+    """
     values = np.array([estimate(n_particles, storable_key(rng)) for _ in range(n_runs)])
     finite = values[values > -math.inf]
     return math.sqrt(finite.var(ddof=1) + n_runs / len(finite) - 1) if len(finite) > n_runs / 4 else math.inf
 
 
 def rescaled(n_particles: int, ratio: float, most: int = MOST) -> int:
-    """The count that would divide the deviation by `ratio`, as far as that law can be trusted. It has two digits."""
-    return min(max(int(float(f"{n_particles * min(max(ratio**2, 0.25), 10):.2g}")), FEWEST), most)
+    """Return the count, to two significant digits, that would divide the standard deviation by about `ratio`."""
+    factor = min(max(ratio**2, 0.25), 10)  # The variance is inversely proportional to the count only so far.
+    rounded = int(float(f"{n_particles * factor:.2g}"))
+    return min(max(rounded, FEWEST), most)
 
 
 def tune(estimate: Estimator, n_particles: int, rng: np.random.Generator, target: float = TARGET_STD) -> ParticleCount:
-    """Quick looks, until one is near the target; then long ones, until one confirms it."""
+    """Adjust the count by small batches of runs until it is near the target, and then by large ones to confirm it."""
     near = False
-    for attempt in range(20, -1, -1):
+    for attempts_left in range(20, -1, -1):
         std = noise(estimate, n_particles, 100 if near else 12, rng)
         wanted = rescaled(n_particles, std / target)
         settled = wanted == n_particles or 0.85 < std / target < 1.15
-        if not attempt or (settled and (near or n_particles == MOST)):
+        if not attempts_left or (settled and (near or n_particles == MOST)):
             break
-        n_particles, near = n_particles if settled else wanted, settled or 0.6 < std / target < 1.6
+        if not settled:
+            n_particles = wanted
+        near = settled or 0.6 < std / target < 1.6
     if std > 1.5 * target:
         warn(
-            f"Even with {n_particles:,} particles the log-likelihood has a deviation of {std:.3g}. Look for outliers, "
-            "or noise that is too small in the model; or try the guided or the Rao-Blackwellised filter.",
+            f"Even with {n_particles:,} particles the log-likelihood has a standard deviation of {std:.3g}. Look for "
+            "outliers, or noise that is too small in the model; or try the guided or the Rao-Blackwellised filter.",
             DegeneracyWarning,
         )
     return ParticleCount(n_particles, std)

@@ -130,7 +130,7 @@ def test_a_model_that_cannot_be_traced():
         (lambda q: walk(q), {"q": smc.Poisson(3)}, "must range freely"),
         (lambda q: walk(q), {"q": smc.Normal(1, 0)}, "has no spread"),
         (lambda q: walk(q[0]), {"q": smc.MultivariateNormal([9, 9], np.ones((2, 2)))}, "has no spread"),
-        (lambda q, r: walk(q, r), {("q", "r"): smc.HalfNormal([1, 1])}, "For a joint law"),
+        (lambda q, r: walk(q, r), {("q", "r"): smc.HalfNormal([1, 1])}, "For a joint distribution"),
         (lambda q: walk(q), {"q": smc.Normal(0.5, 1)}, r"With q=-\d.*\bQ\b"),
         (lambda q: custom(initial={"x": smc.Normal(0, q)}), {"q": smc.Normal(0.5, 1)}, r"With q=-\d.*scale"),
         (lambda q: m.structural([m.LocalLevel(q)], 1, initial={"level": 0}), {"q": smc.Normal(1, 1)}, r"With q=-\d"),

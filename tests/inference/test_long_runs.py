@@ -39,7 +39,7 @@ def same(first, second):
 
 
 def interrupted(name, share, **options):
-    """A run with Ctrl-C after some share of the filters' calls that follow the survey."""
+    """A run with Ctrl-C after some share of the filters' calls that follow the pilot run."""
     owner, method = (PathSampler, "__call__") if name == "particle_gibbs" else (Likelihood, "_increments")
     original, counter, stop = getattr(owner, method), itertools.count(), None
 

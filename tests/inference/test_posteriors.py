@@ -40,7 +40,7 @@ def test_the_posterior_and_the_evidence_after_each_row(method):
     assert posterior.history.index.equals(NILE.index) and posterior.log_evidence_se < 0.1
     for n_rows in (5, 40, 100):
         row, truth = posterior.history.iloc[n_rows - 1], exact(n_rows)
-        assert abs(row.log_evidence - truth.log_evidence) < 5 * row.log_evidence_se  # a t law with 7 degrees
+        assert abs(row.log_evidence - truth.log_evidence) < 5 * row.log_evidence_se  # a t distribution with 7 degrees
         assert abs(row.drift_mean - truth.moments[0]) < 4 * row.drift_std / 400**0.5
 
 
@@ -97,7 +97,7 @@ def test_bands_include_the_uncertainty_of_the_parameters(sampler):
 
 
 @pytest.mark.parametrize(
-    "law",
+    "distribution",
     [
         smc.Normal(2, 3),
         smc.Gamma(2, rate=3),
@@ -107,11 +107,11 @@ def test_bands_include_the_uncertainty_of_the_parameters(sampler):
         smc.Uniform([0, 5], [1, 7]),
         smc.MultivariateNormal([1, 2], [[1, 0.8], [0.8, 1]]),
     ],
-    ids=lambda law: type(law).__name__,
+    ids=lambda distribution: type(distribution).__name__,
 )
-def test_with_no_readings_the_posterior_is_the_prior(law):
-    posterior = smc.kalman_mcmc(lambda a: walk(), {"a": law}, [np.nan], n_draws=1000, n_warmup=200, rng=0)
-    mean, std = (moment() if callable(moment) else moment for moment in (law.mean, law.std))
+def test_with_no_readings_the_posterior_is_the_prior(distribution):
+    posterior = smc.kalman_mcmc(lambda a: walk(), {"a": distribution}, [np.nan], n_draws=1000, n_warmup=200, rng=0)
+    mean, std = (moment() if callable(moment) else moment for moment in (distribution.mean, distribution.std))
     found = posterior.expectation(lambda draws: np.column_stack([draws - mean, ((draws - mean) / std) ** 2 - 1]))
     assert np.all(np.abs(found.value) < 4 * found.se)
 
@@ -183,7 +183,7 @@ def test_simulation_based_calibration(sampler, options):
     """The truth's rank among the draws is uniform (Talts et al., 2018). With the draws a fifth too large, it is not."""
     prior, rng, ranks = {"drift": smc.LogNormal(4, 0.4), "noise": smc.LogNormal(4.5, 0.4)}, np.random.default_rng(0), []
     for _ in range(200):
-        truth = pd.Series({name: law.sample(rng=rng) for name, law in prior.items()})
+        truth = pd.Series({name: distribution.sample(rng=rng) for name, distribution in prior.items()})
         draws = sampler(level, prior, level(**truth).simulate(10, rng=rng)[1], n_chains=1, rng=rng, **options).draws
         ranks.append([(factor * draws[:: len(draws) // 19] < truth).sum() for factor in (1, 1.2)])
     right, wrong = (
@@ -201,7 +201,7 @@ def test_a_frame_is_not_changed():
 
 
 @pytest.mark.parametrize(
-    "law",
+    "distribution",
     [
         smc.WrappedNormal(3, 1),
         stats.vonmises(1, 3),
@@ -209,13 +209,13 @@ def test_a_frame_is_not_changed():
     ],
 )
 @pytest.mark.filterwarnings(unconverged)
-def test_a_prior_on_a_circle(law):
+def test_a_prior_on_a_circle(distribution):
     def build(angle):
         return walk(start=smc.Normal(2 * np.sin(angle), 1))
 
     turn = np.linspace(-np.pi, np.pi, 200, endpoint=False)
-    density = np.exp(law.logpdf(turn)) * stats.norm.pdf(-2, 2 * np.sin(turn), 2**0.5)
-    posterior = smc.smc2(build, {"angle": law}, [-2.0], method="kalman", n_draws=300, n_chains=10, rng=0)
+    density = np.exp(distribution.logpdf(turn)) * stats.norm.pdf(-2, 2 * np.sin(turn), 2**0.5)
+    posterior = smc.smc2(build, {"angle": distribution}, [-2.0], method="kalman", n_draws=300, n_chains=10, rng=0)
     found = posterior.expectation(lambda draws: np.sin(draws.angle))
     assert abs(found.value - np.average(np.sin(turn), weights=density)) < 4 * found.se
     assert abs(posterior.log_evidence - np.log(2 * np.pi * density.mean())) < 5 * posterior.log_evidence_se
