@@ -24,19 +24,21 @@ from smc.ssm.schedule import Schedule
 from smc.ssm.statefulness import require_stateless
 from smc.ssm.views import States
 
-_PAIRS_PER_CHUNK = 5_000_000  # compiled code hears Ctrl-C only when it returns
+_PAIRS_PER_CHUNK = 5_000_000  # The work is split up, since compiled code hears Ctrl-C only when it returns.
 
 
 def later_names(layout: Layout) -> dict[str, str]:
+    """Return, for each state, the name under which a layout of pairs holds its value after a move."""
     return {name: f"{name} after the move" for name in layout.shapes}
 
 
 def pair_parts(schedule: Schedule) -> tuple[list[Part], Layout]:
-    """Parts that give the log-density of each row's move, and their columns: the states before it, and after.
+    """Return parts that give the log-density of each row's move, and their layout: the states before it, and after.
 
-    Raises `NoDensityError`, with the reason, if it has none.
+    Raises `NoDensityError`, with the reason, if the transition has no density.
     """
-    layout, later = schedule.layout, later_names(schedule.layout)
+    layout = schedule.layout
+    later = later_names(layout)
     pairs = layout.extended({later[name]: shape for name, shape in layout.shapes.items()})
 
     def density(transition: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
@@ -58,34 +60,36 @@ def pair_parts(schedule: Schedule) -> tuple[list[Part], Layout]:
 
 
 def pair_scorer(prepared: PreparedModel) -> Caller:
-    """Calls of `pair_parts`."""
+    """Return a caller that gives the transition's log-density between pairs of particles, for backward sampling."""
     schedule = prepared.schedule
     parts, pairs = pair_parts(schedule)
     try:
         return Caller(prepared.backend(FeynmanKac(schedule.revise(parts, pairs))))
-    except InvalidValueError as error:  # the same parameters have passed the checks of a draw
+    except InvalidValueError as error:  # The same parameters have passed the checks of a draw.
         raise NoDensityError("its noise is singular") from error
 
 
 def ancestry(prepared: PreparedModel) -> Caller:
-    """No calls at all, so that each path follows its own ancestors."""
+    """Return a caller that makes no calls, so that each path follows its own ancestors."""
     return Caller(prepared.backend(FeynmanKac(prepared.schedule.revise([]))))
 
 
 def draw_paths(caller: Caller, history: History, last: np.ndarray, key: int, n_steps: int) -> np.ndarray:
-    """Paths of shape (rows, states, paths), from their `last` places. With no Metropolis steps, choices are exact.
+    """Draw paths of shape (rows, states, paths) backwards, from the indices `last` of their final particles.
 
-    The history's weights become those that the paths give its particles.
+    Each ancestor is chosen by `n_steps` Metropolis steps, or exactly if that is zero. The history's weights become
+    those that the paths give its particles.
     """
-    (n_rows, d, n), places = history.particles.shape, last.copy()
-    paths, size = np.empty((n_rows, d, len(last))), max(1, _PAIRS_PER_CHUNK // (n + (n_steps or n) * len(last)))
+    n_rows, n_states, n_particles = history.particles.shape
+    indices = last.copy()
+    paths = np.empty((n_rows, n_states, len(last)))
+    size = max(1, _PAIRS_PER_CHUNK // (n_particles + (n_steps or n_particles) * len(last)))
     for stop in range(n_rows, 0, -size):
         rows = max(0, stop - size), stop
-        row = backward.walk_back(caller.arguments, caller.first_call, *history, places, paths, key, n_steps, *rows)
+        row = backward.walk_back(caller.arguments, caller.first_call, *history, indices, paths, key, n_steps, *rows)
         if row >= 0 and (error := caller.failure(row)) is not None:
             if isinstance(error, InvalidValueError):
-                raise NoDensityError(
-                    f"its noise is singular at {caller.backend.schedule.timeline.label(row)}"
-                ) from error
+                label = caller.backend.schedule.timeline.label(row)
+                raise NoDensityError(f"its noise is singular at {label}") from error
             raise error
     return paths

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
 from smc.ssm.schedule import Schedule
 from smc.tracks import per_track
+from smc.typing import Data, Seed
 from smc.weights import check_levels
 
 
@@ -26,7 +26,7 @@ from smc.weights import check_levels
 @recorded
 def particle_filter(
     model: StateSpaceModel,
-    data: Any,
+    data: Data,
     *,
     n_particles: int = 1000,
     method: str = "bootstrap",
@@ -38,7 +38,7 @@ def particle_filter(
     standard_errors: bool = True,
     engine: str = "auto",
     n_threads: int | None = None,
-    rng: Any = None,
+    rng: Seed = None,
     by: Hashable = None,
     n_jobs: int = 1,
 ) -> ParticleEstimate:
@@ -48,16 +48,16 @@ def particle_filter(
     ----------
     model : StateSpaceModel
     data : DataFrame, Series, array, or a list of frames on their own clocks
-        Indexed by time. An array's columns are the observed columns, in order.
+        The readings, indexed by time. An array's columns are the observed columns, in order.
     n_particles : int
     method : {"bootstrap", "guided", "auxiliary", "rao_blackwell"}
-        "bootstrap" moves each particle by the transition. "guided" steers the move towards the row's readings, and
-        "auxiliary" also resamples by them first. "rao_blackwell" gives each particle a Kalman filter for the states
-        that are linear-Gaussian given the rest.
+        "bootstrap" moves each particle by the transition. "guided" draws the move from a proposal that has seen the
+        row's readings, and "auxiliary" also resamples by them first. "rao_blackwell" gives each particle a Kalman
+        filter for the states that are linear-Gaussian given the rest.
     proposal : Proposal, optional
-        For "guided" and "auxiliary", in place of the proposal that they derive.
+        A replacement for the proposal that "guided" and "auxiliary" derive.
     linear_states : list of str, optional
-        For "rao_blackwell", the states to integrate out. By default they are found by tracing the model.
+        The states that "rao_blackwell" integrates out. By default they are found by tracing the model.
     resampling : {"systematic", "stratified", "residual", "multinomial", "ssp"}
     ess_threshold : float
         Resample when the effective sample size falls below this share of the particles: 0 is never, 1 always.
@@ -71,8 +71,8 @@ def particle_filter(
         The most threads to use; by default, one for each core. The answer does not depend on it.
     rng : seed or numpy.random.Generator, optional
     by : column or index level, optional
-        Tells apart the tracks in one long frame. The result is then a `Tracks`, and `model` may be a function that
-        builds each track's model from its rows.
+        The label that tells apart the tracks in one long frame. The result is then a `Tracks`, and `model` may be a
+        function that builds each track's model from its rows.
     n_jobs : int
         How many workers share out those tracks; -1 is one for each core.
 
@@ -117,7 +117,7 @@ def particle_filter(
 @options_by_name
 def log_likelihood(
     model: StateSpaceModel,
-    data: Any,
+    data: Data,
     *,
     n_particles: int = 1000,
     method: str = "bootstrap",
@@ -127,9 +127,9 @@ def log_likelihood(
     ess_threshold: float = 0.5,
     engine: str = "auto",
     n_threads: int | None = None,
-    rng: Any = None,
+    rng: Seed = None,
 ) -> float:
-    """The log-likelihood of `particle_filter` with the same options and seed, without the cost of its summaries.
+    """Return the log-likelihood of `particle_filter` with the same options and seed, but skip its summaries.
 
     It is ``-inf`` if no particle can explain some row.
     """
@@ -141,7 +141,7 @@ def log_likelihood(
     return running_total(run.results.log_likelihoods)
 
 
-def _run(model: StateSpaceModel, data: Any, options: Options, settings: Settings, rng: Any) -> tuple[Filter, Run]:
+def _run(model: StateSpaceModel, data: Data, options: Options, settings: Settings, rng: Seed) -> tuple[Filter, Run]:
     generator = np.random.default_rng(rng)
     method = Filter(Schedule.on_data(specify(model), data, "filter"), options)
     run = method.start(new_key(generator), settings)

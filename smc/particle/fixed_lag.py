@@ -17,14 +17,14 @@ _FORGOTTEN = 0.5  # An ancestor no longer counts once it explains less than this
 def smooth_with_lag(run: Run, history: History, lag: int, summaries: Summaries) -> None:
     """Run the filter, and summarise each row `lag` rows later, or at the end. The history is a ring of rows."""
     n_rows = len(run.results)
-    length, n = history.weights.shape
+    length, n_particles = history.weights.shape
     is_resampled = np.zeros(length, bool)
-    families = _Families(n)
+    families = _Families(n_particles)
     n_families = np.empty(n_rows)
     for latest in range(n_rows):
         run.advance(1)
         n_families[latest] = families.follow(history, latest)
-        is_resampled[latest % length] = not np.array_equal(history.parents[latest % length], np.arange(n))
+        is_resampled[latest % length] = not np.array_equal(history.parents[latest % length], np.arange(n_particles))
         is_last = latest == n_rows - 1
         if latest < lag and not is_last:
             continue
@@ -33,7 +33,7 @@ def smooth_with_lag(run: Run, history: History, lag: int, summaries: Summaries) 
             if row == latest - lag or is_last:
                 summaries.add(row, history.particles[None, row % length], weights[None])
             if row > latest - lag and is_resampled[row % length]:
-                weights = np.bincount(history.parents[row % length], weights, n)
+                weights = np.bincount(history.parents[row % length], weights, n_particles)
     np.minimum(summaries.effective, n_families, out=summaries.effective)
 
 
@@ -43,22 +43,28 @@ class _Families:
     Slight noise makes copies distinct without making them independent, which a short lag alone would not notice.
     """
 
-    def __init__(self, n: int) -> None:
-        self._founders, self._memory = np.arange(n), np.ones(1)
+    def __init__(self, n_particles: int) -> None:
+        self._restart(n_particles)
+
+    def _restart(self, n_particles: int) -> None:
+        self._founders = np.arange(n_particles)
+        self._explained = np.ones(1)  # The founders explain this share of each state's variance.
 
     def follow(self, history: History, row: int) -> float:
-        """Take in a row. Returns the effective number of families."""
+        """Take in a row, and return the effective number of families."""
         now, before = row % len(history.weights), (row - 1) % len(history.weights)
         if row:
-            parents = history.parents[now]
+            ancestors = history.parents[now]
             old, new = (
                 x - x.mean(axis=1, keepdims=True)
-                for x in (history.particles[before][:, parents], history.particles[now])
+                for x in (history.particles[before][:, ancestors], history.particles[now])
             )
-            shared, *sizes = (np.einsum("ij,ij->i", a, b) for a, b in ((old, new), (old, old), (new, new)))
+            cross, old_square, new_square = (
+                np.einsum("ij,ij->i", a, b) for a, b in ((old, new), (old, old), (new, new))
+            )
             with np.errstate(all="ignore"):
-                self._memory = self._memory * np.nan_to_num(shared / sizes[0] * shared / sizes[1])
-            self._founders = self._founders[parents]
-            if self._memory.max() < _FORGOTTEN:
-                self._founders, self._memory = np.arange(len(parents)), np.ones(1)
+                self._explained = self._explained * np.nan_to_num(cross / old_square * cross / new_square)
+            self._founders = self._founders[ancestors]
+            if self._explained.max() < _FORGOTTEN:
+                self._restart(len(ancestors))
         return float(1 / np.sum(np.bincount(self._founders, history.weights[now]) ** 2))

@@ -30,7 +30,7 @@ from smc.ssm.parts import Part
 from smc.ssm.reparameterisation import Reparameterisation
 from smc.ssm.views import States, only
 
-# How often the readings are linearised. The start is often vague, and is drawn only once.
+# The readings are linearised this many times. The start is often vague, and is drawn only once.
 _PASSES_OF_A_MOVE = 2
 _PASSES_OF_THE_START = 5
 
@@ -46,7 +46,7 @@ def guided(prepared: PreparedModel, proposal: Proposal | Component | None) -> Fe
 
 
 class GuidedMoves:
-    """Takes apart a model's moves, into those that are guided and those that are not.
+    """A model's moves, divided into those that are guided and those that are not.
 
     Attributes
     ----------
@@ -153,7 +153,7 @@ def _require_normal_draws(prepared: PreparedModel, move: Part) -> None:
         return
     if not move.steps.read or any(draws.has_other_draws for draws in tried):
         raise ModelError(
-            f"method='guided' steers a transition's continuous noise, and {move.component.name} has none "
-            "that it can steer. That takes one of smc's continuous distributions, or normal draws from rng with the "
-            "particles on their first axis. Pass a proposal, or use method='auxiliary' or 'bootstrap'."
+            f"method='guided' derives a proposal for a transition's continuous noise, and {move.component.name} has "
+            "none that it can guide. That takes one of smc's continuous distributions, or normal draws from rng with "
+            "the particles on their first axis. Pass a proposal, or use method='auxiliary' or 'bootstrap'."
         )

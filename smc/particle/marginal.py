@@ -33,22 +33,25 @@ from smc.tracing.graph import sparse_algebra
 from smc.tracing.linearity import is_affine
 from smc.tracing.symbol import spread
 from smc.tracing.ufuncs import FLOAT
+from smc.typing import Array
 
-VARIANCES, FACTOR = "variances of the linear states", "factor of the linear states"
+VARIANCES = "variances of the linear states"
+FACTOR = "factor of the linear states"
 
 
-def split_readings(sensor: Component, x: States, inputs: Inputs) -> tuple[list[GaussianReading], Any]:
+def split_readings(sensor: Component, x: States, inputs: Inputs) -> tuple[list[GaussianReading], Array]:
     """Return a sensor's Gaussian factors, and the log-density under its others."""
     conditional = evaluate(sensor, x, inputs)
     if not sensor.has_distribution:
         return [], conditional.log_likelihood()
     factors = conditional.observed()
-    others = total([0.0, *(f.log_likelihood() for f in factors if not is_gaussian(f.distribution))], len(x))
-    return [GaussianReading.of(f, x) for f in factors if is_gaussian(f.distribution)], others
+    others = [factor.log_likelihood() for factor in factors if not is_gaussian(factor.distribution)]
+    log_density = total([0.0, *others], len(x))
+    return [GaussianReading.of(factor, x) for factor in factors if is_gaussian(factor.distribution)], log_density
 
 
-def exposed(sensor: Component, x: States, inputs: Inputs) -> tuple[Any, Any]:
-    """Return what of a sensor must be affine in the linear states, and what must be free of them."""
+def means_and_fixed(sensor: Component, x: States, inputs: Inputs) -> tuple[Array, Array]:
+    """Return a sensor's Gaussian means, which must be affine in the linear states, and what must not depend on them."""
     readings, others = split_readings(sensor, x, inputs)
     others = spread(graph_in(x), others, (len(x),))[:, None]
     means = _means(readings) if readings else np.zeros_like(others)
@@ -57,7 +60,10 @@ def exposed(sensor: Component, x: States, inputs: Inputs) -> tuple[Any, Any]:
 
 @dataclass(frozen=True)
 class Marginal:
-    """`linear` lists the columns that are integrated out. Unless that is `proven`, each call tests it."""
+    """The start, the move and the weighting of particles that each carry a Kalman filter.
+
+    `linear` lists the columns that are integrated out. Unless their linearity is `proven`, each call tests it.
+    """
 
     layout: Layout
     dtypes: dict[str, np.dtype]
@@ -66,7 +72,7 @@ class Marginal:
 
     @property
     def sampled(self) -> list[int]:
-        """The other columns of floats."""
+        """The columns of floats that are not integrated out."""
         floats = (k for name, span in self.layout.columns.items() for k in span if self.dtypes[name] == FLOAT)
         return [column for column in floats if column not in self.linear]
 
@@ -74,74 +80,86 @@ class Marginal:
         return self.layout.extended({VARIANCES: (len(self.linear),), FACTOR: (len(self.linear) ** 2,)})
 
     def start_factor(self, model: Specification) -> np.ndarray:
-        """Of the sampled columns, then the linear ones."""
+        """Return a triangular factor of the start's covariance, for the sampled columns and then the linear ones."""
         return triangularise(initial_moments(model.initial_distribution(1))[1][None, self.sampled + self.linear])[0]
 
     def start(self, model: Specification, n: int, rng: np.random.Generator) -> dict[str, Any]:
-        """States with a Gaussian start are conditioned on the sampled ones. Any others are known once drawn."""
+        """Draw the first particles.
+
+        Linear states with a Gaussian start are conditioned on the sampled ones. Any others are known once drawn.
+        """
         mean, _, gaussian = initial_moments(model.initial_distribution(1))
         drawn = model.draw_initial(n, rng)
         table = np.where(gaussian, mean, self.layout.join(drawn))
         with np.errstate(all="ignore"):
             lower = self.start_factor(model)
-        return self._settle(self.layout.split(table, self.dtypes), np.broadcast_to(lower, (n, *lower.shape)), rng)
+        return self._draw_sampled(self.layout.split(table, self.dtypes), np.broadcast_to(lower, (n, *lower.shape)), rng)
 
     def move(
         self, operation: Operation, held: Container[int], transition: Component, x: States, inputs: Inputs, rng: Any
     ) -> dict[str, Any]:
-        own, d, order = only(self.layout.shapes, x), len(self.linear), self.sampled + self.linear
-        steering = Reparameterisation(lambda x, rng: operation(transition, x, inputs, rng), own, rng, held)
+        """Draw the sampled states, and predict the linear ones given them. `held` lists normal draws to sample too."""
+        own = only(self.layout.shapes, x)
+        n_linear = len(self.linear)
+        order = self.sampled + self.linear
+        move = Reparameterisation(lambda x, rng: operation(transition, x, inputs, rng), own, rng, held)
 
-        def nearby(offset: Any) -> Any:
-            return self._columns(steering.probe(offset[:, d:], self._displaced(x, offset[:, :d])), order, x)
+        # An offset holds the variables of the linear states' factor, and then the move's normal draws.
+        def nearby(offset: Array) -> Array:
+            return self._columns(move.probe(offset[:, n_linear:], self._displaced(x, offset[:, :n_linear])), order, x)
 
-        def in_full(offset: Any) -> tuple[Any, Any]:
-            table = self.layout.join(steering.finish(offset[:, d:], self._displaced(x, offset[:, :d])))
+        def in_full(offset: Array) -> tuple[Array, Array]:
+            table = self.layout.join(move.finish(offset[:, n_linear:], self._displaced(x, offset[:, :n_linear])))
             return table[:, order], np.delete(table, order, axis=1)
 
-        shape = len(x), d + steering.size
-        self._require(self.proven or is_affine(in_full, shape, None))
-        slopes = jacobian(nearby, self._columns(steering.centre, order, x), shape, steering.graph, AFFINE)
-        with sparse_algebra(steering.graph):
-            return self._settle(steering.centre, triangularise(slopes), rng)
+        shape = len(x), n_linear + move.size
+        self._require_affine(self.proven or is_affine(in_full, shape, None))
+        slopes = jacobian(nearby, self._columns(move.centre, order, x), shape, move.graph, AFFINE)
+        with sparse_algebra(move.graph):
+            return self._draw_sampled(move.centre, triangularise(slopes), rng)
 
     def weigh(self, sensor: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
+        """Update each particle's Kalman filter by a sensor's readings, and give their marginal log-density."""
         own = only(self.layout.shapes, x)
-        readings, density = split_readings(sensor, own, inputs)
+        readings, log_density = split_readings(sensor, own, inputs)
 
-        def nearby(offset: Any) -> Any:
+        def nearby(offset: Array) -> Array:
             return _means(split_readings(sensor, self._displaced(x, offset), inputs)[0])
 
+        def in_full(offset: Array) -> tuple[Array, Array]:
+            return means_and_fixed(sensor, self._displaced(x, offset), inputs)
+
         shape = len(x), len(self.linear)
-        self._require(self.proven or is_affine(lambda w: exposed(sensor, self._displaced(x, w), inputs), shape, None))
+        self._require_affine(self.proven or is_affine(in_full, shape, None))
         result: dict[str, Any] = {}
         if readings:
             slopes = jacobian(nearby, _means(readings), shape, graph_in(x), AFFINE)
             residuals = np.concatenate([reading.residual() for reading in readings], axis=1)
             with sparse_algebra(graph_in(x)):
                 white = whiten_all(readings, np.concatenate([residuals[:, :, None], slopes], axis=2))
-                given = condition(white[:, :, 1:], white[:, :, 0], self._factor(x))
-                density = density + sum(r.log_constant() for r in readings) - 0.5 * (given.misfit + given.log_det)
-                result = self._shifted(own, self.linear, given.shift) | self._spreads(given.rows)
-        require(density, LOG_DENSITY, "the log-density")
-        return result | {DENSITY: density}
+                posterior = condition(white[:, :, 1:], white[:, :, 0], self._factor(x))
+                log_density = log_density + sum(reading.log_constant() for reading in readings)
+                log_density = log_density - 0.5 * (posterior.squared_distance + posterior.log_det)
+                result = self._shifted(own, self.linear, posterior.shift) | self._covariance_columns(posterior.factor)
+        require(log_density, LOG_DENSITY, "the log-density")
+        return result | {DENSITY: log_density}
 
-    def _require(self, affine: bool) -> None:
+    def _require_affine(self, affine: bool) -> None:
         if not affine:
             raise ModelError(
                 f"It is not linear-Gaussian in {[self.layout.labels[k] for k in self.linear]}, given the other states. "
                 "Name fewer in linear_states, or use method='guided' or 'bootstrap'."
             )
 
-    def _settle(self, centre: dict[str, Any], lower: Any, rng: Any) -> dict[str, Any]:
+    def _draw_sampled(self, centre: dict[str, Any], lower: Any, rng: Any) -> dict[str, Any]:
         """Draw the variables that the sampled states are made of. The rest stay in the factor."""
-        n, s = len(lower), len(self.sampled)
-        if s:
-            shift = times(lower[:, :, :s], rng.standard_normal((n, s)))
+        n_sampled = len(self.sampled)
+        if n_sampled:
+            shift = times(lower[:, :, :n_sampled], rng.standard_normal((len(lower), n_sampled)))
             centre = self._shifted(centre, self.sampled + self.linear, shift)
-        return wrap_angles(self.layout.angles, centre) | self._spreads(lower[:, s:, s:])
+        return wrap_angles(self.layout.angles, centre) | self._covariance_columns(lower[:, n_sampled:, n_sampled:])
 
-    def _spreads(self, factor: Any) -> dict[str, Any]:
+    def _covariance_columns(self, factor: Any) -> dict[str, Any]:
         variances = np.sum(factor * factor, axis=-1)
         require(variances, FINITE, "the variance of a linear state")
         return {VARIANCES: variances, FACTOR: factor.reshape(len(factor), -1)}
@@ -150,25 +168,27 @@ class Marginal:
         return x[FACTOR].reshape(len(x), len(self.linear), len(self.linear))
 
     def _displaced(self, x: States, offset: Any) -> States:
+        """Return the states at which the standard normal variables of the factor equal `offset`."""
         return States(self._shifted(x, self.linear, times(self._factor(x), offset)), len(x))
 
     def _shifted(self, states: Any, columns: list[int], shift: Any) -> dict[str, Any]:
+        """Return the model's states, with `shift` added to some of their columns."""
         result = {}
         for name, span in self.layout.columns.items():
             result[name] = value = states[name]
             if not set(span).isdisjoint(columns):
-                parts = [value[:, k] for k in range(len(span))] if self.layout.shapes[name] else [value]
-                parts = [
-                    v + shift[:, columns.index(k)] if k in columns else v for k, v in zip(span, parts, strict=True)
+                items = [value[:, k] for k in range(len(span))] if self.layout.shapes[name] else [value]
+                items = [
+                    item + shift[:, columns.index(k)] if k in columns else item
+                    for k, item in zip(span, items, strict=True)
                 ]
-                result[name] = np.stack(parts, axis=1) if self.layout.shapes[name] else parts[0]
+                result[name] = np.stack(items, axis=1) if self.layout.shapes[name] else items[0]
         return result
 
     def _columns(self, states: dict[str, Any], columns: list[int], x: States) -> Any:
-        shapes, graph = self.layout.shapes, graph_in(x)
-        return self.layout.join({name: spread(graph, states[name], (len(x), *shapes[name])) for name in shapes})[
-            :, columns
-        ]
+        graph = graph_in(x)
+        full = {name: spread(graph, states[name], (len(x), *shape)) for name, shape in self.layout.shapes.items()}
+        return self.layout.join(full)[:, columns]
 
 
 def _means(readings: list[GaussianReading]) -> Any:

@@ -26,7 +26,7 @@ _NOISY = POSITIVE._replace(
 )
 
 
-def bind_proposal(proposal: Any, model: Specification) -> Component:
+def bind_proposal(proposal: Proposal | Component, model: Specification) -> Component:
     """Return a private copy of a proposal, once it is seen to suit a model."""
     if isinstance(proposal, Component):
         return proposal
@@ -37,7 +37,7 @@ def bind_proposal(proposal: Any, model: Specification) -> Component:
     if not model.transition.has_distribution:
         raise ModelError(
             f"A Proposal needs the density of {model.transition.name}, which only defines sample. Leave the "
-            "proposal out, so that method='guided' steers its normal draws, or use method='bootstrap'."
+            "proposal out, so that method='guided' derives one from its normal draws, or use method='bootstrap'."
         )
     columns = list(getattr(proposal, "columns", model.columns))
     for column in columns:
@@ -49,7 +49,10 @@ def bind_proposal(proposal: Any, model: Specification) -> Component:
 
 
 def propose(proposal: Component, transition: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
-    """Draw from the proposal the states that it covers, and the rest from the transition. It is the step's peer."""
+    """Draw from the proposal the states that it covers, and the rest from the transition.
+
+    The proposal reads its inputs as the step's first peer.
+    """
     prior = evaluate(transition, x, inputs)
     offered = _drawn_part(evaluate(proposal, x, inputs.peer(0)), prior)
     weighed = prior.select([factor for factor in prior.factors if factor.names[0] in offered.shapes])
@@ -57,27 +60,29 @@ def propose(proposal: Component, transition: Component, x: States, inputs: Input
         if isinstance(part, LocationScale | LogNormal):
             require(part.sigma if isinstance(part, LogNormal) else part.scale, _NOISY, "the scale of the transition")
     new = offered.sample(rng)
-    density, proposed = weighed.log_density(new), offered.log_density(new)
-    require(proposed, FINITE, "the proposal's log-density at its own draw")
+    log_transition = weighed.log_density(new)
+    log_proposal = offered.log_density(new)
+    require(log_proposal, FINITE, "the proposal's log-density at its own draw")
     fallback = prior.sample(rng)
     if not all(is_gaussian(factor.distribution) for factor in weighed.factors):
         # An impossible state has no weight, but a sensor could still fail on it.
-        possible = density > -np.inf
+        possible = log_transition > -np.inf
         new = {
             name: np.where(possible[:, None] if shape else possible, new[name], fallback[name])
             for name, shape in offered.shapes.items()
         }
-    return prior.keep_booleans(fallback | new) | {DENSITY: density - proposed}
+    return prior.keep_booleans(fallback | new) | {DENSITY: log_transition - log_proposal}
 
 
 def _drawn_part(offered: Conditional, prior: Conditional) -> Conditional:
-    """Return the proposal's distributions, once each is seen to be of a kind with the transition's."""
-    mine, theirs = ({name: _kind(f) for f in one.factors for name in f.names} for one in (offered, prior))
-    for name, kind in mine.items():
-        if kind != theirs[name]:
-            raise ModelError(f"The proposal gives {name!r} {kind}, but the transition gives it {theirs[name]}.")
+    """Return the proposal's distributions, once each is seen to be of the same kind as the transition's."""
+    offered_kinds = {name: _kind(factor) for factor in offered.factors for name in factor.names}
+    prior_kinds = {name: _kind(factor) for factor in prior.factors for name in factor.names}
+    for name, kind in offered_kinds.items():
+        if kind != prior_kinds[name]:
+            raise ModelError(f"The proposal gives {name!r} {kind}, but the transition gives it {prior_kinds[name]}.")
     for factor in prior.factors:
-        if factor.distribution is not None and len({name in mine for name in factor.names}) > 1:
+        if factor.distribution is not None and len({name in offered_kinds for name in factor.names}) > 1:
             raise ModelError(
                 f"The transition draws {factor.key!r} jointly, so the proposal must give all of them, or none."
             )
@@ -89,10 +94,13 @@ def _drawn_part(offered: Conditional, prior: Conditional) -> Conditional:
 
 def _kind(factor: Factor) -> str:
     kinds = {"discrete" if part.discrete else "continuous" for part in _unmixed(factor)}
-    return f"a {'partly discrete' if len(kinds) > 1 else kinds.pop()} law" if kinds else "a plain value"
+    if not kinds:
+        return "a plain value"
+    return "a partly discrete distribution" if len(kinds) > 1 else f"a {kinds.pop()} distribution"
 
 
 def _unmixed(factor: Factor) -> list[Any]:
+    """Return the components of a factor's mixture, or else its one distribution, if it has any."""
     if isinstance(factor.distribution, Mixture):
         return [part for _, part in factor.distribution._flattened()]
     return [] if factor.distribution is None else [factor.distribution]

@@ -12,7 +12,7 @@ import numpy as np
 from smc.engine.feynman_kac import FeynmanKac
 from smc.engine.preparation import PreparedModel
 from smc.errors import ModelError, suggest
-from smc.particle.marginal import FACTOR, VARIANCES, Marginal, exposed
+from smc.particle.marginal import FACTOR, VARIANCES, Marginal, means_and_fixed
 from smc.particle.shared_covariance import are_shared, share
 from smc.ssm.bound import Component
 from smc.ssm.error_context import describe
@@ -32,7 +32,10 @@ _ADVICE = "Use method='guided' or 'bootstrap'."
 
 
 class RaoBlackwell:
-    """Makes the `feynman_kac` model. Once it is compiled, `shared` is the last factor, if particles share one."""
+    """The maker of the Rao-Blackwellised filter's `feynman_kac` model.
+
+    If all particles have the same covariance, compiling that model sets `shared` to its factor at the last row.
+    """
 
     def __init__(self, prepared: PreparedModel, named: Sequence[str] | None) -> None:
         schedule, model = prepared.schedule, prepared.schedule.model
@@ -42,33 +45,36 @@ class RaoBlackwell:
         unwrapped = schedule.unwrapped().parts
         candidates = _candidates(model.layout, prepared.trial.dtypes, named)
         try:
-            linear, calls = self._from_the_tape(unwrapped, candidates, named is not None)
+            linear, calls = self._find_by_tracing(unwrapped, candidates, named is not None)
             proven = True
         except UntraceableError as error:
             if named is None:
                 raise ModelError(
                     f"The linear states are found by tracing, which cannot follow {error}. Name them in linear_states."
                 ) from error
-            linear, proven = candidates, False
-            calls = [(part, self._bent_draws(part) if part.moves else set()) for part in unwrapped]
+            linear = candidates
+            proven = False
+            calls = [(part, self._nonlinear_draws(part) if part.moves else set()) for part in unwrapped]
         self.marginal = marginal = Marginal(model.layout, prepared.trial.dtypes, linear, proven)
-        layout, parts = marginal.extended(), []
+        layout = marginal.extended()
+        parts = []
         for part, held in calls:
             operation = functools.partial(marginal.move, part.operation, held) if part.moves else marginal.weigh
             parts.append(dataclasses.replace(part, operation=operation, layout=layout, derived=True))
         self._schedule = schedule.revise(parts, layout)
         variances = dict(zip(linear, layout.columns[VARIANCES], strict=True))
         start = functools.partial(marginal.start, model)
-        may_share = proven and not len(schedule.timeline.parameters)  # a shared covariance is worked out only once
+        may_share = proven and not len(schedule.timeline.parameters)  # A shared covariance is worked out only once.
         self.feynman_kac = FeynmanKac(
             self._schedule, start, variances, self._share if may_share else None, self._realise
         )
 
-    def _from_the_tape(
+    def _find_by_tracing(
         self, parts: list[Part], candidates: list[int], named: bool
     ) -> tuple[list[int], list[tuple[Part, set[int]]]]:
-        """The linear columns; and each part, split as it traces, with the ordinals of the normal draws to sample."""
-        prepared, labels = self._prepared, self._prepared.schedule.layout.labels
+        """Return the linear columns, and each part, split as it traces, with the ordinals of the draws to sample."""
+        prepared = self._prepared
+        labels = prepared.schedule.layout.labels
         probes = [part if part.moves else dataclasses.replace(part, operation=_expose) for part in parts]
         pairs = [
             (part, trace)
@@ -78,7 +84,8 @@ class RaoBlackwell:
         found = affine_part([trace.outputs for _, trace in pairs], candidates)
         if not found.columns or (named and found.reasons):
             reasons = [
-                f"{labels[k]!r}: {describe(pairs[p][0].definitions)} {why}" for k, (p, why) in found.reasons.items()
+                f"{labels[column]!r}: {describe(pairs[place][0].definitions)} {why}"
+                for column, (place, why) in found.reasons.items()
             ]
             raise ModelError(
                 f"{'Not all of linear_states are' if named else 'No state is'} linear-Gaussian given the others. "
@@ -90,39 +97,45 @@ class RaoBlackwell:
             calls.append((dataclasses.replace(part, steps=trace.part.steps), {normals.index(node) for node in given}))
         return found.columns, calls
 
-    def _bent_draws(self, part: Part) -> set[int]:
-        """The same ordinals for a move that cannot be traced: each draw is kept if the move stays affine with it."""
+    def _nonlinear_draws(self, part: Part) -> set[int]:
+        """Return the ordinals of the normal draws to sample, in a move that cannot be traced.
 
+        Each draw is integrated out if the move stays affine with it.
+        """
         layout = part.layout
 
         def find(transition: Component, x: States, inputs: Inputs, rng: Any) -> Any:
-            steering = Reparameterisation(lambda x, rng: part.operation(transition, x, inputs, rng), x, rng)
-            kept = np.zeros(steering.size, bool)
-            whole = [k for name, span in layout.columns.items() for k in span if x[name].dtype != FLOAT]
+            move = Reparameterisation(lambda x, rng: part.operation(transition, x, inputs, rng), x, rng)
+            kept = np.zeros(move.size, bool)
+            discrete = [k for name, span in layout.columns.items() for k in span if x[name].dtype != FLOAT]
 
             def nearby(offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-                table = layout.join(steering.finish(offset * kept))
-                return table, table[:, whole]
+                table = layout.join(move.finish(offset * kept))
+                return table, table[:, discrete]
 
-            for k in reversed(range(steering.size)):
+            for k in reversed(range(move.size)):
                 kept[k] = True
-                kept[k] = is_affine(nearby, (len(x), steering.size), None)
+                kept[k] = is_affine(nearby, (len(x), move.size), None)
             return set(np.flatnonzero(~kept).tolist())
 
         found = self._prepared.trial.results(dataclasses.replace(part, operation=find, derived=True))
         return set().union(*filter(None, found))
 
     def _share(self, traces: list[Trace]) -> tuple[list[Trace], int]:
-        columns, d = self._schedule.layout.columns[FACTOR], len(self.marginal.linear)
+        """Take the factor out of the particles if all have the same. Return the traces and their count of columns."""
+        columns = self._schedule.layout.columns[FACTOR]
+        n_linear = len(self.marginal.linear)
         if not traces or not are_shared(traces, columns.start):
             return traces, columns.stop
         with np.errstate(all="ignore"):
-            start = self.marginal.start_factor(self._schedule.model)[-d:, -d:]
+            start = self.marginal.start_factor(self._schedule.model)[-n_linear:, -n_linear:]
         traces, self.shared = share(self._schedule, traces, columns.start, start.ravel())
         return traces, columns.start
 
     def _realise(self, table: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        linear, first = self.marginal.linear, self._schedule.layout.columns[FACTOR].start
+        """Return the particles' states, with the linear ones drawn from each particle's Gaussian."""
+        linear = self.marginal.linear
+        first = self._schedule.layout.columns[FACTOR].start
         factors = (table[first:] if len(table) > first else self.shared).reshape(len(linear), len(linear), -1)
         states = table[: len(self.marginal.layout.labels)].copy()
         states[linear] += np.sum(factors * rng.standard_normal((len(linear), table.shape[1])), axis=1)
@@ -130,22 +143,23 @@ class RaoBlackwell:
 
 
 def _expose(sensor: Component, x: States, inputs: Inputs, rng: Any) -> dict[Any, Any]:
-    straight, fixed = exposed(sensor, x, inputs)
-    return {"straight": straight, "fixed": must_be_fixed(fixed)}
+    affine, fixed = means_and_fixed(sensor, x, inputs)
+    return {"affine": affine, "fixed": must_be_fixed(fixed)}
 
 
 def _candidates(layout: Layout, dtypes: dict[str, np.dtype], named: Sequence[str] | None) -> list[int]:
-    able = [
+    """Return the columns that might be integrated out: those named, or else all the floats that are not angles."""
+    eligible = [
         k for name, span in layout.columns.items() for k in span if dtypes[name] == FLOAT and name not in layout.angles
     ]
     if named is None:
-        return able
+        return eligible
     if isinstance(named, str) or not len(named):
         raise ValueError(f"linear_states must be a list of the states' names, got {named!r}.")
     known = {label: range(k, k + 1) for k, label in enumerate(layout.labels)} | layout.columns
     for name in named:
         if name not in known:
             raise ModelError(f"linear_states names {name!r}, which is not a state. {suggest(name, known)}")
-        if not set(known[name]) <= set(able):
+        if not set(known[name]) <= set(eligible):
             raise ModelError(f"linear_states names {name!r}, but an angle or a whole number must be sampled.")
     return sorted({k for name in named for k in known[name]})

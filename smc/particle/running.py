@@ -31,7 +31,7 @@ METHODS = {"bootstrap": "Bootstrap", "guided": "Guided", "auxiliary": "Auxiliary
 
 @dataclass
 class Options:
-    """See `smc.particle_filter`."""
+    """The checked options of a particle filter, which `smc.particle_filter` describes."""
 
     n_particles: int
     method: str = "bootstrap"
@@ -56,6 +56,7 @@ class Options:
             raise ValueError(f"linear_states is for method='rao_blackwell', not {self.method!r}.")
 
     def settings(self, levels: np.ndarray | None, errors: bool = False) -> Settings:
+        """Return the loop's settings, to keep quantiles at some `levels`, and standard errors if `errors`."""
         return Settings(SCHEMES.index(self.resampling), float(self.ess_threshold), levels, self.n_threads, errors)
 
 
@@ -69,7 +70,7 @@ class Filter:
     name : str
         The method, as a result reports it.
     linear_states : tuple of str
-        Those that a Rao-Blackwellised filter integrates out.
+        The states that a Rao-Blackwellised filter integrates out.
     """
 
     def __init__(self, schedule: Schedule, options: Options, dtypes: dict[str, np.dtype] | None = None) -> None:
@@ -100,7 +101,8 @@ class Filter:
     def fields(self, run: Run, summaries: np.ndarray, levels: np.ndarray) -> dict[str, Any]:
         """Return the fields of a `ParticleEstimate`, given `summaries` of shape (rows, states, 2 + levels)."""
         cloud, results, backend = run.cloud, run.results, self.backend
-        layout, particles = backend.schedule.model.layout, cloud.latest
+        layout = backend.schedule.model.layout
+        particles = cloud.latest
         if (realise := backend.feynman_kac.realise) is not None:
             particles = realise(particles, np.random.default_rng([cloud.key, cloud.n_rows]))
         return {
@@ -124,21 +126,23 @@ class Filter:
         }
 
     def review(self, results: RowResults) -> bool:
-        """Give a finished run's warnings. Returns whether it collapsed."""
+        """Give a finished run's warnings, and return whether it collapsed."""
         self.backend.schedule.review_time()
         return self.warn_of_collapse(results)
 
     def warn_of_collapse(self, results: RowResults) -> bool:
         """Warn if the weight of any row fell on only a few particles, and return whether it did."""
-        schedule, n = self.backend.schedule, self.options.n_particles
-        (collapsed,) = (schedule.weighed & (results.ess < collapse_threshold(n))).nonzero()
+        schedule = self.backend.schedule
+        n_particles = self.options.n_particles
+        (collapsed,) = (schedule.weighed & (results.ess < collapse_threshold(n_particles))).nonzero()
         if len(collapsed):
             first = collapsed[0]
+            alternative = ", or the guided filter" if self.options.method == "bootstrap" else ""
             warn(
                 f"The filter collapsed at {schedule.timeline.label(first)}, to {results.ess[first]:.1f} effective "
-                f"particles of {n:,} ({len(collapsed):,} of {len(results):,} rows collapsed), so its states and "
-                "log-likelihood may be far off. Look for an outlier there, a start that is too vague or noise that is "
-                f"too small; or use more particles{', or the guided filter' * (self.options.method == 'bootstrap')}.",
+                f"particles of {n_particles:,} ({len(collapsed):,} of {len(results):,} rows collapsed), so its states "
+                "and log-likelihood may be far off. Look for an outlier there, a start that is too vague or noise that "
+                f"is too small; or use more particles{alternative}.",
                 DegeneracyWarning,
             )
         return len(collapsed) > 0

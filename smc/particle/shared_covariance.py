@@ -16,13 +16,16 @@ from smc.tracing.graph import DRAW, STATE, Node, ancestry
 
 
 def are_shared(traces: list[Trace], first: int) -> bool:
-    """Whether the columns from `first` on are made only from each other, and from values of the row."""
+    """Return whether the columns from `first` on depend only on each other, and on values of the row."""
     nodes = (node for trace in traces for node in ancestry(trace.outputs[first:]))
     return not any(node.op is DRAW or (node.op is STATE and node.detail < first) for node in nodes)
 
 
 def share(schedule: Schedule, traces: list[Trace], first: int, start: np.ndarray) -> tuple[list[Trace], np.ndarray]:
-    """Work out those columns once, from their `start`. Returns traces that read them as row values, and their end."""
+    """Work out the columns from `first` on just once for all particles, beginning with the values `start`.
+
+    Returns traces that read those columns as values of the row, and the columns' last values.
+    """
     n_columns = first + len(start)
     alone = [
         dataclasses.replace(
@@ -39,10 +42,11 @@ def share(schedule: Schedule, traces: list[Trace], first: int, start: np.ndarray
     repeat_for_one(caller.arguments, first, values)
     order, _ = schedule.sequence([trace.part for trace in traces])
     before = np.split(values[np.argsort(order)], np.cumsum([len(trace.part.steps) for trace in traces])[:-1])
-    return [_reading(trace, first, table) for trace, table in zip(traces, before, strict=True)], values[-1]
+    return [_reading_from_table(trace, first, table) for trace, table in zip(traces, before, strict=True)], values[-1]
 
 
-def _reading(trace: Trace, first: int, table: np.ndarray) -> Trace:
+def _reading_from_table(trace: Trace, first: int, table: np.ndarray) -> Trace:
+    """Return a trace that reads the columns from `first` on from a table, which has a row for each of its steps."""
     graph = trace.graph
     known = {
         graph.node(STATE, detail=first + k): graph.input(("shared", k), column) for k, column in enumerate(table.T)

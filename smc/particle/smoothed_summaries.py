@@ -8,28 +8,34 @@ from smc.errors import DegeneracyWarning, warn
 from smc.kernels.summaries import summarise_rows, workspace
 from smc.ssm.schedule import Schedule
 
-# The middle 90% of k independent draws covers about 0.9 (k - 1) / (k + 1) of their law, which is 85% at k = 35.
+# The middle 90% of k independent draws covers about 0.9 (k - 1) / (k + 1) of their distribution: 85% at k = 35.
 _ENOUGH_PATHS = 35
 
 
 class Summaries:
     """For each row, the moments and quantiles of the states, and how many particles they rest on."""
 
-    def __init__(self, schedule: Schedule, levels: np.ndarray, n: int) -> None:
-        self._timeline, self._levels, self._work = schedule.timeline, levels, workspace(n)
+    def __init__(self, schedule: Schedule, levels: np.ndarray, n_particles: int) -> None:
+        self._timeline = schedule.timeline
+        self._levels = levels
+        self._work = workspace(n_particles)
         self._angular = schedule.model.layout.angular().astype(np.int64)
         self.table = np.empty((len(self._timeline), len(self._angular), 2 + len(levels)))
-        self.n_distinct, self.effective = np.empty(len(self.table), np.int64), np.empty(len(self.table))
+        self.n_distinct = np.empty(len(self.table), np.int64)
+        self.effective = np.empty(len(self.table))
 
     def add(self, first: int, particles: np.ndarray, weights: np.ndarray) -> None:
-        """Some rows from `first` on, with weights of shape (rows, n) that sum to one in each."""
+        """Summarise some rows from `first` on. The weights have shape (rows, particles), and sum to one in each row."""
         rows = slice(first, first + len(weights))
         summarise_rows(particles, weights, self._angular, self._levels, self.table[rows], self._work)
         self.n_distinct[rows] = np.count_nonzero(weights, axis=1)
         self.effective[rows] = 1 / np.einsum("ij,ij->i", weights, weights)
 
     def warn_of_collapse(self, most: int, advice: str) -> None:
-        """`most` is the count of paths or particles. If it is small by choice, only a further loss is reported."""
+        """Warn if some rows rest on few effective paths.
+
+        `most` is the count of paths or particles. If it is small by choice, only a further loss is reported.
+        """
         few = np.flatnonzero(self.effective < min(_ENOUGH_PATHS, most / 3))
         if len(few):
             worst = few[self.effective[few].argmin()]

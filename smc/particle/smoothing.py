@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
-from smc.engine.cloud import new_key
+from smc.engine.calling import Caller
+from smc.engine.cloud import Cloud, new_key
 from smc.engine.history import History
 from smc.errors import ModelError, check_choice, check_count
 from smc.memory import require_room
@@ -22,8 +23,10 @@ from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
 from smc.ssm.schedule import Schedule
 from smc.tracks import per_track
+from smc.typing import Data, Seed
 from smc.weights import check_levels
 
+T = TypeVar("T")
 METHODS = {
     "metropolis": "backward sampling with Metropolis steps",
     "exact": "exact backward sampling",
@@ -43,7 +46,7 @@ _ADVICE = {
 @recorded
 def particle_smoother(
     model: StateSpaceModel,
-    data: Any,
+    data: Data,
     *,
     n_particles: int = 1000,
     n_paths: int | None = None,
@@ -57,7 +60,7 @@ def particle_smoother(
     quantiles: Sequence[float] = (0.05, 0.95),
     engine: str = "auto",
     n_threads: int | None = None,
-    rng: Any = None,
+    rng: Seed = None,
     by: Hashable = None,
     n_jobs: int = 1,
 ) -> SmoothedEstimate:
@@ -66,22 +69,22 @@ def particle_smoother(
     Parameters
     ----------
     n_paths : int, optional
-        By default as many as there are particles, up to 1000. If fewer than 200 are asked for, the summaries still
-        rest on 200.
+        How many paths to draw; by default, one for each particle, up to 1000. If fewer than 200 are asked for, the
+        summaries still rest on 200.
     method : {"auto", "metropolis", "exact", "genealogy", "fixed_lag"}
         The first two sample backwards, and need the transition's density: by Metropolis steps that start at each
         particle's own ancestor, or exactly, at a cost of ``n_particles * n_paths`` a row. "genealogy" follows the
         ancestors. "auto" is "metropolis" if there is a density, and otherwise "genealogy". "fixed_lag" gives each
         row the readings up to `lag` rows later, keeps only that many rows in memory, and draws no paths.
     lag : int
-        For "fixed_lag".
+        The number of later rows that each estimate of "fixed_lag" may use.
     n_steps : int
         Metropolis steps for each path and row. Any number is valid; more give more distinct paths.
     filter : {"bootstrap", "guided", "auxiliary"}
         The method of the forward pass. See `particle_filter` for this and the other parameters.
     by : column or index level, optional
-        Tells apart the tracks in one long frame. The result is then a `Tracks`, and `model` may be a function that
-        builds each track's model from its rows.
+        The label that tells apart the tracks in one long frame. The result is then a `Tracks`, and `model` may be a
+        function that builds each track's model from its rows.
     n_jobs : int
         How many workers share out those tracks; -1 is one for each core.
 
@@ -121,44 +124,38 @@ def particle_smoother(
         )
     check_choice("filter", filter, ["bootstrap", "guided", "auxiliary"])
     options = Options(n_particles, filter, resampling, ess_threshold, engine, n_threads, proposal)
-    n, levels, generator = (
-        options.n_particles,
-        check_levels(() if quantiles is None else quantiles),
-        np.random.default_rng(rng),
-    )
-    lag, n_paths = _lag_and_paths(method, lag, n_paths, n)
-    n_drawn = n_paths and max(n_paths, min(n, _PATHS_FOR_BANDS))
+    n_particles = options.n_particles
+    levels = check_levels(() if quantiles is None else quantiles)
+    generator = np.random.default_rng(rng)
+    lag, n_paths = _check_lag_and_paths(method, lag, n_paths, n_particles)
+    n_drawn = max(n_paths, min(n_particles, _PATHS_FOR_BANDS)) if n_paths else 0
     n_steps = check_count("n_steps", n_steps, most=10_000)
     schedule = Schedule.on_data(specify(model), data, "filter")
-    layout, n_rows = schedule.layout, len(schedule.timeline)
+    layout = schedule.layout
+    n_rows = len(schedule.timeline)
     n_kept = n_rows if lag is None else min(max(lag, 1) + 1, n_rows)
     require_room(
-        History.size(n_kept, len(layout.labels), n) + 8 * n_rows * n_drawn * len(layout.labels),
-        f"The history of {n:,} particles over {n_kept:,} rows",
+        History.size(n_kept, len(layout.labels), n_particles) + 8 * n_rows * n_drawn * len(layout.labels),
+        f"The history of {n_particles:,} particles over {n_kept:,} rows",
         "Use fewer particles or paths, or method='fixed_lag' with a short lag.",
     )
 
     forward = Filter(schedule, options)
-    scorer = _or_explain(method, schedule, lambda: pair_scorer(forward.prepared))
-    history = History.empty(n_kept, len(layout.labels), n)
+    scorer = _try_with_density(method, schedule, lambda: pair_scorer(forward.prepared))
+    history = History.empty(n_kept, len(layout.labels), n_particles)
     run = forward.start(new_key(generator), options.settings(None, errors=True), history)
-    summaries = Summaries(schedule, levels, n)
-    cloud, paths = run.cloud, None
+    summaries = Summaries(schedule, levels, n_particles)
+    paths = None
     if lag is not None:
         smooth_with_lag(run, history, lag, summaries)
     else:
         run.advance()
-        last, table = cloud.rng.choice(n, n_drawn, p=history.weights[-1]), None
-        if scorer is not None:
-            steps = 0 if method == "exact" else n_steps
-            table = _or_explain(method, schedule, lambda: draw_paths(scorer, history, last, cloud.key, steps))
-        method = method if method != "auto" else "genealogy" if table is None else "metropolis"
-        table = draw_paths(ancestry(forward.prepared), history, last, cloud.key, 1) if table is None else table
+        table, method = _sample_paths(method, forward, scorer, run.cloud, history, n_drawn, n_steps)
         summaries.add(0, history.particles, history.weights)
         dtypes = [forward.backend.dtypes[name] for name, span in layout.columns.items() for _ in span]
         paths = {label: table[:, k, :n_paths].T.astype(dtypes[k], copy=False) for k, label in enumerate(layout.labels)}
     if not forward.review(run.results):
-        summaries.warn_of_collapse(min(n, n_drawn or n), _ADVICE[method])
+        summaries.warn_of_collapse(min(n_particles, n_drawn or n_particles), _ADVICE[method])
     reason = forward.backend.reason or (scorer and scorer.backend.reason)
     fields = forward.fields(run, summaries.table, levels)
     fields["method"] = f"Particle smoother by {METHODS[method]}" + ("" if lag is None else f" of {lag}")
@@ -166,11 +163,26 @@ def particle_smoother(
     return SmoothedEstimate(**fields, _n_distinct=summaries.n_distinct)
 
 
-def _lag_and_paths(method: str, lag: int | None, n_paths: int | None, n: int) -> tuple[int | None, int]:
+def _sample_paths(
+    method: str, forward: Filter, scorer: Caller | None, cloud: Cloud, history: History, n_paths: int, n_steps: int
+) -> tuple[np.ndarray, str]:
+    """Draw paths by backward sampling if possible, or else along the genealogy. Return them, and the method used."""
+    last = cloud.rng.choice(forward.options.n_particles, n_paths, p=history.weights[-1])
+    if scorer is not None:
+        steps = 0 if method == "exact" else n_steps
+        table = _try_with_density(
+            method, forward.prepared.schedule, lambda: draw_paths(scorer, history, last, cloud.key, steps)
+        )
+        if table is not None:
+            return table, "metropolis" if method == "auto" else method
+    return draw_paths(ancestry(forward.prepared), history, last, cloud.key, 1), "genealogy"
+
+
+def _check_lag_and_paths(method: str, lag: int | None, n_paths: int | None, n_particles: int) -> tuple[int | None, int]:
     if method != "fixed_lag":
         if lag is not None:
             raise ValueError(f"lag is for method='fixed_lag', not {method!r}.")
-        return None, min(n, 1000) if n_paths is None else check_count("n_paths", n_paths)
+        return None, min(n_particles, 1000) if n_paths is None else check_count("n_paths", n_paths)
     if lag is None:
         raise ValueError("method='fixed_lag' needs a lag: the number of later rows that each estimate may use.")
     if n_paths is not None:
@@ -178,8 +190,11 @@ def _lag_and_paths(method: str, lag: int | None, n_paths: int | None, n: int) ->
     return 0 if lag == 0 else check_count("lag", lag), 0
 
 
-def _or_explain(method: str, schedule: Schedule, work: Any) -> Any:
-    """Do what needs the transition's density. It is None if the method does without, or may and must."""
+def _try_with_density(method: str, schedule: Schedule, work: Callable[[], T]) -> T | None:
+    """Return the result of some work that needs the transition's density, or None if the smoother will run without.
+
+    Only "auto" may fall back when there is no density. "metropolis" and "exact" raise `ModelError`.
+    """
     try:
         return work() if method in ("auto", "metropolis", "exact") else None
     except NoDensityError as error:

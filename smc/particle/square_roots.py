@@ -1,52 +1,59 @@
 """Square-root Gaussian algebra for each particle, written without branches so that it can be traced.
 
-A row of shape (n, m) holds a quantity's coefficients on m standard normal variables.
+A factor has shape (particles, quantities, m). Each of its rows holds one quantity's coefficients on m independent
+standard normal variables, so the covariance is the factor times its transpose.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from smc.typing import Array
+
 
 class Conditioned(NamedTuple):
-    """The change in some means, their new rows, and the readings' squared Mahalanobis distance and log-determinant."""
+    """The shift of some means, their new factor, and the readings' squared Mahalanobis distance and log-determinant."""
 
-    shift: Any
-    rows: Any
-    misfit: Any
-    log_det: Any
-
-
-def times(rows: Any, vectors: Any) -> Any:
-    """Each particle's matrix times its vector."""
-    return (rows @ vectors[:, :, None])[:, :, 0]
+    shift: Array
+    factor: Array
+    squared_distance: Array
+    log_det: Array
 
 
-def condition(slopes: Any, residuals: Any, rows: Any) -> Conditioned:
-    """Take in k readings, ``residuals = slopes @ variables + unit noise``, one at a time, by Potter's update."""
-    k, misfit, log_det = slopes.shape[1], 0.0, 0.0
-    rest = np.concatenate([slopes, rows], axis=1)
-    means = np.concatenate([-residuals, np.zeros_like(rows[:, :, 0])], axis=1)
-    for _ in range(k):
-        own, miss, rest, means = rest[:, 0], means[:, 0], rest[:, 1:], means[:, 1:]
-        variance, shared = 1 + np.sum(own * own, axis=-1), times(rest, own)
-        means = means - shared * (miss * (1 / variance))[:, None]
-        rest = rest - shared[:, :, None] * (own * (1 / (variance + np.sqrt(variance)))[:, None])[:, None, :]
-        misfit, log_det = misfit + miss * (miss * (1 / variance)), log_det + np.log(variance)
-    return Conditioned(means, rest, misfit, log_det)
+def times(matrices: Array, vectors: Array) -> Array:
+    """Multiply each particle's matrix by its vector."""
+    return (matrices @ vectors[:, :, None])[:, :, 0]
 
 
-def triangularise(rows: Any) -> Any:
-    """Lower-triangular rows, of shape (n, r, r), with the same covariance; by modified Gram-Schmidt."""
-    columns, rest = [], rows
-    for done in range(rows.shape[1]):
-        own, rest = rest[:, 0], rest[:, 1:]
-        length = np.sqrt(np.sum(own * own, axis=-1))[:, None]
+def condition(slopes: Array, residuals: Array, factor: Array) -> Conditioned:
+    """Condition on readings, ``residuals = slopes @ variables + unit noise``, one at a time, by Potter's update."""
+    squared_distance = log_det = 0.0
+    rest = np.concatenate([slopes, factor], axis=1)
+    means = np.concatenate([-residuals, np.zeros_like(factor[:, :, 0])], axis=1)
+    for _ in range(slopes.shape[1]):
+        row, rest = rest[:, 0], rest[:, 1:]
+        error, means = means[:, 0], means[:, 1:]  # The error is the prediction less the reading: minus the innovation.
+        variance = 1 + np.sum(row * row, axis=-1)
+        covariances = times(rest, row)
+        means = means - covariances * (error * (1 / variance))[:, None]
+        rest = rest - covariances[:, :, None] * (row * (1 / (variance + np.sqrt(variance)))[:, None])[:, None, :]
+        squared_distance = squared_distance + error * (error * (1 / variance))
+        log_det = log_det + np.log(variance)
+    return Conditioned(means, rest, squared_distance, log_det)
+
+
+def triangularise(factor: Array) -> Array:
+    """Return a square, lower-triangular factor with the same covariance, by modified Gram-Schmidt."""
+    columns = []
+    rest = factor
+    for done in range(factor.shape[1]):
+        row, rest = rest[:, 0], rest[:, 1:]
+        length = np.sqrt(np.sum(row * row, axis=-1))[:, None]
         column = [np.zeros_like(length)] * done + [length]
         if rest.shape[1]:
-            unit = own * np.where(length > 0, 1 / length, 0.0)
+            unit = row * np.where(length > 0, 1 / length, 0.0)
             column.append(times(rest, unit))
             rest = rest - column[-1][:, :, None] * unit[:, None, :]
         columns.append(np.concatenate(column, axis=1))

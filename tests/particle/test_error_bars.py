@@ -16,7 +16,7 @@ def simulated(model, n_rows):
 
 
 def calibration(model, data, n_seeds, **options):
-    """The true deviation of the log-likelihood, the median reported error over it, and the coverage of two errors."""
+    """The log-likelihood's true standard deviation, the median reported error over it, and two errors' coverage."""
     larger = options | {"n_particles": 100 * options["n_particles"]}
     reference = smc.particle_filter(model, data, quantiles=(), rng=n_seeds, **larger)
     runs = [smc.particle_filter(model, data, quantiles=(), rng=seed, **options) for seed in range(n_seeds)]
@@ -103,7 +103,7 @@ def test_a_live_filter_reports_the_same_errors(tmp_path):
     assert (live.log_likelihood_se, live.mcse.x) == (batch.log_likelihood_se, batch.mcse.x.iloc[-1])
 
 
-def test_replicates_of_a_frozen_law_differ_and_ignore_the_workers():
+def test_replicates_of_a_frozen_distribution_differ_and_ignore_the_workers():
     model = custom(initial={"x": stats.t(5)})
     serial, shared = (smc.replicate(model, [1, 2, 3], n_runs=2, n_jobs=n_jobs, rng=0) for n_jobs in (1, 2))
     assert serial.runs[0].log_likelihood != serial.runs[1].log_likelihood

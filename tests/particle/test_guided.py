@@ -67,21 +67,23 @@ def test_unbiased_where_the_linearisation_is_wrong(name, method, engine):
 
 
 @pytest.mark.parametrize(
-    "law",
+    "distribution",
     [
         *(smc.Uniform(0, 3), smc.HalfNormal(2), smc.TruncatedNormal(1, 1, 0, 4), smc.Exponential(rate=1)),
         *(smc.Gamma(3, rate=2), smc.InverseGamma(4, scale=4), smc.Beta(2, 2), smc.LogNormal(0, 0.5)),
     ],
     ids=repr,
 )
-def test_every_continuous_law_is_steered(law, method):
-    model = custom(lambda x, step: {"x": law}, lambda x, step: {"y": smc.Normal(x.x, 0.002)}, {"x": law})
+def test_every_continuous_distribution_is_guided(distribution, method):
+    model = custom(
+        lambda x, step: {"x": distribution}, lambda x, step: {"y": smc.Normal(x.x, 0.002)}, {"x": distribution}
+    )
     result = smc.particle_filter(model, [0.7, 0.8], method=method, n_particles=20_000, engine="compiled", rng=0)
-    np.testing.assert_allclose(result.log_likelihoods, law.logpdf([0.7, 0.8]), atol=0.05)
+    np.testing.assert_allclose(result.log_likelihoods, distribution.logpdf([0.7, 0.8]), atol=0.05)
     assert result.ess.min() > 2000  # the bootstrap filter keeps about 100
 
 
-def test_a_simulator_whose_later_draw_depends_on_a_steered_one(method, engine):
+def test_a_simulator_whose_later_draw_depends_on_a_guided_one(method, engine):
     def move(x, step, rng):
         level = rng.normal(x.x, 0.5)
         return {"x": level, "count": rng.poisson(np.exp(level))}
@@ -97,7 +99,7 @@ def test_a_simulator_whose_later_draw_depends_on_a_steered_one(method, engine):
     assert_mean(np.exp(runs), exact)
 
 
-def test_untraceable_code_and_scipy_laws(method):
+def test_untraceable_code_and_scipy_distributions(method):
     def move(x, step, rng):
         return {"x": opaque(x.x) + rng.normal(size=len(x)) + stats.logistic(0, 0.2).rvs(len(x), random_state=rng)}
 
@@ -187,7 +189,11 @@ def test_a_proposal_that_strays_outside_the_support(method, engine):
         (walk(R=0), None, "without noise.*kalman_filter"),
         (walk(), smc.Proposal, "must be an instance"),
         (walk(), lambda y, x, step: {"z": smc.Normal(0, 1)}, "no state 'z'"),
-        (walk(), lambda y, x, step: {"x": smc.Poisson(2)}, "a discrete law, but the transition gives it a continuous"),
+        (
+            walk(),
+            lambda y, x, step: {"x": smc.Poisson(2)},
+            "a discrete distribution, but the transition gives it a continuous",
+        ),
         (walk(), lambda y, x, step: {"x": x.x}, "a plain value"),
         (walk(), lambda y, x, step: {"x": smc.Normal(x.x[:, None], 1)}, "shape"),
         (walk(), lambda y, x, step: {"x": smc.Normal(x.x, 2.5 - y.y)}, "MyProposal.* row 2.*scale"),
@@ -201,12 +207,12 @@ def test_refusals(model, given, message, method, engine):
         smc.particle_filter(model, Y, method=method, proposal=given, engine=engine)
 
 
-def test_counts_can_be_looked_ahead_but_not_steered(method, engine):
+def test_counts_can_be_looked_ahead_but_not_guided(method, engine):
     model = custom(
         lambda x, s: {"x": smc.Poisson(x.x + 1)}, lambda x, s: {"y": smc.Poisson(x.x)}, {"x": smc.Poisson(3)}
     )
     if method == "guided":
-        with pytest.raises(smc.ModelError, match=r"none that it can steer.*'auxiliary'"):
+        with pytest.raises(smc.ModelError, match=r"none that it can guide.*'auxiliary'"):
             smc.particle_filter(model, Y, method=method, engine=engine)
         return
     counts = np.arange(60)
@@ -264,7 +270,7 @@ def test_never_much_worse_than_the_bootstrap(name, method, engine):
 
 
 @pytest.mark.parametrize("offered", [None, proposal(lambda y, x, step: {"x": smc.Normal(x.x, 2.5)})])
-def test_circular_laws_need_no_declared_angles(offered, method, engine):
+def test_circular_distributions_need_no_declared_angles(offered, method, engine):
     start, data, grid = smc.VonMises(3, 2), [3.0, -3.0, 2.6], (np.arange(400) - 199.5) * np.pi / 200
     move = transition(lambda x, step: {"x": smc.WrappedNormal(x.x, 0.5)})
     model = smc.StateSpaceModel({"x": start}, move, sensor(lambda x, step: {"y": smc.VonMises(x.x, 3)}))

@@ -115,7 +115,7 @@ FOUND = {
     "skewed start": (custom(initial={"x": smc.LogNormal(0, 0.5)}), ["x"]),
     "a product of states": (custom(lambda x, step: {"h": x.h, "x": smc.Normal(x.h * x.x, 1)}, initial=TWO), ["x"]),
     "velocities under a radar": (radar(), ["vx", "vy"]),
-    "a sensor with two kinds of law": (
+    "a sensor with two kinds of distribution": (
         custom(
             lambda x, step: {"h": smc.Normal(x.h + 0.3 * x.x, 0.5), "x": smc.Normal(x.x, 1)},
             sensor(lambda x, step: {"y": smc.Normal(x.x, np.exp(x.h / 4)), "n": smc.Laplace(x.h, 1)}, ["y", "n"]),

@@ -62,7 +62,7 @@ def test_a_fixed_lag_keeps_only_its_own_rows():
 
 
 @pytest.mark.parametrize("method", ["metropolis", "exact", "genealogy"])
-def test_paths_have_the_joint_law(method):
+def test_paths_have_the_joint_distribution(method):
     runs = [smc.particle_smoother(walk(), frame([1, 2], [7, 8]), method=method, rng=seed) for seed in range(30)]
     assert_mean([run.paths.x.unstack().cov().loc[7, 8] for run in runs], 0.2)
     assert np.allclose(runs[0].paths.groupby(level=1).mean(), runs[0].mean)

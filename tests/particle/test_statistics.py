@@ -78,8 +78,8 @@ def test_a_hidden_markov_model_matches_enumeration(engine):
 
 def test_a_joint_mixture_with_a_missing_cell_and_an_angle(engine):
     def parts(x, step):
-        laws = [smc.MultivariateNormal([x.x, 3.0], s * np.array([[1, 0.5], [0.5, 1]])) for s in (0.1, 1)]
-        return {("a", "b"): smc.Mixture(laws, [0.7, 0.3])}
+        components = [smc.MultivariateNormal([x.x, 3.0], s * np.array([[1, 0.5], [0.5, 1]])) for s in (0.1, 1)]
+        return {("a", "b"): smc.Mixture(components, [0.7, 0.3])}
 
     model = custom(observe=sensor(parts, ["a", "b"]), initial={"x": 0.0}, angles=["b"])
     expected = np.log(stats.norm.pdf(2 * np.pi - 6, scale=np.sqrt([0.1, 1])) @ [0.7, 0.3])
