@@ -1,4 +1,4 @@
-"""Hands out a result's arrays without letting them be changed."""
+"""Read-only views, through which a result hands out its arrays."""
 
 from __future__ import annotations
 

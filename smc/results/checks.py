@@ -19,9 +19,10 @@ _ADVICE = "Check the time unit, the order and the units of the columns, and the 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Checks:
-    """Each row's readings beside their law given the earlier rows. Frames are on the index of the data.
+    """Each row's readings beside their distribution given the earlier rows.
 
-    A cell is NaN if it is missing, if a diffuse state is still unknown, or if its sensor has only a `log_likelihood`.
+    Frames are on the index of the data. A cell is NaN if it is missing, if a diffuse state is still unknown, or if its
+    sensor has only a `log_likelihood`.
 
     Attributes
     ----------
@@ -85,32 +86,34 @@ class Checks:
         return None if self._errors is None else self._rows.nees.copy()
 
     def coverage(self, levels: Sequence[float] = (0.5, 0.9, 0.99)) -> pd.DataFrame:
-        """For each column, the share of its readings that fell in the central prediction interval of each level."""
+        """Return the share of each column's readings that fell in the central prediction interval of each level."""
         distance = (2 * self._pit - 1).abs()
         return pd.DataFrame({level: (distance <= check_level(level)).sum() / distance.count() for level in levels})
 
     def surprising(self, n: int = 5) -> pd.DataFrame:
-        """The least expected rows: the column furthest out, its reading and residual, and the row's scores."""
+        """Return the `n` least expected rows: the column furthest out, its reading and residual, and the scores."""
         sizes = self._residuals.abs().fillna(0).to_numpy()
-        rows, columns = np.arange(len(sizes)), sizes.argmax(axis=1)
+        rows = np.arange(len(sizes))
+        columns = sizes.argmax(axis=1)
         table = self._rows[["nis", "log_likelihood"]].assign(
             column=self._pit.columns[columns],
             reading=np.column_stack([self._evidence.readings[name] for name in self._pit])[rows, columns],
             residual=self._residuals.to_numpy()[rows, columns],
         )
-        chance = special.chdtrc(self._rows.n_readings, self._rows.nis).fillna(1).to_numpy()
-        order = np.lexsort((table.log_likelihood, -table.nis.fillna(0), chance))
+        p_values = special.chdtrc(self._rows.n_readings, self._rows.nis).fillna(1).to_numpy()
+        order = np.lexsort((table.log_likelihood, -table.nis.fillna(0), p_values))
         kept = order[table.log_likelihood.notna().to_numpy()[order]][: check_count("n", n)]
-        return table.iloc[kept, [2, 3, 4, 0, 1]]
+        return table[["column", "reading", "residual", "nis", "log_likelihood"]].iloc[kept]
 
     def summary(self) -> pd.DataFrame:
-        """For each column: the count, mean, RMS and autocorrelation of its residuals, and the coverage at 90%."""
+        """Return the count, mean, RMS and autocorrelation of each column's residuals, and its coverage at 90%."""
         table = self._tests.reindex(columns=["n", "mean", "rms", "autocorrelation"])
         return table.assign(coverage_90=self.coverage([0.9])[0.9])
 
     def scores(self) -> pd.Series:
-        """The log score; and the mean NIS and NEES for each degree of freedom, which should be near 1."""
-        rows, values = self._rows, {"log_score": self.log_score}
+        """Return the log score, and the mean NIS and NEES for each degree of freedom, which should be near 1."""
+        rows = self._rows
+        values = {"log_score": self.log_score}
         for name, count in (("nis", "n_readings"), ("nees", "n_states")):
             if rows[count].sum():
                 values[f"{name}_ratio"] = rows[name].sum() / rows[count].sum()

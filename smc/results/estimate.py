@@ -27,7 +27,7 @@ class Ending(NamedTuple):
 
 
 def running_total(values: np.ndarray) -> float:
-    """Summed in order, as a live filter sums."""
+    """Return the sum of the values, added in order, so that it rounds as a live filter's does."""
     return float(np.cumsum(values)[-1])
 
 
@@ -106,10 +106,10 @@ class Estimate(ABC):
 
     @abstractmethod
     def quantile(self, q: float) -> pd.DataFrame:
-        """The quantile of each state at level `q`, from 0 to 1."""
+        """Return the quantile of each state at level `q`, from 0 to 1."""
 
     def to_frame(self) -> pd.DataFrame:
-        """One table: ``<state>_mean``, ``_std``, quantiles such as ``_q5``, any ``_mcse``, and each row's scores."""
+        """Return one table: ``<state>_mean``, ``_std``, quantiles such as ``_q5``, any ``_mcse``, and row scores."""
         frames = self._columns()
         columns = {
             f"{label}_{name}": frame[label].to_numpy() for label in self._labels for name, frame in frames.items()
@@ -123,7 +123,7 @@ class Estimate(ABC):
         return f"<p>{html.escape(self._headline())}</p>{self.to_frame().to_html(max_rows=10, max_cols=14)}"
 
     def _offset_from(self, other: Estimate) -> pd.DataFrame:
-        """`mean` less that of another estimate of the same states and rows. Angles differ by the shorter way."""
+        """Return `mean` less that of another estimate of the same states and rows. Angles differ the shorter way."""
         offsets = self.mean[list(other._labels)] - other._mean
         return offsets - whole_turns(offsets) * np.isin(other._labels, other.angles)
 
@@ -135,6 +135,7 @@ class Estimate(ABC):
         return {"mean": self.mean, "std": self.std, **{f"q{100 * q:.10g}": self.quantile(q) for q in self._levels()}}
 
     def _levels(self) -> tuple[float, ...]:
+        """Return the levels of the quantiles that tables and figures show."""
         return 0.05, 0.95
 
     def _scores(self) -> dict[str, np.ndarray]:
@@ -151,7 +152,7 @@ class Estimate(ABC):
 class GaussianEstimate(Estimate):
     """The estimate of a Kalman routine.
 
-    While the data have not yet determined a diffuse state, its mean is NaN and its deviation infinite.
+    While the data have not yet determined a diffuse state, its mean is NaN and its standard deviation infinite.
     """
 
     _cov: np.ndarray
@@ -177,7 +178,7 @@ class ParticleEstimate(Estimate):
     engine_reason : str or None
         Why the NumPy engine ran, with the operation and line that could not be traced.
     linear_states : tuple of str
-        Those that a Rao-Blackwellised filter integrated out.
+        The states that a Rao-Blackwellised filter integrated out.
     log_likelihood_se : float
         The Monte Carlo standard error of `log_likelihood`. It is infinite if too few lineages survive to tell, and
         NaN if errors were not asked for.
@@ -228,12 +229,15 @@ class ParticleEstimate(Estimate):
     def _headline(self) -> str:
         details = f"{len(self._weights):,} particles, least ESS {self._ess.min():,.1f}, {self.engine} engine"
         error = f" ± {self.log_likelihood_se:.2g}" if 0 < self.log_likelihood_se < np.inf else ""
-        unknown = ["the log-likelihood"] * (self.log_likelihood_se == np.inf)
+        if self.engine_reason:
+            details += f" ({self.engine_reason})"
+        unknown = ["the log-likelihood"] if self.log_likelihood_se == np.inf else []
         if n_rows := np.isinf(self._mcse).any(axis=1).sum():
             unknown.append(f"the means in {n_rows:,} rows")
         lines = [super()._headline() + error]
-        lines += [f"Too few lineages survive to tell the error of {', or of '.join(unknown)}"] * bool(unknown)
-        return "\n".join([*lines, details + (f" ({self.engine_reason})" if self.engine_reason else "")])
+        if unknown:
+            lines.append(f"Too few lineages survive to tell the error of {', or of '.join(unknown)}")
+        return "\n".join([*lines, details])
 
     def _columns(self) -> dict[str, pd.DataFrame]:
         return super()._columns() | ({} if np.isnan(self._mcse).all() else {"mcse": self.mcse})
@@ -265,7 +269,7 @@ class SmoothedEstimate(ParticleEstimate):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ReplicatedEstimate(ParticleEstimate):
-    """The mean of independent `runs`. Its errors are those of that mean; its particles and ESS, of them all."""
+    """The mean of independent `runs`. Its errors are those of that mean, and it pools their particles and ESS."""
 
     runs: tuple[ParticleEstimate, ...]
 
@@ -276,5 +280,5 @@ def as_columns(labels: tuple[Any, ...]) -> pd.Index:
 
 @functools.lru_cache(maxsize=64)
 def _text_index(labels: tuple[str, ...]) -> pd.Index:
-    """It takes longer to make than a small frame does."""
+    """Return a cached index, as one takes longer to make than a small frame does."""
     return pd.Index(labels)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -33,14 +33,15 @@ class Average:
     n_samples: int
 
 
-def values_of(f: Callable[[Any], Any], draws: Any, counted: Any = True) -> np.ndarray:
-    """``f(draws)``, checked to hold finite numbers for each draw that is `counted`, and zero for the others."""
-    n, values = len(draws), np.asarray(f(draws), dtype=float)
-    if values.shape[:1] != (n,):
-        raise ValueError(f"f must return a value for each draw, shape ({n}, ...); got shape {values.shape}.")
+def values_of(f: Callable[[Any], Any], draws: Sized, counted: np.ndarray | bool = True) -> np.ndarray:
+    """Return ``f(draws)``, which must be finite for each draw that is `counted`. The others' values are zero."""
+    n_draws = len(draws)
+    values = np.asarray(f(draws), dtype=float)
+    if values.shape[:1] != (n_draws,):
+        raise ValueError(f"f must return a value for each draw, shape ({n_draws}, ...); got shape {values.shape}.")
     values = np.where(counted, values.T, 0.0).T
-    if bad := np.count_nonzero(~np.isfinite(values).reshape(n, -1).all(axis=1)):
-        raise ValueError(f"f is NaN or infinite at {bad:,} of {n:,} draws.")
+    if n_bad := np.count_nonzero(~np.isfinite(values).reshape(n_draws, -1).all(axis=1)):
+        raise ValueError(f"f is NaN or infinite at {n_bad:,} of {n_draws:,} draws.")
     return values
 
 
@@ -58,11 +59,10 @@ def warn_if_heavy_tailed(terms: np.ndarray) -> None:
 
 
 def marginal_table(column: pd.Series, expectation: Callable[[Any], Expectation]) -> pd.DataFrame:
-    """The probability of each value in a discrete column of draws, with its standard error."""
+    """Return the probability of each value in a discrete column of draws, with its standard error."""
     values = np.unique(column)
     if len(values) > _MOST_VALUES:
         raise ValueError(f"{column.name!r} takes {len(values):,} values. For a continuous one, use expectation.")
     estimates = [expectation(lambda _, value=value: column == value) for value in values]
-    return pd.DataFrame(estimates, index=pd.Index(values, name=column.name), dtype=float).set_axis(
-        ["probability", "se"], axis=1
-    )
+    table = pd.DataFrame(estimates, index=pd.Index(values, name=column.name), dtype=float)
+    return table.set_axis(["probability", "se"], axis=1)

@@ -46,9 +46,9 @@ class ModelPosterior(Posterior):
         Why the run was slower than it might be: the model, or `build`, could not be traced.
     n_particles : int or None
     log_likelihood_std : float or None
-        For PMMH, the deviation of the filter's log-likelihood, measured near the posterior's centre.
+        For PMMH, the standard deviation of the filter's log-likelihood, measured near the posterior's centre.
     states : Estimate or None
-        If paths were asked for: those, and bands that include the parameters' uncertainty.
+        The paths, if any were asked for, with bands that include the parameters' uncertainty.
     """
 
     engine: str
@@ -61,23 +61,23 @@ class ModelPosterior(Posterior):
 
     @property
     def history(self) -> pd.DataFrame | None:
-        """From `smc2`, after each row: ``<name>_mean``, ``_std``, ``_q5``, ``_q50``, ``_q95``, and the evidence."""
+        """The summaries of `smc2` at each row: ``<name>_mean``, ``_std``, ``_q5``, ``_q50``, ``_q95``, and evidence."""
         return None if self._history is None else self._history.copy()
 
     @property
     def log_evidence(self) -> float | None:
-        """From `smc2`, the log-density of the readings with the parameters integrated out."""
+        """The log-density of the readings with the parameters integrated out. Only `smc2` gives it."""
         return None if self._history is None else float(self._history.log_evidence.iloc[-1])
 
     @property
     def log_evidence_se(self) -> float | None:
-        """Its Monte Carlo standard error, from the spread of the populations."""
+        """The Monte Carlo standard error of `log_evidence`, from the spread of the populations."""
         return None if self._history is None else float(self._history.log_evidence_se.iloc[-1])
 
     def _headline(self) -> str:
         details = [f"{self.n_particles:,} particles"] if self.n_particles else []
         if self.log_likelihood_std is not None:
-            details.append(f"log-likelihood deviation {self.log_likelihood_std:.2f}")
+            details.append(f"log-likelihood standard deviation {self.log_likelihood_std:.2f}")
         if self._history is not None:
             details.append(f"log-evidence {self.log_evidence:.2f} ± {self.log_evidence_se:.2f}")
         if self.engine_reason:
@@ -93,7 +93,7 @@ class Fit:
     ----------
     method : str
     log_likelihood, log_likelihood_se : float
-        At the estimate, with its Monte Carlo standard error, which is zero for the Kalman filter.
+        The log-likelihood at the estimate, and its Monte Carlo standard error, which is zero for the Kalman filter.
     """
 
     method: str
@@ -119,12 +119,12 @@ class Fit:
 
     @property
     def cov(self) -> pd.DataFrame | None:
-        """From the Kalman method, the inverse of the observed information. It is NaN where the likelihood is flat."""
+        """The inverse of the observed information, from the Kalman method. It is NaN where the likelihood is flat."""
         return None if self._cov is None else pd.DataFrame(self._cov, self._table.index, self._table.index, copy=True)
 
     @property
     def standard_errors(self) -> pd.Series | None:
-        """The roots of the diagonal of `cov`."""
+        """The square roots of the diagonal of `cov`."""
         return None if self._cov is None else pd.Series(np.sqrt(self._cov.diagonal()), self._table.index, name="se")
 
     @property
@@ -138,7 +138,7 @@ class Fit:
         return self._history.copy()
 
     def summary(self) -> pd.DataFrame:
-        """A row for each parameter: its estimate, its standard error if it has one, and the bounds it was kept in."""
+        """Return each parameter's estimate, its standard error if it has one, and the bounds that it was kept in."""
         table = self._table.copy()
         if self._cov is not None:
             table.insert(1, "se", self.standard_errors)

@@ -18,7 +18,8 @@ from smc.errors import check_choice
 from smc.results.expectation import Expectation, marginal_table, values_of
 from smc.results.provenance import Provenance
 
-MOST_R_HAT, LEAST_ESS = 1.01, 400
+MOST_R_HAT = 1.01
+LEAST_ESS = 400
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,12 +58,15 @@ class Posterior:
 
     @functools.cached_property
     def problem(self) -> str | None:
-        """Why the chains are not `converged`."""
-        table, chains = self._summary, self._by_chain(self._draws.to_numpy(float))
-        still = np.ptp(chains, axis=1) == 0
-        whole = np.array([dtype.kind != "f" for dtype in self._draws.dtypes])
-        excused = whole & (table.index.isin(self._may_rest) | (table["std"].to_numpy() > 0))  # R-hat judges the latter
-        if (stuck := still & (~excused | still.all(axis=1, keepdims=True))).any():
+        """Why the chains are not `converged`, or None if they are."""
+        table = self._summary
+        chains = self._by_chain(self._draws.to_numpy(float))
+        is_constant = np.ptp(chains, axis=1) == 0
+        is_discrete = np.array([dtype.kind != "f" for dtype in self._draws.dtypes])
+        # A discrete column may be constant in a chain if it is drawn exactly, or if it varies, so that R-hat judges it.
+        excused = is_discrete & (table.index.isin(self._may_rest) | (table["std"].to_numpy() > 0))
+        stuck = is_constant & (~excused | is_constant.all(axis=1, keepdims=True))
+        if stuck.any():
             chain, column = np.argwhere(stuck)[0]
             return f"chain {chain} may be stuck: {table.index[column]!r} never moved"
         if table.r_hat.max() > MOST_R_HAT:
@@ -75,39 +79,41 @@ class Posterior:
         return None
 
     def summary(self) -> pd.DataFrame:
-        """A row for each parameter: mean, std, mcse, ess_bulk, ess_tail, r_hat, and the quantiles q5, q50 and q95."""
+        """Return each parameter's mean, std, mcse, ess_bulk, ess_tail, r_hat, and quantiles q5, q50 and q95."""
         return self._summary.copy()
 
     def expectation(self, f: Callable[[pd.DataFrame], Any]) -> Expectation:
-        """The mean of ``f(draws)``, with a standard error that allows for autocorrelation."""
+        """Return the mean of ``f(draws)``, with a standard error that allows for autocorrelation."""
         values = values_of(f, self.draws)
         errors = [diagnostics.mcse(self._by_chain(column)) for column in values.reshape(len(values), -1).T]
         return Expectation(values.mean(axis=0), np.reshape(errors, values.shape[1:])[()])
 
     def marginal(self, name: str) -> pd.DataFrame:
-        """The probability of each value of a discrete parameter, with its standard error."""
+        """Return the probability of each value of a discrete parameter, with its standard error."""
         check_choice("name", name, self._draws.columns)
         return marginal_table(self._draws[name], self.expectation)
 
     def autocorrelation(self, max_lag: int = 100) -> pd.DataFrame:
-        """Each parameter's autocorrelation by lag, averaged over the chains."""
+        """Return each parameter's autocorrelation by lag, averaged over the chains."""
         by_lag = diagnostics.autocorrelation(self._by_chain(self._draws.to_numpy(float)).swapaxes(1, 2)).mean(axis=0)
         return pd.DataFrame(by_lag.T[: max_lag + 1], columns=self._draws.columns).rename_axis("lag")
 
     def to_datatree(self) -> Any:
-        """The draws as an ``xarray.DataTree``, for ArviZ (before version 1, ``from_datatree``). It needs xarray."""
+        """Return the draws as an ``xarray.DataTree``, for ArviZ (``from_datatree`` before 1.0). It needs xarray."""
         import xarray
 
         groups: dict[str, dict[str, Any]] = {"posterior": {}, "sample_stats": {}}
         for name, labels in itertools.groupby(self._draws, lambda label: label.partition("[")[0]):
-            *_, last = columns = list(labels)
-            shape = [int(place) + 1 for place in re.findall(r"\d+", last[len(name) :])]
+            columns = list(labels)
+            shape = [int(place) + 1 for place in re.findall(r"\d+", columns[-1][len(name) :])]
             values = self._by_chain(self._draws[columns].to_numpy(copy=True).reshape(-1, *shape))
             groups["posterior"][name] = ["chain", "draw", *(f"{name}_dim_{k}" for k in range(len(shape)))], values
         for name, values in self._extras.items():  # ArviZ keeps the name log_likelihood for values by reading
             groups["sample_stats"][f"total_{name}"] = ["chain", "draw"], self._by_chain(values).copy()
-        places = dict(zip(("chain", "draw"), self._draws.index.levels, strict=True))
-        sets = {name: xarray.Dataset(group, places, {"method": self.method}) for name, group in groups.items() if group}
+        coordinates = dict(zip(("chain", "draw"), self._draws.index.levels, strict=True))
+        sets = {
+            name: xarray.Dataset(group, coordinates, {"method": self.method}) for name, group in groups.items() if group
+        }
         return xarray.DataTree.from_dict(sets)
 
     def __repr__(self) -> str:

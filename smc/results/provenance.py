@@ -19,19 +19,18 @@ class Evidence(NamedTuple):
     n_diffuse: int  # a likelihood takes one factor of its units from each diffuse state
 
     def describe(self) -> str:
-        """Enough to tell whether some data are the same."""
-        sums = [
-            f"{name!r} has {np.sum(v == v):,} readings, which add up to {np.nansum(v):.12g}"
-            for name, v in self.readings.items()
-        ]
-        extent = f"{len(self.index):,} rows, from {self.index[0]} to {self.index[-1]}"
-        return (
-            "; ".join([extent, *sums[:12], *[f"the covariates are {list(self.covariates)}"] * bool(self.covariates)])
-            + "."
-        )
+        """Summarise the data in a sentence, by which a reader can tell whether some other data are the same."""
+        clauses = [f"{len(self.index):,} rows, from {self.index[0]} to {self.index[-1]}"]
+        for name, values in list(self.readings.items())[:12]:
+            clauses.append(
+                f"{name!r} has {np.sum(values == values):,} readings, which add up to {np.nansum(values):.12g}"
+            )
+        if self.covariates:
+            clauses.append(f"the covariates are {list(self.covariates)}")
+        return "; ".join(clauses) + "."
 
     def difference(self, other: Evidence) -> str | None:
-        """Words for how these are not the same data."""
+        """Describe the first way in which two sets of data differ, or return None if they are the same."""
         if len(self.index) != len(other.index):
             return f"one has {len(self.index):,} rows and the other {len(other.index):,}"
         if not self.index.equals(other.index) and not np.array_equal(self.index, other.index):
@@ -39,7 +38,9 @@ class Evidence(NamedTuple):
         if self.readings.keys() != other.readings.keys():
             return f"one observes {list(self.readings)} and the other {list(other.readings)}"
         mine, theirs = self.covariates | self.readings, other.covariates | other.readings
-        for name in (name for name in mine if name in theirs):
+        for name in mine:
+            if name not in theirs:
+                continue
             a, b = mine[name], theirs[name]
             same = (a == b) | (pd.isna(a) & pd.isna(b))
             if name in self.readings:  # degrees have been to radians and back
@@ -56,9 +57,9 @@ class Provenance:
     Attributes
     ----------
     call : str
-        With the options that were given, and the seed, which is drawn and noted if none was.
+        The call, with the options that were given and the seed, which is drawn and noted if none was given.
     model : str
-        Its parameters, and the source of the user's own methods or `build`, where Python can find it.
+        The model's parameters, and the source of the user's own methods or `build`, where Python can find it.
     seconds : float
     warnings : tuple of str
     """

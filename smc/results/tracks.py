@@ -56,24 +56,25 @@ class Tracks(Mapping[Hashable, Estimate]):
 
     @property
     def log_likelihood(self) -> float:
-        """That of all the tracks. It is NaN if any failed."""
+        """The sum of the tracks' log-likelihoods. It is NaN if any track failed."""
         return math.nan if self._errors else math.fsum(estimate.log_likelihood for estimate in self.values())
 
     def quantile(self, q: float) -> pd.DataFrame:
-        """The quantile of each state at level `q`, from 0 to 1."""
+        """Return the quantile of each state at level `q`, from 0 to 1."""
         return self._joined(lambda estimate: estimate.quantile(q))
 
     def to_frame(self) -> pd.DataFrame:
-        """Each estimate's table, after a column of the tracks' names."""
-        table, names = self._joined(Estimate.to_frame), np.empty(len(self._index), object)
+        """Return the estimates' tables as one, after a column of the tracks' names."""
+        table = self._joined(Estimate.to_frame)
         if self.by not in self._index.names:
+            names = np.empty(len(self._index), object)
             for name, rows in self._rows.items():
                 names[rows] = [name] * len(rows)
             table.insert(0, self.by, pd.Series(names).infer_objects().to_numpy())
         return table
 
     def summary(self) -> pd.DataFrame:
-        """A row for each track: its count of rows, its log-likelihood, and its error if it failed."""
+        """Return each track's count of rows, its log-likelihood, and its error if it failed."""
         scores = {name: estimate.log_likelihood for name, estimate in self.items()}
         rows = [
             (len(rows), scores.get(name, math.nan), self._errors.get(name, "")) for name, rows in self._rows.items()
@@ -105,5 +106,6 @@ class Tracks(Mapping[Hashable, Estimate]):
         return f"{next(iter(self.values())).method}, {len(self._rows):,} tracks, of which {len(self._errors):,} failed"
 
     def _joined(self, table: Callable[[Any], Any]) -> Any:
+        """Join a table of each estimate into one, on the index of the data."""
         parts = [table(estimate).set_axis(self._rows[name]) for name, estimate in self.items()]
         return pd.concat(parts).reindex(range(len(self._index))).set_axis(self._index.copy())
