@@ -1,4 +1,4 @@
-"""Chooses the figure that suits a result."""
+"""The choice of the figure that suits a result."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import pandas as pd
 
 from smc.errors import check_choice, suggest
 from smc.plotting import chains, diagnostics, states
+from smc.plotting.style import Target
 from smc.results.checks import Checks
 from smc.results.estimate import Estimate, ParticleEstimate
 from smc.results.posterior import Posterior
@@ -18,7 +19,7 @@ MOST_PANELS = 6
 
 def plot(
     result: Any,
-    ax: Any = None,
+    ax: Target = None,
     *,
     kind: str | None = None,
     names: str | Sequence[Any] | None = None,
@@ -60,50 +61,75 @@ def plot(
         check_choice("kind", kind or "ranking", ["ranking"])
         return diagnostics.ranking(result.table, result.criterion, ax)
     if isinstance(result, Checks):
-        check_choice("kind", kind := kind or "pit", ["pit", "residuals"])
-        return getattr(diagnostics, kind)(result, choose(names, list(result.pit), ax), ax)
-    listed = result if isinstance(result, Mapping) else {None: result}
-    found = {
-        name: one.states if isinstance(one, tuple) and hasattr(one, "states") else one for name, one in listed.items()
-    }
-    results = {getattr(one, "method", None) if name is None else name: one for name, one in found.items()}
-    first: Any = next(iter(results.values()), None)
+        kind = kind or "pit"
+        check_choice("kind", kind, ["pit", "residuals"])
+        draw = diagnostics.pit if kind == "pit" else diagnostics.residuals
+        return draw(result, choose(names, list(result.pit), ax), ax)
+    results = _by_name(result)
     if results and all(isinstance(one, Posterior) for one in results.values()):
-        check_choice("kind", kind := kind or "density", ["density", "trace", "pairs"])
-        shared = [label for label in first._draws if all(label in one._draws for one in results.values())]
-        return getattr(chains, kind)(_one(results, kind) if kind == "trace" else results, choose(names, shared, ax), ax)
-    if not results or not all(isinstance(one, Estimate) for one in results.values()):
-        kinds = sorted({type(one).__name__ for one in results.values()})
-        raise ValueError(
-            f"plot takes estimates, posteriors, checks, a comparison, a study or a ranking, of one kind; got {kinds}."
-        )
-    check_choice("kind", kind := kind or "states", ["states", "track", "ess", "particles"])
+        return _plot_posteriors(results, ax, kind or "density", names)
+    if results and all(isinstance(one, Estimate) for one in results.values()):
+        return _plot_estimates(results, ax, kind or "states", names, truth)
+    kinds = sorted({type(one).__name__ for one in results.values()})
+    raise ValueError(
+        f"plot takes estimates, posteriors, checks, a comparison, a study or a ranking, of one kind; got {kinds}."
+    )
+
+
+def _by_name(given: object) -> dict[Any, Any]:
+    """Return one result or several as a mapping. A forecast stands for its states, and a method for a missing name."""
+    listed = given if isinstance(given, Mapping) else {None: given}
+    results = {}
+    for name, result in listed.items():
+        if isinstance(result, tuple) and hasattr(result, "states"):
+            result = result.states
+        results[getattr(result, "method", None) if name is None else name] = result
+    return results
+
+
+def _plot_posteriors(results: dict[Any, Posterior], ax: Target, kind: str, names: Any) -> Any:
+    check_choice("kind", kind, ["density", "trace", "pairs"])
+    first = next(iter(results.values()))
+    shared = [label for label in first._draws if all(label in one._draws for one in results.values())]
+    if kind == "trace":
+        return chains.trace(_only(results, kind), choose(names, shared, ax), ax)
+    draw = chains.density if kind == "density" else chains.pairs
+    return draw(results, choose(names, shared, ax), ax)
+
+
+def _plot_estimates(results: dict[Any, Estimate], ax: Target, kind: str, names: Any, truth: pd.DataFrame | None) -> Any:
+    check_choice("kind", kind, ["states", "track", "ess", "particles"])
     labels = list(dict.fromkeys(label for one in results.values() for label in one._labels))
     truth = truth.to_frame() if isinstance(truth, pd.Series) else truth
     if truth is not None and not isinstance(truth, pd.DataFrame):
         raise ValueError(f"truth must be a frame with a column for some of {labels}, got {type(truth).__name__}.")
     if kind == "states":
         return states.states(results, choose(names, labels, ax), ax, truth)
-    plane = choose(names or (["x", "y"] if {"x", "y"} <= set(labels) else labels[:2]), labels, None)
+    default_plane = ["x", "y"] if {"x", "y"} <= set(labels) else labels[:2]
+    plane = choose(names or default_plane, labels, None)
     if kind == "track":
         if len(plane) != 2:
             raise ValueError(f"A track needs the names of two states, got {plane}.")
         return states.track(results, plane, ax, truth)
-    if not (sampled := {name: one for name, one in results.items() if isinstance(one, ParticleEstimate)}):
+    sampled = {name: one for name, one in results.items() if isinstance(one, ParticleEstimate)}
+    if not sampled:
+        first = next(iter(results.values()))
         raise ValueError(f"kind={kind!r} needs the estimate of a particle method, not of the {first.method}.")
-    return states.ess(sampled, ax) if kind == "ess" else states.particles(_one(sampled, kind), plane[:2], ax)
+    return states.ess(sampled, ax) if kind == "ess" else states.particles(_only(sampled, kind), plane[:2], ax)
 
 
-def choose(names: Any, known: list[Any], ax: Any) -> list[Any]:
+def choose(names: Any, known: list[Any], ax: Target) -> list[Any]:
+    """Return the `names` as a checked list. By default, return as many of the `known` names as there is room for."""
     if names is None:
         return known[: 1 if hasattr(ax, "plot") else MOST_PANELS]
-    for name in (listed := list(names) if isinstance(names, list | tuple | pd.Index) else [names]):
+    listed = list(names) if isinstance(names, list | tuple | pd.Index) else [names]
+    for name in listed:
         if name not in known:
             raise ValueError(f"There is no {name!r} to plot. {suggest(name, known)}")
     return listed
 
 
-def _one(results: Mapping[Any, Any], kind: str) -> Any:
+def _only(results: Mapping[Any, Any], kind: str) -> Any:
     if len(results) > 1:
         raise ValueError(f"kind={kind!r} draws one result at a time. Pass one of {list(results)}.")
     return next(iter(results.values()))
