@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,14 +14,17 @@ from scipy import special
 
 from smc.comparison.differences import require_same_data, shortfall
 from smc.comparison.findings import Finding
+from smc.comparison.sections import Figures, Section
 from smc.errors import ModelError, warn
 from smc.gaussian.affine_form import NotLinearGaussianError
 from smc.gaussian.kalman import kalman_filter
 from smc.inference.smc2 import smc2
+from smc.plotting import plot
 from smc.replication import replicate
 from smc.results.estimate import Estimate
 from smc.results.parameters import Fit
 from smc.ssm.model import StateSpaceModel
+from smc.typing import Data, Seed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +36,8 @@ class Ranking(Finding):
 
     Attributes
     ----------
-    best : the name of the first
+    best : hashable
+        The name of the first model.
     criterion : str
         What the score is.
     """
@@ -40,9 +45,13 @@ class Ranking(Finding):
     best: Any
     criterion: str
 
+    def _section(self, truth: pd.DataFrame | None) -> Section:
+        figures: Figures = {"Each model beside the best": functools.partial(plot, self)}
+        return Section(self.verdict, self.reason, self.results, {f"By {self.criterion}": self.table}, figures)
+
 
 def rank_models(
-    models: Mapping[Any, Any], data: Any = None, *, n_particles: int = 10_000, n_jobs: int = 1, rng: Any = None
+    models: Mapping[Any, Any], data: Data | None = None, *, n_particles: int = 10_000, n_jobs: int = 1, rng: Seed = None
 ) -> Ranking:
     """Rank models by their likelihood, or by their evidence.
 
@@ -54,7 +63,7 @@ def rank_models(
         parameters, which is Akaike's criterion over -2. A pair ``(build, prior)``, or a result of `smc2`, is scored by
         its log-evidence.
     data : optional
-        Needed unless all are results.
+        The readings, which are needed unless `models` holds only results.
 
     Examples
     --------
@@ -70,28 +79,13 @@ def rank_models(
         name: _run(one, data, n_particles, n_jobs, seed)
         for (name, one), seed in zip(models.items(), seeds, strict=True)
     }
-    scored = {name: _score(name, result) for name, result in results.items()}
-    first, (criterion, *_) = next(iter(scored.items()))
-    for name, (own, *_) in scored.items():
-        if own != criterion:
-            raise ValueError(f"{first!r} has a {criterion} and {name!r} a {own}, which cannot be ranked together.")
-        require_same_data(name, results[name], first, results[first])
-        if len({results[one]._evidence.n_diffuse for one in (name, first)}) > 1:
-            raise ModelError(
-                f"{name!r} and {first!r} have different counts of diffuse states, so the order of their likelihoods "
-                "would change with the units. Give the states proper starts."
-            )
-    names = pd.Index(list(scored), name="model", tupleize_cols=False)
-    table = pd.DataFrame([values for _, *values in scored.values()], names, ["score", "se"])
+    scores = {name: _score(name, result) for name, result in results.items()}
+    criterion = _common_criterion(results, scores)
+    names = pd.Index(list(scores), name="model", tupleize_cols=False)
+    table = pd.DataFrame([[score.value, score.se] for score in scores.values()], names, ["score", "se"])
     table = table.sort_values("score", ascending=False, kind="stable")
     table = table.assign(difference=table.score - table.score.max(), weight=special.softmax(table.score.to_numpy()))
-    (best, second), lead, error = table.index[:2], -table.difference.iloc[1], math.hypot(*table.se.iloc[:2])
-    rivals = ~(-table.difference.iloc[1:] > 3 * np.hypot(table.se.iloc[0], table.se.iloc[1:]))
-    reason = f"{best} has the highest {criterion}, {lead:.3g}{f' ± {error:.2g}' * (error > 0)} above that of {second}."
-    if rivals.any():
-        reason += f" Its lead over {rivals.idxmax()} is within three Monte Carlo errors."
-    elif lead < 1:
-        reason += " A lead under 1 is weak evidence."
+    verdict, reason = _verdict(table, criterion)
     evidence = [result._evidence for result in results.values()]
     if evidence[0].n_diffuse and len({frozenset(one.covariates) for one in evidence}) > 1:
         caveat = (
@@ -100,10 +94,50 @@ def rank_models(
         )
         reason += f" {caveat}"
         warn(caveat)
-    return Ranking("inconclusive" if rivals.any() else "ranked", reason, table, results, best, criterion)
+    return Ranking(verdict, reason, table, results, next(iter(table.index)), criterion)
 
 
-def _run(given: Any, data: Any, n_particles: int, n_jobs: int, seed: int) -> Any:
+class _Score(NamedTuple):
+    criterion: str
+    value: float
+    se: float
+
+
+def _common_criterion(results: dict[Any, Any], scores: dict[Any, _Score]) -> str:
+    """Return the criterion that all the scores share, and refuse any that cannot be ranked together."""
+    first = next(iter(scores))
+    criterion = scores[first].criterion
+    for name, score in scores.items():
+        if score.criterion != criterion:
+            raise ValueError(
+                f"{first!r} has a {criterion} and {name!r} a {score.criterion}, which cannot be ranked together."
+            )
+        require_same_data(name, results[name], first, results[first])
+        if results[name]._evidence.n_diffuse != results[first]._evidence.n_diffuse:
+            raise ModelError(
+                f"{name!r} and {first!r} have different counts of diffuse states, so the order of their likelihoods "
+                "would change with the units. Give the states proper starts."
+            )
+    return criterion
+
+
+def _verdict(table: pd.DataFrame, criterion: str) -> tuple[str, str]:
+    """Return the verdict on a table that is sorted by score, and the reason for it."""
+    best, second = table.index[:2]
+    lead = -table.difference.iloc[1]
+    error = math.hypot(*table.se.iloc[:2])
+    margin = f" ± {error:.2g}" if error > 0 else ""
+    reason = f"{best} has the highest {criterion}, {lead:.3g}{margin} above that of {second}."
+    rivals = ~(-table.difference.iloc[1:] > 3 * np.hypot(table.se.iloc[0], table.se.iloc[1:]))
+    if rivals.any():
+        return "inconclusive", f"{reason} Its lead over {rivals.idxmax()} is within three Monte Carlo errors."
+    if lead < 1:
+        reason += " A lead under 1 is weak evidence."
+    return "ranked", reason
+
+
+def _run(given: Any, data: Data | None, n_particles: int, n_jobs: int, seed: int) -> Any:
+    """Run a model or a ``(build, prior)`` pair, exactly if it is linear-Gaussian. Return a result as it is."""
     if not isinstance(given, StateSpaceModel | tuple):
         return given
     if data is None:
@@ -118,14 +152,15 @@ def _run(given: Any, data: Any, n_particles: int, n_jobs: int, seed: int) -> Any
         return replicate(given, data, n_runs=10, n_particles=n_particles, quantiles=(), n_jobs=n_jobs, rng=seed)
 
 
-def _score(name: Any, result: Any) -> tuple[str, float, float]:
+def _score(name: Any, result: Any) -> _Score:
     if isinstance(result, Fit):
-        return "penalised log-likelihood", result.log_likelihood - len(result.parameters), result.log_likelihood_se
+        penalised = result.log_likelihood - len(result.parameters)
+        return _Score("penalised log-likelihood", penalised, result.log_likelihood_se)
     if isinstance(result, Estimate) and result._evidence.readings and not math.isnan(result.log_likelihood):
         error = max(getattr(result, "log_likelihood_se", 0.0), shortfall(result))
-        return "log-likelihood", result.log_likelihood, error
+        return _Score("log-likelihood", result.log_likelihood, error)
     if getattr(result, "log_evidence", None) is None or result.interrupted:
         raise ValueError(
             f"{name!r} has neither a likelihood nor an evidence for all the rows. For the latter, use smc2."
         )
-    return "log-evidence", result.log_evidence, result.log_evidence_se if result.converged else math.inf
+    return _Score("log-evidence", result.log_evidence, result.log_evidence_se if result.converged else math.inf)

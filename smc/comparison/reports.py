@@ -1,4 +1,4 @@
-"""Writes results as one HTML file, which has no script and loads nothing."""
+"""Reports, each of which is one HTML file that has no script and loads nothing."""
 
 from __future__ import annotations
 
@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from smc.comparison.findings import number
-from smc.comparison.sections import Section, section_of
+from smc.comparison.sections import Section, number, section_of
 from smc.io.files import FilePath, whole_or_not_at_all
 from smc.results.tracks import Tracks
 
@@ -48,7 +47,7 @@ _HEADINGS = {
 }
 
 
-def report(results: Any, path: FilePath, *, title: str | None = None, truth: pd.DataFrame | None = None) -> Path:
+def report(results: object, path: FilePath, *, title: str | None = None, truth: pd.DataFrame | None = None) -> Path:
     """Write a report that can be sent as it is: verdicts first, then tables, figures, warnings and how to repeat it.
 
     It holds the model's parameters and the source of its methods, and figures of the data.
@@ -72,7 +71,8 @@ def report(results: Any, path: FilePath, *, title: str | None = None, truth: pd.
 
 
 def _content(heading: str, section: Section) -> dict[str, Any]:
-    known = {name: one.provenance for name, one in section.results.items() if one.provenance is not None}
+    """Return the values that the template needs for one section."""
+    provenances = {name: one.provenance for name, one in section.results.items() if one.provenance is not None}
     evidence = next((one._evidence for one in section.results.values() if hasattr(one, "_evidence")), None)
     return {
         "heading": heading,
@@ -81,10 +81,10 @@ def _content(heading: str, section: Section) -> dict[str, Any]:
         "reason": section.reason,
         "tables": [_table(caption, table) for caption, table in section.tables.items()],
         "figures": [(caption, _image(draw)) for caption, draw in section.figures.items()],
-        "warnings": [f"{name}: {warning}" for name, one in known.items() for warning in one.warnings],
+        "warnings": [f"{name}: {warning}" for name, one in provenances.items() for warning in one.warnings],
         "data": evidence and evidence.describe(),
-        "models": list(dict.fromkeys(one.model for one in known.values() if one.model)),
-        "calls": "\n".join([*section.calls, *(f"# {name}\n{one.call}" for name, one in known.items())]),
+        "models": list(dict.fromkeys(one.model for one in provenances.values() if one.model)),
+        "calls": "\n".join([*section.calls, *(f"# {name}\n{one.call}" for name, one in provenances.items())]),
     }
 
 
@@ -97,14 +97,16 @@ def _table(caption: str, table: pd.DataFrame) -> dict[str, Any]:
             return "" if np.isnan(value) else number(float(value))
         return f"{value:,}" if isinstance(value, int) else str(value)
 
-    shown, depth = table.iloc[:_MOST_ROWS].copy(), table.index.nlevels
+    shown = table.iloc[:_MOST_ROWS].copy()
+    if len(table) > _MOST_ROWS:
+        caption += f" (the first {_MOST_ROWS} of {len(table):,} rows)"
     for name in shown.columns.intersection(["ess_bulk", "ess_tail", "least_ess"]):
         shown[name] = shown[name].map("{:,.0f}".format)
     if "n_particles" in shown.index.names:
         shown = shown.rename("{:,}".format, level="n_particles")
-    keys = [key if depth > 1 else (key,) for key in shown.index]
+    keys = [key if table.index.nlevels > 1 else (key,) for key in shown.index]
     return {
-        "caption": caption + f" (the first {_MOST_ROWS} of {len(table):,} rows)" * (len(table) > _MOST_ROWS),
+        "caption": caption,
         "keys": [heading(name) for name in table.index.names],
         "columns": [heading(name) for name in table.columns],
         "rows": [(map(str, key), map(cell, row)) for key, row in zip(keys, shown.itertuples(False), strict=True)],
@@ -112,15 +114,17 @@ def _table(caption: str, table: pd.DataFrame) -> dict[str, Any]:
 
 
 def _image(draw: Callable[[Any], Any]) -> str:
-    """As SVG whose words the browser sets, so that they stay sharp and any script has its letters."""
+    """Draw a figure as SVG in base 64. The browser sets its text, which so stays sharp and works in any script."""
     import matplotlib
     from matplotlib.figure import Figure
 
     style = {"svg.fonttype": "none", "text.usetex": False, "font.size": 10.5}
     with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        draw(figure := Figure((5.2, 3), layout="constrained"))
-        figure.savefig(buffer := io.BytesIO(), format="svg", dpi=160, metadata={"Date": None, "Creator": None})
+        figure = Figure((5.2, 3), layout="constrained")
+        draw(figure)
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
     return base64.b64encode(buffer.getvalue()).decode()
 
 

@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import pandas as pd
 
-from smc.comparison.findings import number
-from smc.comparison.ranking import Ranking
-from smc.comparison.studies import FilterStudy
-from smc.comparison.verdicts import Comparison
 from smc.plotting import plot
 from smc.plotting.choosing import MOST_PANELS
 from smc.results.checks import Checks
@@ -22,110 +17,129 @@ from smc.results.parameters import Fit, ModelPosterior
 from smc.results.posterior import Posterior
 from smc.results.tracks import Tracks
 
-_DIFFERENCES = "Differences and Monte Carlo error are in deviations of the reference; z is in Monte Carlo errors."
+# By caption, functions that each draw on an empty Matplotlib figure.
+Figures: TypeAlias = dict[str, Callable[[Any], object]]
 
 
 @dataclass
 class Section:
-    """Tables and figures are listed by caption. A figure is a function that draws on an empty one."""
+    """One result's part of a report. Its tables and figures are listed by caption."""
 
     verdict: str | None
     reason: str
     results: dict[Any, Any]
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    figures: dict[str, Callable[[Any], Any]] = field(default_factory=dict)
+    figures: Figures = field(default_factory=dict)
     calls: list[str] = field(default_factory=list)
 
 
-def section_of(result: Any, truth: pd.DataFrame | None) -> Section:
-    if isinstance(result, FilterStudy):
-        section = section_of(result.comparison, truth)
-        caption = "Each combination, over its runs. Errors of means are RMS, in deviations of the reference."
-        section.reason, section.calls = result.reason, [result._call]
-        section.tables = {caption: result.table} | section.tables
-        kinds = {"Error against the count of particles": "error", "Error against time": "time"}
-        section.figures |= {caption: functools.partial(plot, result, kind=kind) for caption, kind in kinds.items()}
-        return section
-    if isinstance(result, Comparison):
-        section = Section(result.verdict, result.reason, result.results, {_DIFFERENCES: result.table})
-        if isinstance(result.results[result.reference], Posterior):
-            section.tables |= {f"The posterior of {name}": one.summary() for name, one in result.results.items()}
-            section.figures = _of_posteriors(result.results)
-        else:
-            reference = result.results[result.reference]
-            few = dict(list(({result.reference: reference} | result.results).items())[:3])
-            caption = "Each mean less the reference's" + _first(reference._labels)
-            if not math.isnan(total := reference.log_likelihood):
-                section.tables = {f"{_DIFFERENCES} The reference's log-likelihood is {number(total)}.": result.table}
-            section.figures = _of_estimates(few, truth) | {caption: functools.partial(plot, result)}
-        return section
-    if isinstance(result, Ranking):
-        figures: Any = {"Each model beside the best": functools.partial(plot, result)}
-        return Section(result.verdict, result.reason, result.results, {f"By {result.criterion}": result.table}, figures)
+@runtime_checkable
+class HasSection(Protocol):
+    """A result that describes its own section, as comparisons, studies and rankings do."""
+
+    def _section(self, truth: pd.DataFrame | None) -> Section: ...
+
+
+def section_of(result: object, truth: pd.DataFrame | None) -> Section:
+    """Return the section for a result of any kind. Figures of states show the `truth`, if it is given."""
+    if isinstance(result, HasSection):
+        return result._section(truth)
     if isinstance(result, Checks):
-        return _of_checks(result)
+        return _checks_section(result)
     if isinstance(result, Posterior):
-        verdict, results = "converged" if result.converged else "not converged", {result.method: result}
-        figures = _of_posteriors(results)
-        if isinstance(result, ModelPosterior) and result.states is not None:
-            figures |= _of_estimates({result.states.method: result.states}, truth)
-        return Section(verdict, _sentences(result), results, {"The posterior": result.summary()}, figures)
+        return _posterior_section(result, truth)
     if isinstance(result, Fit):
         tables = {"The estimate": result.summary(), "Where each search ended": result.starts}
-        return Section(None, _sentences(result), {result.method: result}, tables)
+        return Section(None, _as_sentence(result), {result.method: result}, tables)
     if isinstance(result, Tracks):
-        figures = _of_estimates(dict(result), truth)
-        return Section(None, _sentences(result), dict(list(result.items())[:1]), {"Tracks": result.summary()}, figures)
-    result = result.states if isinstance(result, tuple) and hasattr(result, "states") else result
+        first_track = dict(list(result.items())[:1])
+        figures = estimate_figures(dict(result), truth)
+        return Section(None, _as_sentence(result), first_track, {"Tracks": result.summary()}, figures)
+    if isinstance(result, tuple) and hasattr(result, "states"):  # a forecast
+        result = result.states
     if not isinstance(result, Estimate):
         raise ValueError(
             f"A report holds results of smc, or a mapping of them by heading; got a {type(result).__name__}."
         )
-    last = pd.DataFrame({name: frame.iloc[-1] for name, frame in result._columns().items()}).rename_axis("state")
-    alone = {result.method: result}
-    return Section(None, _sentences(result), alone, {f"At {result._index[-1]}": last}, _of_estimates(alone, truth))
+    return _estimate_section(result, truth)
 
 
-def _sentences(result: Any) -> str:
-    first, *rest = result._headline().splitlines()
-    return "; ".join([first, *(line[0].lower() + line[1:] for line in rest)]) + "."
+def number(value: float) -> str:
+    """Format a number with at least three significant digits."""
+    if 1 <= abs(value) < 1e9:
+        decimals = 2 if abs(value) >= 10 else 3
+        return f"{value:,.{decimals}f}"
+    return f"{value:.3g}"
 
 
-def _first(names: Any, most: int = MOST_PANELS) -> str:
-    """What a caption says of the names that its figure leaves out."""
-    return f" (the first {most} of {len(names):,})" * (len(names) > most)
+def truncation_note(names: Sized, most: int = MOST_PANELS) -> str:
+    """Return the words that a caption needs if its figure shows only the first `most` names."""
+    return f" (the first {most} of {len(names):,})" if len(names) > most else ""
 
 
-def _of_estimates(results: dict[Any, Any], truth: pd.DataFrame | None) -> dict[str, Callable[[Any], Any]]:
-    labels = next(iter(results.values()))._labels
-    kinds = {"The track": "track"} if {"x", "y"} <= set(labels) else {}
-    kinds |= {"The states" + _first(labels): "states"} if len(results) <= 6 or not kinds else {}
-    if len(results) <= 6 and any(isinstance(one, ParticleEstimate) for one in results.values()):
+def estimate_figures(estimates: dict[Any, Any], truth: pd.DataFrame | None) -> Figures:
+    labels = next(iter(estimates.values()))._labels
+    are_few = len(estimates) <= 6
+    has_track = {"x", "y"} <= set(labels)
+    kinds = {}
+    if has_track:
+        kinds["The track"] = "track"
+    if are_few or not has_track:
+        kinds["The states" + truncation_note(labels)] = "states"
+    if are_few and any(isinstance(estimate, ParticleEstimate) for estimate in estimates.values()):
         kinds["Effective particles at each row"] = "ess"
-    return {caption: functools.partial(plot, results, kind=kind, truth=truth) for caption, kind in kinds.items()}
+    return {caption: functools.partial(plot, estimates, kind=kind, truth=truth) for caption, kind in kinds.items()}
 
 
-def _of_posteriors(results: dict[Any, Any]) -> dict[str, Callable[[Any], Any]]:
-    names = list(next(iter(results.values())).draws)
-    figures: dict[str, Any] = {"Each parameter's posterior" + _first(names): functools.partial(plot, results)}
+def posterior_figures(posteriors: dict[Any, Posterior]) -> Figures:
+    names = list(next(iter(posteriors.values())).draws)
+    note = truncation_note(names)
+    figures: Figures = {f"Each parameter's posterior{note}": functools.partial(plot, posteriors)}
     if len(names) > 1:
-        pairs = functools.partial(plot, results, kind="pairs", names=names[:4])
-        figures["The parameters in pairs" + _first(names, 4)] = pairs
-    return figures | {
-        f"The chains of {name}{_first(names)}": functools.partial(plot, one, kind="trace")
-        for name, one in results.items()
-    }
+        pairs = functools.partial(plot, posteriors, kind="pairs", names=names[:4])
+        figures["The parameters in pairs" + truncation_note(names, 4)] = pairs
+    for name, posterior in posteriors.items():
+        figures[f"The chains of {name}{note}"] = functools.partial(plot, posterior, kind="trace")
+    return figures
 
 
-def _of_checks(checks: Checks) -> Section:
+def _estimate_section(estimate: Estimate, truth: pd.DataFrame | None) -> Section:
+    last_row = pd.DataFrame({name: frame.iloc[-1] for name, frame in estimate._columns().items()})
+    tables = {f"At {estimate._index[-1]}": last_row.rename_axis("state")}
+    results = {estimate.method: estimate}
+    return Section(None, _as_sentence(estimate), results, tables, estimate_figures(results, truth))
+
+
+def _posterior_section(posterior: Posterior, truth: pd.DataFrame | None) -> Section:
+    verdict = "converged" if posterior.converged else "not converged"
+    results = {posterior.method: posterior}
+    figures = posterior_figures(results)
+    if isinstance(posterior, ModelPosterior) and posterior.states is not None:
+        figures |= estimate_figures({posterior.states.method: posterior.states}, truth)
+    return Section(verdict, _as_sentence(posterior), results, {"The posterior": posterior.summary()}, figures)
+
+
+def _checks_section(checks: Checks) -> Section:
     tables = {
         "Residuals should have mean 0, RMS 1 and no autocorrelation": checks.summary(),
         "NIS and NEES, for each degree of freedom, should be near 1": checks.scores().to_frame().T.set_axis([""]),
         "The least expected rows": checks.surprising(),
     }
-    tables |= {} if checks.rmse is None else {"Errors against the truth": checks.rmse.to_frame().T}
+    if checks.rmse is not None:
+        tables["Errors against the truth"] = checks.rmse.to_frame().T
     kinds = {"A model that fits gives a flat histogram": "pit", "Each reading less its prediction": "residuals"}
-    more = _first(checks.pit.columns)
-    figures: Any = {caption + more: functools.partial(plot, checks, kind=kind) for caption, kind in kinds.items()}
-    verdict = "fits" if checks.passed else "does not fit" if checks.problems else "inconclusive"
+    note = truncation_note(checks.pit.columns)
+    figures: Figures = {caption + note: functools.partial(plot, checks, kind=kind) for caption, kind in kinds.items()}
+    if checks.passed:
+        verdict = "fits"
+    elif checks.problems:
+        verdict = "does not fit"
+    else:
+        verdict = "inconclusive"
     return Section(verdict, checks.reason, {checks.method: checks}, tables, figures)
+
+
+def _as_sentence(result: Estimate | Posterior | Fit | Tracks) -> str:
+    """Join the lines of a result's headline into one sentence."""
+    first, *rest = result._headline().splitlines()
+    return "; ".join([first, *(line[0].lower() + line[1:] for line in rest)]) + "."

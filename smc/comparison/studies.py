@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from smc.comparison.findings import Finding
+from smc.comparison.sections import Section
 from smc.comparison.verdicts import Comparison, compare
 from smc.errors import ZeroLikelihoodError, check_count, collected_warnings
 from smc.gaussian.affine_form import NotLinearGaussianError
@@ -21,12 +23,14 @@ from smc.inference.pmmh import pmmh
 from smc.mcmc import runner
 from smc.particle.filtering import particle_filter
 from smc.particle.running import Options
-from smc.plotting import diagnostics
+from smc.plotting import diagnostics, plot
+from smc.plotting.style import Target
 from smc.replication import run_many
 from smc.results.estimate import Estimate
 from smc.ssm.model import StateSpaceModel
+from smc.typing import Data, Seed
 
-_LARGER = 20  # than the largest run, is the reference of a nonlinear model
+_REFERENCE_FACTOR = 20  # A nonlinear model's reference run has this many times the particles of the largest run.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,14 +38,24 @@ class FilterStudy(Finding):
     """Filters beside a reference. The `verdict` is that of `comparison`, which holds one largest run of each filter.
 
     `table` is indexed by method, resampling and n_particles. It has the median `seconds` of a run; the `error` of
-    the means, as RMS in reference deviations, beside the `reported_error` of single runs; the RMS
+    the means, as RMS in reference standard deviations, beside the `reported_error` of single runs; the RMS
     `log_likelihood_error`; and the `error_at_equal_time`, if each were averaged over the runs that fit in one second.
     """
 
     comparison: Comparison
     _call: str
 
-    def _plot(self, ax: Any, kind: str | None, names: Any, truth: Any) -> Any:
+    def _section(self, truth: pd.DataFrame | None) -> Section:
+        comparison = self.comparison._section(truth)
+        caption = "Each combination, over its runs. Errors of means are RMS, in standard deviations of the reference."
+        tables = {caption: self.table} | comparison.tables
+        figures = comparison.figures | {
+            "Error against the count of particles": functools.partial(plot, self, kind="error"),
+            "Error against time": functools.partial(plot, self, kind="time"),
+        }
+        return Section(comparison.verdict, self.reason, comparison.results, tables, figures, [self._call])
+
+    def _plot(self, ax: Target, kind: str | None, names: Any, truth: pd.DataFrame | None) -> Any:
         if kind not in (None, "error", "time"):
             return self.comparison._plot(ax, kind, names, truth)
         return diagnostics.errors(self._table, ax, "seconds" if kind == "time" else "n_particles")
@@ -49,7 +63,7 @@ class FilterStudy(Finding):
 
 def compare_filters(
     model: StateSpaceModel,
-    data: Any,
+    data: Data,
     *,
     method: str | Sequence[str] = ("bootstrap",),
     resampling: str | Sequence[str] = ("systematic",),
@@ -57,7 +71,7 @@ def compare_filters(
     n_runs: int = 10,
     reference: Estimate | None = None,
     n_jobs: int = 1,
-    rng: Any = None,
+    rng: Seed = None,
 ) -> FilterStudy:
     """Run each method, with each scheme and count of particles, and measure its error and its time.
 
@@ -66,7 +80,7 @@ def compare_filters(
     method, resampling, n_particles
         As for `particle_filter`, but each may list several.
     n_runs : int
-        For each combination.
+        How many times each combination is run.
     reference : Estimate, optional
         By default the Kalman filter's; or, if the model is not linear-Gaussian, that of the first method with 20
         times the largest count.
@@ -81,45 +95,57 @@ def compare_filters(
     ('agree', [0.2, 0.0])
     """
     seed = int(np.random.default_rng(rng).integers(2**32)) if not isinstance(rng, int) else rng
-    generator, n_runs = np.random.default_rng(seed), check_count("n_runs", n_runs)
-    listed = [list(dict.fromkeys(np.ravel(np.array(one, object)))) for one in (method, resampling, n_particles)]
-    listed[2] = sorted(check_count("n_particles", n) for n in listed[2])
-    if not (grid := list(itertools.product(*listed))):
+    generator = np.random.default_rng(seed)
+    n_runs = check_count("n_runs", n_runs)
+    methods = _distinct(method)
+    schemes = _distinct(resampling)
+    counts = sorted(check_count("n_particles", count) for count in _distinct(n_particles))
+    grid = list(itertools.product(methods, schemes, counts))
+    if not grid:
         raise ValueError("method, resampling and n_particles must each list at least one choice.")
-    for name, scheme, n in grid:
-        Options(n, name, scheme)
+    for name, scheme, count in grid:
+        Options(count, name, scheme)  # Refuse a bad choice before any run.
     if reference is None:
-        reference = _reference(model, data, listed[0][0], _LARGER * listed[2][-1], generator)
+        reference = _reference(model, data, methods[0], _REFERENCE_FACTOR * counts[-1], generator)
     title = "Kalman" if reference.method == "Kalman filter" else "the reference run"
-    rows, largest = [], {title: reference}
-    for name, scheme, n in grid:
-        options = {"method": name, "resampling": scheme, "n_particles": n}
+    rows = []
+    largest = {title: reference}
+    for name, scheme, count in grid:
+        options = {"method": name, "resampling": scheme, "n_particles": count}
         try:
             _warm_up, *runs = run_many(particle_filter, model, data, n_runs + 1, n_jobs, generator, options)
         except ZeroLikelihoodError:
-            if n == listed[2][-1]:
+            if count == counts[-1]:
                 raise
             rows.append({"seconds": math.nan, "error": math.inf})
             continue
-        largest[f"{name} ({scheme})" if len(listed[1]) > 1 else name] = runs[0]
+        largest[f"{name} ({scheme})" if len(schemes) > 1 else name] = runs[0]
         rows.append(_measure(runs, reference))
     table = pd.DataFrame(rows, pd.MultiIndex.from_tuples(grid, names=["method", "resampling", "n_particles"]))
-    comparison, best = compare(largest, title), table.xs(listed[2][-1], level=2).error_at_equal_time.idxmin()
-    reason = f"One run of each filter, with {listed[2][-1]:,} particles, was judged. {comparison.reason}"
-    reason += f" For its time, {best[0]} with {best[1]} resampling is the most accurate." * (len(largest) > 2)
-    call = f"smc.compare_filters(model, data, method={listed[0]}, resampling={listed[1]}, n_particles={listed[2]}, "
+    comparison = compare(largest, title)
+    best_method, best_scheme = table.xs(counts[-1], level=2).error_at_equal_time.idxmin()
+    reason = f"One run of each filter, with {counts[-1]:,} particles, was judged. {comparison.reason}"
+    if len(largest) > 2:
+        reason += f" For its time, {best_method} with {best_scheme} resampling is the most accurate."
+    call = f"smc.compare_filters(model, data, method={methods}, resampling={schemes}, n_particles={counts}, "
     return FilterStudy(comparison.verdict, reason, table, largest, comparison, f"{call}n_runs={n_runs}, rng={seed})")
 
 
-def _reference(model: StateSpaceModel, data: Any, method: str, n: int, rng: np.random.Generator) -> Estimate:
+def _distinct(choices: object) -> list[Any]:
+    """Return one choice, or several, as a list without repeats."""
+    return list(dict.fromkeys(np.ravel(np.array(choices, object))))
+
+
+def _reference(model: StateSpaceModel, data: Data, method: str, n_particles: int, rng: np.random.Generator) -> Estimate:
     seed = int(rng.integers(2**32))
     try:
         return kalman_filter(model, data)
     except NotLinearGaussianError:
-        return particle_filter(model, data, method=method, n_particles=n, rng=seed)
+        return particle_filter(model, data, method=method, n_particles=n_particles, rng=seed)
 
 
 def _measure(runs: list[Any], reference: Estimate) -> dict[str, float]:
+    """Return the row of a study's table for the runs of one combination."""
     scale = reference.std.where(reference.std > 0)
     error = math.sqrt(np.nanmean([(run._offset_from(reference) / scale) ** 2 for run in runs]))
     seconds = float(np.median([run.provenance.seconds for run in runs]))
@@ -136,14 +162,16 @@ def _measure(runs: list[Any], reference: Estimate) -> dict[str, float]:
 
 
 def compare_samplers(
-    build: Callable[..., StateSpaceModel], prior: Mapping[str, Any], data: Any, **options: Any
+    build: Callable[..., StateSpaceModel], prior: Mapping[str, Any], data: Data, **options: Any
 ) -> Comparison:
-    """`pmmh` beside `kalman_mcmc`, on a linear-Gaussian model. Both take the options of chains, and `pmmh` the rest.
+    """Compare `pmmh` with `kalman_mcmc` on a linear-Gaussian model.
 
-    Their warnings are kept for the report; a chain that has not converged makes the verdict "inconclusive".
+    Both take the options of chains, and `pmmh` takes the rest. Their warnings are kept for the report; a chain that
+    has not converged makes the verdict "inconclusive".
     """
     seeds = np.random.default_rng(options.pop("rng", None)).integers(2**32, size=2).tolist()
     shared = {name: value for name, value in options.items() if name in {*runner.Options.__annotations__, "start"}}
     with collected_warnings(quiet=True):
         exact = kalman_mcmc(build, prior, data, **shared | {"rng": seeds[0]})
-        return compare({"Kalman MCMC": exact, "PMMH": pmmh(build, prior, data, **options | {"rng": seeds[1]})})
+        by_particles = pmmh(build, prior, data, **options | {"rng": seeds[1]})
+        return compare({"Kalman MCMC": exact, "PMMH": by_particles})

@@ -87,7 +87,7 @@ def test_an_angle_its_readings_its_truth_and_its_forecast_stay_on_one_turn():
     assert np.ptp(cloud.get_xlim()) < np.pi
 
 
-def test_whole_states_have_probabilities_and_borrow_no_readings():
+def test_discrete_states_have_probabilities_and_borrow_no_readings():
     model = custom(lambda x, step: {"x": smc.Bernoulli(0.5)}, initial={"x": smc.Bernoulli(0.5)})
     estimate = smc.particle_filter(model, [-1, 2, 0, 1, 2], rng=0)
     assert len(drawn(estimate).lines) == 1
@@ -152,7 +152,7 @@ def test_a_long_series_is_thinned_without_losing_its_extremes():
         ("fit", {}, "got .'Fit'."),
     ],
 )
-def test_slips_in_a_plot(results, name, options, message):
+def test_bad_arguments_of_a_plot(results, name, options, message):
     with pytest.raises(ValueError, match=message):
         drawn(results[name], **options)
 

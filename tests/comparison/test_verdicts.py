@@ -57,7 +57,7 @@ def test_a_tiny_difference_disagrees_and_its_size_is_given():
     assert comparison.table.rms_difference.b < 0.001
 
 
-def test_the_same_means_with_other_deviations_disagree():
+def test_the_same_means_with_other_standard_deviations_disagree():
     last, particles = smc.kalman_filter(walk(), [1, 2, 3]), smc.particle_filter(walk(), [1, 2, 3], rng=0)
     exact = smc.forecast(walk(), last, 5).states
     for wider in (smc.forecast(walk(4), start, 5, rng=0).states for start in (last, particles)):
@@ -66,7 +66,7 @@ def test_the_same_means_with_other_deviations_disagree():
     assert smc.compare({"exact": exact, "same": smc.forecast(walk(), particles, 5, rng=0).states}).verdict == "agree"
 
 
-def test_deviations_that_cancel_to_nothing_agree():
+def test_standard_deviations_that_cancel_to_nothing_agree():
     filters = {"kalman": smc.kalman_filter, "ekf": smc.extended_kalman_filter, "ukf": smc.unscented_kalman_filter}
     assert smc.compare({name: run(walk(R=0), [0, 2, 3]) for name, run in filters.items()}).verdict == "agree"
 
