@@ -1,9 +1,8 @@
-"""Turns one-step predictions into scores, and tests whether they behave as the model says that they should."""
+"""Scores of one-step predictions, and tests of whether they behave as the model says that they should."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,21 +18,23 @@ from smc.schedule.cells import read_numbers
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
 from smc.ssm.schedule import Schedule
+from smc.typing import Data, Seed
 
-_LEVEL, _LAGS = 0.01, 5
-_LEAST_PIT = 1e-300
+_LEVEL = 0.01  # the significance level of all the tests together
+_LAGS = 5  # in the Ljung-Box test
+_TINY = 1e-300
 
 
 @recorded
 def check(
     model: StateSpaceModel,
-    data: Any,
+    data: Data,
     *,
     truth: pd.DataFrame | None = None,
     method: str = "auto",
     n_particles: int = 10_000,
     engine: str = "auto",
-    rng: Any = None,
+    rng: Seed = None,
 ) -> Checks:
     """Judge a model by how well it predicts each row from the rows before it.
 
@@ -61,12 +62,13 @@ def check(
     False
     """
     check_choice("method", method, ["auto", "kalman", "bootstrap"])
-    options, specification = Options(n_particles, engine=engine), specify(model)
+    options = Options(n_particles, engine=engine)
+    specification = specify(model)
     is_exact = method != "bootstrap"
     try:
         if is_exact:
             schedule = Schedule.on_data(specification, data, "linear")
-            true = _aligned(truth, schedule.index, schedule.layout.labels)
+            true_states = _aligned(truth, schedule.index, schedule.layout.labels)
             predictions = by_kalman(schedule)
     except NotLinearGaussianError:
         if method == "kalman" or specification.diffuse:
@@ -74,11 +76,13 @@ def check(
         is_exact = False
     if not is_exact:
         schedule = Schedule.on_data(specification, data, "filter")
-        true = _aligned(truth, schedule.index, schedule.layout.labels)
+        true_states = _aligned(truth, schedule.index, schedule.layout.labels)
         predictions = by_particles(schedule, options, np.random.default_rng(rng))
 
-    index, columns, layout = schedule.index, specification.columns, specification.layout
-    errors = predictions.means - true
+    index = schedule.index
+    columns = specification.columns
+    layout = specification.layout
+    errors = predictions.means - true_states
     errors[:, layout.angular()] = wrap(errors[:, layout.angular()])
     nees = np.full((len(index), 2), np.nan)
     for row in np.flatnonzero(~np.isnan(errors).all(axis=1)):
@@ -104,13 +108,14 @@ def check(
     )
 
 
-def _aligned(truth: Any, index: pd.Index, labels: list[str]) -> np.ndarray:
-    """With shape (rows, states), and NaN where it is not known."""
+def _aligned(truth: pd.DataFrame | pd.Series | None, index: pd.Index, labels: list[str]) -> np.ndarray:
+    """Return the truth as an array of shape (rows, states), with NaN where it is not known."""
     table = np.full((len(index), len(labels)), np.nan)
     if truth is None:
         return table
     truth = truth.to_frame() if isinstance(truth, pd.Series) else truth
-    if not isinstance(truth, pd.DataFrame) or not (shared := [label for label in labels if label in truth]):
+    shared = [label for label in labels if label in truth] if isinstance(truth, pd.DataFrame) else []
+    if not shared:
         names = list(getattr(truth, "columns", ()))
         raise DataError(f"truth must be a frame with a column for some of {labels}. {suggest(labels[0], names)}")
     if not truth.index.equals(index):
@@ -123,44 +128,49 @@ def _aligned(truth: Any, index: pd.Index, labels: list[str]) -> np.ndarray:
 
 
 def _tests(z: np.ndarray) -> dict[str, float]:
-    """Under the model, a column's residuals are independent and standard normal. Each test gives a p-value."""
-    n, lags = len(z), np.arange(1, min(_LAGS, len(z) // 5) + 1)
+    """Test whether a column's residuals `z` are independent and standard normal. Return statistics and p-values."""
+    n = len(z)
     if not n:
         return {"n": 0}
+    lags = np.arange(1, min(_LAGS, n // 5) + 1)
     bounded = np.clip(z, -4, 4)  # so that one outlier is reported as that, and not as a bias or a spread
-    offsets, squares = bounded - bounded.mean(), np.sum(bounded**2)
-    memory = np.array([offsets[lag:] @ offsets[:-lag] for lag in lags]) / max(offsets @ offsets, _LEAST_PIT)
-    ljung_box = n * (n + 2) * np.sum(memory**2 / (n - lags))
+    centred = bounded - bounded.mean()
+    sum_of_squares = np.sum(bounded**2)
+    correlations = np.array([centred[lag:] @ centred[:-lag] for lag in lags]) / max(centred @ centred, _TINY)
+    ljung_box = n * (n + 2) * np.sum(correlations**2 / (n - lags))
     return {
         "n": n,
         "mean": z.mean(),
         "rms": math.sqrt(np.mean(z**2)),
-        "autocorrelation": memory[0] if len(lags) else math.nan,
+        "autocorrelation": correlations[0] if len(lags) else math.nan,
         "largest": np.abs(z).max(),
         "p_bias": 2 * special.ndtr(-abs(bounded.sum()) / math.sqrt(n)),
-        "p_spread": 2 * min(special.chdtr(n, squares), special.chdtrc(n, squares)),
+        "p_spread": 2 * min(special.chdtr(n, sum_of_squares), special.chdtrc(n, sum_of_squares)),
         "p_memory": special.chdtrc(len(lags), ljung_box) if len(lags) else 1.0,
         "p_outlier": -math.expm1(n * math.log1p(-min(2 * special.ndtr(-np.abs(z).max()), 1 - 1e-16))),
     }
 
 
 def _problems(tests: pd.DataFrame) -> tuple[str, ...]:
-    """Those that are significant at 1% over all the tests together."""
+    """Describe each failed test. Bonferroni's bound shares `_LEVEL` among them all."""
     tested = tests[tests.n > 0]
-    least, found = _LEVEL / max(4 * len(tested), 1), []
+    threshold = _LEVEL / max(4 * len(tested), 1)
+    found = []
     for column, row in tested.iterrows():
-        if row.p_bias < least:
+        if row.p_bias < threshold:
             side = "above" if row["mean"] > 0 else "below"
-            found.append(f"{column!r} lies {abs(row['mean']):.2g} deviations {side} its predictions on average")
-        if row.p_spread < least:
+            found.append(
+                f"{column!r} lies {abs(row['mean']):.2g} standard deviations {side} its predictions on average"
+            )
+        if row.p_spread < threshold:
             width = "too narrow" if row.rms > 1 else "too wide"
             found.append(
                 f"the predictions of {column!r} are {width}: its errors are {row.rms:.2g} times their deviation"
             )
-        if row.p_memory < least:
+        if row.p_memory < threshold:
             found.append(
                 f"the errors of {column!r} persist from row to row (autocorrelation {row.autocorrelation:.2f})"
             )
-        if row.p_outlier < least and row.p_spread >= least:
-            found.append(f"{column!r} has an outlier, {row.largest:.2g} deviations from its prediction")
+        if row.p_outlier < threshold and row.p_spread >= threshold:
+            found.append(f"{column!r} has an outlier, {row.largest:.2g} standard deviations from its prediction")
     return tuple(found)

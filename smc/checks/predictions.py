@@ -33,7 +33,7 @@ class Predictions(NamedTuple):
     nis, n_readings : array of shape (rows,)
         The normalised innovation squared, and its degrees of freedom.
     means, covariances : array
-        Those of the states, given each row and the earlier ones.
+        The moments of the states, given each row and the earlier ones.
     """
 
     pit: np.ndarray
@@ -47,7 +47,8 @@ class Predictions(NamedTuple):
 
 def by_kalman(schedule: Schedule) -> Predictions:
     """Take the innovations of each row from the Gaussian step. Raises `NotLinearGaussianError` if there are none."""
-    start, system = linear_start(schedule.model), LinearSystem(schedule)
+    start = linear_start(schedule.model)
+    system = LinearSystem(schedule)
     run = Recursion(system, start, keeps="predicted")
     run.filter()
     run.review()
@@ -72,31 +73,34 @@ def by_particles(schedule: Schedule, options: Options, rng: np.random.Generator)
 
     So any distribution will do, even one with no distribution function.
     """
-    bootstrap, n = Filter(schedule, options), options.n_particles
-    drawing, layout, drawn = with_drawn_readings(schedule)
-    feynman_kac = FeynmanKac(schedule.revise([*schedule.parts, *drawing], layout), schedule.model.start)
-    run = Run.start(bootstrap.prepared.backend(feynman_kac), n, new_key(rng), options.settings(np.zeros(0)))
+    bootstrap = Filter(schedule, options)
+    n_particles = options.n_particles
+    drawing_parts, layout, drawn_columns = with_drawn_readings(schedule)
+    feynman_kac = FeynmanKac(schedule.revise([*schedule.parts, *drawing_parts], layout), schedule.model.start)
+    run = Run.start(bootstrap.prepared.backend(feynman_kac), n_particles, new_key(rng), options.settings(np.zeros(0)))
     cloud, results = run.cloud, run.results
-    readings, is_angle = schedule.timeline.rows.readings.T, _angle_columns(schedule)
-    places, is_angle_state = schedule.timeline.places(drawn), schedule.layout.angular()
-    d = len(is_angle_state)
+    readings = schedule.timeline.rows.readings.T
+    places = schedule.timeline.places(drawn_columns)
+    is_angle = _angle_columns(schedule)
+    is_angle_state = schedule.layout.angular()
+    n_states = len(is_angle_state)
 
     pit = np.empty(readings.shape)
     nis = np.empty((2, len(readings)))
-    covariances = np.empty((len(readings), d, d))
+    covariances = np.empty((len(readings), n_states, n_states))
     weights = cloud.weights()
     for t, row in enumerate(readings):
-        before = np.full(n, 1 / n) if cloud.is_resampled else weights
+        prior_weights = np.full(n_particles, 1 / n_particles) if cloud.is_resampled else weights
         run.advance(1)
         weights = cloud.weights()
-        excess = np.full((len(row), n), np.nan)
-        excess[places] = cloud.latest[d:] - row[places, None]
+        excess = np.full((len(row), n_particles), np.nan)
+        excess[places] = cloud.latest[n_states:] - row[places, None]
         # The circle is cut opposite the prediction. Cut opposite the reading, it would leave any reading in the middle.
-        heading = np.angle(np.exp(1j * excess[is_angle]) @ before)[:, None]
+        heading = np.angle(np.exp(1j * excess[is_angle]) @ prior_weights)[:, None]
         excess[is_angle] -= whole_turns(excess[is_angle] - heading)
-        pit[t] = _pit(excess, before, rng)
-        nis[:, t] = squared_distance(*_moments(excess, before))
-        offsets = cloud.latest[:d] - results.means[t, :, None]
+        pit[t] = _pit(excess, prior_weights, rng)
+        nis[:, t] = squared_distance(*_moments(excess, prior_weights))
+        offsets = cloud.latest[:n_states] - results.means[t, :, None]
         offsets[is_angle_state] = wrap(offsets[is_angle_state])
         covariances[t] = _moments(offsets, weights)[1]
     bootstrap.review(results)
@@ -106,7 +110,8 @@ def by_particles(schedule: Schedule, options: Options, rng: np.random.Generator)
 def squared_distance(offset: np.ndarray, cov: np.ndarray) -> tuple[float, float]:
     """Return the squared Mahalanobis length of the components that are known, and its degrees of freedom."""
     scale = np.sqrt(cov.diagonal())
-    if not (is_known := ~np.isnan(offset) & (scale > 0)).any():
+    is_known = ~np.isnan(offset) & (scale > 0)
+    if not is_known.any():
         return math.nan, math.nan
     standardised = offset[is_known] / scale[is_known]
     correlation = cov[is_known][:, is_known] / np.outer(scale[is_known], scale[is_known])
@@ -123,31 +128,35 @@ def _pit(excess: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> n
 
     A tie, as between counts, is broken at random. The reading counts as one more draw, so no share is exactly 0 or 1.
     """
-    n, centre = len(weights), excess @ weights
-    below, ties = (excess < 0) @ weights, (excess == 0) @ weights
-    pit = (n * below + rng.random(len(excess)) * (n * ties + 1)) / (n + 1)
+    n_particles = len(weights)
+    centre = excess @ weights
+    below = (excess < 0) @ weights
+    ties = (excess == 0) @ weights
+    pit = (n_particles * below + rng.random(len(excess)) * (n_particles * ties + 1)) / (n_particles + 1)
     for k in np.flatnonzero(excess.max(axis=1) < 0):
-        pit[k] = 1 - _beyond(-centre[k], excess[k] - centre[k], weights, 1 - pit[k])
+        pit[k] = 1 - _tail_probability(-centre[k], excess[k] - centre[k], weights, 1 - pit[k])
     for k in np.flatnonzero(excess.min(axis=1) > 0):
-        pit[k] = _beyond(centre[k], centre[k] - excess[k], weights, pit[k])
+        pit[k] = _tail_probability(centre[k], centre[k] - excess[k], weights, pit[k])
     return np.where(np.isnan(centre), math.nan, pit)
 
 
-def _beyond(reading: float, draws: np.ndarray, weights: np.ndarray, most: float) -> float:
-    """The chance of a reading that lies above all the draws. Both are measured from the mean.
+def _tail_probability(reading: float, draws: np.ndarray, weights: np.ndarray, most: float) -> float:
+    """Estimate the probability, up to `most`, of a reading above all the draws. Both are measured from the mean.
 
     Counting can only say that it is under 1/N, which no test would take for an outlier. So the tail is carried on as a
     power law (Hill, 1975), which overstates the chance for any lighter one.
     """
     order = np.argsort(-draws)
     count = min(max(int(np.searchsorted(np.cumsum(weights[order]), _TAIL)), 20), len(draws) - 1)
-    top, shares, edge = draws[order[:count]], weights[order[:count]], draws[order[count]]
+    top, shares = draws[order[:count]], weights[order[:count]]
+    threshold = draws[order[count]]
     gaps = np.diff(np.unique(draws))
-    grain = gaps.min() if len(gaps) else math.inf  # between counts, a tail may end anywhere
-    if not (edge > 0 and shares.sum() > 0 and reading - grain > edge + grain):
+    spacing = gaps.min() if len(gaps) else math.inf  # Between counts, a tail may end anywhere.
+    if not (threshold > 0 and shares.sum() > 0 and reading - spacing > threshold + spacing):
         return max(most, _LEAST_TAIL)
-    heaviness = max(np.average(np.log(top / edge), weights=shares), 0.1)
-    return max(min(shares.sum() * ((edge + grain) / (reading - grain)) ** (1 / heaviness), most), _LEAST_TAIL)
+    hill_index = max(np.average(np.log(top / threshold), weights=shares), 0.1)
+    probability = shares.sum() * ((threshold + spacing) / (reading - spacing)) ** (1 / hill_index)
+    return max(min(probability, most), _LEAST_TAIL)
 
 
 def _moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,10 +12,10 @@ from tests.builders import custom, everything, frame, radar, sensor, walk
 def test_the_exact_values():
     truth = pd.DataFrame({"x": [1.0, 1.0, 2.0]})
     checks = smc.check(walk(), [1, np.nan, 3], truth=truth)
-    misses, variances = np.array([1, np.nan, 2.5]), np.array([2, np.nan, 3.5])
+    innovations, variances = np.array([1, np.nan, 2.5]), np.array([2, np.nan, 3.5])
     errors = np.array([-0.5, -0.5, 2 / 7])
-    np.testing.assert_allclose(checks.pit.y, stats.norm.cdf(misses / np.sqrt(variances)))
-    np.testing.assert_allclose(checks.nis, misses**2 / variances)
+    np.testing.assert_allclose(checks.pit.y, stats.norm.cdf(innovations / np.sqrt(variances)))
+    np.testing.assert_allclose(checks.nis, innovations**2 / variances)
     np.testing.assert_allclose(checks.nees, errors**2 / [0.5, 1.5, 5 / 7])
     assert checks.rmse.x == pytest.approx(np.sqrt(np.mean(errors**2)))
     assert checks.log_score == pytest.approx(-3.953689284 / 2)
@@ -63,12 +63,12 @@ def tracker(time_unit="1s", columns=("east", "north")):
 @pytest.mark.parametrize("method", ["kalman", "bootstrap"])
 @pytest.mark.parametrize("wrong", [tracker("250ms"), tracker(columns=["north", "east"])], ids=["unit", "swapped"])
 @pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
-def test_slips_show_although_the_ess_is_healthy(wrong, method):
+def test_mistakes_show_although_the_ess_is_healthy(wrong, method):
     truth, data = tracker().simulate(pd.date_range("2024", periods=200, freq="s"), rng=0)
     assert smc.particle_filter(wrong, data, n_particles=5000, rng=0).ess.median() > 500
-    right, slipped = (smc.check(model, data, truth=truth, method=method, rng=0) for model in (tracker(), wrong))
+    right, mistaken = (smc.check(model, data, truth=truth, method=method, rng=0) for model in (tracker(), wrong))
     assert right.passed
-    assert not slipped.passed and slipped.log_score < right.log_score and "time unit" in slipped.reason
+    assert not mistaken.passed and mistaken.log_score < right.log_score and "time unit" in mistaken.reason
 
 
 def test_nis_and_nees_average_one():
@@ -94,10 +94,10 @@ def test_particles_find_an_outlier_beyond_them_all(jump):
         assert not checks.passed and 4.5 < checks.residuals.y.iloc[-1] * np.sign(jump) < np.inf
 
 
-@pytest.mark.parametrize("law", [smc.StudentT(2, 0, 1), smc.Poisson(0.03), smc.Uniform(0, 1)], ids=repr)
+@pytest.mark.parametrize("distribution", [smc.StudentT(2, 0, 1), smc.Poisson(0.03), smc.Uniform(0, 1)], ids=repr)
 @pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
-def test_readings_beyond_few_particles_are_no_outliers(law):
-    model = custom(observe=lambda x, step: {"y": law})
+def test_readings_beyond_few_particles_are_no_outliers(distribution):
+    model = custom(observe=lambda x, step: {"y": distribution})
     residuals = smc.check(model, model.simulate(5000, rng=0)[1], n_particles=300, rng=1).residuals.y
     assert (residuals.abs() > stats.norm.isf(1e-4)).sum() <= stats.binom(5000, 2e-4).isf(0.001)
 
@@ -112,7 +112,7 @@ def test_angles_are_ranked_around_their_prediction():
     assert not checks.passed and checks.surprising(1).index[0] == 50
 
 
-def test_a_sensor_with_no_law_has_only_a_score():
+def test_a_sensor_with_no_distribution_has_only_a_score():
     model = custom(observe=sensor(log_likelihood=lambda y, x, step: smc.Normal(x.x, 1.0).logpdf(y["y"])))
     checks = smc.check(model, [1, 2, 3], rng=0)
     assert not checks.passed and not checks.problems and "No reading could be predicted" in repr(checks)
