@@ -1,4 +1,4 @@
-"""Finds the model that ``--model`` names, and the values that ``--set`` gives."""
+"""The model that ``--model`` names, and the values that ``--set`` gives."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numbers
 import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from smc.cli.catalogue import CATALOGUE
@@ -21,7 +22,11 @@ _FIRST_GUESS = 0.5  # which suits a scale, a rate, a probability and a correlati
 
 
 class OwnModel(NamedTuple):
-    """`guesses` holds the parameters that can be estimated, and `required` those of them that have no default."""
+    """A model from the user's file.
+
+    `names` lists its parameters, and `required` those that have no default. `guesses` has a first guess at each one
+    that can be estimated.
+    """
 
     build: Callable[..., StateSpaceModel]
     names: list[str]
@@ -31,10 +36,11 @@ class OwnModel(NamedTuple):
 
 
 def file_of(model: str) -> Path | None:
-    """The user's file, unless the model is ready-made."""
+    """Return the path of the user's file, or None if the model is ready-made."""
     if model in CATALOGUE:
         return None
-    if not (path := model if model.endswith(".py") else model.rpartition(":")[0]).endswith(".py"):
+    path = model if model.endswith(".py") else model.rpartition(":")[0]
+    if not path.endswith(".py"):
         raise ValueError(
             f"There is no model {model!r}. {suggest(model, CATALOGUE)} For your own, give FILE.py:FUNCTION."
         )
@@ -42,15 +48,11 @@ def file_of(model: str) -> Path | None:
 
 
 def load(model: str, path: Path) -> OwnModel:
-    name, spec = (
-        model[len(model.rpartition(".py")[0]) + 4 :] or "build",
-        importlib.util.spec_from_file_location(USERS_MODULE, path),
-    )
-    assert spec is not None
-    module = sys.modules[USERS_MODULE] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.resolve().parent))
-    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
-    found, prior = getattr(module, name, None), getattr(module, "prior", None)
+    """Load the function, or the model, that ``FILE.py:NAME`` names. The name is ``build`` by default."""
+    name = model[len(model.rpartition(".py")[0]) + len(".py:") :] or "build"
+    module = _run_file(path)
+    found = getattr(module, name, None)
+    prior = getattr(module, "prior", None)
     if isinstance(found, StateSpaceModel):
         return OwnModel(lambda: found, [], {}, [], None)
     if not callable(found):
@@ -61,32 +63,42 @@ def load(model: str, path: Path) -> OwnModel:
         ]
         raise ModelError(f"{path} has no function {name!r}. {suggest(name, own)}")
 
-    taken = [one for one in inspect.signature(found).parameters.values() if one.kind is not one.VAR_KEYWORD]
-    required = [one.name for one in taken if one.default is one.empty]
+    accepted = [one for one in inspect.signature(found).parameters.values() if one.kind is not one.VAR_KEYWORD]
+    required = [one.name for one in accepted if one.default is one.empty]
 
     @functools.wraps(found)
     def build(**parameters: Any) -> StateSpaceModel:
-        for one in taken:
+        for one in accepted:
             if one.name in required and one.name not in parameters:
                 raise ValueError(f"{name} in {path} needs a value for {one.name!r}, as in --set {one.name}=1.")
             value = parameters.get(one.name)
             if isinstance(one.default, bool) and isinstance(value, str):
                 raise ValueError(f"--set {one.name} must be true or false, got {value!r}.")
-        if not isinstance(built := found(**parameters), StateSpaceModel):
+        built = found(**parameters)
+        if not isinstance(built, StateSpaceModel):
             raise ModelError(f"{name} in {path} must return a StateSpaceModel, got {type(built).__name__}.")
         return built
 
     guesses = {
         one.name: _FIRST_GUESS if one.name in required else float(one.default)
-        for one in taken
+        for one in accepted
         if one.annotation not in (int, "int")
         and (one.name in required or (isinstance(one.default, numbers.Real) and not isinstance(one.default, bool)))
     }
-    return OwnModel(build, [one.name for one in taken], guesses, required, prior)
+    return OwnModel(build, [one.name for one in accepted], guesses, required, prior)
+
+
+def _run_file(path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(USERS_MODULE, path)
+    assert spec is not None
+    module = sys.modules[USERS_MODULE] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.resolve().parent))
+    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+    return module
 
 
 def values_of(pairs: list[str] | None, flag: str, names: Collection[str], numeric: Collection[str]) -> dict[str, Any]:
-    """From ``name=value``. The value of a parameter that is not `numeric` may be a whole number, or text."""
+    """Parse ``name=value`` pairs. A parameter that is not `numeric` may also be an integer, a Boolean or text."""
     values: dict[str, Any] = {}
     for pair in pairs or ():
         name, equals, text = (part.strip() for part in pair.partition("="))
@@ -100,14 +112,12 @@ def values_of(pairs: list[str] | None, flag: str, names: Collection[str], numeri
             number = math.nan
         if name in numeric and not math.isfinite(number):
             raise ValueError(f"{flag} {name} must be a number, such as 0.5; got {text!r}.")
-        whole = name not in numeric and number.is_integer()
-        values[name] = (
-            int(number)
-            if whole
-            else number
-            if math.isfinite(number)
-            else {"true": True, "false": False}.get(text.lower(), text)
-        )
+        if name not in numeric and number.is_integer():
+            values[name] = int(number)
+        elif math.isfinite(number):
+            values[name] = number
+        else:
+            values[name] = {"true": True, "false": False}.get(text.lower(), text)
     return values
 
 

@@ -22,6 +22,7 @@ app = typer.Typer(
 
 
 def _work() -> Any:
+    """Import `work` only when a command runs, so that ``--help`` does not wait for Numba and pandas."""
     from smc.cli import work
 
     return work

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import secrets
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from smc.cli.messages import say
 from smc.cli.options import Shared
 from smc.errors import DataError, InvalidValueError, ModelError
 from smc.inference.priors import Prior
-from smc.ssm.model import specify
+from smc.results.parameters import Fit
+from smc.ssm.model import StateSpaceModel, specify
 
 _ROWS_FITTED = 20_000  # where the parameters are only a means to the states
 
@@ -28,10 +30,24 @@ def seed_of(seed: int | None) -> int:
 
 
 class Job:
-    """`build` takes the parameters that are not `fixed`; `guesses` has a start for each."""
+    """The data and the model that a command works on.
+
+    Attributes
+    ----------
+    fixed, guesses : dict
+        The parameters that ``--set`` gives, and a first guess at each one that is to be estimated.
+    setting : Setting or None
+        What a ready-made model takes from the data. It is None for the user's own model.
+    plane : LocalPlane or None
+        The projection of ``--lat`` and ``--lon`` to metres.
+    fit : Fit or None
+        The maximum of the likelihood, once `parameters` has found it.
+    """
 
     def __init__(self, shared: Shared, own_file: Path | None) -> None:
-        self.shared, self.seed, self.fit = shared, seed_of(shared.seed), None
+        self.shared = shared
+        self.seed = seed_of(shared.seed)
+        self.fit: Fit | None = None
         self.plane: Any = None
         self.setting: Setting | None = None
         if (shared.lat is None) != (shared.lon is None):
@@ -39,26 +55,27 @@ class Job:
         named = [*split(shared.time), *split(shared.columns), *filter(None, (shared.lat, shared.lon))]
         if twice := [name for name in named if named.count(name) > 1]:
             raise ValueError(f"The column {twice[0]!r} is named twice among --time, --columns, --lat and --lon.")
-        self.guesses = self._ready_made() if own_file is None else self._own(own_file)
+        self.guesses = self._set_up_ready_made() if own_file is None else self._set_up_own(own_file)
         self.guesses = {name: value for name, value in self.guesses.items() if name not in self.fixed}
 
-    def build(self, proper: bool = False) -> Any:
-        """A ready-made model's start is flat, unless it must be `proper`."""
+    def build(self, proper: bool = False) -> Callable[..., StateSpaceModel]:
+        """Return the model as a function of its free parameters. A ready-made one starts diffuse, unless `proper`."""
         given = () if self.setting is None else (self.setting._replace(proper=proper),)
         return functools.partial(self._build, *given, **self.fixed)
 
     def parameters(self) -> dict[str, Any]:
-        """Those that are not fixed, by maximum likelihood. All are printed."""
+        """Estimate the free parameters by maximum likelihood, and return them. Print the fixed ones too."""
         if self.guesses:
             if len(self.data) > _ROWS_FITTED:
                 say(f"The parameters are estimated from the first {_ROWS_FITTED:,} rows. `smc fit` uses them all.")
             self.fit = self.maximise(self.data.iloc[:_ROWS_FITTED], "auto")
         found: dict[str, Any] = {} if self.fit is None else self.fit.arguments
-        self.tell(found)
+        self.print_parameters(found)
         return found
 
-    def maximise(self, data: pd.DataFrame, method: str) -> Any:
-        build, n_starts = self.build(method in ("mcem", "if2")), 1 if len(data) > 2000 else None
+    def maximise(self, data: pd.DataFrame, method: str) -> Fit:
+        build = self.build(proper=method in ("mcem", "if2"))
+        n_starts = 1 if len(data) > 2000 else None
         try:
             return smc.maximum_likelihood(build, self.guesses, data, method=method, n_starts=n_starts, rng=self.seed)
         except InvalidValueError as error:
@@ -66,21 +83,21 @@ class Job:
             error.add_note("Give the parameter a --start or --set within its range.")
             raise
 
-    def tell(self, found: dict[str, Any]) -> None:
+    def print_parameters(self, found: dict[str, Any]) -> None:
         listed = [f"{name}={value} (set)" for name, value in self.fixed.items()]
         listed += [f"{name}={value:.6g} (estimated)" for name, value in found.items()]
         say(f"Parameters: {', '.join(listed) or 'none'}")
 
     def read(self, path: Path, columns: list[str], others: bool) -> pd.DataFrame:
         time = split(self.shared.time) or None
-        return smc.read_table(path, time, columns, others=others, **self.shared.reading())
+        return smc.read_table(path, time, columns, others=others, **self.shared.reading_options())
 
-    def _take(self, columns: list[str], others: bool) -> None:
-        shared, fixes = self.shared, [name for name in (self.shared.lat, self.shared.lon) if name is not None]
-        self.data = self.read(shared.file, fixes + columns, others)
-        if fixes:
-            self.plane = smc.models.LocalPlane.around(self.data, columns=fixes)
-            self.data = self.plane.to_metres(self.data, columns=fixes)
+    def _load_data(self, columns: list[str], others: bool) -> None:
+        lat_lon = [name for name in (self.shared.lat, self.shared.lon) if name is not None]
+        self.data = self.read(self.shared.file, lat_lon + columns, others)
+        if lat_lon:
+            self.plane = smc.models.LocalPlane.around(self.data, columns=lat_lon)
+            self.data = self.plane.to_metres(self.data, columns=lat_lon)
             say(f"x and y are metres east and north of {self.plane.lat:.6f}, {self.plane.lon:.6f}.")
         index = self.data.index
         span = "one step apart" if index.name is None else f"from {index.name} {index[0]} to {index[-1]}"
@@ -88,21 +105,28 @@ class Job:
         if n_repeats := index.duplicated().sum():
             say(f"Rows that repeat a time are further readings of the same state: {n_repeats:,} of them.")
 
-    def _values(self, names: Any, numeric: Any) -> dict[str, float]:
+    def _parse_values(self, names: Collection[str], numeric: Collection[str]) -> dict[str, float]:
+        """Keep the values of ``--set`` as `fixed`, and return those of ``--start``."""
         self.fixed = values_of(self.shared.settings, "--set", names, numeric)
         return values_of(self.shared.start, "--start", numeric, numeric)
 
-    def _ready_made(self) -> dict[str, float]:
-        shared, entry, columns = self.shared, CATALOGUE[self.shared.model], split(self.shared.columns)
+    def _set_up_ready_made(self) -> dict[str, float]:
+        """Read the data for a model from the catalogue, and return first guesses at its parameters."""
+        shared = self.shared
+        entry = CATALOGUE[shared.model]
+        columns = split(shared.columns)
         names = entry.guess(Setting([], None, []))
-        starts, self._build, self.prior = self._values(names, names), entry.build, None
+        starts = self._parse_values(names, names)
+        self._build = entry.build
+        self.prior = None
         if shared.lat and columns:
             raise ValueError("A ready-made model sees --lat and --lon, or else --columns. Give one or the other.")
-        self._take(columns, others=not columns and not shared.lat)
+        self._load_data(columns, others=not columns and not shared.lat)
         if not columns and not shared.lat:
             if self.data.shape[1] != 1:
                 raise DataError(f"Say which columns are observed, with --columns. The file has {list(self.data)}.")
-            self.data = self.read(shared.file, columns := list(self.data), others=False)
+            columns = list(self.data)
+            self.data = self.read(shared.file, columns, others=False)
         columns = columns or ["x", "y"]
         if len(columns) > entry.most_columns:
             raise ModelError(
@@ -116,14 +140,18 @@ class Job:
             say(f"The unit of time is {unit}.")
         return entry.guess(self.setting) | starts
 
-    def _own(self, path: Path) -> dict[str, float]:
-        shared, own = self.shared, choosing.load(self.shared.model, path)
+    def _set_up_own(self, path: Path) -> dict[str, float]:
+        """Load the user's model, read the columns that it observes, and return first guesses at its parameters."""
+        shared = self.shared
+        own = choosing.load(shared.model, path)
         if shared.time_unit is not None:
             raise ValueError("--time-unit is for ready-made models. Give time_unit to your own StateSpaceModel.")
-        self._build, self.prior = own.build, own.prior
-        medians = {name: law.icdf(0.5) for name, law in Prior(own.prior).laws.items()} if own.prior else {}
+        self._build = own.build
+        self.prior = own.prior
+        marginals = Prior(own.prior).laws if own.prior else {}
+        medians = {name: distribution.icdf(0.5) for name, distribution in marginals.items()}
         guesses = own.guesses | {name: medians[name] for name in own.required if name in medians}
-        guesses |= self._values(own.names, own.guesses)
+        guesses |= self._parse_values(own.names, own.guesses)
         try:
             observed = specify(own.build(**guesses | self.fixed)).columns
         except InvalidValueError as error:
@@ -133,7 +161,7 @@ class Job:
         columns = split(shared.columns) or own_columns
         if len(columns) != len(own_columns):
             raise ModelError(f"The model observes {own_columns}, so --columns must name as many; got {columns}.")
-        self._take(columns, others=True)
+        self._load_data(columns, others=True)
         if set(columns) != set(own_columns):
             self.data = self.data.assign(
                 **{name: self.data[given] for name, given in zip(own_columns, columns, strict=True)}
@@ -142,7 +170,10 @@ class Job:
 
 
 def _usual_unit(index: pd.Index) -> str | None:
+    """Return a unit of time that suits the median gap between dates, or None if the times are numbers."""
     if index.dtype.kind not in "Mm":
         return None
     gap = np.median(np.diff((index.unique() - index[0]).total_seconds())) if index.nunique() > 1 else 0
-    return "1s" if gap < 600 else "1h" if gap < 20 * 3600 else "1D"
+    if gap < 600:
+        return "1s"
+    return "1h" if gap < 20 * 3600 else "1D"

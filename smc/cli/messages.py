@@ -28,7 +28,7 @@ def say(words: str) -> None:
 
 @contextlib.contextmanager
 def plainly() -> Iterator[None]:
-    """Turns warnings into lines, and an error into one line and a status of 1."""
+    """Print each warning as one line, and turn an error into one line and an exit status of 1."""
     with warnings.catch_warnings(action="default"):
         warnings.simplefilter("ignore", DeprecationWarning)
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {_in_options(str(message))}")
@@ -38,11 +38,12 @@ def plainly() -> Iterator[None]:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             raise SystemExit(1) from None
         except Exception as error:
-            say(f"error: {_explained(error)}")
+            say(f"error: {_explain(error)}")
             raise SystemExit(1) from None
 
 
-def _explained(error: Exception) -> str:
+def _explain(error: Exception) -> str:
+    """Return an error's message and notes, with the line of the user's file that raised it, if one did."""
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     frames = [
@@ -56,6 +57,7 @@ def _explained(error: Exception) -> str:
 
 
 def _in_options(words: str) -> str:
+    """Respell the library's keyword arguments as command-line options."""
     for spelling, flag in _SPELLINGS.items():
         words = re.sub(spelling, flag, words)
     return words

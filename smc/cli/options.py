@@ -12,7 +12,7 @@ from typer import Argument, Option
 from smc.cli.messages import plainly
 
 
-def _reading(words: str, *flags: str) -> Any:
+def _reading_option(words: str, *flags: str) -> Any:
     return Option(*flags, help=words, show_default=False, rich_help_panel="If the file can be read two ways")
 
 
@@ -36,6 +36,8 @@ Particles = Annotated[int, Option(help="How many, for a particle method.")]
 
 @dataclasses.dataclass
 class Shared:
+    """The options of every command that reads a data file."""
+
     file: Annotated[Path, Argument(help="CSV, TSV or space-separated text, xlsx or Parquet.", show_default=False)]
     model: ModelName
     time: Annotated[str | None, option("The column of times; or those of the date and the time of day.")] = None
@@ -48,23 +50,25 @@ class Shared:
     seed: Seed = None
     out: Out = None
     report: Annotated[Path | None, option("Also write an HTML report.")] = None
-    separator: Annotated[str | None, _reading("The character between cells.")] = None
-    decimal: Annotated[str | None, _reading("The decimal mark: . or ,")] = None
-    missing: Annotated[list[str] | None, _reading("A further spelling of a missing value, such as -999.")] = None
-    day_first: Annotated[bool | None, _reading("How to read 03/04/2020.", "--day-first/--month-first")] = None
-    date_format: Annotated[str | None, _reading("Such as %d.%m.%Y.")] = None
-    timezone: Annotated[str | None, _reading("The zone of local times, such as Europe/Paris.")] = None
-    encoding: Annotated[str, _reading("Such as cp1252 or utf-16. By default, utf-8.")] = "utf-8"
-    sheet: Annotated[str | None, _reading("The sheet of a workbook.")] = None
+    separator: Annotated[str | None, _reading_option("The character between cells.")] = None
+    decimal: Annotated[str | None, _reading_option("The decimal mark: . or ,")] = None
+    missing: Annotated[list[str] | None, _reading_option("A further spelling of a missing value, such as -999.")] = None
+    day_first: Annotated[bool | None, _reading_option("How to read 03/04/2020.", "--day-first/--month-first")] = None
+    date_format: Annotated[str | None, _reading_option("Such as %d.%m.%Y.")] = None
+    timezone: Annotated[str | None, _reading_option("The zone of local times, such as Europe/Paris.")] = None
+    encoding: Annotated[str, _reading_option("Such as cp1252 or utf-16. By default, utf-8.")] = "utf-8"
+    sheet: Annotated[str | None, _reading_option("The sheet of a workbook.")] = None
 
-    def reading(self) -> dict[str, Any]:
+    def reading_options(self) -> dict[str, Any]:
+        """Return the options that go to `read_table`."""
         names = ("separator", "decimal", "day_first", "date_format", "timezone", "encoding", "sheet")
         return {name: getattr(self, name) for name in names} | {"missing": self.missing or ()}
 
 
 def with_shared(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows Typer the fields of `Shared` in place of a command's first parameter."""
-    shared, (_, *own) = inspect.signature(Shared).parameters, inspect.signature(command).parameters.values()
+    """Show Typer the fields of `Shared` in place of a command's first parameter."""
+    shared = inspect.signature(Shared).parameters
+    _, *own = inspect.signature(command).parameters.values()
 
     @functools.wraps(command)
     def run(**given: Any) -> None:

@@ -15,10 +15,12 @@ from smc.io.writing import SUFFIXES, inert, write_table
 
 
 class Output:
-    """Refuses bad paths before any work is done."""
+    """The destinations of a table and a report. Bad paths are refused at once, before any work is done."""
 
     def __init__(self, out: Path | None, page: Path | None, inputs: list[Path | None]) -> None:
-        self._out, self.page, self._stream = out, page, sys.stdout
+        self._out = out
+        self.page = page
+        self._stream = sys.stdout
         taken = [path for path in inputs if path is not None]
         for flag, path, suffixes in (("--out", out, SUFFIXES), ("--report", page, (".html", ".htm"))):
             if path is None:

@@ -20,16 +20,20 @@ from smc.cli.jobs import Job, seed_of
 from smc.cli.messages import say
 from smc.cli.options import Shared
 from smc.cli.output import Output
+from smc.distributions import Distribution
 from smc.errors import DataError, check_choice
 from smc.gaussian.affine_form import NotLinearGaussianError
 from smc.particle.running import METHODS, Options
+from smc.results.estimate import Estimate
+from smc.results.parameters import ModelPosterior
+from smc.ssm.model import StateSpaceModel
 
 _GAUSSIAN = {"kalman": "kalman", "extended": "extended_kalman", "unscented": "unscented_kalman"}
 
 
 @contextlib.contextmanager
 def _job(shared: Shared, *inputs: Path | None) -> Iterator[tuple[Job, Output]]:
-    """What the user's own code prints goes to standard error, so that the table stays clean."""
+    """Set up a job and its output. Anything that the user's code prints goes to standard error, not the table."""
     own_file = choosing.file_of(shared.model)
     output = Output(shared.out, shared.report, [shared.file, own_file, *inputs])
     with contextlib.redirect_stdout(sys.stderr):
@@ -41,8 +45,8 @@ def _check_method(method: str, n_particles: int) -> None:
     Options(n_particles)
 
 
-def _run(job: Job, routine: str, method: str, n_particles: int) -> tuple[Any, Any]:
-    """The model, and its estimate by a "filter" or a "smoother"."""
+def _run(job: Job, routine: str, method: str, n_particles: int) -> tuple[StateSpaceModel, Estimate]:
+    """Return the model and its estimate. The `routine` is "filter" or "smoother"."""
     parameters = job.parameters()
     try:
         if method not in METHODS:
@@ -53,7 +57,8 @@ def _run(job: Job, routine: str, method: str, n_particles: int) -> tuple[Any, An
             raise
         method = "bootstrap"
     if method in METHODS:
-        model, choice = job.build(proper=True)(**parameters), {"method" if routine == "filter" else "filter": method}
+        model = job.build(proper=True)(**parameters)
+        choice = {"method" if routine == "filter" else "filter": method}
         result = getattr(smc, f"particle_{routine}")(model, job.data, n_particles=n_particles, rng=job.seed, **choice)
     say(result._headline())
     if method in METHODS or (job.fit is not None and job.fit.log_likelihood_se):
@@ -61,7 +66,7 @@ def _run(job: Job, routine: str, method: str, n_particles: int) -> tuple[Any, An
     return model, result
 
 
-def _table(job: Job, result: Any) -> pd.DataFrame:
+def _table(job: Job, result: Estimate) -> pd.DataFrame:
     table = result.to_frame()
     if job.plane is not None and {"x", "y"} <= set(result.mean):
         degrees = job.plane.to_degrees(result.mean[["x", "y"]])
@@ -70,9 +75,12 @@ def _table(job: Job, result: Any) -> pd.DataFrame:
     return table.rename_axis(table.index.name or "row")
 
 
-def _sections(job: Job, model: Any, first: dict[str, Any]) -> dict[str, Any]:
-    checks = {"The model's predictions": smc.check(model, job.data, rng=job.seed)}
-    return first | checks | ({} if job.fit is None else {"The parameters": job.fit})
+def _sections(job: Job, model: StateSpaceModel, first: dict[str, Any]) -> dict[str, Any]:
+    """Return the sections of a report: the `first` ones, then checks of the model and any fit."""
+    sections = first | {"The model's predictions": smc.check(model, job.data, rng=job.seed)}
+    if job.fit is not None:
+        sections["The parameters"] = job.fit
+    return sections
 
 
 def estimate(shared: Shared, routine: str, method: str, n_particles: int) -> None:
@@ -99,7 +107,8 @@ def forecast(shared: Shared, steps: int, future: Path | None, method: str, n_par
             times = pd.Index(job.data.index[-1] + np.arange(1, steps + 1) * gaps.median(), name=job.data.index.name)
             ahead = smc.forecast(model, result, times, rng=job.seed)
         tables = [_table(job, ahead.states)]
-        tables += [] if ahead.observations is None else [ahead.observations.to_frame().add_prefix("reading_")]
+        if ahead.observations is not None:
+            tables.append(ahead.observations.to_frame().add_prefix("reading_"))
         table = pd.concat([one.set_axis(tables[0].index) for one in tables], axis=1)
         if output.page is not None:
             output.report(_sections(job, model, {"The forecast": ahead, "The states so far": result}), shared.file.name)
@@ -111,33 +120,38 @@ def fit(shared: Shared, method: str) -> None:
     with _job(shared) as (job, output):
         if not job.guesses:
             raise ValueError("There is no parameter left to estimate. Leave one out of --set.")
-        result = _posterior(job) if method == "mcmc" else job.maximise(job.data, method)
-        job.tell(result.draws.mean().to_dict() if method == "mcmc" else result.arguments)
+        result: Any = _posterior(job) if method == "mcmc" else job.maximise(job.data, method)
+        job.print_parameters(result.draws.mean().to_dict() if method == "mcmc" else result.arguments)
         say(result._headline())
         if method == "mcmc" or result.log_likelihood_se:
             say(f"To repeat this run, give --seed {job.seed}.")
         output.report({"The parameters": result}, shared.file.name)
-        bounds = ["low", "high"]  # of the search; beside a standard error, they would pass for an interval
+        bounds = ["low", "high"]  # Beside a standard error, the bounds of the search would pass for an interval.
         output.table(result.summary().drop(columns=bounds, errors="ignore").rename_axis("parameter"))
 
 
 def _prior(job: Job) -> dict[str, Any]:
-    """The user's; or for a ready-made model, one that is vague around the first guesses."""
+    """Return the user's prior; or for a ready-made model, one that is vague around the first guesses."""
     if job.setting is None:
         if job.prior is None:
             raise ValueError('The model\'s file must define a prior, such as prior = {"sigma": smc.HalfNormal(10)}.')
         if held := [name for name in job.guesses if name not in job.prior and name not in job.fixed]:
             say(f"The prior leaves out {', '.join(held)}, so the posterior holds each at its default.")
-        return {name: law for name, law in job.prior.items() if name not in job.fixed}
-    laws = {"rho": lambda _: smc.Uniform(-1, 1), "mu": lambda guess: smc.Normal(guess, 5)}
-    prior = {
-        name: laws.get(name, lambda guess: smc.HalfNormal(10 * guess))(value) for name, value in job.guesses.items()
-    }
+        return {name: distribution for name, distribution in job.prior.items() if name not in job.fixed}
+    prior = {name: _vague_prior(name, guess) for name, guess in job.guesses.items()}
     say(f"Prior: {prior}")
     return prior
 
 
-def _posterior(job: Job) -> Any:
+def _vague_prior(name: str, guess: float) -> Distribution:
+    if name == "rho":
+        return smc.Uniform(-1, 1)
+    if name == "mu":
+        return smc.Normal(guess, 5)
+    return smc.HalfNormal(10 * guess)
+
+
+def _posterior(job: Job) -> ModelPosterior:
     prior = _prior(job)
     try:
         return smc.kalman_mcmc(job.build(), prior, job.data, rng=job.seed)
@@ -149,19 +163,21 @@ def compare(shared: Shared, methods: str, n_particles: int) -> None:
     for method in choosing.split(methods):
         Options(n_particles, method)
     with _job(shared) as (job, output):
-        model, counts = job.build(proper=True)(**job.parameters()), [math.ceil(n_particles / k) for k in (100, 10, 1)]
+        model = job.build(proper=True)(**job.parameters())
+        counts = [math.ceil(n_particles / divisor) for divisor in (100, 10, 1)]
         study = smc.compare_filters(model, job.data, method=choosing.split(methods), n_particles=counts, rng=job.seed)
         findings: dict[str, Any] = {"Filters": study}
-        if job.prior is not None and (prior := _prior(job)) and study.comparison.reference == "Kalman":
+        prior: dict[str, Any] = {} if job.prior is None else _prior(job)
+        if prior and study.comparison.reference == "Kalman":
             findings["Parameters"] = smc.compare_samplers(job.build(), prior, job.data, rng=job.seed)
-        _tell(findings)
+        _print_verdicts(findings)
         say(f"To repeat this run, give --seed {job.seed}.")
         if output.page is not None:
             output.report(_sections(job, model, findings), shared.file.name)
         output.table(study.table)
 
 
-def _tell(findings: dict[str, Any]) -> None:
+def _print_verdicts(findings: dict[str, Any]) -> None:
     for heading, finding in findings.items():
         say(f"{heading}: {finding.verdict}. {finding.reason}")
 
@@ -169,8 +185,10 @@ def _tell(findings: dict[str, Any]) -> None:
 def simulate(
     model: str, n_rows: int, columns: str | None, settings: list[str] | None, seed: int | None, out: Path | None
 ) -> None:
-    own_file, seed = choosing.file_of(model), seed_of(seed)
-    output, names = Output(out, None, [own_file]), choosing.split(columns)
+    own_file = choosing.file_of(model)
+    seed = seed_of(seed)
+    output = Output(out, None, [own_file])
+    names = choosing.split(columns)
     with contextlib.redirect_stdout(sys.stderr):
         if own_file is None:
             entry = CATALOGUE[model]
@@ -201,12 +219,13 @@ def list_models() -> None:
 
 
 def demo(page: Path, seed: int | None) -> None:
-    output, nile = Output(None, page, []), smc.datasets.load("nile")
+    output = Output(None, page, [])
+    nile = smc.datasets.load("nile")
     build = functools.partial(CATALOGUE["local-level"].build, Setting.of(nile, ["volume"], None))
     prior = {"sigma": smc.HalfNormal(100), "noise": smc.HalfNormal(300)}
     findings = {
         "Filters": smc.compare_filters(build(sigma=38.3, noise=122.9), nile, rng=seed),
         "Parameters": smc.compare_samplers(build, prior, nile, rng=seed),
     }
-    _tell(findings)
+    _print_verdicts(findings)
     output.report(findings, "The level of the Nile")
