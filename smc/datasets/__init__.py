@@ -16,12 +16,12 @@ _FOLDER = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "data
 
 
 def names() -> list[str]:
-    """The names that `load` takes."""
+    """Return the names that `load` takes."""
     return sorted(path.stem for path in _FOLDER.glob("*.csv"))
 
 
 def load(name: str) -> pd.DataFrame:
-    """A data set as a frame indexed by time.
+    """Return a data set as a frame indexed by time.
 
     Examples
     --------
