@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
+from smc.typing import Array
 
-def whole_turns(angle: Any) -> Any:
-    """The multiple of 2 pi that lies nearest."""
+
+def whole_turns(angle: Array) -> Array:
+    """Return the multiple of 2 pi that lies nearest to an angle."""
     return math.tau * np.rint(angle / math.tau)
 
 
-def wrap(angle: Any) -> Any:
-    """The same direction in [-pi, pi]."""
+def wrap(angle: Array) -> Array:
+    """Return the same direction as an angle in [-pi, pi]."""
     return angle - whole_turns(angle)

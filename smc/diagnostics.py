@@ -17,38 +17,38 @@ __all__ = ["autocorrelation", "ess_bulk", "ess_tail", "mcse", "pareto_k", "r_hat
 
 
 def r_hat(chains: ArrayLike) -> float:
-    """The rank-normalised split R-hat. It is near 1 if the chains agree, and NaN if the draws are all equal."""
+    """Return the rank-normalised split R-hat. It is near 1 if the chains agree, and NaN if the draws are all equal."""
     halves = _split(chains)
     folded = np.abs(halves - np.median(halves)) if halves.size else halves
     return float(np.fmax(_r_hat(_normal_scores(halves)), _r_hat(_normal_scores(folded))))
 
 
 def ess_bulk(chains: ArrayLike) -> float:
-    """The effective sample size for the centre of the distribution."""
+    """Return the effective sample size for the centre of the distribution."""
     return _ess(_normal_scores(_split(chains)))
 
 
 def ess_tail(chains: ArrayLike) -> float:
-    """The lesser of the effective sample sizes for the 5% and 95% quantiles."""
+    """Return the lesser of the effective sample sizes for the 5% and 95% quantiles."""
     draws = _chains(chains)
     return min(_ess(_split(draws <= np.quantile(draws, q))) for q in (0.05, 0.95))
 
 
 def mcse(chains: ArrayLike) -> float:
-    """The Monte Carlo standard error of the mean."""
+    """Return the Monte Carlo standard error of the mean."""
     size = _ess(_split(chains))
     return math.nan if math.isnan(size) else float(np.std(_chains(chains), ddof=1) / math.sqrt(size))
 
 
 def autocorrelation(draws: ArrayLike) -> np.ndarray:
-    """The autocorrelation at every lag, along the last axis."""
+    """Return the autocorrelation at every lag, along the last axis."""
     covariances = _autocovariance(np.asarray(draws, dtype=float))
     with np.errstate(invalid="ignore"):
         return covariances / covariances[..., :1]
 
 
 def pareto_k(log_weights: ArrayLike) -> float:
-    """The shape of a generalised Pareto law fitted to the largest importance weights.
+    """Return the shape of a generalised Pareto distribution fitted to the largest importance weights.
 
     Above 0.5 the weights' variance is infinite, and above 0.7 estimates are unreliable at any practical sample
     size. It is NaN if the tail has too few distinct weights to tell.
@@ -59,11 +59,11 @@ def pareto_k(log_weights: ArrayLike) -> float:
     and Stephens (2009).
     """
     values = np.sort(np.asarray(log_weights, dtype=float))
-    size = math.ceil(min(len(values) / 5, 3 * math.sqrt(len(values))))
-    top = np.maximum(values[-size - 1 :] - values[-1], math.log(np.finfo(float).tiny))
+    tail_size = math.ceil(min(len(values) / 5, 3 * math.sqrt(len(values))))
+    top = np.maximum(values[-tail_size - 1 :] - values[-1], math.log(np.finfo(float).tiny))
     excess = np.exp(top[top > top[0]]) - np.exp(top[0])
     n = len(excess)
-    if np.count_nonzero(np.diff(top) > 1e-12) < max(5, size / 2):
+    if np.count_nonzero(np.diff(top) > 1e-12) < max(5, tail_size / 2):
         return math.nan
     m = 30 + math.isqrt(n)
     grid = 1 / excess[-1] + (1 - np.sqrt(m / (np.arange(m) + 0.5))) / (3 * excess[int(n / 4 + 0.5) - 1])
@@ -80,6 +80,7 @@ def _chains(chains: ArrayLike) -> np.ndarray:
 
 
 def _split(chains: ArrayLike) -> np.ndarray:
+    """Return the first and second halves of each chain as chains of their own."""
     draws = _chains(chains)
     half = draws.shape[1] // 2
     return np.vstack([draws[:, :half], draws[:, draws.shape[1] - half :]])
@@ -106,7 +107,7 @@ def _autocovariance(draws: np.ndarray) -> np.ndarray:
 
 
 def _ess(draws: np.ndarray) -> float:
-    """By Geyer's initial monotone sequence: sums of pairs of lags, up to the first that is not positive."""
+    """Return the ESS by Geyer's initial monotone sequence: sums of pairs of lags, up to the first not positive."""
     n = draws.shape[1]
     if n < 2:
         return math.nan
@@ -118,5 +119,5 @@ def _ess(draws: np.ndarray) -> float:
     pairs = rho[: 2 * max((n - 1) // 2, 1)].reshape(-1, 2).sum(axis=1)
     stop = int(np.argmax(np.append(pairs[:-1] <= 0, True)))
     last = rho[2 * stop] if pairs[stop] >= 0 else max(rho[2 * stop], 0.0)
-    time = 2 * np.minimum.accumulate(pairs[:stop]).sum() - 1 + last
-    return float(draws.size / max(time, 1 / math.log10(draws.size)))
+    autocorrelation_time = 2 * np.minimum.accumulate(pairs[:stop]).sum() - 1 + last
+    return float(draws.size / max(autocorrelation_time, 1 / math.log10(draws.size)))

@@ -61,7 +61,7 @@ class ConvergenceWarning(UserWarning):
 
 
 def in_library(frame: FrameType) -> bool:
-    """Whether a stack frame runs this package's code."""
+    """Return whether a stack frame runs this package's code."""
     return is_library_file(frame.f_code.co_filename)
 
 
@@ -80,7 +80,7 @@ _collectors: ContextVar[tuple[tuple[list[Note], bool], ...]] = ContextVar("colle
 
 @contextlib.contextmanager
 def collected_warnings(quiet: bool = False) -> Iterator[list[Note]]:
-    """Gives a list of this thread's warnings from the library. If `quiet`, they go no further."""
+    """Yield a list that collects this thread's warnings from the library. If `quiet`, they go no further."""
     notes: list[Note] = []
     token = _collectors.set(((notes, quiet), *_collectors.get()))
     try:
@@ -95,7 +95,7 @@ _diverting = threading.Lock()
 
 @contextlib.contextmanager
 def caught_warnings() -> Iterator[list[Note]]:
-    """Gives a list of this thread's warnings, from any code, which go no further.
+    """Yield a list that collects this thread's warnings from any code. They go no further.
 
     `warnings.catch_warnings` acts on all threads, and two that overlap leave it acting for good. So one thread at a
     time diverts the warnings, each to the list of its own thread. In between, those of other code are shown.
@@ -112,7 +112,8 @@ def caught_warnings() -> Iterator[list[Note]]:
         if _diverting.acquire(blocking=False):
             stack.callback(_diverting.release)
             stack.enter_context(warnings.catch_warnings(action="always"))
-            show, warnings.showwarning = warnings.showwarning, cast(Any, divert)
+            show = warnings.showwarning
+            warnings.showwarning = cast(Any, divert)
         yield notes
 
 
@@ -129,14 +130,16 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
         _note(notes, message, category)
         if quiet:
             return
-    frame, level = sys._getframe(), 1
+    frame = sys._getframe()
+    level = 1
     while frame.f_back is not None and in_library(frame):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, category, stacklevel=level)
 
 
 def suggest(name: object, known: Iterable[object]) -> str:
-    """A sentence that offers the known name nearest to `name`, or else lists them."""
+    """Return a sentence that offers the known name nearest to `name`, or else lists the known names."""
     spellings = {str(candidate).strip().lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(str(name).strip().lower(), spellings, n=1, cutoff=0.5)
     if nearest:
@@ -146,18 +149,18 @@ def suggest(name: object, known: Iterable[object]) -> str:
 
 
 def options_by_name(function: Function) -> Function:
-    """Names a function's options to a caller who gives one by position, or asks for one that it does not have."""
+    """Make a function name its options to a caller who gives one by position, or gives an unknown one."""
     parameters = inspect.signature(function).parameters
-    n_places = sum(one.kind is one.POSITIONAL_OR_KEYWORD for one in parameters.values())
-    named = [name for name, one in parameters.items() if one.kind is one.KEYWORD_ONLY]
+    n_positional = sum(one.kind is one.POSITIONAL_OR_KEYWORD for one in parameters.values())
+    keyword_only = [name for name, one in parameters.items() if one.kind is one.KEYWORD_ONLY]
     takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
     title = function.__qualname__.removesuffix(".__init__")
 
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
-        if len(arguments) > n_places:
-            listed = ", ".join(f"{name}=" for name in named)
-            raise TypeError(f"{title} was given {arguments[n_places]!r:.40} by position. Give by name: {listed}")
+        if len(arguments) > n_positional:
+            listed = ", ".join(f"{name}=" for name in keyword_only)
+            raise TypeError(f"{title} was given {arguments[n_positional]!r:.40} by position. Give by name: {listed}")
         for name in options:
             if name not in parameters and not takes_any:
                 meant = "rng" if name in ("seed", "random_state") else name

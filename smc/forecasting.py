@@ -1,4 +1,4 @@
-"""Carries an estimate's last row forward in time, with no readings."""
+"""Forecasts, which carry an estimate's last row forward in time with no readings."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from smc.distributions import MultivariateNormal
 from smc.engine.cloud import new_key
@@ -28,6 +29,7 @@ from smc.ssm.schedule import Schedule
 from smc.ssm.simulation import with_drawn_readings
 from smc.ssm.specification import Specification
 from smc.ssm.statefulness import take_over
+from smc.typing import Data, Seed
 from smc.weights import check_levels
 
 _N_DRAWS = 20_000  # from a Gaussian estimate, if its model is not linear
@@ -48,11 +50,11 @@ class Forecast(NamedTuple):
 def forecast(
     model: StateSpaceModel,
     estimate: Estimate,
-    future: Any,
+    future: int | pd.Index | Data,
     *,
     quantiles: Sequence[float] | None = None,
     engine: str = "auto",
-    rng: Any = None,
+    rng: Seed = None,
 ) -> Forecast:
     """Predict the states and the readings after an estimate's last row.
 
@@ -63,7 +65,7 @@ def forecast(
     ----------
     model : StateSpaceModel
     estimate : Estimate
-        Of that model, by any filter or smoother.
+        An estimate of that model's states, by any filter or smoother.
     future : int, index or DataFrame
         A number of rows, if the data were evenly spaced; their times; or a frame of covariates, indexed by time.
     quantiles : list of float, optional
@@ -88,26 +90,18 @@ def forecast(
     _check_estimate(estimate, specification)
     # The seed that made the estimate may be given again, and must not repeat the noise that its particles hold.
     seed = [new_key(np.random.default_rng(rng)), len(estimate._past), len(estimate._index)]
-    for place, component in enumerate(specification.components):
-        component.findings.state = estimate._ending.states.get((component.kind, component.name))
-        if how := estimate._ending.counters.get((component.kind, component.name)):
-            warn(
-                f"{component.name} {how} in each call, and a forecast starts from it as it was made. If a later row "
-                "depends on that, keep it in a state of the model."
-            )
-        take_over(component, "a forecast cannot know the state that it had reached", [*seed, place])
+    _resume_components(specification, estimate, seed)
     levels = check_levels((estimate._levels() or (0.05, 0.95)) if quantiles is None else quantiles)
     try:
         schedule = future_schedule(specification, estimate, future)
         if isinstance(estimate, GaussianEstimate):
             try:
-                return _in_own_units(
-                    specification, estimate, *forecast_exactly(LinearSystem(schedule.unwrapped()), estimate)
-                )
+                exact = forecast_exactly(LinearSystem(schedule.unwrapped()), estimate)
+                return _in_sensor_units(specification, estimate, *exact)
             except NotLinearGaussianError:
                 pass
-        own = np.random.default_rng(seed)
-        return _in_own_units(specification, estimate, *_by_particles(schedule, estimate, levels, engine, own))
+        sampled = _by_particles(schedule, estimate, levels, engine, np.random.default_rng(seed))
+        return _in_sensor_units(specification, estimate, *sampled)
     except NoColumnError as error:
         raise DataError(
             f"The model reads the covariate {error.name!r}, so a forecast needs its future values. Pass as `future` a "
@@ -115,7 +109,7 @@ def forecast(
         ) from None
 
 
-def _check_estimate(estimate: Any, model: Specification) -> None:
+def _check_estimate(estimate: object, model: Specification) -> None:
     if not isinstance(estimate, Estimate):
         raise ValueError(
             f"A forecast starts from one estimate, such as a batch result or tracks[name]; got {type(estimate)}."
@@ -131,35 +125,51 @@ def _check_estimate(estimate: Any, model: Specification) -> None:
         )
 
 
+def _resume_components(model: Specification, estimate: Estimate, seed: list[Any]) -> None:
+    """Ready the components for a forecast, given what the estimate's run found of any state that they keep."""
+    for position, component in enumerate(model.components):
+        key = component.kind, component.name
+        component.findings.state = estimate._ending.states.get(key)
+        if how := estimate._ending.counters.get(key):
+            warn(
+                f"{component.name} {how} in each call, and a forecast starts from it as it was made. If a later row "
+                "depends on that, keep it in a state of the model."
+            )
+        take_over(component, "a forecast cannot know the state that it had reached", [*seed, position])
+
+
 def _by_particles(
     schedule: Schedule, estimate: Any, levels: np.ndarray, engine: str, rng: np.random.Generator
 ) -> tuple[Estimate, Estimate | None]:
+    """Move the last particles, or draws from the last Gaussian, and return estimates of the states and readings."""
     layout = schedule.layout
     if isinstance(estimate, GaussianEstimate):
-        table = MultivariateNormal(estimate._mean[-1], estimate._cov[-1]).sample(_N_DRAWS, rng)
-        weights, dtypes = np.full(_N_DRAWS, 1 / _N_DRAWS), dict.fromkeys(layout.shapes, np.dtype(float))
+        particles = MultivariateNormal(estimate._mean[-1], estimate._cov[-1]).sample(_N_DRAWS, rng)
+        weights = np.full(_N_DRAWS, 1 / _N_DRAWS)
+        dtypes = dict.fromkeys(layout.shapes, np.dtype(float))
     else:
-        table, weights = estimate._particles.to_numpy(float), estimate.weights
+        particles = estimate._particles.to_numpy(float)
+        weights = estimate.weights
         dtypes = {name: estimate._particles.dtypes.iloc[span.start] for name, span in layout.columns.items()}
     with np.errstate(divide="ignore"):
-        start = wrap_angles(layout.angles, layout.split(table, dtypes)) | {DENSITY: np.log(weights)}
-    parts, wide, columns = with_drawn_readings(schedule)
+        start = wrap_angles(layout.angles, layout.split(particles, dtypes)) | {DENSITY: np.log(weights)}
+    drawing_parts, extended, columns = with_drawn_readings(schedule)
     feynman_kac = FeynmanKac(
-        schedule.revise([*(part for part in schedule.parts if part.moves), *parts], wide),
+        schedule.revise([*(part for part in schedule.parts if part.moves), *drawing_parts], extended),
         lambda n, rng: start,
-        summarised=wide,
+        summarised=extended,
     )
     backend = PreparedModel(schedule, engine, len(weights), dtypes).backend(feynman_kac)
     run = Run.start(backend, len(weights), new_key(rng), Settings(0, 0.0, levels, None, errors=True))
     results = run.advance()
     schedule.review_time()
-    last = wide.frame(run.cloud.latest, backend.dtypes)
+    last = extended.frame(run.cloud.latest, backend.dtypes)
     is_error_unknown = np.isinf(getattr(estimate, "_mcse", [0])[-1]).any()
 
     def result(span: slice, labels: Sequence[Any]) -> Estimate:
         return ParticleEstimate(
             method="Particle forecast",
-            angles=tuple(label for label, angle in zip(labels, wide.angular()[span], strict=True) if angle),
+            angles=tuple(label for label, angle in zip(labels, extended.angular()[span], strict=True) if angle),
             engine=backend.name,
             engine_reason=backend.reason,
             linear_states=(),
@@ -177,12 +187,14 @@ def _by_particles(
             _weights=run.cloud.weights(),
         )
 
-    d = len(layout.labels)
-    return result(slice(d), layout.labels), result(slice(d, None), columns) if columns else None
+    n_states = len(layout.labels)
+    states = result(slice(n_states), layout.labels)
+    readings = result(slice(n_states, None), columns) if columns else None
+    return states, readings
 
 
-def _in_own_units(model: Specification, estimate: Estimate, states: Estimate, readings: Any) -> Forecast:
-    """Angles go back to degrees, and to the turn from zero up, if that is how the sensor gives them."""
+def _in_sensor_units(model: Specification, estimate: Estimate, states: Estimate, readings: Any) -> Forecast:
+    """Return the forecast, with angle readings in degrees, or from zero up, if their sensor gives them so."""
     if readings is None or not model.layout.angles.intersection(readings._labels):
         return Forecast(states, readings)
     unit = np.where([label in model.degrees for label in readings._labels], 180 / np.pi, 1.0)
@@ -204,7 +216,10 @@ def _in_own_units(model: Specification, estimate: Estimate, states: Estimate, re
 
 
 def _runs_from_zero(model: Specification, estimate: Estimate, column: Any) -> bool:
-    """The readings so far decide. If they suit either convention, only a compass bearing does."""
+    """Return whether a column of angles runs from zero to a full turn, to judge by its readings so far.
+
+    If they suit either convention, only a compass bearing does.
+    """
     past = estimate._evidence.readings.get(column, np.zeros(0))
     if column not in model.layout.angles or (past < 0).any():
         return False

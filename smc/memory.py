@@ -1,4 +1,4 @@
-"""Refuses, before it begins, work that would not fit in memory."""
+"""A check, before some work begins, that it will fit in memory."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ _ALWAYS_FITS = 2**26
 
 
 def require_room(size: float, what: str, advice: str) -> None:
-    """`size` is in bytes."""
+    """Raise an error that names `what` and gives `advice`, unless `size` bytes are free."""
     if size > _ALWAYS_FITS:
         import psutil  # most runs never need it
 
-        if size > (free := psutil.virtual_memory().available):
+        free = psutil.virtual_memory().available
+        if size > free:
             raise ValueError(f"{what} would take {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. {advice}")

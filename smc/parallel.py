@@ -1,4 +1,4 @@
-"""Runs tasks on joblib's workers, and brings their warnings back."""
+"""Tasks on joblib's workers, whose warnings are brought back to the caller."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from typing import Any
 from smc.errors import caught_warnings, warn
 
 Mapper = Callable[[Callable[..., Any], Sequence[tuple[Any, ...]]], list[Any]]
-in_worker = ContextVar("in_worker", default=False)  # where filters keep to one thread, unless told otherwise
+in_worker = ContextVar("in_worker", default=False)  # In a worker, filters keep to one thread by default.
 
 
 @contextlib.contextmanager
 def workers(n_jobs: int) -> Iterator[Mapper]:
-    """Gives ``map(function, argument_tuples)``. With one job, joblib is not used."""
+    """Yield a function ``map(function, argument_tuples)``. With one job, joblib is not used."""
     if not isinstance(n_jobs, numbers.Integral) or n_jobs == 0:
         raise ValueError(f"n_jobs must be a number of workers, or -1 for one on each core; got {n_jobs!r}.")
     if n_jobs == 1:
@@ -24,15 +24,15 @@ def workers(n_jobs: int) -> Iterator[Mapper]:
         return
     import joblib  # slow to load, and not needed by serial runs
 
-    told: set[tuple[str, type[Warning]]] = set()
+    issued: set[tuple[str, type[Warning]]] = set()
     with joblib.Parallel(n_jobs, max_nbytes=None) as pool:
 
         def run(function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> list[Any]:
             outcomes = pool(joblib.delayed(_with_warnings)(function, task) for task in tasks)
             for _, caught in outcomes:
                 for warning in caught:
-                    if warning not in told:
-                        told.add(warning)
+                    if warning not in issued:
+                        issued.add(warning)
                         warn(*warning)
             return [result for result, _ in outcomes]
 

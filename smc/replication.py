@@ -21,20 +21,21 @@ from smc.ssm.recording import recorded
 from smc.ssm.schedule import Schedule
 from smc.ssm.statefulness import own_generators
 from smc.ssm.untraced import require_fresh_noise
+from smc.typing import Data, Seed
 
 
 @recorded
 def replicate(
     model: StateSpaceModel,
-    data: Any,
+    data: Data,
     *,
     routine: Callable[..., Any] = particle_filter,
     n_runs: int = 20,
     n_jobs: int = 1,
-    rng: Any = None,
+    rng: Seed = None,
     **options: Any,
 ) -> ReplicatedEstimate:
-    """The mean of several independent runs, with `mcse` and `log_likelihood_se` from their spread.
+    """Return the mean of several independent runs, with `mcse` and `log_likelihood_se` from their spread.
 
     Use it for smoothers, whose single runs give no `mcse`, and to check the errors of a single run. The bias that
     too few particles cause is the same in every run, and does not show in their spread.
@@ -46,7 +47,7 @@ def replicate(
     n_jobs : int
         How many workers share out the runs. The answer does not depend on it.
     **options
-        For the routine.
+        Further arguments of the routine.
 
     Examples
     --------
@@ -59,9 +60,8 @@ def replicate(
         raise ValueError("replicate takes one track, and needs n_runs of at least 2.")
     if not callable(routine):
         raise ValueError(f"routine must be a function, such as smc.particle_smoother; got {routine!r}.")
-    if "rng" not in (taken := inspect.signature(routine).parameters) and all(
-        p.kind != p.VAR_KEYWORD for p in taken.values()
-    ):
+    parameters = inspect.signature(routine).parameters
+    if "rng" not in parameters and all(one.kind != one.VAR_KEYWORD for one in parameters.values()):
         raise ValueError("routine must be a particle method. This one takes no rng, so all its runs would be the same.")
     runs = run_many(routine, model, data, int(n_runs), n_jobs, np.random.default_rng(rng), options)
     if not isinstance(runs[0], ParticleEstimate):
@@ -71,59 +71,77 @@ def replicate(
     return _pooled(runs)
 
 
-def run_many(routine: Any, model: Any, data: Any, n_runs: int, n_jobs: int, rng: Any, options: Any) -> list[Any]:
-    """Their warnings are not given, but are in each one's provenance."""
-    is_copied = n_jobs != 1  # to other processes, together with any generator outside it
-    if isinstance(model, StateSpaceModel) and own_generators((specification := specify(model)).components, is_copied):
-        require_fresh_noise(Schedule.on_data(specification, data, "filter"), is_copied)
+def run_many(
+    routine: Callable[..., Any],
+    model: StateSpaceModel,
+    data: Data,
+    n_runs: int,
+    n_jobs: int,
+    rng: np.random.Generator,
+    options: dict[str, Any],
+) -> list[Any]:
+    """Run a routine with `n_runs` different seeds. Warnings are not issued, but kept in each run's provenance."""
+    is_copied = n_jobs != 1  # The model goes to other processes, together with any generator outside it.
+    if isinstance(model, StateSpaceModel):
+        specification = specify(model)
+        if own_generators(specification.components, is_copied):
+            require_fresh_noise(Schedule.on_data(specification, data, "filter"), is_copied)
     with workers(n_jobs) as run:
-        return run(
-            _quietly, [(routine, model, data, options | {"rng": int(s)}) for s in rng.integers(2**63, size=n_runs)]
-        )
+        seeds = rng.integers(2**63, size=n_runs)
+        return run(_quietly, [(routine, model, data, options | {"rng": int(seed)}) for seed in seeds])
 
 
-def _quietly(routine: Any, model: Any, data: Any, options: dict[str, Any]) -> Any:
+def _quietly(routine: Callable[..., Any], model: StateSpaceModel, data: Data, options: dict[str, Any]) -> Any:
     with collected_warnings(quiet=True):
         return routine(model, data, **options)
 
 
 def _pooled(runs: list[ParticleEstimate]) -> ReplicatedEstimate:
-    first, n = runs[0], len(runs)
+    first = runs[0]
+    n_runs = len(runs)
     means = np.array([run._mean for run in runs])
-    turns = whole_turns(means - first._mean) * np.isin(first._labels, first.angles)
-    centre, spread = (means - turns).mean(axis=0), (means - turns).std(axis=0, ddof=1)
-    home = whole_turns(centre) * np.isin(first._labels, first.angles)
+    # Angles are averaged on the turn of the first run, and the average is then wrapped.
+    is_angle = np.isin(first._labels, first.angles)
+    turns = whole_turns(means - first._mean) * is_angle
+    centre = (means - turns).mean(axis=0)
+    spread = (means - turns).std(axis=0, ddof=1)
+    centre_turns = whole_turns(centre) * is_angle
     totals, errors = _log_mean_exp(np.cumsum([run._log_likelihoods for run in runs], axis=1))
     paths: Any = [run._paths for run in runs]
     kept = {field.name: getattr(first, field.name) for field in dataclasses.fields(ParticleEstimate)}
     changes = {
-        "method": f"{first.method}, mean of {n} runs",
+        "method": f"{first.method}, mean of {n_runs} runs",
         "log_likelihood_se": max(float(errors[-1]), _error_if_log_normal([run.log_likelihood for run in runs])),
-        "_mean": centre - home,
-        "_std": np.sqrt(np.mean([run._std**2 for run in runs], axis=0) + spread**2 * (n - 1) / n),
-        "_mcse": spread / math.sqrt(n),
+        "_mean": centre - centre_turns,
+        "_std": np.sqrt(np.mean([run._std**2 for run in runs], axis=0) + spread**2 * (n_runs - 1) / n_runs),
+        "_mcse": spread / math.sqrt(n_runs),
         "_log_likelihoods": np.diff(totals, prepend=0.0),
         "_quantiles": {
-            q: np.mean([run._quantiles[q] for run in runs] - turns, axis=0) - home for q in first._quantiles
+            q: np.mean([run._quantiles[q] for run in runs] - turns, axis=0) - centre_turns for q in first._quantiles
         },
         "_ess": np.sum([run._ess for run in runs], axis=0),
         "_particles": pd.concat([run._particles for run in runs], ignore_index=True),
-        "_weights": np.concatenate([run._weights for run in runs]) / n,
+        "_weights": np.concatenate([run._weights for run in runs]) / n_runs,
         "_paths": first._paths and {label: np.vstack([one[label] for one in paths]) for label in first._labels},
     }
     return ReplicatedEstimate(**kept | changes, runs=tuple(runs))
 
 
 def _log_mean_exp(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Along the first axis, the log of the mean likelihood, and its jackknife standard error."""
-    n, nothing = len(logs), np.full((1, *logs.shape[1:]), -np.inf)
-    before, after = (np.logaddexp.accumulate(np.concatenate([nothing, rows[:-1]])) for rows in (logs, logs[::-1]))
+    """Return the log of the mean likelihood along the first axis, and its jackknife standard error."""
+    n = len(logs)
+    log_zero = np.full((1, *logs.shape[1:]), -np.inf)
+    before, after = (np.logaddexp.accumulate(np.concatenate([log_zero, rows[:-1]])) for rows in (logs, logs[::-1]))
     with np.errstate(invalid="ignore"):
         error = np.logaddexp(before, after[::-1]).std(axis=0) * np.sqrt(n - 1)
     return np.logaddexp.reduce(logs) - np.log(n), np.where(np.isnan(error) & (n > 1), np.inf, error)[()]
 
 
 def _error_if_log_normal(log_likelihoods: list[float]) -> float:
-    """That of the log of their mean. Where one run outweighs the rest, the spread of the likelihoods hides it."""
-    variance, n = np.var(log_likelihoods, ddof=1), len(log_likelihoods)
+    """Return the standard error of the log of the mean likelihood, if the likelihoods are log-normal.
+
+    Where one run outweighs the rest, the spread of the likelihoods themselves hides that error.
+    """
+    n = len(log_likelihoods)
+    variance = np.var(log_likelihoods, ddof=1)
     return math.sqrt(max(variance + math.log1p((n - 1) * math.exp(-variance)) - math.log(n), 0.0))

@@ -1,4 +1,4 @@
-"""Runs a filter or smoother on each track of a long frame."""
+"""The option `by`, which runs a filter or smoother on each track of a long frame."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ Routine = TypeVar("Routine", bound=Callable[..., Any])
 
 
 def per_track(routine: Routine) -> Routine:
-    """Gives meaning to a routine's options `by` and `n_jobs`."""
+    """Implement a routine's options `by` and `n_jobs`, by calling it once for each track."""
 
     @options_by_name
     @functools.wraps(routine)
@@ -41,24 +41,17 @@ def per_track(routine: Routine) -> Routine:
 def _run_tracks(routine: Any, model: Any, data: Any, by: Hashable, n_jobs: int, options: dict[str, Any]) -> Tracks:
     frames = list(data) if isinstance(data, list | tuple) else [data]
     groups = [{} if _is_shared_table(frame, by, model) else _rows_by_track(frame, by) for frame in frames]
-    names = list(dict.fromkeys(name for rows in groups for name in rows))
-    if not names:
-        raise DataError("The data have no rows.")
-    spellings = {str(name): name for name in names}
-    if twins := [name for name in names if spellings[str(name)] is not name]:
-        raise DataError(
-            f"{by!r} holds both {twins[0]!r} and {spellings[str(twins[0])]!r}, which would be two tracks. Convert it "
-            "to one type."
-        )
+    names = _track_names(groups, by)
     defaults = inspect.unwrap(routine).__kwdefaults__
-    base, tasks = int(np.random.default_rng(options.get("rng")).integers(2**63)), []
+    base_seed = int(np.random.default_rng(options.get("rng")).integers(2**63))
+    tasks = []
     for name in names:
         own = [
             frame if _is_shared_table(frame, by, model) else _track(frame, by, rows.get(name, []), model)
             for frame, rows in zip(frames, groups, strict=True)
         ]
-        # A track's seed hangs on its name, so that it does not change with the other tracks.
-        seed = {"rng": [base, *hashlib.sha256(str(name).encode()).digest()[:8]]} if "rng" in defaults else {}
+        # A track's seed depends on its name, so that it does not change with the other tracks.
+        seed = {"rng": [base_seed, *hashlib.sha256(str(name).encode()).digest()[:8]]} if "rng" in defaults else {}
         tasks.append((routine, model, own if len(frames) > 1 else own[0], options | seed))
     with workers(n_jobs) as run:
         outcomes = dict(zip(names, run(_attempt, tasks), strict=True))
@@ -66,7 +59,7 @@ def _run_tracks(routine: Any, model: Any, data: Any, by: Hashable, n_jobs: int, 
     if len(errors) == len(names):
         errors[names[0]].add_note(f"That was track {names[0]!r}. All {len(names):,} tracks failed.")
         raise errors[names[0]]
-    _pass_on({name: caught for name, (_, caught) in outcomes.items()}, errors, len(names))
+    _summarise_warnings({name: caught for name, (_, caught) in outcomes.items()}, errors, len(names))
     estimates = {name: result for name, (result, _) in outcomes.items() if name not in errors}
     messages = {name: f"{type(error).__name__}: {error}" for name, error in errors.items()}
     if len(frames) == 1:
@@ -75,6 +68,21 @@ def _run_tracks(routine: Any, model: Any, data: Any, by: Hashable, n_jobs: int, 
     lengths = [len(estimates[name]._index) if name in estimates else 0 for name in names]
     places = dict(zip(names, np.split(np.arange(len(index)), np.cumsum(lengths)[:-1]), strict=True))
     return Tracks(by, estimates, messages, places, index)
+
+
+def _track_names(groups: list[dict[Hashable, np.ndarray]], by: Hashable) -> list[Hashable]:
+    """Return the names of the tracks in all the frames. Refuse two that are spelt alike, such as 1 and "1"."""
+    names = list(dict.fromkeys(name for rows in groups for name in rows))
+    if not names:
+        raise DataError("The data have no rows.")
+    spellings = {str(name): name for name in names}
+    for name in names:
+        other = spellings[str(name)]
+        if other is not name:
+            raise DataError(
+                f"{by!r} holds both {name!r} and {other!r}, which would be two tracks. Convert it to one type."
+            )
+    return names
 
 
 def _is_shared_table(frame: Any, by: Hashable, model: Any) -> bool:
@@ -102,11 +110,12 @@ def _rows_by_track(frame: Any, by: Hashable) -> dict[Hashable, np.ndarray]:
 
 
 def _track(frame: pd.DataFrame, by: Hashable, rows: Any, model: Any) -> pd.DataFrame:
+    """Return one track's rows of a frame. Refuse a default index if it would be mistaken for the times."""
     own = frame.iloc[rows]
     if by in own.index.names:
         return own.reset_index(by, drop=by in own.columns)
-    default = frame.index.name is None and frame.index.dtype.kind == "i" and frame.index.is_unique
-    if default and getattr(model, "time_unit", None) != ROW and len(rows):
+    has_default_index = frame.index.name is None and frame.index.dtype.kind == "i" and frame.index.is_unique
+    if has_default_index and getattr(model, "time_unit", None) != ROW and len(rows):
         advice = "Use set_index with the column of times; or name the index, if it is the time."
         was_sorted = not frame.index.is_monotonic_increasing and np.ptp(frame.index) < len(frame)
         if np.any(np.diff(own.index if was_sorted else rows) > 1):
@@ -119,6 +128,7 @@ def _track(frame: pd.DataFrame, by: Hashable, rows: Any, model: Any) -> pd.DataF
 def _attempt(
     routine: Any, model: Any, data: Any, options: dict[str, Any]
 ) -> tuple[Any, list[tuple[type[Warning], str]]]:
+    """Run one track, and return its estimate or its error, with its warnings."""
     with caught_warnings() as caught:
         try:
             result = routine(model(data) if callable(model) else model, data, **options)
@@ -127,20 +137,17 @@ def _attempt(
     return result, [(note.category, str(note)) for note in caught]
 
 
-def _pass_on(
-    caught: dict[Hashable, list[tuple[type[Warning], str]]], errors: dict[Hashable, Exception], n: int
+def _summarise_warnings(
+    caught: dict[Hashable, list[tuple[type[Warning], str]]], errors: dict[Hashable, Exception], n_tracks: int
 ) -> None:
-    """One warning of each kind, and one for the failures."""
+    """Issue one warning for each kind that the tracks gave, and one for the tracks that failed."""
     kinds: dict[type[Warning], dict[Hashable, str]] = {}
     for name, own in caught.items():
         for kind, message in own:
             kinds.setdefault(kind, {}).setdefault(name, message)
     for kind, messages in kinds.items():
         name, message = next(iter(messages.items()))
-        warn(
-            f"{len(messages):,} of {n:,} tracks warned: {list(messages)!r:.200}. In {name!r}: {message}",
-            kind,
-        )
+        warn(f"{len(messages):,} of {n_tracks:,} tracks warned: {list(messages)!r:.200}. In {name!r}: {message}", kind)
     if errors:
         name, error = next(iter(errors.items()))
-        warn(f"{len(errors):,} of {n:,} tracks failed, and have no estimates; see .errors. In {name!r}: {error}")
+        warn(f"{len(errors):,} of {n_tracks:,} tracks failed, and have no estimates; see .errors. In {name!r}: {error}")

@@ -44,22 +44,23 @@ def normalize(log_weights: ArrayLike) -> Normalized:
     """
     values = _vector("log_weights", log_weights)
     n = len(values)
-    if bad := np.count_nonzero(~(values < np.inf)):
-        raise ValueError(f"{bad} of {n} log-weights are NaN or +inf. Use -inf for a weight of zero.")
+    if n_bad := np.count_nonzero(~(values < np.inf)):
+        raise ValueError(f"{n_bad} of {n} log-weights are NaN or +inf. Use -inf for a weight of zero.")
     if values.max() == -np.inf:
         raise ZeroLikelihoodError(f"All {n} log-weights are -inf, so no particle has any weight.")
-    weights, n_blocks = np.empty(n), -(-n // kernels.BLOCK)
+    weights = np.empty(n)
+    n_blocks = -(-n // kernels.BLOCK)
     log_total, size = kernels.normalize(values, weights, np.empty((n_blocks, kernels.MOMENTS)), np.empty(n_blocks))
     return Normalized(weights, log_total, size)
 
 
 def ess(log_weights: ArrayLike) -> float:
-    """The effective sample size, ``sum(w)**2 / sum(w**2)``, of log-weights of shape (n,)."""
+    """Return the effective sample size, ``sum(w)**2 / sum(w**2)``, of log-weights of shape (n,)."""
     return normalize(log_weights).ess
 
 
 def moments(values: ArrayLike, weights: ArrayLike, *, angular: bool = False) -> Moments:
-    """The weighted mean and standard deviation along the first axis.
+    """Return the weighted mean and standard deviation along the first axis.
 
     Parameters
     ----------
@@ -82,7 +83,7 @@ def moments(values: ArrayLike, weights: ArrayLike, *, angular: bool = False) -> 
 
 
 def quantiles(values: ArrayLike, weights: ArrayLike, q: ArrayLike, *, angular: bool = False) -> np.ndarray:
-    """For each level in `q`, the least value whose cumulative weight reaches it, in O(n) time.
+    """Return, for each level in `q`, the least value whose cumulative weight reaches it. It takes O(n) time.
 
     The result has the shape of `q`, then that of one value. Angles are ranked by their deviation from the mean
     direction, so that a band stays in order where it crosses pi. See `moments` for the other parameters.
@@ -95,7 +96,8 @@ def quantiles(values: ArrayLike, weights: ArrayLike, q: ArrayLike, *, angular: b
     columns, shares, shape = _columns(values, weights)
     levels = check_levels(q)
     out = np.empty((len(columns), len(levels)))
-    deviations, work = np.empty(len(shares)), np.empty(quantile_kernels.workspace_size(len(shares)))
+    deviations = np.empty(len(shares))
+    work = np.empty(quantile_kernels.workspace_size(len(shares)))
     for column, result in zip(columns, out, strict=True):
         mean, std = kernels.moments(shares, column, angular, deviations)
         origin = mean if angular else 0.0
@@ -105,12 +107,12 @@ def quantiles(values: ArrayLike, weights: ArrayLike, q: ArrayLike, *, angular: b
 
 
 def collapse_threshold(n: int) -> float:
-    """The ESS under which `n` weights have collapsed: ten, or less for a sample that is small by choice."""
+    """Return the ESS under which `n` weights have collapsed: ten, or less for a sample that is small by choice."""
     return min(10.0, n**0.5 / 3)
 
 
 def check_levels(q: ArrayLike) -> np.ndarray:
-    """Quantile levels as a new flat array."""
+    """Check quantile levels, and return them as a new flat array."""
     levels = np.array(q, dtype=float).ravel()
     if not np.all((levels >= 0) & (levels <= 1)):
         raise ValueError(f"Quantile levels must lie from 0 to 1 (0.95, not 95), got {q!r}.")
@@ -118,11 +120,11 @@ def check_levels(q: ArrayLike) -> np.ndarray:
 
 
 def check_weights(weights: ArrayLike) -> np.ndarray:
-    """Plain weights as a new array that sums to one."""
+    """Check plain weights, and return them as a new array that sums to one."""
     values = _vector("weights", weights)
-    if bad := np.count_nonzero(~((values >= 0) & (values < np.inf))):
+    if n_bad := np.count_nonzero(~((values >= 0) & (values < np.inf))):
         raise ValueError(
-            f"{bad} of {len(values)} weights are negative, NaN or infinite. "
+            f"{n_bad} of {len(values)} weights are negative, NaN or infinite. "
             "If they are log-weights, pass them through smc.weights.normalize first."
         )
     if values.max() == 0:
@@ -139,11 +141,12 @@ def _vector(name: str, values: ArrayLike) -> np.ndarray:
 
 
 def _columns(values: ArrayLike, weights: ArrayLike) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
-    """The values that carry weight, a column to a row; their weights; and the shape of one value."""
-    array, shares = np.asarray(values, dtype=float), check_weights(weights)
+    """Return the values that carry weight, with shape (columns, particles); their weights; and one value's shape."""
+    array = np.asarray(values, dtype=float)
+    shares = check_weights(weights)
     if array.shape[:1] != shares.shape:
         raise ValueError(f"values of shape {array.shape} do not match weights of shape {shares.shape}.")
     columns = np.ascontiguousarray(array.reshape(len(shares), -1)[shares > 0].T)
-    if bad := np.count_nonzero(~np.isfinite(columns).all(axis=0)):
-        raise ValueError(f"{bad} of {len(shares)} values are NaN or infinite, and have positive weight.")
+    if n_bad := np.count_nonzero(~np.isfinite(columns).all(axis=0)):
+        raise ValueError(f"{n_bad} of {len(shares)} values are NaN or infinite, and have positive weight.")
     return columns, shares[shares > 0], array.shape[1:]

@@ -31,8 +31,8 @@ def test_each_track_is_run_alone_and_put_back_in_its_rows(routine, data):
 
 
 def test_a_tracks_numbers_depend_on_neither_the_workers_nor_the_other_tracks():
-    twins = pd.concat([FLEET, FLEET[FLEET.vessel == "a"].assign(vessel="twin")])
-    serial, shared = (smc.particle_filter(MODEL, twins, by="vessel", n_jobs=n_jobs, rng=0) for n_jobs in (1, 2))
+    with_copy = pd.concat([FLEET, FLEET[FLEET.vessel == "a"].assign(vessel="twin")])
+    serial, shared = (smc.particle_filter(MODEL, with_copy, by="vessel", n_jobs=n_jobs, rng=0) for n_jobs in (1, 2))
     assert serial.to_frame().equals(shared.to_frame())
     assert serial["twin"].log_likelihood != serial["a"].log_likelihood
     assert smc.particle_filter(MODEL, FLEET[FLEET.vessel == "b"], by="vessel", rng=0)["b"].mean.equals(serial["b"].mean)
