@@ -1,4 +1,4 @@
-"""Holds each call of a component to what the schedule assumed of it, so that a wrong guess is an error."""
+"""Checks each call of a component against the schedule's assumptions, so that a wrong guess is an error."""
 
 from __future__ import annotations
 
@@ -13,8 +13,10 @@ from smc.ssm.bound import Component
 from smc.ssm.factors import Conditional
 from smc.ssm.inputs import Inputs
 from smc.ssm.linear_gaussian import has_independent_noise
+from smc.typing import Array
 
-Again = Callable[[dict[str, Any], Inputs, Any], Conditional]  # calls the component once more, without these checks
+# A function that calls the component once more, without these checks.
+RepeatCall = Callable[[dict[str, Array], Inputs, np.random.Generator | None], Conditional]
 _FAILURES_AT_A_PLACEHOLDER = InvalidValueError, KeyError, TypeError
 UNCLEAR_DIVISIBILITY = (
     "It reads step.dt only in some rows, or never, so it is not clear whether the rows of other frames may cut its "
@@ -23,7 +25,7 @@ UNCLEAR_DIVISIBILITY = (
 
 
 def check_reads(steps: Steps, reads: Collection[Key]) -> None:
-    """Refuse a call that has read something withheld. This comes after the call, whose own code cannot catch it."""
+    """Refuse a call that has read a withheld key. This is done afterwards, so the user's code cannot catch it."""
     for key, reason in steps.withheld.items():
         if key in reads:
             raise ModelError(reason)
@@ -50,7 +52,9 @@ def explain_failure(error: Exception, inputs: Inputs, reads: Collection[Key]) ->
         raise inputs.steps.missing_error(missing[0], inputs.steps.rows[inputs.member]) from error
 
 
-def check_placeholders(inputs: Inputs, reads: Collection[Key], arrays: dict[str, Any], again: Again) -> None:
+def check_placeholders(
+    inputs: Inputs, reads: Collection[Key], arrays: dict[str, Array], call_again: RepeatCall
+) -> None:
     """Let a covariate be missing with the cell that it belongs to, such as a reading's reported accuracy.
 
     The call was given a placeholder for it. The likelihood of the other cells must be the same with a second one.
@@ -64,8 +68,8 @@ def check_placeholders(inputs: Inputs, reads: Collection[Key], arrays: dict[str,
 
         error = steps.missing_error(key, int(steps.rows[inputs.member]))
         try:
-            first = again(arrays, inputs, None).log_likelihood()
-            second = again(arrays, inputs.reading_by(read), None).log_likelihood()
+            first = call_again(arrays, inputs, None).log_likelihood()
+            second = call_again(arrays, inputs.reading_by(read), None).log_likelihood()
         except _FAILURES_AT_A_PLACEHOLDER as failure:
             raise error from failure
         if not np.allclose(first, second, rtol=1e-12, atol=0, equal_nan=True):
@@ -80,21 +84,20 @@ def is_cut_by_guess(steps: Steps) -> np.ndarray:
 
 
 def check_cut_move(
-    component: Component, inputs: Inputs, reads: Collection[Key], arrays: dict[str, Any], again: Again
+    component: Component, inputs: Inputs, reads: Collection[Key], arrays: dict[str, Array], call_again: RepeatCall
 ) -> None:
-    """Refuse such a piece if it ignores its length, unless moving twice is the same as moving once."""
+    """Refuse a piece of a cut move that ignores its length, unless moving twice is the same as moving once."""
     steps = inputs.steps
     assert steps is not None
     if component.kind != "transition" or DT in reads or not steps.are_moves:
         return
-    if not (
-        steps.timeline.rules.dependencies.divisible and steps.timeline.events.rests_on_guess[steps.rows[inputs.member]]
-    ):
+    timeline = steps.timeline
+    if not (timeline.rules.dependencies.divisible and timeline.events.rests_on_guess[steps.rows[inputs.member]]):
         return
     rng = np.random.default_rng(0)
-    once = again(arrays, inputs, rng).draw(rng)
+    once = call_again(arrays, inputs, rng).draw(rng)
     rng = np.random.default_rng(0)
-    twice = again(once, inputs, rng).draw(rng)
+    twice = call_again(once, inputs, rng).draw(rng)
     if not all(np.array_equal(once[name], twice[name]) for name in once):
         raise ModelError(UNCLEAR_DIVISIBILITY)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -14,22 +14,24 @@ from smc.ssm.layout import Layout, Shapes
 from smc.ssm.linear_gaussian import is_only_matrices
 from smc.ssm.outer_state import OuterState
 
+Kind = Literal["transition", "sensor", "proposal"]
+
 
 @dataclass
-class Findings:
-    """What calls have shown about a component. Its copies share them.
+class ObservedBehaviour:
+    """What calls have shown about a component. All the copies of the component share one such record.
 
     Attributes
     ----------
     floats : set
         The integer states that it must be given as floats, since it writes fractions into copies of them.
     change, state : str or None
-        Words for how it changes itself when it is called, if it is known to; and the same, if that matters.
+        A phrase for how it changes itself when called, if it does. `state` is set only if that affects its results.
     changing : set
         The attributes within which it has been seen to change.
     builds_up : bool
         Whether it changes further in each call, as a count does.
-    pristine
+    pristine : object or None
         A copy of the user's object from before any change, once one has been needed.
     n_calls_unchanged : int
         How many watched calls have come since the last that changed it.
@@ -56,11 +58,11 @@ class Findings:
     outer_state: OuterState | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """Another process has variables of its own, so it looks for them again."""
+        """Leave the outer state out of a pickle, since another process has variables of its own."""
         return vars(self) | {"outer_state": None}
 
     def note_change(self, before: Contents, after: Contents) -> bool:
-        """Take in the contents of the component at two times, and return whether they differ."""
+        """Record any change between the component's contents at two times, and return whether there is one."""
         if (how := change(before, after)) is None:
             return False
         self.change = self.change or how
@@ -90,7 +92,7 @@ class Component:
     columns : tuple
         The columns that a sensor observes, or that a proposal reads.
     shapes : mapping
-        What its method gives a distribution to: the states, or its columns.
+        The shape of each state, or of each column, to which its method gives a distribution.
     resolve : function, optional
         For a model that is built from parameters. Given the inputs of a call, which hold those parameters, it returns
         the object to call.
@@ -101,25 +103,25 @@ class Component:
     """
 
     definition: Any
-    kind: Literal["transition", "sensor", "proposal"]
+    kind: Kind
     method: str
     layout: Layout
     columns: tuple[Hashable, ...]
     shapes: Shapes
     is_grouped: bool
-    findings: Findings = field(default_factory=Findings)
+    findings: ObservedBehaviour = field(default_factory=ObservedBehaviour)
     resolve: Callable[[Inputs], Any] | None = None
     why_stateless: str | None = None
     is_reseeded: bool = False
 
     @classmethod
-    def of(cls, definition: Any, layout: Layout, columns: Any = ()) -> Component:
+    def of(cls, definition: Any, layout: Layout, columns: Iterable[Hashable] = ()) -> Component:
         method = defining_method(definition)
         if isinstance(definition, Observation):
             columns = tuple(definition.columns)
             is_grouped = bool(getattr(definition, "grouped", False))
             return cls(definition, "sensor", method, layout, columns, dict.fromkeys(columns, ()), is_grouped)
-        kind: Any = "transition" if isinstance(definition, Transition) else "proposal"
+        kind: Kind = "transition" if isinstance(definition, Transition) else "proposal"
         return cls(definition, kind, method, layout, tuple(columns), layout.shapes, False)
 
     @property
@@ -138,10 +140,10 @@ class Component:
         return self.findings.outer_state
 
     def copy(self) -> Component:
-        """Return one whose calls cannot change this one's object."""
+        """Return a copy whose calls cannot change this component's `definition`."""
         cannot_change = is_only_matrices(self.definition)
         return replace(self, definition=self.definition if cannot_change else private_copy(self.definition))
 
-    def aside(self) -> Component:
-        """Return one for a further call, which must not disturb the state that the object keeps."""
+    def for_extra_call(self) -> Component:
+        """Return a component for an extra call: a copy if calls change its state, and otherwise itself."""
         return self if self.findings.change is None else self.copy()

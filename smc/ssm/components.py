@@ -10,6 +10,7 @@ import numpy as np
 
 from smc.errors import check_count
 from smc.ssm.views import Readings, States, Step
+from smc.typing import Array
 
 
 class Transition:
@@ -41,11 +42,11 @@ class Transition:
     angles: Sequence[str]
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        """The law of the next states: a distribution, or a plain array, for each name or tuple of names."""
+        """Return the next states' distribution: a distribution or a plain array for each name or tuple of names."""
         raise NotImplementedError
 
     def sample(self, x: States, step: Step, rng: np.random.Generator) -> Mapping[Any, Any]:
-        """A draw of the next states, one for each particle, from a simulator that has no density."""
+        """Draw the next states, one for each particle. This serves a simulator that has no density."""
         raise NotImplementedError
 
 
@@ -80,11 +81,11 @@ class Observation:
     degrees: Sequence[Any]
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        """The law of the readings: a distribution for each column or tuple of columns."""
+        """Return the readings' distribution: a distribution for each column or tuple of columns."""
         raise NotImplementedError
 
-    def log_likelihood(self, y: Any, x: States, step: Step) -> Any:
-        """The log-density of this row's `Readings` under each particle, with shape (n,)."""
+    def log_likelihood(self, y: Any, x: States, step: Step) -> Array:
+        """Return the log-density of this row's `Readings` under each particle, with shape (n,)."""
         raise NotImplementedError
 
 
@@ -108,13 +109,13 @@ class Proposal:
     columns: Sequence[Any]
 
     def distribution(self, y: Readings, x: States, step: Step) -> Mapping[Any, Any]:
-        """The law of the next states, given the previous ones, `x`. Those left out move by the transition."""
+        """Return the next states' distribution, given the previous ones, `x`. Any left out move by the transition."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Diffuse:
-    """A flat start, for the Kalman routines. `size` makes the state a vector of that length."""
+    """A flat initial distribution, for the Kalman routines. `size` makes the state a vector of that length."""
 
     size: int | None = None
 
@@ -137,7 +138,9 @@ def defining_method(component: Transition | Observation | Proposal) -> str:
     if isinstance(component, Proposal):
         return "distribution"
     other = "sample" if isinstance(component, Transition) else "log_likelihood"
-    if not defines(component, "distribution") or not defines(component, other):
-        return "distribution" if defines(component, "distribution") else other
+    if not defines(component, "distribution"):
+        return other
+    if not defines(component, other):
+        return "distribution"
     namespaces = [getattr(component, "__dict__", {}), *map(vars, type(component).__mro__)]
     return next(name for namespace in namespaces for name in ("distribution", other) if name in namespace)

@@ -1,6 +1,6 @@
 """Describes what an object holds, so that a change to it can be noticed and named.
 
-A tally or a log that the object's code never reads is left out, unless the whole of it is asked for.
+A counter or a log that the object's code never reads is left out, unless the whole object is asked for.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import itertools
 import sys
 import types
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +30,9 @@ _OPAQUE_LIBRARIES = (sys.stdlib_module_names | {"numba", "pandas", "scipy"}) - {
     *("builtins", "collections", "functools", "itertools", "queue", "types")
 }
 # How many items of a container, of one inside another, and of an array are looked at, unless all are asked for.
-_MOST_ITEMS, _MOST_INNER_ITEMS, _MOST_CELLS = 32, 2, 1024
+_MOST_ITEMS = 32
+_MOST_INNER_ITEMS = 2
+_MOST_CELLS = 1024
 
 
 class Shared(NamedTuple):
@@ -72,11 +74,12 @@ def changed_paths(before: Contents, after: Contents) -> list[tuple[Any, ...]]:
 
 
 def change(before: Contents, after: Contents) -> str | None:
-    """Return words for how a component has changed, or None if it has at most filled a shared cache."""
+    """Return a phrase for how a component has changed, or None if it has at most filled a shared cache."""
     if before == after:
         return None
     added = [path for path in after if path not in before and not is_shared(path)]
-    if not (paths := changed_paths(before, after) + added):
+    paths = changed_paths(before, after) + added
+    if not paths:
         return None
     if drawn := [path for path in paths if isinstance(before.get(path), Generator)]:
         return SHARED_GENERATOR if all(map(is_shared, drawn)) else OWN_GENERATOR
@@ -103,6 +106,7 @@ def _shared_change(before: Contents, after: Contents) -> str | None:
 
 
 def _leaves(value: Any, path: tuple[Any, ...], whole: bool, visited: set[int]) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Yield the path and the value of everything within an object that gets a token."""
     if value is None:
         return
     if isinstance(value, _PLAIN | np.ndarray) or _is_leaf(value.__class__):
@@ -115,8 +119,9 @@ def _leaves(value: Any, path: tuple[Any, ...], whole: bool, visited: set[int]) -
             yield path, len(value)
         elif isinstance(value, types.FunctionType):
             yield path, value
-        limit = None if whole else _MOST_INNER_ITEMS if path and type(path[-1]) is int else _MOST_ITEMS
-        for name, item in _members(value, limit):
+        is_inner = path and type(path[-1]) is int
+        limit = _MOST_INNER_ITEMS if is_inner else _MOST_ITEMS
+        for name, item in _members(value, None if whole else limit):
             yield from _leaves(item, (*path, name), whole, visited)
 
 
@@ -126,6 +131,7 @@ def _is_leaf(kind: type) -> bool:
 
 
 def _token(leaf: Any, whole: bool) -> Any:
+    """Return a small value that changes when a leaf does."""
     if isinstance(leaf, _PLAIN):
         return leaf if leaf == leaf else "nan"
     if isinstance(leaf, pd.Series | pd.DataFrame):
@@ -141,7 +147,8 @@ def _token(leaf: Any, whole: bool) -> Any:
     return leaf if type(leaf).__module__ in ("datetime", "decimal", "fractions") else Identity(id(leaf))
 
 
-def _members(value: Any, limit: int | None) -> Any:
+def _members(value: Any, limit: int | None) -> Iterable[tuple[Any, Any]]:
+    """Return the names and values that an object holds, and at most `limit` of a container's items."""
     if isinstance(value, dict):
         return itertools.islice(value.items(), limit)
     if isinstance(value, list | tuple | set | collections.deque):
@@ -158,7 +165,8 @@ def _members(value: Any, limit: int | None) -> Any:
     members: list[Any] = [(Shared(name), outer_value(function, name)) for function, name in usage.variables]
     if is_function:
         return members
-    own, (slots, data, left_out) = getattr(value, "__dict__", {}), _class_names(value.__class__)
+    own = getattr(value, "__dict__", {})
+    slots, data, left_out = _class_names(value.__class__)
     members += [(name, getattr(value, name, None)) for name in slots]
     members += [(Shared(name), getattr(value, name, None)) for name in data if name not in own]
     unread = () if limit is None else usage.write_only

@@ -15,7 +15,7 @@ def private_copy(value: T, memo: dict[int, Any] | None = None) -> T:
     """Return a deep copy, except of attributes that cannot be copied, such as a lock or an open file.
 
     NumPy's global generator, which a SciPy distribution holds, is shared too: each copy would repeat the same noise.
-    `memo` gives, by their ids, objects to put in the place of others.
+    `memo` maps the ids of objects to their replacements, as in `copy.deepcopy`.
     """
     try:
         return copy.deepcopy(value, {id(GLOBAL_GENERATOR): GLOBAL_GENERATOR} | (memo or {}))
@@ -24,6 +24,6 @@ def private_copy(value: T, memo: dict[int, Any] | None = None) -> T:
             return type(value)(private_copy(item, memo) for item in value)
         if not isinstance(value, Transition | Observation | Proposal):
             return value
-        twin = copy.copy(value)
-        vars(twin).update({name: private_copy(item, memo) for name, item in vars(value).items()})
-        return twin
+        copied = copy.copy(value)
+        vars(copied).update({name: private_copy(item, memo) for name, item in vars(value).items()})
+        return copied

@@ -1,6 +1,7 @@
 """Gives the scheduler a model's rules. With several sources of rows, those include what each component reads.
 
-A dry run on made-up values proposes that. It cannot see behind a branch, so `assumptions` holds every real call to it.
+A dry run on made-up values guesses those dependencies. It cannot see behind a branch, so `assumptions` checks every
+real call against the guess.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from smc.schedule.cells import read_column
 from smc.schedule.clock import ROW, unit_length
 from smc.schedule.rules import Dependencies, Rules, Sensor
 from smc.schedule.steps import COVARIATE, DT, STATE, Key
-from smc.ssm.bound import Component, Findings
+from smc.ssm.bound import Component, ObservedBehaviour
 from smc.ssm.evaluation import evaluate
 from smc.ssm.factors import Conditional
 from smc.ssm.inputs import Inputs
@@ -43,8 +44,17 @@ def rules_of(model: Specification, example: Example | None) -> Rules:
     unit = None if by_row or model.time_unit is None else unit_length(model.time_unit)
     sensors = tuple(Sensor(sensor.columns, sensor.is_grouped, sensor.name) for sensor in model.sensors)
     dependencies = Dependencies(divisible=not by_row) if example is None else _find_dependencies(model, example)
-    accumulators, degrees = tuple(model.accumulators), tuple(model.degrees)
-    return Rules(by_row, unit, model.t0, model.max_dt, accumulators, model.covariates, sensors, degrees, dependencies)
+    return Rules(
+        by_row=by_row,
+        unit=unit,
+        t0=model.t0,
+        max_dt=model.max_dt,
+        accumulators=tuple(model.accumulators),
+        covariates=model.covariates,
+        sensors=sensors,
+        degrees=tuple(model.degrees),
+        dependencies=dependencies,
+    )
 
 
 def examples_from(frames: Sequence[pd.DataFrame]) -> Example:
@@ -62,15 +72,16 @@ def examples_from(frames: Sequence[pd.DataFrame]) -> Example:
 
 def _find_dependencies(model: Specification, example: Example) -> Dependencies:
     start = model.draw_initial(_N_PARTICLES, np.random.default_rng(0))
-    move = _try(model.transition, start, example)
-    sensors = [_try(sensor, start, example) for sensor in model.sensors]
+    move = _dry_call(model.transition, start, example)
+    sensors = [_dry_call(sensor, start, example) for sensor in model.sensors]
 
     readers, ignorers = {}, {}
     for name in model.accumulators:
         fetchers = [place for place, outcome in enumerate(sensors) if (STATE, name) in outcome.reads]
         ignorers[name] = tuple(place for place in fetchers if _ignores(model.sensors[place], name, start, example))
-        if first := [place for place in fetchers if place not in ignorers[name]][:1]:
-            readers[name] = first[0]
+        users = [place for place in fetchers if place not in ignorers[name]]
+        if users:
+            readers[name] = users[0]
 
     by_row = model.time_unit == ROW
     is_guessed = model.divisible is None and model.max_dt is None and not by_row
@@ -83,7 +94,7 @@ def _find_dependencies(model: Specification, example: Example) -> Dependencies:
     )
 
 
-def _try(component: Component, states: dict[str, Any], example: Example) -> _Outcome:
+def _dry_call(component: Component, states: dict[str, Any], example: Example) -> _Outcome:
     covariates: dict[Hashable, None] = {}
 
     def read(key: Key) -> Any:
@@ -92,19 +103,20 @@ def _try(component: Component, states: dict[str, Any], example: Example) -> _Out
         covariates[key[1]] = None
         return example(key[1])
 
-    twin = component.copy()
-    twin.findings = Findings()  # what it does with made-up values says nothing of the run
-    inputs, conditional = Inputs(None, None, read), None
+    copied = component.copy()
+    copied.findings = ObservedBehaviour()  # What it does with made-up values says nothing of the run.
+    inputs = Inputs(None, None, read)
+    conditional = None
     with contextlib.suppress(Exception), np.errstate(all="ignore"), undoing_writes([component.outer_state]):
-        conditional = evaluate(twin, States(states, _N_PARTICLES), inputs, np.random.default_rng(0))
+        conditional = evaluate(copied, States(states, _N_PARTICLES), inputs, np.random.default_rng(0))
     return _Outcome(list(covariates), inputs.reads, conditional)
 
 
 def _ignores(sensor: Component, name: str, start: dict[str, Any], example: Example) -> bool:
-    """Return whether a sensor only multiplies a state by zero. Only a constant matrix can be trusted to."""
+    """Return whether a sensor only multiplies a state by zero. That can be trusted only of a constant matrix."""
     if type(sensor.definition) is not LinearGaussianObservation or callable(sensor.definition.H):
         return False
-    near, far = (_try(sensor, start | {name: start[name] + more}, example).conditional for more in (0.0, 1e150))
+    near, far = (_dry_call(sensor, start | {name: start[name] + shift}, example).conditional for shift in (0.0, 1e150))
     if near is None or far is None:
         return False
     return np.array_equal(near.factors[0].distribution.mean, far.factors[0].distribution.mean)

@@ -14,6 +14,7 @@ import numpy as np
 from smc.errors import ModelError, in_library
 from smc.ssm.bound import Component
 from smc.tracing.checks import require_whole
+from smc.typing import Array
 
 _COPIES = (1, 3, 7, 29)  # a count of rare jumps may be the same for two of these by chance, but not for all
 _MOST_PARTICLES = 5_000
@@ -21,24 +22,25 @@ _OWN_NAMES = frozenset({"irregular", "bit_generator"})
 
 
 class CheckedGenerator(np.random.Generator):
-    """It draws from another generator, for `n` particles. SciPy demands that it be a real one.
+    """A wrapper of a generator that counts irregular draws. It is a subclass because SciPy demands one.
 
     Attributes
     ----------
     irregular : Counter
-        The draws that have no axis of length `n`, by their place in the code, their method and their shape.
+        The draws that have no axis of length `n_particles`, by their place in the code, their method and their shape.
     """
 
-    def __init__(self, rng: np.random.Generator, n: int) -> None:
+    def __init__(self, rng: np.random.Generator, n_particles: int) -> None:
         super().__init__(rng.bit_generator)
         self._rng = rng
-        self._n = n
+        self._n_particles = n_particles
         self.irregular: Counter[tuple[Hashable, str, tuple[int, ...]]] = Counter()
 
     def __getattribute__(self, name: str) -> Any:
         if name[0] == "_" or name in _OWN_NAMES:
             return object.__getattribute__(self, name)
-        method, n = getattr(self._rng, name), self._n
+        method = getattr(self._rng, name)
+        n_particles = self._n_particles
 
         def draw(*args: Any, **options: Any) -> Any:
             if name in ("binomial", "multinomial"):
@@ -48,7 +50,8 @@ class CheckedGenerator(np.random.Generator):
                     options["n"] = _as_counts(options["n"])
             result = method(*args, **options)
             shape = getattr(result, "shape", ())
-            if n not in shape and 0 not in shape and isinstance(result, np.ndarray | np.generic | int | float):
+            is_irregular = n_particles not in shape and 0 not in shape
+            if is_irregular and isinstance(result, np.ndarray | np.generic | int | float):
                 self.irregular[_place(sys._getframe(1)), name, shape] += 1
             return result
 
@@ -56,11 +59,14 @@ class CheckedGenerator(np.random.Generator):
 
 
 def require_no_shared_draw(
-    simulator: Component, rng: CheckedGenerator, arrays: dict[str, Any], again: Callable[[dict[str, Any], Any], Any]
+    simulator: Component,
+    rng: CheckedGenerator,
+    arrays: dict[str, Array],
+    call_again: Callable[[dict[str, Array], CheckedGenerator], object],
 ) -> None:
     """Refuse an irregular draw that stays the same size however many particles there are.
 
-    One for a subset of the particles grows with them, and so does the count of those in a loop over them.
+    A draw for a subset of the particles grows with their number, and so does the count of draws in a loop over them.
     """
     places = {place for place, _, _ in rng.irregular}
     if places <= simulator.findings.cleared_draws:
@@ -70,8 +76,9 @@ def require_no_shared_draw(
         for copies in _COPIES:
             given = {name: np.repeat(array[:_MOST_PARTICLES], copies, axis=0) for name, array in arrays.items()}
             recorder = CheckedGenerator(np.random.default_rng(0), len(next(iter(given.values()))))
-            again(given, recorder)
-            shared = set(recorder.irregular.items()) if shared is None else shared & set(recorder.irregular.items())
+            call_again(given, recorder)
+            irregular = set(recorder.irregular.items())
+            shared = irregular if shared is None else shared & irregular
             if not shared:
                 break
         else:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from smc.errors import InvalidValueError
+from smc.ssm.integers import promotion_candidates
 from smc.ssm.layout import Layout
 from smc.ssm.outer_state import undoing_writes
 from smc.ssm.parts import Operation, Part
@@ -32,14 +33,14 @@ class DryRun(NamedTuple):
     counts: tuple[int, int]
 
     def extended(self, layout: Layout) -> DryRun:
-        """Return it with zeros for the further columns of a layout."""
+        """Return this dry run with zeros for the further columns of an extended layout."""
         zeros = {name: np.zeros((self.counts[0], *shape)) for name, shape in layout.shapes.items()}
         return DryRun(zeros | self.states, dict.fromkeys(zeros, FLOAT) | self.dtypes, self.counts)
 
     def call(self, part: Part, member: int, states: Arrays | None = None, seed: int = 0) -> Any:
-        """Return what a copy of a part makes of the particles at one step.
+        """Return the result of a copy of a part, called on the particles at one step.
 
-        It is None if a value is out of range, which may come only from these made-up particles.
+        The result is None if a value is out of range, since these made-up particles may be the only cause.
         """
         with contextlib.suppress(InvalidValueError), undoing_writes(part.outer_states):
             given = cast(self.states, self.dtypes) if states is None else states
@@ -47,13 +48,13 @@ class DryRun(NamedTuple):
         return None
 
     def results(self, part: Part, operation: Operation | None = None, **options: Any) -> list[Any]:
-        """Return what `call` gives at each of a part's telling steps, perhaps with another operation."""
+        """Return what `call` gives at each of a part's trial steps, perhaps with another operation."""
         part = part if operation is None else replace(part, operation=operation)
         return [self.call(part, member, **options) for member in trial_steps(part)]
 
 
 def dry_run(schedule: Schedule, known: Mapping[str, np.dtype] | None = None) -> DryRun:
-    """Call a copy of each part, on so many particles that nothing broadcasts by luck.
+    """Call a copy of each part, on a number of particles at which nothing broadcasts by luck.
 
     `known` holds the types that earlier rows have settled.
     """
@@ -61,12 +62,12 @@ def dry_run(schedule: Schedule, known: Mapping[str, np.dtype] | None = None) -> 
     sizes = {
         len(model.layout.labels),
         *map(len, model.layout.columns.values()),
-        *(len(s.columns) for s in model.sensors),
+        *(len(sensor.columns) for sensor in model.sensors),
     }
-    n, other = ([prime for prime in _PRIMES if prime not in sizes] + [1009, 1013])[:2]
-    states = model.draw_initial(n, np.random.default_rng(0))
+    n_particles, other_count = ([prime for prime in _PRIMES if prime not in sizes] + [1009, 1013])[:2]
+    states = model.draw_initial(n_particles, np.random.default_rng(0))
     dtypes = {name: array.dtype for name, array in states.items()} | dict(known or {})
-    trial = DryRun(states, dtypes, (n, other))
+    trial = DryRun(states, dtypes, (n_particles, other_count))
     for seed, part in enumerate(schedule.parts, 1):
         if part.role != "reset" and any(dtype != FLOAT for dtype in dtypes.values()):
             for member in trial_steps(part):
@@ -83,7 +84,7 @@ def cast(states: Arrays, dtypes: dict[str, np.dtype]) -> Arrays:
 
 
 def widen(dtypes: dict[str, np.dtype], states: Arrays) -> bool:
-    """Promote each type to hold what a transition returned. Returns whether any changed."""
+    """Promote each type, in place, to hold what a transition returned, and return whether any changed."""
     others = [name for name, dtype in dtypes.items() if name in states and states[name].dtype != dtype]
     wider = {name: np.promote_types(dtypes[name], states[name].dtype) for name in others}
     changed = bool(wider) and dtypes | wider != dtypes
@@ -94,14 +95,14 @@ def widen(dtypes: dict[str, np.dtype], states: Arrays) -> bool:
 def _settle_types(trial: DryRun, part: Part, member: int) -> None:
     """Promote the states that a move makes floats at one step, or would if it were given them as floats.
 
-    The second finds a fraction that is lost in a copy which `integers` cannot watch, such as ``np.array(x.z)``.
+    The second test finds a fraction that is lost in a copy which `integers` cannot watch, such as ``np.array(x.z)``.
     """
     dtypes = trial.dtypes
     while (plain := trial.call(part, member)) is not None and part.moves:
         if widen(dtypes, plain):
             continue
-        whole = [name for name, dtype in dtypes.items() if dtype.kind == "i"]
-        for names in [[name] for name in whole] + [whole] * (len(whole) > 1):
+        integers = [name for name, dtype in dtypes.items() if dtype.kind == "i"]
+        for names in promotion_candidates(integers):
             with contextlib.suppress(TypeError, IndexError):
                 other = trial.call(part, member, cast(trial.states, dtypes | dict.fromkeys(names, FLOAT)))
                 if other is not None and any(np.any(other[name] % 1 != 0) for name in names):

@@ -13,7 +13,7 @@ import numpy as np
 from smc.distributions.base import brief
 from smc.errors import InvalidValueError, ModelError
 
-# Python's and NumPy's words for the usual slips in a model's methods, and what to write instead.
+# Python's and NumPy's words for the usual mistakes in a model's methods, and what to write instead.
 _ADVICE = {
     r"(0-dimensional|length-1|size-1) arrays can be converted": (
         "A state is an array, with a value for each particle. Use np.exp, np.sqrt and the like, not math or float()."
@@ -39,7 +39,7 @@ _ADVICE = {
 
 
 def describe(component: Any) -> str:
-    """A component's class and parameters."""
+    """Return a component's class and parameters, as text for a message."""
     if isinstance(component, str):
         return component
     if isinstance(component, tuple):
@@ -53,13 +53,14 @@ def describe(component: Any) -> str:
 
 
 def located(component: Any, where: str, message: str) -> str:
+    """Return a message that begins with the component and the row."""
     return f"{describe(component)} at {where}: {message}"
 
 
 class ErrorContext:
     """A context for a component's code, which adds the component and the row to its errors.
 
-    Values are checked, so NumPy's own warnings are silenced: they would only repeat, on one engine.
+    NumPy's own warnings are silenced. They would only repeat the library's checks, and on one engine alone.
     """
 
     __slots__ = ("_component", "_quiet", "_where")
@@ -76,21 +77,24 @@ class ErrorContext:
         self._quiet.__exit__(kind, error, trace)
         if not isinstance(error, Exception) or hasattr(error, "smc_located"):
             return
-        component, where, failure = self._component, self._where(), error
+        component = self._component
+        where = self._where()
+        failure = error
         if isinstance(error, ModelError):
             error.args = (located(component, where, str(error)),)
         elif isinstance(error, ValueError) and _from_generator(error):
             failure = InvalidValueError(located(component, where, f"rng was given a bad parameter: {error}."))
         else:
             error.add_note(f"Raised by {describe(component)} at {where}.")
-            for advice in (words for pattern, words in _ADVICE.items() if re.search(pattern, str(error))):
-                error.add_note(advice)
+            for pattern, advice in _ADVICE.items():
+                if re.search(pattern, str(error)):
+                    error.add_note(advice)
         vars(failure)["smc_located"] = True
         if failure is not error:
             raise failure from error
 
 
 def _from_generator(error: Exception) -> bool:
-    """Whether NumPy's generator, which is written in Cython, refused a value rather than a shape."""
+    """Return whether NumPy's generator, which is written in Cython, refused a value rather than a shape."""
     source = traceback.extract_tb(error.__traceback__)[-1].filename
     return source.endswith(("_common.pyx", "_generator.pyx")) and "broadcast" not in str(error)

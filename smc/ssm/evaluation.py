@@ -17,6 +17,7 @@ from smc.ssm import assumptions, statefulness
 from smc.ssm.bound import Component
 from smc.ssm.draws import CheckedGenerator, require_no_shared_draw
 from smc.ssm.factors import Conditional
+from smc.ssm.generators import Rng
 from smc.ssm.inputs import Inputs, Read
 from smc.ssm.integers import keeping_fractions
 from smc.ssm.layout import names_in
@@ -26,11 +27,12 @@ from smc.ssm.views import Readings, Returns, States, Step
 from smc.tracing.graph import refusals_stand
 from smc.tracing.symbol import as_array
 from smc.tracing.ufuncs import BOOL
+from smc.typing import Array
 
 _MOST_ANGLES = 3
 
 
-def evaluate(component: Component, x: States, inputs: Inputs, rng: Any = None) -> Conditional:
+def evaluate(component: Component, x: States, inputs: Inputs, rng: Rng = None) -> Conditional:
     """Call a component on some particles, real or symbolic, and return the distribution that it describes.
 
     `x` may hold further columns, which the component does not see. Only a simulator needs `rng`.
@@ -45,7 +47,8 @@ def evaluate(component: Component, x: States, inputs: Inputs, rng: Any = None) -
         component = replace(component, definition=component.resolve(inputs))
     if component.method == "sample" and isinstance(rng, np.random.Generator):
         rng = CheckedGenerator(rng, len(x))
-    arrays, names = x._arrays, component.layout.shapes
+    arrays = x._arrays
+    names = component.layout.shapes
     if len(arrays) > len(names):
         arrays = {name: arrays[name] for name in names}
 
@@ -64,23 +67,25 @@ def evaluate(component: Component, x: States, inputs: Inputs, rng: Any = None) -
     finally:
         inputs.reads |= reads
 
-    def again(given: dict[str, Any], other_inputs: Inputs, other_rng: Any) -> Conditional:
-        copied = component.aside()
+    def call_again(given: dict[str, Array], other_inputs: Inputs, other_rng: Rng) -> Conditional:
+        copied = component.for_extra_call()
         with undoing_writes([component.outer_state]):
             return keeping_fractions(copied, given, lambda x: _call(copied, x, other_inputs, other_rng, set()))
 
     if isinstance(rng, CheckedGenerator) and rng.irregular:
-        require_no_shared_draw(component, rng, arrays, lambda given, generator: again(given, inputs, generator))
+        require_no_shared_draw(component, rng, arrays, lambda given, generator: call_again(given, inputs, generator))
     if inputs.steps is not None:
         assumptions.check_reads(inputs.steps, reads)
         assumptions.check_joint_readings(inputs.steps, component, conditional)
         if is_first:
-            assumptions.check_placeholders(inputs, reads, arrays, again)
-            assumptions.check_cut_move(component, inputs, reads, arrays, again)
+            assumptions.check_placeholders(inputs, reads, arrays, call_again)
+            assumptions.check_cut_move(component, inputs, reads, arrays, call_again)
     return conditional
 
 
-def _call(component: Component, arrays: dict[str, Any], inputs: Inputs, rng: Any, reads: set[Key]) -> Conditional:
+def _call(component: Component, arrays: dict[str, Array], inputs: Inputs, rng: Rng, reads: set[Key]) -> Conditional:
+    """Call a component's defining method, and add what it reads to `reads`."""
+
     def read(key: Key) -> Any:
         if key[0] == WHOLE_ROW:
             component.findings.whole_row_motion = key[1]
@@ -88,44 +93,48 @@ def _call(component: Component, arrays: dict[str, Any], inputs: Inputs, rng: Any
         reads.add(key)
         return inputs.read(key)
 
-    n = len(next(iter(arrays.values())))
-    x = States(arrays, n, reads)
+    n_particles = len(next(iter(arrays.values())))
+    x = States(arrays, n_particles, reads)
     step = Step(read, inputs.tabulate and functools.partial(_tabulated, component, inputs, read))
-    definition, shapes, angles = component.definition, component.shapes, component.layout.angles
+    definition = component.definition
+    shapes = component.shapes
+    angles = component.layout.angles
 
     if component.kind == "sensor":
         if not component.has_distribution:
             weigh = _weigh_returns if component.is_grouped else _weigh_row
-            return Conditional([], shapes, n, angles, "column", own_log_likelihood=weigh(component, x, step, inputs))
-        return _of_readings(component, definition.distribution(x, step), n, inputs)
+            log_likelihood = weigh(component, x, step, inputs)
+            return Conditional([], shapes, n_particles, angles, "column", own_log_likelihood=log_likelihood)
+        return _reading_distribution(component, definition.distribution(x, step), n_particles, inputs)
     if component.kind == "proposal":
         mapping = definition.distribution(Readings(inputs.read, component.columns), x, step)
-        if hasattr(mapping, "keys"):  # it may leave states out
-            shapes = {name: shapes[name] for name in shapes if any(name in names_in(key) for key in mapping)} or shapes
+        if hasattr(mapping, "keys"):  # A proposal may leave states out.
+            proposed = {name: shapes[name] for name in shapes if any(name in names_in(key) for key in mapping)}
+            shapes = proposed or shapes
     elif component.has_distribution:
         mapping = definition.distribution(x, step)
     else:
         mapping = definition.sample(x, step, rng)
-    conditional = Conditional.of(mapping, shapes, n, angles)
+    conditional = Conditional.of(mapping, shapes, n_particles, angles)
     conditional.booleans = [name for name, array in arrays.items() if array.dtype == BOOL]
     return conditional
 
 
-def _outcome(arrays: dict[str, Any], inputs: Inputs, component: Component) -> list[Any]:
-    """Return arrays that are equal for two components only if they answer a call alike."""
+def _outcome(arrays: dict[str, Array], inputs: Inputs, component: Component) -> list[Any]:
+    """Return arrays that are equal for two components only if they give the same result for this call."""
     rng = np.random.default_rng(0)
     conditional = keeping_fractions(component, arrays, lambda given: _call(component, given, inputs, rng, set()))
     return [conditional.own_log_likelihood, *(factor.draw(conditional.n, rng) for factor in conditional.factors)]
 
 
-def _of_readings(sensor: Component, mapping: Any, n: int, inputs: Inputs) -> Conditional:
-    conditional = Conditional.of(mapping, sensor.shapes, n, sensor.layout.angles, "column")
+def _reading_distribution(sensor: Component, mapping: Any, n_particles: int, inputs: Inputs) -> Conditional:
+    conditional = Conditional.of(mapping, sensor.shapes, n_particles, sensor.layout.angles, "column")
     conditional.readings = Readings(inputs.read, sensor.columns)
     conditional.is_partial = inputs.is_partial
     return conditional
 
 
-def _weigh_row(sensor: Component, x: States, step: Step, inputs: Inputs) -> Any:
+def _weigh_row(sensor: Component, x: States, step: Step, inputs: Inputs) -> Array:
     """Call `log_likelihood`. It hides its residuals, so each angle is tried a turn either way, and the best is kept."""
     angles = [column for column in sensor.columns if column in sensor.layout.angles]
     if len(angles) > _MOST_ANGLES:
@@ -133,35 +142,35 @@ def _weigh_row(sensor: Component, x: States, step: Step, inputs: Inputs) -> Any:
             f"log_likelihood can take {_MOST_ANGLES} angles at most. Split the sensor, or define distribution."
         )
     choices = list(itertools.product((-1, 0, 1), repeat=len(angles)))
-    callees = [*(sensor.aside() for _ in choices[1:]), sensor]
+    callees = [*(sensor.for_extra_call() for _ in choices[1:]), sensor]
     densities = []
     for callee, turns in zip(callees, choices, strict=True):
         y = Readings(inputs.read, sensor.columns, dict(zip(angles, turns, strict=True)))
         with contextlib.nullcontext() if turns == choices[-1] else undoing_writes([sensor.outer_state]):
-            densities.append(_as_density(callee.definition.log_likelihood(y, x, step), len(x)))
+            densities.append(_checked_log_likelihood(callee.definition.log_likelihood(y, x, step), len(x)))
     return functools.reduce(np.maximum, densities)
 
 
-def _weigh_returns(sensor: Component, x: States, step: Step, inputs: Inputs) -> Any:
+def _weigh_returns(sensor: Component, x: States, step: Step, inputs: Inputs) -> Array:
     """Call a grouped sensor's `log_likelihood`. Each of its returns is in the row of one of the step's peers."""
     peers = [inputs.peer(place) for place in range(inputs.n_peers)]
 
     def logpdf(mapping: Any) -> Any:
-        each = [_of_readings(sensor, mapping, len(x), peer).log_likelihood() for peer in peers]
+        each = [_reading_distribution(sensor, mapping, len(x), peer).log_likelihood() for peer in peers]
         return np.stack(each, axis=1) if each else np.zeros((len(x), 0))
 
     returns = [Readings(peer.read, sensor.columns) for peer in peers]
     y = Returns(returns, sensor.columns, sensor.layout.angles, logpdf)
-    return _as_density(sensor.definition.log_likelihood(y, x, step), len(x))
+    return _checked_log_likelihood(sensor.definition.log_likelihood(y, x, step), len(x))
 
 
-def _as_density(value: Any, n: int) -> Any:
+def _checked_log_likelihood(value: Any, n_particles: int) -> Any:
     if value is None:
         raise ModelError("log_likelihood must return one number for each particle; got None. Does it lack a return?")
     density = as_array(value)
-    if density.shape != (n,) or density.dtype.kind not in "iuf":
+    if density.shape != (n_particles,) or density.dtype.kind not in "iuf":
         raise ModelError(
-            f"log_likelihood must return one number for each particle, shape {(n,)}; "
+            f"log_likelihood must return one number for each particle, shape {(n_particles,)}; "
             f"got {density.dtype} of shape {density.shape}."
         )
     return density
@@ -189,10 +198,10 @@ class Table(NamedTuple):
     groups: np.ndarray
 
 
-def tabulate(function: Callable[[Step], Any], steps: Steps, blame: Callable[[Callable[[], str]], Any]) -> Table:
+def tabulate(function: Callable[[Step], Any], steps: Steps, error_context: Callable[[Callable[[], str]], Any]) -> Table:
     """Call a function of the step once for each distinct combination of the values that it reads.
 
-    `blame` takes a function that names the row, and returns the context in which to make the calls.
+    `error_context` takes a function that names the row, and returns the context in which to make the calls.
     """
     known: set[Key] = set()
     reads: list[set[Key]] = []
@@ -202,7 +211,7 @@ def tabulate(function: Callable[[Step], Any], steps: Steps, blame: Callable[[Cal
         reads[-1].add(key)
         return steps.values(key, member)
 
-    with blame(lambda: steps.label(member)):
+    with error_context(lambda: steps.label(member)):
         while True:
             firsts, groups = steps.groups(known)
             results, reads = [], []

@@ -30,7 +30,10 @@ class IntegerArray(np.ndarray):
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         result = array.view(np.ndarray)
         result = result if result.ndim else result[()]
-        return result if context is None else _checked(context[0], context[1][: context[0].nin], result)
+        if context is None:
+            return result
+        ufunc, arguments = context[:2]
+        return _checked(ufunc, arguments[: ufunc.nin], result)
 
 
 def _arithmetic(function: Callable[..., Any], ufunc: np.ufunc, is_reflected: bool = False) -> Callable[..., Any]:
@@ -99,7 +102,7 @@ class _Complement(NDArrayOperatorsMixin):
 
 
 def _checked(ufunc: np.ufunc, operands: Any, result: Any) -> Any:
-    """Return what a model gets for the result of an operation on integers."""
+    """Return the result of an operation on integers: as floats if it overflowed, and otherwise guarded."""
     if not isinstance(result, np.ndarray | np.generic) or result.dtype != np.int64:
         return result
     if ufunc is np.invert and np.all((result == -1) | (result == -2)):

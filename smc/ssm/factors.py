@@ -22,12 +22,14 @@ from smc.distributions.mixture import Mixture
 from smc.distributions.parameters import numeric
 from smc.distributions.symmetric import EXACT_SENSOR
 from smc.errors import ModelError, suggest, warn
+from smc.ssm.generators import Rng
 from smc.ssm.layout import Shapes, names_in
 from smc.ssm.views import Readings
 from smc.tracing.checks import FINITE, LOG_DENSITY, require
 from smc.tracing.graph import Rule
 from smc.tracing.symbol import as_array
 from smc.tracing.ufuncs import BOOL, EXACT_INTEGER, FLOAT, INT
+from smc.typing import Array
 
 _BOOLEAN = Rule(0, 1, "0 or 1, since it starts as a boolean")
 _DTYPES = {"b": BOOL, "f": FLOAT}
@@ -51,10 +53,10 @@ class Factor:
     shape : tuple
         The shape of one particle's value.
     distribution : Distribution or None
-        It is None if the entry is a plain `value`, as all of a simulator's are.
+        None if the entry is a plain `value`, as all of a simulator's are.
     is_angle : array of that shape
     reading, observed_cells : arrays of that shape
-        They are set by `Conditional.observed`. The second is None in a row that lacks nothing, and a missing cell's
+        `Conditional.observed` sets both. `observed_cells` is None in a row that lacks nothing, and a missing cell's
         reading is zero.
     """
 
@@ -70,29 +72,27 @@ class Factor:
     def names(self) -> tuple[Any, ...]:
         return names_in(self.key)
 
-    def draw(self, n: int, rng: Any) -> Any:
+    def draw(self, n: int, rng: Rng) -> Array:
         """Return a value for each of `n` particles."""
+        shape = (n, *self.shape)
         if self.distribution is not None:
-            values = self.distribution.sample(
-                (n, *self.shape)[: 1 + len(self.shape) - self.distribution.event_ndim], rng
-            )
+            values = self.distribution.sample(shape[: len(shape) - self.distribution.event_ndim], rng)
         else:
-            values = (
-                self.value if self.value.shape == (n, *self.shape) else np.broadcast_to(self.value, (n, *self.shape))
-            )
+            values = self.value if self.value.shape == shape else np.broadcast_to(self.value, shape)
         return values.astype(_DTYPES.get(values.dtype.kind, INT), copy=False)
 
-    def log_likelihood(self) -> Any:
+    def log_likelihood(self) -> Array:
         """Return the log-density of the reading. Missing cells are marginalised out, and residuals of angles wrap."""
         return self._summed(self.distribution._score(self.reading, self.observed_cells, self.is_angle))
 
-    def log_density(self, states: Mapping[str, Any]) -> Any:
+    def log_density(self, states: Mapping[str, Array]) -> Array:
         """Return the log-density of some states, whose angles may have lost whole turns."""
         if self.distribution is None:
             raise NoDensityError(f"the state {self.key!r} moves without noise")
-        value = (
-            np.column_stack([states[name] for name in self.key]) if isinstance(self.key, tuple) else states[self.key]
-        )
+        if isinstance(self.key, tuple):
+            value = np.column_stack([states[name] for name in self.key])
+        else:
+            value = states[self.key]
         return self._summed(self.distribution._wound_logpdf(value.astype(FLOAT), self.is_angle))
 
     def _summed(self, density: Any) -> Any:
@@ -145,13 +145,15 @@ class Conditional:
                 _check_shape(key, distribution.shape, is_angle.shape, n, distribution.event_ndim)
                 if is_angle.size > 1 and type(distribution) is Mixture:
                     _review_mixture(key, distribution)
-            elif (value := numeric(value, f"The value of {key!r}")).ndim:
-                _check_shape(key, value.shape, is_angle.shape, n)
+            else:
+                value = numeric(value, f"The value of {key!r}")
+                if value.ndim:
+                    _check_shape(key, value.shape, is_angle.shape, n)
             factors.append(Factor(key, is_angle.shape, distribution, value, is_angle))
         return cls(factors, shapes, n, angles, noun)
 
-    def draw(self, rng: Any) -> dict[Any, Any]:
-        """Return a draw for each particle. Angles are left as they fall, so that a linear model stays linear."""
+    def draw(self, rng: Rng) -> dict[Any, Array]:
+        """Return a draw for each particle. Angles are left unwrapped, so that a linear model stays linear."""
         drawn = {}
         for factor in self.factors:
             for name, values in _split(factor.key, factor.draw(self.n, rng), self.shapes):
@@ -159,19 +161,21 @@ class Conditional:
                 drawn[name] = values
         return self.keep_booleans({name: drawn[name] for name in self.shapes} if len(drawn) > 1 else drawn)
 
-    def sample(self, rng: Any) -> dict[Any, Any]:
+    def sample(self, rng: Rng) -> dict[Any, Array]:
         """Return a draw for each particle, with angles in [-pi, pi]."""
         return wrap_angles(self.angles, self.draw(rng)) if self.angles else self.draw(rng)
 
     def keep_booleans(self, states: dict[Any, Any]) -> dict[Any, Any]:
-        """Turn back into booleans the states that came out as integers, as after Bernoulli. Else ``~x.name`` fails."""
-        for name, values in states.items() if self.booleans else ():
+        """Turn boolean states that came out as integers, as after Bernoulli, back into booleans, so ``~`` works."""
+        if not self.booleans:
+            return states
+        for name, values in states.items():
             if name in self.booleans and values.dtype == INT:
                 require(values, _BOOLEAN, f"state {name!r}")
                 states[name] = values.astype(BOOL)
         return states
 
-    def log_density(self, states: Mapping[str, Any]) -> Any:
+    def log_density(self, states: Mapping[str, Array]) -> Array:
         """Return the log-density of some states, whose angles have been wrapped."""
         density = total([factor.log_density(states) for factor in self.factors], self.n)
         require(density, LOG_DENSITY, "the log-density of the move")
@@ -184,24 +188,27 @@ class Conditional:
                 raise ModelError(f"Column {factor.key!r} is given a plain value, not a distribution. {EXACT_SENSOR}.")
         return [_with_reading(factor, self.readings, self.is_partial) for factor in self.factors]
 
-    def log_likelihood(self) -> Any:
+    def log_likelihood(self) -> Array:
         """Return the log-density of the row's readings under each particle."""
         if self.own_log_likelihood is not None:
             return self.own_log_likelihood
         return total([factor.log_likelihood() for factor in self.observed()], self.n)
 
     def map(self, change: Callable[[Distribution], Distribution]) -> Conditional:
-        """Return it with each distribution changed."""
+        """Return a copy in which `change` has been applied to each distribution."""
         factors = [
-            f if f.distribution is None else Factor(f.key, f.shape, change(f.distribution), f.value, f.is_angle)
-            for f in self.factors
+            factor
+            if factor.distribution is None
+            else Factor(factor.key, factor.shape, change(factor.distribution), factor.value, factor.is_angle)
+            for factor in self.factors
         ]
         rest = self.booleans, self.readings, self.is_partial, self.own_log_likelihood
         return Conditional(factors, self.shapes, self.n, self.angles, self.noun, *rest)
 
     def select(self, factors: list[Factor]) -> Conditional:
         """Return the marginal distribution of some of its factors."""
-        return replace(self, factors=factors, shapes={name: self.shapes[name] for f in factors for name in f.names})
+        shapes = {name: self.shapes[name] for factor in factors for name in factor.names}
+        return replace(self, factors=factors, shapes=shapes)
 
 
 def wrap_angles(angles: Container[Any], values: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -209,7 +216,7 @@ def wrap_angles(angles: Container[Any], values: Mapping[Any, Any]) -> dict[Any, 
     return {name: wrap(value) if name in angles else value for name, value in values.items()}
 
 
-def total(densities: Iterable[Any], n: int) -> Any:
+def total(densities: Iterable[Array], n: int) -> Array:
     """Return the sum of some log-densities, with shape (n,) even if no particle enters it."""
     density = as_array(functools.reduce(operator.add, densities))
     return density if density.ndim else np.broadcast_to(density, (n,))
@@ -263,8 +270,9 @@ def _review_mixture(key: Any, mixture: Mixture) -> None:
 
 def _check_shape(key: Any, got: tuple[int, ...], shape: tuple[int, ...], n: int, event_ndim: int = 0) -> None:
     if got not in (shape, (n, *shape)) or event_ndim > len(shape):
+        what = "joint distribution" if event_ndim else "distribution or value"
         raise ModelError(
-            f"{key!r} is given a {'joint law' if event_ndim else 'law or value'} of shape {got}, but needs shape "
+            f"{key!r} is given a {what} of shape {got}, but needs shape "
             f"{(n, *shape)} for {n} particles, or {shape} if they all share it."
         )
 

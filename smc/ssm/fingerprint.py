@@ -1,6 +1,6 @@
 """Tells one model from another by its names and its parameters' values. Code does not count.
 
-Checkpoints store these, so what they hold is part of the checkpoint format.
+Checkpoints store fingerprints, so what they hold is part of the checkpoint format.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ import pandas as pd
 from smc.distributions import Distribution
 from smc.errors import ModelError
 from smc.io.checkpoints import difference
+from smc.io.files import FilePath
 from smc.schedule.clock import ROW, unit_length
 from smc.ssm.specification import Specification
 from smc.ssm.variables import closure_of, constants, globals_of
@@ -27,7 +28,7 @@ _LONGEST = 60
 
 
 def fingerprint(model: Specification, **extras: Any) -> dict[str, str]:
-    """A short text for each thing that defines a model."""
+    """Return a short text for each thing that defines a model, by its path."""
     unit = model.time_unit if model.time_unit in (None, ROW) else unit_length(model.time_unit)
     names = {"states": model.layout.labels, "columns": model.columns, "angles": sorted(map(str, model.layout.angles))}
     transition, *sensors = (component.definition for component in model.components)
@@ -42,7 +43,8 @@ def fingerprint_of(values: Mapping[str, Any]) -> dict[str, str]:
     return {path: text if len(text) <= _LONGEST else _digest(text.encode()) for path, text in found}
 
 
-def require_same(stored: Mapping[str, str], given: Mapping[str, str], path: Any) -> None:
+def require_same(stored: Mapping[str, str], given: Mapping[str, str], path: FilePath) -> None:
+    """Refuse a checkpoint whose stored fingerprint differs from that of the given model."""
     if change := difference(stored, given):
         raise ModelError(f"{path} was saved with another model: {change}. Load it with the model that made it.")
 
@@ -62,7 +64,7 @@ def _leaves(path: str, value: Any, within: tuple[int, ...]) -> Iterator[tuple[st
 
 
 def _text(value: Any) -> str | None:
-    """For numbers, names, times and arrays of them; in a form that does not depend on their Python types."""
+    """Return a number, name, time or array as text that does not depend on its Python type; or else None."""
     if isinstance(value, str):
         return repr(str(value))
     if isinstance(value, numbers.Real | np.bool_):
@@ -70,14 +72,18 @@ def _text(value: Any) -> str | None:
     if isinstance(value, np.datetime64 | np.timedelta64 | pd.Period) or hasattr(value, "isoformat"):
         return str(value)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        large = value.size > 1000
-        return _digest(repr(value.shape).encode() + value.astype("<f8").tobytes()) if large else _text(value.tolist())
-    if isinstance(value, list | tuple | range) and None not in (texts := [_text(item) for item in value]):
-        return f"[{', '.join(map(str, texts))}]"
+        if value.size > 1000:
+            return _digest(repr(value.shape).encode() + value.astype("<f8").tobytes())
+        return _text(value.tolist())
+    if isinstance(value, list | tuple | range):
+        texts = [_text(item) for item in value]
+        if None not in texts:
+            return f"[{', '.join(map(str, texts))}]"
     return None
 
 
 def _contents(value: Any) -> list[tuple[str, Any]]:
+    """Return the items within a value, each with the suffix that it adds to the path."""
     if isinstance(value, Mapping):
         return [(f"[{_text(key)}]", item) for key, item in value.items()]
     if isinstance(value, list | tuple | np.ndarray):
@@ -99,22 +105,23 @@ def _contents(value: Any) -> list[tuple[str, Any]]:
     if isinstance(value, Distribution) and value._given:
         return [("", type(value).__name__), *((f".{name}", given) for name, given in value._given)]
     if type(value).__module__.startswith("scipy.stats"):
-        law = {"": getattr(getattr(value, "dist", None), "name", type(value).__name__)}
+        family = getattr(getattr(value, "dist", None), "name", type(value).__name__)
         known = (getattr(value, name, None) for name in ("args", "kwds", "mean", "cov", "loc", "shape", "df", "alpha"))
-        return [*law.items(), (".parameters", [item for item in known if not callable(item)])]
+        return [("", family), (".parameters", [item for item in known if not callable(item)])]
     return _attributes(value)
 
 
 def _captured(function: types.FunctionType) -> list[tuple[str, Any]]:
-    """What a function given as a parameter holds: its closure, its defaults, and the floats that it names or spells."""
+    """Return what a function holds: its closure, its defaults, its numeric globals and its float literals."""
     tables = {name: item for name, item in globals_of(function).items() if _is_table(item)}
     values = tables | closure_of(function) | (function.__kwdefaults__ or {})
-    spelt = sorted({part for part in constants(function.__code__) if isinstance(part, float)})
-    return [(f".{name}", item) for name, item in values.items()] + [("", spelt), (".defaults", function.__defaults__)]
+    literals = sorted({part for part in constants(function.__code__) if isinstance(part, float)})
+    named = [(f".{name}", item) for name, item in values.items()]
+    return [*named, ("", literals), (".defaults", function.__defaults__)]
 
 
 def _is_table(value: Any) -> bool:
-    """Whether a global holds only numbers."""
+    """Return whether a global holds only numbers."""
     items = list(value.values()) if isinstance(value, dict) else value
     if isinstance(items, list | tuple):
         return len(items) > 0 and all(map(_is_table, items))
@@ -122,15 +129,16 @@ def _is_table(value: Any) -> bool:
 
 
 def _attributes(value: Any) -> list[tuple[str, Any]]:
-    """Those of an object and of its classes. The library's private names are left out, so that they may change."""
-    kind, ours = type(value), type(value).__module__.startswith("smc.")
+    """Return the attributes of an object and its classes, except the library's private ones, which may change."""
+    kind = type(value)
+    is_from_library = type(value).__module__.startswith("smc.")
     names = [name for holder in (value, *kind.__mro__) for name in getattr(holder, "__dict__", ())]
     kept = [
         name
         for name in sorted(set(names))
-        if not name.startswith(("_" if ours else "__", "_abc"))
+        if not name.startswith(("_" if is_from_library else "__", "_abc"))
         and not isinstance(getattr(kind, name, None), property | functools.cached_property)
         and (name in getattr(value, "__dict__", ()) or not callable(getattr(value, name, None)))
     ]
-    named = [] if ours and kind.__name__.startswith("_") else [("", kind.__name__)]
+    named = [] if is_from_library and kind.__name__.startswith("_") else [("", kind.__name__)]
     return named + [(f".{name}", getattr(value, name, None)) for name in kept]

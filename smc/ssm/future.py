@@ -31,13 +31,11 @@ def future_schedule(model: Specification, estimate: Estimate, future: Any) -> Sc
     old_rules, cursor, *_ = estimate._ending
     rules = rules_of(model, None if len(frames) == 1 and cursor.has_one_clock else examples_from(frames))
     if not rules.by_row:
-        frames = [
-            frame.set_axis(_following(estimate._index, frame.index))
-            if len(frame) and not (len(frames) > 1 and rules.is_table(frame.columns))
-            else frame
-            for frame in frames
-        ]
-    rows, cursor = FrameRows(frames, rules, observed=False), cursor.for_other_sensors(old_rules, rules)
+        for place, frame in enumerate(frames):
+            if len(frame) and not (len(frames) > 1 and rules.is_table(frame.columns)):
+                frames[place] = frame.set_axis(_following(estimate._index, frame.index))
+    rows = FrameRows(frames, rules, observed=False)
+    cursor = cursor.for_other_sensors(old_rules, rules)
     if rules.by_row and (rows.times.kind != cursor.kind or rows.times.ticks[0] < cursor.latest[EVERY_ROW]):
         cursor = _relabelled(rules, cursor, rows)
     events, cursor = schedule(rules, cursor, rows)
@@ -53,7 +51,8 @@ def _future_frames(past: pd.Index, future: Any, by_row: bool) -> tuple[list[pd.D
         future = [future]
     elif not pd.api.types.is_list_like(future):
         future = _next_times(past, check_count("future", future), by_row)
-        past = pd.RangeIndex(1 - len(past), 1) if future.name == _STEPS_AHEAD else past
+        if future.name == _STEPS_AHEAD:
+            past = pd.RangeIndex(1 - len(past), 1)
     is_framed = isinstance(future, pd.DataFrame) or (
         isinstance(future, list) and any(isinstance(item, pd.DataFrame) for item in future)
     )
@@ -73,7 +72,7 @@ def _relabelled(rules: Rules, cursor: Cursor, rows: FrameRows) -> Cursor:
 
 
 def _following(past: pd.Index, future: pd.Index) -> pd.Index:
-    """Return the future times, once they are shown to be like the past ones and no earlier."""
+    """Return the future times, after checking that they are of the same kind as the past ones, and no earlier."""
     last: Any = as_times(past[-1:])
     if isinstance(last, pd.DatetimeIndex) and future.inferred_type == "string":
         with contextlib.suppress(ValueError):  # refused below, as labels
@@ -93,19 +92,20 @@ def _following(past: pd.Index, future: pd.Index) -> pd.Index:
     return future if future.dtype == past.dtype else times
 
 
-def _next_times(past: pd.Index, n: int, by_row: bool) -> pd.Index:
+def _next_times(past: pd.Index, n_rows: int, by_row: bool) -> pd.Index:
+    """Return the times of `n_rows` further rows, spaced as the past ones are."""
     times = past if isinstance(past, pd.PeriodIndex) else as_times(past)
-    times, ahead = None if times is None else times.unique(), np.arange(1, n + 1)
+    times = None if times is None else times.unique()
+    ahead = np.arange(1, n_rows + 1)
     if isinstance(times, pd.PeriodIndex) and len(set(np.diff(times.asi8))) < 2:
         gap = times[-1] - times[-2] if len(times) > 1 else 1
         return pd.PeriodIndex([times[-1] + int(k) * gap for k in ahead], name=past.name)
     if isinstance(times, pd.DatetimeIndex) and (freq := times.freq or pd.DatetimeIndex(times, freq="infer").freq):
-        return pd.date_range(times[-1], periods=n + 1, freq=freq, name=past.name, unit=times.unit)[1:]
+        return pd.date_range(times[-1], periods=n_rows + 1, freq=freq, name=past.name, unit=times.unit)[1:]
     if times is not None and len(times) > 1 and times.is_monotonic_increasing and not is_uneven(times):
         span, count = times[-1] - times[0], len(times) - 1
-        return pd.Index(
-            times[-1] + ahead * (span // count if times.dtype.kind in "iu" else span / count), name=past.name
-        )
+        gap = span // count if times.dtype.kind in "iu" else span / count
+        return pd.Index(times[-1] + ahead * gap, name=past.name)
     if times is not None and len(times) == 1 and times.dtype.kind in "iu":
         return pd.Index(times[0] + ahead, name=past.name)
     if by_row:

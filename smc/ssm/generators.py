@@ -1,4 +1,4 @@
-"""The random generators that a user's code may draw from, other than the one that it is given."""
+"""The random generators that a user's code may draw from: the one that it is given, and any others."""
 
 from __future__ import annotations
 
@@ -7,6 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from smc.distributions.generator import TracingGenerator
+
+# What a call is given to draw from: a real generator, its stand-in in a trace, or None if nothing is drawn.
+Rng = np.random.Generator | TracingGenerator | None
 GENERATORS = np.random.Generator | np.random.RandomState | random.Random
 GLOBAL_GENERATOR = np.random.mtrand._rand  # behind np.random.normal and the like, and SciPy's rvs
 

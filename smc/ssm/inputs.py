@@ -18,9 +18,9 @@ class Inputs:
     Attributes
     ----------
     steps : Steps or None
-        It is None for the made-up values of a dry run that comes before any schedule.
+        None for the made-up values of a dry run that comes before any schedule.
     member : int or None
-        Which of the steps these are the values of. It is None for symbols.
+        The index of the step among `steps`, or None for symbols.
     read : function of a key
     tabulate : function or None
         How ``step.evaluate`` is answered on symbols.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Collection
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,17 +17,18 @@ from smc.ssm.bound import Component
 from smc.ssm.exact_integers import IntegerArray
 from smc.tracing.symbol import truncations
 from smc.tracing.ufuncs import FLOAT, INT
+from smc.typing import Array
 
 T = TypeVar("T")
 
 
-def keeping_fractions(component: Component, arrays: dict[str, Any], call: Callable[[dict[str, Any]], T]) -> T:
+def keeping_fractions(component: Component, arrays: dict[str, Array], call: Callable[[dict[str, Array]], T]) -> T:
     """Make a call. If it writes floats into integers, make it again with the states that need it as floats."""
     findings = component.findings
     if findings.floats:
         arrays = _as_floats(arrays, findings.floats)
-    whole = [name for name, array in arrays.items() if array.dtype == INT]
-    if not whole:
+    integers = [name for name, array in arrays.items() if array.dtype == INT]
+    if not integers:
         return call(arrays)
     failure = None
     try:
@@ -36,7 +37,7 @@ def keeping_fractions(component: Component, arrays: dict[str, Any], call: Callab
             return result
     except TypeError as error:  # as from ``counts += 0.5``
         failure = error
-    for names in [[name] for name in whole] + [whole] * (len(whole) > 1):
+    for names in promotion_candidates(integers):
         with contextlib.suppress(TypeError, IndexError, InvalidValueError):
             other, has_truncated = _watched(call, _as_floats(arrays, names))
             if not has_truncated:
@@ -49,11 +50,17 @@ def keeping_fractions(component: Component, arrays: dict[str, Any], call: Callab
     return result  # the array was made an integer on purpose
 
 
-def _as_floats(arrays: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+def promotion_candidates(integers: list[str]) -> list[list[str]]:
+    """Return the groups of integer states to try as floats: each alone, and then all together."""
+    singles = [[name] for name in integers]
+    return [*singles, integers] if len(integers) > 1 else singles
+
+
+def _as_floats(arrays: dict[str, Array], names: Collection[str]) -> dict[str, Array]:
     return {name: array.astype(FLOAT, copy=False) if name in names else array for name, array in arrays.items()}
 
 
-def _watched(call: Callable[[dict[str, Any]], T], arrays: dict[str, Any]) -> tuple[T, bool]:
+def _watched(call: Callable[[dict[str, Array]], T], arrays: dict[str, Array]) -> tuple[T, bool]:
     """Return the result of a call, and whether it truncated."""
     watched = {
         name: array.view(IntegerArray) if type(array) is np.ndarray and array.dtype == INT else array

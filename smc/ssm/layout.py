@@ -15,13 +15,14 @@ from smc.distributions.parameters import numeric
 from smc.errors import ModelError
 from smc.results.estimate import as_columns
 from smc.ssm.components import Diffuse
+from smc.typing import Array
 
 Shapes = Mapping[Any, tuple[int, ...]]
 MAX_STATES = 100_000
 
 
 def names_in(key: Any) -> tuple[Any, ...]:
-    """The names under one key of a mapping of laws."""
+    """Return the names under one key of a mapping of distributions."""
     return key if isinstance(key, tuple) else (key,)
 
 
@@ -45,15 +46,16 @@ class Layout:
         self.columns: dict[str, range] = {}
         self.labels: list[str] = []
         self.angles = frozenset(angles)
-        for key, law in initial.items():
+        for key, distribution in initial.items():
             for name in names_in(key):
                 if not isinstance(name, str) or name in self.shapes:
                     raise ModelError(f"Each state in `initial` needs a name of its own, as a string; got {name!r}.")
-                shape = () if isinstance(key, tuple) else _shape_of(name, law)
+                shape = () if isinstance(key, tuple) else _shape_of(name, distribution)
                 if len(self.labels) + math.prod(shape) > MAX_STATES:
                     raise ModelError(
                         f"With {name!r}, of shape {shape}, the model has over {MAX_STATES:,} states, the limit. "
-                        "Split it into independent models, and give `initial` the law of one particle, not of all."
+                        "Split it into independent models, and give `initial` the distribution of one particle, "
+                        "not of all."
                     )
                 self._append(name, shape)
 
@@ -63,52 +65,55 @@ class Layout:
         self.labels += [f"{name}[{k}]" for k in range(shape[0])] if shape else [name]
 
     def extended(self, shapes: Shapes) -> Layout:
-        """With further columns after the states, for what an algorithm keeps beside each particle."""
-        twin = copy.deepcopy(self)
+        """Return a layout with further columns after the states, for what an algorithm keeps beside each particle."""
+        layout = copy.deepcopy(self)
         for name, shape in shapes.items():
-            twin._append(name, shape)
-        return twin
+            layout._append(name, shape)
+        return layout
 
-    def join(self, states: Any) -> Any:
-        """The states side by side, as floats of shape (n, columns). They may be symbols."""
+    def join(self, states: Any) -> Array:
+        """Return the states side by side, as floats of shape (n, columns). They may be symbols."""
         return np.column_stack([states[name].astype(float) for name in self.shapes])
 
-    def split(self, table: Any, dtypes: Mapping[str, np.dtype]) -> dict[str, Any]:
-        """The inverse of `join`."""
+    def split(self, table: Array, dtypes: Mapping[str, np.dtype]) -> dict[str, Array]:
+        """Return the states in a table of shape (n, columns). This is the inverse of `join`."""
         return {
             name: table[:, slice(span.start, span.stop) if self.shapes[name] else span.start].astype(dtypes[name])
             for name, span in self.columns.items()
         }
 
     def angular(self) -> np.ndarray:
-        """For each column, whether it is an angle."""
+        """Return whether each column is an angle."""
         return np.array([name in self.angles for name, columns in self.columns.items() for _ in columns])
 
     def angle_labels(self) -> tuple[str, ...]:
         return tuple(label for label, is_angle in zip(self.labels, self.angular(), strict=True) if is_angle)
 
     def unpack(self, table: np.ndarray, dtypes: Mapping[str, np.dtype]) -> dict[str, np.ndarray]:
-        """Copies of the states in a table of shape (columns, n)."""
+        """Return copies of the states in a table of shape (columns, n)."""
         return self.split(table.T, dtypes)
 
     def pack(self, states: Mapping[str, np.ndarray], table: np.ndarray) -> None:
-        """Write those of the states that are given, and have room, into a table of shape (columns, n)."""
+        """Write the given states into a table of shape (columns, n), skipping any that lie beyond its columns."""
         for name, span in self.columns.items():
             if name in states and span.start < len(table):
                 table[span.start : span.stop] = states[name].T
 
     def frame(self, table: np.ndarray, dtypes: Mapping[str, np.dtype], index: pd.Index | None = None) -> pd.DataFrame:
-        """A table of shape (columns, n) as a frame, in which integer states are integers."""
+        """Return a table of shape (columns, n) as a frame, in which integer states are integers."""
         if all(dtypes[name] == np.float64 for name in self.columns):
             return pd.DataFrame(table[: len(self.labels)].T, index, as_columns(tuple(self.labels)), copy=True)
         columns = {self.labels[k]: table[k].astype(dtypes[name]) for name, span in self.columns.items() for k in span}
         return pd.DataFrame(columns, index=index, copy=False)
 
 
-def _shape_of(name: str, law: Any) -> tuple[int, ...]:
-    if isinstance(law, Diffuse):
-        return () if law.size is None else (law.size,)
-    shape: tuple[int, ...] = (as_distribution(law) or numeric(law, f"The initial value of {name!r}")).shape
+def _shape_of(name: str, distribution: Any) -> tuple[int, ...]:
+    if isinstance(distribution, Diffuse):
+        return () if distribution.size is None else (distribution.size,)
+    initial = as_distribution(distribution) or numeric(distribution, f"The initial value of {name!r}")
+    shape: tuple[int, ...] = initial.shape
     if len(shape) > 1 or 0 in shape:
-        raise ModelError(f"The initial law of {name!r} has shape {shape}, but a state is a scalar or a vector.")
+        raise ModelError(
+            f"The initial distribution of {name!r} has shape {shape}, but a state is a scalar or a vector."
+        )
     return shape

@@ -42,13 +42,16 @@ class LinearGaussianTransition(Transition):
     """
 
     def __init__(self, F: Any, Q: Any, offset: Any = None, *, states: Sequence[str] | None = None) -> None:
-        self.F, self.Q, self.offset, self.states = F, Q, offset, _names(states)
-        _check_early(Q, "Q")
+        self.F = F
+        self.Q = Q
+        self.offset = offset
+        self.states = _names(states)
+        _check_constant_covariance(Q, "Q")
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         names = tuple(self.states or x)
-        law = _linear_law(x, names, None, step, F=self.F, offset=self.offset, Q=self.Q)
-        return {names: law, **{name: x[name] for name in x if name not in names}}
+        distribution = _linear_distribution(x, names, None, step, F=self.F, offset=self.offset, Q=self.Q)
+        return {names: distribution, **{name: x[name] for name in x if name not in names}}
 
 
 class LinearGaussianObservation(Observation):
@@ -72,23 +75,27 @@ class LinearGaussianObservation(Observation):
     def __init__(
         self, H: Any, R: Any, offset: Any = None, *, columns: Sequence[Any], states: Sequence[str] | None = None
     ) -> None:
-        self.H, self.R, self.offset, self.states = H, R, offset, _names(states)
+        self.H = H
+        self.R = R
+        self.offset = offset
+        self.states = _names(states)
         self.columns = _names(columns)
-        _check_early(R, "R")
+        _check_constant_covariance(R, "R")
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        names, columns = tuple(self.states or x), tuple(self.columns)
-        return {columns: _linear_law(x, names, columns, step, H=self.H, offset=self.offset, R=self.R)}
+        names = tuple(self.states or x)
+        columns = tuple(self.columns)
+        return {columns: _linear_distribution(x, names, columns, step, H=self.H, offset=self.offset, R=self.R)}
 
 
 def is_only_matrices(component: Any) -> bool:
-    """Whether a call of it runs none of the user's code."""
+    """Return whether a component is given by constant matrices, so that calling it runs none of the user's code."""
     kinds = LinearGaussianTransition, LinearGaussianObservation
     return type(component) in kinds and not any(map(callable, vars(component).values()))
 
 
 def has_independent_noise(sensor: Any) -> bool:
-    """Whether it is a matrix sensor whose R is constant and diagonal."""
+    """Return whether a sensor is a `LinearGaussianObservation` whose R is constant and diagonal."""
     if type(sensor) is not LinearGaussianObservation or callable(sensor.R):
         return False
     return not np.triu(np.atleast_2d(matrix(sensor.R, "R")), 1).any()
@@ -103,7 +110,7 @@ def _names(names: Any) -> Any:
     return listed
 
 
-def _check_early(cov: Any, name: str) -> None:
+def _check_constant_covariance(cov: Any, name: str) -> None:
     """Refuse a bad constant covariance at the line that gives it. Its size is checked against the states later."""
     if not callable(cov):
         array = np.atleast_2d(matrix(cov, name)).astype(float)
@@ -144,13 +151,16 @@ class WholeMatrix:
         return factorize(array, self.coefficient.name).root if self.is_covariance else array
 
 
-def _linear_law(
+def _linear_distribution(
     x: States, names: tuple[str, ...], columns: tuple[Any, ...] | None, step: Step, **given: Any
 ) -> MultivariateNormal:
-    """`given` holds the matrix, the offset and the covariance, in that order, under the names that users know."""
+    """Return the normal distribution with the mean ``matrix @ states + offset`` and a given covariance.
+
+    `given` holds the matrix, the offset and the covariance, in that order, under the names that users know.
+    """
     vector = np.column_stack([x[name] for name in names])
-    d = vector.shape[1]
-    k = d if columns is None else len(columns)
+    n_states = vector.shape[1]
+    n_outputs = n_states if columns is None else len(columns)
     purpose = f"for the states {list(names)}" + ("" if columns is None else f" and the columns {list(columns)}")
     matrix_name, offset_name, cov_name = given
     keeps_matrices = isinstance(vector, Symbol) and vector.graph.keeps_matrices
@@ -163,11 +173,11 @@ def _linear_law(
             return step.evaluate(WholeMatrix(coefficient, is_covariance=name == cov_name))
         return step.evaluate(coefficient)
 
-    mean = vector @ value(matrix_name, (k, d)).T
-    noise = value(cov_name, (k, k))
+    mean = vector @ value(matrix_name, (n_outputs, n_states)).T
+    noise = value(cov_name, (n_outputs, n_outputs))
     if given[offset_name] is not None:
-        mean = mean + value(offset_name, (k,))
-    if keeps_matrices and callable(given[cov_name]) and k * k >= FEWEST_ENTRIES:
+        mean = mean + value(offset_name, (n_outputs,))
+    if keeps_matrices and callable(given[cov_name]) and n_outputs * n_outputs >= FEWEST_ENTRIES:
         return MultivariateNormal._to_draw_from(mean, root=noise)
     factorize(noise, cov_name)  # Any error then names the matrix as the user knows it.
     return MultivariateNormal(mean, noise)

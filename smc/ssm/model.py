@@ -13,6 +13,7 @@ from smc.ssm.error_context import describe
 from smc.ssm.simulation import simulate
 from smc.ssm.specification import Specification
 from smc.ssm.validation import review
+from smc.typing import Seed
 
 
 class StateSpaceModel:
@@ -21,9 +22,9 @@ class StateSpaceModel:
     Parameters
     ----------
     initial : mapping
-        From each state's name to a distribution or a constant: its law at the first row, or at `t0`. Its order is
-        the order of the states everywhere. A tuple of names takes a joint law, and one name with a vector law is
-        a vector state.
+        From each state's name to a distribution or a constant, which holds at the first row, or at `t0`. Its order is
+        the order of the states everywhere. A tuple of names takes a joint distribution, and one name with a vector
+        distribution is a vector state.
     transition : Transition
     observation : Observation, or a list of them
         Sensors in a list are independent given the states.
@@ -71,13 +72,17 @@ class StateSpaceModel:
         angles: Sequence[Any] = (),
         covariates: Mapping[Any, str] | None = None,
     ) -> None:
-        self.initial, self.transition, self.observation = initial, transition, observation
-        self.time_unit, self.t0, self.angles = time_unit, t0, angles
+        self.initial = initial
+        self.transition = transition
+        self.observation = observation
+        self.time_unit = time_unit
+        self.t0 = t0
+        self.angles = angles
         self.covariates = covariates
-        review(Specification(self))  # refuses a bad model now; each run checks again, as attributes may change
+        review(Specification(self))  # Refuse a bad model at once. Each run checks again, as attributes may change.
 
     @options_by_name
-    def simulate(self, times: Any, *, rng: Any = None) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def simulate(self, times: Any, *, rng: Seed = None) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Draw one path of states, and readings of it.
 
         Parameters
@@ -90,7 +95,7 @@ class StateSpaceModel:
         Returns
         -------
         states, observations : DataFrame
-            The second keeps the covariates, so it is valid input to every filter.
+            `observations` keeps the covariates, so it is valid input to every filter.
         """
         return simulate(specify(self), times, rng)
 
@@ -104,9 +109,10 @@ class StateSpaceModel:
 
 
 def specify(model: Any) -> Specification:
-    """A checked copy of a model, for one run."""
+    """Return a checked copy of a model, for one run."""
     if not isinstance(model, StateSpaceModel):
         hint = " Call it, to build the model." if callable(model) else ""
-        hint = " Pass build(**fit.arguments)." if hasattr(type(model), "arguments") else hint
+        if hasattr(type(model), "arguments"):
+            hint = " Pass build(**fit.arguments)."
         raise ModelError(f"The first argument must be a StateSpaceModel, got {type(model).__name__}.{hint}")
     return Specification(model).copy()

@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from smc.ssm.reaching import Reach, Variable
+from smc.ssm.reaching import ReachableCode, Variable
 from smc.ssm.snapshots import is_same, restore, snapshot
 
 
@@ -19,7 +19,7 @@ class OuterState:
     Attributes
     ----------
     may_be_scratch : bool
-        Whether every call writes them alike, with no branch, so that they cannot hold a latch.
+        Whether every call writes them alike, with no branch, so that none is a flag set for later calls.
     """
 
     def __init__(self, variables: list[Variable], may_be_scratch: bool) -> None:
@@ -30,8 +30,8 @@ class OuterState:
 
     @classmethod
     def of(cls, definition: Any) -> OuterState:
-        reach = Reach([definition])
-        return cls(reach.written_variables, may_be_scratch=not reach.has_branches)
+        code = ReachableCode([definition])
+        return cls(code.written_variables, may_be_scratch=not code.has_branches)
 
     def __bool__(self) -> bool:
         return bool(self._variables)
@@ -41,15 +41,17 @@ class OuterState:
         return OuterState(self._variables, self.may_be_scratch)
 
     def changed_names(self) -> list[str]:
-        """Return the variables that have changed since. A dictionary that has only gained numeric keys is a cache."""
+        """Return the names of the changed variables. A dictionary that has only gained numeric keys is a cache."""
         pairs = zip(self._variables, self._snapshots, strict=True)
         return [variable.name for variable, copied in pairs if _has_changed(variable.value(), copied)]
 
     def restore(self) -> None:
+        """Put the recorded values back into the variables."""
         for variable, held, copied in zip(self._variables, self._held, self._snapshots, strict=True):
             if is_same(variable.value(), copied) and is_same(copied, variable.value()):
                 continue
-            if (value := restore(held, snapshot(copied))) is not variable.value():
+            value = restore(held, snapshot(copied))
+            if value is not variable.value():
                 variable.assign(value)
 
 

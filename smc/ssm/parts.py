@@ -6,13 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
+
 from smc.schedule.steps import Steps
 from smc.ssm.bound import Component
 from smc.ssm.error_context import ErrorContext
+from smc.ssm.generators import Rng
 from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout
 from smc.ssm.outer_state import OuterState
 from smc.ssm.views import States
+from smc.typing import Array
 
 Operation = Callable[..., Any]
 
@@ -24,7 +28,7 @@ class Part:
     Attributes
     ----------
     operation : function
-        It takes the component, the states, the inputs and a generator, like those in `operations`. What it returns
+        A function of the component, the states, the inputs and a generator, as in `operations`. What it returns
         replaces the first columns, in order, except for a `DENSITY`, which is added to the log-weight.
     layout : Layout
         The columns that the operation is given.
@@ -34,7 +38,7 @@ class Part:
     early : bool
         In a schedule of two stages, whether it belongs to the first.
     proposal : Component, optional
-        It is given to the operation ahead of the component.
+        A further component, which is passed to the operation ahead of `component`.
     keeps_matrices : bool
         Whether its trace may hold products with whole matrices. Then it cannot be put on a tape.
     """
@@ -68,14 +72,15 @@ class Part:
         return [component.outer_state for component in self.components]
 
     def copy(self) -> Part:
-        """Return one whose calls cannot change this one's components."""
+        """Return a copy whose calls cannot change this part's components."""
         return replace(self, component=self.component.copy(), proposal=self.proposal and self.proposal.copy())
 
-    def call(self, states: dict[str, Any], inputs: Inputs, rng: Any) -> Any:
+    def call(self, states: dict[str, Array], inputs: Inputs, rng: Rng) -> Any:
+        """Apply the operation to some states, real or symbolic."""
         x = States({name: states[name] for name in self.layout.shapes}, len(next(iter(states.values()))))
         return self.operation(*self.components, x, inputs, rng)
 
-    def run(self, member: int, states: dict[str, Any], rng: Any) -> Any:
+    def run(self, member: int, states: dict[str, np.ndarray], rng: Rng) -> Any:
         """Take one step, on real arrays."""
         with ErrorContext(self.definitions, lambda: self.steps.label(member)):
             return self.call(states, Inputs.at(self.steps, member, self.derived), rng)

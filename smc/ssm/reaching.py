@@ -25,7 +25,7 @@ from smc.ssm.variables import (
     unwrapped,
 )
 
-_MOST_ITEMS = 64  # that are looked at in one container
+_MOST_ITEMS = 64  # The most items that are looked at in one container.
 DEFAULTS = ("__defaults__", "__kwdefaults__")
 _NEVER_COPIED = type | types.FunctionType | types.ModuleType
 _WRAPPED = ("__wrapped__", "pyfunc")  # as by functools.cache and np.vectorize
@@ -33,7 +33,7 @@ _WRAPPED = ("__wrapped__", "pyfunc")  # as by functools.cache and np.vectorize
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """A name in a function's closure or module, or its defaults, if it `is_outer`; and otherwise an attribute."""
+    """A variable of a function's closure, module or defaults if `is_outer`, and otherwise an object's attribute."""
 
     owner: Any
     name: str
@@ -58,8 +58,8 @@ class Variable:
             self.owner.__globals__[self.name] = value
 
 
-class Reach:
-    """The functions that some components lead to. Only the attributes that one of those names are followed.
+class ReachableCode:
+    """The user's functions that some components lead to. An attribute is followed only if one of them names it.
 
     Attributes
     ----------
@@ -79,18 +79,19 @@ class Reach:
 
     @property
     def variables(self) -> list[Variable]:
-        """Those that the functions do not assign to themselves."""
+        """The variables that the functions read, and never assign to."""
         return [variable for variable in self._found if (variable.name, variable.is_outer) not in self._assigned]
 
     @property
     def written_variables(self) -> list[Variable]:
-        """Those that the functions both write and read. A tally or a log, which is never read, is not among them."""
+        """The variables that the functions both write and read. A counter or a log that is never read is left out."""
         codes = self._codes.values()
         changed = {name for names in codes for name in names.changed_in_place}
         changes_locals = any(changed.intersection(code.co_varnames) - {"self"} for code in self._codes)
 
         def is_written(variable: Variable) -> bool:
-            name, value = variable.name, variable.value()
+            name = variable.name
+            value = variable.value()
             if name in DEFAULTS:
                 return not changed.isdisjoint(variable.owner.__code__.co_varnames)
             # A local that is changed in place may be another name for any small container.
@@ -113,7 +114,7 @@ class Reach:
         self._seen.add(id(value))
         if is_users(value):
             yield from self._of_function(value)
-        for item in _parts(value):
+        for item in _held_values(value):
             yield from self._follow(item, is_private)
         if is_users(value) or isinstance(value, Transition | Observation | Proposal) or _is_users_object(value):
             yield from self._of_object(value, is_private and not isinstance(value, _NEVER_COPIED))
@@ -125,26 +126,30 @@ class Reach:
         self._assigned.update((name, False) for name in names.assigned_attributes)
         defaults = [name for name in DEFAULTS if getattr(function, name)]
         for name in (*globals_of(function), *closure_of(function), *defaults):
-            yield (variable := Variable(function, name, is_outer=True))
+            variable = Variable(function, name, is_outer=True)
+            yield variable
             yield from self._follow(variable.value(), False)
 
     def _of_object(self, value: Any, is_private: bool) -> Iterator[Variable]:
-        kind, own = value if isinstance(value, type) else type(value), getattr(value, "__dict__", {})
+        kind = value if isinstance(value, type) else type(value)
+        own = getattr(value, "__dict__", {})
         is_ready_made = is_installed(kind.__module__) and not inspect.ismodule(value)  # so its code is not read
         for name in [name for name in own if (is_ready_made or name in self.named) and not isinstance(value, type)]:
-            yield from [Variable(value, name, is_outer=False)] * (not is_private)
+            if not is_private:
+                yield Variable(value, name, is_outer=False)
             yield from self._follow(own[name], is_private)
         for owner in (owner for owner in kind.__mro__ if not is_installed(owner.__module__)):
             for name in self.named.intersection(vars(owner)):
                 member = unwrapped(vars(owner)[name])
                 if isinstance(member, types.MemberDescriptorType):
-                    yield from [Variable(value, name, is_outer=False)] * (not is_private)
+                    if not is_private:
+                        yield Variable(value, name, is_outer=False)
                 elif not hasattr(member, "__get__") and (isinstance(value, type) or name not in own):
                     yield Variable(kind if is_private else value, name, is_outer=False)
                 yield from self._follow(member, False)
 
 
-def _parts(value: Any) -> list[Any]:
+def _held_values(value: Any) -> list[Any]:
     if isinstance(value, list | tuple | dict):
         return list(value.values() if isinstance(value, dict) else value)[:_MOST_ITEMS]
     if isinstance(value, types.MethodType):
@@ -155,7 +160,7 @@ def _parts(value: Any) -> list[Any]:
 
 
 def _is_users_object(value: Any) -> bool:
-    """Return whether it is a module or a class of the user's, an instance of such a class, or a plain namespace."""
+    """Return whether a value is a module or a class of the user's, an instance of one, or a plain namespace."""
     if isinstance(value, types.ModuleType):
         return not is_installed(value.__name__)
     kind = value if isinstance(value, type) else type(value)

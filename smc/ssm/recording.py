@@ -1,4 +1,4 @@
-"""Notes on each result the call that made it."""
+"""Records, on each result, the call that made it."""
 
 from __future__ import annotations
 
@@ -28,16 +28,17 @@ _MOST_SHOWN = 400
 
 
 def recorded(routine: Routine) -> Routine:
-    """Gives the routine's result its `provenance`. The first argument is the model, or the function that builds it."""
+    """Give a routine's result its `provenance`. Its first argument is the model, or a function that builds it."""
     parameters = inspect.signature(routine).parameters
-    names = [name for name, one in parameters.items() if one.kind is one.POSITIONAL_OR_KEYWORD]
-    draws = "rng" in parameters or "options" in parameters
+    names = [name for name, parameter in parameters.items() if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
+    takes_rng = "rng" in parameters or "options" in parameters
 
     @functools.wraps(routine)
     def call(*arguments: Any, **options: Any) -> Any:
-        if draws and options.get("rng") is None:
+        if takes_rng and options.get("rng") is None:
             options["rng"] = secrets.randbits(32)
-        given, context = dict(zip(names, arguments, strict=False)) | options, contextvars.copy_context()
+        given = dict(zip(names, arguments, strict=False)) | options
+        context = contextvars.copy_context()
         context.run(most_shown.set, _MOST_SHOWN)
         words = context.run(_in_words, routine.__name__, given)
         began = time.perf_counter()
@@ -50,7 +51,7 @@ def recorded(routine: Routine) -> Routine:
 
 
 def _in_words(routine: str, given: dict[str, Any]) -> tuple[str, str]:
-    """The call, and the model."""
+    """Return a text for the call, and one for the model."""
     shown = [name if name in ("model", "build", "data") else f"{name}={_text(value)}" for name, value in given.items()]
     parts = (part for name in ("model", "build", "proposal", "update") for part in _describe(given.get(name)))
     return f"smc.{routine}({', '.join(shown)})", "\n\n".join(dict.fromkeys(parts))
@@ -68,7 +69,7 @@ def _text(value: Any) -> str:
 
 
 def _describe(subject: Any, seen: tuple[Any, ...] = ()) -> Iterator[str]:
-    """The source of the user's code in a model, a component or a function; then a model's parameters."""
+    """Yield the source of the user's code in a model, a component or a function; and then a model's parameters."""
     if any(subject is earlier for earlier in seen):
         return
     inner: list[Any] = []
@@ -88,13 +89,7 @@ def _describe(subject: Any, seen: tuple[Any, ...] = ()) -> Iterator[str]:
             yield from _constants(subject)
             yield from filter(None, [_source(subject.__code__)])
         elif issubclass(subject, _COMPONENTS):
-            members = (getattr(item, "__func__", item) for item in vars(subject).values())
-            methods = [item for item in members if isinstance(item, types.FunctionType) and _source(item.__code__)]
-            yield from (line for method in methods for line in _constants(method))
-            columns = [f"columns = {subject.columns!r}"] if "columns" in vars(subject) else []  # type: ignore[union-attr]
-            sources = [*columns, *(_source(method.__code__) for method in methods)]
-            if body := textwrap.indent("\n\n".join(sources), "    "):
-                yield f"class {subject.__name__}({subject.__base__.__name__}):\n{body}"  # type: ignore[union-attr]
+            yield from _describe_class(subject)
     for item in inner:
         yield from _describe(item, (*seen, subject))
     if isinstance(subject, StateSpaceModel):
@@ -102,13 +97,24 @@ def _describe(subject: Any, seen: tuple[Any, ...] = ()) -> Iterator[str]:
             yield repr(subject)
 
 
+def _describe_class(kind: Any) -> Iterator[str]:
+    """Yield the constants that a component class's methods read, and then the source of the class."""
+    members = (getattr(item, "__func__", item) for item in vars(kind).values())
+    methods = [item for item in members if isinstance(item, types.FunctionType) and _source(item.__code__)]
+    for method in methods:
+        yield from _constants(method)
+    columns = [f"columns = {kind.columns!r}"] if "columns" in vars(kind) else []
+    sources = [*columns, *(_source(method.__code__) for method in methods)]
+    if body := textwrap.indent("\n\n".join(sources), "    "):
+        yield f"class {kind.__name__}({kind.__base__.__name__}):\n{body}"
+
+
 def _constants(function: types.FunctionType) -> Iterator[str]:
-    """The numbers that it takes from its module or its closure."""
+    """Return a line for each number or array that a function takes from its module or its closure."""
     values = {name: function.__globals__.get(name) for name in function.__code__.co_names}
     with contextlib.suppress(ValueError):  # a cell may still be empty
-        values.update(
-            zip(function.__code__.co_freevars, (c.cell_contents for c in function.__closure__ or ()), strict=True)
-        )
+        captured = (cell.cell_contents for cell in function.__closure__ or ())
+        values.update(zip(function.__code__.co_freevars, captured, strict=True))
     return (f"{name} = {brief(value)}" for name, value in values.items() if isinstance(value, int | float | np.ndarray))
 
 

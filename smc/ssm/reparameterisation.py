@@ -1,4 +1,4 @@
-"""Makes a random move a plain function of its standard normal draws, so that it can be linearised and steered.
+"""Makes a random move a plain function of its standard normal draws, so that it can be linearised and guided.
 
 Working with the draws rather than the states needs no density, so it serves simulators and singular noise too.
 """
@@ -14,65 +14,77 @@ import numpy as np
 from smc.distributions.generator import PRIMITIVE_DRAWS, TracingGenerator
 from smc.ssm.views import States, graph_in
 from smc.tracing.symbol import Symbol, spread
+from smc.typing import Array
 
 Move = Callable[[States, Any], dict[Any, Any]]
 _NORMAL_FAMILY = {"standard_normal", "normal", "lognormal", "multivariate_normal", "standard_t"}
 
 
 class Reparameterisation:
-    """A move of the particles `x`, whose other draws are made once and then held.
+    """A move of the particles `x`, as a function of its normal draws. Its other draws are made once and then held.
 
     Attributes
     ----------
     centre : dict
-        The move's result with every steered draw at zero.
+        The move's result with every reparameterised draw at zero.
     size : int
-        How many normal draws are steered for each particle: all but those whose ordinals are in `held`.
+        How many normal draws are reparameterised for each particle: all but those whose ordinals are in `held`.
     has_other_draws : bool
     """
 
     def __init__(self, move: Move, x: States, rng: Any, held: Container[int] = ()) -> None:
-        self.n, self.graph = len(x), graph_in(x)
-        self._move, self._x, self._rng, self._held = move, x, rng, held
+        self.n = len(x)
+        self.graph = graph_in(x)
+        self._move = move
+        self._x = x
+        self._rng = rng
+        self._held = held
         self._made: list[tuple[Any, Any, Any]] = []  # each held draw's kind, parameters and values
-        self._first, self._zero = True, spread(self.graph, 0.0, (self.n,))
+        self._first = True
+        self._zero = spread(self.graph, 0.0, (self.n,))
         self.centre = self._run(None, x, final=False)
-        self.size, self.has_other_draws, self._first = self._n_steered, bool(self._made), False
+        self.size = self._n_reparameterised
+        self.has_other_draws = bool(self._made)
+        self._first = False
 
-    def probe(self, noise: Any, x: States | None = None) -> dict[Any, Any]:
-        """The result for steered draws of shape (n, size), and perhaps other states, with the other draws held."""
+    def probe(self, noise: Array, x: States | None = None) -> dict[Any, Any]:
+        """Return the result for normal draws of shape (n, size), and perhaps other states. Other draws are held."""
         return self._run(noise, x or self._x, final=False)
 
-    def finish(self, noise: Any, x: States | None = None) -> dict[Any, Any]:
-        """As `probe`, but a draw whose law the steering has changed is made afresh."""
+    def finish(self, noise: Array, x: States | None = None) -> dict[Any, Any]:
+        """Return the result as `probe` does, but make afresh any held draw whose parameters have changed."""
         return self._run(noise, x or self._x, final=True)
 
-    def _run(self, noise: Any, x: States, final: bool) -> dict[Any, Any]:
-        self._noise, self._final = noise, final
-        self._n_normals = self._n_steered = self._n_held = 0
+    def _run(self, noise: Array, x: States, final: bool) -> dict[Any, Any]:
+        self._noise = noise
+        self._final = final
+        self._n_normals = self._n_reparameterised = self._n_held = 0
         return self._move(x, _Intercepted(self) if self.graph is None else TracingGenerator(self._source))
 
-    def _source(self, law: str, shape: tuple[int, ...], dtype: np.dtype, *parameters: Any) -> Any:
-        if law != "normal" or shape[:1] != (self.n,) or not math.prod(shape):
-            return self._primitive(law, shape, dtype, *parameters)
+    def _source(self, family: str, shape: tuple[int, ...], dtype: np.dtype, *parameters: Any) -> Any:
+        if family != "normal" or shape[:1] != (self.n,) or not math.prod(shape):
+            return self._primitive(family, shape, dtype, *parameters)
         draws = [self._normal() for _ in range(math.prod(shape[1:]))]
         return np.stack(draws, axis=-1).reshape(shape) if shape[1:] else _copy(draws[0])
 
     def _normal(self) -> Any:
         self._n_normals += 1
-        spare = self._noise is not None and self._n_steered == self._noise.shape[1]  # as from a loop that ran longer
-        if spare or self._n_normals - 1 in self._held:
+        # The noise may run out, as when a loop runs longer than it did at first.
+        is_extra = self._noise is not None and self._n_reparameterised == self._noise.shape[1]
+        if is_extra or self._n_normals - 1 in self._held:
             return self._primitive("normal", (self.n,), np.dtype(float))
-        self._n_steered += 1
-        return self._zero if self._noise is None else self._noise[:, self._n_steered - 1]
+        self._n_reparameterised += 1
+        return self._zero if self._noise is None else self._noise[:, self._n_reparameterised - 1]
 
-    def _primitive(self, law: str, shape: tuple[int, ...], dtype: np.dtype, *parameters: Any) -> Any:
+    def _primitive(self, family: str, shape: tuple[int, ...], dtype: np.dtype, *parameters: Any) -> Any:
         if self.graph is not None:
-            return self._hold((law, shape), parameters, lambda: self._rng._source(law, shape, dtype, *parameters))
-        return self._hold((law, shape), parameters, lambda: PRIMITIVE_DRAWS[law](self._rng, shape, *parameters))
+            return self._hold((family, shape), parameters, lambda: self._rng._source(family, shape, dtype, *parameters))
+        return self._hold((family, shape), parameters, lambda: PRIMITIVE_DRAWS[family](self._rng, shape, *parameters))
 
     def _hold(self, kind: Any, parameters: tuple[Any, ...], draw: Callable[[], Any]) -> Any:
-        place, self._n_held = self._n_held, self._n_held + 1
+        """Return the draw that the first run made at this point, or a fresh one if that does not fit."""
+        place = self._n_held
+        self._n_held += 1
         if self._first:
             self._made.append((kind, [_copy(value) for value in parameters], draw()))
         elif not self._repeats(place, kind, parameters):
@@ -88,9 +100,9 @@ class Reparameterisation:
 class _Intercepted(np.random.Generator):
     """A real generator, as SciPy demands, whose draws pass through a `Reparameterisation`."""
 
-    def __init__(self, steering: Reparameterisation) -> None:
-        super().__init__(steering._rng.bit_generator)
-        self._steering = steering
+    def __init__(self, owner: Reparameterisation) -> None:
+        super().__init__(owner._rng.bit_generator)
+        self._owner = owner
 
     def __getattribute__(self, name: str) -> Any:
         member = super().__getattribute__(name)
@@ -99,21 +111,20 @@ class _Intercepted(np.random.Generator):
 
         def draw(*args: Any, **options: Any) -> Any:
             if name in _NORMAL_FAMILY and set(options) <= {"loc", "scale", "size", "mean", "sigma", "cov", "df"}:
-                return getattr(TracingGenerator(self._steering._source), name)(*args, **options)
-            member = getattr(
-                self._steering._rng, name
-            )  # Its own further draws, as in `choice`, must not come back here.
+                return getattr(TracingGenerator(self._owner._source), name)(*args, **options)
+            # Take the method from the plain generator, so that its inner draws, as in `choice`, do not come back here.
+            member = getattr(self._owner._rng, name)
             if "out" in options:
                 return member(*args, **options)
             parameters = (*args, *options.values())
             kind = name, *options, *(_extent(value) for value in parameters)
-            return self._steering._hold(kind, parameters, lambda: member(*args, **options))
+            return self._owner._hold(kind, parameters, lambda: member(*args, **options))
 
         return draw
 
 
 def _extent(value: Any) -> Any:
-    """What of an argument may fix the shape of a draw."""
+    """Return the part of an argument that may fix the shape of a draw."""
     return value if isinstance(value, int) or (isinstance(value, tuple) and np.ndim(value) == 1) else np.shape(value)
 
 

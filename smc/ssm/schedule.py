@@ -30,6 +30,7 @@ from smc.ssm.layout import Layout
 from smc.ssm.parts import Part
 from smc.ssm.sensor_calls import Purpose, sensor_parts
 from smc.ssm.specification import Specification
+from smc.typing import Data
 
 LONG_FIRST_GAP = 1.5  # A gap from t0 that is this many times the others cannot pass for one of them.
 _UNWRAPPED = {operations.move: operations.move_unwrapped, operations.observe: operations.observe_unwrapped}
@@ -87,21 +88,23 @@ class Schedule:
         self.unweighed = np.flatnonzero(~self.weighed)
 
     @classmethod
-    def on_data(cls, model: Specification, data: Any, purpose: Purpose) -> Schedule:
+    def on_data(cls, model: Specification, data: Data, purpose: Purpose) -> Schedule:
         """Schedule whatever a user passed as data."""
         frames = as_frames(data, model.columns)
         return cls(model, timeline_of(rules_for(model, frames), frames, observed=True), purpose)
 
     def revise(self, parts: Sequence[Part], layout: Layout | None = None, n_stages: int = 1) -> Schedule:
-        twin = copy.copy(self)
-        twin.parts = [part for part in parts if len(part.steps)]
-        twin.layout = layout or self.layout
-        twin.n_stages = n_stages
-        return twin
+        """Return a copy with other parts, and perhaps another layout or number of stages in a row."""
+        revised = copy.copy(self)
+        revised.parts = [part for part in parts if len(part.steps)]
+        revised.layout = layout or self.layout
+        revised.n_stages = n_stages
+        return revised
 
     def unwrapped(self) -> Schedule:
-        """Return one whose draws leave angles as they fall, so that a linear model stays linear."""
-        return self.revise([replace(p, operation=_UNWRAPPED.get(p.operation, p.operation)) for p in self.parts])
+        """Return a schedule whose draws leave angles unwrapped, so that a linear model stays linear."""
+        parts = [replace(part, operation=_UNWRAPPED.get(part.operation, part.operation)) for part in self.parts]
+        return self.revise(parts)
 
     @property
     def index(self) -> pd.Index:
@@ -122,9 +125,13 @@ class Schedule:
         }
 
     def evidence(self) -> Evidence:
-        timeline, readings, covariates = self.timeline, {}, {}
-        for name in self.model.columns if timeline.rows.observed else ():
-            readings[name] = (np.degrees if name in self.model.degrees else np.copy)(timeline.readings(name))
+        """Return the readings and covariates on which a result's log-likelihood rests."""
+        timeline = self.timeline
+        readings, covariates = {}, {}
+        if timeline.rows.observed:
+            for name in self.model.columns:
+                cells = timeline.readings(name)
+                readings[name] = np.degrees(cells) if name in self.model.degrees else np.copy(cells)
         for name in sorted({key[1] for part in self.parts for key in part.steps.read if key[0] == COVARIATE}, key=str):
             values, missing = timeline.covariate(name)
             if values.dtype == object:
@@ -135,7 +142,8 @@ class Schedule:
 
     def sequence(self, parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
         """Return the order in which the steps of some parts, laid end to end, are taken; and each stage's start."""
-        nothing, n_stages = [np.zeros(0, np.int64)], self.n_stages
+        nothing = [np.zeros(0, np.int64)]
+        n_stages = self.n_stages
         stages = np.concatenate(nothing + [(part.steps.rows + 1) * n_stages - 1 - part.early for part in parts])
         order = np.lexsort((np.concatenate(nothing + [part.steps.places for part in parts]), stages))
         return order, np.searchsorted(stages[order], np.arange(len(self.timeline) * n_stages + 1))
@@ -148,14 +156,14 @@ class Schedule:
         return owners, order - starts[owners], first_call
 
     def stages(self) -> Iterator[list[tuple[Part, int]]]:
-        """Yield the same calls, stage by stage."""
+        """Yield each stage's calls in order, as pairs of a part and the index of one of its steps."""
         owners, members, first_call = self.calls()
         for first, stop in itertools.pairwise(first_call):
             yield [(self.parts[owners[call]], members[call]) for call in range(first, stop)]
 
     @property
     def time_ignorer(self) -> str | None:
-        """The name of a transition, or of a motion in it, that has moved without asking how far; or else None."""
+        """The name of a transition, or of a motion in it, that has moved without reading ``step.dt``; or else None."""
         if not len(self._moves):
             return None
         transition = self.model.transition
@@ -170,18 +178,17 @@ class Schedule:
     def review_time(self) -> None:
         """Warn if steps of unequal lengths have counted alike. Call it after the transition has been run or traced."""
         message = self.doubt_about_pieces()
-        if (
-            message is None
-            and self.counts_gaps_as_steps
-            and (is_uneven(self._times_of_moves()) or self._is_t0_uneven())
-        ):
-            message = ignored_time(self.time_ignorer)
+        if message is None and self.counts_gaps_as_steps:
+            is_irregular = is_uneven(self._times_of_moves()) or self._is_t0_uneven()
+            message = ignored_time(self.time_ignorer) if is_irregular else None
         if message is not None:
             warn(message)
 
     def doubt_about_pieces(self) -> str | None:
         """Return a warning if a gap has been cut into pieces, which something that ignores dt has taken for steps."""
-        name, events, max_dt = self.time_ignorer, self.timeline.events, self.model.max_dt
+        name = self.time_ignorer
+        events = self.timeline.events
+        max_dt = self.model.max_dt
         if name is None:
             return None
         if DT in self._moves.read:
@@ -216,6 +223,7 @@ class Schedule:
 
 
 def ignored_time(name: str | None) -> str:
+    """Return the warning for a transition that ignores the lengths of uneven gaps."""
     return (
         f"The rows are unevenly spaced in time, but {name} never reads step.dt, so every gap counts as one step. "
         "Use step.dt, or pass time_unit='row' if that is meant."
@@ -223,7 +231,7 @@ def ignored_time(name: str | None) -> str:
 
 
 def _withheld_from_moves(timeline: Timeline) -> dict[Key, str]:
-    """Return what would have changed the moves of an indivisible transition, had it been seen to read it."""
+    """Return each key that a transition may not read, with the reason: its moves were scheduled without it."""
     withheld: dict[Key, str] = {
         (COVARIATE, name): (
             f"It reads {name!r} only in some rows, so it was not seen to move on that column's frame. Read "

@@ -1,4 +1,4 @@
-"""Sorts a sensor's rows by how it is to be called: whole rows, partly missing ones, or groups of so many returns."""
+"""Sorts a sensor's rows by how it is to be called: whole rows, partly missing ones, or scans of each size."""
 
 from __future__ import annotations
 
@@ -41,7 +41,8 @@ def sensor_parts(sensor: Component, place: int, timeline: Timeline, purpose: Pur
         kinds = _by_count(steps, whole | partial, bool(partial.any()))
     else:
         kinds = [steps.take(np.flatnonzero(whole))]
-        kinds += [dataclasses.replace(steps.take(np.flatnonzero(partial)), partial=True)] if partial.any() else []
+        if partial.any():
+            kinds.append(dataclasses.replace(steps.take(np.flatnonzero(partial)), partial=True))
     operation = operations.observe_unwrapped if purpose == "linear" else operations.weigh
     return [Part(sensor, operation, some, sensor.layout, "sensor") for some in kinds]
 
@@ -64,15 +65,16 @@ def review_units(sensor: Component, timeline: Timeline) -> bool:
 
 def _withheld(timeline: Timeline, place: int) -> dict[Key, str]:
     """Return what a sensor may not read: a gap that it does not have, and accumulators that run on other clocks."""
-    events, withheld = timeline.events, {}
+    events = timeline.events
+    withheld = {}
     if events.in_parts[place].any():
         withheld[DT] = (
             "It reads step.dt, but its columns come on different clocks. Give each its own sensor; or put them in "
             "one frame or row, with NaN for an empty cell."
         )
-    for name, rows in zip(
-        timeline.rules.accumulators, () if events.off_clock is None else events.off_clock[place], strict=True
-    ):
+    if events.off_clock is None:
+        return withheld
+    for name, rows in zip(timeline.rules.accumulators, events.off_clock[place], strict=True):
         if rows.any():
             withheld[STATE, name] = (
                 f"The accumulator {name!r} is zeroed on one clock, and this sensor's rows are on another. If it is the "
@@ -113,7 +115,9 @@ class _Scans(Steps):
 
     def values(self, key: Key, members: Members = slice(None)) -> Any:
         values = super().values(key, members)
-        for peer in self.peers if key[0] == COVARIATE else ():
+        if key[0] != COVARIATE:
+            return values
+        for peer in self.peers:
             cells, missing = peer.column(key, members)
             if not isinstance(members, slice):
                 differs: Any = cell_key(cells) != cell_key(values)
@@ -123,7 +127,8 @@ class _Scans(Steps):
                 )
             else:
                 differs = cells != values
-            if np.any(differs := differs & ~missing):
+            differs = differs & ~missing
+            if np.any(differs):
                 row = np.ravel(peer.rows[members])[np.argmax(differs)]
                 raise DataError(
                     f"Column {key[1]!r} changes in {self.timeline.label(row)}, but all the returns of a time are "
@@ -133,7 +138,7 @@ class _Scans(Steps):
 
 
 def _by_count(steps: Steps, returns: np.ndarray, partial: bool) -> list[Steps]:
-    """Return one call at the first row of each time, sorted by its number of returns. Its peers are their rows."""
+    """Return the scans, grouped by their numbers of returns. A scan's peers are the rows of its returns."""
     if not len(steps):
         return []
     gaps = steps.timeline.events.gaps[steps.clock, steps.rows]

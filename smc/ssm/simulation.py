@@ -24,23 +24,26 @@ from smc.ssm.schedule import Schedule, rules_for, timeline_of
 from smc.ssm.specification import Specification
 from smc.ssm.statefulness import own_generators
 from smc.ssm.views import States
+from smc.typing import Seed
 
 
-def simulate(model: Specification, times: Any, rng: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """See `StateSpaceModel.simulate`."""
+def simulate(model: Specification, times: Any, seed: Seed) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Draw one path of states, and readings of it. See `StateSpaceModel.simulate`."""
     model.require_proper_start("simulation")
-    layout, generator = model.layout, np.random.default_rng(rng)
+    layout = model.layout
+    rng = np.random.default_rng(seed)
     frame, tables = _frame_and_tables(model, times)
     frames = [frame, *tables]
     schedule = Schedule(model, timeline_of(rules_for(model, frames), frames, observed=False), "simulate")
-    dtypes, generators = dry_run(schedule).dtypes, own_generators(model.components)
+    dtypes = dry_run(schedule).dtypes
+    generators = own_generators(model.components)
     # A second particle keeps `squeeze` and the like from dropping the axis.
-    states = cast(model.start(2, generator), dtypes)
+    states = cast(model.start(2, rng), dtypes)
     path = np.empty((len(layout.labels), len(frame), 2))
     readings: dict[Any, list[Any]] = {column: [] for column in model.columns}
     for row, calls in enumerate(schedule.stages()):
         for part, member in calls:
-            values = part.run(member, states, generator)
+            values = part.run(member, states, rng)
             if part.moves:
                 widen(dtypes, values)
                 states = cast(values, dtypes)
@@ -54,17 +57,22 @@ def simulate(model: Specification, times: Any, rng: Any) -> tuple[pd.DataFrame, 
             "The model draws from a generator of its own. Each simulation starts from a copy of that, so all of them "
             "have the same noise, whatever the seed. Draw from the rng that sample is given."
         )
-    for part, column in itertools.product(schedule.parts, model.columns):
-        if (COVARIATE, column) in part.steps.read:
-            raise ModelError(
-                f"{part.component.name} reads step[{column!r}], but that column is drawn anew, and the old "
-                "values would not belong with it. To simulate, let one sensor draw both, or make it a state."
-            )
+    _require_readings_unread(schedule)
     observations = frame.copy()
     for column, drawn in readings.items():
         cells = np.mod(drawn, 2 * np.pi) if column in model.compass else np.array(drawn)
         observations[column] = np.degrees(cells) if column in model.degrees else cells
     return layout.frame(path[:, :, 0], dtypes, frame.index), observations
+
+
+def _require_readings_unread(schedule: Schedule) -> None:
+    """Refuse a simulation in which a component has read an observed column as a covariate."""
+    for part, column in itertools.product(schedule.parts, schedule.model.columns):
+        if (COVARIATE, column) in part.steps.read:
+            raise ModelError(
+                f"{part.component.name} reads step[{column!r}], but that column is drawn anew, and the old "
+                "values would not belong with it. To simulate, let one sensor draw both, or make it a state."
+            )
 
 
 def _frame_and_tables(model: Specification, times: Any) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
@@ -102,15 +110,16 @@ def _frame(model: Specification, times: Any) -> pd.DataFrame:
 
 
 def with_drawn_readings(schedule: Schedule) -> tuple[list[Part], Layout, list[Any]]:
-    """Parts that draw each particle's readings into columns after its states; that layout; and the readings' names."""
+    """Return parts that draw readings into columns after the states; that layout; and the readings' names."""
     layout = schedule.layout
     sensors = [part for part in schedule.parts if not part.moves and part.component.has_distribution]
     slots = {column: f"reading of {column!r}" for part in sensors for column in part.component.columns}
-    wide = layout.extended(dict.fromkeys(slots.values(), ()))
-    wide.angles |= {slot for column, slot in slots.items() if column in layout.angles}
+    extended = layout.extended(dict.fromkeys(slots.values(), ()))
+    extended.angles |= {slot for column, slot in slots.items() if column in layout.angles}
 
     def read(sensor: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
         drawn = operations.observe(sensor, x, inputs, rng)
         return {**x, **{slots[column]: value for column, value in drawn.items()}}
 
-    return [dataclasses.replace(part, operation=read, layout=wide, derived=True) for part in sensors], wide, list(slots)
+    parts = [dataclasses.replace(part, operation=read, layout=extended, derived=True) for part in sensors]
+    return parts, extended, list(slots)

@@ -45,7 +45,7 @@ def count_cells(value: Any, depth: int = _MOST_DEPTH) -> int:
 
 
 def restore(value: Any, copied: Any) -> Any:
-    """Put a snapshot's data back into a value, in place as far as it can be. Returns the restored value."""
+    """Put a snapshot's data back into a value, in place as far as possible, and return the restored value."""
     if value is copied or type(value) is not type(copied):
         return copied
     if isinstance(value, np.ndarray | pd.Series | pd.DataFrame) and value.shape == copied.shape:
@@ -82,7 +82,7 @@ def is_same(value: Any, copied: Any) -> bool:
     if isinstance(value, pd.Series | pd.DataFrame):
         return bool(value.equals(copied))
     if isinstance(value, Distribution):
-        return is_same(*({k: v for k, v in vars(law).items() if k[0] != "_"} for law in (value, copied)))
+        return is_same(_public_attributes(value), _public_attributes(copied))
     if not isinstance(value, list | tuple | dict | set | deque):
         return False
     with contextlib.suppress(ValueError, UntraceableError):  # as for an array or a symbol among the items
@@ -91,6 +91,10 @@ def is_same(value: Any, copied: Any) -> bool:
     if isinstance(value, dict):
         return not changed_keys(value, copied)
     return len(value) == len(copied) and all(map(is_same, value, copied))
+
+
+def _public_attributes(distribution: Distribution) -> dict[str, Any]:
+    return {name: item for name, item in vars(distribution).items() if name[0] != "_"}
 
 
 def changed_keys(value: dict[Any, Any], copied: dict[Any, Any]) -> list[Any]:

@@ -20,7 +20,9 @@ from smc.ssm.components import Diffuse, Observation, Transition, defines, defini
 from smc.ssm.copying import private_copy
 from smc.ssm.error_context import ErrorContext
 from smc.ssm.factors import Conditional, wrap_angles
+from smc.ssm.generators import Rng
 from smc.ssm.layout import Layout, names_in
+from smc.typing import Array
 
 
 class Specification:
@@ -28,17 +30,20 @@ class Specification:
 
     def __init__(self, model: Any) -> None:
         if not isinstance(model.initial, Mapping) or not model.initial:
-            raise ModelError(f"`initial` must map each state's name to a law or a constant, got {model.initial!r:.80}.")
+            raise ModelError(
+                f"`initial` must map each state's name to a distribution or a constant, got {model.initial!r:.80}."
+            )
         # The stationary start of a ready-made component follows that component's parameters.
         self.initial = {
-            key: law._renewed(law) if hasattr(law, "_renewed") else law for key, law in model.initial.items()
+            key: start._renewed(start) if hasattr(start, "_renewed") else start for key, start in model.initial.items()
         }
-        transition = _component(model.transition, Transition, "sample")
+        transition = _checked_component(model.transition, Transition, "sample")
         listed = model.observation if isinstance(model.observation, list | tuple) else [model.observation]
-        sensors = [_component(sensor, Observation, "log_likelihood") for sensor in listed]
-        self.columns = _columns(sensors)
-        self.covariates = _covariates(model.covariates, self.columns)
-        self.time_unit, self.t0 = model.time_unit, model.t0
+        sensors = [_checked_component(sensor, Observation, "log_likelihood") for sensor in listed]
+        self.columns = _observed_columns(sensors)
+        self.covariates = _checked_covariates(model.covariates, self.columns)
+        self.time_unit = model.time_unit
+        self.t0 = model.t0
         if self.time_unit not in (None, ROW):
             unit_length(self.time_unit)
         if isinstance(self.t0, str) and re.match(r"\s*\d\d?[-/.]\d\d?[-/.]\d", self.t0):
@@ -47,20 +52,28 @@ class Specification:
         self.degrees = [
             column
             for sensor in sensors
-            for column in _known("degrees", _declared(sensor, "degrees", self.columns), self.columns)
+            for column in _checked_names("degrees", _declared(sensor, "degrees", self.columns), self.columns)
         ]
         angles = [name for part in (transition, *sensors) for name in _declared(part, "angles", states + self.columns)]
-        named = _known("angles", model.angles or (), states + self.columns)
-        self.layout = Layout(self.initial, named + _known("angles", angles, states + self.columns) + self.degrees)
+        named = _checked_names("angles", model.angles or (), states + self.columns)
+        declared = _checked_names("angles", angles, states + self.columns)
+        self.layout = Layout(self.initial, named + declared + self.degrees)
         self.transition = Component.of(transition, self.layout)
         self.sensors = [Component.of(sensor, self.layout) for sensor in sensors]
         self.compass = [
-            c for s in sensors if getattr(s, "compass", None) is True for c in s.columns if c in self.layout.angles
+            column
+            for sensor in sensors
+            if getattr(sensor, "compass", None) is True
+            for column in sensor.columns
+            if column in self.layout.angles
         ]
-        self.accumulators = list(dict.fromkeys(_known("accumulators", getattr(transition, "accumulators", ()), states)))
+        accumulators = _checked_names("accumulators", getattr(transition, "accumulators", ()), states)
+        self.accumulators = list(dict.fromkeys(accumulators))
         divisible = getattr(transition, "divisible", None)
         self.divisible = None if divisible is None else bool(divisible)
-        self.diffuse = [name for key, law in self.initial.items() if isinstance(law, Diffuse) for name in names_in(key)]
+        self.diffuse = [
+            name for key, start in self.initial.items() if isinstance(start, Diffuse) for name in names_in(key)
+        ]
         self.max_dt: Any = getattr(transition, "max_dt", None)
         if self.max_dt is not None and not (isinstance(self.max_dt, numbers.Real) and float(self.max_dt) > 0):
             raise ModelError(f"max_dt must be a positive number, in the model's time unit; got {self.max_dt!r}.")
@@ -70,42 +83,45 @@ class Specification:
         return [self.transition, *self.sensors]
 
     def copy(self) -> Specification:
-        """Return one with components of its own, so that a run neither changes the user's nor sees later changes."""
-        twin = copy.copy(self)
+        """Return a copy with its own components, so that a run neither changes the user's nor sees later changes."""
+        copied = copy.copy(self)
         definitions = private_copy([component.definition for component in self.components])
-        twin.transition, *twin.sensors = (
+        copied.transition, *copied.sensors = (
             dataclasses.replace(component, definition=definition)
             for component, definition in zip(self.components, definitions, strict=True)
         )
-        return twin
+        return copied
 
     def initial_distribution(self, n: int) -> Conditional:
-        """Return that of `n` particles. A diffuse state is a standard normal, for the Kalman routines to replace."""
+        """Return the initial distribution of `n` particles.
+
+        A diffuse state is given a standard normal, for the Kalman routines to replace.
+        """
         proper = {
             key: Normal(np.zeros(len(key) if isinstance(key, tuple) else self.layout.shapes[key]), 1.0)
-            for key, law in self.initial.items()
-            if isinstance(law, Diffuse)
+            for key, start in self.initial.items()
+            if isinstance(start, Diffuse)
         }
         return Conditional.of(self.initial | proper, self.layout.shapes, n, self.layout.angles)
 
-    def draw_initial(self, n: int, rng: Any) -> dict[str, Any]:
-        """Draw the states at the start, and leave their angles as they fall."""
+    def draw_initial(self, n: int, rng: Rng) -> dict[str, Array]:
+        """Draw the initial states, and leave their angles unwrapped."""
         with ErrorContext("`initial`", lambda: "the start"):
             return self.initial_distribution(n).draw(rng)
 
-    def start(self, n: int, rng: Any) -> dict[str, Any]:
-        """Draw the states at the start."""
+    def start(self, n: int, rng: Rng) -> dict[str, Array]:
+        """Draw the initial states, with their angles wrapped."""
         return wrap_angles(self.layout.angles, self.draw_initial(n, rng))
 
     def require_proper_start(self, purpose: str) -> None:
         if self.diffuse:
             raise ModelError(
                 f"The state {self.diffuse[0]!r} starts from Diffuse(), which only the Kalman routines can use. "
-                f"For {purpose}, give it a proper law, such as a Normal that covers its likely values."
+                f"For {purpose}, give it a proper distribution, such as a Normal that covers its likely values."
             )
 
 
-def _covariates(rules: Any, observed: list[Any]) -> dict[Hashable, str]:
+def _checked_covariates(rules: Any, observed: list[Any]) -> dict[Hashable, str]:
     if rules is None:
         return {}
     if not isinstance(rules, Mapping):
@@ -118,7 +134,7 @@ def _covariates(rules: Any, observed: list[Any]) -> dict[Hashable, str]:
     return dict(rules)
 
 
-def _component(value: Any, base: type, alternative: str) -> Any:
+def _checked_component(value: Any, base: type, alternative: str) -> Any:
     if isinstance(value, type) and issubclass(value, base):
         raise ModelError(f"Pass an instance, {value.__name__}(...), not the class itself.")
     if not isinstance(value, base):
@@ -134,10 +150,11 @@ def _component(value: Any, base: type, alternative: str) -> Any:
     return component
 
 
-def _columns(sensors: list[Observation]) -> list[Any]:
+def _observed_columns(sensors: list[Observation]) -> list[Any]:
     columns: list[Any] = []
     for sensor in sensors:
-        name, listed = type(sensor).__name__, getattr(sensor, "columns", None)
+        name = type(sensor).__name__
+        listed = getattr(sensor, "columns", None)
         if isinstance(listed, str) or not isinstance(listed, Iterable) or not len(list(listed)):
             raise ModelError(f"{name} must list the columns that it observes, as in columns = ['y']; got {listed!r}.")
         if getattr(sensor, "grouped", False) and defining_method(sensor) != "log_likelihood":
@@ -152,16 +169,16 @@ def _columns(sensors: list[Observation]) -> list[Any]:
 
 
 def _declared(component: Any, attribute: str, known: list[Any]) -> list[str]:
-    """A component's list of names, or one `known` name. Any other value of that attribute is the user's own."""
+    """Return the names that an attribute declares: a list, or one `known` name. Any other value declares none."""
     names = getattr(component, attribute, ())
     if isinstance(names, str):
-        return [names] * (names in known)
+        return [names] if names in known else []
     own = list(getattr(component, "columns", ())) if isinstance(component, Observation) else []
     listed = isinstance(names, list | tuple | set) and all(isinstance(name, Hashable) for name in names)
     return list(names) if listed and all(isinstance(name, str) or name in own for name in names) else []
 
 
-def _known(option: str, names: Any, known: list[Any]) -> list[Any]:
+def _checked_names(option: str, names: Any, known: list[Any]) -> list[Any]:
     if isinstance(names, str) or not isinstance(names, Iterable):
         example = names if isinstance(names, str) else known[0]
         raise ModelError(f"{option} must be a list of names, such as [{example!r}].")

@@ -38,11 +38,12 @@ class StatefulError(ModelError):
 
 
 def why_stateless(component: Component, is_repeated: bool) -> str | None:
-    """Return why a component may keep no state in this call, if it may not. Raises if it is already known to."""
-    why, state = _REPEATED if is_repeated else component.why_stateless, component.findings.state
-    harmless = (
-        () if is_repeated else (SHARED_GENERATOR, OWN_GENERATOR) if component.is_reseeded else (SHARED_GENERATOR,)
-    )
+    """Return why a component may keep no state in this call, or None if it may. Raise if it is known to keep some."""
+    why = _REPEATED if is_repeated else component.why_stateless
+    state = component.findings.state
+    harmless = [] if is_repeated else [SHARED_GENERATOR]
+    if not is_repeated and component.is_reseeded:
+        harmless.append(OWN_GENERATOR)
     if why is not None and state is not None and state not in harmless:
         raise refusal(component, state, why)
     if is_repeated and component.findings.is_unrepeatable:
@@ -57,6 +58,7 @@ def require_stateless(components: Iterable[Component]) -> None:
 
 
 def refusal(component: Component, how: str, why: str | None) -> StatefulError:
+    """Return the error that says how a component keeps state, and why it may not."""
     return StatefulError(
         f"{component.name} keeps state between calls: it {how}, and {why}. Take the time from step.t, keep any memory "
         "in a state, and draw only from the rng that sample is given. One bootstrap filter can run it as it is."
@@ -69,7 +71,8 @@ def take_over(component: Component, why: str, seed: list[int]) -> None:
     Its own generators are seeded anew, so that they do not repeat that copy's noise.
     """
     _reseed(component.definition, seed)
-    component.why_stateless, component.is_reseeded = why, True
+    component.why_stateless = why
+    component.is_reseeded = True
 
 
 def keep_pristine(component: Component) -> None:
@@ -82,7 +85,7 @@ def keep_pristine(component: Component) -> None:
 def forbidding_state(component: Component, why: str, is_repeated: bool, outcome: Outcome) -> Iterator[None]:
     """Raise if the call within this context, or an earlier one, leaves a change that affects what calls return.
 
-    A test of that costs three more calls. So after each change it is made ever more seldom, to spare a filled cache.
+    A test of that costs three more calls. So it is made ever more seldom after a change, to spare a filled cache.
     """
     findings = component.findings
     keep_pristine(component)
@@ -90,7 +93,8 @@ def forbidding_state(component: Component, why: str, is_repeated: bool, outcome:
     findings.n_calls_unchanged += 1
     if findings.change is not None and n_calls.bit_count() <= 1:
         _require_no_effect(component, why, is_repeated, outcome)
-    before, outer_state = contents(component.definition), component.outer_state
+    before = contents(component.definition)
+    outer_state = component.outer_state
     yield
     if is_repeated and (names := outer_state.changed_names()):
         _require_no_outer_effect(component, names[0], outcome)
@@ -102,9 +106,9 @@ def forbidding_state(component: Component, why: str, is_repeated: bool, outcome:
 def _require_no_outer_effect(component: Component, variable: str, outcome: Outcome) -> None:
     """Make a call with the outer variables as they are, and as they first were. The two must agree."""
     with undoing_writes([component.outer_state]):
-        later = outcome(component.aside())
+        later = outcome(component.for_extra_call())
         component.outer_state.restore()
-        earlier = outcome(component.aside())
+        earlier = outcome(component.for_extra_call())
     if not all(map(np.array_equal, earlier, later)):
         component.findings.state = f"changes the variable {variable!r}"
         raise refusal(component, component.findings.state, _REPEATED)
@@ -112,7 +116,9 @@ def _require_no_outer_effect(component: Component, variable: str, outcome: Outco
 
 def _require_no_effect(component: Component, why: str, is_repeated: bool, outcome: Outcome) -> None:
     """Make a call twice, and once more on the component as it first was. All three must agree."""
-    findings, results, seen = component.findings, [], []
+    findings = component.findings
+    results = []
+    seen = []
     may_draw = component.is_reseeded and not is_repeated and bool(generators_in(component.definition))
     used = component.copy() if may_draw else component
     fresh = [] if component.resolve else [replace(component, definition=findings.copy_of(findings.pristine))]
@@ -126,7 +132,7 @@ def _require_no_effect(component: Component, why: str, is_repeated: bool, outcom
     if how == SHARED_GENERATOR and not is_repeated:  # it goes on as it would have, and no two calls can be compared
         return
     findings.builds_up |= how is not None
-    # A count in a component that is built anew for each call would never reach the point where it tells.
+    # A count in a component that is built anew for each call would never reach the point where it affects a result.
     is_state = how in (OWN_GENERATOR, SHARED_GENERATOR) or (how is not None and component.resolve is not None)
     if is_state or not all(all(map(np.array_equal, results[0], other)) for other in results[1:]):
         findings.state = how or findings.change or "changes"

@@ -35,7 +35,7 @@ from smc.tracing.symbol import Symbol, pack, per_particle
 from smc.tracing.ufuncs import EXACT_INTEGER, FLOAT, INT
 
 _COMPARED_GROUPS = 64
-_TRIES = 10  # traces during which a global generator must move, for the part to be blamed
+_TRIES = 10  # A part is refused only if a global generator moves during this many of its traces in a row.
 
 
 class _WiderTypesError(Exception):
@@ -63,7 +63,10 @@ def _watching_global_generators(parts: Sequence[Part], trial: DryRun, most_group
 
 
 def _trace_suspect(part: Part, trial: DryRun, most_groups: float) -> list[Trace]:
-    """Refuse a part that draws from a global generator. Another thread may draw too, as a Dask worker's do."""
+    """Trace a part again, and refuse it if a global generator moves each time.
+
+    Once would not prove it, since another thread may draw too, as a Dask worker's do.
+    """
     for _ in range(_TRIES):
         traces, has_drawn = _watching_global_generators([part], trial, most_groups)
         if not has_drawn:
@@ -72,18 +75,18 @@ def _trace_suspect(part: Part, trial: DryRun, most_groups: float) -> list[Trace]
 
 
 def _trace_part(part: Part, trial: DryRun, most_groups: float) -> list[Trace]:
-    """Trace a copy of a part, and refuse it if that changes it. A graph cannot repeat such a change."""
+    """Trace a copy of a part, and refuse the part if tracing changes the copy. A graph cannot repeat such a change."""
     if all(map(is_only_matrices, part.definitions)):
         return _trace_groups(part, trial, most_groups, compares=False)
-    twin = part.copy()
-    before = _contents(twin)
+    copied = part.copy()
+    before = _contents(copied)
     try:
-        traces = _trace_groups(twin, trial, most_groups, compares=not part.derived)
+        traces = _trace_groups(copied, trial, most_groups, compares=not part.derived)
     except UntraceableError as error:
-        if (refusal := _refusal_of_state(twin, before, _contents(twin))) is None:
+        if (refusal := _refusal_of_state(copied, before, _contents(copied))) is None:
             raise
         raise refusal from error
-    if (refusal := _refusal_of_state(twin, before, _contents(twin))) is not None:
+    if (refusal := _refusal_of_state(copied, before, _contents(copied))) is not None:
         raise refusal
     return traces
 
@@ -94,11 +97,9 @@ def _contents(part: Part) -> list[Contents]:
 
 def _refusal_of_state(part: Part, before: list[Contents], after: list[Contents]) -> UntraceableError | None:
     how = next(filter(None, map(change, before, after)), None)
-    return (
-        None
-        if how is None
-        else _stateful(part, f"keeps state between calls, or a cache, in its own attributes: it {how}")
-    )
+    if how is None:
+        return None
+    return _stateful(part, f"keeps state between calls, or a cache, in its own attributes: it {how}")
 
 
 def _stateful(part: Part, how: str) -> UntraceableError:
@@ -106,6 +107,7 @@ def _stateful(part: Part, how: str) -> UntraceableError:
 
 
 def _trace_groups(part: Part, trial: DryRun, most_groups: float, compares: bool) -> list[Trace]:
+    """Return a trace for each group of steps, and split the groups further whenever the code needs a real value."""
     # A derived part is not compared with real arrays, so it starts with the real values that the model's parts needed.
     real = part.steps.real_keys() if part.derived else set()
     reason = f"{part.components[0].name}: it needs too many real values"
@@ -115,7 +117,8 @@ def _trace_groups(part: Part, trial: DryRun, most_groups: float, compares: bool)
             raise UntraceableError(reason)
         traces: list[Trace] = []
         order = np.argsort(groups, kind="stable")
-        for members in np.split(order, np.cumsum(np.bincount(groups))[:-1]) if real else [order]:
+        members_by_group = np.split(order, np.cumsum(np.bincount(groups))[:-1]) if real else [order]
+        for members in members_by_group:
             tracer = _Tracer(dataclasses.replace(part, steps=part.steps.take(members)), trial, real)
             try:
                 traces.append(tracer.trace(compares and len(traces) < _COMPARED_GROUPS))
@@ -130,8 +133,9 @@ def _trace_groups(part: Part, trial: DryRun, most_groups: float, compares: bool)
                 real |= needs
                 break
         else:
-            for key in () if part.derived else real:
-                part.steps.keep_real(key)
+            if not part.derived:
+                for key in real:
+                    part.steps.keep_real(key)
             return traces
 
 
@@ -161,14 +165,14 @@ class _Tracer:
         self._tabulated: dict[Tabulated, Any] = {}
 
     def trace(self, compares: bool) -> Trace:
-        """Return the trace, once it has passed its checks. If it `compares`, those include two against the code."""
+        """Return the checked trace. If `compares`, check it against a second trace and against real arrays too."""
         with (
             ErrorContext(self.part.definitions, lambda: self.part.steps.label(0)),
             undoing_writes(self.part.outer_states),
         ):
-            n, other = self._trial.counts
-            again = self._record_stateless(other, may_write_scratch=True) if compares else None
-            trace = self._record_stateless(n, may_write_scratch=not compares)
+            n_particles, other_count = self._trial.counts
+            again = self._record_stateless(other_count, may_write_scratch=True) if compares else None
+            trace = self._record_stateless(n_particles, may_write_scratch=not compares)
             if again is not None and [*map(identity, again.results)] != [*map(identity, trace.results)]:
                 raise UntraceableError(
                     "it draws its own random numbers, remembers its last call, depends on the number of particles, or "
@@ -188,18 +192,20 @@ class _Tracer:
             return set()
         return named or {key for key in self._symbolic if key[0] != PARAMETER}
 
-    def _record_stateless(self, n: int, may_write_scratch: bool) -> Trace:
+    def _record_stateless(self, n_particles: int, may_write_scratch: bool) -> Trace:
         """Refuse a call that changes an outer variable. Scratch work changes it only in the first of two like calls."""
         before = [state.now() for state in self.part.outer_states]
-        trace = self._record(n)
+        trace = self._record(n_particles)
         for state in before:
             if (names := state.changed_names()) and not (may_write_scratch and state.may_be_scratch):
                 raise UntraceableError(f"it keeps state between calls: it changes the variable {names[0]!r}")
         return trace
 
-    def _record(self, n: int) -> Trace:
-        part, graph, dtypes = self.part, self._graph, self._trial.dtypes
-        graph.begin(n)
+    def _record(self, n_particles: int) -> Trace:
+        part = self.part
+        graph = self._graph
+        dtypes = self._trial.dtypes
+        graph.begin(n_particles)
         symbols = {}
         for name, span in part.layout.columns.items():
             terms = pack([graph.node(STATE, detail=column) for column in span], (1, *part.layout.shapes[name]))

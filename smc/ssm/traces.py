@@ -63,8 +63,9 @@ class Trace:
         return self.outputs if self.density is None else [*self.outputs, self.density]
 
     def reread(self) -> bool:
-        """Take the inputs again from a timeline whose values have changed. Returns whether the graph still holds."""
-        steps, inputs = self.part.steps, self.graph.inputs
+        """Take the inputs again from a timeline with new values, and return whether the graph still holds."""
+        steps = self.part.steps
+        inputs = self.graph.inputs
         for key, value in self.real.items():
             if any(cell_key(cell) != cell_key(value) for cell in steps.values(key)):
                 return False
@@ -82,34 +83,45 @@ class Trace:
 
 
 class RowValues:
-    """Terms of a trace that no particle enters. A call gives them, with shape (steps, terms), and checks them.
+    """The terms of a trace that depend on no particle. A call checks them, and returns them as (steps, terms).
 
     Attributes
     ----------
-    terms, order : list
-        Those asked for, then those that are checked; and all the nodes that they are made from.
+    terms : list
+        The terms that were asked for, followed by those that are checked.
+    order : list
+        All the nodes from which the terms are computed.
     bounds : array of shape (checks, 2)
     """
 
     def __init__(self, trace: Trace, terms: Sequence[Term]) -> None:
-        self.trace, self._n_terms = trace, len(terms)
+        self.trace = trace
+        self._n_terms = len(terms)
         self._checks = [check for check in trace.checks if not check.node.per_particle]
         self.terms = [*terms, *(check.node for check in self._checks)]
         self.order = ancestry(self.terms)
         self.bounds = np.array([check.rule[:2] for check in self._checks], float).reshape(-1, 2)
 
     def __call__(self) -> np.ndarray:
-        part, graph = self.trace.part, self.trace.graph
-        steps, table = part.steps, np.empty((len(part.steps), self._n_terms))
+        part = self.trace.part
+        graph = self.trace.graph
+        steps = part.steps
+        table = np.empty((len(part.steps), self._n_terms))
         graph.inputs.update({key: steps.values(key) for key in graph.inputs if key[0] == PARAMETER})
-        for start in range(0, len(steps) if self.terms else 0, _ROWS_AT_ONCE):
+        if not self.terms:
+            return table
+        for start in range(0, len(steps), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             block = np.empty((len(self.terms), len(table[rows])))
             for place, value in enumerate(evaluate(graph, self.terms, rows, order=self.order)):
                 block[place] = value
-            table[rows], checked = block[: self._n_terms].T, block[self._n_terms :].T
-            if self._checks and not (fine := (checked >= self.bounds[:, 0]) & (checked <= self.bounds[:, 1])).all():
-                place, row = np.argwhere(~fine.T)[0]
+            table[rows] = block[: self._n_terms].T
+            checked = block[self._n_terms :].T
+            if not self._checks:
+                continue
+            in_bounds = (checked >= self.bounds[:, 0]) & (checked <= self.bounds[:, 1])
+            if not in_bounds.all():
+                place, row = np.argwhere(~in_bounds.T)[0]
                 message = violation(self._checks[place].subject, self._checks[place].rule, checked[row, place])
                 raise InvalidValueError(located(part.definitions, steps.label(start + row), message))
         return table

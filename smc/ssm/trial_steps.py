@@ -12,7 +12,8 @@ from smc.schedule.steps import COVARIATE, TIME, Key, Steps
 from smc.ssm.parts import Part
 from smc.ssm.variables import closure_of, constants, globals_of, names_in_code, usage_by
 
-_MOST_LABELS, _MOST_THRESHOLDS = 8, 12
+_MOST_LABELS = 8
+_MOST_THRESHOLDS = 12
 
 
 def trial_steps(part: Part, among: np.ndarray | None = None) -> Iterator[int]:
@@ -34,6 +35,7 @@ def trial_steps(part: Part, among: np.ndarray | None = None) -> Iterator[int]:
 
 
 def _chosen(steps: Steps, keys: Collection[Key], members: np.ndarray, part: Part) -> Iterator[int]:
+    """Yield the steps at which each key is extreme, takes another label, or crosses a threshold."""
     thresholds = [number for definition in part.definitions for number in _thresholds(definition)] if keys else []
     for key in keys:
         values = steps.column(key)[0][members]
@@ -49,7 +51,7 @@ def _chosen(steps: Steps, keys: Collection[Key], members: np.ndarray, part: Part
 
 
 def _thresholds(definition: Any) -> Iterator[Any]:
-    """Yield the numbers that a component's code may compare with: those that it spells, and those that it names."""
+    """Yield the numbers that a component's code may compare with: its literals, and the values that it names."""
     held = [value for value in getattr(definition, "__dict__", {}).values() if isinstance(value, types.FunctionType)]
     for function in (function for owner in (definition.__class__, *held) for function in usage_by(owner).functions):
         names = names_in_code(function.__code__)
@@ -58,6 +60,7 @@ def _thresholds(definition: Any) -> Iterator[Any]:
         ]
         named = [*attributes, *globals_of(function).values(), *closure_of(function).values()]
         tables = [value for value in named if isinstance(value, dict)]  # a look-up compares with each key
-        for value in (*constants(function.__code__), *named) if names.compares else tables:
+        candidates = [*constants(function.__code__), *named] if names.compares else tables
+        for value in candidates:
             items = value if isinstance(value, list | tuple | set | frozenset | dict) else [value]
             yield from (item for item in items if isinstance(item, int | float | np.number))

@@ -1,4 +1,4 @@
-"""Looks over the parts that run on the NumPy engine, for what a trace would have shown."""
+"""Checks the parts that run on the NumPy engine, for the faults that a trace would have shown."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ _FEW_PARTICLES = 17
 
 def review_untraced(parts: Sequence[Part], trial: DryRun) -> None:
     """Note the components that keep state. Warn of one that the seed does not fix, or that mixes the particles."""
-    states, message = cast(trial.states, trial.dtypes), None
+    states = cast(trial.states, trial.dtypes)
+    message = None
     for part in parts:
         for component in part.components:
             statefulness.keep_pristine(component)
@@ -61,15 +62,18 @@ def require_fresh_noise(schedule: Schedule, shared: bool = False) -> None:
 def _review_state(part: Part, states: Arrays, is_suspect: bool = False) -> None:
     """Let `evaluate` find out whether a part's changes to itself matter, by calling a copy out of order."""
     if is_suspect or any(component.findings.change is not None for component in part.components):
-        twin, members = dataclasses.replace(part.copy(), derived=True), list(trial_steps(part))
+        copied = dataclasses.replace(part.copy(), derived=True)
+        members = list(trial_steps(part))
         for member in members * 2:
             with contextlib.suppress(InvalidValueError, statefulness.StatefulError), undoing_writes(part.outer_states):
-                for component in twin.components:
+                for component in copied.components:
                     component.findings.n_calls_unchanged = 0
-                twin.run(member, states, np.random.default_rng(0))
+                copied.run(member, states, np.random.default_rng(0))
 
 
 def _review_repeats(part: Part, member: int, states: Arrays) -> str | None:
+    """Return a warning if two calls with the same seed differ, and a fresh copy of the part would not mend that."""
+
     def call(copied: Part) -> Any:
         before = [contents(definition) for definition in copied.definitions]
         with undoing_writes(part.outer_states):
@@ -78,7 +82,8 @@ def _review_repeats(part: Part, member: int, states: Arrays) -> str | None:
             component.findings.note_change(earlier, contents(component.definition))
         return result
 
-    copied, findings = part.copy(), part.components[0].findings
+    copied = part.copy()
+    findings = part.components[0].findings
     first, second = call(copied), call(copied)
     if not _same(first, second) and all(component.findings.change is None for component in part.components):
         findings.is_unrepeatable = True
@@ -96,7 +101,7 @@ def _same(first: Arrays, second: Arrays) -> bool:
 
 
 class _Restarting(np.random.Generator):
-    """Each call has a stream of its own, so the first particle's draws do not depend on how many follow it."""
+    """A generator with a new stream for each draw, so the first particle's values do not depend on the others."""
 
     def __init__(self) -> None:
         super().__init__(np.random.PCG64(0))
@@ -120,7 +125,9 @@ def _review_mixing(part: Part, member: int, states: Arrays) -> str | None:
     """Look for an output that changes for the first particle when the others become copies of it, or are gone."""
     name = part.components[0].name
     among, n_draws = _first_draws_fixed(part, member, states)
-    for n_copies in (_FEW_PARTICLES, 1) if n_draws is not None else ():
+    if n_draws is None:
+        return None
+    for n_copies in (_FEW_PARTICLES, 1):
         copies = {state: array[[0] * n_copies] for state, array in states.items()}
         try:
             alone, n_own_draws = _first_draws_fixed(part, member, copies)
@@ -147,7 +154,7 @@ def _review_mixing(part: Part, member: int, states: Arrays) -> str | None:
 
 
 def _first_draws_fixed(part: Part, member: int, states: Arrays) -> tuple[Arrays, int | None]:
-    """Return a call's result, and its number of draws. That is None unless each draw is one for each particle."""
+    """Return a call's result, and its number of draws; or None for that, if some draw is not per-particle."""
     rng = _Restarting()
     with undoing_writes(part.outer_states):
         result = part.copy().run(member, states, rng)

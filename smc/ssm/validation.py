@@ -1,4 +1,4 @@
-"""Looks over a model's components, as it is made, for slips that would be ignored or would fail far from their line."""
+"""Validates a new model's components, to catch mistakes that would be ignored or would fail far from their line."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _OPTIONS = {
 
 
 def review(model: Specification) -> None:
-    """The ready-made components check their own arguments."""
+    """Validate the user's components. The ready-made ones check their own arguments."""
     for component in model.components:
         if not type(component.definition).__module__.startswith("smc."):
             _check_arguments(component.definition, component.method)
@@ -46,14 +46,14 @@ def _check_arguments(component: Any, method: str) -> None:
 
 
 def _warn_of_unread(component: Any, options: tuple[str, ...], model: Specification) -> None:
-    """An attribute that is nearly an option, and that the user's own methods never read, was meant for the library."""
+    """Warn of an attribute that is nearly an option and that the user's methods never read, as it is a mistake."""
     owners = [kind for kind in type(component).__mro__[:-1] if not kind.__module__.startswith("smc.")]
     members = [item for owner in (*owners, component) for item in getattr(owner, "__dict__", {}).items()]
     known = [*model.layout.shapes, *model.columns]
     for name, value in members:
-        if (option := _nearest(name, options)) is None or (
-            name == option and (value is not True or name not in _LISTS)
-        ):
+        option = _nearest(name, options)
+        is_valid_option = name == option and (value is not True or name not in _LISTS)
+        if option is None or is_valid_option:
             continue
         if option in _LISTS:
             listed = value if isinstance(value, list | tuple | set) else [value]
@@ -62,11 +62,10 @@ def _warn_of_unread(component: Any, options: tuple[str, ...], model: Specificati
             fits = isinstance(value, numbers.Real if option == "max_dt" else bool)
         if fits and not any(name in _names_in(member) for key, member in members if key != "__init__"):
             example = list(getattr(component, "columns", known))[:1]
-            advice = (
-                f"Make it a list of names, such as {option} = {example!r}."
-                if name == option
-                else f"Did you mean {option!r}?"
-            )
+            if name == option:
+                advice = f"Make it a list of names, such as {option} = {example!r}."
+            else:
+                advice = f"Did you mean {option!r}?"
             warn(f"{type(component).__name__} sets {name} = {value!r}, which nothing reads. {advice}")
 
 
@@ -81,7 +80,7 @@ def _nearest(name: str, options: tuple[str, ...]) -> str | None:
 
 
 def _names_in(member: Any) -> Iterator[str]:
-    """The attributes and globals that a method or a property mentions."""
+    """Yield the attributes and globals that a method or a property mentions."""
     function = member.fget if isinstance(member, property) else member
     code = getattr(inspect.unwrap(function), "__code__", None) if callable(function) else member
     if isinstance(code, types.CodeType) and code.co_name not in ("__repr__", "__eq__", "__hash__"):

@@ -37,7 +37,7 @@ class Names(NamedTuple):
     stores : Counter
         How often it loads each name only to store into it, as `table` in ``table[key] = value``.
     changed_in_place : frozenset
-        Those names, and the names on which it calls a method such as `append` or `pop`.
+        The names in `stores`, and the names on which it calls a method such as `append` or `pop`.
     branches : bool
         Whether it has a conditional jump.
     """
@@ -59,9 +59,9 @@ class Usage(NamedTuple):
     Attributes
     ----------
     write_only : set
-        The tallies and logs, which it adds to and never reads.
+        The counters and logs, which it adds to and never reads.
     variables : list of pairs
-        The other outer variables that it assigns to, and those that are generators, each after a function of theirs.
+        A function and a name, for each other outer variable that it assigns to, and for each that is a generator.
     functions : list
     """
 
@@ -73,14 +73,17 @@ class Usage(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def names_in_code(code: types.CodeType) -> Names:
     nested = (part for part in constants(code) if isinstance(part, types.CodeType))
-    steps = [step for part in nested for step in dis.get_instructions(part) if step.opname != "SWAP"]
+    instructions = [
+        instruction for part in nested for instruction in dis.get_instructions(part) if instruction.opname != "SWAP"
+    ]
 
     def named(*operations: str) -> list[str]:
-        return [step.argval for step in steps if step.opname in operations]
+        return [instruction.argval for instruction in instructions if instruction.opname in operations]
 
-    variables, members = ("LOAD_GLOBAL", "LOAD_DEREF"), ("LOAD_ATTR", "LOAD_METHOD")
+    variables = ("LOAD_GLOBAL", "LOAD_DEREF")
+    members = ("LOAD_ATTR", "LOAD_METHOD")
     additions = []
-    for first, second in itertools.pairwise(steps):
+    for first, second in itertools.pairwise(instructions):
         if first.opname in variables + members and second.opname in members and second.argval in _ADDING:
             additions.append(first.argval)
         elif first.argrepr == "+=" and second.opname in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"):
@@ -89,11 +92,19 @@ def names_in_code(code: types.CodeType) -> Names:
     def targets(writes: Iterable[dis.Instruction]) -> list[Any]:
         """Return the names that lead to what is written. In the source, they begin where the write does."""
         starts = set(map(_start, writes))
-        loads = (step for step in steps if step.opname.startswith(("LOAD_FAST", *variables, *members)))
-        return [step.argval for step in loads if _start(step) in starts]
+        loads = (
+            instruction
+            for instruction in instructions
+            if instruction.opname.startswith(("LOAD_FAST", *variables, *members))
+        )
+        return [instruction.argval for instruction in loads if _start(instruction) in starts]
 
-    stores = targets(step for step in steps if step.opname in ("STORE_SUBSCR", "STORE_SLICE"))
-    called = targets(step for step in steps if step.opname in members and step.argval in _CHANGING)
+    stores = targets(
+        instruction for instruction in instructions if instruction.opname in ("STORE_SUBSCR", "STORE_SLICE")
+    )
+    called = targets(
+        instruction for instruction in instructions if instruction.opname in members and instruction.argval in _CHANGING
+    )
     return Names(
         tuple(dict.fromkeys(named("LOAD_GLOBAL"))),
         bool(named("COMPARE_OP", "CONTAINS_OP")),
@@ -103,21 +114,23 @@ def names_in_code(code: types.CodeType) -> Names:
         collections.Counter(additions),
         collections.Counter(stores),
         frozenset(stores + called),
-        any("JUMP" in step.opname and "_IF_" in step.opname for step in steps),
+        any("JUMP" in instruction.opname and "_IF_" in instruction.opname for instruction in instructions),
     )
 
 
-def _start(step: dis.Instruction) -> Any:
-    return step.positions and (step.positions.lineno, step.positions.col_offset)
+def _start(instruction: dis.Instruction) -> Any:
+    return instruction.positions and (instruction.positions.lineno, instruction.positions.col_offset)
 
 
 @functools.lru_cache(maxsize=256)
 def usage_by(owner: Any) -> Usage:
-    """Return that of a function or of a class's methods, with the functions that they name."""
+    """Return the `Usage` of a function or of a class's methods, including the functions that they name."""
     members = [item for kind in owner.__mro__ for item in vars(kind).values()] if isinstance(owner, type) else [owner]
-    waiting, functions = [unwrapped(member) for member in members], {}
+    waiting = [unwrapped(member) for member in members]
+    functions = {}
     while waiting:
-        if is_users(function := waiting.pop()) and function not in functions and function.__name__ != "__init__":
+        function = waiting.pop()
+        if is_users(function) and function not in functions and function.__name__ != "__init__":
             functions[function] = names_in_code(function.__code__)
             waiting += [*globals_of(function).values(), *closure_of(function).values()]
     loads = sum((names.loads for names in functions.values()), collections.Counter[str]())
@@ -131,23 +144,19 @@ def usage_by(owner: Any) -> Usage:
     ]
     for function in functions:
         outer = globals_of(function) | closure_of(function)
-        variables += [(function, name) for name, value in outer.items() if _draws(value)]
+        variables += [(function, name) for name, value in outer.items() if _is_generator(value)]
     return Usage(write_only, variables, list(functions))
 
 
-def _draws(value: Any) -> bool:
+def _is_generator(value: Any) -> bool:
     return isinstance(value, GENERATORS) or scipy_generator(value) is not None
 
 
 def unwrapped(member: Any) -> Any:
     """Return the function of a property, a static method or a class method; and any other member as it is."""
-    return (
-        member.fget
-        if isinstance(member, property)
-        else member.__func__
-        if isinstance(member, staticmethod | classmethod)
-        else member
-    )
+    if isinstance(member, property):
+        return member.fget
+    return member.__func__ if isinstance(member, staticmethod | classmethod) else member
 
 
 def is_users(value: Any) -> bool:
@@ -170,8 +179,10 @@ def _is_installed_file(path: str) -> bool:
 def constants(value: Any) -> Iterator[Any]:
     """Yield some code and all its constants, those in its comprehensions and its written-out lists included."""
     yield value
-    for item in value.co_consts if isinstance(value, types.CodeType) else value if isinstance(value, tuple) else ():
-        yield from constants(item)
+    items = value.co_consts if isinstance(value, types.CodeType) else value
+    if isinstance(items, tuple):
+        for item in items:
+            yield from constants(item)
 
 
 def closure_of(function: types.FunctionType) -> dict[str, Any]:

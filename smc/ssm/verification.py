@@ -1,4 +1,4 @@
-"""Makes sure that a graph says what the code does, by calling the code on real arrays at the steps that tell most."""
+"""Makes sure that a graph says what the code does, by calling the code on real arrays at a few trial steps."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Verifier:
         return self._may_be_cut or bool(self._sizes)
 
     def recheck(self) -> bool:
-        """Check the new rows of a live filter. The graph is compared again each time that a covariate doubles."""
+        """Return whether the graph holds for a live filter's new rows. It is compared whenever a covariate doubles."""
         self._check_cut_moves()
         floats = self._trace.part.component.findings.floats
         n_floats = len(floats)
@@ -80,12 +80,14 @@ class Verifier:
                 raise UntraceableError("a product of integers beyond 2**53", columns)
 
     def _largest(self, key: Key) -> tuple[int, float]:
+        """Return the step at which an input is largest in magnitude, and that magnitude."""
         sizes = np.fmax(np.abs(self._trace.graph.inputs[key].astype(float, copy=False)), 0)
         return int(sizes.argmax()), float(sizes.max())
 
     def _check_placeholders(self) -> None:
         """Make real calls for each pattern of missing cells in which a covariate is missing too."""
-        part, steps = self._trace.part, self._trace.part.steps
+        part = self._trace.part
+        steps = self._trace.part.steps
         keys = [key for key in steps.read if key[0] == COVARIATE] if steps.partial else []
         missing = np.array([steps.column(key)[1] for key in keys])
         if not missing.any():
@@ -104,29 +106,33 @@ class Verifier:
         doubtful = is_cut_by_guess(part.steps)
         for table in self._trace.tables.values():
             doubtful &= np.array([DT not in reads for reads in table.reads])[table.groups]
-        for member in trial_steps(part, doubtful) if doubtful.any() else ():
-            self._trial.call(part, member)
+        if doubtful.any():
+            for member in trial_steps(part, doubtful):
+                self._trial.call(part, member)
 
     def _compare(self, member: int) -> None:
         """Run the graph and the code at one step, on the same particles and the same draws."""
-        trace, graph, layout = self._trace, self._trace.graph, self._trace.part.layout
-        n, rng = graph.n_particles, np.random.default_rng(0)
+        trace = self._trace
+        graph = self._trace.graph
+        layout = self._trace.part.layout
+        n_particles = graph.n_particles
+        rng = np.random.default_rng(0)
         states = cast(self._trial.states, self._trial.dtypes)
-        table = np.empty((len(layout.labels), n))
+        table = np.empty((len(layout.labels), n_particles))
         layout.pack(states, table)
 
         def leaf(node: Node, *parameters: Any) -> np.ndarray:
             if node.op is STATE:
                 return table[node.detail]
             with contextlib.suppress(ValueError):  # the code will refuse these parameters too
-                return PRIMITIVE_DRAWS[node.detail[0]](rng, n, *parameters).astype(float)
-            return np.zeros(n)
+                return PRIMITIVE_DRAWS[node.detail[0]](rng, n_particles, *parameters).astype(float)
+            return np.zeros(n_particles)
 
         values = evaluate(graph, [*trace.results, *graph.draws], slice(member, member + 1), leaf)
         replay = functools.partial(_replay, iter(values[len(trace.results) :]))
         with contextlib.suppress(InvalidValueError):  # it is left for the run, as in a dry run
             result = trace.part.run(member, states, TracingGenerator(replay))
-            columns = [column for value in result.values() for column in np.reshape(value, (n, -1)).T]
+            columns = [column for value in result.values() for column in np.reshape(value, (n_particles, -1)).T]
             if not all(map(_close, columns, values)):
                 raise UntraceableError("it gives other values on symbols than on real arrays")
 
@@ -135,7 +141,7 @@ def _is_reading(key: Key) -> bool:
     return _is_reading(key[1][1]) if key[0] == PEER else key[0] == READING
 
 
-def _replay(draws: Iterator[np.ndarray], law: str, shape: tuple[int, ...], dtype: np.dtype, *_: Any) -> np.ndarray:
+def _replay(draws: Iterator[np.ndarray], family: str, shape: tuple[int, ...], dtype: np.dtype, *_: Any) -> np.ndarray:
     columns = [next(draws, None) for _ in np.ndindex(shape[1:])]
     if any(column is None for column in columns):
         raise UntraceableError("it makes other draws on symbols than on real arrays")
@@ -143,7 +149,7 @@ def _replay(draws: Iterator[np.ndarray], law: str, shape: tuple[int, ...], dtype
 
 
 def _close(real: np.ndarray, traced: Any) -> bool:
-    """Return whether they are equal but for rounding, which is judged against the spread and the size of the values."""
+    """Return whether real and traced values are equal but for rounding, judged against their spread and size."""
     if (real == traced).all():
         return True
     finite = real[np.isfinite(real)].astype(float)

@@ -14,10 +14,11 @@ from smc.schedule.steps import COVARIATE, DT, READING, STATE, TIME, WHOLE_ROW, K
 from smc.ssm.exact_integers import Integer
 from smc.tracing.graph import Graph
 from smc.tracing.symbol import as_array, graph_of
+from smc.typing import Array
 
 
 class UnknownNameError(ModelError, AttributeError):
-    """Also an `AttributeError`, so that `hasattr` and `copy` work."""
+    """An unknown state or column. It is also an `AttributeError`, so that `hasattr` and `copy` work."""
 
 
 class States:
@@ -25,7 +26,7 @@ class States:
 
     __slots__ = ("_arrays", "_n", "_reads")
 
-    def __init__(self, arrays: dict[str, Any], n: int, reads: set[Key] | None = None) -> None:
+    def __init__(self, arrays: dict[str, Array], n: int, reads: set[Key] | None = None) -> None:
         self._arrays = arrays
         self._n = n
         self._reads = reads
@@ -37,10 +38,10 @@ class States:
         return iter(self._arrays)
 
     def keys(self) -> list[str]:
-        """The names, so that ``{**x, "name": ...}`` keeps the other states as they are."""
+        """Return the names, so that ``{**x, "name": ...}`` keeps the other states as they are."""
         return list(self._arrays)
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> Array:
         if not isinstance(name, str) or name not in self._arrays:
             advice = f"{suggest(name, self._arrays)} Each state must have a start in `initial`."
             raise UnknownNameError(f"There is no state {name!r}. {advice}")
@@ -67,15 +68,16 @@ class Step:
     __slots__ = ("_apply", "_read")
 
     def __init__(self, read: Callable[[Key], Any], apply: Callable[[Any], Any] | None = None) -> None:
-        self._read, self._apply = read, apply
+        self._read = read
+        self._apply = apply
 
     @property
-    def dt(self) -> Any:
+    def dt(self) -> Array:
         """The time since the previous row, or the length of this sub-step."""
         return self._read(DT)
 
     @property
-    def t(self) -> Any:
+    def t(self) -> Array:
         """The time since the first row, or since `t0`; in a sub-step, that of its end."""
         return self._read((TIME, "t"))
 
@@ -83,8 +85,8 @@ class Step:
         value = self._read((COVARIATE, column))
         return Integer(value) if type(value) is np.int64 else value
 
-    def evaluate(self, function: Callable[[Step], Any]) -> Any:
-        """``function(step)`` as an array of floats. It sees real values, even while the model is traced.
+    def evaluate(self, function: Callable[[Step], Any]) -> Array:
+        """Return ``function(step)`` as an array of floats. The function sees real values, even in a trace.
 
         So it may branch, look in a dictionary or call SciPy, at the cost of one call for each distinct combination of
         the values that it reads. It must depend on nothing but the step.
@@ -122,12 +124,12 @@ class WatchedStep(Step):
 
 
 def graph_in(x: States) -> Graph | None:
-    """The graph that is being traced, if the states are symbols."""
+    """Return the graph that is being traced, or None if the states are real arrays."""
     return graph_of(*x._arrays.values())
 
 
 def only(names: Iterable[str], x: States) -> States:
-    """The model's own states, without the columns that an algorithm keeps beside them."""
+    """Return only the named states, as to leave out the columns that an algorithm keeps beside them."""
     return States({name: x[name] for name in names}, len(x))
 
 
@@ -168,12 +170,16 @@ class Returns:
         angles: Container[Hashable],
         logpdf: Callable[[Any], Any],
     ) -> None:
-        self._returns, self._columns, self._angles, self._logpdf = returns, columns, angles, logpdf
+        self._returns = returns
+        self._columns = columns
+        self._angles = angles
+        self._logpdf = logpdf
 
-    def logpdf(self, laws: Mapping[Any, Any]) -> Any:
-        """Each particle's log-density of each return, with shape (n, m). It wraps angles and leaves out missing cells.
+    def logpdf(self, laws: Mapping[Any, Any]) -> Array:
+        """Return each particle's log-density of each return, with shape (n, m).
 
-        `laws` is a mapping like the one that `Observation.distribution` returns.
+        Angles are wrapped, and missing cells are left out. `laws` is a mapping of distributions, like the one that
+        `Observation.distribution` returns.
         """
         return self._logpdf(laws)
 

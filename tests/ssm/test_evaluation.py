@@ -178,7 +178,7 @@ def test_integers_lose_nothing_in_a_branch(act, expected, engine):
         (lambda z: z + np.random.normal(), "numbers of its own"),  # noqa: NPY002
     ],
 )
-def test_a_slip_in_a_branch_is_warned_of(act, message):
+def test_a_mistake_in_a_branch_is_warned_of(act, message):
     move = transition(lambda x, step: {"x": act(x.x) if step.t == 3 else x.x})
     with pytest.warns(UserWarning, match=message):
         smc.particle_filter(custom(move), Y, rng=0)

@@ -1,4 +1,4 @@
-"""The slips of a new user: each is mended, or is answered by what to write instead."""
+"""The mistakes of a new user: each is mended, or is answered by what to write instead."""
 
 import math
 from dataclasses import dataclass

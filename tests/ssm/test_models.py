@@ -1,4 +1,4 @@
-"""Declaring and simulating models, and the slips that people make in them."""
+"""Declaring and simulating models, and the mistakes that people make in them."""
 
 from dataclasses import dataclass
 
@@ -56,7 +56,7 @@ def test_bad_declarations(make, message):
         (transition(sample=lambda x, step, rng: {"x": rng.normal(0, x.x), "z": x.z}), "row 1: .*scale"),
     ],
 )
-def test_slips_in_a_transition(move, message, engine):
+def test_mistakes_in_a_transition(move, message, engine):
     with pytest.raises(smc.ModelError, match=message):
         smc.particle_filter(
             custom(move, initial=VECTOR), Y, n_particles=2 if "131" in message else 99, engine=engine, rng=0
@@ -125,7 +125,7 @@ def test_frozen_normals_are_linear_gaussian():
     assert smc.kalman_filter(model, Y).log_likelihood == pytest.approx(-5.231597971)
 
 
-def test_simulated_noise_has_the_declared_law():
+def test_simulated_noise_has_the_declared_distribution():
     times = np.cumsum(np.random.default_rng(0).exponential(size=3000))
     states, data = walk(Q=lambda step: 4 * step.dt, R=9).simulate(times, rng=0)
     assert stats.kstest(np.diff(states.x) / np.sqrt(4 * np.diff(times)), "norm").pvalue > RARE

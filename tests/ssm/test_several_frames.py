@@ -164,11 +164,11 @@ def test_one_sensor_in_two_frames(rho, second):
 
 
 def test_correlated_readings_of_one_time_are_not_weighed_apart():
-    with pytest.raises(smc.DataError, match=r"one joint law.*row 2 of frame 0"):
+    with pytest.raises(smc.DataError, match=r"one joint distribution.*row 2 of frame 0"):
         smc.kalman_filter(pair(0.9), [FIRST, SECOND])
-    with pytest.raises(smc.DataError, match="one joint law"):
+    with pytest.raises(smc.DataError, match="one joint distribution"):
         smc.kalman_mcmc(pair, {"rho": smc.Uniform(-1, 1)}, [FIRST, SECOND], rng=0)
-    with pytest.raises(smc.DataError, match="one joint law"):
+    with pytest.raises(smc.DataError, match="one joint distribution"):
         smc.KalmanFilter(pair(0.9)).update({"y": 1}, time=0).update({"z": 1}, time=0)
 
 

@@ -59,7 +59,7 @@ def keeping_a_series(self, x, step):
     return self.totals["t"]
 
 
-HABITS = {
+STATEFUL = {
     "a plan": (following_a_plan, lambda: {"rate": 0.0, "plan": {2: 1.0}}, "attribute 'rate'"),
     "a series": (keeping_a_series, lambda: {"totals": pd.Series({"t": 0.0})}, "attribute 'totals'"),
     "a latch": (latching, lambda: {"since": None}, "attribute 'since'"),
@@ -80,20 +80,20 @@ def test_a_counter_runs_when_it_is_called_in_order(role, way):
 
 
 # A forecast calls a transition in order, and seeds its generator anew.
-REFUSED = sorted(set(itertools.product(ROLES[:2], HABITS, REPEATING)) - {("transition", "a generator", "forecast")})
+REFUSED = sorted(set(itertools.product(ROLES[:2], STATEFUL, REPEATING)) - {("transition", "a generator", "forecast")})
 
 
-@pytest.mark.parametrize(("role", "habit", "method"), REFUSED)
-def test_state_is_refused_where_calls_are_repeated(role, habit, method):
-    shift, attributes, message = HABITS[habit]
+@pytest.mark.parametrize(("role", "behaviour", "method"), REFUSED)
+def test_state_is_refused_where_calls_are_repeated(role, behaviour, method):
+    shift, attributes, message = STATEFUL[behaviour]
     model = Shifted(role, shift, **attributes()).model
     with pytest.raises(smc.ModelError, match=f"keeps state between calls.*{message}|{message}.*keeps state"):
         REPEATING[method](model, LATE)
 
 
-@pytest.mark.parametrize("habit", HABITS)
-def test_backward_sampling_refuses_a_transition_that_keeps_state(habit):
-    shift, attributes, message = HABITS[habit]
+@pytest.mark.parametrize("behaviour", STATEFUL)
+def test_backward_sampling_refuses_a_transition_that_keeps_state(behaviour):
+    shift, attributes, message = STATEFUL[behaviour]
     with pytest.raises(smc.ModelError, match=message):
         smc.particle_smoother(Shifted("transition", shift, **attributes()).model, LATE, method="exact", rng=0)
 
@@ -147,22 +147,22 @@ HARMLESS = {
 }
 
 
-def harmless(role, habit):
-    shift, attributes = HARMLESS[habit]
+def harmless(role, behaviour):
+    shift, attributes = HARMLESS[behaviour]
     return Shifted(role, shift, **copy.deepcopy(attributes)), Shifted(role, lambda *_: 0.25)
 
 
 @pytest.mark.parametrize("role", ROLES)
-@pytest.mark.parametrize("habit", HARMLESS)
-def test_a_harmless_change_is_no_state(role, habit):
-    changing, plain = harmless(role, habit)
+@pytest.mark.parametrize("behaviour", HARMLESS)
+def test_a_harmless_change_is_no_state(role, behaviour):
+    changing, plain = harmless(role, behaviour)
     assert_same(changing.filter(LATE, method="guided"), plain.filter(LATE, method="guided", engine="numpy"))
 
 
 @pytest.mark.filterwarnings("ignore:.*a checkpoint does not hold", "ignore:.*a forecast starts from it")
-@pytest.mark.parametrize("habit", HARMLESS)
-def test_a_harmless_change_can_be_resumed_and_forecast(habit, tmp_path):
-    changing, plain = harmless("transition", habit)
+@pytest.mark.parametrize("behaviour", HARMLESS)
+def test_a_harmless_change_can_be_resumed_and_forecast(behaviour, tmp_path):
+    changing, plain = harmless("transition", behaviour)
     changing.live(LATE[:3]).save(tmp_path / "state")
     resumed = smc.ParticleFilter.load(tmp_path / "state", changing.model).update(LATE[3:].rename_axis("time"))
     assert_same(resumed, estimate := changing.filter(LATE))
@@ -170,9 +170,9 @@ def test_a_harmless_change_can_be_resumed_and_forecast(habit, tmp_path):
     np.testing.assert_allclose(*ahead)
 
 
-@pytest.mark.parametrize("habit", ["a counter", "a latch", "a memory"])
-def test_saving_warns_of_state(habit, tmp_path):
-    shift, attributes, message = HABITS[habit]
+@pytest.mark.parametrize("behaviour", ["a counter", "a latch", "a memory"])
+def test_saving_warns_of_state(behaviour, tmp_path):
+    shift, attributes, message = STATEFUL[behaviour]
     live = Shifted("transition", shift, **attributes()).live(LATE)
     with pytest.warns(UserWarning, match=f"{message}, and a checkpoint does not hold"):
         live.save(tmp_path / "state")

@@ -94,14 +94,14 @@ def test_angles_wrap_in_a_log_likelihood_method(engine):
 @pytest.mark.parametrize("run", FILTERS)
 @pytest.mark.parametrize("joint", [False, True])
 def test_an_accuracy_may_be_missing_with_its_reading(run, joint):
-    def law(x, step):
+    def distribution(x, step):
         if joint:
             cov = [[step["sa"] ** 2, 0.2 * step["sa"]], [0.2 * step["sa"], 1]]
             return {("a", "b"): smc.MultivariateNormal([x.x, x.x], cov)}
         return {"a": smc.Normal(x.x, step["sa"]), "b": smc.Normal(x.x, 1)}
 
     def answer(data):
-        return run(custom(observe=sensor(law, "ab")), data).log_likelihood
+        return run(custom(observe=sensor(distribution, "ab")), data).log_likelihood
 
     data = pd.DataFrame({"a": [1, np.nan, 2, 1], "b": [1, 2, np.nan, 0], "sa": [2, np.nan, 2, 2]})
     assert answer(data) == pytest.approx(answer(data.fillna({"sa": 77})), rel=1e-12)
