@@ -27,7 +27,7 @@ class Column(NamedTuple):
 
 
 def as_frames(data: Any, columns: Sequence[Hashable]) -> list[pd.DataFrame]:
-    """The frames of a list, or else the one frame of the data."""
+    """Return the frames in a list, or else the data as one frame."""
     if not isinstance(data, list | tuple) or not any(
         isinstance(item, pd.DataFrame) or (isinstance(item, pd.Series) and item.name in columns) for item in data
     ):
@@ -41,7 +41,7 @@ def as_frames(data: Any, columns: Sequence[Hashable]) -> list[pd.DataFrame]:
 
 
 def _as_frame(data: Any, columns: Sequence[Hashable]) -> pd.DataFrame:
-    """A frame as it is; a Series or array with the observed `columns` as its names."""
+    """Return a frame as it is, and a Series or an array as a frame with the observed `columns`."""
     if isinstance(data, pd.DataFrame):
         frame = data
     else:
@@ -64,13 +64,14 @@ def _frame_of_array(data: Any) -> pd.DataFrame:
     if array.ndim not in (1, 2):
         what = f"an array of shape {array.shape}" if array.ndim else f"a {type(data).__name__}"
         hint = " Read a file with smc.read_table." if isinstance(data, str | os.PathLike) else ""
-        hint = " Pass pd.DataFrame(data)." if isinstance(data, dict) else hint
+        if isinstance(data, dict):
+            hint = " Pass pd.DataFrame(data)."
         raise DataError(f"The data must be a DataFrame, a Series, or an array with one or two axes; got {what}.{hint}")
     return pd.DataFrame(array if array.ndim == 2 else array[:, None])
 
 
 def row_label(index: pd.Index, row: int) -> str:
-    """How a message names a row."""
+    """Return the name of a row, for a message."""
     return f"row {index[row]}" if index.is_unique else f"row {index[row]} (position {row})"
 
 
@@ -83,7 +84,8 @@ def read_column(frame: pd.DataFrame, name: Hashable) -> Column:
         raise DataError(f"The data have {series.shape[1]} columns named {name!r}. Keep one.")
     if series.dtype == np.float64:
         values = series.to_numpy()
-        return Column(np.where(missing := np.isnan(values), 0.0, values), missing)
+        missing = np.isnan(values)
+        return Column(np.where(missing, 0.0, values), missing)
     missing = series.isna().to_numpy()
     present = series[~missing] if missing.any() else series
     if present.dtype.kind not in "biuf":
@@ -97,7 +99,7 @@ def read_column(frame: pd.DataFrame, name: Hashable) -> Column:
 
 
 def read_numbers(frame: pd.DataFrame, name: Hashable) -> np.ndarray:
-    """An observed column as floats, with NaN for each missing cell and for nothing else."""
+    """Return an observed column as floats, with NaN for each missing cell and for nothing else."""
     return to_numbers(read_column(frame, name), name, lambda row: row_label(frame.index, row))
 
 
@@ -139,7 +141,7 @@ def cell_key(cell: Any) -> Hashable:
 
 
 def date_column(frame: pd.DataFrame) -> Hashable | None:
-    """A column of dates, or of rising numbers named as times are, beside a default index: the forgotten time."""
+    """Return a column that seems to be the time, beside a default index: dates, or rising numbers named as a time."""
     if frame.index.name is not None or frame.index.dtype.kind not in "iu":
         return None
     for place, (name, dtype) in enumerate(frame.dtypes.items()):
@@ -167,7 +169,7 @@ def _is_named_as_a_time(name: Hashable) -> bool:
 
 
 def is_date(cell: Any) -> bool:
-    """Whether one cell is a date or a duration, parsed or not."""
+    """Return whether one cell is a date or a duration, parsed or not."""
     if isinstance(cell, str):
         return bool(_DATE.match(cell))
     return isinstance(cell, datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64 | pd.Period)

@@ -49,7 +49,7 @@ class Times(NamedTuple):
     kind: str
     precision: np.dtype | None = None
 
-    def rounding(self, earlier: np.ndarray) -> Any:
+    def rounding(self, earlier: np.ndarray) -> np.ndarray | float:
         """Return how far the rounding of floats may have moved the gaps since some earlier ticks."""
         if self.precision is None:
             return 0.0
@@ -183,10 +183,12 @@ def as_times(index: pd.Index) -> pd.Index | None:
 
 
 def kind_of_times(times: pd.Index | None) -> str:
-    """Return the kind of what `as_times` gave."""
+    """Return the kind of the times that `as_times` returned."""
     if isinstance(times, pd.DatetimeIndex):
         return LOCAL_DATE if times.tz is None else ZONED_DATE
-    return LABEL if times is None else DURATION if isinstance(times, pd.TimedeltaIndex) else NUMBER
+    if times is None:
+        return LABEL
+    return DURATION if isinstance(times, pd.TimedeltaIndex) else NUMBER
 
 
 def advise_set_index(date_column: Hashable) -> str:

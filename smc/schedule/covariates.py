@@ -13,7 +13,7 @@ from smc.schedule.cursor import Cursor, Knots
 from smc.schedule.rows import Rows
 from smc.schedule.rules import EVERY_ROW, HOLD, LINEAR
 
-_NO_KNOTS = Knots(np.zeros(0, np.int64), np.zeros(0, bool))  # of the types that give way to any other
+_NO_KNOTS = Knots(np.zeros(0, np.int64), np.zeros(0, bool))  # These types give way to any other in a concatenation.
 
 
 class Curve(NamedTuple):
@@ -45,7 +45,7 @@ class Curve(NamedTuple):
         return self._at(self.row_times[rows], self.n_usable[rows])
 
     def in_moves(self, rows: Any, fractions: Any) -> Column:
-        """Return what the sub-steps read that start so far through the gaps before some rows."""
+        """Return what sub-steps read, if they start at some `fractions` of the gaps before some rows."""
         starts = self.gap_starts[rows]
         if self.rule == LINEAR:
             starts = starts + fractions * (self.row_times[rows] - starts)
@@ -71,31 +71,33 @@ def add_knots(cursor: Cursor, name: Hashable, rule: str, rows: Rows) -> tuple[Kn
     An empty cell brings none. Old knots that lie later than the first new one give way to the new.
     """
     old = cursor.knots.get(name, _NO_KNOTS)
-    if not (brings := rows.has(name)).any():
-        return old, brings
+    has_knot = rows.has(name)
+    if not has_knot.any():
+        return old, has_knot
     column = rows.cells(name)
-    if not (brings := ~column.missing).any():
-        return old, brings
-    ticks = rows.times.ticks[brings]
-    values = (to_numbers(column, name, rows.label) if rule == LINEAR else column.values)[brings]
+    has_knot = ~column.missing
+    if not has_knot.any():
+        return old, has_knot
+    ticks = rows.times.ticks[has_knot]
+    values = (to_numbers(column, name, rows.label) if rule == LINEAR else column.values)[has_knot]
     n_kept = np.searchsorted(old.ticks, ticks[0], side="right")
     if name in cursor.borrowed and ticks[0] == cursor.latest[EVERY_ROW] and n_kept:
         _require_unchanged(name, old.values[n_kept - 1], values[ticks == ticks[0]], rows)
     knots = Knots(np.concatenate([old.ticks[:n_kept], ticks]), np.concatenate([old.values[:n_kept], values]))
-    return knots, brings
+    return knots, has_knot
 
 
 def follow(
     cursor: Cursor, name: Hashable, rule: str, rows: Rows, gap_starts: np.ndarray, next_start: int | float
 ) -> tuple[Curve, Knots]:
     """Return a covariate's curve over some rows, and the knots that a move from the tick `next_start` on may need."""
-    knots, brings = add_knots(cursor, name, rule, rows)
+    knots, has_knot = add_knots(cursor, name, rule, rows)
     n_knots = len(knots.ticks)
-    n_so_far = n_knots - brings.sum() + np.cumsum(brings)
+    n_so_far = n_knots - has_knot.sum() + np.cumsum(has_knot)
     n_usable = np.where(rows.has(name), n_so_far, n_knots)
     knot_times, row_times = ((ticks - cursor.origin).astype(float) for ticks in (knots.ticks, rows.times.ticks))
     slack = float(np.max(rows.times.rounding(rows.times.ticks)))
-    curve = Curve(rule, knot_times, knots.values, row_times, gap_starts, n_so_far - brings, n_usable, slack)
+    curve = Curve(rule, knot_times, knots.values, row_times, gap_starts, n_so_far - has_knot, n_usable, slack)
     first = max(int(np.searchsorted(knots.ticks, next_start, side="right")) - 1, 0)
     kept = [first, n_knots - 1] if rule == HOLD and first < n_knots - 1 else slice(first, None)
     return curve, Knots(knots.ticks[kept], knots.values[kept])

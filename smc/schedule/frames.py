@@ -28,7 +28,8 @@ class FrameRows(Rows):
     """
 
     def __init__(self, frames: Sequence[pd.DataFrame], rules: Rules, *, observed: bool) -> None:
-        self._frames, self.observed = frames, observed
+        self._frames = frames
+        self.observed = observed
         self._covariates: dict[Hashable, Column] = {}
         self._places = [place for place, frame in enumerate(frames) if not rules.is_table(frame.columns)]
         self._places = self._places or list(range(len(frames)))
@@ -43,12 +44,13 @@ class FrameRows(Rows):
         else:
             self._merge()
         self.readings = np.full((len(rules.columns), len(self)), np.nan)
-        for cells, name in zip(self.readings, rules.columns if observed else (), strict=False):
-            home = self._home(name)
-            cells[self.sources == home if self.is_merged else ...] = read_numbers(frames[home], name)
+        if observed:
+            for cells, name in zip(self.readings, rules.columns, strict=False):
+                source = self._frame_with(name)
+                cells[self.sources == source if self.is_merged else ...] = read_numbers(frames[source], name)
         in_radians(self.readings, rules)
         for name in filter(self._exists, rules.covariates):
-            self._home(name)
+            self._frame_with(name)  # This refuses a covariate that is in several frames.
 
     @property
     def is_merged(self) -> bool:
@@ -65,23 +67,24 @@ class FrameRows(Rows):
         return np.array([name in frame.columns for frame in self._frames])[self.sources]
 
     def cells(self, name: Hashable) -> Column:
-        home = self._home(name)
-        if home not in self._places:
+        source = self._frame_with(name)
+        if source not in self._places:
             raise DataError(
-                f"Column {name!r} is in frame {home}, which is taken for a look-up table, since all else that the "
+                f"Column {name!r} is in frame {source}, which is taken for a look-up table, since all else that the "
                 f"model reads there is linear. List it as {LINEAR!r} too, or move it to another frame."
             )
-        own = read_column(self._frames[home], name)
+        own = read_column(self._frames[source], name)
         if not self.is_merged:
             return own
-        is_own = self.sources == home
+        is_own = self.sources == source
         return _take(own, np.where(is_own, np.cumsum(is_own) - 1, -1))
 
     def covariate(self, name: Hashable) -> Column:
         if name not in self._covariates:
             column = self.cells(name)
             if self.is_merged:  # other frames' rows see the next row of the column's own frame, or one of their time
-                is_own, ticks = self.has(name), self.times.ticks
+                is_own = self.has(name)
+                ticks = self.times.ticks
                 following = np.append(np.flatnonzero(is_own), -1)[np.searchsorted(ticks[is_own], ticks)]
                 column = _take(column, np.where(is_own, np.arange(len(self)), following))
             self._covariates[name] = column
@@ -91,18 +94,18 @@ class FrameRows(Rows):
         present = np.ones((FIRST_SENSOR + len(rules.sensors), len(self)), bool)
         in_parts = np.zeros((len(rules.sensors), len(self)), bool)
         if self.is_merged:
-            present[TRANSITION] = np.isin(self.sources, self._move_homes(rules))
+            present[TRANSITION] = np.isin(self.sources, self._frames_of_moves(rules))
             for place, sensor in enumerate(rules.sensors):
-                homes = self._homes(sensor.columns)
-                present[FIRST_SENSOR + place] = np.isin(self.sources, homes or self._reporting_frames(rules))
-                in_parts[place] = present[FIRST_SENSOR + place] & (len(homes) > 1)
+                sources = self._frames_with(sensor.columns)
+                present[FIRST_SENSOR + place] = np.isin(self.sources, sources or self._reporting_frames(rules))
+                in_parts[place] = present[FIRST_SENSOR + place] & (len(sources) > 1)
         return Clocks(present, in_parts)
 
     def foreign_columns(self, rules: Rules) -> list[Hashable]:
         if not self.is_merged or rules.dependencies.divisible:
             return []
         deciding = {None, *(rules.covariates.get(name) for name in rules.move_columns or rules.covariates)} - {LINEAR}
-        others = (self._frames[place] for place in self._places if place not in self._move_homes(rules))
+        others = (self._frames[place] for place in self._places if place not in self._frames_of_moves(rules))
         return [name for frame in others for name in frame.columns if rules.covariates.get(name) in deciding]
 
     def require_columns(self, names: Sequence[Hashable]) -> None:
@@ -112,11 +115,12 @@ class FrameRows(Rows):
                 self.cells(name)
 
     def _take_one(self, frame: pd.DataFrame, by_row: bool) -> None:
-        forgotten = date_column(frame)
-        self.index, self.sources = frame.index, np.full(len(frame), self._places[0])
-        self.times = read_times(frame.index, by_row, forgotten)
-        if forgotten is not None:
-            advice = f"{advise_set_index(forgotten)} If not, name the index."
+        time_column = date_column(frame)
+        self.index = frame.index
+        self.sources = np.full(len(frame), self._places[0])
+        self.times = read_times(frame.index, by_row, time_column)
+        if time_column is not None:
+            advice = f"{advise_set_index(time_column)} If not, name the index."
             self.time_error = DataError(f"The model reads time, but the data have a default index. {advice}")
 
     def _merge(self) -> None:
@@ -135,37 +139,37 @@ class FrameRows(Rows):
     def _exists(self, name: Hashable) -> bool:
         return any(name in frame.columns for frame in self._frames)
 
-    def _home(self, name: Hashable) -> int:
+    def _frame_with(self, name: Hashable) -> int:
         """Return the place of the one frame that has a column."""
-        if len(self._frames) == 1:  # whose own reader says what is wrong
+        if len(self._frames) == 1:  # `read_column` reports a column that a lone frame lacks.
             return 0
-        homes = [place for place, frame in enumerate(self._frames) if name in frame.columns]
-        if not homes:
+        sources = [place for place, frame in enumerate(self._frames) if name in frame.columns]
+        if not sources:
             known = [column for frame in self._frames for column in frame.columns]
             raise NoColumnError(f"None of the frames has a column {name!r}. {suggest(name, known)}", name)
-        if len(homes) > 1:
+        if len(sources) > 1:
             raise DataError(
-                f"The model reads column {name!r}, which is in frames {homes}. Rename it in all but one, and give each "
-                "its own sensor; or, if they come from one source, join them with pd.concat."
+                f"The model reads column {name!r}, which is in frames {sources}. Rename it in all but one, and give "
+                "each its own sensor; or, if they come from one source, join them with pd.concat."
             )
-        return homes[0]
+        return sources[0]
 
-    def _homes(self, names: Sequence[Hashable]) -> list[int]:
-        return sorted({self._home(name) for name in names if self._exists(name)})
+    def _frames_with(self, names: Sequence[Hashable]) -> list[int]:
+        return sorted({self._frame_with(name) for name in names if self._exists(name)})
 
     def _reporting_frames(self, rules: Rules) -> list[int]:
         """Return where a sensor with no frame of its own reports, in a forecast: not where a covariate only changes."""
         columns = {place: set(self._frames[place].columns) for place in self._places}
         return [place for place, own in columns.items() if not own or own - rules.covariates.keys()] or self._places
 
-    def _move_homes(self, rules: Rules) -> list[int]:
-        homes = self._homes(rules.move_columns)
-        if len(homes) > 1 and not rules.dependencies.divisible:
+    def _frames_of_moves(self, rules: Rules) -> list[int]:
+        sources = self._frames_with(rules.move_columns)
+        if len(sources) > 1 and not rules.dependencies.divisible:
             raise ModelError(
                 f"The transition cannot be cut in two, so it moves on one frame, but it reads the columns "
-                f"{rules.move_columns}, from the frames {homes}. Put those in one frame."
+                f"{rules.move_columns}, from the frames {sources}. Put those in one frame."
             )
-        return homes or self._places[:1]
+        return sources or self._places[:1]
 
 
 def _tied_by_rounding(times: np.ndarray, sources: np.ndarray) -> np.ndarray:
@@ -198,9 +202,10 @@ def _require_comparable(frames: Sequence[pd.DataFrame]) -> None:
     name = _index_name(frames)
     for frame in frames:
         unset = frame.index.name is None and frame.index.dtype.kind == "i" and name in frame.columns
-        if (forgotten := name if unset else date_column(frame)) is not None:
+        time_column = name if unset else date_column(frame)
+        if time_column is not None:
             raise DataError(
-                f"Frames are merged by their index. If {forgotten!r} is the time, use set_index({forgotten!r})."
+                f"Frames are merged by their index. If {time_column!r} is the time, use set_index({time_column!r})."
             )
         read_times(frame.index)
     kinds = [PLURALS[kind_of_times(as_times(frame.index))] for frame in frames]

@@ -30,7 +30,8 @@ class RecordRows(Rows):
     def __init__(
         self, records: Sequence[Record], time: Any, now: Time, rules: Rules, date_column: Hashable | None = None
     ) -> None:
-        self._records, self._time = records, time
+        self._records = records
+        self._time = time
         precision = getattr(time, "dtype", np.dtype(float)) if isinstance(now.tick, float) else None
         self.times = Times(np.array([now.tick] * len(records), object), now.kind, precision)
         cells = [self._reading(row, name) for name in rules.columns for row in range(len(records))]
@@ -81,7 +82,8 @@ class RecordRows(Rows):
             return cell
         if not _kind_of(cell):
             return math.nan
-        if not math.isfinite(number := as_number(cell)):
+        number = as_number(cell)
+        if not math.isfinite(number):
             raise unreadable_cell(name, cell, self.label(row))
         return number
 
@@ -103,9 +105,11 @@ def _clocks(sensors: tuple[Sensor, ...], moves: bool, has_column: tuple[bool, ..
 
 
 def _kind_of(value: Any) -> str:
-    """Return NumPy's letter for the type of a cell, or nothing if it is missing."""
+    """Return NumPy's letter for the type of a cell, or an empty string if it is missing."""
     if isinstance(value, float | np.floating):
         return "f" if value == value else ""
     if value is None or value is pd.NA or value is pd.NaT or value is np.ma.masked:
         return ""
-    return "b" if isinstance(value, bool | np.bool_) else "i" if isinstance(value, int | np.integer) else "O"
+    if isinstance(value, bool | np.bool_):
+        return "b"
+    return "i" if isinstance(value, int | np.integer) else "O"

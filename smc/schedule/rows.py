@@ -21,7 +21,7 @@ class Clocks:
     present : array of shape (clocks, rows)
     observes : array of shape (sensors, rows)
     own_rows : array of shape (rows,)
-        Those of the transition's own source.
+        Whether each row comes from the transition's own source.
     in_parts : array of shape (sensors, rows)
         Where a sensor gets some of its columns, and the rest come from another source.
     counts, last_rows : list
@@ -29,7 +29,9 @@ class Clocks:
     """
 
     def __init__(self, present: np.ndarray, in_parts: np.ndarray) -> None:
-        self.present, self.observes, self.in_parts = present, present[FIRST_SENSOR:], in_parts
+        self.present = present
+        self.observes = present[FIRST_SENSOR:]
+        self.in_parts = in_parts
         self.own_rows: np.ndarray = present[TRANSITION]
         self.counts: list[int] = np.count_nonzero(present, axis=1).tolist()
         self.last_rows: list[int] = (present.shape[1] - 1 - present[:, ::-1].argmax(axis=1)).tolist()
@@ -63,7 +65,7 @@ class Rows(ABC):
 
     @abstractmethod
     def label(self, row: int) -> str:
-        """Return how a message names a row."""
+        """Return the name of a row, for a message."""
 
     @abstractmethod
     def has(self, name: Hashable) -> np.ndarray:

@@ -23,7 +23,7 @@ class Sensor(NamedTuple):
 class Dependencies:
     """What a model's methods read, as far as that decides the schedule. It matters only with several sources of rows.
 
-    A dry run proposes it. Every call in a run is then held to it, so a wrong guess is an error.
+    A dry run guesses it. Every call in a run is then checked against it, so a wrong guess is an error.
 
     Attributes
     ----------

@@ -32,7 +32,7 @@ class Events(NamedTuple):
     ----------
     resets : array of shape (accumulators, rows)
     n_sub_steps : array of shape (rows,)
-        It is zero where the states do not move.
+        How many moves cross the gap before each row; zero where the states do not move.
     observes : array of shape (sensors, rows)
     t : array of shape (rows,)
         The time since the start, in the model's unit.
@@ -77,7 +77,7 @@ class Events(NamedTuple):
         )
 
     def with_every_sensor(self) -> Events:
-        """Return those of a forecast, in which a sensor draws at every row what it would read if it reported then."""
+        """Return a forecast's events, in which each sensor draws at every row what it would have reported then."""
         first_of_time = np.searchsorted(self.t, self.t)
         gaps = self.gaps.copy()
         gaps[FIRST_SENSOR:] = np.where(self.observes, gaps[FIRST_SENSOR:], gaps[FIRST_SENSOR:, first_of_time])
@@ -93,7 +93,9 @@ def schedule(rules: Rules, cursor: Cursor, rows: Rows) -> tuple[Events, Cursor]:
         cursor = _start(rules, cursor, rows)
     elif rows.times.ticks.item(0) < cursor.latest[EVERY_ROW]:
         raise DataError(f"Time goes backwards at {rows.label(0)}: it is late, as a later row has been taken. Drop it.")
-    ticks, clocks, clock = rows.times.ticks, rows.clocks(rules), rules.move_clock
+    ticks = rows.times.ticks
+    clocks = rows.clocks(rules)
+    clock = rules.move_clock
     present = clocks.present
     if rules.has_grouped_sensor:
         _require_whole_scans(rules, cursor, rows, present)
@@ -102,12 +104,8 @@ def schedule(rules: Rules, cursor: Cursor, rows: Rows) -> tuple[Events, Cursor]:
     spans = (ticks - starts).astype(float)
     is_own_clock = clocks.counts[TRANSITION] == len(ticks) and cursor.latest[TRANSITION] == cursor.latest[EVERY_ROW]
     own_turns = clocks.own_rows if is_own_clock else _own_turns(clocks.own_rows, spans[EVERY_ROW])
-    if rules.has_unclear_moves and (is_skipped := ~own_turns & (spans[EVERY_ROW] > 0)).any():
-        raise ModelError(
-            f"The transition moves in whole steps, and it is not clear whether {rows.label(int(is_skipped.argmax()))} "
-            f"is one, since it lacks the held {rules.move_columns}. If it is, give it those columns, with NaN for no "
-            "change. If the transition moves only on the rows that have them, let it say divisible = False."
-        )
+    if rules.has_unclear_moves:
+        _require_clear_moves(rules, rows, own_turns, spans[EVERY_ROW])
     if rules.by_row:
         is_first = np.cumsum(present, axis=1) - present + np.array(cursor.counts)[:, None] == 0
         gaps = 1.0 - (is_first & (spans == 0) & (rules.t0 is None))
@@ -132,7 +130,8 @@ def schedule(rules: Rules, cursor: Cursor, rows: Rows) -> tuple[Events, Cursor]:
     rests_on_guess = np.zeros(len(ticks), bool)
     if rules.dependencies.is_guessed and not is_own_clock:
         rests_on_guess = moves & (~own_turns | (spans[TRANSITION] != spans[EVERY_ROW]))
-    resets, off_clock = _NO_RESETS, None
+    resets = _NO_RESETS
+    off_clock = None
     due: tuple[str, ...] = ()
     if rules.accumulators:
         resets, due = _resets(rules, cursor, present, moves)
@@ -205,6 +204,17 @@ def _require_whole_scans(rules: Rules, cursor: Cursor, rows: Rows, present: np.n
             )
 
 
+def _require_clear_moves(rules: Rules, rows: Rows, own_turns: np.ndarray, spans: np.ndarray) -> None:
+    """Refuse a row at a new time that lacks the held columns which mark an indivisible transition's moves."""
+    is_skipped = ~own_turns & (spans > 0)
+    if is_skipped.any():
+        raise ModelError(
+            f"The transition moves in whole steps, and it is not clear whether {rows.label(int(is_skipped.argmax()))} "
+            f"is one, since it lacks the held {rules.move_columns}. If it is, give it those columns, with NaN for no "
+            "change. If the transition moves only on the rows that have them, let it say divisible = False."
+        )
+
+
 def _time_error(rules: Rules, rows: Rows) -> ValueError | None:
     if rules.by_row:
         return None
@@ -234,7 +244,8 @@ def _own_turns(is_own: np.ndarray, spans: np.ndarray) -> np.ndarray:
     """
     if len(is_own) == 1 or is_own.all():
         return is_own
-    instants, own_rows = np.cumsum(spans > 0), np.flatnonzero(is_own)
+    instants = np.cumsum(spans > 0)
+    own_rows = np.flatnonzero(is_own)
     firsts = own_rows[np.diff(instants[own_rows], prepend=-1) > 0]
     turns = is_own.copy()
     turns[firsts] = False
@@ -259,17 +270,20 @@ def _resets(rules: Rules, cursor: Cursor, present: np.ndarray, moves: np.ndarray
 
     An accumulator is zeroed just before the first move that follows a row of its clock.
     """
-    resets, due = np.zeros((len(rules.accumulators), len(moves)), bool), []
+    resets = np.zeros((len(rules.accumulators), len(moves)), bool)
+    due = []
     for place, name in enumerate(rules.accumulators):
         n_rows_before = np.cumsum(np.concatenate([[name in cursor.due], present[rules.reset_clock(name)]]))
         at_moves = np.concatenate([[0], n_rows_before[:-1][moves], n_rows_before[-1:]])
         has_had_a_row = at_moves[1:] > at_moves[:-1]
         resets[place, moves] = has_had_a_row[:-1]
-        due += [name] * bool(has_had_a_row[-1])
+        if has_had_a_row[-1]:
+            due.append(name)
     return resets, tuple(due)
 
 
 def _off_clock(rules: Rules, present: np.ndarray, in_parts: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Return where an accumulator has not run for just a sensor's own gap, as in `Events.off_clock`."""
     off_clock = np.zeros((len(rules.sensors), len(rules.accumulators), present.shape[1]), bool)
     for place, name in enumerate(rules.accumulators):
         clock = rules.reset_clock(name)

@@ -30,7 +30,7 @@ _ALL = slice(None)
 
 @dataclass(frozen=True)
 class Steps:
-    """The calls of one part of a model. Each call is a member.
+    """The calls of one part of a model. A `member` is the index of one call among them.
 
     Attributes
     ----------
@@ -78,13 +78,15 @@ class Steps:
         counts = timeline.events.n_sub_steps
         rows = np.repeat(np.arange(len(counts)), counts)
         to_come = np.cumsum(counts)[rows] - np.arange(len(rows)) - 1
-        places, clock = counts[rows] - to_come, timeline.rules.move_clock
+        places = counts[rows] - to_come
+        clock = timeline.rules.move_clock
         return cls(timeline, clock, rows, places, counts[rows], to_come, are_moves=True, withheld=withheld)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, members: np.ndarray) -> Steps:
+        """Return some of the steps. `members` must be distinct and in order."""
         if len(members) == len(self):
             return self
         chosen = {name: getattr(self, name)[members] for name in ("rows", "places", "counts", "to_come")}
@@ -114,7 +116,8 @@ class Steps:
 
     def column(self, key: Key, members: Members = _ALL) -> tuple[Any, Any]:
         """Return the values of a key as the data give them, and where they are missing; that is False if nowhere."""
-        (kind, name), timeline = key, self.timeline
+        kind, name = key
+        timeline = self.timeline
         rows = members if self._is_whole else self.rows[members]
         if kind == READING:
             return timeline.readings(name)[rows], False
@@ -159,7 +162,7 @@ class Steps:
         )
 
     def groups(self, keys: Collection[Key]) -> tuple[np.ndarray, np.ndarray]:
-        """Number the distinct values of some keys. Returns each group's first step, and each step's group."""
+        """Group the steps by the values of some keys, and return each group's first step and each step's group."""
         groups = np.zeros(len(self), np.int64)
         if not keys or len(self) == 1:
             return groups[:1], groups
@@ -193,7 +196,7 @@ class Steps:
         if apart.any():
             earlier = np.flatnonzero(seen[: apart.argmax()])
             raise DataError(
-                f"The columns {list(columns)} have one joint law, but their readings at "
+                f"The columns {list(columns)} have one joint distribution, but their readings at "
                 f"{timeline.label(earlier[-1] if len(earlier) else 0)} come in different frames or rows. Join those, "
                 "with pd.concat(axis=1); or, if the noises are independent, give each column its own sensor."
             )
@@ -218,6 +221,7 @@ def _boxed(value: Any, dtype: np.dtype) -> np.ndarray:
 
 
 def _two_values(column: Column) -> tuple[Any, Any]:
+    """Return two different values of a column, and make up any that it lacks."""
     present = column.values[~column.missing]
     first = present[0] if len(present) else np.float64(1.0)
     for value in present:

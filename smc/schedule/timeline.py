@@ -21,7 +21,7 @@ class Timeline:
     Attributes
     ----------
     cursor : Cursor
-        It stands after the last row.
+        The scheduler's state after the last row.
     reusable : bool
         Whether `load` will bring other rows, so that no trace may take one of their values for a constant.
     parameters : array
@@ -31,13 +31,16 @@ class Timeline:
     parameters = np.zeros(0)
 
     def __init__(self, rules: Rules, rows: Rows, events: Events, cursor: Cursor, *, reusable: bool = False) -> None:
-        self.rules, self.reusable = rules, reusable
+        self.rules = rules
+        self.reusable = reusable
         self._places = {name: place for place, name in enumerate(rules.columns)}
         self.load(rows, events, cursor)
 
     def load(self, rows: Rows, events: Events, cursor: Cursor) -> None:
         """Take other rows, whose events have the same pattern and whose readings are missing in the same cells."""
-        self.rows, self.events, self.cursor = rows, events, cursor
+        self.rows = rows
+        self.events = events
+        self.cursor = cursor
 
     def __len__(self) -> int:
         return len(self.rows)
