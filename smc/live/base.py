@@ -30,7 +30,11 @@ from smc.ssm.specification import Specification
 
 
 class Progress(NamedTuple):
-    """`ids` are the digests of those seen at the latest time, and `moments` has rows for the means and deviations."""
+    """What a live filter knows after its latest row.
+
+    `ids` holds digests of the ids seen at the latest time. `moments` has a row of means, one of standard deviations,
+    and, for a particle filter, one of Monte Carlo standard errors.
+    """
 
     cursor: Cursor
     ids: tuple[str, ...]
@@ -39,7 +43,7 @@ class Progress(NamedTuple):
 
 
 class LiveFilter(ABC):
-    """See `ParticleFilter` and `KalmanFilter`."""
+    """The base class of `ParticleFilter` and `KalmanFilter`."""
 
     _progress: Progress
 
@@ -47,7 +51,8 @@ class LiveFilter(ABC):
         self._model = model
         self._fingerprint = fingerprint(model, proposal=proposal and proposal.definition)
         self._components = model.components if proposal is None else [*model.components, proposal]
-        self._feed, self._labels = Feed(model, purpose, self._make_worker), pd.Index(model.layout.labels)
+        self._feed = Feed(model, purpose, self._make_worker)
+        self._labels = pd.Index(model.layout.labels)
         self._watch = Watch(self._components)
         self._timekeeper = Timekeeper()
 
@@ -73,8 +78,9 @@ class LiveFilter(ABC):
 
     @property
     def time(self) -> Any:
-        """That of the latest row, in UTC if it had a zone; or None before the first."""
-        if not (cursor := self._progress.cursor).n_rows:
+        """The time of the latest row, in UTC if it had a zone; or None before the first."""
+        cursor = self._progress.cursor
+        if not cursor.n_rows:
             return None
         latest = cursor.latest[EVERY_ROW]
         if cursor.kind == NUMBER:
@@ -108,7 +114,9 @@ class LiveFilter(ABC):
         """
         if time is None and isinstance(row, pd.DataFrame) and not len(row):
             return self
-        groups, before, timekeeper = self._groups(row, time), self._progress, self._timekeeper
+        groups = self._groups(row, time)
+        before = self._progress
+        timekeeper = self._timekeeper
         counted = time is None and not (isinstance(row, pd.DataFrame) and row.index.name is not None)
         ids = () if id is None else (hashlib.sha256(str(id).encode()).hexdigest()[:16],)
         if ids and ids[0] in before.ids and self._is_latest(read_time(groups[-1][0])):
@@ -142,23 +150,26 @@ class LiveFilter(ABC):
 
     def _take(self, records: list[Record], time: Any, is_counted: bool) -> None:
         """Take in the rows of one time."""
-        feed, progress, now = self._feed, self._progress, read_time(time)
+        feed = self._feed
+        progress = self._progress
+        now = read_time(time)
         feed.spelling.check(records[0], time)
-        forgotten = None
+        time_column = None
         if is_counted and type(now.tick) is int and now.kind == NUMBER:
-            self._timekeeper, forgotten = self._timekeeper.take_counted(records[0], now.tick)
-        rows = RecordRows(records, time, now, feed.rules, forgotten)
+            self._timekeeper, time_column = self._timekeeper.take_counted(records[0], now.tick)
+        rows = RecordRows(records, time, now, feed.rules, time_column)
         if feed.rules.covariates and feed.rules.is_table(records[0]):
             self._progress = progress._replace(cursor=add_table(feed.rules, progress.cursor, rows))
             return
         worker, cursor = feed.prepare(progress.cursor, rows)
         increments, moments = self._advance(worker)
-        total = progress.log_likelihood
+        log_likelihood = progress.log_likelihood
         for increment in increments.tolist():
-            total += increment
+            log_likelihood += increment
         if feed.rules.covariates:
             cursor = feed.note_borrowed(worker, records[0], cursor)
-        self._progress = Progress(cursor, progress.ids if progress.ids and self._is_latest(now) else (), total, moments)
+        ids = progress.ids if progress.ids and self._is_latest(now) else ()
+        self._progress = Progress(cursor, ids, log_likelihood, moments)
         self._timekeeper = self._timekeeper.judge(worker.schedule, time)
 
     def _resume(self, path: checkpoints.FilePath, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
@@ -201,10 +212,13 @@ class LiveFilter(ABC):
         return [(times[run[0]], [rows[k] for k in run]) for run in runs]
 
     def _next_time(self) -> Any:
-        cursor, t0 = self._progress.cursor, None if self._model.time_unit == ROW else self._model.t0
+        cursor = self._progress.cursor
+        t0 = None if self._model.time_unit == ROW else self._model.t0
         if cursor.kind not in (None, NUMBER) or (t0 is not None and read_time(t0).kind != NUMBER):
             raise DataError("The row has no time. Pass time=.")
-        return cursor.latest[EVERY_ROW] + 1 if cursor.n_rows else 0 if t0 is None else t0 + 1
+        if cursor.n_rows:
+            return cursor.latest[EVERY_ROW] + 1
+        return 0 if t0 is None else t0 + 1
 
     @classmethod
     @abstractmethod
@@ -215,7 +229,7 @@ class LiveFilter(ABC):
 
     @abstractmethod
     def _advance(self, worker: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Returns each row's log-likelihood, and the last moments."""
+        """Filter a worker's rows, and return each row's log-likelihood increment and the last row's moments."""
 
     @abstractmethod
     def _copy_state(self) -> Any: ...
@@ -225,4 +239,4 @@ class LiveFilter(ABC):
 
     @abstractmethod
     def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """What a checkpoint holds of that state: values for JSON, and arrays."""
+        """Return what a checkpoint holds of the subclass's state: values for JSON, and arrays."""

@@ -27,16 +27,19 @@ from smc.ssm.schedule import Schedule
 from smc.ssm.sensor_calls import LARGEST_RADIANS, Purpose, review_units
 from smc.ssm.specification import Specification
 
-_MOST_PATTERNS, _MOST_VARIANTS = 128, 16
+_MOST_PATTERNS = 128
+_MOST_VARIANTS = 16
 _MOST_UNMOVED = 100  # rows of other sources before the first of a transition that says it is not divisible
 
 
 class Worker(Protocol):
+    """A filter that has been prepared for one pattern of events."""
+
     @property
     def schedule(self) -> Schedule: ...
 
     def refresh(self) -> bool:
-        """Take in the new values of the schedule's timeline. Returns whether the worker still holds for them."""
+        """Take in the timeline's new values, and return whether the worker still holds for them."""
 
 
 class _MadeUp(dict[Hashable, Any]):
@@ -50,35 +53,39 @@ class _MadeUp(dict[Hashable, Any]):
 
 
 class Feed:
+    """A live filter's scheduler, with a cache of workers by their patterns of events."""
+
     def __init__(self, model: Specification, purpose: Purpose, make: Callable[[Schedule], Worker]) -> None:
-        self.model, self._purpose, self._make = model, purpose, make
+        self.model = model
+        self._purpose = purpose
+        self._make = make
         self.rules = rules_of(model, lambda _: np.int64(1))
         self.spelling = Spelling(self.rules)
         self._workers: collections.OrderedDict[Hashable, list[Worker]] = collections.OrderedDict()
         self._covariates: list[Hashable] = []  # those that any worker has read
-        self._may_doubt = not self.rules.dependencies.divisible
+        self._may_warn_of_moves = not self.rules.dependencies.divisible
         # The places of the observed angles that may yet turn out to be in degrees.
         in_radians = model.layout.angles.difference(model.degrees)
         self._in_radians = [place for place, column in enumerate(model.columns) if column in in_radians]
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy makes its own workers. Theirs are views of one another's memory, which copying would pull apart."""
+        """Leave the workers out of a copy. Their arrays are views of one another, which copying would pull apart."""
         return vars(self) | {"_workers": collections.OrderedDict()}
 
     def trial(self) -> Schedule:
         """Return the schedule of a move and of a reading by every sensor, with made-up values."""
-        rules, gap = dataclasses.replace(self.rules, t0=0, covariates={}), self.model.max_dt or 1.0
+        rules = dataclasses.replace(self.rules, t0=0, covariates={})
+        gap = self.model.max_dt or 1.0
         rows = RecordRows([_MadeUp()], "made up", Time(gap, NUMBER), rules)
-        return Schedule(
-            self.model, Timeline(rules, rows, *schedule(rules, Cursor(), rows), reusable=True), self._purpose
-        )
+        events, cursor = schedule(rules, Cursor(), rows)
+        return Schedule(self.model, Timeline(rules, rows, events, cursor, reusable=True), self._purpose)
 
     def prepare(self, cursor: Cursor, rows: RecordRows) -> tuple[Any, Cursor]:
         """Return the worker for some rows at one time, and the cursor after them."""
         events, after = schedule(self.rules, cursor, rows)
-        if self._may_doubt and (doubt := self._doubt(cursor, events, after)):
-            self._may_doubt = False
-            warn(f"At {rows.label(0)}, {self.model.transition.name} {doubt}")
+        if self._may_warn_of_moves and (warning := self._warning_about_moves(cursor, events, after)):
+            self._may_warn_of_moves = False
+            warn(f"At {rows.label(0)}, {self.model.transition.name} {warning}")
         worker = self._worker(rows, events, after)
         for place in self._in_radians:
             if abs(rows.readings.item(place, 0)) > LARGEST_RADIANS or len(rows) > 1:
@@ -101,23 +108,25 @@ class Feed:
         return cursor._replace(borrowed=tuple(borrowed))
 
     def _review_units(self, timeline: Timeline) -> None:
-        """Warn once for each sensor."""
+        """Warn, once for each sensor, of angles that seem to be in degrees."""
         for sensor in self.model.sensors:
             places = timeline.places(sensor.columns)
             if not set(places).isdisjoint(self._in_radians) and review_units(sensor, timeline):
                 self._in_radians = [place for place in self._in_radians if place not in places]
 
     def _worker(self, rows: RecordRows, events: Events, after: Cursor) -> Worker:
-        """Code that needs real values from `step` has a variant for each."""
+        """Return a cached worker that fits the rows, or a new one.
+
+        Code that needs real values from `step` has a separate worker for each of those values.
+        """
         pattern = self._pattern(rows, events)
         for worker in self._workers.get(pattern, ()):
             worker.schedule.timeline.load(rows, events, after)
             if worker.refresh():
                 self._workers.move_to_end(pattern)
                 return worker
-        worker = self._make(
-            Schedule(self.model, Timeline(self.rules, rows, events, after, reusable=True), self._purpose)
-        )
+        timeline = Timeline(self.rules, rows, events, after, reusable=True)
+        worker = self._make(Schedule(self.model, timeline, self._purpose))
         read = {key[1] for part in worker.schedule.parts for key in part.steps.read if key[0] == COVARIATE}
         if new := read.difference(self._covariates):
             self._covariates += new
@@ -138,18 +147,21 @@ class Feed:
                 kinds.append((curve.values.dtype, curve.at_rows(slice(None)).missing.tobytes()))
         return events.pattern(), rows.empty_cells, events.time_error is None, *kinds
 
-    def _doubt(self, before: Cursor, events: Events, after: Cursor) -> str | None:
-        """Say where rows from several sources may move an indivisible transition otherwise than frames would."""
-        own, moves = self.rules.move_columns, events.n_sub_steps.item(0)
+    def _warning_about_moves(self, before: Cursor, events: Events, after: Cursor) -> str | None:
+        """Return a warning if the rows may move an indivisible transition otherwise than frames of them would."""
+        own = self.rules.move_columns
+        moves = events.n_sub_steps.item(0)
         if not own:
             if moves and not events.observes.item(0) and events.observes.any():
                 return (
                     f"takes a whole step for a row without {list(self.rules.sensors[0].columns)}, as in one frame; "
                     "among several, it moves only on the first. If that step is meant, give those cells as NaN."
                 )
-        elif not before.n_rows:
-            pass
-        elif _is_same_time(now := after.latest[EVERY_ROW], before.latest[EVERY_ROW]):
+            return None
+        if not before.n_rows:
+            return None
+        now = after.latest[EVERY_ROW]
+        if _is_same_time(now, before.latest[EVERY_ROW]):
             if moves and (not before.counts[TRANSITION] or not _is_same_time(before.latest[TRANSITION], now)):
                 return f"moves after the readings of that time have been weighed. Pass the row with {own} before them."
         elif not after.counts[TRANSITION] and (self.model.divisible is None or before.n_rows >= _MOST_UNMOVED):

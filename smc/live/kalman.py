@@ -20,7 +20,7 @@ from smc.ssm.schedule import Schedule
 class KalmanFilter(LiveFilter):
     """A Kalman filter that takes one row at a time, in constant memory. It gives the numbers of `kalman_filter`.
 
-    Until the rows determine a diffuse state, its mean is NaN and its deviation infinite.
+    Until the rows determine a diffuse state, its mean is NaN and its standard deviation infinite.
 
     Examples
     --------
@@ -44,7 +44,8 @@ class KalmanFilter(LiveFilter):
         header, arrays = checkpoints.read(path, cls._kind())
         live = cls(model)
         live._resume(path, header, arrays)
-        live._state, live._cov = State(*(arrays[name] for name in State._fields)), arrays["cov"]
+        live._state = State(*(arrays[name] for name in State._fields))
+        live._cov = arrays["cov"]
         return live
 
     @property

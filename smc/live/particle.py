@@ -32,6 +32,7 @@ from smc.ssm.schedule import Schedule
 from smc.ssm.statefulness import take_over
 from smc.ssm.traces import Trace
 from smc.ssm.untraced import review_untraced
+from smc.typing import Seed
 
 _STORED_OPTIONS = ("n_particles", "method", "resampling", "ess_threshold", "engine")
 _ARRAYS = ("particles", "log_weights", "ancestors", "carry", "lineage")
@@ -67,7 +68,7 @@ class ParticleFilter(LiveFilter):
         ess_threshold: float = 0.5,
         engine: str = "auto",
         n_threads: int | None = None,
-        rng: Any = None,
+        rng: Seed = None,
     ) -> None:
         self._options = Options(n_particles, method, resampling, ess_threshold, engine, n_threads, proposal)
         if method == "rao_blackwell":
@@ -80,16 +81,19 @@ class ParticleFilter(LiveFilter):
         # All the workers share one copy of the proposal, which may keep state.
         self._options.proposal = bound = None if proposal is None else bind_proposal(proposal, specification)
         super().__init__(specification, "filter", bound)
-        self._key, layout = new_key(np.random.default_rng(rng)), self._model.layout
+        self._key = new_key(np.random.default_rng(rng))
+        layout = self._model.layout
         self._cloud: Cloud | None = None
         self._run: Run | None = None
         self._generator_state: Any = None
-        self._warned, self._ess = False, float(self._options.n_particles)
+        self._warned = False
+        self._ess = float(self._options.n_particles)
         start = self._start()
-        self._dtypes, self._reason = {name: array.dtype for name, array in start.items()}, None
+        self._dtypes = {name: array.dtype for name, array in start.items()}
+        self._reason = None
         moments = [
-            weights.moments(x, self.weights, angular=a)
-            for x, a in zip(layout.join(start).T, layout.angular(), strict=True)
+            weights.moments(column, self.weights, angular=is_angle)
+            for column, is_angle in zip(layout.join(start).T, layout.angular(), strict=True)
         ]
         mean, std = np.array(moments).T
         self._progress = Progress(Cursor(), (), 0.0, np.array([mean, std, std / self._options.n_particles**0.5]))
@@ -114,15 +118,16 @@ class ParticleFilter(LiveFilter):
         header, arrays = checkpoints.read(path, cls._kind())
         live = cls(model, proposal=proposal, n_threads=n_threads, rng=0, **header["options"])
         live._resume(path, header, arrays)
-        live._key, live._reason, live._ess = header["key"], header["reason"], header["ess"]
+        live._key = header["key"]
+        live._reason = header["reason"]
+        live._ess = header["ess"]
         live._log_likelihood_se = float(arrays["log_likelihood_se"])
         live._dtypes = {name: np.dtype(dtype) for name, dtype in header["dtypes"].items()}
         if live.n_rows:
             for place, component in enumerate(live._components):
                 take_over(component, _NOT_STORED, [live._key, live.n_rows, place])
-            rng = np.random.default_rng(
-                [live._key, live.n_rows]
-            )  # The seed matters to `spawn`, which ignores the state.
+            # The seed matters to `spawn`, which ignores the state.
+            rng = np.random.default_rng([live._key, live.n_rows])
             rng.bit_generator.state = header["generator"]
             arrays["particles"] = np.array([arrays["particles"]] * 2)
             live._cloud = Cloud(live._key, rng, n_rows=live.n_rows, **{name: arrays[name] for name in _ARRAYS})
@@ -162,8 +167,8 @@ class ParticleFilter(LiveFilter):
     @property
     def weights(self) -> np.ndarray:
         """The weights of `particles`, which sum to one."""
-        n = self._options.n_particles
-        return np.full(n, 1 / n) if self._cloud is None else self._cloud.weights()
+        n_particles = self._options.n_particles
+        return np.full(n_particles, 1 / n_particles) if self._cloud is None else self._cloud.weights()
 
     @classmethod
     def _kind(cls) -> str:
@@ -177,9 +182,10 @@ class ParticleFilter(LiveFilter):
         return _Worker(Filter(schedule, options, self._dtypes), self)
 
     def _advance(self, worker: _Worker) -> tuple[np.ndarray, np.ndarray]:
-        backend, n = worker.filter.backend, self._options.n_particles
+        backend = worker.filter.backend
+        n_particles = self._options.n_particles
         if self._cloud is None:
-            self._cloud = Cloud.start(backend.feynman_kac, backend.n_columns, n, self._key)
+            self._cloud = Cloud.start(backend.feynman_kac, backend.n_columns, n_particles, self._key)
         if self._run is None or self._run.backend is not backend or self._run.cloud is not self._cloud:
             self._run = Run(backend, self._cloud, self._options.settings(np.zeros(0), errors=True))
         results = self._run.again()
@@ -188,24 +194,27 @@ class ParticleFilter(LiveFilter):
         self._reason = self._reason or backend.reason
         self._ess = results.ess.item(-1)
         self._log_likelihood_se = self._run.log_likelihood_se
-        if not self._warned and (len(results.ess) > 1 or self._ess < weights.collapse_threshold(n)):
+        if not self._warned and (len(results.ess) > 1 or self._ess < weights.collapse_threshold(n_particles)):
             self._warned = worker.filter.warn_of_collapse(results)
         return results.log_likelihoods, np.array([results.means[-1], results.stds[-1], results.mcse[-1]])
 
     def _copy_state(self) -> Any:
         stateful = [
-            (one, one.findings.copy_of(one.definition)) for one in self._components if one.findings.change is not None
+            (component, component.findings.copy_of(component.definition))
+            for component in self._components
+            if component.findings.change is not None
         ]
         results = self._dtypes, self._reason, self._ess, self._log_likelihood_se
         if self._cloud is not None and (self._generator_state is None or self._reason is not None):
-            self._generator_state = self._cloud.rng.bit_generator.state  # which only the NumPy engine moves on
+            self._generator_state = self._cloud.rng.bit_generator.state  # Only the NumPy engine advances it.
         return self._cloud and self._cloud.snapshot(), stateful, *results
 
     def _restore_state(self, state: Any) -> None:
         snapshot, stateful, self._dtypes, self._reason, self._ess, self._log_likelihood_se = state
         for component, definition in stateful:
             component.definition = definition
-        self._cloud, self._run = snapshot and self._cloud, None
+        self._cloud = snapshot and self._cloud
+        self._run = None
         if self._cloud is not None:
             self._cloud.restore(snapshot)
             self._cloud.rng.bit_generator.state = self._generator_state
@@ -217,7 +226,8 @@ class ParticleFilter(LiveFilter):
                     f"{component.name} {how}, and {_NOT_STORED}. If later rows depend on it, the filter cannot be "
                     "resumed: keep it in a state of the model."
                 )
-        options, cloud = {name: getattr(self._options, name) for name in _STORED_OPTIONS}, self._cloud
+        options = {name: getattr(self._options, name) for name in _STORED_OPTIONS}
+        cloud = self._cloud
         header = {
             "options": options | {"ess_threshold": float(options["ess_threshold"])},
             "key": self._key,
@@ -232,17 +242,19 @@ class ParticleFilter(LiveFilter):
 
 
 def _own_contents(component: Component) -> Contents:
-    """Return what a resumed filter would lose. It seeds a component's generators anew."""
+    """Return the contents that a resumed filter would lose. Generators are left out, as it seeds them anew."""
     found = without_identities(contents(component.definition))
     return {path: token for path, token in found.items() if type(token) is not Generator}
 
 
-def _order_of_size(cell: Any) -> Hashable:
+def _order_of_magnitude(cell: Any) -> Hashable:
     return (np.sign(cell), math.frexp(cell)[1]) if isinstance(cell, float | np.integer) else cell_key(cell)
 
 
 @dataclasses.dataclass
 class _Worker:
+    """The particle filter for one pattern of events."""
+
     filter: Filter
     owner: ParticleFilter
     reviewed: set[Hashable] = dataclasses.field(default_factory=set)
@@ -252,20 +264,22 @@ class _Worker:
         return self.filter.backend.schedule
 
     def refresh(self) -> bool:
-        backend, owner = self.filter.backend, self.owner
-        current = (backend.reason is None) == (
-            owner._reason is None
-        ) and owner._dtypes.items() <= backend.dtypes.items()
+        backend = self.filter.backend
+        owner = self.owner
+        has_same_engine = (backend.reason is None) == (owner._reason is None)
+        is_current = has_same_engine and owner._dtypes.items() <= backend.dtypes.items()
         if backend.reason is not None:
             self._review_new_values()
-        return current and backend.take_rows() and all(map(Trace.reread, self._underlying))
+        return is_current and backend.take_rows() and all(map(Trace.reread, self._underlying))
 
     def _review_new_values(self) -> None:
-        """Review untraced code again when a covariate has a new label, sign or order of size, as it may branch."""
+        """Review untraced code again when a covariate has a new label, sign or magnitude, as it may branch."""
         prepared = self.filter.prepared
-        for part in prepared.schedule.parts if len(self.reviewed) < _MOST_REVIEWS else ():
+        if len(self.reviewed) >= _MOST_REVIEWS:
+            return
+        for part in prepared.schedule.parts:
             keys = [key for key in part.steps.read if key[0] == COVARIATE]
-            kinds = {(key, _order_of_size(part.steps.column(key, 0)[0])) for key in keys}
+            kinds = {(key, _order_of_magnitude(part.steps.column(key, 0)[0])) for key in keys}
             if not kinds <= self.reviewed:
                 self.reviewed |= kinds
                 review_untraced([part], prepared.trial)

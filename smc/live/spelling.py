@@ -16,7 +16,7 @@ _MOST_NAMES = 10_000
 
 
 class Spelling:
-    """Each name is compared with the model's only once, so fields that the model never reads cost next to nothing."""
+    """A check of column names. Each is compared with the model's once, so unread fields cost next to nothing."""
 
     def __init__(self, rules: Rules) -> None:
         self._known = rules.known_columns
@@ -36,7 +36,10 @@ class Spelling:
             self._check_name(name, record, time)
 
     def _check_name(self, name: Hashable, record: Record, time: Any) -> None:
-        """A name must be very like a missing column to be taken for it, unless the rest of that source is there."""
+        """Refuse a name that resembles a missing column of the model.
+
+        Unless another column of that source is in the row, the two may differ only in case and surrounding spaces.
+        """
         alike = [(source, column) for source in self._sources for column in source if _likeness(name, column) >= _NEAR]
         if not alike:
             self._harmless.add(name)

@@ -1,4 +1,4 @@
-"""Writes a cursor into a checkpoint's header, and reads that of any format."""
+"""Writes a cursor into a checkpoint's header, and reads it back from a checkpoint of any format."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from smc.schedule.rules import Rules
 
 
 def stored_cursor(cursor: Cursor, rules: Rules) -> dict[str, Any]:
-    """Return values for JSON. A covariate is given by its place in the sorted names, as a name may be of any type."""
+    """Return a cursor as values for JSON. A covariate's name may be of any type, so its sorted place is stored."""
     names = sorted(rules.covariates, key=str)
     knots = [_stored_knots(name, cursor.knots[name]) if name in cursor.knots else None for name in names]
     return cursor._asdict() | {"knots": knots, "borrowed": [names.index(name) for name in cursor.borrowed]}
@@ -21,7 +21,8 @@ def stored_cursor(cursor: Cursor, rules: Rules) -> dict[str, Any]:
 def read_cursor(header: dict[str, Any], rules: Rules) -> Cursor:
     if header["format"] == 1:
         return _from_format_1(header["position"], rules)
-    stored, names = header["cursor"], sorted(rules.covariates, key=str)
+    stored = header["cursor"]
+    names = sorted(rules.covariates, key=str)
     fields: Any = {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
     knots = {
         name: Knots(np.array(own["ticks"], object), np.array(own["values"], own["dtype"]))
@@ -42,8 +43,9 @@ def _stored_knots(name: Any, knots: Knots) -> dict[str, Any]:
 
 
 def _from_format_1(position: dict[str, Any] | None, rules: Rules) -> Cursor:
-    """That format has the latest time of the transition's source and of each sensor's, or None if it has had no row.
+    """Return the cursor of a checkpoint of format 1.
 
+    That format has the latest time of the transition's source and of each sensor's, or None if it has had no row.
     It counts numeric times from the first row, and `lead` is how long before that the model starts.
     """
     if position is None:

@@ -34,15 +34,16 @@ class Timekeeper(NamedTuple):
     has_warned: bool = False
 
     def take_counted(self, record: Record, count: int) -> tuple[Timekeeper, Hashable | None]:
-        """Take a row whose time was only counted. Returns a column that seems to hold its time, if there is one."""
+        """Return the timekeeper after a row whose time was only counted, and any column that seems to be its time."""
         counted = tuple((name, cell, count) for name, cell in named_times(record))
         for (name, cell, _), (earlier_name, earlier_cell, earlier_count) in zip(counted, self.counted, strict=False):
             if name == earlier_name and 0 < cell - earlier_cell != count - earlier_count:
                 return self._replace(counted=counted), name
-        return self if counted == self.counted else self._replace(counted=counted), date_in(record)
+        timekeeper = self if counted == self.counted else self._replace(counted=counted)
+        return timekeeper, date_in(record)
 
     def judge(self, schedule: Schedule, time: Any) -> Timekeeper:
-        """Take the time of some rows. Warn once if steps of unequal lengths have counted alike."""
+        """Return the timekeeper after rows at some time. Warn once if steps of unequal lengths have counted alike."""
         if self.has_warned or (self.recent and schedule.time_ignorer is None):
             return self
         recent = (*self.recent[1 - _TIMES_JUDGED :], time)
@@ -55,7 +56,7 @@ class Timekeeper(NamedTuple):
 
 
 def _is_uneven(times: tuple[Any, ...], t0: Any) -> bool:
-    """An index is slow to make, so the times are judged only when a gap differs from the one before it."""
+    """Return whether times are uneven. An index is slow to make, so one is made only if the last two gaps differ."""
     if len(times) == 2 and isinstance(t0, numbers.Real) and isinstance(times[0], numbers.Real):
         return bool(times[0] - t0 > LONG_FIRST_GAP * (times[1] - times[0]))
     if len(times) < 3:

@@ -1,7 +1,7 @@
 """Keeps a live filter's model as it was when the filter was made, though a variable that it reads may change.
 
 A live filter calls its model long after it is made, and by then a loop may have given such a variable another value.
-The user's own functions are called until that happens, since code can tell a twin of a function from the original.
+The user's own functions are called until that happens, since code can tell a copy of a function from the original.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 from smc.errors import warn
 from smc.live.freezing import Freezer
 from smc.ssm.bound import Component
-from smc.ssm.reaching import Reach, Variable
+from smc.ssm.reaching import ReachableCode, Variable
 from smc.ssm.snapshots import SCALARS, changed_keys, count_cells, is_same, snapshot
 
 _DECLARATIONS = ("columns", "angles", "degrees", "accumulators")  # which are read once, when the filter is made
@@ -42,11 +42,12 @@ class Watch:
 
     def __init__(self, components: list[Component]) -> None:
         self._components = components
-        reach = Reach([component.definition for component in components])
-        self._named = reach.named
+        code = ReachableCode([component.definition for component in components])
+        self._named = code.named
         self._records: dict[Variable, _Record] = {}
-        for variable in reach.variables:
-            if _is_watched(variable, value := variable.value()):
+        for variable in code.variables:
+            value = variable.value()
+            if _is_watched(variable, value):
                 self._records[variable] = _Record(value)
         self._old_values: dict[Variable, Any] = {}
         self._originals: dict[Any, Any] = {}
@@ -55,21 +56,21 @@ class Watch:
         self._has_warned = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A filter that is pickled leaves the variables behind."""
+        """Leave the variables behind when a filter is pickled."""
         return Watch, ([],)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Watch:
-        twin = Watch([])
-        vars(twin).update({name: copy.copy(value) for name, value in vars(self).items()})
-        twin._components = copy.deepcopy(self._components, memo)
-        twin._records = {variable: copy.copy(record) for variable, record in self._records.items()}
-        return twin
+        copied = Watch([])
+        vars(copied).update({name: copy.copy(value) for name, value in vars(self).items()})
+        copied._components = copy.deepcopy(self._components, memo)
+        copied._records = {variable: copy.copy(record) for variable, record in self._records.items()}
+        return copied
 
     def before_update(self) -> bool:
-        """Give the components the old values of the variables that have changed. Returns whether they are new objects.
+        """Give the components the old values of any changed variables, and return whether they were replaced.
 
         A change before the first update is that of a loop which makes several filters. One between two updates looks
-        like an attempt to steer the filter, so it is warned of. If it is made in place, as to a table that fills with
+        like an attempt to control the filter, so it is warned of. If it is made in place, as to a table that fills with
         the feed, the model is left to see it.
         """
         if not self._records:
@@ -87,7 +88,9 @@ class Watch:
 
     def after_update(self) -> None:
         """Stop watching what the model itself has changed, such as a log."""
-        for variable, record in list(self._records.items()) if self._records else ():
+        if not self._records:
+            return
+        for variable, record in list(self._records.items()):
             if self._is_due(record) and not is_same(record.held, record.latest):
                 del self._records[variable]
 
@@ -95,10 +98,11 @@ class Watch:
         return self._n_updates <= 1 or self._n_updates % record.period == 0
 
     def _note_changes(self) -> dict[Variable, bool]:
-        """Update the old values to keep. Returns the changes that matter, and whether each was made in place."""
+        """Update the old values to keep, and return whether each change that matters was made in place."""
         changes = {}
         for variable, record in self._records.items():
-            value, is_frozen = variable.value(), variable in self._old_values
+            value = variable.value()
+            is_frozen = variable in self._old_values
             is_held = value is record.held
             has_grown = is_frozen and is_held and isinstance(value, dict) and len(value) > len(record.latest)
             if not has_grown and ((is_held and not self._is_due(record)) or is_same(value, record.latest)):
@@ -117,11 +121,12 @@ class Watch:
         return changes
 
     def _freeze(self) -> None:
-        """Replace the components by twins that read the old values."""
+        """Replace the components by copies that read the old values."""
         freezer = Freezer(self._old_values, self._originals)
         for component in self._components:
-            component.definition = freezer.twin(component.definition)
-            component.findings.pristine = component.findings.pristine and freezer.twin(component.findings.pristine)
+            component.definition = freezer.frozen_copy(component.definition)
+            findings = component.findings
+            findings.pristine = findings.pristine and freezer.frozen_copy(findings.pristine)
         self._reached = freezer.reached
 
     def _may_be_read(self, value: Any, earlier: Any) -> bool:
@@ -140,7 +145,7 @@ class Watch:
 
 
 def _is_watched(variable: Variable, value: Any) -> bool:
-    """An empty container can only be there to be filled."""
+    """Return whether a variable is worth watching. An empty container is not, as it is only there to be filled."""
     if isinstance(value, list | dict):
         return bool(value) and not (isinstance(variable.owner, type) and variable.name in _DECLARATIONS)
     return not isinstance(value, type | types.ModuleType)

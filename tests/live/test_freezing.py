@@ -101,7 +101,7 @@ def test_a_large_table_that_is_edited_in_place(make):
 
 
 @each_filter
-def test_steering_by_a_variable_is_warned_of(make):
+def test_control_by_a_variable_is_warned_of(make):
     push = 0.0
     live = make(custom(lambda x, step: {"x": x.x + push}, initial={"x": 0.0})).update({})
     push = 5.0
