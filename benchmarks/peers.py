@@ -12,7 +12,7 @@ from timing import in_peer, table, timed
 
 import smc
 from smc.engine.history import History
-from smc.particle.backward_sampling import draw_paths, pair_scorer
+from smc.particle.backward_sampling import draw_paths, transition_density_caller
 from smc.particle.running import Filter, Options
 from smc.ssm.model import specify
 from smc.ssm.schedule import Schedule
@@ -31,7 +31,7 @@ def backward_pass(model, frame, n):
     weights = history.weights.copy()
 
     def draw(seed):
-        draw_paths(pair_scorer(forward.prepared), history, cloud.rng.choice(n, n, p=weights[-1]), seed, 1)
+        draw_paths(transition_density_caller(forward.prepared), history, cloud.rng.choice(n, n, p=weights[-1]), seed, 1)
 
     return timed(draw, 9, prepare=lambda: np.copyto(history.weights, weights))[0]  # each call overwrites them
 

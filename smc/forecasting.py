@@ -28,7 +28,7 @@ from smc.ssm.operations import DENSITY
 from smc.ssm.schedule import Schedule
 from smc.ssm.simulation import with_drawn_readings
 from smc.ssm.specification import Specification
-from smc.ssm.statefulness import take_over
+from smc.ssm.statefulness import resume_component
 from smc.typing import Data, Seed
 from smc.weights import check_levels
 
@@ -129,13 +129,13 @@ def _resume_components(model: Specification, estimate: Estimate, seed: list[Any]
     """Ready the components for a forecast, given what the estimate's run found of any state that they keep."""
     for position, component in enumerate(model.components):
         key = component.kind, component.name
-        component.findings.state = estimate._ending.states.get(key)
+        component.behaviour.state = estimate._ending.states.get(key)
         if how := estimate._ending.counters.get(key):
             warn(
                 f"{component.name} {how} in each call, and a forecast starts from it as it was made. If a later row "
                 "depends on that, keep it in a state of the model."
             )
-        take_over(component, "a forecast cannot know the state that it had reached", [*seed, position])
+        resume_component(component, "a forecast cannot know the state that it had reached", [*seed, position])
 
 
 def _by_particles(

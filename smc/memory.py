@@ -5,7 +5,7 @@ from __future__ import annotations
 _ALWAYS_FITS = 2**26
 
 
-def require_room(size: float, what: str, advice: str) -> None:
+def require_memory(size: float, what: str, advice: str) -> None:
     """Raise an error that names `what` and gives `advice`, unless `size` bytes are free."""
     if size > _ALWAYS_FITS:
         import psutil  # most runs never need it

@@ -13,6 +13,6 @@ from numpy.typing import ArrayLike
 Seed: TypeAlias = int | Sequence[int] | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator | None
 # Readings indexed by time: one table, or several frames on their own clocks.
 Data: TypeAlias = pd.DataFrame | pd.Series | Sequence[pd.DataFrame] | ArrayLike
-# A NumPy array, or the `Symbol` that stands in for one in a trace. NumPy's own annotations cannot say that its functions
-# take and return both, so this is a name for readers, which the type checker does not hold to.
+# A NumPy array, or the `Symbol` that stands in for one in a trace. NumPy's own annotations cannot say that its
+# functions take and return both, so this is a name for readers, which the type checker does not enforce.
 Array: TypeAlias = Any

@@ -148,7 +148,7 @@ class Job:
             raise ValueError("--time-unit is for ready-made models. Give time_unit to your own StateSpaceModel.")
         self._build = own.build
         self.prior = own.prior
-        marginals = Prior(own.prior).laws if own.prior else {}
+        marginals = Prior(own.prior).distributions if own.prior else {}
         medians = {name: distribution.icdf(0.5) for name, distribution in marginals.items()}
         guesses = own.guesses | {name: medians[name] for name in own.required if name in medians}
         guesses |= self._parse_values(own.names, own.guesses)

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from smc.comparison.sections import Section, number, section_of
-from smc.io.files import FilePath, whole_or_not_at_all
+from smc.io.files import FilePath, atomic_write
 from smc.results.tracks import Tracks
 
 _PACKAGES = ("smc-filter", "numpy", "scipy", "pandas", "numba")
@@ -65,7 +65,7 @@ def report(results: object, path: FilePath, *, title: str | None = None, truth: 
     sections = [_content(str(heading), section_of(result, truth)) for heading, result in listed.items()]
     template = jinja2.Template(Path(__file__).with_name("report.html").read_text("utf-8"), autoescape=True)
     page = template.render(title=title or "Report", sections=sections, versions=_versions(), date=datetime.date.today())
-    with whole_or_not_at_all(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(page, "utf-8")
     return Path(path)
 

@@ -147,7 +147,7 @@ class Distribution(ABC):
         density = self._logpdf(self._unwrapped(reading, angular))
         return density if seen is None else np.where(seen, density, 0.0)
 
-    def _wound_logpdf(self, value: Array, angular: np.ndarray) -> Array:
+    def _wrapped_logpdf(self, value: Array, angular: np.ndarray) -> Array:
         """Return the log-density of draws whose `angular` components were wrapped, summing over the turns lost."""
         if not angular.any():
             return self._logpdf(value)

@@ -38,7 +38,7 @@ class _Circular(Distribution):
     def _logpdf(self, x: Array) -> Array:
         return self._log_density(wrap(x - self.loc))
 
-    def _wound_logpdf(self, value: Array, angular: np.ndarray) -> Array:
+    def _wrapped_logpdf(self, value: Array, angular: np.ndarray) -> Array:
         # A state that is not declared an angle is not wrapped, so a proposal may put it outside [-pi, pi].
         return np.where(angular | (np.abs(value) <= math.pi), self._logpdf(value), -np.inf)
 

@@ -94,8 +94,8 @@ class Mixture(Distribution):
         density = self._mix_logs(reading, lambda part: part._score(reading, seen, angular))
         return np.where(seen, density, 0.0) if self._partly_discrete and seen is not None else density
 
-    def _wound_logpdf(self, value: Array, angular: np.ndarray) -> Array:
-        return self._mix_logs(value, lambda part: part._wound_logpdf(value, angular))
+    def _wrapped_logpdf(self, value: Array, angular: np.ndarray) -> Array:
+        return self._mix_logs(value, lambda part: part._wrapped_logpdf(value, angular))
 
     def _custom_gaussian(self) -> Distribution:
         """Match the moments of the mixture of the components' own Gaussian approximations."""

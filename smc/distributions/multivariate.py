@@ -53,7 +53,7 @@ class MultivariateNormal(Distribution):
             self._set_covariance("factor", factor)
 
     @classmethod
-    def _to_draw_from(cls, mean: Array, root: Array) -> MultivariateNormal:
+    def _for_sampling(cls, mean: Array, root: Array) -> MultivariateNormal:
         """Return a distribution that can only be sampled. `root` is any square root of the covariance, unchecked."""
         distribution = cls.__new__(cls)
         vars(distribution).update(_loc=mean, shape=mean.shape, _stored_root=root)
@@ -133,20 +133,20 @@ class MultivariateNormal(Distribution):
     def _logpdf(self, x: Array) -> Array:
         if x.shape[-1:] != self.shape[-1:]:
             raise ModelError(f"MultivariateNormal of shape {self.shape} cannot weigh values of shape {x.shape}.")
-        density = _log_density(x - self._loc, self._seen_factors(None), self.shape[-1])
+        density = _log_density(x - self._loc, self._observed_factors(None), self.shape[-1])
         return np.where(np.any(np.isinf(x), axis=-1), -np.inf, density)
 
     def _score(self, reading: Array, seen: Array, angular: np.ndarray) -> Array:
         residual = self._unwrapped(reading, angular) - self._loc
         if seen is None:
-            return _log_density(residual, self._seen_factors(seen), self.shape[-1])
-        return _log_density(np.where(seen, residual, 0.0), self._seen_factors(seen), np.sum(seen))
+            return _log_density(residual, self._observed_factors(seen), self.shape[-1])
+        return _log_density(np.where(seen, residual, 0.0), self._observed_factors(seen), np.sum(seen))
 
-    def _wound_logpdf(self, value: Array, angular: np.ndarray) -> Array:
+    def _wrapped_logpdf(self, value: Array, angular: np.ndarray) -> Array:
         """Sum over nearby turns of all angles but the last, which is exactly wrapped normal given the rest."""
         if not angular.any():
             return self._logpdf(value)
-        factors = self._seen_factors(None)
+        factors = self._observed_factors(None)
         last = np.arange(len(angular)) == np.flatnonzero(angular)[-1]
         slope = factors.whitener[..., int(last.argmax())]
         scale = 1 / np.sqrt(np.sum(slope * slope, axis=-1))
@@ -158,7 +158,7 @@ class MultivariateNormal(Distribution):
             terms.append(others + wrapped_normal_logpdf(deviation, scale))
         return log_sum_exp(terms)
 
-    def _seen_factors(self, seen: Array) -> Factors:
+    def _observed_factors(self, seen: Array) -> Factors:
         """Return the factors, which must have full rank. A cell not `seen` becomes an independent standard normal."""
         factors = self._factors
         d = self.shape[-1]

@@ -104,7 +104,7 @@ class Normal(LocationScale):
     def _std(self) -> Array:
         return self.scale
 
-    def _wound_logpdf(self, value: Array, angular: np.ndarray) -> Array:
+    def _wrapped_logpdf(self, value: Array, angular: np.ndarray) -> Array:
         if not angular.any():
             return self._logpdf(value)
         require(self.scale, POSITIVE, "the scale of a distribution that needs a density")

@@ -134,7 +134,7 @@ def _exact(
 
 
 @entry(CALLER, integers(), floats(3), floats(2), integers(2), integers(), floats(3), *[types.int64] * 4, allocates=True)
-def walk_back(
+def sample_backward(
     caller: Arguments,
     first_call: np.ndarray,
     particles: np.ndarray,

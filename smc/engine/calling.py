@@ -87,7 +87,7 @@ def call_on_points(caller: Arguments, c: int, points: np.ndarray, n_points: int,
 
 
 @entry(CALLER, types.int64, floats(2))
-def repeat_for_one(caller: Arguments, first: int, values: np.ndarray) -> None:
+def run_calls_on_one_point(caller: Arguments, first: int, values: np.ndarray) -> None:
     """Take one point through the calls in turn. Row c + 1 of `values` gets its columns from `first` on after call c.
 
     Row 0 holds their starting values.

@@ -12,7 +12,7 @@ from smc.engine import jobs
 from smc.engine.feynman_kac import FeynmanKac
 from smc.kernels.compiler import aligned
 from smc.kernels.lineage import new_record
-from smc.memory import require_room
+from smc.memory import require_memory
 from smc.ssm.operations import DENSITY
 from smc.weights import collapse_threshold
 
@@ -39,7 +39,7 @@ class Cloud:
     def start(cls, feynman_kac: FeynmanKac, n_columns: int, n_particles: int, key: int) -> Cloud:
         """Draw the first `n_particles` particles."""
         description = f"{n_particles:,} particles of {n_columns:,} columns"
-        require_room(8 * n_particles * (3 * n_columns + 8), description, "Use fewer particles.")
+        require_memory(8 * n_particles * (3 * n_columns + 8), description, "Use fewer particles.")
         cloud = cls(
             key,
             rng=np.random.default_rng(key),

@@ -15,7 +15,7 @@ from smc.engine.opcodes import STRIDE
 from smc.engine.program import CallTable, Program
 from smc.engine.sweep import SETTLE
 from smc.engine.sweeper import Sweeper
-from smc.engine.threads import ALONE, helped, team_size
+from smc.engine.threads import ALONE, helper_threads, team_size
 from smc.errors import InvalidValueError
 from smc.kernels.team import SIZE
 from smc.kernels.weights import BLOCK
@@ -38,7 +38,7 @@ class CompiledBackend(Backend):
         n_rows = len(stages) // self.feynman_kac.schedule.n_stages
         row_work = sweeper.work.item(-1) / len(sweeper.results.table)
         if (n_threads := team_size(sweeper.n_threads, row_work, n_rows, sweeper.n_blocks)) > 1:
-            with helped(n_threads, sweeper.help) as board:
+            with helper_threads(n_threads, sweeper.help) as board:
                 _sweep_in_chunks(sweeper, stages, board)
         else:
             _sweep_in_chunks(sweeper, stages, ALONE)

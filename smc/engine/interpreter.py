@@ -87,7 +87,7 @@ def _with_scalars(code: int, out: Pointer, a: Pointer, b: float, c: float, added
     if code == op.FILL:
         for i in range(0, n, LANES):
             store(out, i, spread(b))
-    elif code == op.AFFINE:
+    elif code == op.UNIT_STEP:
         for i in range(0, n, LANES):
             store(out, i, load(a, i) * b + c)
     elif code == op.SCALE_AND_ADD:
@@ -179,7 +179,7 @@ def interpret(
         elif code < op.FILL:
             _choice(code, out, a, b, c, n)
         elif code < op.EXP:
-            shift = _scalar(words[4], constants, values) if code == op.AFFINE else 0.0
+            shift = _scalar(words[4], constants, values) if code == op.UNIT_STEP else 0.0
             _with_scalars(code, out, a, _scalar(words[3], constants, values), shift, c, n)
         elif code < op.LOOKUP:
             _function(code, out, a, b, n)

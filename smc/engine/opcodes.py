@@ -22,7 +22,7 @@ MAXIMUM, MINIMUM, LESS, LESS_EQUAL, EQUAL, WHERE = range(13, 19)
 
 # Register a, with scalars b and c
 FILL = 19  # b
-AFFINE = 20  # a * b + c, rounded twice as NumPy does
+UNIT_STEP = 20  # a * b + c, rounded twice as NumPy does
 SCALE_AND_ADD = 21  # a * b + register c
 OVER_SCALAR = 22  # a / b
 SCALAR_OVER = 23  # b / a

@@ -159,7 +159,7 @@ class _Lowering:
             deferred = self._values[term].scaled
             if not is_per_particle(other):
                 source, factor = deferred or (self._register(term), 1.0)
-                return self._emit(op.AFFINE, source, self._scalar(factor, sign), self._scalar(other, other_sign))
+                return self._emit(op.UNIT_STEP, source, self._scalar(factor, sign), self._scalar(other, other_sign))
             if deferred and other_sign > 0:
                 return self._emit(op.SCALE_AND_ADD, deferred[0], self._scalar(deferred[1], sign), self._register(other))
         return None
@@ -171,7 +171,7 @@ class _Lowering:
     def _computed(self, value: _Value) -> _Value:
         if value.scaled is None:
             return value
-        return self._emit(op.AFFINE, value.scaled[0], self._scalar(value.scaled[1]), self._scalar(-0.0))
+        return self._emit(op.UNIT_STEP, value.scaled[0], self._scalar(value.scaled[1]), self._scalar(-0.0))
 
     def _register(self, term: Term) -> _Value:
         if isinstance(term, Node) and term.per_particle:

@@ -51,7 +51,7 @@ def _yielder() -> int:
 
 
 @contextlib.contextmanager
-def helped(size: int, helper: Callable[[np.ndarray, int], object]) -> Iterator[np.ndarray]:
+def helper_threads(size: int, helper: Callable[[np.ndarray, int], object]) -> Iterator[np.ndarray]:
     """Yield a team's board, while ``helper(board, member)`` runs in a thread for each member but the caller."""
     board = team.new_board(size, _yielder())
     started = []

@@ -31,7 +31,7 @@ from smc.ssm.recording import recorded
 from smc.ssm.reparameterisation import Reparameterisation
 from smc.ssm.views import States
 from smc.tracing.checks import FINITE, require
-from smc.tracing.derivatives import FINE, jacobian
+from smc.tracing.derivatives import ADAPTIVE_STEP, jacobian
 from smc.tracing.ufuncs import FLOAT
 from smc.tracks import per_track
 
@@ -112,7 +112,7 @@ def _values_and_slopes(part: Part, draws: Reparameterisation, points: States) ->
         outputs = side_by_side(draws, draws.probe(length * points[NOISE], moved))
         return np.where(is_angle, values + wrap(outputs - values), outputs)
 
-    slopes = jacobian(along, values, (n, 1), draws.graph, FINE)[:, :, 0]
+    slopes = jacobian(along, values, (n, 1), draws.graph, ADAPTIVE_STEP)[:, :, 0]
     require(slopes, FINITE, "each slope at the mean (the unscented filter needs none)")
     return {"values": values, "slopes": slopes}
 

@@ -15,7 +15,7 @@ from smc.gaussian.passes import LARGEST_VARIANCE, NOISES, OFFSET, OUTPUTS, Links
 from smc.gaussian.workspace import DETERMINED, FIXED, N_COLUMNS, N_DIFFUSE, N_KEPT, N_STATES, OPEN, new_workspace
 from smc.kernels.compiler import Kernel
 from smc.kernels.lanes import LANES
-from smc.memory import require_room
+from smc.memory import require_memory
 from smc.results.estimate import GaussianEstimate
 from smc.ssm.layout import Layout
 from smc.ssm.schedule import Schedule
@@ -127,7 +127,7 @@ class Recursion:
         n_kept = 2 * d + p if keeps == "links" else d
         link_size = n_kept * (1 + p + n_kept) if keeps == "links" else 0
         size = 0 if keeps == "likelihood" else 8 * n_rows * (d * (p + 2 * d) + link_size)
-        require_room(size, f"The covariances of {d:,} states at {n_rows:,} rows", "Use fewer rows at a time.")
+        require_memory(size, f"The covariances of {d:,} states at {n_rows:,} rows", "Use fewer rows at a time.")
 
         def moments(n_rows: int) -> Moments:
             return Moments(np.zeros((n_rows, d)), np.zeros((n_rows, d + p, d)))
@@ -277,7 +277,7 @@ class Recursion:
     def _draw_paths(self, mean: np.ndarray, factor: np.ndarray, n_paths: int, rng: np.random.Generator) -> np.ndarray:
         """Draw the last row's variables, and follow the links back."""
         (n_rows, d), links = self.moments.means.shape, self.records.links
-        require_room(16 * d * n_paths * n_rows, f"{n_paths:,} paths of {n_rows:,} rows", "Ask for fewer paths.")
+        require_memory(16 * d * n_paths * n_rows, f"{n_paths:,} paths of {n_rows:,} rows", "Ask for fewer paths.")
         paths = np.empty((d, n_paths, n_rows))
         variables = mean[:, None] + factor @ rng.standard_normal((len(mean), n_paths))
         for t in reversed(range(n_rows)):

@@ -48,7 +48,7 @@ def warn_of_blind_sensors(prepared: PreparedModel) -> None:
     """A Gaussian filter learns only from a reading's mean, so it ignores a state that sets only its spread."""
 
     def moments(sensor: Component, x: States, inputs: Inputs, rng: Any) -> Any:
-        return [GaussianReading.of(factor, x).law for factor in evaluate(sensor, x, inputs).observed()]
+        return [GaussianReading.of(factor, x).gaussian for factor in evaluate(sensor, x, inputs).observed()]
 
     trial = prepared.trial
     others = {name: 1.5 * value + 0.7 for name, value in trial.states.items()}

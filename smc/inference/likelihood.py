@@ -191,7 +191,7 @@ class Likelihood:
     @property
     def _schedule(self) -> Schedule:
         """That of the model at the example."""
-        return self._estimators.plain
+        return self._estimators.reference_schedule
 
     def _total(self, values: np.ndarray, n_particles: int = 0, key: int = 0, reviews: bool = False) -> float:
         return float(np.add.reduce(self._increments(values, n_particles, key, self._n_rows, reviews)))

@@ -13,7 +13,7 @@ from smc.inference.optimisation import minimise
 from smc.inference.paths import PathSampler, path_density
 from smc.inference.priors import Bounds
 from smc.inference.reusable import Reusable
-from smc.memory import require_room
+from smc.memory import require_memory
 from smc.particle.running import Options
 from smc.ssm.factors import NoDensityError
 
@@ -35,7 +35,7 @@ class MonteCarloEM:
         self.n_iterations = n_iterations
         family, model = likelihood._family, likelihood._schedule.model
         size = 8 * likelihood._n_rows * (len(model.layout.labels) + 2) * (options.n_particles + _N_PATHS)
-        require_room(size, f"The history of {options.n_particles:,} particles", "Use fewer, or method='if2'.")
+        require_memory(size, f"The history of {options.n_particles:,} particles", "Use fewer, or method='if2'.")
         try:
             self._sampler = Reusable(family, "filter", functools.partial(PathSampler, options, True), options.engine)
             self._density = path_density(family, options.engine)

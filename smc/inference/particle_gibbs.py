@@ -19,7 +19,7 @@ from smc.inference.reusable import Reusable
 from smc.io.files import FilePath
 from smc.mcmc.random_walk import RandomWalk
 from smc.mcmc.runner import Chain, Options, Start, check_options, starts_of
-from smc.memory import require_room
+from smc.memory import require_memory
 from smc.particle import running
 from smc.results.parameters import ModelPosterior
 from smc.ssm.factors import NoDensityError
@@ -84,7 +84,7 @@ def particle_gibbs(
         "stride": stride,
     }
     size = 8 * len(schedule.timeline) * (len(schedule.layout.labels) + 2) * n_particles
-    require_room(size, f"The history of {n_particles:,} particles", "Use fewer.")
+    require_memory(size, f"The history of {n_particles:,} particles", "Use fewer.")
     # The other particles' ancestors must be independent of the held one, as only multinomial draws are.
     conditional = running.Options(n_particles, "bootstrap", "multinomial", 1.0, engine)
     try:
@@ -191,7 +191,7 @@ class _Gibbs(Chain):
 
     def _call_update(self, rng: np.random.Generator) -> np.ndarray:
         space = self._prior.space
-        schedule = self._sampler.plain
+        schedule = self._sampler.reference_schedule
         path = schedule.layout.frame(self.path[1:, :, 0].T, self._dtypes, schedule.index)
         drawn = self._update(path, space.unflatten(self.values), rng)
         if not isinstance(drawn, Mapping):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from smc.distributions.frozen import as_distribution
-from smc.engine.backward import score_paths, walk_back
+from smc.engine.backward import score_paths, sample_backward
 from smc.engine.calling import Caller
 from smc.engine.feynman_kac import FeynmanKac
 from smc.engine.history import History
@@ -22,7 +22,7 @@ from smc.engine.preparation import PreparedModel
 from smc.errors import InvalidValueError
 from smc.inference.family import Family, start_part
 from smc.inference.reusable import Reusable
-from smc.particle.backward_sampling import ancestry, later_names, pair_parts, pair_scorer
+from smc.particle.backward_sampling import ancestry, later_names, pair_parts, transition_density_caller
 from smc.particle.running import Filter, Options
 from smc.ssm.bound import Component
 from smc.ssm.evaluation import evaluate
@@ -48,7 +48,7 @@ class PathSampler:
         forward = Filter(schedule, dataclasses.replace(options, engine=engine))
         self._backend = forward.backend
         self._options = options
-        self._caller = pair_scorer(forward.prepared) if backward else ancestry(forward.prepared)
+        self._caller = transition_density_caller(forward.prepared) if backward else ancestry(forward.prepared)
         self.reason = self._backend.reason or self._caller.backend.reason
         self.dtypes = self._backend.dtypes
         shape = len(schedule.timeline), len(schedule.layout.labels)
@@ -82,7 +82,7 @@ class PathSampler:
         run.advance()
         indices = run.cloud.rng.choice(self._options.n_particles, n_paths, p=self._history.weights[-1])
         paths = np.empty((1 + n_rows, n_states, n_paths))
-        row = walk_back(
+        row = sample_backward(
             caller.arguments, caller.first_call, *self._history, indices, paths[1:], key, n_steps, 0, n_rows
         )
         _raise_if_stopped(caller, row)

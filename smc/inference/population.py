@@ -17,7 +17,7 @@ from smc import resampling, weights
 from smc.inference.likelihood import KEYS
 from smc.inference.priors import Prior
 from smc.inference.proposals import MixtureProposal
-from smc.sampling.tempered import next_rise
+from smc.sampling.tempered import next_exponent_increment
 
 # Such a function takes parameters and a key, and returns the cumulative log-likelihood up to each row.
 Totals = Callable[[np.ndarray, int], np.ndarray]
@@ -82,7 +82,7 @@ class Population:
         """Raise the power of the row's likelihood as far as leaves an effective sample size of half the members."""
         increments = self.increments()
         log_total_before = weights.normalize(self.log_weights).log_total
-        rise = next_rise(increments, 1 - self.power, _ESS_THRESHOLD, self.log_weights)
+        rise = next_exponent_increment(increments, 1 - self.power, _ESS_THRESHOLD, self.log_weights)
         self.log_weights = self.log_weights + rise * increments
         self.log_evidence += weights.normalize(self.log_weights).log_total - log_total_before
         if rise == 1 - self.power:

@@ -77,8 +77,8 @@ class Prior:
             advice = " For a joint distribution, give it one name, which build takes as a vector." if joint else ""
             raise ModelError(f"prior must map each parameter's name to a distribution, got {given!r:.80}.{advice}")
         self.given = dict(given)
-        self.laws = {name: _continuous(name, prior) for name, prior in given.items()}
-        self.space = Space({name: np.zeros(prior.shape) for name, prior in self.laws.items()})
+        self.distributions = {name: _continuous(name, prior) for name, prior in given.items()}
+        self.space = Space({name: np.zeros(prior.shape) for name, prior in self.distributions.items()})
         medians = self._flat(lambda prior: prior._centre() if prior.event_ndim else prior.icdf(0.5))
         low = self._flat(lambda prior: prior.support[0])
         high = self._flat(lambda prior: prior.support[1])
@@ -90,7 +90,7 @@ class Prior:
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Draw points z, with shape (n, d). Those that floats cannot tell from a bound are infinite."""
-        draws = [_sample(prior, n, rng) for prior in self.laws.values()]
+        draws = [_sample(prior, n, rng) for prior in self.distributions.values()]
         values = np.hstack([np.reshape(one, (n, -1)) for one in draws])
         low = self.bounds.low[self._circular]
         values[:, self._circular] = low + (values[:, self._circular] - low) % math.tau
@@ -104,7 +104,7 @@ class Prior:
         components, log_density = self.bounds.transform(z.T)
         values = np.array(components).T
         first = 0
-        for prior in self.laws.values():
+        for prior in self.distributions.values():
             if not prior.shape:
                 log_density = log_density + prior._logpdf(components[first])
                 first += 1
@@ -139,7 +139,7 @@ class Prior:
     def _flat(self, quantity: Callable[[Distribution], Any]) -> np.ndarray:
         """Return a quantity of each distribution, as a flat array with an item for each component."""
         return self.space.flatten(
-            {name: np.broadcast_to(quantity(prior), prior.shape) for name, prior in self.laws.items()}
+            {name: np.broadcast_to(quantity(prior), prior.shape) for name, prior in self.distributions.items()}
         )
 
 

@@ -18,7 +18,7 @@ from smc.inference.priors import Prior
 from smc.io.files import FilePath
 from smc.mcmc.runner import Chain, Start, run_chains, starts_of
 from smc.mcmc.saving import RunFile
-from smc.memory import require_room
+from smc.memory import require_memory
 from smc.particle.running import Options
 from smc.results.parameters import ModelPosterior, PathEstimate
 from smc.results.posterior import Posterior
@@ -80,7 +80,7 @@ class Problem:
             return 0
         n_paths = check_count("n_paths", n_paths)
         n_values = self.likelihood._n_rows * len(self.schedule.layout.labels)
-        require_room(24 * n_paths * n_values, f"{n_paths:,} paths", "Ask for fewer.")
+        require_memory(24 * n_paths * n_values, f"{n_paths:,} paths", "Ask for fewer.")
         return n_paths
 
     def run_chains(

@@ -39,7 +39,7 @@ class Reusable(Generic[T]):
 
     Attributes
     ----------
-    plain : Schedule
+    reference_schedule : Schedule
         That of the reference model.
     typical : array
         The parameters at which it is traced.
@@ -52,13 +52,13 @@ class Reusable(Generic[T]):
         self._token, self._own = uuid.uuid4().hex, threading.local()
         self.reason: str | None = None
         try:
-            self.plain = family.schedule(family.reference, purpose)
-            self.reason = make(self.plain, engine).reason
-            if own_generators(self.plain.model.components) == own_generators(family.model(family.reference).components):
-                require_fresh_noise(self.plain)  # unless `build` seeds a new generator each time
+            self.reference_schedule = family.schedule(family.reference, purpose)
+            self.reason = make(self.reference_schedule, engine).reason
+            if own_generators(self.reference_schedule.model.components) == own_generators(family.model(family.reference).components):
+                require_fresh_noise(self.reference_schedule)  # unless `build` seeds a new generator each time
         except ModelError as error:
             raise family.with_parameters(error, family.reference) from None
-        self.plain.review_time()
+        self.reference_schedule.review_time()
         self.typical = self._find_typical(engine)
         self.engine = "compiled" if self.reason is None else "numpy"
         if self.reason is None:
@@ -70,7 +70,7 @@ class Reusable(Generic[T]):
     def at(self, values: np.ndarray) -> T:
         """It holds until the next call from this thread."""
         if self.reason is not None:
-            schedule = self.family.schedule(values, self._purpose, self.plain)
+            schedule = self.family.schedule(values, self._purpose, self.reference_schedule)
             return self._make(schedule, "auto" if self.engine == "compiled" else "numpy")
         made, parameters = self._traced()
         parameters[:] = values
@@ -79,7 +79,7 @@ class Reusable(Generic[T]):
 
     def typical_schedule(self) -> Schedule:
         with collected_warnings(quiet=True):
-            return self.family.schedule(self.typical, self._purpose, self.plain)
+            return self.family.schedule(self.typical, self._purpose, self.reference_schedule)
 
     def _find_typical(self, engine: str) -> np.ndarray:
         """A point just beside the reference, since one trace must hold for all parameters.
@@ -92,7 +92,7 @@ class Reusable(Generic[T]):
             with contextlib.suppress(Exception), collected_warnings(quiet=True):  # it may just be out of range
                 family.model(values)
                 try:
-                    self._make(schedule := family.schedule(values, self._purpose, self.plain), engine)
+                    self._make(schedule := family.schedule(values, self._purpose, self.reference_schedule), engine)
                     schedule.review_time()
                     return values
                 except (DataError, ModelError) as error:
@@ -108,7 +108,7 @@ class Reusable(Generic[T]):
         return self._own.traced
 
     def __reduce__(self) -> Any:
-        return _revive, ({name: value for name, value in vars(self).items() if name not in ("plain", "_own")},)
+        return _revive, ({name: value for name, value in vars(self).items() if name not in ("reference_schedule", "_own")},)
 
 
 _revived: dict[str, Reusable[Any]] = {}
@@ -118,7 +118,7 @@ def _revive(fields: dict[str, Any]) -> Any:
     """A worker is sent the same one in every round, and traces it only once."""
     if (found := _revived.get(fields["_token"])) is None:
         found, family = Reusable.__new__(Reusable), fields["family"]
-        vars(found).update(fields, plain=family.schedule(family.reference, fields["_purpose"]), _own=threading.local())
+        vars(found).update(fields, reference_schedule=family.schedule(family.reference, fields["_purpose"]), _own=threading.local())
         for old in list(_revived)[:-_MOST_KEPT]:
             _revived.pop(old, None)
         _revived[fields["_token"]] = found

@@ -24,7 +24,7 @@ from smc.inference.problem import Problem, count_or_auto
 from smc.io.files import FilePath
 from smc.mcmc.runner import progress_bar, warn_unless_converged
 from smc.mcmc.saving import RunFile, Stored
-from smc.memory import require_room
+from smc.memory import require_memory
 from smc.parallel import workers
 from smc.particle import running
 from smc.results.parameters import ModelPosterior
@@ -111,7 +111,7 @@ def smc2(
     problem.settings |= {"n_particles": n_particles, "n_draws": size, "n_chains": n_chains}
     n_rows = problem.likelihood._n_rows
     file = problem.open(checkpoint)
-    require_room(8 * (n_chains + 4) * size * n_rows, f"The likelihoods of {size:,} draws at each row", "Use pmmh.")
+    require_memory(8 * (n_chains + 4) * size * n_rows, f"The likelihoods of {size:,} draws at each row", "Use pmmh.")
     runs = [
         _Run(problem.prior, problem.likelihood, size, n_fixed, np.random.default_rng(seed))
         for seed in problem.rng.integers(2**63, size=n_chains)

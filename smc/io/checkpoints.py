@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from smc.io.files import FilePath, whole_or_not_at_all
+from smc.io.files import FilePath, atomic_write
 
 FORMAT = 2
 _HEADER = "header"
@@ -20,7 +20,7 @@ def write(path: FilePath, kind: str, header: Mapping[str, Any], arrays: Mapping[
     """Write a checkpoint atomically. `kind` names what it holds, and `read` must be given the same."""
     text = json.dumps({"format": FORMAT, "kind": kind, "arrays": list(arrays), **header}).encode()
     padded = np.frombuffer(text.ljust(-(-len(text) // _PAGE) * _PAGE), np.uint8)
-    with whole_or_not_at_all(path) as draft, draft.open("wb") as file:
+    with atomic_write(path) as draft, draft.open("wb") as file:
         np.savez(file, **{_HEADER: padded, **arrays})
 
 

@@ -22,7 +22,7 @@ def check_target(path: FilePath) -> Path:
 
 
 @contextlib.contextmanager
-def whole_or_not_at_all(path: FilePath) -> Iterator[Path]:
+def atomic_write(path: FilePath) -> Iterator[Path]:
     """Yield the path of a draft, which replaces `path` if the block raises no error."""
     target = check_target(path)
     with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as folder:

@@ -18,7 +18,7 @@ from smc.io.files import FilePath
 from smc.io.headers import column_index, plain
 from smc.io.notes import warn_of_totals, without_notes
 from smc.io.numbers import as_text, is_number, read_numbers, usual_mark
-from smc.memory import require_room
+from smc.memory import require_memory
 
 MAX_FILE_SIZE = 2 * 10**9
 _TIME_NAMES = ("time", "timestamp", "datetime", "date", "year")
@@ -82,7 +82,7 @@ def read_table(
     size = file.stat().st_size
     if size > MAX_FILE_SIZE:
         raise DataError(f"{path} has {size / 1e9:.1f} GB, over the limit of {MAX_FILE_SIZE / 1e9:g} GB. Split it.")
-    require_room(12 * size, f"Reading {path}", "Split it, or drop some columns.")
+    require_memory(12 * size, f"Reading {path}", "Split it, or drop some columns.")
     try:
         cells = _cells(file, time_names + column_names, separator, encoding, sheet)
         reader = _Reader(cells, _listed(missing), decimal, day_first, date_format, timezone)

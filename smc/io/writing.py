@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from smc.errors import check_choice
-from smc.io.files import FilePath, whole_or_not_at_all
+from smc.io.files import FilePath, atomic_write
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 
@@ -22,7 +22,7 @@ def write_table(table: pd.DataFrame, path: FilePath) -> Path:
         raise ValueError(f"write_table takes a frame, such as result.to_frame(), then a path; got {type(table)} first.")
     suffix = Path(path).suffix.lower()
     check_choice("The suffix of the file", suffix, SUFFIXES)
-    with whole_or_not_at_all(path) as draft:
+    with atomic_write(path) as draft:
         if suffix == ".parquet":
             table.rename(columns=str).to_parquet(draft)
         elif suffix == ".xlsx":

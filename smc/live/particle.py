@@ -29,7 +29,7 @@ from smc.ssm.components import Proposal
 from smc.ssm.contents import Contents, Generator, change, contents, without_identities
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.schedule import Schedule
-from smc.ssm.statefulness import take_over
+from smc.ssm.statefulness import resume_component
 from smc.ssm.traces import Trace
 from smc.ssm.untraced import review_untraced
 from smc.typing import Seed
@@ -125,7 +125,7 @@ class ParticleFilter(LiveFilter):
         live._dtypes = {name: np.dtype(dtype) for name, dtype in header["dtypes"].items()}
         if live.n_rows:
             for place, component in enumerate(live._components):
-                take_over(component, _NOT_STORED, [live._key, live.n_rows, place])
+                resume_component(component, _NOT_STORED, [live._key, live.n_rows, place])
             # The seed matters to `spawn`, which ignores the state.
             rng = np.random.default_rng([live._key, live.n_rows])
             rng.bit_generator.state = header["generator"]
@@ -200,9 +200,9 @@ class ParticleFilter(LiveFilter):
 
     def _copy_state(self) -> Any:
         stateful = [
-            (component, component.findings.copy_of(component.definition))
+            (component, component.behaviour.copy_of(component.definition))
             for component in self._components
-            if component.findings.change is not None
+            if component.behaviour.change is not None
         ]
         results = self._dtypes, self._reason, self._ess, self._log_likelihood_se
         if self._cloud is not None and (self._generator_state is None or self._reason is not None):

@@ -125,8 +125,8 @@ class Watch:
         freezer = Freezer(self._old_values, self._originals)
         for component in self._components:
             component.definition = freezer.frozen_copy(component.definition)
-            findings = component.findings
-            findings.pristine = findings.pristine and freezer.frozen_copy(findings.pristine)
+            behaviour = component.behaviour
+            behaviour.pristine = behaviour.pristine and freezer.frozen_copy(behaviour.pristine)
         self._reached = freezer.reached
 
     def _may_be_read(self, value: Any, earlier: Any) -> bool:

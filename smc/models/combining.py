@@ -41,7 +41,7 @@ class Combined(Transition):
         self.__max_dt__ = max_dt  # its own limit, under a name that a fingerprint leaves out
         self._inherit()
 
-    def _follow_parts(self) -> None:
+    def _refresh_declarations(self) -> None:
         """Inherit the motions' declarations again at the start of a run, in case they have changed."""
         if inherits(self):
             self._inherit()
@@ -49,7 +49,7 @@ class Combined(Transition):
     def _inherit(self) -> None:
         for motion in self.motions:
             if isinstance(motion, Combined):
-                motion._follow_parts()
+                motion._refresh_declarations()
         limits = [self.__max_dt__, *(getattr(motion, "max_dt", None) for motion in self.motions)]
         max_dt = min((limit for limit in limits if limit is not None), default=None)
         indivisible = [motion for motion in self.motions if not getattr(motion, "divisible", True)]

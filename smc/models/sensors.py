@@ -288,7 +288,7 @@ class Clutter(Observation):
         if isinstance(self.detection, int | float) and not 0 <= self.detection <= 1:
             raise InvalidValueError(f"detection of Clutter must be from 0 to 1, got {self.detection!r}.")
 
-    def _follow_parts(self) -> None:
+    def _refresh_declarations(self) -> None:
         """Inherit the sensor's declarations again at the start of a run, in case they have changed."""
         if inherits(self):
             self._inherit()

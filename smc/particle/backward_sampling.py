@@ -59,7 +59,7 @@ def pair_parts(schedule: Schedule) -> tuple[list[Part], Layout]:
     return parts, pairs
 
 
-def pair_scorer(prepared: PreparedModel) -> Caller:
+def transition_density_caller(prepared: PreparedModel) -> Caller:
     """Return a caller that gives the transition's log-density between pairs of particles, for backward sampling."""
     schedule = prepared.schedule
     parts, pairs = pair_parts(schedule)
@@ -86,7 +86,7 @@ def draw_paths(caller: Caller, history: History, last: np.ndarray, key: int, n_s
     size = max(1, _PAIRS_PER_CHUNK // (n_particles + (n_steps or n_particles) * len(last)))
     for stop in range(n_rows, 0, -size):
         rows = max(0, stop - size), stop
-        row = backward.walk_back(caller.arguments, caller.first_call, *history, indices, paths, key, n_steps, *rows)
+        row = backward.sample_backward(caller.arguments, caller.first_call, *history, indices, paths, key, n_steps, *rows)
         if row >= 0 and (error := caller.failure(row)) is not None:
             if isinstance(error, InvalidValueError):
                 label = caller.backend.schedule.timeline.label(row)

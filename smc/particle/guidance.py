@@ -24,7 +24,7 @@ from smc.ssm.operations import DENSITY
 from smc.ssm.reparameterisation import Reparameterisation
 from smc.ssm.views import States
 from smc.tracing.checks import unchecked
-from smc.tracing.derivatives import ROUGH, jacobian
+from smc.tracing.derivatives import COARSE_STEP, jacobian
 from smc.tracing.graph import sparse_algebra
 from smc.tracing.linearity import is_affine
 from smc.tracing.symbol import is_zero, spread
@@ -123,7 +123,7 @@ class Guide:
             readings = self._readings(move.centre if around is None else move.probe(around), inputs)
             table = [residuals(readings)[:, :, None]]
             if move.size:
-                table.append(-jacobian(nearby, table[0][:, :, 0], (move.n, move.size), move.graph, ROUGH))
+                table.append(-jacobian(nearby, table[0][:, :, 0], (move.n, move.size), move.graph, COARSE_STEP))
             with sparse_algebra(move.graph):
                 white = whiten_all(readings, np.concatenate(table, axis=2))
                 at_zero = white[:, :, 0] if around is None else white[:, :, 0] + times(white[:, :, 1:], around)

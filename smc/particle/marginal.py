@@ -28,7 +28,7 @@ from smc.ssm.reparameterisation import Reparameterisation
 from smc.ssm.specification import Specification
 from smc.ssm.views import States, graph_in, only
 from smc.tracing.checks import FINITE, LOG_DENSITY, require
-from smc.tracing.derivatives import AFFINE, jacobian
+from smc.tracing.derivatives import UNIT_STEP, jacobian
 from smc.tracing.graph import sparse_algebra
 from smc.tracing.linearity import is_affine
 from smc.tracing.symbol import spread
@@ -114,7 +114,7 @@ class Marginal:
 
         shape = len(x), n_linear + move.size
         self._require_affine(self.proven or is_affine(in_full, shape, None))
-        slopes = jacobian(nearby, self._columns(move.centre, order, x), shape, move.graph, AFFINE)
+        slopes = jacobian(nearby, self._columns(move.centre, order, x), shape, move.graph, UNIT_STEP)
         with sparse_algebra(move.graph):
             return self._draw_sampled(move.centre, triangularise(slopes), rng)
 
@@ -133,7 +133,7 @@ class Marginal:
         self._require_affine(self.proven or is_affine(in_full, shape, None))
         result: dict[str, Any] = {}
         if readings:
-            slopes = jacobian(nearby, _means(readings), shape, graph_in(x), AFFINE)
+            slopes = jacobian(nearby, _means(readings), shape, graph_in(x), UNIT_STEP)
             residuals = np.concatenate([reading.residual() for reading in readings], axis=1)
             with sparse_algebra(graph_in(x)):
                 white = whiten_all(readings, np.concatenate([residuals[:, :, None], slopes], axis=2))

@@ -6,7 +6,7 @@ import dataclasses
 
 import numpy as np
 
-from smc.engine.calling import Caller, repeat_for_one
+from smc.engine.calling import Caller, run_calls_on_one_point
 from smc.engine.compiled_backend import CompiledBackend
 from smc.engine.feynman_kac import FeynmanKac
 from smc.ssm.schedule import Schedule
@@ -39,7 +39,7 @@ def share(schedule: Schedule, traces: list[Trace], first: int, start: np.ndarray
     caller = Caller(CompiledBackend.of(FeynmanKac(schedule), {}, alone, n_columns))
     values = np.empty((len(caller.owners) + 1, len(start)))
     values[0] = start
-    repeat_for_one(caller.arguments, first, values)
+    run_calls_on_one_point(caller.arguments, first, values)
     order, _ = schedule.sequence([trace.part for trace in traces])
     before = np.split(values[np.argsort(order)], np.cumsum([len(trace.part.steps) for trace in traces])[:-1])
     return [_reading_from_table(trace, first, table) for trace, table in zip(traces, before, strict=True)], values[-1]

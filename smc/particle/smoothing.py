@@ -11,8 +11,8 @@ from smc.engine.calling import Caller
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.history import History
 from smc.errors import ModelError, check_choice, check_count
-from smc.memory import require_room
-from smc.particle.backward_sampling import ancestry, draw_paths, pair_scorer
+from smc.memory import require_memory
+from smc.particle.backward_sampling import ancestry, draw_paths, transition_density_caller
 from smc.particle.fixed_lag import smooth_with_lag
 from smc.particle.running import Filter, Options
 from smc.particle.smoothed_summaries import Summaries
@@ -134,14 +134,14 @@ def particle_smoother(
     layout = schedule.layout
     n_rows = len(schedule.timeline)
     n_kept = n_rows if lag is None else min(max(lag, 1) + 1, n_rows)
-    require_room(
+    require_memory(
         History.size(n_kept, len(layout.labels), n_particles) + 8 * n_rows * n_drawn * len(layout.labels),
         f"The history of {n_particles:,} particles over {n_kept:,} rows",
         "Use fewer particles or paths, or method='fixed_lag' with a short lag.",
     )
 
     forward = Filter(schedule, options)
-    scorer = _try_with_density(method, schedule, lambda: pair_scorer(forward.prepared))
+    scorer = _try_with_density(method, schedule, lambda: transition_density_caller(forward.prepared))
     history = History.empty(n_kept, len(layout.labels), n_particles)
     run = forward.start(new_key(generator), options.settings(None, errors=True), history)
     summaries = Summaries(schedule, levels, n_particles)

@@ -81,7 +81,7 @@ def tempered_smc(
     power = log_evidence = variance = correlation = 0.0
     scale = 2.38 / math.sqrt(n_dims)
     for _ in range(_MAX_STAGES):
-        increment = next_rise(log_likelihoods, 1 - power, ess_threshold)
+        increment = next_exponent_increment(log_likelihoods, 1 - power, ess_threshold)
         normalized, log_total, _ = weights.normalize(increment * log_likelihoods)
         log_evidence += log_total - math.log(len(x))
         by_chain = np.bincount(chains, normalized)  # Whole chains are nearly independent, though their states are not.
@@ -113,7 +113,7 @@ def tempered_smc(
     )
 
 
-def next_rise(
+def next_exponent_increment(
     log_likelihoods: np.ndarray, limit: float, ess_share: float, log_weights: np.ndarray | float = 0.0
 ) -> float:
     """Return the largest increment of the exponent, up to `limit`, that keeps the ESS at `ess_share` of the draws.

@@ -109,7 +109,7 @@ class Component:
     columns: tuple[Hashable, ...]
     shapes: Shapes
     is_grouped: bool
-    findings: ObservedBehaviour = field(default_factory=ObservedBehaviour)
+    behaviour: ObservedBehaviour = field(default_factory=ObservedBehaviour)
     resolve: Callable[[Inputs], Any] | None = None
     why_stateless: str | None = None
     is_reseeded: bool = False
@@ -135,9 +135,9 @@ class Component:
     @property
     def outer_state(self) -> OuterState:
         """What the component keeps outside itself, as that was when this was first asked for."""
-        if self.findings.outer_state is None:
-            self.findings.outer_state = OuterState.of(self.definition)
-        return self.findings.outer_state
+        if self.behaviour.outer_state is None:
+            self.behaviour.outer_state = OuterState.of(self.definition)
+        return self.behaviour.outer_state
 
     def copy(self) -> Component:
         """Return a copy whose calls cannot change this component's `definition`."""
@@ -146,4 +146,4 @@ class Component:
 
     def for_extra_call(self) -> Component:
         """Return a component for an extra call: a copy if calls change its state, and otherwise itself."""
-        return self if self.findings.change is None else self.copy()
+        return self if self.behaviour.change is None else self.copy()

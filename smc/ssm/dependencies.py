@@ -104,7 +104,7 @@ def _dry_call(component: Component, states: dict[str, Any], example: Example) ->
         return example(key[1])
 
     copied = component.copy()
-    copied.findings = ObservedBehaviour()  # What it does with made-up values says nothing of the run.
+    copied.behaviour = ObservedBehaviour()  # What it does with made-up values says nothing of the run.
     inputs = Inputs(None, None, read)
     conditional = None
     with contextlib.suppress(Exception), np.errstate(all="ignore"), undoing_writes([component.outer_state]):

@@ -69,7 +69,7 @@ def require_no_shared_draw(
     A draw for a subset of the particles grows with their number, and so does the count of draws in a loop over them.
     """
     places = {place for place, _, _ in rng.irregular}
-    if places <= simulator.findings.cleared_draws:
+    if places <= simulator.behaviour.cleared_draws:
         return
     shared = None
     with contextlib.suppress(ValueError, IndexError):  # copies of the particles may not suit it, which shows nothing
@@ -89,7 +89,7 @@ def require_no_shared_draw(
             f"It calls rng.{method} for a draw of shape {shape}, so all particles would get the same noise. Draw one "
             "for each: pass size=len(x), or (len(x), k) for k values each."
         )
-    simulator.findings.cleared_draws |= places
+    simulator.behaviour.cleared_draws |= places
 
 
 def _as_counts(n: Any) -> Any:

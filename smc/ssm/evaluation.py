@@ -24,7 +24,7 @@ from smc.ssm.layout import names_in
 from smc.ssm.linear_gaussian import is_only_matrices
 from smc.ssm.outer_state import undoing_writes
 from smc.ssm.views import Readings, Returns, States, Step
-from smc.tracing.graph import refusals_stand
+from smc.tracing.graph import reraising_untraceable
 from smc.tracing.symbol import as_array
 from smc.tracing.ufuncs import BOOL
 from smc.typing import Array
@@ -88,7 +88,7 @@ def _call(component: Component, arrays: dict[str, Array], inputs: Inputs, rng: R
 
     def read(key: Key) -> Any:
         if key[0] == WHOLE_ROW:
-            component.findings.whole_row_motion = key[1]
+            component.behaviour.whole_row_motion = key[1]
             return None
         reads.add(key)
         return inputs.read(key)
@@ -182,7 +182,7 @@ def _tabulated(component: Component, inputs: Inputs, read: Read, function: Calla
     if component.resolve is None:
         return inputs.tabulate(function, inputs.place)
     try:
-        with refusals_stand():
+        with reraising_untraceable():
             return inputs.tabulate(function, inputs.place)
     except (DataError, ModelError):
         raise

@@ -93,7 +93,7 @@ class Factor:
             value = np.column_stack([states[name] for name in self.key])
         else:
             value = states[self.key]
-        return self._summed(self.distribution._wound_logpdf(value.astype(FLOAT), self.is_angle))
+        return self._summed(self.distribution._wrapped_logpdf(value.astype(FLOAT), self.is_angle))
 
     def _summed(self, density: Any) -> Any:
         density = as_array(density)

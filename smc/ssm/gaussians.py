@@ -99,7 +99,7 @@ class GaussianReading(NamedTuple):
         if self.factor.observed_cells is not None:
             columns = np.where(np.reshape(self.factor.observed_cells, (-1, 1)), columns, 0.0)
         if isinstance(self.gaussian, MultivariateNormal):
-            return self.gaussian._seen_factors(self.factor.observed_cells).whitener @ columns
+            return self.gaussian._observed_factors(self.factor.observed_cells).whitener @ columns
         return columns * (1 / self._scale())[..., None]
 
     def log_constant(self) -> Array:
@@ -108,7 +108,7 @@ class GaussianReading(NamedTuple):
         if seen is None:
             seen = np.ones(self.factor.is_angle.size, bool)
         if isinstance(self.gaussian, MultivariateNormal):
-            log_scale = 0.5 * self.gaussian._seen_factors(self.factor.observed_cells).log_det
+            log_scale = 0.5 * self.gaussian._observed_factors(self.factor.observed_cells).log_det
         else:
             log_scale = np.sum(np.log(self._scale()), axis=-1)
         return -log_scale - np.sum(seen) * LOG_ROOT_TWO_PI

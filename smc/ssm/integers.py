@@ -24,9 +24,9 @@ T = TypeVar("T")
 
 def keeping_fractions(component: Component, arrays: dict[str, Array], call: Callable[[dict[str, Array]], T]) -> T:
     """Make a call. If it writes floats into integers, make it again with the states that need it as floats."""
-    findings = component.findings
-    if findings.floats:
-        arrays = _as_floats(arrays, findings.floats)
+    behaviour = component.behaviour
+    if behaviour.floats:
+        arrays = _as_floats(arrays, behaviour.floats)
     integers = [name for name, array in arrays.items() if array.dtype == INT]
     if not integers:
         return call(arrays)
@@ -41,8 +41,8 @@ def keeping_fractions(component: Component, arrays: dict[str, Array], call: Call
         with contextlib.suppress(TypeError, IndexError, InvalidValueError):
             other, has_truncated = _watched(call, _as_floats(arrays, names))
             if not has_truncated:
-                findings.floats.update(names)
-                if findings.state is not None:
+                behaviour.floats.update(names)
+                if behaviour.state is not None:
                     raise ModelError(f"It writes floats into the integer states {names}. Start those as floats.")
                 return other
     if failure is not None:

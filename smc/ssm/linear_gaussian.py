@@ -178,6 +178,6 @@ def _linear_distribution(
     if given[offset_name] is not None:
         mean = mean + value(offset_name, (n_outputs,))
     if keeps_matrices and callable(given[cov_name]) and n_outputs * n_outputs >= FEWEST_ENTRIES:
-        return MultivariateNormal._to_draw_from(mean, root=noise)
+        return MultivariateNormal._for_sampling(mean, root=noise)
     factorize(noise, cov_name)  # Any error then names the matrix as the user knows it.
     return MultivariateNormal(mean, noise)

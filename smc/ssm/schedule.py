@@ -114,9 +114,9 @@ class Schedule:
 
     def placement(self) -> dict[str, Any]:
         """Return the fields that place an estimate in time."""
-        findings = [((component.kind, component.name), component.findings) for component in self.model.components]
-        states = {key: own.state for key, own in findings if own.state}
-        counters = {key: own.change for key, own in findings if own.change and own.builds_up and not own.state}
+        behaviour = [((component.kind, component.name), component.behaviour) for component in self.model.components]
+        states = {key: own.state for key, own in behaviour if own.state}
+        counters = {key: own.change for key, own in behaviour if own.change and own.builds_up and not own.state}
         return {
             "_index": self.index.copy(),
             "_past": self._times_of_moves().copy(),
@@ -167,7 +167,7 @@ class Schedule:
         if not len(self._moves):
             return None
         transition = self.model.transition
-        return transition.findings.whole_row_motion if DT in self._moves.read else transition.name
+        return transition.behaviour.whole_row_motion if DT in self._moves.read else transition.name
 
     @property
     def counts_gaps_as_steps(self) -> bool:

@@ -40,13 +40,13 @@ class StatefulError(ModelError):
 def why_stateless(component: Component, is_repeated: bool) -> str | None:
     """Return why a component may keep no state in this call, or None if it may. Raise if it is known to keep some."""
     why = _REPEATED if is_repeated else component.why_stateless
-    state = component.findings.state
+    state = component.behaviour.state
     harmless = [] if is_repeated else [SHARED_GENERATOR]
     if not is_repeated and component.is_reseeded:
         harmless.append(OWN_GENERATOR)
     if why is not None and state is not None and state not in harmless:
         raise refusal(component, state, why)
-    if is_repeated and component.findings.is_unrepeatable:
+    if is_repeated and component.behaviour.is_unrepeatable:
         raise refusal(component, "gives two answers to the same call, as by drawing from another generator", _REPEATED)
     return why
 
@@ -65,7 +65,7 @@ def refusal(component: Component, how: str, why: str | None) -> StatefulError:
     )
 
 
-def take_over(component: Component, why: str, seed: list[int]) -> None:
+def resume_component(component: Component, why: str, seed: list[int]) -> None:
     """Prepare a component to go on from where another copy of it stopped, whose state is lost for some reason.
 
     Its own generators are seeded anew, so that they do not repeat that copy's noise.
@@ -77,8 +77,8 @@ def take_over(component: Component, why: str, seed: list[int]) -> None:
 
 def keep_pristine(component: Component) -> None:
     """Keep a copy of a component as it first is, unless it is built anew for each call."""
-    if component.findings.pristine is None and component.resolve is None:
-        component.findings.pristine = private_copy(component.definition)
+    if component.behaviour.pristine is None and component.resolve is None:
+        component.behaviour.pristine = private_copy(component.definition)
 
 
 @contextlib.contextmanager
@@ -87,19 +87,19 @@ def forbidding_state(component: Component, why: str, is_repeated: bool, outcome:
 
     A test of that costs three more calls. So it is made ever more seldom after a change, to spare a filled cache.
     """
-    findings = component.findings
+    behaviour = component.behaviour
     keep_pristine(component)
-    n_calls = findings.n_calls_unchanged
-    findings.n_calls_unchanged += 1
-    if findings.change is not None and n_calls.bit_count() <= 1:
+    n_calls = behaviour.n_calls_unchanged
+    behaviour.n_calls_unchanged += 1
+    if behaviour.change is not None and n_calls.bit_count() <= 1:
         _require_no_effect(component, why, is_repeated, outcome)
     before = contents(component.definition)
     outer_state = component.outer_state
     yield
     if is_repeated and (names := outer_state.changed_names()):
         _require_no_outer_effect(component, names[0], outcome)
-    is_first_change = findings.change is None
-    if findings.note_change(before, contents(component.definition)) and is_first_change:
+    is_first_change = behaviour.change is None
+    if behaviour.note_change(before, contents(component.definition)) and is_first_change:
         _require_no_effect(component, why, is_repeated, outcome)
 
 
@@ -110,18 +110,18 @@ def _require_no_outer_effect(component: Component, variable: str, outcome: Outco
         component.outer_state.restore()
         earlier = outcome(component.for_extra_call())
     if not all(map(np.array_equal, earlier, later)):
-        component.findings.state = f"changes the variable {variable!r}"
-        raise refusal(component, component.findings.state, _REPEATED)
+        component.behaviour.state = f"changes the variable {variable!r}"
+        raise refusal(component, component.behaviour.state, _REPEATED)
 
 
 def _require_no_effect(component: Component, why: str, is_repeated: bool, outcome: Outcome) -> None:
     """Make a call twice, and once more on the component as it first was. All three must agree."""
-    findings = component.findings
+    behaviour = component.behaviour
     results = []
     seen = []
     may_draw = component.is_reseeded and not is_repeated and bool(generators_in(component.definition))
     used = component.copy() if may_draw else component
-    fresh = [] if component.resolve else [replace(component, definition=findings.copy_of(findings.pristine))]
+    fresh = [] if component.resolve else [replace(component, definition=behaviour.copy_of(behaviour.pristine))]
     with undoing_writes([component.outer_state]):
         for callee in (used, used, *fresh):
             if may_draw:
@@ -131,12 +131,12 @@ def _require_no_effect(component: Component, why: str, is_repeated: bool, outcom
     how = change(seen[0], seen[1])
     if how == SHARED_GENERATOR and not is_repeated:  # it goes on as it would have, and no two calls can be compared
         return
-    findings.builds_up |= how is not None
+    behaviour.builds_up |= how is not None
     # A count in a component that is built anew for each call would never reach the point where it affects a result.
     is_state = how in (OWN_GENERATOR, SHARED_GENERATOR) or (how is not None and component.resolve is not None)
     if is_state or not all(all(map(np.array_equal, results[0], other)) for other in results[1:]):
-        findings.state = how or findings.change or "changes"
-        raise refusal(component, findings.state, why)
+        behaviour.state = how or behaviour.change or "changes"
+        raise refusal(component, behaviour.state, why)
 
 
 def own_generators(components: Iterable[Component], shared: bool = False) -> list[Generator]:

@@ -29,7 +29,7 @@ from smc.ssm.parts import Part
 from smc.ssm.traces import Tabulated, Trace
 from smc.ssm.verification import Verifier
 from smc.tracing.checks import obeys
-from smc.tracing.graph import PARAMETER, STATE, Graph, Node, StepMatrices, UntraceableError, identity, refusals_stand
+from smc.tracing.graph import PARAMETER, STATE, Graph, Node, StepMatrices, UntraceableError, identity, reraising_untraceable
 from smc.tracing.matrices import Matrix
 from smc.tracing.symbol import Symbol, pack, per_particle
 from smc.tracing.ufuncs import EXACT_INTEGER, FLOAT, INT
@@ -210,12 +210,12 @@ class _Tracer:
         for name, span in part.layout.columns.items():
             terms = pack([graph.node(STATE, detail=column) for column in span], (1, *part.layout.shapes[name]))
             symbols[name] = Symbol(graph, terms, dtypes[name], 0)
-        floats = [len(component.findings.floats) for component in part.components]
-        with refusals_stand():
+        floats = [len(component.behaviour.floats) for component in part.components]
+        with reraising_untraceable():
             inputs = Inputs(part.steps, None, self._read, self._tabulate)
             result = part.call(symbols, inputs, TracingGenerator(symbolic_source(graph)))
         has_widened = part.moves and widen(dtypes, result)
-        if has_widened or floats != [len(component.findings.floats) for component in part.components]:
+        if has_widened or floats != [len(component.behaviour.floats) for component in part.components]:
             raise _WiderTypesError
         density = per_particle(graph, result.pop(DENSITY)).terms.item() if DENSITY in result else None
         outputs = [term for value in result.values() for term in per_particle(graph, value).terms.flat]

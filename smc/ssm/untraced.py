@@ -41,10 +41,10 @@ def review_untraced(parts: Sequence[Part], trial: DryRun) -> None:
 def review_after_run(parts: Sequence[Part], states: Arrays) -> None:
     """Note any state that the components have gained in a run, for a smoother or a forecast that follows it."""
     for part in parts:
-        findings = part.component.findings
-        if not part.derived and findings.pristine is not None and findings.state is None:
-            first, last = (without_identities(contents(one)) for one in (findings.pristine, part.component.definition))
-            if findings.note_change(first, last):
+        behaviour = part.component.behaviour
+        if not part.derived and behaviour.pristine is not None and behaviour.state is None:
+            first, last = (without_identities(contents(one)) for one in (behaviour.pristine, part.component.definition))
+            if behaviour.note_change(first, last):
                 _review_state(part, {name: array[:_FEW_PARTICLES] for name, array in states.items()})
 
 
@@ -54,20 +54,20 @@ def require_fresh_noise(schedule: Schedule, shared: bool = False) -> None:
     states = dry_run(schedule).states if parts else {}
     for part in parts:
         _review_state(part, states, is_suspect=True)
-        if (how := part.component.findings.state) == OWN_GENERATOR or (shared and how == SHARED_GENERATOR):
+        if (how := part.component.behaviour.state) == OWN_GENERATOR or (shared and how == SHARED_GENERATOR):
             why = "each of this method's runs would repeat the same noise from a copy of it"
             raise statefulness.refusal(part.component, how, why)
 
 
 def _review_state(part: Part, states: Arrays, is_suspect: bool = False) -> None:
     """Let `evaluate` find out whether a part's changes to itself matter, by calling a copy out of order."""
-    if is_suspect or any(component.findings.change is not None for component in part.components):
+    if is_suspect or any(component.behaviour.change is not None for component in part.components):
         copied = dataclasses.replace(part.copy(), derived=True)
         members = list(trial_steps(part))
         for member in members * 2:
             with contextlib.suppress(InvalidValueError, statefulness.StatefulError), undoing_writes(part.outer_states):
                 for component in copied.components:
-                    component.findings.n_calls_unchanged = 0
+                    component.behaviour.n_calls_unchanged = 0
                 copied.run(member, states, np.random.default_rng(0))
 
 
@@ -79,15 +79,15 @@ def _review_repeats(part: Part, member: int, states: Arrays) -> str | None:
         with undoing_writes(part.outer_states):
             result = copied.run(member, states, np.random.default_rng(0))
         for component, earlier in zip(copied.components, before, strict=True):
-            component.findings.note_change(earlier, contents(component.definition))
+            component.behaviour.note_change(earlier, contents(component.definition))
         return result
 
     copied = part.copy()
-    findings = part.components[0].findings
+    behaviour = part.components[0].behaviour
     first, second = call(copied), call(copied)
-    if not _same(first, second) and all(component.findings.change is None for component in part.components):
-        findings.is_unrepeatable = True
-    if not findings.is_unrepeatable and (_same(first, second) or _same(first, call(part.copy()))):
+    if not _same(first, second) and all(component.behaviour.change is None for component in part.components):
+        behaviour.is_unrepeatable = True
+    if not behaviour.is_unrepeatable and (_same(first, second) or _same(first, call(part.copy()))):
         return None
     return (
         f"{part.components[0].name} draws random numbers of its own, or remembers earlier calls somewhere outside "
@@ -164,6 +164,6 @@ def _first_draws_fixed(part: Part, member: int, states: Arrays) -> tuple[Arrays,
 
 def _repeats_its_noise(part: Part, result: Arrays) -> bool:
     """Return whether copies of one particle came apart, by noise that nothing could vary from one step to the next."""
-    findings = part.component.findings
-    may_vary = part.steps.read - {DT} or findings.change is not None or findings.is_unrepeatable
+    behaviour = part.component.behaviour
+    may_vary = part.steps.read - {DT} or behaviour.change is not None or behaviour.is_unrepeatable
     return part.moves and not may_vary and not all(np.allclose(values, values[:1]) for values in result.values())

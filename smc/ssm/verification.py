@@ -60,7 +60,7 @@ class Verifier:
     def recheck(self) -> bool:
         """Return whether the graph holds for a live filter's new rows. It is compared whenever a covariate doubles."""
         self._check_cut_moves()
-        floats = self._trace.part.component.findings.floats
+        floats = self._trace.part.component.behaviour.floats
         n_floats = len(floats)
         try:
             self._check_integer_products()

@@ -16,8 +16,8 @@ from smc.tracing.symbol import Symbol, pack, per_particle
 from smc.tracing.ufuncs import FLOAT
 from smc.typing import Array
 
-# The step of a forward difference, in standard deviations. FINE asks for central differences with an adaptive step.
-AFFINE, ROUGH, FINE = 1.0, 1 / 64, 0.0
+# The step of a forward difference, in standard deviations. ADAPTIVE_STEP asks for central differences with an adaptive step.
+UNIT_STEP, COARSE_STEP, ADAPTIVE_STEP = 1.0, 1 / 64, 0.0
 
 
 def _reciprocal(value: Array) -> Array:
@@ -98,7 +98,7 @@ def _richardson_slope(line: Callable[[float], np.ndarray], value: np.ndarray) ->
     """Return Richardson's extrapolation of two central differences. Where they disagree, try shorter steps."""
     slope = np.array(np.nan)
     least_gap = np.array(np.inf)  # It is negative where the slope has converged.
-    step = ROUGH
+    step = COARSE_STEP
     for _ in range(5):
         near, far = ((line(length) - line(-length)) / (2 * length) for length in (step, 2 * step))
         gap = np.nan_to_num(np.abs(near - far), nan=np.inf)

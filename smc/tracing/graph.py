@@ -42,7 +42,7 @@ class UntraceableError(Exception):
 
 
 @contextlib.contextmanager
-def refusals_stand() -> Iterator[None]:
+def reraising_untraceable() -> Iterator[None]:
     """Raise any `UntraceableError` again that the user's ``except`` swallowed, taking a path that real arrays don't."""
     raised: list[UntraceableError] = []
     token = _refusals.set(raised)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import smc
-from smc.tracing.derivatives import ROUGH
+from smc.tracing.derivatives import COARSE_STEP
 from tests.conformance.algorithms import ALGORITHMS, ENGINES, live
 from tests.conformance.problems import Features, Problem
 from tests.oracles import assert_mean
@@ -55,7 +55,7 @@ def check(algorithm, engine, problem):
     by_differences = (
         engine == "numpy" and algorithm.run.__name__.startswith("extended") if not algorithm.random else False
     )
-    rounding = 1e-10 + 1e-14 * problem.features.origin / (ROUGH if by_differences else 1)
+    rounding = 1e-10 + 1e-14 * problem.features.origin / (COARSE_STEP if by_differences else 1)
     if runs[0].log_likelihood is not None:
         errors = np.array([run.log_likelihood for run in runs]) + problem.log_units() - problem.oracle.log_likelihood()
         agree(np.exp(errors), 1.0, rounding)

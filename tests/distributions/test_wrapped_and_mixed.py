@@ -13,7 +13,7 @@ ANGLES, TURNS = np.linspace(-3, 3, 7), 2 * np.pi * np.arange(-20_000, 20_001)[:,
 @np.errstate(all="ignore")
 def wound(distribution, values, angular, engine):
     def density(values):
-        return distribution._wound_logpdf(values, np.array(angular))
+        return distribution._wrapped_logpdf(values, np.array(angular))
 
     return np.exp(density(values) if engine == "numpy" else on_tape(density, values))
 

@@ -6,7 +6,7 @@ from scipy import special
 
 import smc
 from smc.tracing import derivatives
-from smc.tracing.derivatives import FINE, jacobian
+from smc.tracing.derivatives import ADAPTIVE_STEP, jacobian
 from smc.tracing.symbol import graph_of
 from tests.oracles import on_tape
 
@@ -25,7 +25,7 @@ def slopes(function, points, scale=1.0):
     def shifted(offset):
         return function(*(points + scale * offset).T)[:, None] * 1.0
 
-    return jacobian(shifted, function(*points.T)[:, None] * 1.0, points.shape, graph_of(points), FINE)[:, 0] / scale
+    return jacobian(shifted, function(*points.T)[:, None] * 1.0, points.shape, graph_of(points), ADAPTIVE_STEP)[:, 0] / scale
 
 
 @pytest.mark.parametrize("name", [*sorted(UFUNCS, key=str), *OTHERS], ids=str)
