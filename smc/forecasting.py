@@ -144,7 +144,7 @@ def _by_particles(
     """Move the last particles, or draws from the last Gaussian, and return estimates of the states and readings."""
     layout = schedule.layout
     if isinstance(estimate, GaussianEstimate):
-        particles = MultivariateNormal(estimate._mean[-1], estimate._cov[-1]).sample(_N_DRAWS, rng)
+        particles = MultivariateNormal(estimate._mean[-1], estimate._last_cov()).sample(_N_DRAWS, rng)
         weights = np.full(_N_DRAWS, 1 / _N_DRAWS)
         dtypes = dict.fromkeys(layout.shapes, np.dtype(float))
     else:
@@ -207,7 +207,7 @@ def _in_sensor_units(model: Specification, estimate: Estimate, states: Estimate,
     changes = {"_mean": (readings._mean + shift) * unit, "_std": readings._std * unit}
     changes["angles"] = tuple(label for label in readings.angles if label not in model.degrees)
     if isinstance(readings, GaussianEstimate):
-        changes["_cov"] = readings._cov * np.outer(unit, unit)
+        changes["_factors"] = readings._factors * unit
     else:
         changes["_quantiles"] = {level: (values + shift) * unit for level, values in readings._quantiles.items()}
         changes["_particles"] = (readings._particles + turns(readings._particles.to_numpy(float))) * unit

@@ -16,6 +16,7 @@ from smc.gaussian.batch import Gaussians, update
 from smc.gaussian.linear_system import LinearSystem, linear_start
 from smc.gaussian.recursion import Recursion, summarise
 from smc.particle.running import Filter, Options
+from smc.results.estimate import multiply_out
 from smc.ssm.schedule import Schedule
 from smc.ssm.simulation import with_drawn_readings
 
@@ -63,7 +64,8 @@ def by_kalman(schedule: Schedule) -> Predictions:
     residuals = innovations.values / np.where(innovations.stds > 0, innovations.stds, np.nan)
     counts = np.isfinite(innovations.standardised).sum(axis=1)
     nis, n_readings = np.where(counts > 0, [np.nansum(innovations.standardised**2, axis=1), counts], np.nan)
-    filtered, _, covariances = summarise(schedule.layout, run.moments)
+    filtered, _ = summarise(schedule.layout, run.moments)
+    covariances = multiply_out(*run.moments)
     log_likelihoods = run.records.log_likelihoods
     return Predictions(special.ndtr(residuals), residuals, nis, n_readings, log_likelihoods, filtered, covariances)
 

@@ -1,7 +1,7 @@
-"""Makes a large factor triangular by BLAS and LAPACK: it forms the covariance, and takes its Cholesky factor.
+"""A factor's covariance, and the Cholesky factor of that. Matrices are stored by columns, with room for whole lanes.
 
-That is several times quicker than rotations, but it squares the condition number. So the result is taken only if each
-variable keeps a fair share of its variance, given those before it. Otherwise the factor is left for the rotations.
+BLAS and LAPACK spend more time in setting up a matrix of some dozens of rows than in working on it. So they get only
+the larger ones.
 """
 
 from __future__ import annotations
@@ -9,87 +9,55 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numba import types
 
-from smc.gaussian.rotations import clear, column_of
-from smc.gaussian.workspace import HAS_MOVED, N_COLUMNS, N_KEPT, Workspace
-from smc.kernels.compiler import Pointer, inlined, routine
-from smc.kernels.intrinsics import at, call_address, on_stack
+from smc.gaussian import blas
+from smc.gaussian.rotations import column_of
+from smc.kernels.compiler import routine
+from smc.kernels.intrinsics import at
+from smc.kernels.lanes import LANES, fma, load, spread, store
 
-FEWEST_ROWS = 12  # A smaller factor is rotated in less time than the calls would take.
-_LEAST_SHARE = 1e-4  # With this share of a variance left, it has lost four of its sixteen digits.
-_LEAST_VARIANCE = 1e-280
-_LOWER, _NOT_TRANSPOSED = ord("L"), ord("N")
-_integers, _letters, _numbers = on_stack(types.int32, 4), on_stack(types.uint8, 2), on_stack(types.float64, 2)
-
-
-@inlined
-def try_cholesky(g: Workspace, readings: Pointer, n_outputs: int) -> None:
-    """Triangularise the outputs that have readings, and then the kept rows, if that is both worthwhile and safe.
-
-    The first of those outputs gets the last column, the second the one before it, and so on, as `update` takes them.
-    """
-    if g.sizes[HAS_MOVED] and g.sizes[N_COLUMNS] > g.sizes[N_KEPT] and g.sizes[N_KEPT] >= FEWEST_ROWS:
-        g.sizes[HAS_MOVED] = False
-        _try_cholesky(g, readings, n_outputs)
+_FEWEST_ROWS_FOR_BLAS = 160
 
 
 @routine
-def _try_cholesky(g: Workspace, readings: Pointer, n_outputs: int) -> None:
-    n_kept, n_rows = g.sizes[N_KEPT], g.sizes[N_KEPT] + n_outputs
-    covariance, root, order = (
-        g.squares[0],
-        g.squares[1],
-        g.order,
-    )  # Each holds a lower triangle by columns: [column, row].
-    _multiply_by_transpose(g, n_rows, covariance)
-
-    size = np.int64(0)
-    for output in range(n_outputs):
-        if not math.isnan(readings[output]):
-            order[size] = n_kept + output
-            size += 1
-    n_observed = size
-    for row in range(n_kept):
-        if covariance[row, row] != 0.0:
-            order[size] = row
-            size += 1
-    if size > g.sizes[N_COLUMNS]:
+def multiply_by_transpose(
+    routines: np.ndarray, factor: np.ndarray, n_rows: int, n_columns: int, out: np.ndarray
+) -> None:
+    """Write the lower triangle of the covariance of a factor's first rows. What lies above it is left undefined."""
+    if n_rows >= _FEWEST_ROWS_FOR_BLAS:
+        blas.multiply_by_transpose(routines, (at(factor, 0), len(factor)), (at(out, 0), len(out)), n_rows, n_columns)
         return
-
-    for j in range(size):
-        for i in range(j, size):
-            root[j, i] = covariance[min(order[i], order[j]), max(order[i], order[j])]
-    if not _factorise(g, size, root):
-        return
-    for j in range(size):
-        if not root[j, j] ** 2 >= max(_LEAST_SHARE * covariance[order[j], order[j]], _LEAST_VARIANCE):
-            return
-
-    for j in range(size):
-        column = column_of(g.factor, size - 1 - j if j < n_observed else j - n_observed)
-        clear(column, n_rows)
-        for i in range(j, size):
-            column[order[i]] = root[j, i]
-    g.sizes[N_COLUMNS] = size
+    for j in range(0, n_rows, 4):
+        for i in range(j, n_rows, LANES):
+            first = second = third = fourth = spread(0.0)
+            for c in range(n_columns):
+                column = column_of(factor, c)
+                entries = load(column, i)
+                first = fma(entries, column[j], first)
+                second = fma(entries, column[j + 1], second)
+                third = fma(entries, column[j + 2], third)
+                fourth = fma(entries, column[j + 3], fourth)
+            store(column_of(out, j), i, first)
+            store(column_of(out, j + 1), i, second)
+            store(column_of(out, j + 2), i, third)
+            store(column_of(out, j + 3), i, fourth)
 
 
-@inlined
-def _multiply_by_transpose(g: Workspace, n_rows: int, out: np.ndarray) -> None:
-    """Call dsyrk on the first rows of the factor. Fortran takes each argument by its address."""
-    letters, sizes, weights = _letters(), _integers(), _numbers()
-    letters[0], letters[1] = _LOWER, _NOT_TRANSPOSED
-    sizes[0], sizes[1], sizes[2], sizes[3] = n_rows, g.sizes[N_COLUMNS], g.factor.shape[0], len(out)
-    weights[0], weights[1] = 1.0, 0.0
-    shape = letters, at(letters, 1), sizes, at(sizes, 1)
-    call_address(g.dsyrk, (*shape, weights, at(g.factor, 0), at(sizes, 2), at(weights, 1), at(out, 0), at(sizes, 3)))
-
-
-@inlined
-def _factorise(g: Workspace, size: int, matrix: np.ndarray) -> bool:
-    """Call dpotrf, which overwrites a matrix with its Cholesky factor. Returns whether it is positive definite."""
-    letters, sizes = _letters(), _integers()
-    letters[0] = _LOWER
-    sizes[0], sizes[1] = size, len(matrix)
-    call_address(g.dpotrf, (letters, sizes, at(matrix, 0), at(sizes, 1), at(sizes, 2)))
-    return sizes[2] == 0
+@routine
+def cholesky(routines: np.ndarray, matrix: np.ndarray, n: int) -> bool:
+    """Overwrite the lower triangle of a matrix with its Cholesky factor. Returns whether it is positive definite."""
+    if n >= _FEWEST_ROWS_FOR_BLAS:
+        return blas.cholesky(routines, (at(matrix, 0), len(matrix)), n)
+    for j in range(n):
+        column = column_of(matrix, j)
+        for i in range(j, n, LANES):
+            rest = load(column, i)
+            for earlier in range(j):
+                rest = fma(load(column_of(matrix, earlier), i), -column_of(matrix, earlier)[j], rest)
+            store(column, i, rest)
+        if not column[j] > 0.0:
+            return False
+        scale = 1 / math.sqrt(column[j])
+        for i in range(j, n, LANES):
+            store(column, i, load(column, i) * scale)
+    return True

@@ -19,7 +19,7 @@ def forecast_exactly(
 ) -> tuple[GaussianEstimate, GaussianEstimate | None]:
     """Return the states and the readings that follow an estimate, on a timeline that has no readings of its own."""
     schedule = system.schedule
-    start = State.of(estimate._mean[-1], factorize(estimate._cov[-1], "the last covariance").root)
+    start = State.of(estimate._mean[-1], factorize(estimate._last_cov(), "the last covariance").root)
     run = Recursion(system, start, keeps="filtered")
     run.filter()
     run.review()
@@ -31,13 +31,12 @@ def forecast_exactly(
         return states, None
     maps = AffineMaps(*(array[:, schedule.timeline.places(columns)] for array in system.observation_maps()))
     readings = predict(Gaussians(run.moments.means, run.moments.factors.swapaxes(1, 2)), maps)
-    cov = readings.covariances
     is_angle = [name in schedule.layout.angles for name in columns]
     return states, dataclasses.replace(
         states,
         angles=tuple(name for name in columns if name in schedule.layout.angles),
         _labels=tuple(columns),
         _mean=np.where(is_angle, wrap(readings.means), readings.means),
-        _std=np.sqrt(np.diagonal(cov, axis1=1, axis2=2)),
-        _cov=cov,
+        _std=np.linalg.norm(readings.factors, axis=2),
+        _factors=readings.factors.swapaxes(1, 2),
     )

@@ -65,6 +65,7 @@ class LinearSystem:
         with _explaining():
             traces = trace_parts(parts, dry_run(schedule), math.inf)
         self._maps = [_StepMaps(trace, schedule.model) for trace in traces]
+        self._varying_maps = [maps for maps in self._maps if maps.may_vary]
         starts = np.cumsum([0, *(maps.size for maps in self._maps)])
         self.model = np.zeros(starts[-1] + LANES)
         calls = [maps.place(self.model, start) for maps, start in zip(self._maps, starts, strict=False)]
@@ -84,7 +85,7 @@ class LinearSystem:
         return True
 
     def take_parameters(self) -> None:
-        for maps in self._maps:
+        for maps in self._varying_maps:
             maps.refill()
 
     def observation_maps(self) -> AffineMaps:
@@ -168,6 +169,7 @@ class _StepMaps:
         self._shapes = [
             (self._n_distinct(block), len(block.fixed), form.n_outputs) for block in (form.offset, form.matrix)
         ]
+        self.may_vary = bool(self._row_values.terms or form.products)
         self.size = sum(map(math.prod, self._shapes))
 
     def place(self, pool: np.ndarray, start: int) -> np.ndarray:

@@ -10,12 +10,12 @@ import numpy as np
 from numba import types
 
 from smc.gaussian import diffuse, steady
-from smc.gaussian.rotations import column_of, copy
+from smc.gaussian.rotations import column_of, copy, sum_squares
 from smc.gaussian.step import compress, predict, smooth, update
 from smc.gaussian.workspace import IS_STEADY, N_COLUMNS, N_DIFFUSE, N_KEPT, N_STATES, WORKSPACE, Workspace
 from smc.kernels.compiler import entry, floats, inlined, integers, pasted, routine
 from smc.kernels.intrinsics import at
-from smc.kernels.lanes import LANES, fma, load, load_up_to, spread, store, store_up_to
+from smc.kernels.lanes import LANES, fma, load_up_to, spread, store_up_to
 
 # A call applies one affine map. Its items are where its offset and its matrix begin in a pool of numbers, how many
 # outputs and noises it has, and the first column of the readings that it predicts. That is MOVE for a transition.
@@ -126,19 +126,17 @@ def backward_pass(links: Links, g: Workspace, smoothed: Moments, first_row: int,
         smooth(g, link, links.calls[t, OUTPUTS], links.calls[t, NOISES], smoothed.means[t], smoothed.factors[t])
 
 
-@entry(floats(3, readonly=True), floats(3))
-def covariances(factors: np.ndarray, out: np.ndarray) -> None:
-    """Multiply out some transposed factors. NumPy's product is slow on a long stack of small matrices."""
+@entry(floats(3, readonly=True), floats(2))
+def variances(factors: np.ndarray, out: np.ndarray) -> None:
+    """Write the diagonal of each covariance, given the transposed factors."""
     n_rows, n_columns, d = factors.shape
     for t in range(n_rows):
-        factor, cov = at(factors, t * n_columns * d), at(out, t * d * d)
         for i in range(0, d, LANES):
-            for j in range(d):
-                total = spread(0.0)
-                for c in range(n_columns):
-                    if factor[c * d + j] != 0.0:
-                        total = fma(load_up_to(at(factor, c * d), i, d, 0.0), factor[c * d + j], total)
-                store_up_to(at(cov, j * d), i, d, total)
+            total = spread(0.0)
+            for c in range(n_columns):
+                entries = load_up_to(at(factors, (t * n_columns + c) * d), i, d, 0.0)
+                total = fma(entries, entries, total)
+            store_up_to(at(out, t * d), i, d, total)
 
 
 @inlined
@@ -164,12 +162,7 @@ def _begin_row(g: Workspace, keeps_links: bool) -> None:
 def _end_row(g: Workspace) -> float:
     """Make the states' factor triangular, and find their variances. Returns the diffuse equations' log-volume."""
     compress(g)
-    for i in range(0, g.sizes[N_STATES], LANES):
-        variances = spread(0.0)
-        for j in range(g.sizes[N_STATES]):
-            entries = load(column_of(g.factor, j), i)
-            variances = fma(entries, entries, variances)
-        store(at(g.variances, 0), i, variances)
+    sum_squares(g.factor, g.sizes[N_STATES], g.sizes[N_STATES], at(g.variances, 0))
     if not g.sizes[N_DIFFUSE]:
         return 0.0
     log_volume = diffuse.log_volume(g)

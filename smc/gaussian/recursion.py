@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import contextlib
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -11,6 +11,7 @@ from scipy import linalg
 from smc.angles import wrap
 from smc.errors import ModelError, StateOverflowError, ZeroLikelihoodError, check_count, warn
 from smc.gaussian import passes
+from smc.gaussian.blas import one_thread
 from smc.gaussian.passes import LARGEST_VARIANCE, NOISES, OFFSET, OUTPUTS, Links, Moments, Records, Rows
 from smc.gaussian.workspace import DETERMINED, FIXED, N_COLUMNS, N_DIFFUSE, N_KEPT, N_STATES, OPEN, new_workspace
 from smc.kernels.compiler import Kernel
@@ -22,6 +23,7 @@ from smc.ssm.schedule import Schedule
 
 Kept = Literal["likelihood", "filtered", "predicted", "links"]
 _WORK_PER_CHUNK = 200_000_000  # in rows times states cubed, since compiled code hears Ctrl-C only when it returns
+_FEWEST_THREADED_ROWS = 32  # BLAS starts no threads for less.
 _MOST_NEGLECTED = 0.1
 
 
@@ -90,17 +92,13 @@ class State(NamedTuple):
         )
 
 
-def summarise(layout: Layout, moments: Moments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the means, the standard deviations and the covariances. A diffuse state's variance is infinite."""
-    means = moments.means
-    cov = np.empty((*means.shape, means.shape[1]))
-    passes.covariances(np.ascontiguousarray(moments.factors), cov)
-    if (is_diffuse := np.isnan(means)).any():
-        rows, states = np.nonzero(is_diffuse)
-        cov[rows, states, :] = cov[rows, :, states] = np.nan
-        cov[rows, states, states] = np.inf
-    means = np.where(layout.angular(), wrap(means), means) if layout.angles else means.copy()
-    return means, np.sqrt(np.diagonal(cov, axis1=1, axis2=2)), cov
+def summarise(layout: Layout, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
+    """Return the means, with angles wrapped, and the standard deviations. That of a diffuse state is infinite."""
+    means, stds = moments.means, np.empty(moments.means.shape)
+    passes.variances(np.ascontiguousarray(moments.factors), stds)
+    np.sqrt(stds, out=stds)
+    stds[np.isnan(means)] = np.inf
+    return np.where(layout.angular(), wrap(means), means) if layout.angles else means.copy(), stds
 
 
 class Recursion:
@@ -148,7 +146,9 @@ class Recursion:
         self.n_done = 0
         self._n_states = d
         self._chunk = max(1, _WORK_PER_CHUNK // (n_kept + 8) ** 3)
+        self._threads = one_thread if n_kept >= _FEWEST_THREADED_ROWS else contextlib.nullcontext
         self._kernel = linearisation.kernel.compiled
+        self._start: State | None = None
         self.take_readings()
         self.restart(start)
 
@@ -161,10 +161,17 @@ class Recursion:
     def restart(self, state: State) -> None:
         """Go back to before the first row, with some state."""
         g, d, p = self._workspace, self._n_states, len(state.flat)
-        g.sizes[:] = d, d, d, 0, False, False
-        g.mean[:d] = state.mean[:d]
-        g.peaks[:d] = state.peaks[:d]
-        g.factor[:d, :d] = state.W[:d, p:]
+        if state is not self._start:
+            self._start = state
+            sizes = np.array([d, d, d, 0, False, False])
+            self._copies = (
+                (g.sizes, sizes),
+                (g.mean[:d], state.mean[:d]),
+                (g.peaks[:d], state.peaks[:d]),
+                (g.factor[:d, :d], state.W[:d, p:]),
+            )
+        for target, source in self._copies:
+            target[...] = source
         g.neglected[0] = 0.0
         if p and self.n_done:
             self.moments.factors[:, d:] = 0.0
@@ -189,15 +196,19 @@ class Recursion:
 
     def filter(self, n_rows: int | None = None) -> None:
         """Filter the first `n_rows` rows, or all of them."""
-        log_likelihoods = self.records.log_likelihoods
-        for first, stop in self._chunks(len(log_likelihoods) if n_rows is None else n_rows):
-            row = self._kernel(self.linearisation.model, self._rows, self._workspace, self.records, first, stop)
-            self._kernel = self.linearisation.kernel.unchecked  # The types of the arguments cannot change.
-            self.n_done = stop if row < 0 else row
-            if self._log_unit_jacobians is not None:
-                log_likelihoods[first : self.n_done] += self._log_unit_jacobians[first : self.n_done]
-            if row >= 0:
-                raise self.linearisation.failure(row) or self._failure(row)
+        n_rows = len(self.records.log_likelihoods) if n_rows is None else n_rows
+        with self._threads():
+            for first in range(0, n_rows, self._chunk):
+                self._filter_rows(first, min(first + self._chunk, n_rows))
+
+    def _filter_rows(self, first: int, stop: int) -> None:
+        row = self._kernel(self.linearisation.model, self._rows, self._workspace, self.records, first, stop)
+        self._kernel = self.linearisation.kernel.unchecked  # The types of the arguments cannot change.
+        self.n_done = stop if row < 0 else row
+        if self._log_unit_jacobians is not None:
+            self.records.log_likelihoods[first : self.n_done] += self._log_unit_jacobians[first : self.n_done]
+        if row >= 0:
+            raise self.linearisation.failure(row) or self._failure(row)
 
     def review(self) -> None:
         """Give the errors and the warnings that depend on all the rows."""
@@ -241,13 +252,14 @@ class Recursion:
         g.sizes[[N_STATES, N_KEPT, N_COLUMNS]] = n
         g.mean[:n] = mean
         g.factor[:n, :n] = factor
-        for first, stop in reversed(list(self._chunks(self.n_done))):
-            passes.backward_pass(self.records.links, g, self.moments, first, stop)
+        with self._threads():
+            for stop in range(self.n_done, 0, -self._chunk):
+                passes.backward_pass(self.records.links, g, self.moments, max(stop - self._chunk, 0), stop)
 
     def estimate(self, method: str) -> GaussianEstimate:
         """Return the result for a user, under the name of a method."""
         layout = self.schedule.model.layout
-        mean, std, cov = summarise(layout, self.moments)
+        mean, std = summarise(layout, self.moments)
         return GaussianEstimate(
             method=method,
             angles=layout.angle_labels(),
@@ -257,7 +269,7 @@ class Recursion:
             _std=std,
             _log_likelihoods=self.records.log_likelihoods.copy(),
             _paths=None if self.paths is None else dict(zip(layout.labels, self.paths, strict=True)),
-            _cov=cov,
+            _factors=self.moments.factors,
         )
 
     def _last_variables(self) -> tuple[np.ndarray, np.ndarray]:
@@ -289,10 +301,6 @@ class Recursion:
         is_angle = self.schedule.model.layout.angular()
         paths[is_angle] = wrap(paths[is_angle])
         return paths
-
-    def _chunks(self, n_rows: int) -> Iterator[tuple[int, int]]:
-        for first in range(0, n_rows, self._chunk):
-            yield first, min(first + self._chunk, n_rows)
 
     def _failure(self, row: int) -> ValueError:
         """Return the error of a row in which no call failed: a state overflowed, or a reading was impossible."""

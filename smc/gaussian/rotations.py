@@ -12,7 +12,7 @@ import numpy as np
 
 from smc.kernels.compiler import Pointer, inlined, routine
 from smc.kernels.intrinsics import at
-from smc.kernels.lanes import LANES, Floats, load, load_up_to, select, spread, store, store_up_to
+from smc.kernels.lanes import LANES, Floats, flags_of, fma, load, load_up_to, select, spread, store, store_up_to
 
 CANCELLED = 1e-13  # A sum this much smaller than its terms is rounding.
 _UNDERFLOW = 2.0**-1022  # Entries that decay stop here, because subnormal arithmetic is slow.
@@ -36,6 +36,16 @@ def clear(column: Pointer, n: int) -> None:
     """Zero the first `n` numbers of a column, and perhaps some of the next fifteen."""
     for i in range(0, n, LANES):
         store(column, i, spread(0.0))
+
+
+@routine
+def sum_squares(matrix: np.ndarray, n_rows: int, n_columns: int, out: Pointer) -> None:
+    """Write the sum of the squares in each row of a factor, which is that row's variance."""
+    clear(out, n_rows)
+    for j in range(n_columns):
+        for i in range(0, n_rows, LANES):
+            entries = load(column_of(matrix, j), i)
+            store(out, i, fma(entries, entries, load(out, i)))
 
 
 @inlined
@@ -78,7 +88,18 @@ def gather(matrix: np.ndarray, row: int, into: int, first: int, stop: int, top: 
 
 
 @routine
+def is_lower_triangular(matrix: np.ndarray, n_columns: int) -> bool:
+    for j in range(n_columns):
+        for i in range(0, j, LANES):
+            if flags_of(load_up_to(column_of(matrix, j), i, j, 0.0) != 0.0):
+                return False
+    return True
+
+
+@routine
 def triangularise(matrix: np.ndarray, n_triangular: int, n_rows: int, n_columns: int) -> None:
     """Make the first `n_triangular` of a matrix's `n_rows` rows lower triangular."""
+    if n_columns <= n_rows and is_lower_triangular(matrix, n_columns):
+        return
     for row in range(min(n_triangular, n_columns)):
         gather(matrix, row, row, row + 1, n_columns, row, n_rows)

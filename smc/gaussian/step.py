@@ -19,8 +19,8 @@ import math
 import numpy as np
 
 from smc.gaussian import diffuse
-from smc.gaussian.cholesky import try_cholesky
 from smc.gaussian.diffuse import LOG_ROOT_TWO_PI
+from smc.gaussian.large import FEWEST_ENTRIES, try_cholesky, try_product
 from smc.gaussian.rotations import CANCELLED, clear, column_of, copy, gather, significant, triangularise
 from smc.gaussian.workspace import HAS_MOVED, IS_STEADY, N_COLUMNS, N_DIFFUSE, N_KEPT, N_STATES, Workspace
 from smc.kernels.compiler import Pointer, inlined, routine
@@ -123,7 +123,8 @@ def apply_affine(g: Workspace, offset: Pointer, matrix: Pointer, n_outputs: int,
     if g.sizes[IS_STEADY]:
         return
     _multiply(matrix, n_outputs, n_states, g.diffuse, g.sizes[N_DIFFUSE], top, at(g.output_scales, 0))
-    _multiply(matrix, n_outputs, n_states, g.factor, g.sizes[N_COLUMNS], top, at(g.output_scales, 0))
+    if n_outputs * n_states < FEWEST_ENTRIES or not try_product(g, matrix, n_outputs):
+        _multiply(matrix, n_outputs, n_states, g.factor, g.sizes[N_COLUMNS], top, at(g.output_scales, 0))
     for j in range(n_noises):
         column = new_column(g)
         for i in range(0, n_outputs, LANES):
@@ -156,7 +157,7 @@ def _multiply(
 ) -> None:
     """Write a matrix times the states' rows of some columns into their rows from `top` on.
 
-    BLAS would not say which sums have cancelled. The size of each output's largest terms goes into `scales`.
+    A sum that has cancelled becomes exactly zero. The size of each output's largest terms goes into `scales`.
     """
     for i in range(0, n_outputs, LANES):
         largest: Floats = spread(0.0)

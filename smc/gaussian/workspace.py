@@ -13,13 +13,12 @@ The first two kinds are the rows that are kept. Kernels work on sixteen rows at 
 
 from __future__ import annotations
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
 from numba import types
-from numba.extending import get_cython_function_address
 
+from smc.gaussian.blas import addresses
 from smc.kernels.compiler import aligned, floats, integers
 from smc.kernels.lanes import LANES
 
@@ -70,11 +69,11 @@ class Workspace(NamedTuple):
     integrated: np.ndarray
     variances: np.ndarray
     previous_factor: np.ndarray
-    # For `cholesky`: two square matrices, an order of the rows, and the addresses of BLAS's dsyrk and LAPACK's dpotrf.
-    squares: np.ndarray
+    # For `large`: a covariance, its Cholesky factor, an order of the rows, and the addresses of the BLAS routines.
+    covariance: np.ndarray
+    root: np.ndarray
     order: np.ndarray
-    dsyrk: int
-    dpotrf: int
+    blas: np.ndarray
 
 
 _MATRIX = floats(2, order="F")
@@ -83,7 +82,7 @@ WORKSPACE = types.NamedTuple(
         *(integers(), floats(), _MATRIX, _MATRIX, integers(), types.int64),
         *(floats(), floats(), _MATRIX, floats(), floats(), floats(), floats()),
         *(_MATRIX, floats(), _MATRIX),
-        *(floats(3), integers(), types.int64, types.int64),
+        *(_MATRIX, _MATRIX, integers(), integers()),
     ],
     Workspace,
 )
@@ -92,7 +91,9 @@ WORKSPACE = types.NamedTuple(
 def new_workspace(n_kept: int, n_outputs: int, n_noises: int, n_diffuse: int = 0, n_readings: int = 0) -> Workspace:
     """Return one of zeros, with room for a map of so many outputs and noises, and for so many columns of data."""
     first_equation = _whole_lanes(n_kept + n_outputs + LANES)
-    n_rows = first_equation + _whole_lanes(2 * n_diffuse)
+    n_rows = (
+        first_equation + _whole_lanes(2 * n_diffuse) + 8
+    )  # An odd number of cache lines spreads a row over the cache.
 
     def matrix(n_columns: int) -> np.ndarray:
         return aligned(max(n_columns, 2), n_rows).T  # With fewer columns, Numba would take it for one stored by rows.
@@ -114,14 +115,11 @@ def new_workspace(n_kept: int, n_outputs: int, n_noises: int, n_diffuse: int = 0
         integrated=matrix(1 + n_diffuse),
         variances=np.zeros(n_rows),
         previous_factor=matrix(n_kept),
-        squares=np.empty((2, n_kept + n_outputs, n_kept + n_outputs)),
+        covariance=matrix(first_equation),
+        root=matrix(first_equation),
         order=np.zeros(n_rows, np.int64),
-        dsyrk=_address("scipy.linalg.cython_blas", "dsyrk"),
-        dpotrf=_address("scipy.linalg.cython_lapack", "dpotrf"),
+        blas=addresses(),
     )
-
-
-_address = functools.cache(get_cython_function_address)
 
 
 def _whole_lanes(n: int) -> int:

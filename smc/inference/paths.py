@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from smc.distributions.frozen import as_distribution
-from smc.engine.backward import score_paths, sample_backward
+from smc.engine.backward import sample_backward, score_paths
 from smc.engine.calling import Caller
 from smc.engine.feynman_kac import FeynmanKac
 from smc.engine.history import History

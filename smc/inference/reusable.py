@@ -54,7 +54,9 @@ class Reusable(Generic[T]):
         try:
             self.reference_schedule = family.schedule(family.reference, purpose)
             self.reason = make(self.reference_schedule, engine).reason
-            if own_generators(self.reference_schedule.model.components) == own_generators(family.model(family.reference).components):
+            if own_generators(self.reference_schedule.model.components) == own_generators(
+                family.model(family.reference).components
+            ):
                 require_fresh_noise(self.reference_schedule)  # unless `build` seeds a new generator each time
         except ModelError as error:
             raise family.with_parameters(error, family.reference) from None
@@ -108,7 +110,9 @@ class Reusable(Generic[T]):
         return self._own.traced
 
     def __reduce__(self) -> Any:
-        return _revive, ({name: value for name, value in vars(self).items() if name not in ("reference_schedule", "_own")},)
+        return _revive, (
+            {name: value for name, value in vars(self).items() if name not in ("reference_schedule", "_own")},
+        )
 
 
 _revived: dict[str, Reusable[Any]] = {}
@@ -118,7 +122,9 @@ def _revive(fields: dict[str, Any]) -> Any:
     """A worker is sent the same one in every round, and traces it only once."""
     if (found := _revived.get(fields["_token"])) is None:
         found, family = Reusable.__new__(Reusable), fields["family"]
-        vars(found).update(fields, reference_schedule=family.schedule(family.reference, fields["_purpose"]), _own=threading.local())
+        vars(found).update(
+            fields, reference_schedule=family.schedule(family.reference, fields["_purpose"]), _own=threading.local()
+        )
         for old in list(_revived)[:-_MOST_KEPT]:
             _revived.pop(old, None)
         _revived[fields["_token"]] = found

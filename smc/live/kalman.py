@@ -12,6 +12,7 @@ from smc.gaussian.passes import Moments
 from smc.gaussian.recursion import Recursion, State, summarise
 from smc.io import checkpoints
 from smc.live.base import LiveFilter, Progress
+from smc.results.estimate import multiply_out
 from smc.schedule.cursor import Cursor
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.schedule import Schedule
@@ -34,9 +35,9 @@ class KalmanFilter(LiveFilter):
     def __init__(self, model: StateSpaceModel) -> None:
         super().__init__(specify(model), "linear")
         self._state = linear_start(self._model)
-        mean, std, cov = summarise(self._model.layout, self._state.moments())
-        self._progress = Progress(Cursor(), (), 0.0, np.concatenate([mean, std]))
-        self._cov = cov[0]
+        moments = self._state.moments()
+        self._progress = Progress(Cursor(), (), 0.0, np.concatenate(summarise(self._model.layout, moments)))
+        self._cov = multiply_out(*moments)[0]
 
     @classmethod
     def load(cls, path: checkpoints.FilePath, model: StateSpaceModel) -> KalmanFilter:
@@ -65,10 +66,11 @@ class KalmanFilter(LiveFilter):
         run.take_readings()
         run.restart(self._state)
         run.filter()
-        mean, std, cov = summarise(self._model.layout, Moments(run.moments.means[-1:], run.moments.factors[-1:]))
+        moments = Moments(run.moments.means[-1:], run.moments.factors[-1:])
         self._warned = self._warned or run.review_angles()
-        self._state, self._cov = run.state, cov[0]
-        return run.records.log_likelihoods, np.concatenate([mean, std])
+        self._state = run.state
+        self._cov = multiply_out(*moments)[0]
+        return run.records.log_likelihoods, np.concatenate(summarise(self._model.layout, moments))
 
     def _copy_state(self) -> Any:
         return self._state, self._cov

@@ -182,6 +182,8 @@ def starts_of(space: Space, start: Start | None, n_chains: int | None) -> list[V
     if n_chains is not None:
         n_chains = check_count("n_chains", n_chains)
     starts: Sequence[Any] = start if isinstance(start, list | tuple) else [start] * (n_chains or 4)
+    if not starts:
+        raise ValueError("start is an empty list. Give one start, or one for each chain.")
     if n_chains is not None and len(starts) != n_chains:
         raise ValueError(f"{len(starts)} starts were given for n_chains={n_chains}.")
     return [{} if values is None else space.complete(values) for values in starts]

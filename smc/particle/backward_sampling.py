@@ -86,7 +86,9 @@ def draw_paths(caller: Caller, history: History, last: np.ndarray, key: int, n_s
     size = max(1, _PAIRS_PER_CHUNK // (n_particles + (n_steps or n_particles) * len(last)))
     for stop in range(n_rows, 0, -size):
         rows = max(0, stop - size), stop
-        row = backward.sample_backward(caller.arguments, caller.first_call, *history, indices, paths, key, n_steps, *rows)
+        row = backward.sample_backward(
+            caller.arguments, caller.first_call, *history, indices, paths, key, n_steps, *rows
+        )
         if row >= 0 and (error := caller.failure(row)) is not None:
             if isinstance(error, InvalidValueError):
                 label = caller.backend.schedule.timeline.label(row)

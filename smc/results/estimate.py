@@ -31,6 +31,16 @@ def running_total(values: np.ndarray) -> float:
     return float(np.cumsum(values)[-1])
 
 
+def multiply_out(means: np.ndarray, transposed_factors: np.ndarray) -> np.ndarray:
+    """Return the covariances of some rows. A NaN mean marks a diffuse state, whose variance is infinite."""
+    cov = transposed_factors.swapaxes(1, 2) @ transposed_factors
+    rows, states = np.nonzero(np.isnan(means))
+    if len(rows):
+        cov[rows, states, :] = cov[rows, :, states] = np.nan
+        cov[rows, states, states] = np.inf
+    return cov
+
+
 def check_level(q: float) -> float:
     if np.ndim(q):
         raise ValueError(f"Give one level at a time, such as 0.95; got {q!r}.")
@@ -155,11 +165,19 @@ class GaussianEstimate(Estimate):
     While the data have not yet determined a diffuse state, its mean is NaN and its standard deviation infinite.
     """
 
-    _cov: np.ndarray
+    _factors: np.ndarray  # the transposed square root of each row's covariance
 
     @property
     def cov(self) -> np.ndarray:
         return read_only(self._cov)
+
+    @functools.cached_property
+    def _cov(self) -> np.ndarray:
+        """An estimate that was pickled by the first release holds this in place of the factors."""
+        return multiply_out(self._mean, self._factors)
+
+    def _last_cov(self) -> np.ndarray:
+        return self._cov[-1] if "_cov" in vars(self) else multiply_out(self._mean[-1:], self._factors[-1:])[0]
 
     def quantile(self, q: float) -> pd.DataFrame:
         check_level(q)

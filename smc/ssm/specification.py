@@ -143,7 +143,9 @@ def _checked_component(value: Any, base: type, alternative: str) -> Any:
             "StateSpaceModel(initial, transition, observation)."
         )
     component: Any = value
-    if hasattr(component, "_refresh_declarations"):  # a ready-made component whose declarations come from those that it holds
+    if hasattr(
+        component, "_refresh_declarations"
+    ):  # a ready-made component whose declarations come from those that it holds
         component._refresh_declarations()
     if not defines(component, "distribution") and not defines(component, alternative):
         raise ModelError(f"{type(value).__name__} must define a method named distribution or {alternative}.")

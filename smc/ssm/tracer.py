@@ -29,7 +29,16 @@ from smc.ssm.parts import Part
 from smc.ssm.traces import Tabulated, Trace
 from smc.ssm.verification import Verifier
 from smc.tracing.checks import obeys
-from smc.tracing.graph import PARAMETER, STATE, Graph, Node, StepMatrices, UntraceableError, identity, reraising_untraceable
+from smc.tracing.graph import (
+    PARAMETER,
+    STATE,
+    Graph,
+    Node,
+    StepMatrices,
+    UntraceableError,
+    identity,
+    reraising_untraceable,
+)
 from smc.tracing.matrices import Matrix
 from smc.tracing.symbol import Symbol, pack, per_particle
 from smc.tracing.ufuncs import EXACT_INTEGER, FLOAT, INT

@@ -16,7 +16,7 @@ from smc.tracing.symbol import Symbol, pack, per_particle
 from smc.tracing.ufuncs import FLOAT
 from smc.typing import Array
 
-# The step of a forward difference, in standard deviations. ADAPTIVE_STEP asks for central differences with an adaptive step.
+# The step of a forward difference, in standard deviations. ADAPTIVE_STEP asks for central differences instead.
 UNIT_STEP, COARSE_STEP, ADAPTIVE_STEP = 1.0, 1 / 64, 0.0
 
 

@@ -7,9 +7,9 @@ from scipy import stats
 from smc.gaussian.batch import AffineMaps, Gaussians, predict, smooth, update
 from smc.particle.square_roots import condition
 
-# The larger sizes go to LAPACK, unless their noise is singular.
+# The larger sizes take a Cholesky factor, and the largest takes it by LAPACK.
 SIZES = pytest.mark.parametrize(
-    ("d", "k", "rank"), [(1, 1, 1), (3, 2, 1), (2, 5, 5), (20, 7, 7), (20, 20, 3), (37, 18, 18)]
+    ("d", "k", "rank"), [(1, 1, 1), (3, 2, 1), (2, 5, 5), (20, 7, 7), (20, 20, 3), (37, 18, 18), (165, 6, 6)]
 )
 N = 4
 
@@ -57,7 +57,7 @@ def test_update(d, k, rank):
         assert innovations.log_likelihoods[place] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("d", "rank"), [(1, 1), (3, 1), (20, 20)])
+@pytest.mark.parametrize(("d", "rank"), [(1, 1), (3, 1), (20, 20), (85, 85)])
 def test_smooth(d, rank):
     filtered, maps, _ = problem(d, d, rank)
     later = Gaussians(filtered.means[::-1], filtered.factors[::-1] / 3)

@@ -133,6 +133,21 @@ def test_a_steady_state_under_a_control_changes_no_bit(routine, monkeypatch):
     assert routine(model, data).to_frame().equals(result.to_frame())
 
 
+def test_a_total_that_a_large_matrix_conserves_is_known_exactly():
+    rng, d = np.random.default_rng(0), 24
+    flows = rng.integers(-8, 9, (d, d)) / 64
+    flows[-1] = -flows[:-1].sum(axis=0)
+    F = linalg.block_diag(np.eye(d) + flows, 0.0)
+    F[-1, :-1] = 1.0
+    Q = linalg.block_diag(flows @ flows.T, 0.0)
+    gauges = smc.LinearGaussianObservation(
+        [[1.0] * d + [0], [0.0] * d + [1]], np.zeros((2, 2)), columns=["sum", "copy"]
+    )
+    model = smc.StateSpaceModel({"z": smc.Normal(np.zeros(d + 1), 1)}, smc.LinearGaussianTransition(F, Q), gauges)
+    data = pd.DataFrame({"sum": [1.0, np.nan, np.nan, np.nan], "copy": [np.nan, 1.0, 1.0, 1.0]})
+    assert smc.kalman_filter(model, data).log_likelihoods[1:].tolist() == [0] * 3
+
+
 def test_a_product_of_something_that_is_not_linear_is_refused():
     problem = Dense()
     model = problem.by_matrices()

@@ -25,7 +25,10 @@ def slopes(function, points, scale=1.0):
     def shifted(offset):
         return function(*(points + scale * offset).T)[:, None] * 1.0
 
-    return jacobian(shifted, function(*points.T)[:, None] * 1.0, points.shape, graph_of(points), ADAPTIVE_STEP)[:, 0] / scale
+    return (
+        jacobian(shifted, function(*points.T)[:, None] * 1.0, points.shape, graph_of(points), ADAPTIVE_STEP)[:, 0]
+        / scale
+    )
 
 
 @pytest.mark.parametrize("name", [*sorted(UFUNCS, key=str), *OTHERS], ids=str)
