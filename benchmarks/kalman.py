@@ -62,7 +62,7 @@ def race(model, peer, data):
         ("Filter", smc.kalman_filter, their_filter),
         ("Smoother", smc.kalman_smoother, their_smoother),
     ):
-        seconds, answers = in_turn([lambda _, ours=ours: last_mean_and_first_std(ours(model, data)), theirs], 3)
+        seconds, answers = in_turn([lambda _, ours=ours: last_mean_and_first_std(ours(model, data)), theirs], 2)
         yield name, *seconds, np.allclose(*answers, atol=1e-7)
 
 

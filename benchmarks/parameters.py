@@ -1,6 +1,6 @@
 """Times one PMMH iteration on the Nile beside `particles`. It fails if the target is missed, or the answers differ.
 
-Ours is the whole call, with its tracing, survey and diagnostics, over the iterations of its chains.
+Ours is the whole call, with its tracing, pilot run and diagnostics, over the iterations of its chains.
 """
 
 import sys
