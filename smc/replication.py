@@ -138,7 +138,7 @@ def _log_mean_exp(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _error_if_log_normal(log_likelihoods: list[float]) -> float:
-    """Return the standard error of the log of the mean likelihood, if the likelihoods are log-normal.
+    """Return the standard error of the log of the mean likelihood, if they and their mean are log-normal (Fenton).
 
     Where one run outweighs the rest, the spread of the likelihoods themselves hides that error.
     """

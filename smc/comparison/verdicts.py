@@ -50,7 +50,11 @@ class Comparison(Finding):
 
     @property
     def details(self) -> pd.DataFrame:
-        """Each quantity that was compared: its `difference`, Monte Carlo `error`, `z`, and size in `deviations`."""
+        """Each quantity that was compared.
+
+        Its `difference` and Monte Carlo `error` are in its own units, and `z` is their ratio. `deviations` is the
+        difference in the reference's standard deviations.
+        """
         return self._details.copy()
 
     def _section(self, truth: pd.DataFrame | None) -> Section:

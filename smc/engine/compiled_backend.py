@@ -35,9 +35,13 @@ class CompiledBackend(Backend):
         return cls(feynman_kac, dtypes, CallTable(Program.of(traces, n_columns), feynman_kac.schedule, traces))
 
     def run_stages(self, sweeper: Sweeper, stages: range) -> None:
-        n_rows = len(stages) // self.feynman_kac.schedule.n_stages
-        row_work = sweeper.work.item(-1) / len(sweeper.results.table)
-        if (n_threads := team_size(sweeper.n_threads, row_work, n_rows, sweeper.n_blocks)) > 1:
+        n_threads = 1
+        if sweeper.n_blocks > 1:
+            n_rows = len(stages) // self.schedule.n_stages
+            n_threads = team_size(
+                sweeper.n_threads, sweeper.work.item(-1) / len(sweeper.results), n_rows, sweeper.n_blocks
+            )
+        if n_threads > 1:
             with helper_threads(n_threads, sweeper.help) as board:
                 _sweep_in_chunks(sweeper, stages, board)
         else:

@@ -39,6 +39,7 @@ class Run:
         pinned: np.ndarray | None = None,
     ) -> None:
         schedule = backend.schedule
+        self._schedule = schedule
         self.backend = backend
         self.cloud = cloud
         self._sweeper = Sweeper(backend.feynman_kac, backend.call_table, cloud, settings, history, pinned)
@@ -63,7 +64,7 @@ class Run:
 
     def advance(self, n_rows: int | None = None) -> RowResults:
         """Go on for some rows, or to the end."""
-        first, sweeper, n_stages = self.n_done, self._sweeper, self.backend.schedule.n_stages
+        first, sweeper, n_stages = self.n_done, self._sweeper, self._schedule.n_stages
         stop = self._n_rows if n_rows is None else min(first + n_rows, self._n_rows)
         sweeper.failed_row = None
         try:
@@ -73,8 +74,9 @@ class Run:
         finally:
             if sweeper.failed_row is not None:
                 self.n_done = sweeper.failed_row
-            self._finish_likelihoods(slice(first, self.n_done))
-        self._check_overflow(first)
+            self._finish_likelihoods(first)
+        if self.results.summaries.size:
+            self._check_overflow(first)
         return self.results
 
     def again(self) -> RowResults:
@@ -93,17 +95,17 @@ class Run:
     def log_likelihood_se(self) -> float:
         return likelihood_error(self.results.log_likelihood_variances.item(-1), self.cloud.lineage)
 
-    def _finish_likelihoods(self, rows: slice) -> None:
+    def _finish_likelihoods(self, first: int) -> None:
         """Put the log-likelihoods in the readings' own units, and make those of rows with no readings exactly zero."""
-        schedule = self.backend.schedule
-        if len(schedule.unweighed):
+        schedule, rows = self._schedule, slice(first, self.n_done)
+        if schedule.unweighed.size:
             self.results.log_likelihoods[rows][~schedule.weighed[rows]] = 0.0
         if self._log_unit_jacobians is not None:
             self.results.log_likelihoods[rows] += self._log_unit_jacobians[rows]
 
     def _check_overflow(self, first: int) -> None:
         summaries = self.results.summaries[first : self.n_done]
-        if summaries.size and b"\0" in np.isfinite(summaries).tobytes():  # For one row, this is far quicker than `all`.
+        if b"\0" in np.isfinite(summaries).tobytes():  # For one row, this is far quicker than `all`.
             row, column, _ = np.argwhere(~np.isfinite(summaries))[0]
             state = self.backend.feynman_kac.summarised_layout.labels[column]
             raise StateOverflowError.at(state, self.backend.schedule.timeline.label(first + row))

@@ -33,8 +33,6 @@ def _n_cores() -> int:
 
 def team_size(n_threads: int | None, row_work: float, n_rows: int, n_blocks: int) -> int:
     """Return how many threads would help, up to `n_threads`, which by default is the number of cores."""
-    if n_blocks < 2:
-        return 1
     useful = min(n_blocks, int(2 * math.sqrt(min(row_work / _ROW_FOR_TWO, row_work * n_rows / _RUN_FOR_TWO))))
     if useful < 2:
         return 1

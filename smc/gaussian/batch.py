@@ -87,7 +87,8 @@ def smooth(filtered: Gaussians, transitions: AffineMaps, later: Gaussians) -> Ga
     """Return the distribution of the states given all the data, from that of the states one transition `later`.
 
     The joint distribution of both states gives the earlier as an affine function of the later, whose matrix is the
-    smoother's gain. That function is then applied to `later` (Rauch, Tung and Striebel, 1965).
+    smoother's gain. That function is then applied to `later` (Rauch, Tung and Striebel, 1965). Unlike `step.smooth`,
+    it needs no link from the filter, and pays for that with a pseudo-inverse.
     """
     d = filtered.means.shape[1]
     offsets, matrices, noise_factors = transitions

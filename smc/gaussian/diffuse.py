@@ -4,6 +4,10 @@ What the readings say of the diffuse variables delta is gathered apart, as a tri
 its equations is a row of the workspace, and says that the row's value is standard normal. Fixing delta from the first
 few readings instead would divide by tiny pivots whenever those barely tell its components apart, as with yearly
 harmonics of daily data.
+
+A reading with the standard deviation s, given delta, leaves a residual r once it has been rotated into the equations.
+It adds -r²/2 - log(s √(2π)) to the log-likelihood. Each row then adds the change in `log_volume`, which integrates
+delta out.
 """
 
 from __future__ import annotations
@@ -24,7 +28,7 @@ _RESOLVED = 1e-10  # A diffuse variable is determined once this share of its col
 
 @routine
 def add_reading(g: Workspace, row: int, slot: int, n_rows: int) -> float:
-    """Take in what a noisy reading says of delta. Returns the log-density of what that leaves unexplained."""
+    """Take in what a noisy reading says of delta. Returns -r²/2, for the residual r that is left."""
     p, spare, std = g.sizes[N_DIFFUSE], g.first_equation + g.sizes[N_DIFFUSE], g.innovation_stds[slot]
     gain = column_of(g.gains, slot)
     g.mean[spare] = -g.innovations[slot] / std
@@ -57,7 +61,7 @@ def add_exact_reading(g: Workspace, row: int, n_rows: int) -> float:
 
 @routine
 def _restore_triangle(diffuse: np.ndarray, mean: np.ndarray, top: int, p: int) -> float:
-    """Take the equations out, and add them again. Returns the log-density of their residuals."""
+    """Take the equations out, and add them again. Returns the sum of -r²/2 over their residuals."""
     for row in range(top, top + p):
         mean[row + p], mean[row] = mean[row], 0.0
         for j in range(p):
@@ -70,7 +74,7 @@ def _restore_triangle(diffuse: np.ndarray, mean: np.ndarray, top: int, p: int) -
 
 @routine
 def _add_equation(diffuse: np.ndarray, mean: np.ndarray, row: int, top: int, p: int) -> float:
-    """Rotate a row into the triangle of equations, which empties it. Returns the log-density of its residual."""
+    """Rotate a row into the triangle of equations, which empties it. Returns -r²/2, for its residual r."""
     for j in range(p):
         if diffuse[row, j] != 0.0:
             equation = top + j

@@ -23,6 +23,7 @@ FEWEST_ROWS = 12
 FEWEST_ENTRIES = 400
 _LEAST_SHARE = 1e-4  # With this share of its terms left, a sum has lost four of its sixteen digits.
 _LEAST_VARIANCE = 1e-280
+_LARGEST_CONDITION = 1e3  # A factor with this condition number gives variances with ten good digits.
 
 
 @routine
@@ -56,8 +57,13 @@ def try_product(g: Workspace, matrix: Pointer, n_outputs: int) -> bool:
 def try_cholesky(g: Workspace, readings: Pointer, n_outputs: int) -> None:
     """Triangularise the outputs that have readings, and then the kept rows, if that is both worthwhile and safe.
 
-    It takes the Cholesky factor of their covariance, if each keeps a fair share of its variance given those before it.
-    The first of those outputs gets the last column, the second the one before it, and so on, as `update` takes them.
+    It takes the Cholesky factor of their covariance, if that is well conditioned. `update` takes each reading's
+    variable from the end, so the outputs' columns go there, in reverse. With outputs a and b, and states x and y:
+
+        x   * . * *
+        y   * * * *
+        a   . . . *
+        b   . . * *
     """
     if g.sizes[HAS_MOVED] and g.sizes[N_COLUMNS] > g.sizes[N_KEPT] and g.sizes[N_KEPT] >= FEWEST_ROWS:
         g.sizes[HAS_MOVED] = False
@@ -91,11 +97,8 @@ def _try_cholesky(g: Workspace, readings: Pointer, n_outputs: int) -> None:
         else:
             for i in range(j, size):
                 root[i, j] = covariance[max(order[i], order[j]), min(order[i], order[j])]
-    if not cholesky(g.blas, root, size):
+    if not cholesky(g.blas, root, size) or not _is_well_conditioned(g, size):
         return
-    for j in range(size):
-        if not root[j, j] ** 2 >= max(_LEAST_SHARE * covariance[order[j], order[j]], _LEAST_VARIANCE):
-            return
 
     for j in range(size):
         column = column_of(g.factor, size - 1 - j if j < n_observed else j - n_observed)
@@ -106,3 +109,22 @@ def _try_cholesky(g: Workspace, readings: Pointer, n_outputs: int) -> None:
             for i in range(j, size):
                 column[order[i]] = root[i, j]
     g.sizes[N_COLUMNS] = size
+
+
+@inlined
+def _is_well_conditioned(g: Workspace, size: int) -> bool:
+    """Estimate the condition number of the Cholesky factor, with each row scaled to unit length, as LINPACK does.
+
+    It solves the triangle for a vector of signs, each of which is chosen to make the solution large. A test of each
+    pivot alone would not do, since the errors of several small pivots multiply.
+    """
+    sums = column_of(g.root, size)
+    clear(sums, size)
+    for j in range(size):
+        variance = g.covariance[g.order[j], g.order[j]]
+        solution = -(math.copysign(math.sqrt(variance), sums[j]) + sums[j]) / g.root[j, j]
+        if not (abs(solution) <= _LARGEST_CONDITION and variance >= _LEAST_VARIANCE):
+            return False
+        for i in range(j + 1, size, LANES):
+            store(sums, i, fma(load(column_of(g.root, j), i), solution, load(sums, i)))
+    return True

@@ -198,8 +198,8 @@ class _StepMaps:
             self._multiply_out()
             return
         targets, sources = self._varying_places
-        self._pool[targets] = self._values.take(sources)
-        if len(self._angle_states) and len(self.form.matrix.terms):
+        self._pool[targets] = self._values.ravel()[sources]
+        if self._angle_states.size and self.form.matrix.terms.size:
             self._check_angles()
 
     @functools.cached_property

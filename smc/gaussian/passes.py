@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 
 from smc.gaussian import diffuse, steady
-from smc.gaussian.rotations import column_of, copy, sum_squares
+from smc.gaussian.rotations import clear, column_of, copy, sum_squares
 from smc.gaussian.step import compress, predict, smooth, update
 from smc.gaussian.workspace import IS_STEADY, N_COLUMNS, N_DIFFUSE, N_KEPT, N_STATES, WORKSPACE, Workspace
 from smc.kernels.compiler import entry, floats, inlined, integers, pasted, routine
@@ -48,7 +48,11 @@ class Links(NamedTuple):
 
 
 class Records(NamedTuple):
-    """What a pass keeps of each row. `neglected` is the log-likelihood that its angles lose on their nearest turn."""
+    """What a pass keeps of each row.
+
+    `neglected` is the log-likelihood that its angles lose on their nearest turn. `predicted` is taken before the row's
+    first sensor, and is left at zero in a row that has none.
+    """
 
     log_likelihoods: np.ndarray
     neglected: np.ndarray
@@ -104,7 +108,9 @@ def forward_pass(write_outputs: Callable[..., bool], is_linear: bool) -> Callabl
                     log_likelihood += update(g, calls[call, OUTPUTS], calls[call, NOISES], *own, column)
             if not g.sizes[IS_STEADY]:
                 log_likelihood += _end_row(g)
-                has_settled = may_settle and steady.put_back(g.factor, g.previous_factor, g.sizes[N_STATES])
+                has_settled = may_settle and steady.put_back(
+                    g.factor, g.previous_factor, g.sizes[N_STATES], g.sizes[N_KEPT]
+                )
             if math.isnan(log_likelihood) or _has_overflowed(g):
                 return t
             records.log_likelihoods[t] = log_likelihood
@@ -149,6 +155,7 @@ def _begin_row(g: Workspace, keeps_links: bool) -> None:
     if g.sizes[IS_STEADY]:
         return
     g.sizes[N_COLUMNS] = d
+    clear(at(g.state_scales, 0), d)
     for j in range(d):
         copy(column_of(g.previous_factor, j), column_of(g.factor, j), d)
         for i in range(d, n_kept):

@@ -197,6 +197,8 @@ class Recursion:
     def filter(self, n_rows: int | None = None) -> None:
         """Filter the first `n_rows` rows, or all of them."""
         n_rows = len(self.records.log_likelihoods) if n_rows is None else n_rows
+        if n_rows <= self._chunk and self._threads is contextlib.nullcontext:
+            return self._filter_rows(0, n_rows)  # This spares a short likelihood two microseconds.
         with self._threads():
             for first in range(0, n_rows, self._chunk):
                 self._filter_rows(first, min(first + self._chunk, n_rows))

@@ -14,18 +14,18 @@ from smc.gaussian.large import FEWEST_ROWS
 from smc.gaussian.rotations import column_of, copy
 from smc.kernels.compiler import inlined, routine
 
-# How far rounding alone may move an entry: in a small factor, and in one that may have come from LAPACK.
+# How far rounding alone may move an entry: in a small factor, and in one that may be a Cholesky factor.
 _ROUNDING_OF_ROTATIONS = 2.0**-50
 _ROUNDING_OF_CHOLESKY = 1e-12
 
 
 @routine
-def put_back(factor: np.ndarray, previous: np.ndarray, n_states: int) -> bool:
+def put_back(factor: np.ndarray, previous: np.ndarray, n_states: int, n_kept: int) -> bool:
     """Return whether the states' factor is the previous one but for rounding, and if so make it exactly that.
 
     An entry is judged beside the diagonal of its row, so that units do not matter.
     """
-    tolerance = _ROUNDING_OF_ROTATIONS if n_states < FEWEST_ROWS else _ROUNDING_OF_CHOLESKY
+    tolerance = _ROUNDING_OF_ROTATIONS if n_kept < FEWEST_ROWS else _ROUNDING_OF_CHOLESKY
     for j in range(n_states):
         for i in range(n_states):
             if not abs(factor[i, j] - previous[i, j]) <= tolerance * max(abs(previous[i, j]), abs(previous[i, i])):

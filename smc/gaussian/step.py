@@ -5,7 +5,7 @@ Each of them takes the outputs of an affine map, which have been written in the 
     outputs = offset + matrix @ states + noise_factor @ (new standard normal variables)
 
 The exact filter gets them from `apply_affine`. The extended and unscented filters differ only in how they get them.
-`workspace` says what the arrays hold, and `batch` offers these steps to Python, for many filters at once.
+`workspace` says what the arrays hold, and `batch` offers `predict` and `update` to Python, for many filters at once.
 
 References
 ----------
@@ -42,9 +42,10 @@ def predict(g: Workspace, first_output: int, n_states: int) -> None:
         g.sizes[N_STATES] = g.sizes[N_KEPT] = n_states
     for i in range(n_states):
         g.mean[i] = g.mean[first + i]
-        g.peaks[i] = max(g.peaks[i], abs(g.mean[i]))
+        g.peaks[i] = max(g.peaks[i], abs(g.mean[i]), g.output_sizes[first_output + i])
     if g.sizes[IS_STEADY]:
         return
+    copy(at(g.state_scales, 0), at(g.output_scales, first_output), n_states)
     for j in range(g.sizes[N_COLUMNS]):
         copy(column_of(g.factor, j), at(column_of(g.factor, j), first), n_states)
     for j in range(g.sizes[N_DIFFUSE]):
@@ -61,10 +62,13 @@ def update(g: Workspace, n_outputs: int, n_noises: int, readings: Pointer, is_an
     Each reading y has an innovation e = y - E[y], with a standard deviation s and a gain K = Cov[x, y] / s². The mean
     becomes m + K e. The innovations and their standard deviations are left in the workspace, from `first_slot` on.
 
-    Returns the log-density of the readings, or NaN if one without noise contradicts what is known exactly.
+    Returns the log-density of the readings (see `diffuse` for its last term under a diffuse start), or NaN
+    if one without noise contradicts what is known exactly.
     """
     n_rows = g.sizes[N_KEPT] + n_outputs
     if not g.sizes[IS_STEADY]:
+        for output in range(n_outputs):
+            g.output_scales[output] = max(g.output_scales[output], g.inherited_scales[output])
         _drop_rounding(g.factor, g.output_scales, g.sizes[N_KEPT], n_outputs, g.sizes[N_COLUMNS], n_noises)
         try_cholesky(g, readings, n_outputs)
     log_density = 0.0
@@ -93,8 +97,13 @@ def smooth(g: Workspace, link: Pointer, n_outputs: int, n_noises: int, mean: np.
     """Write one row's smoothed `mean` and transposed `factor`, and go back to the row before.
 
     This is the Rauch-Tung-Striebel step, taken on the standardised variables that the filter's belief is made of. The
-    workspace holds their distribution given all the data. The filter has left a link for the row: an affine map from
-    those variables to the row's states, and to the variables of the row before. So no covariance is inverted.
+    workspace holds their distribution given all the data. The filter has left a link for the row, which is an affine
+    map from those variables v, and from further standard normal noise w:
+
+        states = m + L v
+        the variables of the row before = a + B v + C w
+
+    So no covariance is inverted. The states do not depend on w, so their factor has only the columns of v.
     """
     n_states, n_variables = len(mean), g.sizes[N_KEPT]
     apply_affine(g, link, at(link, n_outputs), n_outputs, n_noises)
@@ -114,12 +123,18 @@ def apply_affine(g: Workspace, offset: Pointer, matrix: Pointer, n_outputs: int,
     n_states, top = g.sizes[N_STATES], g.sizes[N_KEPT]
     for i in range(0, n_outputs, LANES):
         mean = load(offset, i)
-        peak = abs(mean)
+        peak = size = abs(mean)
+        inherited = spread(0.0)
         for j in range(n_states):
             coefficients = load(matrix, j * n_outputs + i)
-            mean, peak = fma(coefficients, g.mean[j], mean), fma(abs(coefficients), g.peaks[j], peak)
+            mean = fma(coefficients, g.mean[j], mean)
+            size = fma(abs(coefficients), abs(g.mean[j]), size)
+            peak = fma(abs(coefficients), g.peaks[j], peak)
+            inherited = fma(abs(coefficients), g.state_scales[j], inherited)
         store(at(g.mean, top), i, mean)
         store(at(g.peaks, top), i, peak)
+        store(at(g.output_sizes, 0), i, size)
+        store(at(g.inherited_scales, 0), i, inherited)
     if g.sizes[IS_STEADY]:
         return
     _multiply(matrix, n_outputs, n_states, g.diffuse, g.sizes[N_DIFFUSE], top, at(g.output_scales, 0))
@@ -144,7 +159,7 @@ def new_column(g: Workspace) -> Pointer:
 def compress(g: Workspace) -> None:
     """Make the states' factor square and lower triangular, and leave no more columns than there are kept rows."""
     n_states, n_kept = g.sizes[N_STATES], g.sizes[N_KEPT]
-    try_cholesky(g, at(g.mean, 0), np.int64(0))
+    try_cholesky(g, at(g.mean, 0), np.int64(0))  # With no outputs, the pointer to their readings is never read.
     triangularise(g.factor, n_kept if g.sizes[N_COLUMNS] > n_kept else n_states, n_kept, g.sizes[N_COLUMNS])
     g.sizes[N_COLUMNS] = min(g.sizes[N_COLUMNS], n_kept)
     while g.sizes[N_COLUMNS] < n_states:
@@ -233,6 +248,8 @@ def _take_nearest_turn(g: Workspace, row: int, slot: int) -> None:
     error, variance = g.integrated[row, 0], g.innovation_stds[slot] ** 2
     if math.isnan(error):
         return
+    for j in range(g.sizes[N_DIFFUSE]):
+        variance += g.integrated[row, 1 + j] ** 2
     wrapped = wrap(error)
     g.mean[row] += wrapped - error
     if variance > 0.0:

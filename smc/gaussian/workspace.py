@@ -41,8 +41,11 @@ class Workspace(NamedTuple):
     ----------
     peaks : array
         The largest size that each mean has had, which is the scale of its rounding error.
-    output_scales : array
-        For each output, the size of the terms that made its row of `factor`, which is the scale of their rounding.
+    output_sizes, output_scales : array
+        For each output, the size of the terms that made its mean, and of those that made its row of `factor`.
+    state_scales, inherited_scales : array
+        The `output_scales` of this row's latest move, and what an output inherits of those. A state that is a sum which
+        cancels, such as a conserved total, holds rounding of that scale however small it is itself.
     gains, innovations, innovation_stds, log_innovation_stds : array
         For each column of the data, those of its latest reading, given all the readings before it.
     neglected : array of one item
@@ -60,7 +63,10 @@ class Workspace(NamedTuple):
     status: np.ndarray
     first_equation: int
     peaks: np.ndarray
+    output_sizes: np.ndarray
     output_scales: np.ndarray
+    state_scales: np.ndarray
+    inherited_scales: np.ndarray
     gains: np.ndarray
     innovations: np.ndarray
     innovation_stds: np.ndarray
@@ -80,7 +86,8 @@ _MATRIX = floats(2, order="F")
 WORKSPACE = types.NamedTuple(
     [
         *(integers(), floats(), _MATRIX, _MATRIX, integers(), types.int64),
-        *(floats(), floats(), _MATRIX, floats(), floats(), floats(), floats()),
+        *(floats(), floats(), floats(), floats(), floats()),
+        *(_MATRIX, floats(), floats(), floats(), floats()),
         *(_MATRIX, floats(), _MATRIX),
         *(_MATRIX, _MATRIX, integers(), integers()),
     ],
@@ -106,7 +113,10 @@ def new_workspace(n_kept: int, n_outputs: int, n_noises: int, n_diffuse: int = 0
         status=np.full(n_diffuse, OPEN),
         first_equation=first_equation,
         peaks=aligned(n_rows),
+        output_sizes=np.zeros(n_rows),
         output_scales=np.zeros(n_rows),
+        state_scales=np.zeros(n_rows),
+        inherited_scales=np.zeros(n_rows),
         gains=matrix(n_readings),
         innovations=np.zeros(n_readings),
         innovation_stds=np.zeros(n_readings),

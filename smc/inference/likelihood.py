@@ -13,7 +13,6 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 
-from smc.engine.cloud import new_key
 from smc.engine.preparation import ENGINES
 from smc.errors import InvalidValueError, ModelError, ZeroLikelihoodError, check_choice, options_by_name
 from smc.gaussian.affine_form import NotLinearGaussianError
@@ -27,6 +26,7 @@ from smc.particle.running import METHODS, Options
 from smc.ssm.components import Proposal
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.schedule import Schedule
+from smc.tracing.ufuncs import FLOAT
 
 KEYS = 2.0**53  # A key is stored beside a chain's draws, so a float must hold it.
 _APPROXIMATIONS = {"kalman": None, "extended": EXTENDED, "unscented": UNSCENTED}
@@ -152,9 +152,10 @@ class Likelihood:
         ModelError
             If the model is not valid at these parameters, as with a negative scale.
         """
-        values = self._flat(parameters)
+        values = self._checked(parameters if type(parameters) is np.ndarray else self._flat(parameters))
         if self._method not in _APPROXIMATIONS:
-            key = secrets.randbits(63) if rng is None else new_key(np.random.default_rng(rng))
+            # A generator of its own would be copied with it, and repeat its draws in each worker.
+            key = secrets.randbits(53) if rng is None else storable_key(np.random.default_rng(rng))
             return self._total(values, self._n_particles, key)
         return self._total(values, reviews=self._needs_review)
 
@@ -172,15 +173,19 @@ class Likelihood:
         if isinstance(parameters, pd.Series):
             labels = set(parameters.index)
             is_flat = len(parameters) == len(labels) and labels == set(space.labels)
-            parameters = parameters[space.labels].to_numpy() if is_flat else parameters.to_dict()
-        if isinstance(parameters, Mapping):
+            parameters = parameters[space.labels].to_numpy() if is_flat else space.as_list(parameters.to_dict())
+        elif isinstance(parameters, Mapping):
             parameters = space.as_list(parameters)
-        values = np.asarray(parameters)
-        if values.shape != (len(space.labels),) or values.dtype.kind not in "iuf":
-            raise ModelError(f"Expected a mapping, or one number for each of {space.labels}; got {parameters!r:.80}.")
+        return np.asarray(parameters)
+
+    def _checked(self, values: np.ndarray) -> np.ndarray:
+        if values.shape != self._family.reference.shape or values.dtype.kind not in "iuf":
+            raise ModelError(
+                f"Expected a mapping, or one number for each of {self.names}; got {values.tolist()!r:.80}."
+            )
         if not all(map(math.isfinite, values.tolist())):
-            raise InvalidValueError(f"The parameters must be finite, got {parameters!r:.80}.")
-        return values.astype(float, copy=False)
+            raise InvalidValueError(f"The parameters must be finite, got {values.tolist()!r:.80}.")
+        return values if values.dtype == FLOAT else values.astype(FLOAT)
 
     # The members below are for this package's samplers, which choose their own counts of particles and their own keys.
 

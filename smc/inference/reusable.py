@@ -1,4 +1,4 @@
-"""Makes a filter, or any such thing, once for a whole family of models; or afresh for each, where it must."""
+"""Makes a filter once for a whole family of models. Where that cannot be traced, it is made afresh for each."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Reusable(Generic[T]):
     Attributes
     ----------
     reference_schedule : Schedule
-        That of the reference model.
+        The schedule of the reference model.
     typical : array
         The parameters at which it is traced.
     reason : str or None
@@ -70,12 +70,12 @@ class Reusable(Generic[T]):
                 self.reason = f"build is called and traced again for each set of parameters. {error.__cause__ or error}"
 
     def at(self, values: np.ndarray) -> T:
-        """It holds until the next call from this thread."""
+        """Return it for some parameters. It holds until the next call from this thread."""
         if self.reason is not None:
             schedule = self.family.schedule(values, self._purpose, self.reference_schedule)
             return self._make(schedule, "auto" if self.engine == "compiled" else "numpy")
-        made, parameters = self._traced()
-        parameters[:] = values
+        made, parameters = getattr(self._own, "traced", None) or self._traced()
+        parameters[...] = values
         made.take_parameters()
         return made
 
@@ -84,7 +84,7 @@ class Reusable(Generic[T]):
             return self.family.schedule(self.typical, self._purpose, self.reference_schedule)
 
     def _find_typical(self, engine: str) -> np.ndarray:
-        """A point just beside the reference, since one trace must hold for all parameters.
+        """Return a point just beside the reference, since one trace must hold for all parameters.
 
         The reference is often round. A coefficient of zero hides what it multiplies, and a whole number passes for an
         integer state. A model that is refused on both sides of the reference is refused.
@@ -103,10 +103,10 @@ class Reusable(Generic[T]):
             raise family.with_parameters(*refusals[0]) from None
         return family.reference
 
-    def _traced(self) -> Any:
-        if not hasattr(self._own, "traced"):
-            model = ParametricModel(self.family, self.typical_schedule(), self.typical)
-            self._own.traced = self._make(model.schedule(self._purpose), "compiled"), model.timeline.parameters
+    def _traced(self) -> tuple[T, np.ndarray]:
+        """Make this thread's own, and return it with the array from which it reads its parameters."""
+        model = ParametricModel(self.family, self.typical_schedule(), self.typical)
+        self._own.traced = self._make(model.schedule(self._purpose), "compiled"), model.timeline.parameters
         return self._own.traced
 
     def __reduce__(self) -> Any:

@@ -13,7 +13,7 @@ _RECORD = "__inherited__"  # A fingerprint leaves out such a name, even in a use
 
 
 def inherit(component: Any, **declarations: Any) -> None:
-    """Set some attributes, except those that the user has set since they were last inherited."""
+    """Set each attribute, unless it differs from the value last inherited. The first call always sets it."""
     own = vars(component)
     earlier = own.get(_RECORD, {})
     for name, value in declarations.items():

@@ -1,4 +1,7 @@
-"""Takes whatever users pass as data, and reads columns from it."""
+"""Takes whatever users pass as data, and reads columns from it.
+
+What a missing reading means for the likelihood is decided in `ssm/sensor_calls.py`.
+"""
 
 from __future__ import annotations
 

@@ -23,7 +23,11 @@ LARGEST_RADIANS = 2 * math.tau
 
 
 def sensor_parts(sensor: Component, place: int, timeline: Timeline, purpose: Purpose) -> list[Part]:
-    """Return the parts of the sensor at some place in a model."""
+    """Return the parts of the sensor at some place in a model. This is where missing cells are sorted out.
+
+    A row with none of its readings gets no call, and so adds nothing to the likelihood. In a row with only some of
+    them, `Factor.log_likelihood` marginalises out the others.
+    """
     steps = Steps.at_rows(timeline, timeline.events.observes[place], MAX_SUB_STEPS + 1 + place, FIRST_SENSOR + place)
     steps = dataclasses.replace(steps, withheld=_withheld(timeline, place))
     if purpose == "simulate":

@@ -132,7 +132,10 @@ class Graph:
         return found
 
     def apply(self, op: Any, *args: Term) -> Term:
-        """Apply a ufunc or `WHERE` to terms. Constants are folded, and only identities that hold exactly are used."""
+        """Apply a ufunc or `WHERE` to terms. Constants are folded.
+
+        Only identities that hold exactly are used, except that zeros also vanish under `sparse_algebra`.
+        """
         if op is WHERE:
             if isinstance(args[0], float):
                 return args[1] if args[0] != 0 else args[2]

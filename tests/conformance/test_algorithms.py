@@ -52,9 +52,7 @@ def check(algorithm, engine, problem):
         runs = [algorithm.run(problem.model, problem.data, rng=seed, **options) for seed in range(N_RUNS)]
     else:
         runs = [algorithm.run(problem.model, problem.data, **options)]
-    by_differences = (
-        engine == "numpy" and algorithm.run.__name__.startswith("extended") if not algorithm.random else False
-    )
+    by_differences = engine == "numpy" and getattr(algorithm.run, "__name__", "").startswith("extended")
     rounding = 1e-10 + 1e-14 * problem.features.origin / (COARSE_STEP if by_differences else 1)
     if runs[0].log_likelihood is not None:
         errors = np.array([run.log_likelihood for run in runs]) + problem.log_units() - problem.oracle.log_likelihood()

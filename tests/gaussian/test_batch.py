@@ -88,6 +88,17 @@ def test_one_map_for_all_with_an_angle_and_a_contradiction():
     assert innovations.log_likelihoods[1] == -np.inf
 
 
+def test_small_pivots_that_compound_do_not_get_a_cholesky_factor():
+    """Each reading keeps 4e-4 of its variance given the one before, so each multiplies an error by 2,500."""
+    n, d, k = 50, 12, 6
+    chain = np.eye(k, k=-1) + np.diag([1.0] + [0.02] * (k - 1))
+    noise_factors = np.random.default_rng(0).uniform(1, 2, (n, k, 1)) * chain
+    prior = Gaussians(np.zeros((n, d)), np.tile(np.eye(d), (n, 1, 1)))
+    _, innovations = update(prior, AffineMaps(np.zeros((n, k)), np.zeros((n, k, d)), noise_factors), np.zeros((n, k)))
+    expected = -np.log(noise_factors.diagonal(axis1=1, axis2=2)).sum(axis=1) - k / 2 * np.log(2 * np.pi)
+    np.testing.assert_allclose(innovations.log_likelihoods, expected, atol=1e-5)
+
+
 def test_shapes_that_do_not_fit():
     with pytest.raises(ValueError, match="do not fit together"):
         predict(problem(3, 2, 1)[0], problem(4, 2, 1)[1])

@@ -87,6 +87,12 @@ def test_a_conserved_total_read_exactly_says_nothing_twice(routine, d):
 
 
 @ROUTINES
+def test_an_exact_reading_of_a_state_that_is_a_difference(routine):
+    F = [[1, 0, 0], [0, 1, 0], [1, -1, 0]]
+    assert routine(linear([0.1 + 0.2, 0.3, 0.0], F, np.zeros((3, 3)), [0, 0, 1], 0), [0.0] * 3).log_likelihood == 0
+
+
+@ROUTINES
 def test_a_diffuse_angle(routine):
     readings = np.radians([179, -179, 178])
     result = routine(walk(Q=0, R=0.01, start=smc.Diffuse(), angles=["x", "y"]), readings)

@@ -49,7 +49,7 @@ REBUILT = {
     "branch": lambda a, b: walk(lambda step: step.dt, b if a > 0.4 else 2 * b),
     "swallowed": lambda a, b: walk(lambda step: step.dt, _or_one(b)),
     "t0": lambda a, b: walk(lambda step: step.dt, b, t0=-a),
-    "max_dt": lambda a, b: custom(transition(lambda x, step: {"x": smc.Normal(b * x.x / 2, 1)}, max_dt=3 * a)),
+    "max_dt": lambda a, b: custom(transition(lambda x, step: {"x": smc.Normal(b * x.x / 2, step.dt)}, max_dt=3 * a)),
 }
 
 
