@@ -22,7 +22,7 @@ from smc.gaussian.forecast import forecast_exactly
 from smc.gaussian.linear_system import LinearSystem
 from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate
 from smc.ssm.factors import wrap_angles
-from smc.ssm.future import future_schedule
+from smc.ssm.future import future_schedule, resume_point
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.operations import DENSITY
 from smc.ssm.schedule import Schedule
@@ -127,10 +127,11 @@ def _check_estimate(estimate: object, model: Specification) -> None:
 
 def _resume_components(model: Specification, estimate: Estimate, seed: list[Any]) -> None:
     """Ready the components for a forecast, given what the estimate's run found of any state that they keep."""
+    ending = resume_point(model, estimate)
     for position, component in enumerate(model.components):
         key = component.kind, component.name
-        component.behaviour.state = estimate._ending.states.get(key)
-        if how := estimate._ending.counters.get(key):
+        component.behaviour.state = ending.states.get(key)
+        if how := ending.counters.get(key):
             warn(
                 f"{component.name} {how} in each call, and a forecast starts from it as it was made. If a later row "
                 "depends on that, keep it in a state of the model."

@@ -18,6 +18,17 @@ from smc.results.provenance import Evidence, Provenance
 
 
 class Ending(NamedTuple):
+    """What the first release kept in place of a `ResumePoint`. An estimate that it pickled names this class.
+
+    `due` lists the accumulators to zero next. `heard` is empty unless the rows came on several clocks.
+    """
+
+    due: tuple[str, ...] = ()
+    heard: tuple[tuple[Any, float], ...] = ()
+    n_borrowed: int = 0
+
+
+class ResumePoint(NamedTuple):
     """What a forecast needs to resume a schedule: the model's `Rules`, and the `Cursor` after the last row."""
 
     rules: Any
@@ -74,7 +85,7 @@ class Estimate(ABC):
     _std: np.ndarray
     _log_likelihoods: np.ndarray
     _past: pd.Index  # the rows since the start on which the model moves, those before a forecast included
-    _ending: Ending
+    _ending: ResumePoint | Ending
     _paths: dict[str, np.ndarray] | None  # for each state, with shape (paths, rows)
     _evidence: Evidence
     provenance: Provenance | None = field(default=None, kw_only=True)

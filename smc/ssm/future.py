@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from smc.errors import DataError, check_count
-from smc.results.estimate import Estimate
+from smc.results.estimate import Estimate, ResumePoint
 from smc.schedule.cells import as_frames
 from smc.schedule.clock import PLURALS, ROW, as_times, is_uneven, kind_of_times
 from smc.schedule.cursor import Cursor, Knots
@@ -28,7 +28,7 @@ _STEPS_AHEAD = "steps_ahead"
 def future_schedule(model: Specification, estimate: Estimate, future: Any) -> Schedule:
     """Return a schedule in which each sensor that has a distribution draws at every row. See `smc.forecast`."""
     frames, past = _future_frames(estimate._past, future, model.time_unit == ROW)
-    old_rules, cursor, *_ = estimate._ending
+    old_rules, cursor, *_ = resume_point(model, estimate)
     rules = rules_of(model, None if len(frames) == 1 and cursor.has_one_clock else examples_from(frames))
     if not rules.by_row:
         for place, frame in enumerate(frames):
@@ -43,6 +43,21 @@ def future_schedule(model: Specification, estimate: Estimate, future: Any) -> Sc
         past = as_times(past)
     whole = Schedule(model, Timeline(rules, rows, events.with_every_sensor(), cursor), "simulate", past)
     return whole.revise([part for part in whole.parts if part.moves or part.component.has_distribution])
+
+
+def resume_point(model: Specification, estimate: Estimate) -> ResumePoint:
+    """Return where an estimate ended. For one that the first release pickled, its times are scheduled again."""
+    ending = estimate._ending
+    if isinstance(ending, ResumePoint):
+        return ending
+    if ending.heard or ending.n_borrowed or model.covariates:
+        raise DataError(
+            "This estimate was saved by the first release, which kept too little to forecast from several frames or "
+            "with held covariates. Run the filter again."
+        )
+    rules = rules_of(model, None)
+    _, cursor = schedule(rules, Cursor(), FrameRows([pd.DataFrame(index=estimate._past)], rules, observed=False))
+    return ResumePoint(rules, cursor._replace(due=ending.due), {}, {})
 
 
 def _future_frames(past: pd.Index, future: Any, by_row: bool) -> tuple[list[pd.DataFrame], Any]:

@@ -9,6 +9,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from smc.ssm.linear_gaussian import is_only_matrices
 from smc.ssm.reaching import ReachableCode, Variable
 from smc.ssm.snapshots import is_same, restore, snapshot
 
@@ -30,6 +31,8 @@ class OuterState:
 
     @classmethod
     def of(cls, definition: Any) -> OuterState:
+        if is_only_matrices(definition):
+            return cls([], may_be_scratch=True)
         code = ReachableCode([definition])
         return cls(code.written_variables, may_be_scratch=not code.has_branches)
 

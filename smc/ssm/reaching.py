@@ -16,7 +16,6 @@ from smc.ssm.components import Observation, Proposal, Transition
 from smc.ssm.variables import (
     Names,
     closure_of,
-    constants,
     globals_of,
     is_installed,
     is_users,
@@ -28,6 +27,8 @@ from smc.ssm.variables import (
 _MOST_ITEMS = 64  # The most items that are looked at in one container.
 DEFAULTS = ("__defaults__", "__kwdefaults__")
 _NEVER_COPIED = type | types.FunctionType | types.ModuleType
+_PLAIN = str | int | float | np.generic | np.ndarray | None
+_COMPONENTS = Transition | Observation | Proposal
 _WRAPPED = ("__wrapped__", "pyfunc")  # as by functools.cache and np.vectorize
 
 
@@ -71,11 +72,12 @@ class ReachableCode:
         self.named = {"distribution", "sample", "log_likelihood", "__call__", "__getitem__"}
         self._assigned: set[tuple[str, bool]] = set()  # each name, and whether it is that of an outer variable
         self._codes: dict[types.CodeType, Names] = {}
-        n_named = 0
-        while n_named < len(self.named):  # each new function may name attributes of objects that have been passed
-            n_named = len(self.named)
+        while True:
             self._seen: set[int] = set()
+            self._passed_over: set[str] = set()  # the attributes that no function had named when they were met
             self._found = [variable for definition in definitions for variable in self._follow(definition, True)]
+            if self.named.isdisjoint(self._passed_over):
+                break
 
     @property
     def variables(self) -> list[Variable]:
@@ -109,36 +111,41 @@ class ReachableCode:
 
     def _follow(self, value: Any, is_private: bool) -> Iterator[Variable]:
         """Yield what can be reached from a value. If it `is_private`, the filter has its own copy of it."""
-        if id(value) in self._seen or isinstance(value, str | int | float | np.generic | np.ndarray):
+        if id(value) in self._seen or isinstance(value, _PLAIN):
             return
         self._seen.add(id(value))
-        if is_users(value):
+        if is_function := is_users(value):
             yield from self._of_function(value)
         for item in _held_values(value):
-            yield from self._follow(item, is_private)
-        if is_users(value) or isinstance(value, Transition | Observation | Proposal) or _is_users_object(value):
+            if not isinstance(item, _PLAIN):
+                yield from self._follow(item, is_private)
+        if (is_function and vars(value)) or isinstance(value, _COMPONENTS) or _is_users_object(value):
             yield from self._of_object(value, is_private and not isinstance(value, _NEVER_COPIED))
 
     def _of_function(self, function: types.FunctionType) -> Iterator[Variable]:
         names = self._codes[function.__code__] = names_in_code(function.__code__)
-        self.named.update(names.loads, (text for text in constants(function.__code__) if isinstance(text, str)))
+        self.named |= names.spelt
         self._assigned.update((name, True) for name in names.assigned_variables)
         self._assigned.update((name, False) for name in names.assigned_attributes)
         defaults = [name for name in DEFAULTS if getattr(function, name)]
-        for name in (*globals_of(function), *closure_of(function), *defaults):
-            variable = Variable(function, name, is_outer=True)
-            yield variable
-            yield from self._follow(variable.value(), False)
+        values = globals_of(function) | closure_of(function) | {name: getattr(function, name) for name in defaults}
+        for name, value in values.items():
+            if not _is_installed_module(value):
+                yield Variable(function, name, is_outer=True)
+                yield from self._follow(value, False)
 
     def _of_object(self, value: Any, is_private: bool) -> Iterator[Variable]:
         kind = value if isinstance(value, type) else type(value)
         own = getattr(value, "__dict__", {})
         is_ready_made = is_installed(kind.__module__) and not inspect.ismodule(value)  # so its code is not read
+        self._passed_over.update(() if is_ready_made else own.keys() - self.named)
         for name in [name for name in own if (is_ready_made or name in self.named) and not isinstance(value, type)]:
             if not is_private:
                 yield Variable(value, name, is_outer=False)
-            yield from self._follow(own[name], is_private)
+            if not isinstance(own[name], _PLAIN):
+                yield from self._follow(own[name], is_private)
         for owner in (owner for owner in kind.__mro__ if not is_installed(owner.__module__)):
+            self._passed_over.update(vars(owner).keys() - self.named)
             for name in self.named.intersection(vars(owner)):
                 member = unwrapped(vars(owner)[name])
                 if isinstance(member, types.MemberDescriptorType):
@@ -147,6 +154,10 @@ class ReachableCode:
                 elif not hasattr(member, "__get__") and (isinstance(value, type) or name not in own):
                     yield Variable(kind if is_private else value, name, is_outer=False)
                 yield from self._follow(member, False)
+
+
+def _is_installed_module(value: Any) -> bool:
+    return isinstance(value, types.ModuleType) and is_installed(value.__name__)
 
 
 def _held_values(value: Any) -> list[Any]:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from smc.errors import warn
-from smc.results.estimate import Ending
+from smc.results.estimate import ResumePoint
 from smc.results.provenance import Evidence
 from smc.schedule.cells import as_frames, cell_key
 from smc.schedule.clock import is_uneven
@@ -120,7 +120,7 @@ class Schedule:
         return {
             "_index": self.index.copy(),
             "_past": self._times_of_moves().copy(),
-            "_ending": Ending(self.timeline.rules, self.timeline.cursor, states, counters),
+            "_ending": ResumePoint(self.timeline.rules, self.timeline.cursor, states, counters),
             "_evidence": self.evidence(),
         }
 

@@ -40,6 +40,8 @@ class Names(NamedTuple):
         The names in `stores`, and the names on which it calls a method such as `append` or `pop`.
     branches : bool
         Whether it has a conditional jump.
+    spelt : frozenset
+        All the names that it loads, and all the strings that are written in it.
     """
 
     globals: tuple[str, ...]
@@ -51,6 +53,7 @@ class Names(NamedTuple):
     stores: collections.Counter[str]
     changed_in_place: frozenset[str]
     branches: bool
+    spelt: frozenset[str]
 
 
 class Usage(NamedTuple):
@@ -115,6 +118,7 @@ def names_in_code(code: types.CodeType) -> Names:
         collections.Counter(stores),
         frozenset(stores + called),
         any("JUMP" in instruction.opname and "_IF_" in instruction.opname for instruction in instructions),
+        frozenset(named(*variables, *members)).union(text for text in constants(code) if isinstance(text, str)),
     )
 
 
@@ -164,6 +168,7 @@ def is_users(value: Any) -> bool:
     return isinstance(value, types.FunctionType) and not _is_installed_file(value.__code__.co_filename)
 
 
+@functools.lru_cache(maxsize=1024)
 def is_installed(module: str) -> bool:
     """Return whether a module is this library's, Python's or an installed package's, rather than the user's."""
     if module == "__main__":
@@ -172,6 +177,7 @@ def is_installed(module: str) -> bool:
     return module.partition(".")[0] in sys.stdlib_module_names or (path is not None and _is_installed_file(str(path)))
 
 
+@functools.lru_cache(maxsize=1024)
 def _is_installed_file(path: str) -> bool:
     return is_library_file(path) or path.startswith(_INSTALLED)
 
