@@ -128,7 +128,7 @@ def forward_pass(write_outputs: Callable[..., bool], is_linear: bool) -> Callabl
 def backward_pass(links: Links, g: Workspace, smoothed: Moments, first_row: int, stop_row: int) -> None:
     """Smooth some rows, the last one first."""
     for t in range(stop_row - 1, first_row - 1, -1):
-        link = at(links.pool, links.calls[t, OFFSET])
+        link = at(links.pool, links.calls[t, OFFSET]), at(links.pool, links.calls[t, MATRIX])
         smooth(g, link, links.calls[t, OUTPUTS], links.calls[t, NOISES], smoothed.means[t], smoothed.factors[t])
 
 
@@ -204,10 +204,15 @@ def _record_link(g: Workspace, links: Links, t: int) -> None:
     """The kept rows are an affine function of the states' variables, of the diffuse ones, and of further noise."""
     d, p, n_kept, n_columns = g.sizes[N_STATES], g.sizes[N_DIFFUSE], g.sizes[N_KEPT], g.sizes[N_COLUMNS]
     start = links.calls[t, OFFSET]
+    copy(at(links.pool, start), at(g.mean, 0), n_kept)
     links.calls[t, OUTPUTS] = n_kept
     links.calls[t, NOISES] = n_columns - d
+    if g.sizes[IS_STEADY]:
+        links.calls[t, MATRIX] = links.calls[t - 1, MATRIX]
+        links.calls[t + 1, OFFSET] = start + n_kept
+        return
+    links.calls[t, MATRIX] = start + n_kept
     links.calls[t + 1, OFFSET] = start + n_kept * (1 + p + n_columns)
-    copy(at(links.pool, start), at(g.mean, 0), n_kept)
     for j in range(p + n_columns):
         source = column_of(g.diffuse, j - d) if d <= j < d + p else column_of(g.factor, j if j < d else j - p)
         copy(at(links.pool, start + (1 + j) * n_kept), source, n_kept)

@@ -12,7 +12,7 @@ from smc.angles import wrap
 from smc.errors import ModelError, StateOverflowError, ZeroLikelihoodError, check_count, warn
 from smc.gaussian import passes
 from smc.gaussian.blas import one_thread
-from smc.gaussian.passes import LARGEST_VARIANCE, NOISES, OFFSET, OUTPUTS, Links, Moments, Records, Rows
+from smc.gaussian.passes import LARGEST_VARIANCE, NOISES, OUTPUTS, Links, Moments, Records, Rows
 from smc.gaussian.workspace import DETERMINED, FIXED, N_COLUMNS, N_DIFFUSE, N_KEPT, N_STATES, OPEN, new_workspace
 from smc.kernels.compiler import Kernel
 from smc.kernels.lanes import LANES
@@ -295,9 +295,10 @@ class Recursion:
         paths = np.empty((d, n_paths, n_rows))
         variables = mean[:, None] + factor @ rng.standard_normal((len(mean), n_paths))
         for t in reversed(range(n_rows)):
-            link = links.pool[links.calls[t, OFFSET] : links.calls[t + 1, OFFSET]].reshape(-1, links.calls[t, OUTPUTS])
-            noise = rng.standard_normal((links.calls[t, NOISES], n_paths))
-            outputs = link.T @ np.vstack([np.ones(n_paths), variables, noise])
+            offset, matrix, n_outputs, n_noises, _ = links.calls[t]
+            inputs = np.vstack([variables, rng.standard_normal((n_noises, n_paths))])
+            transposed = links.pool[matrix : matrix + len(inputs) * n_outputs].reshape(-1, n_outputs)
+            outputs = links.pool[offset : offset + n_outputs, None] + transposed.T @ inputs
             paths[:, :, t] = outputs[:d]
             variables = outputs[d:]
         is_angle = self.schedule.model.layout.angular()

@@ -28,6 +28,7 @@ from smc.kernels.elementary import larger, wrap
 from smc.kernels.intrinsics import at
 from smc.kernels.lanes import LANES, Floats, fma, load, spread, store
 
+Link = tuple[Pointer, Pointer]  # the offset and the matrix of an affine map
 _CONSISTENT = 1e-11  # An exact reading may be off by this share of its terms, as rounding builds up over the rows.
 
 
@@ -93,7 +94,7 @@ def update(g: Workspace, n_outputs: int, n_noises: int, readings: Pointer, is_an
 
 
 @inlined
-def smooth(g: Workspace, link: Pointer, n_outputs: int, n_noises: int, mean: np.ndarray, factor: np.ndarray) -> None:
+def smooth(g: Workspace, link: Link, n_outputs: int, n_noises: int, mean: np.ndarray, factor: np.ndarray) -> None:
     """Write one row's smoothed `mean` and transposed `factor`, and go back to the row before.
 
     This is the Rauch-Tung-Striebel step, taken on the standardised variables that the filter's belief is made of. The
@@ -106,7 +107,7 @@ def smooth(g: Workspace, link: Pointer, n_outputs: int, n_noises: int, mean: np.
     So no covariance is inverted. The states do not depend on w, so their factor has only the columns of v.
     """
     n_states, n_variables = len(mean), g.sizes[N_KEPT]
-    apply_affine(g, link, at(link, n_outputs), n_outputs, n_noises)
+    apply_affine(g, link[0], link[1], n_outputs, n_noises)
     copy(at(mean, 0), at(g.mean, n_variables), n_states)
     for j in range(n_variables):
         copy(at(factor, j * n_states), at(column_of(g.factor, j), n_variables), n_states)
