@@ -76,13 +76,15 @@ def call_on_points(caller: Arguments, c: int, points: np.ndarray, n_points: int,
     for first in range(0, n_points, n_lanes):
         n = min(n_lanes, n_points - first)
         for i in range(len(points)):
+            target, source = at(registers[i], 0), at(points[i], first)
             for lane in range(n):
-                registers[i, lane] = points[i, first + lane]
+                target[lane] = source[lane]
         if not call(caller, c, n):
             return False
         for i in range(len(outputs)):
+            target, source = at(outputs[i], first), at(registers[i], 0)
             for lane in range(n):
-                outputs[i, first + lane] = registers[i, lane]
+                target[lane] = source[lane]
     return True
 
 

@@ -23,7 +23,7 @@ from smc.gaussian.nonlinear import (
 from smc.gaussian.passes import COLUMN, OUTPUTS, PASS_ARGUMENTS, Records, Rows, forward_pass
 from smc.gaussian.step import new_column
 from smc.gaussian.workspace import N_COLUMNS, N_KEPT, N_STATES, Workspace
-from smc.kernels.compiler import entry, routine
+from smc.kernels.compiler import entry, inlined
 from smc.results.estimate import GaussianEstimate
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.parts import Part
@@ -117,7 +117,7 @@ def _values_and_slopes(part: Part, draws: Reparameterisation, points: States) ->
     return {"values": values, "slopes": slopes}
 
 
-@routine
+@inlined
 def _linearise(probes: Probes, calls: np.ndarray, call: int, g: Workspace) -> bool:
     """Write f(m) as the outputs' mean, and [F L | G] as their factor, where F and G are the Jacobians of f(x, u).
 

@@ -25,8 +25,9 @@ from smc.gaussian.recursion import Kept, Recursion, State
 from smc.gaussian.step import compress
 from smc.gaussian.suitability import ADVICE, refuse_whole_numbers, warn_of_blind_sensors
 from smc.gaussian.workspace import N_KEPT, N_STATES, Workspace
-from smc.kernels.compiler import Kernel, floats, integers, routine
+from smc.kernels.compiler import Kernel, floats, inlined, integers
 from smc.kernels.elementary import wrap
+from smc.kernels.intrinsics import at
 from smc.ssm.bound import Component
 from smc.ssm.evaluation import evaluate
 from smc.ssm.gaussians import initial_moments, matched
@@ -257,7 +258,7 @@ def side_by_side(draws: Reparameterisation, drawn: dict[Any, Any]) -> Any:
     return np.column_stack([spread(draws.graph, value, value.shape).astype(FLOAT) for value in drawn.values()])
 
 
-@routine
+@inlined
 def centre_points(probes: Probes, g: Workspace, n_points: int) -> None:
     """Make the states' factor triangular, and put some points at the mean, with no direction and no noise."""
     compress(g)
@@ -265,11 +266,12 @@ def centre_points(probes: Probes, g: Workspace, n_points: int) -> None:
     for i in range(len(probes.points)):
         if i < d and probes.is_angle_state[i]:
             g.mean[i] = wrap(g.mean[i])
+        row, centre = at(probes.points[i], 0), g.mean[i] if i < d else 0.0
         for point in range(n_points):
-            probes.points[i, point] = g.mean[i] if i < d else 0.0
+            row[point] = centre
 
 
-@routine
+@inlined
 def note_scales(probes: Probes, g: Workspace, n_outputs: int, first_column: int) -> None:
     """Tell `update` how large the rounding in a sensor's outputs may be, from their sizes now and last time."""
     for output in range(0 if first_column == MOVE else n_outputs):

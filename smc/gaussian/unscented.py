@@ -88,7 +88,7 @@ def _state_spread(n_states: int) -> float:
     return math.sqrt(max(n_states, 3))
 
 
-@routine
+@inlined
 def _unscented_transform(probes: Probes, calls: np.ndarray, call: int, g: Workspace) -> bool:
     """Call the model at the sigma points, and write the outputs' mean and factor."""
     d, n_outputs, n_draws, column = g.sizes[N_STATES], calls[call, OUTPUTS], probes.n_draws[call], calls[call, COLUMN]

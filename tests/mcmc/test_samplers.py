@@ -193,6 +193,8 @@ def test_a_boltzmann_machine_matches_enumeration():
     v, h = units[:, :4], units[:, 4:]
     p = special.softmax(np.einsum("ni,ij,nj->n", v, W, h) + v @ a + h @ b)
     machine = mcmc.RestrictedBoltzmannMachine(W, a, b)
+    with pytest.raises(ValueError, match="start is an empty list"):
+        machine.sample(start=[])
     posterior = machine.sample(rng=0)
     assert_moments(posterior, p @ units)
     for name, exact in {"weights": (v.T * p) @ h, "visible_bias": p @ v, "hidden_bias": p @ h}.items():
