@@ -34,17 +34,18 @@ from smc.tracing.checks import FINITE, require
 from smc.tracing.derivatives import ADAPTIVE_STEP, jacobian
 from smc.tracing.ufuncs import FLOAT
 from smc.tracks import per_track
+from smc.typing import Data, Seed
 
 
 @per_track
 @recorded
 def extended_kalman_filter(
-    model: StateSpaceModel, data: Any, *, engine: str = "auto", by: Hashable = None, n_jobs: int = 1
+    model: StateSpaceModel, data: Data, *, engine: str = "auto", by: Hashable = None, n_jobs: int = 1
 ) -> GaussianEstimate:
-    """A Gaussian approximation to the filter, with the model linearised at each step around the current mean.
+    """Approximate the filter by a Gaussian, with the model linearised at each step around the current mean.
 
-    Jacobians are exact if the model can be traced, and are taken by finite differences if not. A continuous law
-    that is not Gaussian, or a sensor's law of counts, is replaced by the Gaussian with its mean and variance.
+    Jacobians are exact if the model can be traced, and are taken by finite differences if not. A continuous
+    distribution, or a sensor's distribution of counts, is replaced by the Gaussian with its mean and variance.
     On a linear-Gaussian model the answer is that of `kalman_filter`. On any other, its error is not known: check it
     against `particle_filter`.
 
@@ -86,15 +87,15 @@ def extended_kalman_filter(
 @recorded
 def extended_kalman_smoother(
     model: StateSpaceModel,
-    data: Any,
+    data: Data,
     *,
     n_paths: int | None = None,
     engine: str = "auto",
-    rng: Any = None,
+    rng: Seed = None,
     by: Hashable = None,
     n_jobs: int = 1,
 ) -> GaussianEstimate:
-    """As `kalman_smoother`, on the linearisation that `extended_kalman_filter` makes."""
+    """Smooth as `kalman_smoother` does, on the linearisation that `extended_kalman_filter` makes."""
     run = approximate(EXTENDED, model, data, engine, keeps="links")
     run.smooth(n_paths, rng)
     return run.estimate("Extended Kalman smoother")

@@ -10,7 +10,8 @@ from smc.angles import wrap
 from smc.distributions.covariance import factorize
 from smc.gaussian.batch import AffineMaps, Gaussians, predict
 from smc.gaussian.linear_system import LinearSystem
-from smc.gaussian.recursion import Recursion, State
+from smc.gaussian.recursion import Recursion
+from smc.gaussian.state import State
 from smc.results.estimate import GaussianEstimate
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
 
 from smc.gaussian.linear_system import LinearSystem, linear_start
 from smc.gaussian.recursion import Kept, Recursion
@@ -12,12 +11,13 @@ from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
 from smc.ssm.schedule import Schedule
 from smc.tracks import per_track
+from smc.typing import Data, Seed
 
 
 @per_track
 @recorded
-def kalman_filter(model: StateSpaceModel, data: Any, *, by: Hashable = None, n_jobs: int = 1) -> GaussianEstimate:
-    """The exact law of the states at each row given the readings up to it, and the exact log-likelihood.
+def kalman_filter(model: StateSpaceModel, data: Data, *, by: Hashable = None, n_jobs: int = 1) -> GaussianEstimate:
+    """Return the exact distribution of the states at each row given the readings so far, and the log-likelihood.
 
     Parameters
     ----------
@@ -65,14 +65,14 @@ def kalman_filter(model: StateSpaceModel, data: Any, *, by: Hashable = None, n_j
 @recorded
 def kalman_smoother(
     model: StateSpaceModel,
-    data: Any,
+    data: Data,
     *,
     n_paths: int | None = None,
-    rng: Any = None,
+    rng: Seed = None,
     by: Hashable = None,
     n_jobs: int = 1,
 ) -> GaussianEstimate:
-    """As `kalman_filter`, with the states at each row given all the readings, later ones included.
+    """Return the exact distribution of the states at each row given all the readings. See `kalman_filter`.
 
     With `n_paths`, the result's `paths` holds that many independent draws of the whole path, made with `rng`.
     """

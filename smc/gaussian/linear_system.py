@@ -16,7 +16,7 @@ from smc.errors import InvalidValueError
 from smc.gaussian.affine_form import ADVICE, AffineForm, Coefficients, NotLinearGaussianError
 from smc.gaussian.batch import AffineMaps
 from smc.gaussian.passes import MATRIX, MOVE, NOISES, OFFSET, OUTPUTS, PASS_ARGUMENTS, Records, Rows, forward_pass
-from smc.gaussian.recursion import State
+from smc.gaussian.state import State
 from smc.gaussian.step import apply_affine
 from smc.gaussian.workspace import Workspace
 from smc.kernels.compiler import entry, floats, inlined
@@ -115,7 +115,7 @@ def linear_start(model: Specification) -> State:
     with _explaining():
         states = model.draw_initial(graph.n_particles, TracingGenerator(symbolic_source(graph)))
     outputs = [term for value in states.values() for term in per_particle(graph, value).terms.flat]
-    form = AffineForm(graph, outputs, 0, [f"initial law of {label!r}" for label in layout.labels])
+    form = AffineForm(graph, outputs, 0, [f"initial distribution of {label!r}" for label in layout.labels])
     mean, transposed = np.zeros((1, 1, d)), np.zeros((1, d, d))
     form.multiply_out(form.offset, np.zeros((1, 0)), mean)
     form.multiply_out(form.matrix, np.zeros((1, 0)), transposed[:, : form.n_noises])
@@ -235,7 +235,7 @@ class _StepMaps:
                 self.form.multiply_out(block, self._values, stack)
             if not np.isfinite(stack).all():
                 step, _, output = np.argwhere(~np.isfinite(stack))[0]
-                message = f"The law of {self._names[output]} has a coefficient that is NaN or infinite."
+                message = f"The distribution of {self._names[output]} has a coefficient that is NaN or infinite."
                 raise InvalidValueError(located(part.definitions, part.steps.label(step), message))
         if len(self._angle_states):
             self._check_angles()

@@ -21,7 +21,8 @@ from smc.engine.preparation import ENGINES, PreparedModel
 from smc.errors import InvalidValueError, ModelError, check_choice
 from smc.gaussian.kalman import exact_recursion
 from smc.gaussian.passes import COLUMN, MOVE, NOISES, OUTPUTS
-from smc.gaussian.recursion import Kept, Recursion, State
+from smc.gaussian.recursion import Kept, Recursion
+from smc.gaussian.state import State
 from smc.gaussian.step import compress
 from smc.gaussian.suitability import ADVICE, refuse_whole_numbers, warn_of_blind_sensors
 from smc.gaussian.workspace import N_KEPT, N_STATES, Workspace
@@ -40,6 +41,7 @@ from smc.ssm.specification import Specification
 from smc.ssm.views import States, only
 from smc.tracing.symbol import spread
 from smc.tracing.ufuncs import FLOAT
+from smc.typing import Data
 
 DIRECTION, NOISE = "direction of the point", "noise of the point"
 
@@ -90,7 +92,9 @@ class Approximation(NamedTuple):
     where: str
 
 
-def approximate(approximation: Approximation, model: StateSpaceModel, data: Any, engine: str, keeps: Kept) -> Recursion:
+def approximate(
+    approximation: Approximation, model: StateSpaceModel, data: Data, engine: str, keeps: Kept
+) -> Recursion:
     """Return the finished forward pass of a nonlinear filter."""
     check_choice("engine", engine, ENGINES)
     specification = specify(model)
@@ -118,7 +122,7 @@ def require_means(model: Specification) -> None:
 
 
 def _no_point(model: Specification) -> str:
-    return f"A Diffuse() start gives no point to linearise around. Give {model.diffuse[0]!r} a proper law."
+    return f"A Diffuse() start gives no point to linearise around. Give {model.diffuse[0]!r} a proper one."
 
 
 class _MoreDrawsError(ModelError):
@@ -249,7 +253,9 @@ class _Probe:
         for factor in conditional.factors if self.part.role != "start" else ():
             # A distribution on the circle wraps by itself, but the Gaussian that stands in for it does not.
             if getattr(factor.distribution, "_circular", False) and not factor.is_angle.all():
-                raise ModelError(f"{factor.key!r} has a law on the circle, so this filter needs it listed in angles=.")
+                raise ModelError(
+                    f"{factor.key!r} has a distribution on the circle, so this filter needs it listed in angles=."
+                )
         return conditional.map(matched if self.part.moves else gaussian_approximation).draw(rng)
 
 

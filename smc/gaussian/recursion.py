@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from scipy import linalg
@@ -13,6 +13,7 @@ from smc.errors import ModelError, StateOverflowError, ZeroLikelihoodError, chec
 from smc.gaussian import passes
 from smc.gaussian.blas import one_thread
 from smc.gaussian.passes import LARGEST_VARIANCE, NOISES, OUTPUTS, Links, Moments, Records, Rows
+from smc.gaussian.state import State
 from smc.gaussian.workspace import DETERMINED, FIXED, N_COLUMNS, N_DIFFUSE, N_KEPT, N_STATES, OPEN, new_workspace
 from smc.kernels.compiler import Kernel
 from smc.kernels.lanes import LANES
@@ -20,6 +21,7 @@ from smc.memory import require_memory
 from smc.results.estimate import GaussianEstimate
 from smc.ssm.layout import Layout
 from smc.ssm.schedule import Schedule
+from smc.typing import Seed
 
 Kept = Literal["likelihood", "filtered", "predicted", "links"]
 _WORK_PER_CHUNK = 200_000_000  # in rows times states cubed, since compiled code hears Ctrl-C only when it returns
@@ -52,44 +54,6 @@ class Linearisation(Protocol):
 
     def take_parameters(self) -> None:
         """Take in the timeline's new parameters."""
-
-
-class State(NamedTuple):
-    """All that passes from one row to the next. Checkpoints store these fields, under these names.
-
-    Attributes
-    ----------
-    W : array
-        The diffuse columns, and then the factor. Its rows are the states, and then the diffuse equations.
-    mean, peaks : array
-        As in a `Workspace`, for the same rows.
-    flat : array
-        The status of each diffuse variable.
-    """
-
-    W: np.ndarray
-    mean: np.ndarray
-    peaks: np.ndarray
-    flat: np.ndarray
-
-    @classmethod
-    def of(cls, mean: np.ndarray, factor: np.ndarray, diffuse_states: Any = ()) -> State:
-        """Return the start with a mean and a square factor. The states at some places may be diffuse."""
-        d, p = len(mean), len(diffuse_states)
-        W = np.zeros((d + p, p + d))
-        W[list(diffuse_states), range(p)] = 1.0
-        W[:d, p:] = factor
-        mean = np.append(mean, np.zeros(p))
-        return cls(W, mean, np.abs(mean), np.full(p, OPEN))
-
-    def moments(self) -> Moments:
-        """Return the one Gaussian of a start that no reading has touched."""
-        p = len(self.flat)
-        states = self.W[: len(self.W) - p]
-        return Moments(
-            np.where(states[:, :p].any(axis=1), np.nan, self.mean[: len(states)])[None],
-            states[None, :, p:].swapaxes(1, 2),
-        )
 
 
 def summarise(layout: Layout, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
@@ -241,10 +205,10 @@ class Recursion:
         diffuse = [labels[column] for name in model.diffuse for column in model.layout.columns[name]]
         raise ModelError(
             f"The data never determine the diffuse start of {still_open or diffuse}, to working precision. Give it a "
-            "proper law instead, add readings, or centre any regressor that lies far from zero."
+            "proper distribution instead, add readings, or centre any regressor that lies far from zero."
         )
 
-    def smooth(self, n_paths: int | None = None, rng: Any = None) -> None:
+    def smooth(self, n_paths: int | None = None, rng: Seed = None) -> None:
         """Fill `moments` with the smoothed ones, once all the rows are filtered. If asked, draw some paths too."""
         mean, factor = self._last_variables()
         if n_paths is not None:

@@ -35,6 +35,7 @@ from smc.ssm.recording import recorded
 from smc.ssm.reparameterisation import Reparameterisation
 from smc.ssm.views import States
 from smc.tracks import per_track
+from smc.typing import Data, Seed
 
 _NOISE_SPREAD = math.sqrt(3.0)  # It matches the fourth moment of a normal.
 # Each direction has two sigma points, and a near point that tells how far an angle has turned. The mean comes last.
@@ -45,11 +46,11 @@ _ROUNDING = 2e-15
 @per_track
 @recorded
 def unscented_kalman_filter(
-    model: StateSpaceModel, data: Any, *, engine: str = "auto", by: Hashable = None, n_jobs: int = 1
+    model: StateSpaceModel, data: Data, *, engine: str = "auto", by: Hashable = None, n_jobs: int = 1
 ) -> GaussianEstimate:
-    """As `extended_kalman_filter`, with means and covariances taken over sigma points instead of by Jacobians.
+    """Filter as `extended_kalman_filter` does, with the moments taken over sigma points instead of by Jacobians.
 
-    For d states, the 2d + 1 points lie ``sqrt(max(d, 3))`` deviations out, so that no weight is negative.
+    For d states, the 2d + 1 points lie ``sqrt(max(d, 3))`` standard deviations out, so that no weight is negative.
     """
     return approximate(UNSCENTED, model, data, engine, keeps="filtered").estimate("Unscented Kalman filter")
 
@@ -58,15 +59,15 @@ def unscented_kalman_filter(
 @recorded
 def unscented_kalman_smoother(
     model: StateSpaceModel,
-    data: Any,
+    data: Data,
     *,
     n_paths: int | None = None,
     engine: str = "auto",
-    rng: Any = None,
+    rng: Seed = None,
     by: Hashable = None,
     n_jobs: int = 1,
 ) -> GaussianEstimate:
-    """As `kalman_smoother`, on the linearisation that `unscented_kalman_filter` makes."""
+    """Smooth as `kalman_smoother` does, on the linearisation that `unscented_kalman_filter` makes."""
     run = approximate(UNSCENTED, model, data, engine, keeps="links")
     run.smooth(n_paths, rng)
     return run.estimate("Unscented Kalman smoother")

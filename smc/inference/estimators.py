@@ -15,7 +15,8 @@ from smc.engine.loop import Run
 from smc.errors import StateOverflowError, ZeroLikelihoodError
 from smc.gaussian.linear_system import LinearSystem, linear_start
 from smc.gaussian.nonlinear import ApproximateRecursion, Approximation, require_means
-from smc.gaussian.recursion import Recursion, State
+from smc.gaussian.recursion import Recursion
+from smc.gaussian.state import State
 from smc.inference.family import ParametricModel, start_part
 from smc.particle.backward_sampling import ancestry, draw_paths
 from smc.particle.running import Filter, Options

@@ -27,6 +27,7 @@ from smc.ssm.components import Proposal
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.schedule import Schedule
 from smc.tracing.ufuncs import FLOAT
+from smc.typing import Data, Seed
 
 KEYS = 2.0**53  # A key is stored beside a chain's draws, so a float must hold it.
 _APPROXIMATIONS = {"kalman": None, "extended": EXTENDED, "unscented": UNSCENTED}
@@ -71,7 +72,7 @@ class Likelihood:
         self,
         build: Callable[..., StateSpaceModel],
         parameters: Mapping[str, Any] | pd.Series,
-        data: Any,
+        data: Data,
         method: str = "auto",
         *,
         n_particles: int = 1000,
@@ -131,7 +132,7 @@ class Likelihood:
         return self._estimators.reason
 
     def __call__(
-        self, parameters: Mapping[str, Any] | pd.Series | Sequence[float] | np.ndarray, rng: Any = None
+        self, parameters: Mapping[str, Any] | pd.Series | Sequence[float] | np.ndarray, rng: Seed = None
     ) -> float:
         """Return the log-likelihood. For a particle method, its exponential is an unbiased estimate.
 

@@ -69,7 +69,7 @@ class Bounds:
 
 
 class Prior:
-    """Independent distributions for named parameters. `laws` holds them by name, and `centre` holds their medians."""
+    """Independent distributions for named parameters. `centre` holds their medians."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         if not isinstance(given, Mapping) or not given or not all(isinstance(name, str) for name in given):

@@ -9,7 +9,8 @@ import pandas as pd
 
 from smc.gaussian.linear_system import LinearSystem, linear_start
 from smc.gaussian.passes import Moments
-from smc.gaussian.recursion import Recursion, State, summarise
+from smc.gaussian.recursion import Recursion, summarise
+from smc.gaussian.state import State
 from smc.io import checkpoints
 from smc.live.base import LiveFilter, Progress
 from smc.results.estimate import multiply_out

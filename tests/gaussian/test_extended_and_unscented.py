@@ -242,5 +242,5 @@ def test_a_law_on_the_circle_must_be_that_of_an_angle(routine):
     parts = {"observe": compass, "initial": {"x": smc.Normal(3, 0.1)}}
     found = routine(custom(**parts, angles=["y"]), [-3.1]).log_likelihood
     assert found == pytest.approx(stats.norm.logpdf(2 * np.pi - 3.1, 3, 0.02**0.5))
-    with pytest.raises(smc.ModelError, match="'y' has a law on the circle"):
+    with pytest.raises(smc.ModelError, match="'y' has a distribution on the circle"):
         routine(custom(**parts), [-3.1])

@@ -117,7 +117,7 @@ def test_states_names_an_order_or_a_subset():
         (custom(observe=lambda x, step: {"y": smc.Normal(0, np.exp(x.x))}), "column 'y' .* multiplies"),
         (custom(observe=lambda x, step: {"y": smc.Poisson(np.exp(x.x))}), "column 'y' .* not Gaussian"),
         (custom(observe=sensor(log_likelihood=lambda y, x, step: -(x.x**2))), "'y'.* only a log_likelihood"),
-        (custom(initial={"x": smc.Uniform(0, 1)}), "initial law of 'x'"),
+        (custom(initial={"x": smc.Uniform(0, 1)}), "initial distribution of 'x'"),
         (custom(lambda x, step: {"x": smc.Normal(np.sort(x.x), 1)}), "numpy.sort"),
         (walk(F=1e100), "overflows"),
     ],
