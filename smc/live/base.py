@@ -15,7 +15,7 @@ from smc.errors import DataError
 from smc.io import checkpoints
 from smc.live.feed import Feed, Worker
 from smc.live.storing import read_cursor, stored_cursor
-from smc.live.timekeeping import Timekeeper
+from smc.live.time_history import TimeHistory
 from smc.live.watching import Watch
 from smc.schedule.clock import DURATION, LOCAL_DATE, NUMBER, ROW, Time, parse_date, read_time
 from smc.schedule.cursor import Cursor
@@ -24,6 +24,7 @@ from smc.schedule.rules import EVERY_ROW
 from smc.schedule.scheduler import add_table
 from smc.ssm.bound import Component
 from smc.ssm.fingerprint import fingerprint, require_same
+from smc.ssm.meaning import MeaningReview
 from smc.ssm.schedule import Schedule
 from smc.ssm.sensor_calls import Purpose
 from smc.ssm.specification import Specification
@@ -54,7 +55,8 @@ class LiveFilter(ABC):
         self._feed = Feed(model, purpose, self._make_worker)
         self._labels = pd.Index(model.layout.labels)
         self._watch = Watch(self._components)
-        self._timekeeper = Timekeeper()
+        self._time_history = TimeHistory()
+        self._meaning = MeaningReview(model)
 
     @property
     def log_likelihood(self) -> float:
@@ -116,7 +118,7 @@ class LiveFilter(ABC):
             return self
         groups = self._groups(row, time)
         before = self._progress
-        timekeeper = self._timekeeper
+        history = self._time_history
         counted = time is None and not (isinstance(row, pd.DataFrame) and row.index.name is not None)
         ids = () if id is None else (hashlib.sha256(str(id).encode()).hexdigest()[:16],)
         if ids and ids[0] in before.ids and self._is_latest(read_time(groups[-1][0])):
@@ -130,7 +132,7 @@ class LiveFilter(ABC):
             if ids:
                 self._progress = self._progress._replace(ids=self._progress.ids + ids)
         except BaseException:
-            self._progress, self._timekeeper = before, timekeeper
+            self._progress, self._time_history = before, history
             self._restore_state(state)
             raise
         finally:
@@ -156,7 +158,7 @@ class LiveFilter(ABC):
         feed.spelling.check(records[0], time)
         time_column = None
         if is_counted and type(now.tick) is int and now.kind == NUMBER:
-            self._timekeeper, time_column = self._timekeeper.take_counted(records[0], now.tick)
+            self._time_history, time_column = self._time_history.take_counted(records[0], now.tick)
         rows = RecordRows(records, time, now, feed.rules, time_column)
         if feed.rules.covariates and feed.rules.is_table(records[0]):
             self._progress = progress._replace(cursor=add_table(feed.rules, progress.cursor, rows))
@@ -170,7 +172,8 @@ class LiveFilter(ABC):
             cursor = feed.note_borrowed(worker, records[0], cursor)
         ids = progress.ids if progress.ids and self._is_latest(now) else ()
         self._progress = Progress(cursor, ids, log_likelihood, moments)
-        self._timekeeper = self._timekeeper.judge(worker.schedule, time)
+        self._time_history = self._time_history.judge(worker.schedule, time)
+        self._meaning.review(worker.schedule.moves)
 
     def _resume(self, path: checkpoints.FilePath, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         require_same(header["model"], self._fingerprint, path)

@@ -179,7 +179,9 @@ class ParticleFilter(LiveFilter):
 
     def _make_worker(self, schedule: Schedule) -> Any:
         options = self._options if self._reason is None else dataclasses.replace(self._options, engine="numpy")
-        return _Worker(Filter(schedule, options, self._dtypes), self)
+        worker = _Worker(Filter(schedule, options, self._dtypes), self)
+        self._model.review_summaries()
+        return worker
 
     def _advance(self, worker: _Worker) -> tuple[np.ndarray, np.ndarray]:
         backend = worker.filter.backend

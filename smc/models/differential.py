@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from smc.distributions import MultivariateNormal, Normal
-from smc.errors import ModelError, suggest
+from smc.errors import ModelError, suggest, warn
 from smc.models.arguments import names
 from smc.ssm.components import Transition
-from smc.ssm.views import States, Step
+from smc.ssm.views import RetimedStep, States, Step
 from smc.typing import Array
 
 
@@ -118,10 +118,14 @@ class NonlinearSDE(Transition):
     Parameters
     ----------
     drift : function of (x, step)
-        It returns the rate of change of each state that it moves. Within a sub-step, ``step.t`` is the end time.
+        It returns the rate of change of each state that it moves.
     noise : mapping, or a function of (x, step) that returns one
         The standard deviation that the noise adds in one unit of time, for each state that has noise.
     max_dt : float
+    stage_times : bool, optional
+        If True, the drift's ``step.t`` is the time of each Runge-Kutta stage, as a smooth forcing needs. If False, it
+        is the end of the sub-step, which suits a table of one value for each sub-step. If it is left out, it is the
+        end too, and a drift that reads it is warned of.
 
     Examples
     --------
@@ -134,6 +138,7 @@ class NonlinearSDE(Transition):
     noise: Mapping[str, Array] | Callable[[States, Step], Mapping[str, Array]]
     _: KW_ONLY
     max_dt: float
+    stage_times: bool | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.drift):
@@ -145,12 +150,13 @@ class NonlinearSDE(Transition):
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         dt = step.dt
-        slopes = [self.drift(x, step)]
+        start, middle, end = self._stages(step)
+        slopes = [self.drift(x, start)]
         if not isinstance(slopes[0], Mapping):
             raise ModelError(f"drift must return a mapping from states to their rates, got {type(slopes[0]).__name__}.")
-        for length in (dt / 2, dt / 2, dt):
+        for length, stage in ((dt / 2, middle), (dt / 2, middle), (dt, end)):
             ahead = {name: x[name] + length * slope for name, slope in slopes[-1].items()}
-            slopes.append(self.drift(States({**x, **ahead}, len(x)), step))
+            slopes.append(self.drift(States({**x, **ahead}, len(x)), stage))
         k1, k2, k3, k4 = slopes
         moved = {name: x[name] + dt / 6 * (k1[name] + 2 * (k2[name] + k3[name]) + k4[name]) for name in k1}
         scales = self.noise(x, step) if callable(self.noise) else self.noise
@@ -159,3 +165,25 @@ class NonlinearSDE(Transition):
                 raise ModelError(f"noise names {name!r}, which has no drift. {suggest(name, moved)}")
             moved[name] = Normal(moved[name], np.abs(scale) * np.sqrt(dt))
         return moved
+
+    def _stages(self, step: Step) -> list[Step]:
+        """Return the steps that the drift is given at the start, the middle and the end of a sub-step."""
+        if self.stage_times is None:
+            return [RetimedStep(step, _end_with_warning)] * 3
+        return [RetimedStep(step, _start), RetimedStep(step, _middle), step] if self.stage_times else [step] * 3
+
+
+def _start(step: Step) -> Array:
+    return step.t - step.dt
+
+
+def _middle(step: Step) -> Array:
+    return step.t - step.dt / 2
+
+
+def _end_with_warning(step: Step) -> Array:
+    warn(
+        "The drift of NonlinearSDE reads step.t, which stays at the end of each sub-step, so a smooth forcing is only "
+        "accurate to first order. Pass stage_times=True to integrate it to fourth order, or False to keep that time."
+    )
+    return step.t

@@ -17,7 +17,7 @@ import numpy as np
 from smc.distributions import MultivariateNormal, Normal
 from smc.models.arguments import check_numbers, check_sizes, each, names, number_or_column
 from smc.ssm.components import Transition
-from smc.ssm.views import States, Step
+from smc.ssm.views import States, Step, deviation
 from smc.typing import Array
 
 Rows = list[list[Array]]
@@ -109,7 +109,7 @@ class ConstantAcceleration(_AxisMotion):
 class OrnsteinUhlenbeck(_AxisMotion):
     """A walk that is drawn back to a centre: ``dx = rate (mean - x) dt + sigma dW``.
 
-    In the long run its standard deviation is ``sigma / sqrt(2 rate)``.
+    In the long run its standard deviation is ``sigma / sqrt(2 rate)``. An angle is drawn back the short way round.
     """
 
     rate: float
@@ -124,7 +124,8 @@ class OrnsteinUhlenbeck(_AxisMotion):
         z = self.rate * step.dt
         n_axes = len(self.axes)
         centres = each(self.mean, n_axes, "mean")
-        mean = [x[axis] + np.expm1(-z) * (x[axis] - centre) for axis, centre in zip(self.axes, centres, strict=True)]
+        pairs = zip(self.axes, centres, strict=True)
+        mean = [x[axis] + np.expm1(-z) * deviation(x, axis, centre) for axis, centre in pairs]
         root = np.sqrt(step.dt * _mean_decay(2 * z))
         sigmas = each(self.sigma, n_axes, "sigma")
         factor = [[sigma * root if i == j else 0.0 for j in range(n_axes)] for i, sigma in enumerate(sigmas)]

@@ -46,10 +46,18 @@ class Curve(NamedTuple):
 
     def in_moves(self, rows: Any, fractions: Any) -> Column:
         """Return what sub-steps read, if they start at some `fractions` of the gaps before some rows."""
+        return self._at(self.starts_of_moves(rows, fractions), self.n_before[rows])
+
+    def starts_of_moves(self, rows: Any, fractions: Any) -> Any:
+        """Return the times at which those sub-steps read the covariate."""
         starts = self.gap_starts[rows]
-        if self.rule == LINEAR:
-            starts = starts + fractions * (self.row_times[rows] - starts)
-        return self._at(starts, self.n_before[rows])
+        return starts + fractions * (self.row_times[rows] - starts) if self.rule == LINEAR else starts
+
+    def knots_around(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the two values between which each time is interpolated. At a knot, both are its own."""
+        before = np.maximum(np.searchsorted(self.knot_times, times, side="right") - 1, 0)
+        after = np.minimum(before + (times > self.knot_times[before] + self.slack), len(self.values) - 1)
+        return self.values[before], self.values[after]
 
     def _at(self, times: Any, n_usable: Any) -> Column:
         knots, values = self.knot_times, self.values

@@ -24,8 +24,10 @@ Key: TypeAlias = tuple[str, Any]
 TIME, COVARIATE, READING, PEER, STATE = "time", "covariate", "reading", "peer", "state"
 WHOLE_ROW = "whole row"  # This is no value. By (WHOLE_ROW, its name), a component reports a motion that ignores dt.
 DT: Key = (TIME, "dt")
+NOW: Key = (TIME, "t")
 Members: TypeAlias = int | slice
 _ALL = slice(None)
+_MOST_PLACEHOLDERS = 8
 
 
 @dataclass(frozen=True)
@@ -140,10 +142,10 @@ class Steps:
             return curve.in_moves(rows, (self.places[members] - 1) / self.counts[members])
         return curve.at_rows(rows)
 
-    def placeholders(self, key: Key) -> tuple[Any, Any]:
-        """Return two different values to try for a missing covariate, from the column itself where it has them."""
+    def placeholders(self, key: Key) -> list[Any]:
+        """Return different values to try for a missing covariate, from the column itself where it has them."""
         if key not in self._placeholders or self.timeline.reusable:
-            self._placeholders[key] = _two_values(self.timeline.covariate(key[1]))
+            self._placeholders[key] = _some_values(self.timeline.covariate(key[1]))
         return self._placeholders[key]
 
     def missing_error(self, key: Key, row: int) -> DataError:
@@ -211,7 +213,7 @@ class Steps:
         return len(self) == len(self.timeline) and not self._has_sub_steps
 
     @functools.cached_property
-    def _placeholders(self) -> dict[Key, tuple[Any, Any]]:
+    def _placeholders(self) -> dict[Key, list[Any]]:
         return {}
 
 
@@ -220,13 +222,14 @@ def _boxed(value: Any, dtype: np.dtype) -> np.ndarray:
     return np.fromiter([value], dtype, 1)
 
 
-def _two_values(column: Column) -> tuple[Any, Any]:
-    """Return two different values of a column, and make up any that it lacks."""
+def _some_values(column: Column) -> list[Any]:
+    """Return a column's first value, and others from all over its range. If it has under two, the rest are made up."""
     present = column.values[~column.missing]
     first = present[0] if len(present) else np.float64(1.0)
-    for value in present:
-        if cell_key(value) != cell_key(first):
-            return first, value
+    distinct: Any = np.unique(present) if present.dtype != object else [*{cell_key(c): c for c in present}.values()]
+    if len(distinct) > 1:
+        places = np.linspace(0, len(distinct) - 1, min(len(distinct), _MOST_PLACEHOLDERS)).round().astype(int)
+        return [first, *(distinct[place] for place in places if cell_key(distinct[place]) != cell_key(first))]
     if isinstance(first, float | np.ndarray):
-        return first, first / 2 + 0.5 * (first == 0)
-    return first, None if column.values.dtype == object else int(not first)
+        return [first, first / 2 + 0.5 * (first == 0)]
+    return [first, None if column.values.dtype == object else int(not first)]

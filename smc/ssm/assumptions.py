@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -18,6 +19,7 @@ from smc.typing import Array
 # A function that calls the component once more, without these checks.
 RepeatCall = Callable[[dict[str, Array], Inputs, np.random.Generator | None], Conditional]
 _FAILURES_AT_A_PLACEHOLDER = InvalidValueError, KeyError, TypeError
+_EXTREMES = -1e9, 1e-9, 1e9
 UNCLEAR_DIVISIBILITY = (
     "It reads step.dt only in some rows, or never, so it is not clear whether the rows of other frames may cut its "
     "moves in two. Read step.dt in every move, or say divisible = True or False."
@@ -57,22 +59,29 @@ def check_placeholders(
 ) -> None:
     """Let a covariate be missing with the cell that it belongs to, such as a reading's reported accuracy.
 
-    The call was given a placeholder for it. The likelihood of the other cells must be the same with a second one.
+    The call was given a placeholder for it. The likelihood of the other cells must be the same with any other value.
     """
     steps = inputs.steps
     assert steps is not None
+
+    def log_likelihood(changed: Key, value: Any) -> Array:
+        given = inputs.reading_by(lambda key: value if key == changed else inputs.read(key))
+        return call_again(arrays, given, None).log_likelihood()
+
     for key in _missing_covariates(inputs, reads):
-
-        def read(wanted: Key, changed: Key = key) -> Any:
-            return steps.placeholders(changed)[1] if wanted == changed else inputs.read(wanted)
-
         error = steps.missing_error(key, int(steps.rows[inputs.member]))
+        placeholders = steps.placeholders(key)
         try:
-            first = call_again(arrays, inputs, None).log_likelihood()
-            second = call_again(arrays, inputs.reading_by(read), None).log_likelihood()
+            first, *others = (log_likelihood(key, value) for value in placeholders)
         except _FAILURES_AT_A_PLACEHOLDER as failure:
             raise error from failure
-        if not np.allclose(first, second, rtol=1e-12, atol=0, equal_nan=True):
+        # A threshold may lie beyond all the column's values. The model may refuse such a value, which shows nothing.
+        if isinstance(placeholders[0], float | np.integer):
+            for value in _EXTREMES:
+                with contextlib.suppress(Exception):
+                    far = log_likelihood(key, type(placeholders[0])(value))
+                    others += [] if np.isnan(far).any() else [far]
+        if not all(np.allclose(first, other, rtol=1e-10, atol=0, equal_nan=True) for other in others):
             raise error
 
 

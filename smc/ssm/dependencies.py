@@ -6,7 +6,6 @@ real call against the guess.
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,17 +16,14 @@ from smc.schedule.cells import read_column
 from smc.schedule.clock import ROW, unit_length
 from smc.schedule.rules import Dependencies, Rules, Sensor
 from smc.schedule.steps import COVARIATE, DT, STATE, Key
-from smc.ssm.bound import Component, ObservedBehaviour
-from smc.ssm.evaluation import evaluate
+from smc.ssm.bound import Component
 from smc.ssm.factors import Conditional
 from smc.ssm.inputs import Inputs
 from smc.ssm.linear_gaussian import LinearGaussianObservation
-from smc.ssm.outer_state import undoing_writes
+from smc.ssm.made_up_calls import N_PARTICLES, made_up_call
 from smc.ssm.specification import Specification
-from smc.ssm.views import States
 
 Example = Callable[[Hashable], Any]  # gives a value of a covariate
-_N_PARTICLES = 131
 
 
 class _Outcome(NamedTuple):
@@ -71,7 +67,7 @@ def examples_from(frames: Sequence[pd.DataFrame]) -> Example:
 
 
 def _find_dependencies(model: Specification, example: Example) -> Dependencies:
-    start = model.draw_initial(_N_PARTICLES, np.random.default_rng(0))
+    start = model.draw_initial(N_PARTICLES, np.random.default_rng(0))
     move = _dry_call(model.transition, start, example)
     sensors = [_dry_call(sensor, start, example) for sensor in model.sensors]
 
@@ -103,12 +99,8 @@ def _dry_call(component: Component, states: dict[str, Any], example: Example) ->
         covariates[key[1]] = None
         return example(key[1])
 
-    copied = component.copy()
-    copied.behaviour = ObservedBehaviour()  # What it does with made-up values says nothing of the run.
     inputs = Inputs(None, None, read)
-    conditional = None
-    with contextlib.suppress(Exception), np.errstate(all="ignore"), undoing_writes([component.outer_state]):
-        conditional = evaluate(copied, States(states, _N_PARTICLES), inputs, np.random.default_rng(0))
+    conditional = made_up_call(component, states, inputs)
     return _Outcome(list(covariates), inputs.reads, conditional)
 
 

@@ -94,7 +94,7 @@ def _call(component: Component, arrays: dict[str, Array], inputs: Inputs, rng: R
         return inputs.read(key)
 
     n_particles = len(next(iter(arrays.values())))
-    x = States(arrays, n_particles, reads)
+    x = States(arrays, n_particles, reads, component.layout.angles)
     step = Step(read, inputs.tabulate and functools.partial(_tabulated, component, inputs, read))
     definition = component.definition
     shapes = component.shapes
@@ -116,6 +116,8 @@ def _call(component: Component, arrays: dict[str, Array], inputs: Inputs, rng: R
     else:
         mapping = definition.sample(x, step, rng)
     conditional = Conditional.of(mapping, shapes, n_particles, angles)
+    if component.kind == "transition" and component.has_distribution:
+        component.behaviour.unlisted_angles.update(conditional.unlisted_angles())
     conditional.booleans = [name for name, array in arrays.items() if array.dtype == BOOL]
     return conditional
 

@@ -1,7 +1,7 @@
-"""The integers that a model's methods are given. Their arithmetic cannot go wrong in silence, as NumPy's own can.
+"""The integers that a model's methods are given. They guard against two faults of NumPy's own integers.
 
-A product that would overflow is computed in floats. The complement ``~a`` of zeros and ones is -1 and -2, which are
-both true, so it may be used only as a bit mask.
+A product or a power of one that would overflow is computed in floats. The complement ``~a`` of zeros and ones is
+-1 and -2, which are both true, so it may be used only as a bit mask.
 """
 
 from __future__ import annotations

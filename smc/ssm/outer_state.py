@@ -19,12 +19,12 @@ class OuterState:
 
     Attributes
     ----------
-    may_be_scratch : bool
+    is_written_alike : bool
         Whether every call writes them alike, with no branch, so that none is a flag set for later calls.
     """
 
-    def __init__(self, variables: list[Variable], may_be_scratch: bool) -> None:
-        self.may_be_scratch = may_be_scratch
+    def __init__(self, variables: list[Variable], is_written_alike: bool) -> None:
+        self.is_written_alike = is_written_alike
         self._variables = variables
         self._held = [variable.value() for variable in variables]
         self._snapshots = [snapshot(value) for value in self._held]
@@ -32,21 +32,26 @@ class OuterState:
     @classmethod
     def of(cls, definition: Any) -> OuterState:
         if is_only_matrices(definition):
-            return cls([], may_be_scratch=True)
+            return cls([], is_written_alike=True)
         code = ReachableCode([definition])
-        return cls(code.written_variables, may_be_scratch=not code.has_branches)
+        return cls(code.written_variables, is_written_alike=not code.has_branches)
 
     def __bool__(self) -> bool:
         return bool(self._variables)
 
     def now(self) -> OuterState:
         """Return the present values of the same variables."""
-        return OuterState(self._variables, self.may_be_scratch)
+        return OuterState(self._variables, self.is_written_alike)
 
     def changed_names(self) -> list[str]:
-        """Return the names of the changed variables. A dictionary that has only gained numeric keys is a cache."""
+        """Return the names of the changed variables, but for dictionaries that have only gained numeric keys."""
         pairs = zip(self._variables, self._snapshots, strict=True)
         return [variable.name for variable, copied in pairs if _has_changed(variable.value(), copied)]
+
+    def grown_names(self) -> list[str]:
+        """Return the names of the variables that have gained entries. Each is either a cache or a history."""
+        pairs = zip(self._variables, self._snapshots, strict=True)
+        return [variable.name for variable, copied in pairs if not is_same(copied, variable.value())]
 
     def restore(self) -> None:
         """Put the recorded values back into the variables."""

@@ -27,6 +27,7 @@ from smc.ssm import operations
 from smc.ssm.assumptions import UNCLEAR_DIVISIBILITY
 from smc.ssm.dependencies import examples_from, rules_of
 from smc.ssm.layout import Layout
+from smc.ssm.meaning import MeaningReview
 from smc.ssm.parts import Part
 from smc.ssm.sensor_calls import Purpose, sensor_parts
 from smc.ssm.specification import Specification
@@ -58,6 +59,8 @@ class Schedule:
 
     Attributes
     ----------
+    moves : Steps
+        The transition's sub-steps.
     weighed : array of shape (rows,)
         Whether some sensor is called in each row. `unweighed` lists the other rows.
     past : pandas.Index or None
@@ -72,13 +75,13 @@ class Schedule:
         self.layout = model.layout
         self.n_stages = 1
         self.past = past
-        self._moves = Steps.of_moves(timeline, _withheld_from_moves(timeline))
+        self.moves = Steps.of_moves(timeline, _withheld_from_moves(timeline))
         parts = []
         for name, rows in zip(model.accumulators, timeline.events.resets, strict=True):
             reset = functools.partial(operations.reset, name)
             parts.append(Part(model.transition, reset, Steps.at_rows(timeline, rows, 0), self.layout, "reset"))
         move = operations.move_unwrapped if purpose == "linear" else operations.move
-        parts.append(Part(model.transition, move, self._moves, self.layout, "move"))
+        parts.append(Part(model.transition, move, self.moves, self.layout, "move"))
         for place, sensor in enumerate(model.sensors):
             parts += sensor_parts(sensor, place, timeline, purpose)
         self.parts = [part for part in parts if len(part.steps)]
@@ -111,6 +114,11 @@ class Schedule:
         """The index of a result. A live filter's schedule has none."""
         assert isinstance(self.timeline.rows, FrameRows)
         return self.timeline.rows.index
+
+    @property
+    def has_start_part(self) -> bool:
+        """Whether a part draws the initial states, so that their parameters are inputs of its trace."""
+        return any(part.role == "start" for part in self.parts)
 
     def placement(self) -> dict[str, Any]:
         """Return the fields that place an estimate in time."""
@@ -162,36 +170,37 @@ class Schedule:
             yield [(self.parts[owners[call]], members[call]) for call in range(first, stop)]
 
     @property
-    def time_ignorer(self) -> str | None:
+    def motion_without_dt(self) -> str | None:
         """The name of a transition, or of a motion in it, that has moved without reading ``step.dt``; or else None."""
-        if not len(self._moves):
+        if not len(self.moves):
             return None
         transition = self.model.transition
-        return transition.behaviour.whole_row_motion if DT in self._moves.read else transition.name
+        return transition.behaviour.whole_row_motion if DT in self.moves.read else transition.name
 
     @property
     def counts_gaps_as_steps(self) -> bool:
         """Whether each gap is one step, however long it is, although the model has not said that it means that."""
         is_meant = self.model.divisible is False or self.model.max_dt is not None or self.timeline.rules.by_row
-        return not is_meant and self.time_ignorer is not None
+        return not is_meant and self.motion_without_dt is not None
 
     def review_time(self) -> None:
-        """Warn if steps of unequal lengths have counted alike. Call it after the transition has been run or traced."""
+        """Warn of moves that the model cannot have meant. Call it after the transition has been run or traced."""
         message = self.doubt_about_pieces()
         if message is None and self.counts_gaps_as_steps:
             is_irregular = is_uneven(self._times_of_moves()) or self._is_t0_uneven()
-            message = ignored_time(self.time_ignorer) if is_irregular else None
+            message = ignored_time(self.motion_without_dt) if is_irregular else None
         if message is not None:
             warn(message)
+        MeaningReview(self.model).review(self.moves)
 
     def doubt_about_pieces(self) -> str | None:
         """Return a warning if a gap has been cut into pieces, which something that ignores dt has taken for steps."""
-        name = self.time_ignorer
+        name = self.motion_without_dt
         events = self.timeline.events
         max_dt = self.model.max_dt
         if name is None:
             return None
-        if DT in self._moves.read:
+        if DT in self.moves.read:
             if events.n_sub_steps.max() > 1 or events.rests_on_guess.any():
                 return (
                     f"{name} never reads step.dt, so it takes a whole step in each piece of a gap that sub-steps or "
@@ -212,7 +221,7 @@ class Schedule:
         """Return whether the gap from `t0` is clearly longer than all those between the rows."""
         if self.model.t0 is None or self.past is not None:
             return False
-        gaps = self.timeline.events.gaps[self.timeline.rules.move_clock, self._moves.rows]
+        gaps = self.timeline.events.gaps[self.timeline.rules.move_clock, self.moves.rows]
         return self.timeline.moves_first and len(gaps) > 1 and gaps[0] > LONG_FIRST_GAP * gaps[1:].max()
 
     def _times_of_moves(self) -> pd.Index:

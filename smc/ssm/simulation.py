@@ -17,6 +17,7 @@ from smc.schedule.steps import COVARIATE
 from smc.ssm import operations
 from smc.ssm.bound import Component
 from smc.ssm.dry_run import cast, dry_run, widen
+from smc.ssm.factors import warn_of_unlisted_angles
 from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout
 from smc.ssm.parts import Part
@@ -118,7 +119,9 @@ def with_drawn_readings(schedule: Schedule) -> tuple[list[Part], Layout, list[An
     extended.angles |= {slot for column, slot in slots.items() if column in layout.angles}
 
     def read(sensor: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
-        drawn = operations.observe(sensor, x, inputs, rng)
+        conditional = operations.predictive(sensor, x, inputs)
+        warn_of_unlisted_angles(conditional.unlisted_angles())
+        drawn = conditional.sample(rng)
         return {**x, **{slots[column]: value for column, value in drawn.items()}}
 
     parts = [dataclasses.replace(part, operation=read, layout=extended, derived=True) for part in sensors]

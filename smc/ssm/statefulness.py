@@ -96,7 +96,7 @@ def forbidding_state(component: Component, why: str, is_repeated: bool, outcome:
     before = contents(component.definition)
     outer_state = component.outer_state
     yield
-    if is_repeated and (names := outer_state.changed_names()):
+    if is_repeated and (names := outer_state.changed_names() or outer_state.grown_names()):
         _require_no_outer_effect(component, names[0], outcome)
     is_first_change = behaviour.change is None
     if behaviour.note_change(before, contents(component.definition)) and is_first_change:

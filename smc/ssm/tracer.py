@@ -6,6 +6,7 @@ the math module), its steps are grouped by that value, and each group is traced 
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import traceback
 from collections.abc import Callable, Sequence
@@ -14,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from smc.distributions.generator import TracingGenerator, symbolic_source
-from smc.errors import DataError, ModelError, in_library
-from smc.schedule.steps import Key
+from smc.errors import DataError, InvalidValueError, ModelError, in_library
+from smc.schedule.steps import NOW, Key
 from smc.ssm.contents import Contents, change, contents
-from smc.ssm.dry_run import DryRun, widen
+from smc.ssm.dry_run import DryRun, cast, widen
 from smc.ssm.error_context import ErrorContext
 from smc.ssm.evaluation import Table
 from smc.ssm.generators import global_generators
@@ -125,6 +126,7 @@ def _trace_groups(part: Part, trial: DryRun, most_groups: float, compares: bool)
         if len(firsts) > most_groups:
             raise UntraceableError(reason)
         traces: list[Trace] = []
+        grown: list[str] = []
         order = np.argsort(groups, kind="stable")
         members_by_group = np.split(order, np.cumsum(np.bincount(groups))[:-1]) if real else [order]
         for members in members_by_group:
@@ -141,11 +143,29 @@ def _trace_groups(part: Part, trial: DryRun, most_groups: float, compares: bool)
                     raise UntraceableError(reason) from error
                 real |= needs
                 break
+            grown += tracer.grown
         else:
+            if grown and _keeps_history(part, trial, firsts, real):
+                raise _stateful(part, f"keeps state between calls: it adds to the variable {grown[0]!r}")
             if not part.derived:
                 for key in real:
                     part.steps.keep_real(key)
             return traces
+
+
+def _keeps_history(part: Part, trial: DryRun, members: np.ndarray, real: set[Key]) -> bool:
+    """Return whether what calls add to an outer dictionary changes the results of later ones. A cache's does not."""
+    if part.steps.timeline.reusable:  # A live filter has no earlier steps to try, but a cache by time would never hit.
+        return NOW in real
+    alone = [trial.call(part, member) for member in members]
+    states = cast(trial.states, trial.dtypes)
+    with undoing_writes(part.outer_states):
+        for member, expected in zip(members, alone, strict=True):
+            with contextlib.suppress(InvalidValueError):
+                found = part.copy().run(member, states, np.random.default_rng(0))
+                if expected is None or not all(np.array_equal(found[name], expected[name]) for name in found):
+                    return True
+    return False
 
 
 def _explain(error: Exception) -> str:
@@ -164,6 +184,7 @@ class _Tracer:
 
     def __init__(self, part: Part, trial: DryRun, real: set[Key]) -> None:
         self.part = part
+        self.grown: list[str] = []  # the outer dictionaries to which the code has added entries
         self._trial = trial
         self._real = real
         self._graph = Graph(part.keeps_matrices)
@@ -206,8 +227,9 @@ class _Tracer:
         before = [state.now() for state in self.part.outer_states]
         trace = self._record(n_particles)
         for state in before:
-            if (names := state.changed_names()) and not (may_write_scratch and state.may_be_scratch):
+            if (names := state.changed_names()) and not (may_write_scratch and state.is_written_alike):
                 raise UntraceableError(f"it keeps state between calls: it changes the variable {names[0]!r}")
+            self.grown += state.grown_names()
         return trace
 
     def _record(self, n_particles: int) -> Trace:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from smc.angles import wrap
 from smc.errors import ModelError, suggest
-from smc.schedule.steps import COVARIATE, DT, READING, STATE, TIME, WHOLE_ROW, Key
+from smc.schedule.steps import COVARIATE, DT, NOW, READING, STATE, TIME, WHOLE_ROW, Key
 from smc.ssm.exact_integers import Integer
 from smc.tracing.graph import Graph
 from smc.tracing.symbol import as_array, graph_of
@@ -24,9 +25,12 @@ class UnknownNameError(ModelError, AttributeError):
 class States:
     """The particles. ``x.name`` or ``x["name"]`` is a read-only array of shape (n,) or (n, k); ``len(x)`` is n."""
 
-    __slots__ = ("_arrays", "_n", "_reads")
+    __slots__ = ("_angles", "_arrays", "_n", "_reads")
 
-    def __init__(self, arrays: dict[str, Array], n: int, reads: set[Key] | None = None) -> None:
+    def __init__(
+        self, arrays: dict[str, Array], n: int, reads: set[Key] | None = None, angles: Container[str] = ()
+    ) -> None:
+        self._angles = angles
         self._arrays = arrays
         self._n = n
         self._reads = reads
@@ -79,7 +83,7 @@ class Step:
     @property
     def t(self) -> Array:
         """The time since the first row, or since `t0`; in a sub-step, that of its end."""
-        return self._read((TIME, "t"))
+        return self._read(NOW)
 
     def __getitem__(self, column: Hashable) -> Any:
         value = self._read((COVARIATE, column))
@@ -123,9 +127,39 @@ class WatchedStep(Step):
         return self._step.evaluate(function)
 
 
+class RetimedStep(Step):
+    """A step whose `t` is ``time(step)``. Functions that are given to `evaluate` see that time too."""
+
+    __slots__ = ("_step", "_time")
+
+    def __init__(self, step: Step, time: Callable[[Step], Array]) -> None:
+        super().__init__(self._read_retimed, lambda function: step.evaluate(_Retimed(function, time)))
+        self._step = step
+        self._time = time
+
+    def _read_retimed(self, key: Key) -> Any:
+        return self._time(self._step) if key == NOW else self._step._read(key)
+
+
+@dataclass(frozen=True)
+class _Retimed:
+    """A function of a `RetimedStep`. Equal ones share a table in a trace."""
+
+    function: Callable[[Step], Any]
+    time: Callable[[Step], Array]
+
+    def __call__(self, step: Step) -> Any:
+        return self.function(RetimedStep(step, self.time))
+
+
 def graph_in(x: States) -> Graph | None:
     """Return the graph that is being traced, or None if the states are real arrays."""
     return graph_of(*x._arrays.values())
+
+
+def deviation(x: States, name: str, centre: Array) -> Array:
+    """Return a state minus a centre. For an angle, that is taken the short way round."""
+    return wrap(x[name] - centre) if name in x._angles else x[name] - centre
 
 
 def only(names: Iterable[str], x: States) -> States:

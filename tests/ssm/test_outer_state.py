@@ -155,3 +155,21 @@ def test_state_in_a_frame_with_text_is_seen(n_rows):
     table = pd.DataFrame({"mode": [""] * n_rows, "rate": 1.0})
     with pytest.raises(smc.ModelError, match="attribute 'table'"):
         smc.unscented_kalman_filter(Shifted("transition", shift, table=table).model, LATE)
+
+
+def test_a_history_in_a_dictionary_is_not_taken_for_a_cache():
+    def delayed():
+        history = {}
+
+        def move(x, step):
+            history[step.t] = step["u"]
+            return {"x": x.x + history.get(step.t - 1, 0.0)}
+
+        return custom(move, initial={"x": 0.0})
+
+    data = frame([np.nan] * 5, u=[1.0, 2.0, 3.0, 4.0, 5.0])
+    assert smc.particle_filter(delayed(), data).mean.x.tolist() == pytest.approx([0, 0, 2, 5, 9])
+    assert smc.ParticleFilter(delayed()).update(data.rename_axis("time")).mean.x == pytest.approx(9)
+    for method in (smc.kalman_filter, smc.unscented_kalman_filter):
+        with pytest.raises(smc.ModelError, match="variable 'history'"):
+            method(delayed(), data)

@@ -18,7 +18,7 @@ from smc.ssm.schedule import LONG_FIRST_GAP, Schedule, ignored_time
 _TIMES_JUDGED = 8  # A calendar's frequency is inferred from this many.
 
 
-class Timekeeper(NamedTuple):
+class TimeHistory(NamedTuple):
     """What a live filter remembers of its times. It is immutable, so that a failed update leaves it as it was.
 
     Attributes
@@ -33,26 +33,26 @@ class Timekeeper(NamedTuple):
     counted: tuple[tuple[Hashable, float, int], ...] = ()
     has_warned: bool = False
 
-    def take_counted(self, record: Record, count: int) -> tuple[Timekeeper, Hashable | None]:
-        """Return the timekeeper after a row whose time was only counted, and any column that seems to be its time."""
+    def take_counted(self, record: Record, count: int) -> tuple[TimeHistory, Hashable | None]:
+        """Return the history after a row whose time was only counted, and any column that seems to be its time."""
         counted = tuple((name, cell, count) for name, cell in named_times(record))
         for (name, cell, _), (earlier_name, earlier_cell, earlier_count) in zip(counted, self.counted, strict=False):
             if name == earlier_name and 0 < cell - earlier_cell != count - earlier_count:
                 return self._replace(counted=counted), name
-        timekeeper = self if counted == self.counted else self._replace(counted=counted)
-        return timekeeper, date_in(record)
+        history = self if counted == self.counted else self._replace(counted=counted)
+        return history, date_in(record)
 
-    def judge(self, schedule: Schedule, time: Any) -> Timekeeper:
-        """Return the timekeeper after rows at some time. Warn once if steps of unequal lengths have counted alike."""
-        if self.has_warned or (self.recent and schedule.time_ignorer is None):
+    def judge(self, schedule: Schedule, time: Any) -> TimeHistory:
+        """Return the history after rows at some time. Warn once if steps of unequal lengths have counted alike."""
+        if self.has_warned or (self.recent and schedule.motion_without_dt is None):
             return self
         recent = (*self.recent[1 - _TIMES_JUDGED :], time)
         message = schedule.doubt_about_pieces()
         if message is None and schedule.counts_gaps_as_steps and _is_uneven(recent, schedule.model.t0):
-            message = ignored_time(schedule.time_ignorer)
+            message = ignored_time(schedule.motion_without_dt)
         if message is not None:
             warn(message)
-        return Timekeeper(recent, self.counted, message is not None)
+        return TimeHistory(recent, self.counted, message is not None)
 
 
 def _is_uneven(times: tuple[Any, ...], t0: Any) -> bool:
