@@ -11,6 +11,7 @@ from smc.engine.jobs import PROPAGATE, WEIGH
 from smc.engine.sweep import SETTLE
 
 LIMIT = 30  # microseconds
+PARTICLE_METHODS = "bootstrap", "guided", "auxiliary", "rao_blackwell"
 VALUES = np.array([38.0, 123.0])
 
 
@@ -34,8 +35,9 @@ def race(method, n_rows):
     run = likelihood._estimators.at(VALUES)._run
 
     def kernel():
-        if method == "bootstrap":
-            run._sweeper.sweep(PROPAGATE | WEIGH | SETTLE, 0, n_rows)
+        if method in PARTICLE_METHODS:
+            run.cloud.key += 1  # The processor would learn the branches of one repeated run.
+            run._sweeper.sweep(PROPAGATE | WEIGH | SETTLE, 0, n_rows * run.backend.schedule.n_stages)
         else:
             run._kernel(run.linearisation.model, run._rows, run._workspace, run.records, 0, n_rows)
 
@@ -43,7 +45,11 @@ def race(method, n_rows):
 
 
 def main():
-    results = {(method, n): race(method, n) for method in ("kalman", "extended", "bootstrap") for n in (2, 100)}
+    results = {
+        (method, n): race(method, n)
+        for method in ("kalman", "extended", "unscented", *PARTICLE_METHODS)
+        for n in (2, 100)
+    }
     rows = [
         [method, str(n), *(f"{time:.0f}" for time in (whole, kernel, whole - kernel))]
         for (method, n), (whole, kernel) in results.items()

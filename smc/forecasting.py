@@ -154,13 +154,14 @@ def _by_particles(
         dtypes = {name: estimate._particles.dtypes.iloc[span.start] for name, span in layout.columns.items()}
     with np.errstate(divide="ignore"):
         start = wrap_angles(layout.angles, layout.split(particles, dtypes)) | {DENSITY: np.log(weights)}
+    prepared = PreparedModel(schedule, engine, len(weights), dtypes)
     drawing_parts, extended, columns = with_drawn_readings(schedule)
     feynman_kac = FeynmanKac(
         schedule.revise([*(part for part in schedule.parts if part.moves), *drawing_parts], extended),
         lambda n, rng: start,
         summarised=extended,
     )
-    backend = PreparedModel(schedule, engine, len(weights), dtypes).backend(feynman_kac)
+    backend = prepared.backend(feynman_kac)
     run = Run.start(backend, len(weights), new_key(rng), Settings(0, 0.0, levels, None, errors=True))
     results = run.advance()
     schedule.review_time()
@@ -196,7 +197,7 @@ def _by_particles(
 
 def _in_sensor_units(model: Specification, estimate: Estimate, states: Estimate, readings: Any) -> Forecast:
     """Return the forecast, with angle readings in degrees, or from zero up, if their sensor gives them so."""
-    if readings is None or not model.layout.angles.intersection(readings._labels):
+    if readings is None or not any(map(model.layout.is_direction, readings._labels)):
         return Forecast(states, readings)
     unit = np.where([label in model.degrees for label in readings._labels], 180 / np.pi, 1.0)
     from_zero = np.array([_runs_from_zero(model, estimate, label) for label in readings._labels])
@@ -222,6 +223,6 @@ def _runs_from_zero(model: Specification, estimate: Estimate, column: Any) -> bo
     If they suit either convention, only a compass bearing does.
     """
     past = estimate._evidence.readings.get(column, np.zeros(0))
-    if column not in model.layout.angles or (past < 0).any():
+    if not model.layout.is_direction(column) or (past < 0).any():
         return False
     return column in model.compass or bool((past > (180 if column in model.degrees else np.pi)).any())

@@ -122,7 +122,7 @@ def squared_distance(offset: np.ndarray, cov: np.ndarray) -> tuple[float, float]
 
 
 def _angle_columns(schedule: Schedule) -> np.ndarray:
-    return np.array([name in schedule.layout.angles for name in schedule.model.columns])
+    return np.array([schedule.layout.is_direction(name) for name in schedule.model.columns])
 
 
 def _pit(excess: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:

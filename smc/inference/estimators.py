@@ -18,19 +18,15 @@ from smc.gaussian.nonlinear import ApproximateRecursion, Approximation, require_
 from smc.gaussian.recursion import Recursion
 from smc.gaussian.state import State
 from smc.inference.family import ParametricModel, start_part
+from smc.inference.reusable import Parametric
 from smc.particle.backward_sampling import ancestry, draw_paths
 from smc.particle.running import Filter, Options
 from smc.ssm import operations
 from smc.ssm.schedule import Schedule
 
 
-class Estimator(Protocol):
+class Estimator(Parametric, Protocol):
     """A filter on one timeline. A `key` fixes its random numbers. A Gaussian filter has none, and no particles."""
-
-    reason: str | None
-
-    def take_parameters(self) -> None:
-        """Take in the timeline's new parameters."""
 
     def increments(self, n_particles: int, key: int, n_rows: int) -> np.ndarray:
         """Return the log-likelihood increments of the first `n_rows` rows, which the next call will overwrite.
@@ -100,7 +96,7 @@ class ParticleEstimator:
     """A particle filter, whose likelihood is unbiased."""
 
     def __init__(self, options: Options, schedule: Schedule, engine: str) -> None:
-        if isinstance(schedule.model, ParametricModel) and options.method == "bootstrap":
+        if isinstance(schedule.model, ParametricModel):
             schedule = schedule.revise([start_part(schedule), *schedule.parts])
         self._filter = Filter(schedule, dataclasses.replace(options, engine=engine))
         self._backend = self._filter.backend

@@ -91,6 +91,10 @@ class ParticleFilter(LiveFilter):
         start = self._start()
         self._dtypes = {name: array.dtype for name, array in start.items()}
         self._reason = None
+        # A batch run sees every part before its first row, and chooses the engine and the states' types by them all.
+        with contextlib.suppress(Exception), caught_warnings():
+            prepared = PreparedModel(self._feed.trial(), engine, self._options.n_particles)
+            self._dtypes, self._reason = prepared.trial.dtypes, prepared.reason
         moments = [
             weights.moments(column, self.weights, angular=is_angle)
             for column, is_angle in zip(layout.join(start).T, layout.angular(), strict=True)
@@ -98,10 +102,6 @@ class ParticleFilter(LiveFilter):
         mean, std = np.array(moments).T
         self._progress = Progress(Cursor(), (), 0.0, np.array([mean, std, std / self._options.n_particles**0.5]))
         self._log_likelihood_se = 0.0
-        # A batch run sees every part before its first row, and chooses the engine and the states' types by them all.
-        with contextlib.suppress(Exception), caught_warnings():
-            prepared = PreparedModel(self._feed.trial(), engine, self._options.n_particles)
-            self._dtypes, self._reason = prepared.trial.dtypes, prepared.reason
         self._watch.after_update()
         self._first_contents = [_own_contents(component) for component in self._components]
 
@@ -179,9 +179,7 @@ class ParticleFilter(LiveFilter):
 
     def _make_worker(self, schedule: Schedule) -> Any:
         options = self._options if self._reason is None else dataclasses.replace(self._options, engine="numpy")
-        worker = _Worker(Filter(schedule, options, self._dtypes), self)
-        self._model.review_summaries()
-        return worker
+        return _Worker(Filter(schedule, options, self._dtypes), self)
 
     def _advance(self, worker: _Worker) -> tuple[np.ndarray, np.ndarray]:
         backend = worker.filter.backend

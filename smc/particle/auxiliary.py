@@ -32,12 +32,14 @@ def auxiliary(prepared: PreparedModel, proposal: Proposal | Component | None) ->
     """Return the Feynman-Kac model of the auxiliary filter, with the user's proposal or a derived one."""
     layout = prepared.schedule.model.layout.extended({_LOOK_AHEAD: ()})
     moves = GuidedMoves(prepared, proposal)
-    parts = [dataclasses.replace(part, early=part.moves) for part in moves.other_parts]
+    # A guided start is not early, since its weights must await the first reading.
+    parts = [dataclasses.replace(part, early=not part.derived) for part in moves.start_parts]
+    parts += [dataclasses.replace(part, early=part.moves) for part in moves.other_parts]
     for move, guide in moves.last_moves:
         if guide.sensors:
             parts += _look_ahead_parts(prepared, move, guide, layout)
         parts += moves.guided_parts(move, guide)
-    return FeynmanKac(prepared.schedule.revise(parts, layout, n_stages=2), moves.start())
+    return FeynmanKac(prepared.schedule.revise(parts, layout, n_stages=2), moves.start)
 
 
 def _look_ahead_parts(prepared: PreparedModel, move: Part, guide: Guide, layout: Layout) -> list[Part]:

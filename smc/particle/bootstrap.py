@@ -12,5 +12,4 @@ from smc.ssm.schedule import Schedule
 
 def bootstrap(schedule: Schedule) -> FeynmanKac:
     """Return the Feynman-Kac model whose kernels are the transition, and whose potentials are the sensors."""
-    is_started_by_a_part = any(part.role == "start" for part in schedule.parts)
-    return FeynmanKac(schedule, start=None if is_started_by_a_part else schedule.model.start)
+    return FeynmanKac(schedule, start=None if schedule.has_start_part else schedule.model.start)

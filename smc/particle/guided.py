@@ -42,7 +42,7 @@ def guided(prepared: PreparedModel, proposal: Proposal | Component | None) -> Fe
         for move in moves.last_sub_steps:
             _require_normal_draws(prepared, move)
     parts = [part for move, guide in moves.last_moves for part in moves.guided_parts(move, guide)]
-    return FeynmanKac(prepared.schedule.revise([*moves.other_parts, *parts]), moves.start())
+    return FeynmanKac(prepared.schedule.revise([*moves.start_parts, *moves.other_parts, *parts]), moves.start)
 
 
 class GuidedMoves:
@@ -56,6 +56,8 @@ class GuidedMoves:
         The same, grouped by which sensors have readings in that row. Each group comes with a guide by those sensors.
     other_parts : list of Part
         The resets, the earlier sub-steps and the sensors.
+    start, start_parts : function or None, and list of Part
+        One or the other draws the first particles. The first row guides them, if no move comes before it.
     """
 
     def __init__(self, prepared: PreparedModel, proposal: Proposal | Component | None) -> None:
@@ -68,7 +70,7 @@ class GuidedMoves:
         self._prepared = prepared
         self._proposal = None if proposal is None else bind_proposal(proposal, model)
         self._sensors = [part for part in schedule.parts if not part.moves and part.component.has_distribution]
-        self.other_parts = [part for part in schedule.parts if part.role != "move"]
+        self.other_parts = [part for part in schedule.parts if part.role not in ("start", "move")]
         self.last_sub_steps = []
         for move in (part for part in schedule.parts if part.role == "move"):
             is_last = np.diff(move.steps.rows, append=-1) != 0
@@ -79,6 +81,8 @@ class GuidedMoves:
             for move in self.last_sub_steps
             for steps, guide in self._by_sensors(move.steps)
         ]
+        self.start_parts = [self._guided_start_part(part) for part in schedule.parts if part.role == "start"]
+        self.start = None if self.start_parts else self._guided_start()
 
     def guided_parts(self, move: Part, guide: Guide) -> list[Part]:
         """Return the parts that replace a move. The user's proposal takes the rows that have all of its columns."""
@@ -89,11 +93,19 @@ class GuidedMoves:
                 parts.append(self._proposing(_at_steps(move, is_covered), self._proposal))
             move = _at_steps(move, ~is_covered)
         if guide.sensors and len(move.steps):
-            move = dataclasses.replace(move, operation=functools.partial(_propose_by_guide, guide), derived=True)
+            move = dataclasses.replace(
+                move, operation=functools.partial(_propose_by_guide, guide, _PASSES_OF_A_MOVE), derived=True
+            )
         return [*parts, move]
 
-    def start(self) -> Start:
-        """Return the function that draws the first particles. The first row guides them, if no move comes before it."""
+    def _guided_start_part(self, part: Part) -> Part:
+        steps, guide = next(self._by_sensors(part.steps))
+        if steps.timeline.moves_first or not guide.sensors:
+            return part
+        operation = functools.partial(_propose_by_guide, guide, _PASSES_OF_THE_START)
+        return dataclasses.replace(part, steps=steps, operation=operation, derived=True)
+
+    def _guided_start(self) -> Start:
         model, timeline = self._prepared.schedule.model, self._prepared.schedule.timeline
         steps, guide = next(self._by_sensors(Steps.at_rows(timeline, np.arange(len(timeline)) == 0, 0)))
         if timeline.moves_first or not guide.sensors:
@@ -139,8 +151,10 @@ def reparameterised(
     return Reparameterisation(move, only(transition.shapes, x), rng)
 
 
-def _propose_by_guide(guide: Guide, transition: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
-    return guide.propose(reparameterised(transported, transition, x, inputs, rng), inputs, rng, _PASSES_OF_A_MOVE)
+def _propose_by_guide(
+    guide: Guide, n_passes: int, transition: Component, x: States, inputs: Inputs, rng: Any
+) -> dict[str, Any]:
+    return guide.propose(reparameterised(transported, transition, x, inputs, rng), inputs, rng, n_passes)
 
 
 def _at_steps(part: Part, is_chosen: np.ndarray) -> Part:

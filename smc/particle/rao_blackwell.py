@@ -63,7 +63,7 @@ class RaoBlackwell:
             parts.append(dataclasses.replace(part, operation=operation, layout=layout, derived=True))
         self._schedule = schedule.revise(parts, layout)
         variances = dict(zip(linear, layout.columns[VARIANCES], strict=True))
-        start = functools.partial(marginal.start, model)
+        start = None if schedule.has_start_part else functools.partial(marginal.start, model)
         may_share = proven and not len(schedule.timeline.parameters)  # A shared covariance is worked out only once.
         self.feynman_kac = FeynmanKac(
             self._schedule, start, variances, self._share if may_share else None, self._realise

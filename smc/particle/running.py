@@ -102,7 +102,6 @@ class Filter:
         """Return the fields of a `ParticleEstimate`, given `summaries` of shape (rows, states, 2 + levels)."""
         cloud, results, backend = run.cloud, run.results, self.backend
         layout = backend.schedule.model.layout
-        backend.schedule.model.review_summaries()
         particles = cloud.latest
         if (realise := backend.feynman_kac.realise) is not None:
             particles = realise(particles, np.random.default_rng([cloud.key, cloud.n_rows]))

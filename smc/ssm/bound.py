@@ -41,8 +41,6 @@ class ObservedBehaviour:
         The places in its code whose draws are not one for each particle, and yet are not shared by them.
     whole_row_motion : str or None
         The name of a motion within it that ignores the length of a move, while others there do not.
-    unlisted_angles : set
-        The states that it draws on the circle, although the model does not list them as angles.
     outer_state : OuterState or None
         What its code keeps outside it, as that was before its first call.
     """
@@ -57,7 +55,6 @@ class ObservedBehaviour:
     is_unrepeatable: bool = False
     cleared_draws: set[Hashable] = field(default_factory=set)
     whole_row_motion: str | None = None
-    unlisted_angles: set[str] = field(default_factory=set)
     outer_state: OuterState | None = None
 
     def __getstate__(self) -> dict[str, Any]:

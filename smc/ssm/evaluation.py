@@ -75,6 +75,8 @@ def evaluate(component: Component, x: States, inputs: Inputs, rng: Rng = None) -
     if isinstance(rng, CheckedGenerator) and rng.irregular:
         require_no_shared_draw(component, rng, arrays, lambda given, generator: call_again(given, inputs, generator))
     if inputs.steps is not None:
+        if component.kind != "proposal":
+            component.layout.circular.update(conditional.circular_names())
         assumptions.check_reads(inputs.steps, reads)
         assumptions.check_joint_readings(inputs.steps, component, conditional)
         if is_first:
@@ -116,8 +118,6 @@ def _call(component: Component, arrays: dict[str, Array], inputs: Inputs, rng: R
     else:
         mapping = definition.sample(x, step, rng)
     conditional = Conditional.of(mapping, shapes, n_particles, angles)
-    if component.kind == "transition" and component.has_distribution:
-        component.behaviour.unlisted_angles.update(conditional.unlisted_angles())
     conditional.booleans = [name for name, array in arrays.items() if array.dtype == BOOL]
     return conditional
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -165,10 +165,10 @@ class Conditional:
         """Return a draw for each particle, with angles in [-pi, pi]."""
         return wrap_angles(self.angles, self.draw(rng)) if self.angles else self.draw(rng)
 
-    def unlisted_angles(self) -> list[Any]:
-        """Return the names that have a distribution on the circle, but are not listed as angles."""
+    def circular_names(self) -> list[Any]:
+        """Return the names whose distribution is on the circle, whether or not they are listed as angles."""
         circular = (factor for factor in self.factors if getattr(factor.distribution, "_circular", False))
-        return [name for factor in circular for name in factor.names if name not in self.angles]
+        return [name for factor in circular for name in factor.names]
 
     def keep_booleans(self, states: dict[Any, Any]) -> dict[Any, Any]:
         """Turn boolean states that came out as integers, as after Bernoulli, back into booleans, so ``~`` works."""
@@ -214,15 +214,6 @@ class Conditional:
         """Return the marginal distribution of some of its factors."""
         shapes = {name: self.shapes[name] for factor in factors for name in factor.names}
         return replace(self, factors=factors, shapes=shapes)
-
-
-def warn_of_unlisted_angles(names: Sequence[Any]) -> None:
-    """Warn, if there are any, of draws on the circle that are about to be summarised as numbers on a line."""
-    if names:
-        warn(
-            f"{names[0]!r} has a distribution on the circle, but is not listed as an angle, so draws near pi and -pi "
-            f"would average to zero. Give the model angles={list(names)}."
-        )
 
 
 def wrap_angles(angles: Container[Any], values: Mapping[Any, Any]) -> dict[Any, Any]:

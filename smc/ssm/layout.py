@@ -39,6 +39,8 @@ class Layout:
         Each column's name in a result.
     angles : frozenset
         The states and observed columns that are angles.
+    circular : set
+        Those that calls have given a distribution on the circle. They are summarised as angles, even if not listed.
     """
 
     def __init__(self, initial: Mapping[Any, Any], angles: Iterable[Any]) -> None:
@@ -46,6 +48,7 @@ class Layout:
         self.columns: dict[str, range] = {}
         self.labels: list[str] = []
         self.angles = frozenset(angles)
+        self.circular: set[Any] = set()
         for key, distribution in initial.items():
             for name in names_in(key):
                 if not isinstance(name, str) or name in self.shapes:
@@ -82,9 +85,13 @@ class Layout:
             for name, span in self.columns.items()
         }
 
+    def is_direction(self, name: Any) -> bool:
+        """Return whether a state or an observed column is summarised as an angle."""
+        return name in self.angles or name in self.circular
+
     def angular(self) -> np.ndarray:
-        """Return whether each column is an angle."""
-        return np.array([name in self.angles for name, columns in self.columns.items() for _ in columns])
+        """Return whether each column is summarised as an angle."""
+        return np.array([self.is_direction(name) for name, columns in self.columns.items() for _ in columns])
 
     def angle_labels(self) -> tuple[str, ...]:
         return tuple(label for label, is_angle in zip(self.labels, self.angular(), strict=True) if is_angle)

@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 
 from smc.angles import wrap
+from smc.distributions.frozen import as_distribution
 from smc.errors import warn
 from smc.schedule.cells import Column
 from smc.schedule.rules import LINEAR
 from smc.schedule.steps import COVARIATE, DT, Key, Steps
 from smc.schedule.timeline import Timeline
+from smc.ssm.layout import names_in
 from smc.ssm.made_up_calls import N_PARTICLES, Experiment
 from smc.ssm.specification import Specification
 
@@ -33,6 +35,8 @@ class MeaningReview:
         self._asked: set[Hashable] = set()
         self._latest: dict[Hashable, tuple[Any, Any]] = {}  # each plain covariate's last tick and value
         self._angles = [name for name in model.layout.shapes if name in model.layout.angles]
+        starts = model.initial.items()
+        self._circular_starts = [key for key, start in starts if getattr(as_distribution(start), "_circular", False)]
         self._linear = [name for name, rule in model.covariates.items() if rule == LINEAR]
 
     def review(self, moves: Steps) -> None:
@@ -46,6 +50,8 @@ class MeaningReview:
             self._review_interpolated_angle(moves, name)
         while self._angles and len(moves):
             self._review_pull(Experiment(self._model, timeline, moves.rows[0]), self._angles.pop())
+        while self._circular_starts and len(moves):
+            self._review_circular_start(self._circular_starts.pop())
 
     def _is_new(self, *question: Hashable) -> bool:
         is_new = question not in self._asked
@@ -138,6 +144,14 @@ class MeaningReview:
 
         plain = list(outcomes(0.0))
         return is_unchanged(period) and is_unchanged(-period) and not is_unchanged(period / 3)
+
+    def _review_circular_start(self, key: Any) -> None:
+        """Warn of a state that starts on the circle, and then moves as a plain number."""
+        if not all(map(self._model.layout.is_direction, names_in(key))):
+            warn(
+                f"The state {key!r} starts from a distribution on the circle, but is not listed as an angle, so draws "
+                f"near pi and -pi would average to zero. Give the model angles={list(names_in(key))}."
+            )
 
     def _review_pull(self, experiment: Experiment, name: str) -> None:
         """Warn of an angle that a plain difference draws towards a direction near pi, where the angle wraps."""

@@ -47,15 +47,15 @@ def weigh(sensor: Component, x: States, inputs: Inputs, rng: Rng) -> dict[str, A
 
 def observe(sensor: Component, x: States, inputs: Inputs, rng: Rng) -> dict[Any, Array]:
     """Draw a sensor's readings."""
-    return predictive(sensor, x, inputs).sample(rng)
+    return _predictive(sensor, x, inputs).sample(rng)
 
 
 def observe_unwrapped(sensor: Component, x: States, inputs: Inputs, rng: Rng) -> dict[Any, Array]:
     """Draw a sensor's readings, and leave their angles unwrapped."""
-    return predictive(sensor, x, inputs).draw(rng)
+    return _predictive(sensor, x, inputs).draw(rng)
 
 
-def predictive(sensor: Component, x: States, inputs: Inputs) -> Conditional:
+def _predictive(sensor: Component, x: States, inputs: Inputs) -> Conditional:
     """Return the distribution of a sensor's readings."""
     if not sensor.has_distribution:
         raise NoDistributionError(

@@ -17,7 +17,6 @@ from smc.schedule.steps import COVARIATE
 from smc.ssm import operations
 from smc.ssm.bound import Component
 from smc.ssm.dry_run import cast, dry_run, widen
-from smc.ssm.factors import warn_of_unlisted_angles
 from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout
 from smc.ssm.parts import Part
@@ -116,12 +115,10 @@ def with_drawn_readings(schedule: Schedule) -> tuple[list[Part], Layout, list[An
     sensors = [part for part in schedule.parts if not part.moves and part.component.has_distribution]
     slots = {column: f"reading of {column!r}" for part in sensors for column in part.component.columns}
     extended = layout.extended(dict.fromkeys(slots.values(), ()))
-    extended.angles |= {slot for column, slot in slots.items() if column in layout.angles}
+    extended.angles |= {slot for column, slot in slots.items() if layout.is_direction(column)}
 
     def read(sensor: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
-        conditional = operations.predictive(sensor, x, inputs)
-        warn_of_unlisted_angles(conditional.unlisted_angles())
-        drawn = conditional.sample(rng)
+        drawn = operations.observe(sensor, x, inputs, rng)
         return {**x, **{slots[column]: value for column, value in drawn.items()}}
 
     parts = [dataclasses.replace(part, operation=read, layout=extended, derived=True) for part in sensors]

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from smc.distributions import Normal
-from smc.distributions.frozen import as_distribution
 from smc.errors import ModelError, suggest
 from smc.schedule.clock import ROW, unit_length
 from smc.schedule.rules import HOLD, LINEAR
@@ -20,7 +19,7 @@ from smc.ssm.bound import Component
 from smc.ssm.components import Diffuse, Observation, Transition, defines, defining_method
 from smc.ssm.copying import private_copy
 from smc.ssm.error_context import ErrorContext
-from smc.ssm.factors import Conditional, warn_of_unlisted_angles, wrap_angles
+from smc.ssm.factors import Conditional, wrap_angles
 from smc.ssm.generators import Rng
 from smc.ssm.layout import Layout, names_in
 from smc.typing import Array
@@ -113,12 +112,6 @@ class Specification:
     def start(self, n: int, rng: Rng) -> dict[str, Array]:
         """Draw the initial states, with their angles wrapped."""
         return wrap_angles(self.layout.angles, self.draw_initial(n, rng))
-
-    def review_summaries(self) -> None:
-        """Warn of a state whose mean would be misleading. Call it after the transition has been run or traced."""
-        at_start = [key for key, start in self.initial.items() if getattr(as_distribution(start), "_circular", False)]
-        circular = {name for key in at_start for name in names_in(key)} | self.transition.behaviour.unlisted_angles
-        warn_of_unlisted_angles(sorted(circular - self.layout.angles))
 
     def require_proper_start(self, purpose: str) -> None:
         if self.diffuse:

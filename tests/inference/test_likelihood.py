@@ -63,17 +63,28 @@ def test_auto_falls_back_on_particles_whose_seed_fixes_the_estimate():
     assert len({one(POINT) for one in (likelihood, likelihood, copy.deepcopy(likelihood))}) == 3
 
 
+@pytest.mark.parametrize("method", ["guided", "auxiliary", "rao_blackwell"])
+def test_a_traced_start_is_guided_by_the_first_reading(method):
+    def vague(spread):
+        return custom(initial={"x": smc.Normal(0, spread)})
+
+    likelihood = smc.Likelihood(vague, {"spread": 10.0}, DATA[:1], method, n_particles=3)
+    assert likelihood.engine_reason is None
+    assert likelihood([1000.0]) == pytest.approx(smc.kalman_filter(vague(1000.0), DATA[:1]).log_likelihood)
+
+
 def test_no_parameters():
     likelihood = smc.Likelihood(walk, {}, DATA)
     assert likelihood({}) == likelihood([]) == pytest.approx(smc.kalman_filter(walk(), DATA).log_likelihood)
 
 
-def test_it_builds_nothing_more_and_keeps_its_own_data():
+@pytest.mark.parametrize("method", ["kalman", "unscented", "bootstrap", "guided", "auxiliary", "rao_blackwell"])
+def test_it_builds_nothing_more_and_keeps_its_own_data(method):
     calls, data = [], DATA.copy()
-    likelihood = smc.Likelihood(lambda **given: calls.append(1) or linear(**given), EXAMPLE, data)
-    n_calls, before = len(calls), likelihood(POINT)
+    likelihood = smc.Likelihood(lambda **given: calls.append(1) or linear(**given), EXAMPLE, data, method)
+    n_calls, before = len(calls), likelihood(POINT, 0)
     data.iloc[0, 0] = 100.0
-    assert (likelihood(POINT), len(calls)) == (before, n_calls)
+    assert (likelihood(POINT, 0), len(calls)) == (before, n_calls)
 
 
 @pytest.mark.parametrize("method", ["kalman", "extended", "bootstrap"])

@@ -122,22 +122,22 @@ def test_ornstein_uhlenbeck_draws_an_angle_back_the_short_way(run):
 
 
 @pytest.mark.parametrize("engine", ["compiled", "numpy"])
-def test_a_distribution_on_the_circle_asks_for_its_name_among_the_angles(engine):
-    def model(**options):
-        return custom(lambda x, step: {"x": smc.VonMises(np.pi, 100)}, **options)
+def test_draws_on_the_circle_are_summarised_as_angles_though_not_listed(engine):
+    model = custom(lambda x, step: {"x": smc.VonMises(np.pi, 100)}, lambda x, step: {"y": smc.VonMises(x.x, 100)})
+    data = frame([np.nan, 3.1, 3.2])
+    estimate = smc.particle_filter(model, data, engine=engine, rng=0)
+    ahead = smc.forecast(model, estimate, 1, engine=engine, rng=0)
+    smoothed = smc.particle_smoother(model, data, engine=engine, rng=0)
+    for result in (estimate, live(model, data), smoothed, ahead.states):
+        assert np.cos(last_mean(result)) == pytest.approx(-1, abs=1e-3)
+    assert last_mean(ahead.observations, "y") == pytest.approx(np.pi, abs=0.05)
+    assert ahead.observations.std.y.iloc[0] == pytest.approx(np.sqrt(0.02), rel=0.15)
 
-    data = frame([np.nan] * 2)
-    with pytest.warns(UserWarning, match=r"'x' has a distribution on the circle.*angles=\['x'\]"):
-        smc.particle_filter(model(), data, engine=engine, rng=0)
-    with pytest.warns(UserWarning, match="on the circle"):
-        live(model(), data)
-    assert smc.log_likelihood(model(), data, engine=engine) == 0
-    assert abs(last_mean(smc.particle_filter(model(angles=["x"]), data, engine=engine, rng=0))) > 3.1
 
-    compass = custom(observe=lambda x, step: {"y": smc.VonMises(np.pi, 100)})
-    estimate = smc.particle_filter(compass, frame([3.1, -3.1]), engine=engine, rng=0)
-    with pytest.warns(UserWarning, match="'y' has a distribution on the circle"):
-        smc.forecast(compass, estimate, 1, engine=engine, rng=0)
+@every_run
+def test_a_start_on_the_circle_asks_for_its_name_among_the_angles(run):
+    with pytest.warns(UserWarning, match=r"'x' starts from a distribution on the circle.*angles=\['x'\]"):
+        run(custom(initial={"x": smc.VonMises(np.pi, 100)}), frame([np.nan] * 2))
 
 
 @pytest.mark.parametrize("engine", ["compiled", "numpy"])
