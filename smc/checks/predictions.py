@@ -14,7 +14,7 @@ from smc.engine.feynman_kac import FeynmanKac
 from smc.engine.loop import Run
 from smc.gaussian.batch import Gaussians, update
 from smc.gaussian.linear_system import LinearSystem, linear_start
-from smc.gaussian.recursion import Recursion, summarise
+from smc.gaussian.recursion import Recursion, angular_columns, summarise
 from smc.particle.running import Filter, Options
 from smc.results.estimate import multiply_out
 from smc.ssm.schedule import Schedule
@@ -59,7 +59,7 @@ def by_kalman(schedule: Schedule) -> Predictions:
     depends_on_diffuse = ((maps.matrices != 0) & np.isnan(means)[:, None]).any(axis=2)
     readings = np.where(depends_on_diffuse, np.nan, schedule.timeline.rows.readings.T)
     predicted = Gaussians(np.nan_to_num(means), transposed_factors.swapaxes(1, 2))
-    _, innovations = update(predicted, maps, readings, _angle_columns(schedule))
+    _, innovations = update(predicted, maps, readings, angular_columns(schedule.layout, schedule.model.columns))
 
     residuals = innovations.values / np.where(innovations.stds > 0, innovations.stds, np.nan)
     counts = np.isfinite(innovations.standardised).sum(axis=1)
@@ -83,7 +83,7 @@ def by_particles(schedule: Schedule, options: Options, rng: np.random.Generator)
     cloud, results = run.cloud, run.results
     readings = schedule.timeline.rows.readings.T
     places = schedule.timeline.places(drawn_columns)
-    is_angle = _angle_columns(schedule)
+    is_angle = angular_columns(schedule.layout, schedule.model.columns)
     is_angle_state = schedule.layout.angular()
     n_states = len(is_angle_state)
 
@@ -119,10 +119,6 @@ def squared_distance(offset: np.ndarray, cov: np.ndarray) -> tuple[float, float]
     correlation = cov[is_known][:, is_known] / np.outer(scale[is_known], scale[is_known])
     solution, _, rank, _ = np.linalg.lstsq(correlation, standardised, rcond=1e-10)
     return standardised @ solution, int(rank)
-
-
-def _angle_columns(schedule: Schedule) -> np.ndarray:
-    return np.array([schedule.layout.is_direction(name) for name in schedule.model.columns])
 
 
 def _pit(excess: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -54,6 +54,8 @@ class AffineForm:
     offset, matrix, of_products : Coefficients
         Those of the constant; those of the states and then of the draws; and those of the products' items.
     products : list of Node
+    has_constant_matrix : bool
+        Whether only the offset may change with the step or the parameters.
     """
 
     def __init__(self, graph: Graph, outputs: Sequence[Term], n_states: int, names: Sequence[str]) -> None:
@@ -102,6 +104,9 @@ class AffineForm:
         self.offset = block(0, 1)
         self.matrix = block(1, 1 + n_states + self.n_noises)
         self.of_products = block(1 + n_states + self.n_noises, len(fixed))
+        has_terms = len(self.matrix.terms) or len(self.of_products.terms)
+        stacks = [graph.matrices[node.detail] for node in self.products]
+        self.has_constant_matrix = not has_terms and all(stack.groups is None for stack in stacks)
 
     def multiply_out(self, block: Coefficients, values: np.ndarray, out: np.ndarray) -> None:
         """Write the outputs' offsets or matrices for the first steps, given the terms' values at each step.

@@ -16,13 +16,13 @@ import math
 
 import numpy as np
 
+from smc.distributions.special import LOG_ROOT_TWO_PI
 from smc.gaussian.rotations import clear, column_of, copy, gather, givens, significant_sum, triangularise
 from smc.gaussian.workspace import DETERMINED, FIXED, N_COLUMNS, N_DIFFUSE, N_KEPT, N_STATES, OPEN, Workspace
 from smc.kernels.compiler import inlined, routine
 from smc.kernels.intrinsics import at
 from smc.kernels.lanes import LANES, load, select, spread, store
 
-LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _RESOLVED = 1e-10  # A diffuse variable is determined once this share of its column lies outside the earlier columns.
 
 
@@ -35,8 +35,9 @@ def add_reading(g: Workspace, row: int, slot: int, n_rows: int) -> float:
     for j in range(p):
         loading, column = g.diffuse[row, j], column_of(g.diffuse, j)
         g.diffuse[spare, j] = loading / std
-        for i in range(0, n_rows if loading != 0.0 else 0, LANES):
-            store(column, i, significant_sum(load(column, i), load(gain, i) * -loading))
+        if loading != 0.0:
+            for i in range(0, n_rows, LANES):
+                store(column, i, significant_sum(load(column, i), load(gain, i) * -loading))
     return _add_equation(g.diffuse, g.mean, spare, g.first_equation, p)
 
 

@@ -11,16 +11,17 @@ from smc.angles import wrap
 from smc.engine.calling import call_on_points
 from smc.gaussian.nonlinear import (
     DIRECTION,
+    EVALUATIONS,
     NOISE,
-    PROBES,
     Approximation,
-    Probes,
+    Evaluations,
     approximate,
     centre_points,
     note_scales,
     side_by_side,
 )
 from smc.gaussian.passes import COLUMN, OUTPUTS, PASS_ARGUMENTS, Records, Rows, forward_pass
+from smc.gaussian.recursion import angular_columns
 from smc.gaussian.step import new_column
 from smc.gaussian.workspace import N_COLUMNS, N_KEPT, N_STATES, Workspace
 from smc.kernels.compiler import entry, inlined
@@ -104,7 +105,7 @@ def extended_kalman_smoother(
 def _values_and_slopes(part: Part, draws: Reparameterisation, points: States) -> dict[str, Any]:
     """Return the outputs at each point with no noise, and their derivatives in its direction of states and noise."""
     layout, n = part.layout, len(points)
-    is_angle = layout.angular() if part.moves else np.array([name in layout.angles for name in part.component.columns])
+    is_angle = layout.angular() if part.moves else angular_columns(layout, part.component.columns)
     values = side_by_side(draws, draws.centre)
 
     def along(length: Any) -> Any:
@@ -119,41 +120,45 @@ def _values_and_slopes(part: Part, draws: Reparameterisation, points: States) ->
 
 
 @inlined
-def _linearise(probes: Probes, calls: np.ndarray, call: int, g: Workspace) -> bool:
+def _linearise(evaluations: Evaluations, calls: np.ndarray, call: int, g: Workspace) -> bool:
     """Write f(m) as the outputs' mean, and [F L | G] as their factor, where F and G are the Jacobians of f(x, u).
 
     Point j points along column j of the factor L, or else along one draw.
     """
-    d, n_outputs, n_draws = g.sizes[N_STATES], calls[call, OUTPUTS], probes.n_draws[call]
-    centre_points(probes, g, d + n_draws)
+    d, n_outputs, n_draws = g.sizes[N_STATES], calls[call, OUTPUTS], evaluations.n_draws[call]
+    centre_points(evaluations, g, d + n_draws)
     for j in range(d):
         for i in range(d):
-            probes.points[d + i, j] = g.factor[i, j]
+            evaluations.points[d + i, j] = g.factor[i, j]
     for j in range(n_draws):
-        probes.points[2 * d + j, d + j] = 1.0
-    if not call_on_points(probes.caller, call, probes.points, d + n_draws, probes.outputs[: 2 * n_outputs]):
+        evaluations.points[2 * d + j, d + j] = 1.0
+    if not call_on_points(
+        evaluations.caller, call, evaluations.points, d + n_draws, evaluations.outputs[: 2 * n_outputs]
+    ):
         return False
 
     first_noise = g.sizes[N_COLUMNS]
     for _ in range(n_draws):
         new_column(g)
     for output in range(n_outputs):
-        row, slopes = g.sizes[N_KEPT] + output, probes.outputs[n_outputs + output]
-        g.mean[row] = probes.outputs[output, 0]
+        row, slopes = g.sizes[N_KEPT] + output, evaluations.outputs[n_outputs + output]
+        g.mean[row] = evaluations.outputs[output, 0]
         for j in range(first_noise):
             g.factor[row, j] = slopes[j] if j < d else 0.0
         for j in range(n_draws):
             g.factor[row, first_noise + j] = slopes[d + j]
-    note_scales(probes, g, n_outputs, calls[call, COLUMN])
+    note_scales(evaluations, g, n_outputs, calls[call, COLUMN])
     return True
 
 
 _filter_rows = forward_pass(_linearise, is_linear=False)
 
 
-@entry(PROBES, *PASS_ARGUMENTS)
-def _extended_pass(probes: Probes, rows: Rows, g: Workspace, records: Records, first_row: int, stop_row: int) -> int:
-    return _filter_rows(probes, rows, g, records, first_row, stop_row)
+@entry(EVALUATIONS, *PASS_ARGUMENTS)
+def _extended_pass(
+    evaluations: Evaluations, rows: Rows, g: Workspace, records: Records, first_row: int, stop_row: int
+) -> int:
+    return _filter_rows(evaluations, rows, g, records, first_row, stop_row)
 
 
 EXTENDED = Approximation(_extended_pass, _values_and_slopes, lambda n_states, n_draws: n_draws, "at the mean")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from smc.angles import wrap
 from smc.distributions.covariance import factorize
 from smc.gaussian.batch import AffineMaps, Gaussians, predict
 from smc.gaussian.linear_system import LinearSystem
-from smc.gaussian.recursion import Recursion
+from smc.gaussian.recursion import Recursion, angular_columns
 from smc.gaussian.state import State
 from smc.results.estimate import GaussianEstimate
 
@@ -32,10 +33,10 @@ def forecast_exactly(
         return states, None
     maps = AffineMaps(*(array[:, schedule.timeline.places(columns)] for array in system.observation_maps()))
     readings = predict(Gaussians(run.moments.means, run.moments.factors.swapaxes(1, 2)), maps)
-    is_angle = [name in schedule.layout.angles for name in columns]
+    is_angle = angular_columns(schedule.layout, columns)
     return states, dataclasses.replace(
         states,
-        angles=tuple(name for name in columns if name in schedule.layout.angles),
+        angles=tuple(itertools.compress(columns, is_angle)),
         _labels=tuple(columns),
         _mean=np.where(is_angle, wrap(readings.means), readings.means),
         _std=np.linalg.norm(readings.factors, axis=2),

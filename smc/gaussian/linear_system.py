@@ -9,13 +9,16 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.linalg import lapack
 
 from smc.distributions.generator import TracingGenerator, symbolic_source
 from smc.engine.rows import RowTape
-from smc.errors import InvalidValueError
+from smc.errors import InvalidValueError, ModelError
 from smc.gaussian.affine_form import ADVICE, AffineForm, Coefficients, NotLinearGaussianError
 from smc.gaussian.batch import AffineMaps
+from smc.gaussian.blas import one_thread
 from smc.gaussian.passes import MATRIX, MOVE, NOISES, OFFSET, OUTPUTS, PASS_ARGUMENTS, Records, Rows, forward_pass
+from smc.gaussian.recursion import angular_columns
 from smc.gaussian.state import State
 from smc.gaussian.step import apply_affine
 from smc.gaussian.workspace import Workspace
@@ -30,8 +33,15 @@ from smc.ssm.specification import Specification
 from smc.ssm.tracer import trace_parts
 from smc.ssm.traces import RowValues, Trace
 from smc.tracing.checks import FINITE
-from smc.tracing.graph import INPUT, Check, Graph, UntraceableError, ancestry, is_parameter
+from smc.tracing.graph import CALL, INPUT, Check, Graph, Node, UntraceableError, ancestry, is_parameter
+from smc.tracing.matrices import FEWEST_ENTRIES
 from smc.tracing.symbol import per_particle
+
+_FEWEST_TRIANGULAR = 32  # A smaller triangle has too few tiles of zeros to be worth making.
+_LARGEST_CONDITION = 1e3
+# Working out so many entries of matrices, or factoring so many, takes about as long as building a model again.
+_MOST_COMPUTED = 500_000
+_MOST_FACTORED = 4_000
 
 
 @inlined
@@ -62,13 +72,14 @@ class LinearSystem:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
         parts = [dataclasses.replace(part, keeps_matrices=True) for part in schedule.parts]
-        with _explaining():
-            traces = trace_parts(parts, dry_run(schedule), math.inf)
-        self._maps = [_StepMaps(trace, schedule.model) for trace in traces]
+        with one_thread(len(schedule.layout.labels)):
+            with _explaining():
+                traces = trace_parts(parts, dry_run(schedule), math.inf)
+            self._maps = [_StepMaps(trace, schedule.model) for trace in traces]
+            starts = np.cumsum([0, *(maps.size for maps in self._maps)])
+            self.model = np.zeros(starts[-1] + LANES)
+            calls = [maps.place(self.model, start) for maps, start in zip(self._maps, starts, strict=False)]
         self._varying_maps = [maps for maps in self._maps if maps.may_vary]
-        starts = np.cumsum([0, *(maps.size for maps in self._maps)])
-        self.model = np.zeros(starts[-1] + LANES)
-        calls = [maps.place(self.model, start) for maps, start in zip(self._maps, starts, strict=False)]
         order, self.first_call = schedule.sequence([trace.part for trace in traces])
         self.calls = np.concatenate([np.zeros((0, 5), np.int64), *calls]).take(order, axis=0)
 
@@ -117,8 +128,9 @@ def linear_start(model: Specification) -> State:
     outputs = [term for value in states.values() for term in per_particle(graph, value).terms.flat]
     form = AffineForm(graph, outputs, 0, [f"initial distribution of {label!r}" for label in layout.labels])
     mean, transposed = np.zeros((1, 1, d)), np.zeros((1, d, d))
-    form.multiply_out(form.offset, np.zeros((1, 0)), mean)
-    form.multiply_out(form.matrix, np.zeros((1, 0)), transposed[:, : form.n_noises])
+    with one_thread(d):
+        form.multiply_out(form.offset, np.zeros((1, 0)), mean)
+        form.multiply_out(form.matrix, np.zeros((1, 0)), transposed[:, : form.n_noises])
     diffuse = [column for name in model.diffuse for column in layout.columns[name]]
     transposed[:, :, diffuse] = 0.0
     return State.of(mean[0, 0], transposed[0].T, diffuse)
@@ -133,6 +145,33 @@ def _explaining() -> Iterator[None]:
         raise NotLinearGaussianError(message) from error
     except NoDistributionError as error:
         raise NotLinearGaussianError(str(error)) from None
+
+
+def _is_quicker_to_rebuild(coefficients: list[Node], n_steps: int) -> bool:
+    """Return whether the parameters enter so large a matrix that one trace for all their values would not pay.
+
+    Such a trace works out each entry at each step, and factors a covariance at each step too.
+    """
+    parametric: set[Node] = set()
+    for node in ancestry(coefficients):
+        if is_parameter(node) or not parametric.isdisjoint(node.args):
+            parametric.add(node)
+    n_entries = len(parametric.intersection(coefficients))
+    n_factored = max((len(node.args) for node in parametric if node.op is CALL), default=0)
+    if n_factored > FEWEST_ENTRIES and n_factored * n_steps > _MOST_FACTORED:
+        return True
+    # With fewer entries, a step of the filter costs more than they do. With fewer steps, they cost no less.
+    return n_entries > 1000 and n_entries * max(n_steps, 100) > _MOST_COMPUTED
+
+
+def _triangularise(factor: np.ndarray) -> None:
+    """Replace a square factor of the noise by its Cholesky factor, whose zeros the step skips, if that is safe."""
+    with np.errstate(all="ignore"):
+        stds = np.linalg.norm(factor, axis=1, keepdims=True)
+        scaled = factor / stds
+        root, has_failed = lapack.dpotrf(scaled @ scaled.T, lower=True)
+    if not has_failed and lapack.dtrcon(root, norm="I", uplo="L")[0] * _LARGEST_CONDITION > 1:
+        factor[...] = root * stds
 
 
 class _StepMaps:
@@ -154,11 +193,13 @@ class _StepMaps:
         self._labels = layout.labels
         self._names = [f"{'state' if part.moves else 'column'} {name!r}" for name in outputs]
         self._angle_states = np.flatnonzero(layout.angular())
-        self._is_angle = layout.angular() if part.moves else np.array([name in layout.angles for name in outputs])
+        self._is_angle = layout.angular() if part.moves else angular_columns(layout, outputs)
         owner = describe(part.definitions)
         self.form = form = AffineForm(
             trace.graph, trace.outputs, len(layout.labels), [f"{name} in {owner}" for name in self._names]
         )
+        if len(part.steps.timeline.parameters) and _is_quicker_to_rebuild(form.terms, len(part.steps)):
+            raise ModelError(f"A large matrix in {owner} depends on them, and is quicker to build than to trace.")
 
         checks = [
             Check(term, FINITE, f"each coefficient of {name}")
@@ -179,7 +220,11 @@ class _StepMaps:
         n_offsets = math.prod(self._shapes[0])
         self.offsets = self._pool[:n_offsets].reshape(self._shapes[0])
         self.matrices = self._pool[n_offsets:].reshape(self._shapes[1])
-        self._multiply_out()
+        self._multiply_out(form.offset, self.offsets)
+        self._multiply_out(form.matrix, self.matrices)
+        if form.has_constant_matrix and form.n_noises == form.n_outputs >= _FEWEST_TRIANGULAR:
+            _triangularise(self.matrices[0, -form.n_noises :].T)
+        self._check_angles()
         calls = np.empty((n_steps, 5), np.int64)
         calls[:] = start, start + n_offsets, form.n_outputs, form.n_noises, self.column
         for item, stack in (OFFSET, self.offsets), (MATRIX, self.matrices):
@@ -194,12 +239,16 @@ class _StepMaps:
     def refill(self) -> None:
         """Work out the maps again, after the trace's inputs or the parameters have changed."""
         self.row_tape()
-        if self.form.products:
-            self._multiply_out()
-            return
-        targets, sources = self._varying_places
-        self._pool[targets] = self._values.ravel()[sources]
-        if self._angle_states.size and self.form.matrix.terms.size:
+        form = self.form
+        if form.products:
+            with one_thread(len(self._labels)):
+                self._multiply_out(form.offset, self.offsets)
+                if not form.has_constant_matrix:
+                    self._multiply_out(form.matrix, self.matrices)
+        else:
+            targets, sources = self._varying_places
+            self._pool[targets] = self._values.ravel()[sources]
+        if self._angle_states.size and not form.has_constant_matrix:
             self._check_angles()
 
     @functools.cached_property
@@ -228,17 +277,14 @@ class _StepMaps:
             is_constant = bool((values == values[:1]).all()) and all(len(stack.values) == 1 for stack in stacks)
         return 1 if is_constant else len(steps)
 
-    def _multiply_out(self) -> None:
-        part = self.trace.part
-        for block, stack in (self.form.offset, self.offsets), (self.form.matrix, self.matrices):
-            with np.errstate(all="ignore"):
-                self.form.multiply_out(block, self._values, stack)
-            if not np.isfinite(stack).all():
-                step, _, output = np.argwhere(~np.isfinite(stack))[0]
-                message = f"The distribution of {self._names[output]} has a coefficient that is NaN or infinite."
-                raise InvalidValueError(located(part.definitions, part.steps.label(step), message))
-        if len(self._angle_states):
-            self._check_angles()
+    def _multiply_out(self, block: Coefficients, stack: np.ndarray) -> None:
+        with np.errstate(all="ignore"):
+            self.form.multiply_out(block, self._values, stack)
+        if not np.isfinite(stack).all():
+            part = self.trace.part
+            step, _, output = np.argwhere(~np.isfinite(stack))[0]
+            message = f"The distribution of {self._names[output]} has a coefficient that is NaN or infinite."
+            raise InvalidValueError(located(part.definitions, part.steps.label(step), message))
 
     def _check_angles(self) -> None:
         """An angle that wraps must move each other angle by whole turns, and nothing else at all."""

@@ -21,7 +21,7 @@ from smc.engine.preparation import ENGINES, PreparedModel
 from smc.errors import InvalidValueError, ModelError, check_choice
 from smc.gaussian.kalman import exact_recursion
 from smc.gaussian.passes import COLUMN, MOVE, NOISES, OUTPUTS
-from smc.gaussian.recursion import Kept, Recursion
+from smc.gaussian.recursion import Kept, Linearisation, Recursion, angular_columns
 from smc.gaussian.state import State
 from smc.gaussian.step import compress
 from smc.gaussian.suitability import ADVICE, refuse_whole_numbers, warn_of_blind_sensors
@@ -46,7 +46,7 @@ from smc.typing import Data
 DIRECTION, NOISE = "direction of the point", "noise of the point"
 
 
-class Probes(NamedTuple):
+class Evaluations(NamedTuple):
     """The `model` that a nonlinear filter's kernel is given.
 
     Attributes
@@ -68,7 +68,9 @@ class Probes(NamedTuple):
     spreads: np.ndarray
 
 
-PROBES = types.NamedTuple([CALLER, integers(), integers(), integers(), floats(2), floats(2), floats()], Probes)
+EVALUATIONS = types.NamedTuple(
+    [CALLER, integers(), integers(), integers(), floats(2), floats(2), floats()], Evaluations
+)
 
 
 class Approximation(NamedTuple):
@@ -153,21 +155,22 @@ class ApproximateRecursion(Recursion):
         is_drawn = any(part.role == "start" for part in schedule.parts)
         self.start = State.of(0 * mean, 0 * factor) if is_drawn else State.of(mean, factor)
         self._approximation = approximation
-        self._keeps = keeps
-        self._make_room(len(mean))
+        super().__init__(self._linearise(len(mean)), self.start, keeps)
 
     def filter(self, n_rows: int | None = None) -> None:
         while True:
             try:
                 return super().filter(n_rows)
             except _MoreDrawsError as error:
-                self._make_room(error.n_draws)
+                self._attach(self._linearise(error.n_draws), self.start)
 
-    def _make_room(self, n_draws: int) -> None:
-        try:
-            super().__init__(_ByPoints(self._approximation, self._prepared, n_draws), self.start, self._keeps)
-        except _MoreDrawsError as error:
-            self._make_room(error.n_draws)
+    def _linearise(self, n_draws: int) -> Linearisation:
+        """Return a linearisation with room for at least so many draws in each move."""
+        while True:
+            try:
+                return _ByPoints(self._approximation, self._prepared, n_draws)
+            except _MoreDrawsError as error:
+                n_draws = error.n_draws
 
 
 class _ByPoints:
@@ -190,7 +193,7 @@ class _ByPoints:
         most_outputs, most_draws = int(calls[:, OUTPUTS].max(initial=1)), int(n_draws.max(initial=1))
         layout = model.layout.extended({DIRECTION: (d,), NOISE: (max(most_draws, 2 * most_outputs),)})
         parts = [
-            dataclasses.replace(part, operation=_Probe(approximation, part, int(n)), layout=layout, derived=True)
+            dataclasses.replace(part, operation=_AtPoints(approximation, part, int(n)), layout=layout, derived=True)
             for part, n in zip(schedule.parts, n_draws, strict=True)
         ]
         self._caller = caller = Caller(prepared.backend(FeynmanKac(schedule.revise(parts, layout))))
@@ -198,11 +201,11 @@ class _ByPoints:
         self.calls = calls[caller.owners]
         self.first_call = caller.first_call
         n_points = 3 * (d + most_draws) + 1
-        self.model = Probes(
+        self.model = Evaluations(
             caller.arguments,
             n_draws[caller.owners],
             is_angle_state=model.layout.angular().astype(np.int64),
-            is_angle_column=np.array([name in model.layout.angles for name in model.columns], np.int64),
+            is_angle_column=angular_columns(model.layout, model.columns).astype(np.int64),
             points=np.zeros((2 * d + most_draws, n_points)),
             outputs=np.zeros((2 * most_outputs, n_points)),
             spreads=np.zeros(len(model.columns)),
@@ -220,7 +223,7 @@ class _ByPoints:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Probe:
+class _AtPoints:
     """The operation by which a kernel calls a part at its points."""
 
     approximation: Approximation
@@ -250,9 +253,10 @@ class _Probe:
         if self.part.role == "reset":
             return self.part.operation(component, x, inputs, rng)
         conditional = evaluate(component, x, inputs, rng)
-        for factor in conditional.factors if self.part.role != "start" else ():
+        for factor in conditional.factors:
             # A distribution on the circle wraps by itself, but the Gaussian that stands in for it does not.
-            if getattr(factor.distribution, "_circular", False) and not factor.is_angle.all():
+            is_circular = getattr(factor.distribution, "_circular", False)
+            if is_circular and self.part.role != "start" and not factor.is_angle.all():
                 raise ModelError(
                     f"{factor.key!r} has a distribution on the circle, so this filter needs it listed in angles=."
                 )
@@ -265,25 +269,27 @@ def side_by_side(draws: Reparameterisation, drawn: dict[Any, Any]) -> Any:
 
 
 @inlined
-def centre_points(probes: Probes, g: Workspace, n_points: int) -> None:
+def centre_points(evaluations: Evaluations, g: Workspace, n_points: int) -> None:
     """Make the states' factor triangular, and put some points at the mean, with no direction and no noise."""
     compress(g)
     d = g.sizes[N_STATES]
-    for i in range(len(probes.points)):
-        if i < d and probes.is_angle_state[i]:
+    for i in range(len(evaluations.points)):
+        if i < d and evaluations.is_angle_state[i]:
             g.mean[i] = wrap(g.mean[i])
-        row, centre = at(probes.points[i], 0), g.mean[i] if i < d else 0.0
+        row, centre = at(evaluations.points[i], 0), g.mean[i] if i < d else 0.0
         for point in range(n_points):
             row[point] = centre
 
 
 @inlined
-def note_scales(probes: Probes, g: Workspace, n_outputs: int, first_column: int) -> None:
+def note_scales(evaluations: Evaluations, g: Workspace, n_outputs: int, first_column: int) -> None:
     """Tell `update` how large the rounding in a sensor's outputs may be, from their sizes now and last time."""
-    for output in range(0 if first_column == MOVE else n_outputs):
+    if first_column == MOVE:
+        return
+    for output in range(n_outputs):
         row, column = g.sizes[N_KEPT] + output, first_column + output
         g.peaks[row] = 0.0
-        g.output_scales[output] = probes.spreads[column] + 0.01 * abs(g.mean[row])
-        probes.spreads[column] = 0.0
+        g.output_scales[output] = evaluations.spreads[column] + 0.01 * abs(g.mean[row])
+        evaluations.spreads[column] = 0.0
         for j in range(g.sizes[N_STATES]):
-            probes.spreads[column] = max(probes.spreads[column], abs(g.factor[row, j]))
+            evaluations.spreads[column] = max(evaluations.spreads[column], abs(g.factor[row, j]))

@@ -12,7 +12,7 @@ from numba import types
 from smc.gaussian import diffuse, steady
 from smc.gaussian.rotations import clear, column_of, copy, sum_squares
 from smc.gaussian.step import compress, predict, smooth, update
-from smc.gaussian.workspace import IS_STEADY, N_COLUMNS, N_DIFFUSE, N_KEPT, N_STATES, WORKSPACE, Workspace
+from smc.gaussian.workspace import HAS_SETTLED, IS_STEADY, N_COLUMNS, N_DIFFUSE, N_KEPT, N_STATES, WORKSPACE, Workspace
 from smc.kernels.compiler import entry, floats, inlined, integers, pasted, routine
 from smc.kernels.intrinsics import at
 from smc.kernels.lanes import LANES, fma, load_up_to, spread, store_up_to
@@ -50,12 +50,12 @@ class Links(NamedTuple):
 class Records(NamedTuple):
     """What a pass keeps of each row.
 
-    `neglected` is the log-likelihood that its angles lose on their nearest turn. `predicted` is taken before the row's
-    first sensor, and is left at zero in a row that has none.
+    `truncation_errors` is the log-likelihood that its angles lose by being taken on their nearest turn. `predicted` is
+    taken before the row's first sensor, and is left at zero in a row that has none.
     """
 
     log_likelihoods: np.ndarray
-    neglected: np.ndarray
+    truncation_errors: np.ndarray
     predicted: Moments
     filtered: Moments
     links: Links
@@ -84,9 +84,10 @@ def forward_pass(write_outputs: Callable[..., bool], is_linear: bool) -> Callabl
     def filter_rows(model: Any, rows: Rows, g: Workspace, records: Records, first_row: int, stop_row: int) -> int:
         calls, first_call, readings, is_angle = rows
         keeps_predictions = len(records.predicted.means) > 0
-        has_settled = False
         for t in range(first_row, stop_row):
-            g.sizes[IS_STEADY] = has_settled and steady.is_like_the_last(calls, first_call, readings, t)
+            g.sizes[IS_STEADY] = (
+                g.sizes[HAS_SETTLED] and t > 0 and steady.is_like_the_last(calls, first_call, readings, t)
+            )
             may_settle = is_linear and not keeps_predictions and g.sizes[N_DIFFUSE] == 0
             log_likelihood = -diffuse.log_volume(g) if g.sizes[N_DIFFUSE] else 0.0
             _begin_row(g, len(records.links.calls) > 0)
@@ -108,13 +109,14 @@ def forward_pass(write_outputs: Callable[..., bool], is_linear: bool) -> Callabl
                     log_likelihood += update(g, calls[call, OUTPUTS], calls[call, NOISES], *own, column)
             if not g.sizes[IS_STEADY]:
                 log_likelihood += _end_row(g)
-                has_settled = may_settle and steady.put_back(
+                g.sizes[HAS_SETTLED] = may_settle and steady.put_back(
                     g.factor, g.previous_factor, g.sizes[N_STATES], g.sizes[N_KEPT]
                 )
             if math.isnan(log_likelihood) or _has_overflowed(g):
                 return t
             records.log_likelihoods[t] = log_likelihood
-            records.neglected[t], g.neglected[0] = g.neglected[0], 0.0
+            records.truncation_errors[t] = g.truncation_error[0]
+            g.truncation_error[0] = 0.0
             if len(records.filtered.means):
                 _record_moments(g, records.filtered, t)
             if len(records.links.calls):
@@ -158,8 +160,9 @@ def _begin_row(g: Workspace, keeps_links: bool) -> None:
     clear(at(g.state_scales, 0), d)
     for j in range(d):
         copy(column_of(g.previous_factor, j), column_of(g.factor, j), d)
-        for i in range(d, n_kept):
-            g.factor[i, j] = i == d + j
+        if keeps_links:
+            clear(at(column_of(g.factor, j), d), d + p)
+            g.factor[d + j, j] = 1.0
     for j in range(p):
         for i in range(d, n_kept):
             g.diffuse[i, j] = i == 2 * d + j
@@ -212,7 +215,11 @@ def _record_link(g: Workspace, links: Links, t: int) -> None:
         links.calls[t + 1, OFFSET] = start + n_kept
         return
     links.calls[t, MATRIX] = start + n_kept
-    links.calls[t + 1, OFFSET] = start + n_kept * (1 + p + n_columns)
-    for j in range(p + n_columns):
-        source = column_of(g.diffuse, j - d) if d <= j < d + p else column_of(g.factor, j if j < d else j - p)
+    for j in range(d + p):
+        source = column_of(g.factor, j) if j < d else column_of(g.diffuse, j - d)
         copy(at(links.pool, start + (1 + j) * n_kept), source, n_kept)
+    end = start + (1 + d + p) * n_kept
+    for j in range(d, n_columns):
+        copy(at(links.pool, end), at(column_of(g.factor, j), d), n_kept - d)
+        end += n_kept - d
+    links.calls[t + 1, OFFSET] = end

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -11,7 +11,6 @@ from scipy import linalg
 from smc.angles import wrap
 from smc.errors import ModelError, StateOverflowError, ZeroLikelihoodError, check_count, warn
 from smc.gaussian import passes
-from smc.gaussian.blas import one_thread
 from smc.gaussian.passes import LARGEST_VARIANCE, NOISES, OUTPUTS, Links, Moments, Records, Rows
 from smc.gaussian.state import State
 from smc.gaussian.workspace import DETERMINED, FIXED, N_COLUMNS, N_DIFFUSE, N_KEPT, N_STATES, OPEN, new_workspace
@@ -25,8 +24,7 @@ from smc.typing import Seed
 
 Kept = Literal["likelihood", "filtered", "predicted", "links"]
 _WORK_PER_CHUNK = 200_000_000  # in rows times states cubed, since compiled code hears Ctrl-C only when it returns
-_FEWEST_THREADED_ROWS = 32  # BLAS starts no threads for less.
-_MOST_NEGLECTED = 0.1
+_LARGEST_TRUNCATION_ERROR = 0.1
 
 
 class Linearisation(Protocol):
@@ -56,6 +54,11 @@ class Linearisation(Protocol):
         """Take in the timeline's new parameters."""
 
 
+def angular_columns(layout: Layout, columns: Iterable[Hashable]) -> np.ndarray:
+    """Return whether each of some observed columns is an angle."""
+    return np.array([layout.is_direction(name) for name in columns], bool)
+
+
 def summarise(layout: Layout, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
     """Return the means, with angles wrapped, and the standard deviations. That of a diffuse state is infinite."""
     means, stds = moments.means, np.empty(moments.means.shape)
@@ -82,35 +85,41 @@ class Recursion:
     """
 
     def __init__(self, linearisation: Linearisation, start: State, keeps: Kept) -> None:
-        self.linearisation = linearisation
         self.schedule = schedule = linearisation.schedule
-        model, calls = schedule.model, linearisation.calls
-        n_rows, d, p = len(schedule.timeline), len(model.layout.labels), len(start.flat)
+        n_rows, d, p = len(schedule.timeline), len(schedule.model.layout.labels), len(start.flat)
         n_kept = 2 * d + p if keeps == "links" else d
-        link_size = n_kept * (1 + p + n_kept) if keeps == "links" else 0
+        link_size = n_kept * (1 + d + p) + (d + p) ** 2 if keeps == "links" else 0
         size = 0 if keeps == "likelihood" else 8 * n_rows * (d * (p + 2 * d) + link_size)
         require_memory(size, f"The covariances of {d:,} states at {n_rows:,} rows", "Use fewer rows at a time.")
 
-        def moments(n_rows: int) -> Moments:
-            return Moments(np.zeros((n_rows, d)), np.zeros((n_rows, d + p, d)))
+        def moments(n_rows: int, allocate: Callable[..., np.ndarray] = np.zeros) -> Moments:
+            return Moments(np.zeros((n_rows, d)), allocate((n_rows, d + p, d)))
 
-        self.moments = moments(0 if keeps == "likelihood" else n_rows)
+        # The columns of diffuse variables are written only while there are some, so they must begin as zeros.
+        self.moments = moments(0 if keeps == "likelihood" else n_rows, np.zeros if p else np.empty)
         self.records = Records(
             log_likelihoods=np.empty(n_rows),
-            neglected=np.zeros(n_rows),
+            truncation_errors=np.zeros(n_rows),
             predicted=moments(n_rows if keeps == "predicted" else 0),
             filtered=moments(0) if keeps == "links" else self.moments,
             links=Links(np.zeros((n_rows + 1 if link_size else 0, 5), np.int64), np.empty(n_rows * link_size + LANES)),
         )
         self.paths: np.ndarray | None = None
-        is_angle = np.array([name in model.layout.angles for name in model.columns], np.int64)
-        self._rows = Rows(calls, linearisation.first_call, np.empty((n_rows, len(is_angle))), is_angle)
-        n_outputs, n_noises = (int(calls[:, item].max(initial=0)) for item in (OUTPUTS, NOISES))
-        self._workspace = new_workspace(n_kept, n_outputs, n_noises, p, len(is_angle))
         self.n_done = 0
         self._n_states = d
+        self._n_kept = n_kept
         self._chunk = max(1, _WORK_PER_CHUNK // (n_kept + 8) ** 3)
-        self._threads = one_thread if n_kept >= _FEWEST_THREADED_ROWS else contextlib.nullcontext
+        self._attach(linearisation, start)
+
+    def _attach(self, linearisation: Linearisation, start: State) -> None:
+        """Make a workspace with room for a linearisation's calls, and go back to before the first row."""
+        model, calls = self.schedule.model, linearisation.calls
+        is_angle = angular_columns(model.layout, model.columns).astype(np.int64)
+        readings = np.empty((len(self.schedule.timeline), len(is_angle)))
+        n_outputs, n_noises = (int(calls[:, item].max(initial=0)) for item in (OUTPUTS, NOISES))
+        self.linearisation = linearisation
+        self._rows = Rows(calls, linearisation.first_call, readings, is_angle)
+        self._workspace = new_workspace(self._n_kept, n_outputs, n_noises, len(start.flat), len(is_angle))
         self._kernel = linearisation.kernel.compiled
         self._start: State | None = None
         self.take_readings()
@@ -127,7 +136,7 @@ class Recursion:
         g, d, p = self._workspace, self._n_states, len(state.flat)
         if state is not self._start:
             self._start = state
-            sizes = np.array([d, d, d, 0, False, False])
+            sizes = np.array([d, d, d, 0, False, False, False])
             self._copies = (
                 (g.sizes, sizes),
                 (g.mean[:d], state.mean[:d]),
@@ -136,7 +145,7 @@ class Recursion:
             )
         for target, source in self._copies:
             target[...] = source
-        g.neglected[0] = 0.0
+        g.truncation_error[0] = 0.0
         if p and self.n_done:
             self.moments.factors[:, d:] = 0.0
         self.n_done = 0
@@ -161,11 +170,8 @@ class Recursion:
     def filter(self, n_rows: int | None = None) -> None:
         """Filter the first `n_rows` rows, or all of them."""
         n_rows = len(self.records.log_likelihoods) if n_rows is None else n_rows
-        if n_rows <= self._chunk and self._threads is contextlib.nullcontext:
-            return self._filter_rows(0, n_rows)  # This spares a short likelihood two microseconds.
-        with self._threads():
-            for first in range(0, n_rows, self._chunk):
-                self._filter_rows(first, min(first + self._chunk, n_rows))
+        for first in range(0, n_rows, self._chunk):
+            self._filter_rows(first, min(first + self._chunk, n_rows))
 
     def _filter_rows(self, first: int, stop: int) -> None:
         row = self._kernel(self.linearisation.model, self._rows, self._workspace, self.records, first, stop)
@@ -184,10 +190,10 @@ class Recursion:
 
     def review_angles(self) -> bool:
         """Warn if taking each angle on its nearest turn was far from exact, and return whether it was."""
-        neglected = self.records.neglected
-        if is_doubtful := (total := neglected.sum()) > _MOST_NEGLECTED:
+        errors = self.records.truncation_errors
+        if is_doubtful := (total := errors.sum()) > _LARGEST_TRUNCATION_ERROR:
             warn(
-                f"At {self.schedule.timeline.label(int(neglected.argmax()))}, an angle is so uncertain that its "
+                f"At {self.schedule.timeline.label(int(errors.argmax()))}, an angle is so uncertain that its "
                 "reading may lie a whole turn away. The Kalman filter takes only the nearest turn, so it is not exact: "
                 f"its log-likelihood is too low by about {total:.2g}. Use a particle method, with WrappedNormal or "
                 "VonMises for a sensor whose own noise is wide."
@@ -218,9 +224,8 @@ class Recursion:
         g.sizes[[N_STATES, N_KEPT, N_COLUMNS]] = n
         g.mean[:n] = mean
         g.factor[:n, :n] = factor
-        with self._threads():
-            for stop in range(self.n_done, 0, -self._chunk):
-                passes.backward_pass(self.records.links, g, self.moments, max(stop - self._chunk, 0), stop)
+        for stop in range(self.n_done, 0, -self._chunk):
+            passes.backward_pass(self.records.links, g, self.moments, max(stop - self._chunk, 0), stop)
 
     def estimate(self, method: str) -> GaussianEstimate:
         """Return the result for a user, under the name of a method."""
@@ -260,11 +265,12 @@ class Recursion:
         variables = mean[:, None] + factor @ rng.standard_normal((len(mean), n_paths))
         for t in reversed(range(n_rows)):
             offset, matrix, n_outputs, n_noises, _ = links.calls[t]
-            inputs = np.vstack([variables, rng.standard_normal((n_noises, n_paths))])
-            transposed = links.pool[matrix : matrix + len(inputs) * n_outputs].reshape(-1, n_outputs)
-            outputs = links.pool[offset : offset + n_outputs, None] + transposed.T @ inputs
+            noise = matrix + len(variables) * n_outputs
+            transposed = links.pool[matrix:noise].reshape(-1, n_outputs)
+            noise_factor = links.pool[noise : noise + n_noises * (n_outputs - d)].reshape(n_noises, n_outputs - d).T
+            outputs = links.pool[offset : offset + n_outputs, None] + transposed.T @ variables
             paths[:, :, t] = outputs[:d]
-            variables = outputs[d:]
+            variables = outputs[d:] + noise_factor @ rng.standard_normal((n_noises, n_paths))
         is_angle = self.schedule.model.layout.angular()
         paths[is_angle] = wrap(paths[is_angle])
         return paths

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from smc.gaussian.large import FEWEST_ROWS
+from smc.gaussian.cholesky import FEWEST_ROWS
 from smc.gaussian.rotations import column_of, copy
 from smc.kernels.compiler import inlined, routine
 

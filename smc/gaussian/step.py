@@ -18,10 +18,11 @@ import math
 
 import numpy as np
 
+from smc.distributions.special import LOG_ROOT_TWO_PI
 from smc.gaussian import diffuse
-from smc.gaussian.diffuse import LOG_ROOT_TWO_PI
-from smc.gaussian.large import FEWEST_ENTRIES, try_cholesky, try_product
+from smc.gaussian.cholesky import try_cholesky
 from smc.gaussian.rotations import CANCELLED, clear, column_of, copy, gather, significant, triangularise
+from smc.gaussian.tiles import try_product
 from smc.gaussian.workspace import HAS_MOVED, IS_STEADY, N_COLUMNS, N_DIFFUSE, N_KEPT, N_STATES, Workspace
 from smc.kernels.compiler import Pointer, inlined, routine
 from smc.kernels.elementary import larger, wrap
@@ -30,6 +31,8 @@ from smc.kernels.lanes import LANES, Floats, fma, load, spread, store
 
 Link = tuple[Pointer, Pointer]  # the offset and the matrix of an affine map
 _CONSISTENT = 1e-11  # An exact reading may be off by this share of its terms, as rounding builds up over the rows.
+_FEWEST_TILED = 400  # A matrix with fewer entries is as quick to multiply with care.
+_COLUMNS_AT_ONCE = 16  # The processor fetches ahead in only so many columns of a matrix.
 
 
 @inlined
@@ -104,14 +107,16 @@ def smooth(g: Workspace, link: Link, n_outputs: int, n_noises: int, mean: np.nda
         states = m + L v
         the variables of the row before = a + B v + C w
 
-    So no covariance is inverted. The states do not depend on w, so their factor has only the columns of v.
+    So no covariance is inverted. The link's matrix holds the columns of L above B, and then those of C alone.
     """
     n_states, n_variables = len(mean), g.sizes[N_KEPT]
-    apply_affine(g, link[0], link[1], n_outputs, n_noises)
+    offset, matrix = link
+    apply_affine(g, offset, matrix, n_outputs, np.int64(0))
     copy(at(mean, 0), at(g.mean, n_variables), n_states)
     for j in range(n_variables):
         copy(at(factor, j * n_states), at(column_of(g.factor, j), n_variables), n_states)
     predict(g, n_states, n_outputs - n_states)
+    _add_noise(g, at(matrix, n_variables * n_outputs), np.int64(0), n_outputs - n_states, n_noises)
     compress(g)
 
 
@@ -122,29 +127,13 @@ def apply_affine(g: Workspace, offset: Pointer, matrix: Pointer, n_outputs: int,
     `matrix` holds the columns for the states, and then those of the noise factor. Fifteen more numbers must follow it.
     """
     n_states, top = g.sizes[N_STATES], g.sizes[N_KEPT]
-    for i in range(0, n_outputs, LANES):
-        mean = load(offset, i)
-        peak = size = abs(mean)
-        inherited = spread(0.0)
-        for j in range(n_states):
-            coefficients = load(matrix, j * n_outputs + i)
-            mean = fma(coefficients, g.mean[j], mean)
-            size = fma(abs(coefficients), abs(g.mean[j]), size)
-            peak = fma(abs(coefficients), g.peaks[j], peak)
-            inherited = fma(abs(coefficients), g.state_scales[j], inherited)
-        store(at(g.mean, top), i, mean)
-        store(at(g.peaks, top), i, peak)
-        store(at(g.output_sizes, 0), i, size)
-        store(at(g.inherited_scales, 0), i, inherited)
+    _map_means(g, offset, matrix, n_outputs)
     if g.sizes[IS_STEADY]:
         return
     _multiply(matrix, n_outputs, n_states, g.diffuse, g.sizes[N_DIFFUSE], top, at(g.output_scales, 0))
-    if n_outputs * n_states < FEWEST_ENTRIES or not try_product(g, matrix, n_outputs):
+    if n_outputs * n_states < _FEWEST_TILED or not try_product(g, matrix, n_outputs):
         _multiply(matrix, n_outputs, n_states, g.factor, g.sizes[N_COLUMNS], top, at(g.output_scales, 0))
-    for j in range(n_noises):
-        column = new_column(g)
-        for i in range(0, n_outputs, LANES):
-            store(at(column, top), i, load(matrix, (n_states + j) * n_outputs + i))
+    _add_noise(g, at(matrix, n_states * n_outputs), top, n_outputs, n_noises)
 
 
 @inlined
@@ -165,6 +154,43 @@ def compress(g: Workspace) -> None:
     g.sizes[N_COLUMNS] = min(g.sizes[N_COLUMNS], n_kept)
     while g.sizes[N_COLUMNS] < n_states:
         new_column(g)
+
+
+@inlined
+def _map_means(g: Workspace, offset: Pointer, matrix: Pointer, n_outputs: int) -> None:
+    """Write the outputs' means, and the scales of the rounding that they inherit."""
+    n_states, top = g.sizes[N_STATES], g.sizes[N_KEPT]
+    means, peaks = at(g.mean, top), at(g.peaks, top)
+    sizes, scales = at(g.output_sizes, 0), at(g.inherited_scales, 0)
+    for first in range(0, n_states, _COLUMNS_AT_ONCE):
+        for i in range(0, n_outputs, LANES):
+            if first:
+                mean, peak, size, inherited = load(means, i), load(peaks, i), load(sizes, i), load(scales, i)
+            else:
+                mean = load(offset, i)
+                peak = size = abs(mean)
+                inherited = spread(0.0)
+            for j in range(first, min(first + _COLUMNS_AT_ONCE, n_states)):
+                coefficients = load(matrix, j * n_outputs + i)
+                mean = fma(coefficients, g.mean[j], mean)
+                size = fma(abs(coefficients), abs(g.mean[j]), size)
+                peak = fma(abs(coefficients), g.peaks[j], peak)
+                inherited = fma(abs(coefficients), g.state_scales[j], inherited)
+            store(means, i, mean)
+            store(peaks, i, peak)
+            store(sizes, i, size)
+            store(scales, i, inherited)
+
+
+@inlined
+def _add_noise(g: Workspace, noise_factor: Pointer, top: int, n_rows: int, n_noises: int) -> None:
+    """Add new standard normal variables, on which only some rows from `top` on depend."""
+    for j in range(n_noises):
+        column = column_of(g.factor, g.sizes[N_COLUMNS] + j)
+        clear(column, top)
+        for i in range(0, n_rows, LANES):
+            store(column, top + i, load(noise_factor, j * n_rows + i))
+    g.sizes[N_COLUMNS] += n_noises
 
 
 @routine
@@ -199,8 +225,9 @@ def _drop_rounding(factor: np.ndarray, scales: np.ndarray, top: int, n_outputs: 
             if abs(factor[row, column]) > tolerance:
                 break
             column -= 1
-        for j in range(stop if column < 0 else 0):
-            factor[row, j] = 0.0
+        if column < 0:
+            for j in range(stop):
+                factor[row, j] = 0.0
 
 
 @inlined
@@ -256,4 +283,4 @@ def _take_nearest_turn(g: Workspace, row: int, slot: int) -> None:
     if variance > 0.0:
         ahead = math.exp(-math.tau * (math.pi - wrapped) / variance)
         behind = math.exp(-math.tau * (math.pi + wrapped) / variance)
-        g.neglected[0] += math.log1p(ahead + behind)
+        g.truncation_error[0] += math.log1p(ahead + behind)

@@ -14,10 +14,10 @@ import numpy as np
 
 from smc.engine.calling import call_on_points
 from smc.gaussian.nonlinear import (
+    EVALUATIONS,
     NOISE,
-    PROBES,
     Approximation,
-    Probes,
+    Evaluations,
     approximate,
     centre_points,
     note_scales,
@@ -90,28 +90,32 @@ def _state_spread(n_states: int) -> float:
 
 
 @inlined
-def _unscented_transform(probes: Probes, calls: np.ndarray, call: int, g: Workspace) -> bool:
+def _unscented_transform(evaluations: Evaluations, calls: np.ndarray, call: int, g: Workspace) -> bool:
     """Call the model at the sigma points, and write the outputs' mean and factor."""
-    d, n_outputs, n_draws, column = g.sizes[N_STATES], calls[call, OUTPUTS], probes.n_draws[call], calls[call, COLUMN]
+    d = g.sizes[N_STATES]
+    n_outputs, column = calls[call, OUTPUTS], calls[call, COLUMN]
+    n_draws = evaluations.n_draws[call]
     n_points = 3 * (d + n_draws) + 1
-    centre_points(probes, g, n_points)
+    centre_points(evaluations, g, n_points)
     for side in range(3):
         for j in range(d):
             for i in range(d):
-                probes.points[i, 3 * j + side] += _state_spread(d) * (_OFFSETS[side] * g.factor[i, j])
+                evaluations.points[i, 3 * j + side] += _state_spread(d) * (_OFFSETS[side] * g.factor[i, j])
         for j in range(n_draws):
-            probes.points[2 * d + j, 3 * (d + j) + side] = _OFFSETS[side] * _NOISE_SPREAD
-    if not call_on_points(probes.caller, call, probes.points, n_points, probes.outputs[:n_outputs]):
+            evaluations.points[2 * d + j, 3 * (d + j) + side] = _OFFSETS[side] * _NOISE_SPREAD
+    if not call_on_points(evaluations.caller, call, evaluations.points, n_points, evaluations.outputs[:n_outputs]):
         return False
 
     first_new = g.sizes[N_COLUMNS]
     for _ in range(calls[call, NOISES]):
         new_column(g)
     for output in range(n_outputs):
-        is_angle = probes.is_angle_state[output] if column == MOVE else probes.is_angle_column[column + output]
+        is_angle = (
+            evaluations.is_angle_state[output] if column == MOVE else evaluations.is_angle_column[column + output]
+        )
         row = g.sizes[N_KEPT] + output
-        g.mean[row] = _moments(probes.outputs[output], d, n_draws, is_angle != 0, g.factor[row], first_new)
-    note_scales(probes, g, n_outputs, column)
+        g.mean[row] = _moments(evaluations.outputs[output], d, n_draws, is_angle != 0, g.factor[row], first_new)
+    note_scales(evaluations, g, n_outputs, column)
     return True
 
 
@@ -159,9 +163,11 @@ def _unwrapped(above: float, below: float, near: float) -> tuple[float, float]:
 _filter_rows = forward_pass(_unscented_transform, is_linear=False)
 
 
-@entry(PROBES, *PASS_ARGUMENTS)
-def _unscented_pass(probes: Probes, rows: Rows, g: Workspace, records: Records, first_row: int, stop_row: int) -> int:
-    return _filter_rows(probes, rows, g, records, first_row, stop_row)
+@entry(EVALUATIONS, *PASS_ARGUMENTS)
+def _unscented_pass(
+    evaluations: Evaluations, rows: Rows, g: Workspace, records: Records, first_row: int, stop_row: int
+) -> int:
+    return _filter_rows(evaluations, rows, g, records, first_row, stop_row)
 
 
 UNSCENTED = Approximation(

@@ -18,7 +18,6 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from smc.gaussian.blas import addresses
 from smc.kernels.compiler import aligned, floats, integers
 from smc.kernels.lanes import LANES
 
@@ -29,13 +28,16 @@ N_COLUMNS = 2  # of `factor` that are in use
 N_DIFFUSE = 3  # It falls to zero once the readings have turned the diffuse variables into ordinary ones.
 IS_STEADY = 4  # Whether this row repeats the last one's covariances, so that only the means need to be worked out.
 HAS_MOVED = 5  # Whether the factor has been spread over new columns since it was last made triangular.
+HAS_SETTLED = 6  # Whether the last row left the factor as it found it.
+
+TILE_WIDTH = 8  # A product is made so many columns at a time, and may read unused ones.
 
 # What `Workspace.status` may say of a diffuse variable. Checkpoints store these numbers.
 FIXED, OPEN, DETERMINED = range(3)
 
 
 class Workspace(NamedTuple):
-    """The arrays of one filter. Matrices are stored by columns, as BLAS expects.
+    """The arrays of one filter. Matrices are stored by columns.
 
     Attributes
     ----------
@@ -48,12 +50,16 @@ class Workspace(NamedTuple):
         cancels, such as a conserved total, holds rounding of that scale however small it is itself.
     gains, innovations, innovation_stds, log_innovation_stds : array
         For each column of the data, those of its latest reading, given all the readings before it.
-    neglected : array of one item
-        The log-likelihood that has been lost by taking each angle on its nearest turn.
+    truncation_error : array of one item
+        The log-likelihood that has been lost by keeping only the nearest term of each angle's wrapped normal density.
     integrated : array
         The means once delta has been integrated out, and then the columns that this adds to the factor.
     previous_factor : array
         The states' factor at the start of the row.
+    root, condition_sums : array
+        A Cholesky factor that is being made, and the partial sums of the estimate of its condition number.
+    envelopes : array
+        For each strip of a matrix that is being multiplied, where it is not zero (see `tiles`).
     """
 
     sizes: np.ndarray
@@ -71,15 +77,13 @@ class Workspace(NamedTuple):
     innovations: np.ndarray
     innovation_stds: np.ndarray
     log_innovation_stds: np.ndarray
-    neglected: np.ndarray
+    truncation_error: np.ndarray
     integrated: np.ndarray
     variances: np.ndarray
     previous_factor: np.ndarray
-    # For `large`: a covariance, its Cholesky factor, an order of the rows, and the addresses of the BLAS routines.
-    covariance: np.ndarray
     root: np.ndarray
-    order: np.ndarray
-    blas: np.ndarray
+    condition_sums: np.ndarray
+    envelopes: np.ndarray
 
 
 _MATRIX = floats(2, order="F")
@@ -89,7 +93,7 @@ WORKSPACE = types.NamedTuple(
         *(floats(), floats(), floats(), floats(), floats()),
         *(_MATRIX, floats(), floats(), floats(), floats()),
         *(_MATRIX, floats(), _MATRIX),
-        *(_MATRIX, _MATRIX, integers(), integers()),
+        *(_MATRIX, floats(), integers(2)),
     ],
     Workspace,
 )
@@ -98,17 +102,17 @@ WORKSPACE = types.NamedTuple(
 def new_workspace(n_kept: int, n_outputs: int, n_noises: int, n_diffuse: int = 0, n_readings: int = 0) -> Workspace:
     """Return one of zeros, with room for a map of so many outputs and noises, and for so many columns of data."""
     first_equation = _whole_lanes(n_kept + n_outputs + LANES)
-    n_rows = (
-        first_equation + _whole_lanes(2 * n_diffuse) + 8
-    )  # An odd number of cache lines spreads a row over the cache.
+    # An odd number of cache lines spreads a row over the cache.
+    n_rows = first_equation + _whole_lanes(2 * n_diffuse) + 8
+    n_columns = 2 * n_kept + max(n_noises, n_diffuse) + TILE_WIDTH
 
     def matrix(n_columns: int) -> np.ndarray:
         return aligned(max(n_columns, 2), n_rows).T  # With fewer columns, Numba would take it for one stored by rows.
 
     return Workspace(
-        sizes=np.zeros(6, np.int64),
+        sizes=np.zeros(7, np.int64),
         mean=aligned(n_rows),
-        factor=matrix(2 * n_kept + max(n_noises, n_diffuse)),
+        factor=matrix(n_columns),
         diffuse=matrix(n_diffuse),
         status=np.full(n_diffuse, OPEN),
         first_equation=first_equation,
@@ -121,14 +125,13 @@ def new_workspace(n_kept: int, n_outputs: int, n_noises: int, n_diffuse: int = 0
         innovations=np.zeros(n_readings),
         innovation_stds=np.zeros(n_readings),
         log_innovation_stds=np.zeros(n_readings),
-        neglected=np.zeros(1),
+        truncation_error=np.zeros(1),
         integrated=matrix(1 + n_diffuse),
         variances=np.zeros(n_rows),
         previous_factor=matrix(n_kept),
-        covariance=matrix(first_equation),
         root=matrix(first_equation),
-        order=np.zeros(n_rows, np.int64),
-        blas=addresses(),
+        condition_sums=aligned(n_rows),
+        envelopes=np.zeros((n_rows + n_columns, 2), np.int64),
     )
 
 

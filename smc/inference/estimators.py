@@ -82,7 +82,7 @@ class GaussianEstimator:
         return run.paths[:, 0].T
 
     def review(self) -> bool:
-        return self._run.n_done == len(self._run.records.neglected) and self._run.review_angles()
+        return self._run.n_done == len(self._run.records.log_likelihoods) and self._run.review_angles()
 
 
 def _only_diffuse(start: State) -> State:

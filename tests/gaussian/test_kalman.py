@@ -128,14 +128,14 @@ def test_a_model_that_is_not_linear_gaussian_is_named(model, message):
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1.0])
-def test_a_settled_covariance_is_skipped_without_changing_a_bit(unit, monkeypatch):
+def test_a_settled_covariance_is_skipped_without_changing_a_bit(unit, forget_steady_states):
     model = constant_velocity(unit**2 * np.array([[1 / 3, 1 / 2], [1 / 2, 1]]), unit**2 * np.eye(2), unit**2)
     y = unit * np.cumsum(np.random.default_rng(0).normal(size=400))
     y[[150, 151, 300]] = np.nan
     result = smc.kalman_filter(model, y)
     assert np.array_equal(result.cov[100], result.cov[149]) and not np.array_equal(result.cov[149], result.cov[152])
     assert result.log_likelihood == pytest.approx(smc.kalman_smoother(model, y).log_likelihood, rel=1e-12)
-    monkeypatch.setattr("smc.gaussian.recursion._WORK_PER_CHUNK", 1)  # each row then starts with no memo
+    forget_steady_states()
     assert smc.kalman_filter(model, y).to_frame().equals(result.to_frame())
 
 

@@ -1,4 +1,4 @@
-"""Large models keep their matrices whole, and go to BLAS. They must be as right as small ones."""
+"""Large models keep their matrices whole, and multiply them by tiles. They must be as right as small ones."""
 
 import copy
 import dataclasses
@@ -15,6 +15,7 @@ from smc.ssm.model import specify
 from smc.ssm.schedule import Schedule
 from smc.tracing.graph import ancestry
 from tests.builders import sensor, transition
+from tests.oracles import condition_jointly
 
 
 @dataclasses.dataclass
@@ -81,7 +82,9 @@ class Dense:
 
 @pytest.mark.parametrize("way", ["by_matrices", "by_hand"])
 @pytest.mark.parametrize("is_even", [True, False])
-@pytest.mark.parametrize(("d", "k", "rank"), [(24, 9, 24), (24, 1, 24), (24, 9, 3), (13, 30, 13)])
+@pytest.mark.parametrize(
+    ("d", "k", "rank"), [(24, 9, 24), (24, 1, 24), (24, 9, 3), (13, 30, 13), (33, 17, 33), (70, 8, 70)]
+)
 def test_against_one_joint_gaussian(way, is_even, d, k, rank):
     problem = Dense(d, k, rank=rank, is_even=is_even)
     model = getattr(problem, way)()
@@ -101,10 +104,78 @@ def test_the_graph_grows_with_the_states_and_not_with_their_square(way, is_even)
     assert max(len(ancestry(maps.trace.outputs)) for maps in system._maps) < 20 * 100
 
 
+@pytest.mark.parametrize("case", ["plain", "known state", "vague start", "sharp sensor"])
+def test_against_eighty_digits(case):
+    """The last two cases have covariances whose Cholesky factors keep no digits, so they need the rotations."""
+    problem = Dense(13, 9, n_rows=3, rank=13)
+    F, H, Q, R, stds = problem.F, problem.H, problem.Q, problem.R, np.ones(13)
+    if case == "known state":
+        F[5], Q[5], Q[:, 5], stds[5] = 0.0, 0.0, 0.0, 0.0
+    elif case == "vague start":
+        stds *= 1e8
+    elif case == "sharp sensor":
+        Q, R = 1e-16 * Q, 1e-16 * R
+    y = problem.data[problem.columns].to_numpy() * (1e-8 if case == "sharp sensor" else 1.0)
+    model = smc.StateSpaceModel(
+        {"z": smc.Normal(np.zeros(13), stds)},
+        smc.LinearGaussianTransition(F, Q),
+        smc.LinearGaussianObservation(H, R, columns=problem.columns),
+    )
+    log_likelihood, *moments = condition_jointly(np.zeros(13), np.diag(stds**2), [F] * 3, [Q] * 3, H, R, y)
+    for routine, expected in zip([smc.kalman_filter, smc.kalman_smoother], moments, strict=True):
+        result = routine(model, pd.DataFrame(y, columns=problem.columns))
+        assert result.log_likelihood == pytest.approx(log_likelihood, abs=1e-6)
+        for t, (mean, cov) in enumerate(expected):
+            scale = np.sqrt(cov.diagonal())
+            assert (np.abs(result.mean.iloc[t] - mean) <= 1e-6 * scale).all()
+            assert (np.abs(result.cov[t] - cov) <= 1e-6 * np.outer(scale, scale)).all()
+
+
+@pytest.mark.parametrize("smallest", [0.1, 1e-6, 0.0])
+def test_a_constant_noise_becomes_a_triangle_only_if_it_is_well_conditioned(smallest):
+    problem = Dense(40, rank=40)
+    problem.G = stats.ortho_group.rvs(40, random_state=0) * np.append(np.ones(39), smallest)
+    problem.Q = problem.G @ problem.G.T
+    model = problem.by_matrices()
+    system = LinearSystem(Schedule.on_data(specify(model), problem.data, "linear"))
+    (noise_factor,) = (maps.matrices[0, 40:].T for maps in system._maps if maps.trace.part.moves)
+    assert np.triu(noise_factor, 1).any() == (smallest < 0.1)
+    result = smc.kalman_smoother(model, problem.data)
+    np.testing.assert_allclose([result.mean, result.std], problem.conditioned(problem.n_rows)[1:], atol=1e-8)
+
+
+def test_paths_have_the_smoothed_moments():
+    problem, n_paths = Dense(), 20_000
+    paths = smc.kalman_smoother(problem.by_matrices(), problem.data, n_paths=n_paths, rng=0).paths
+    draws = np.stack([np.asarray(paths[f"z[{i}]"]) for i in range(problem.d)], axis=-1)
+    _, means, stds = problem.conditioned(problem.n_rows)
+    standardised = (draws.reshape(n_paths, *means.shape) - means) / stds
+    assert np.abs(standardised.mean(axis=0)).max() < 5.2 / np.sqrt(n_paths)  # for the largest of 336 errors
+    assert np.abs(standardised.std(axis=0) - 1).max() < 5.2 / np.sqrt(2 * n_paths)
+
+
+@pytest.mark.parametrize(
+    ("d", "varied", "is_rebuilt"), [(40, "B", False), (40, "F", False), (80, "F", True), (40, "Q", True)]
+)
+def test_a_likelihood_is_rebuilt_if_its_parameters_enter_a_large_matrix(d, varied, is_rebuilt):
+    def scaled(scale):
+        problem = Dense(d, rank=d)
+        setattr(problem, varied, scale * getattr(problem, varied))
+        return problem
+
+    likelihood = smc.Likelihood(lambda scale: scaled(scale).by_matrices(), {"scale": 1.0}, scaled(1.0).data)
+    assert likelihood.method == "kalman"
+    assert ("large matrix" in str(likelihood.engine_reason)) == is_rebuilt
+    problem = scaled(0.25)
+    problem.G = problem.G * (0.5 if varied == "Q" else 1.0)
+    assert likelihood([0.25]) == pytest.approx(problem.conditioned(problem.n_rows)[0], rel=1e-10)
+
+
 @pytest.mark.parametrize("is_even", [True, False])
-def test_live_equals_batch_and_so_does_a_copy(is_even):
-    problem = Dense(is_even=is_even)
-    model, data = problem.by_matrices(smc.Diffuse(24)), problem.data
+@pytest.mark.parametrize("d", [24, 33])
+def test_live_equals_batch_and_so_does_a_copy(d, is_even):
+    problem = Dense(d, rank=d, is_even=is_even)
+    model, data = problem.by_matrices(smc.Diffuse(d)), problem.data
     live, batch = smc.KalmanFilter(model).update(data.iloc[:4]), smc.kalman_filter(model, data)
     for one in copy.deepcopy(live), live:
         assert one.update(data.iloc[4:]).log_likelihood == batch.log_likelihood
@@ -124,12 +195,14 @@ def test_a_vague_start_does_not_lose_its_digits_to_a_cholesky_factor(routine):
 
 
 @pytest.mark.parametrize("routine", [smc.kalman_filter, smc.kalman_smoother])
-def test_a_steady_state_under_a_control_changes_no_bit(routine, monkeypatch):
+def test_a_steady_state_under_a_control_changes_no_bit(routine, monkeypatch, forget_steady_states):
     problem = Dense(n_rows=150)
     model, data = problem.by_matrices(smc.Diffuse(24)), problem.data.fillna(0.0)
     result = routine(model, data)
     assert routine is smc.kalman_smoother or np.array_equal(result.cov[-2], result.cov[-1])
-    monkeypatch.setattr("smc.gaussian.recursion._WORK_PER_CHUNK", 1)  # Each row then works out its own gains.
+    monkeypatch.setattr("smc.gaussian.recursion._WORK_PER_CHUNK", 1)
+    assert routine(model, data).to_frame().equals(result.to_frame())
+    forget_steady_states()
     assert routine(model, data).to_frame().equals(result.to_frame())
 
 
