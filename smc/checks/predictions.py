@@ -54,7 +54,7 @@ def by_kalman(schedule: Schedule) -> Predictions:
     run.filter()
     run.review()
 
-    means, transposed_factors = run.records.predicted
+    means, transposed_factors, _ = run.records.predicted
     maps = system.observation_maps()
     depends_on_diffuse = ((maps.matrices != 0) & np.isnan(means)[:, None]).any(axis=2)
     readings = np.where(depends_on_diffuse, np.nan, schedule.timeline.rows.readings.T)
@@ -65,7 +65,7 @@ def by_kalman(schedule: Schedule) -> Predictions:
     counts = np.isfinite(innovations.standardised).sum(axis=1)
     nis, n_readings = np.where(counts > 0, [np.nansum(innovations.standardised**2, axis=1), counts], np.nan)
     filtered, _ = summarise(schedule.layout, run.moments)
-    covariances = multiply_out(*run.moments)
+    covariances = multiply_out(run.moments.means, run.moments.factors)
     log_likelihoods = run.records.log_likelihoods
     return Predictions(special.ndtr(residuals), residuals, nis, n_readings, log_likelihoods, filtered, covariances)
 

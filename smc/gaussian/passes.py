@@ -38,6 +38,7 @@ class Moments(NamedTuple):
 
     means: np.ndarray
     factors: np.ndarray
+    variances: np.ndarray
 
 
 class Links(NamedTuple):
@@ -61,7 +62,7 @@ class Records(NamedTuple):
     links: Links
 
 
-_MOMENTS = types.NamedTuple([floats(2), floats(3)], Moments)
+_MOMENTS = types.NamedTuple([floats(2), floats(3), floats(2)], Moments)
 _LINKS = types.NamedTuple([integers(2), floats()], Links)
 # The types of the arguments that follow the model, in a kernel that runs a forward pass.
 PASS_ARGUMENTS = (
@@ -132,19 +133,7 @@ def backward_pass(links: Links, g: Workspace, smoothed: Moments, first_row: int,
     for t in range(stop_row - 1, first_row - 1, -1):
         link = at(links.pool, links.calls[t, OFFSET]), at(links.pool, links.calls[t, MATRIX])
         smooth(g, link, links.calls[t, OUTPUTS], links.calls[t, NOISES], smoothed.means[t], smoothed.factors[t])
-
-
-@entry(floats(3, readonly=True), floats(2))
-def variances(factors: np.ndarray, out: np.ndarray) -> None:
-    """Write the diagonal of each covariance, given the transposed factors."""
-    n_rows, n_columns, d = factors.shape
-    for t in range(n_rows):
-        for i in range(0, d, LANES):
-            total = spread(0.0)
-            for c in range(n_columns):
-                entries = load_up_to(at(factors, (t * n_columns + c) * d), i, d, 0.0)
-                total = fma(entries, entries, total)
-            store_up_to(at(out, t * d), i, d, total)
+        _record_variances(smoothed, t)
 
 
 @inlined
@@ -200,6 +189,19 @@ def _record_moments(g: Workspace, moments: Moments, t: int) -> None:
     copy(mean, column_of(g.integrated, 0) if g.sizes[N_DIFFUSE] else at(g.mean, 0), d)
     for j in range(d + g.sizes[N_DIFFUSE]):
         copy(at(factor, j * d), column_of(g.factor, j) if j < d else column_of(g.integrated, 1 + j - d), d)
+    _record_variances(moments, t)
+
+
+@inlined
+def _record_variances(moments: Moments, t: int) -> None:
+    """Write the diagonal of a row's covariance, while its factor is still in the cache."""
+    _, n_columns, d = moments.factors.shape
+    for i in range(0, d, LANES):
+        total = spread(0.0)
+        for c in range(n_columns):
+            entries = load_up_to(at(moments.factors, (t * n_columns + c) * d), i, d, 0.0)
+            total = fma(entries, entries, total)
+        store_up_to(at(moments.variances, t * d), i, d, total)
 
 
 @inlined

@@ -61,9 +61,7 @@ def angular_columns(layout: Layout, columns: Iterable[Hashable]) -> np.ndarray:
 
 def summarise(layout: Layout, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
     """Return the means, with angles wrapped, and the standard deviations. That of a diffuse state is infinite."""
-    means, stds = moments.means, np.empty(moments.means.shape)
-    passes.variances(np.ascontiguousarray(moments.factors), stds)
-    np.sqrt(stds, out=stds)
+    means, stds = moments.means, np.sqrt(moments.variances)
     stds[np.isnan(means)] = np.inf
     return np.where(layout.angular(), wrap(means), means) if layout.angles else means.copy(), stds
 
@@ -93,7 +91,7 @@ class Recursion:
         require_memory(size, f"The covariances of {d:,} states at {n_rows:,} rows", "Use fewer rows at a time.")
 
         def moments(n_rows: int, allocate: Callable[..., np.ndarray] = np.zeros) -> Moments:
-            return Moments(np.zeros((n_rows, d)), allocate((n_rows, d + p, d)))
+            return Moments(np.zeros((n_rows, d)), allocate((n_rows, d + p, d)), np.zeros((n_rows, d)))
 
         # The columns of diffuse variables are written only while there are some, so they must begin as zeros.
         self.moments = moments(0 if keeps == "likelihood" else n_rows, np.zeros if p else np.empty)

@@ -43,7 +43,6 @@ class State(NamedTuple):
         """Return the one Gaussian of a start that no reading has touched."""
         p = len(self.flat)
         states = self.W[: len(self.W) - p]
-        return Moments(
-            np.where(states[:, :p].any(axis=1), np.nan, self.mean[: len(states)])[None],
-            states[None, :, p:].swapaxes(1, 2),
-        )
+        mean = np.where(states[:, :p].any(axis=1), np.nan, self.mean[: len(states)])
+        factor = states[:, p:]
+        return Moments(mean[None], factor.T[None], np.sum(factor**2, axis=1)[None])

@@ -30,7 +30,7 @@ IS_STEADY = 4  # Whether this row repeats the last one's covariances, so that on
 HAS_MOVED = 5  # Whether the factor has been spread over new columns since it was last made triangular.
 HAS_SETTLED = 6  # Whether the last row left the factor as it found it.
 
-TILE_WIDTH = 8  # A product is made so many columns at a time, and may read unused ones.
+TILE_WIDTH = 8  # `tiles.tile` makes so many columns of a product at a time, and may read unused ones.
 
 # What `Workspace.status` may say of a diffuse variable. Checkpoints store these numbers.
 FIXED, OPEN, DETERMINED = range(3)

@@ -38,7 +38,7 @@ class KalmanFilter(LiveFilter):
         self._state = linear_start(self._model)
         moments = self._state.moments()
         self._progress = Progress(Cursor(), (), 0.0, np.concatenate(summarise(self._model.layout, moments)))
-        self._cov = multiply_out(*moments)[0]
+        self._cov = multiply_out(moments.means, moments.factors)[0]
 
     @classmethod
     def load(cls, path: checkpoints.FilePath, model: StateSpaceModel) -> KalmanFilter:
@@ -67,10 +67,10 @@ class KalmanFilter(LiveFilter):
         run.take_readings()
         run.restart(self._state)
         run.filter()
-        moments = Moments(run.moments.means[-1:], run.moments.factors[-1:])
+        moments = Moments(*(array[-1:] for array in run.moments))
         self._warned = self._warned or run.review_angles()
         self._state = run.state
-        self._cov = multiply_out(*moments)[0]
+        self._cov = multiply_out(moments.means, moments.factors)[0]
         return run.records.log_likelihoods, np.concatenate(summarise(self._model.layout, moments))
 
     def _copy_state(self) -> Any:
