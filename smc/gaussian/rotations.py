@@ -27,8 +27,13 @@ def column_of(matrix: np.ndarray, column: int) -> Pointer:
 @inlined
 def copy(target: Pointer, source: Pointer, n: int) -> None:
     """Copy exactly `n` numbers. The target may overlap the source, if it comes first."""
-    for i in range(0, n, LANES):
-        store_up_to(target, i, n, load_up_to(source, i, n, 0.0))
+    if n < LANES:
+        store_up_to(target, 0, n, load_up_to(source, 0, n, 0.0))
+        return
+    last = load(source, n - LANES)  # Some numbers are copied twice, since a masked store is slow.
+    for i in range(0, n - LANES, LANES):
+        store(target, i, load(source, i))
+    store(target, n - LANES, last)
 
 
 @inlined

@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from numba import config
+from numba.core.codegen import get_host_cpu_features
 
 from smc.gaussian.rotations import column_of, sum_squares
 from smc.gaussian.workspace import N_COLUMNS, N_KEPT, N_STATES, TILE_WIDTH, Workspace
@@ -17,6 +19,8 @@ from smc.kernels.intrinsics import at, lowest_bit
 from smc.kernels.lanes import LANES, Floats, flags_of, fma, load, load_up_to, spread, store
 
 _LEAST_SHARE = 1e-4  # With this share of its terms left, a sum has lost four of its sixteen digits.
+# A whole tile fits in the registers of AVX-512. Other processors make two columns at a time, with the same result.
+_HAS_WIDE_REGISTERS = "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features())
 
 
 @inlined
@@ -25,8 +29,14 @@ def tile(a: Pointer, a_stride: int, b: Pointer, b_strides: tuple[int, int], firs
 
     `a_stride` says how far apart the columns of `a` lie. `b_strides` says so of the rows and the columns of `b`.
     """
-    c0 = c1 = c2 = c3 = c4 = c5 = c6 = c7 = spread(0.0)
     row_stride, stride = b_strides
+    if not _HAS_WIDE_REGISTERS:
+        left = _two_columns(a, a_stride, b, b_strides, first, stop)
+        left_of_middle = _two_columns(a, a_stride, at(b, 2 * stride), b_strides, first, stop)
+        right_of_middle = _two_columns(a, a_stride, at(b, 4 * stride), b_strides, first, stop)
+        right = _two_columns(a, a_stride, at(b, 6 * stride), b_strides, first, stop)
+        return left + left_of_middle + right_of_middle + right
+    c0 = c1 = c2 = c3 = c4 = c5 = c6 = c7 = spread(0.0)
     for term in range(first, stop):
         column = load(a, term * a_stride)
         row = at(b, term * row_stride)
@@ -39,6 +49,18 @@ def tile(a: Pointer, a_stride: int, b: Pointer, b_strides: tuple[int, int], firs
         c6 = fma(column, row[6 * stride], c6)
         c7 = fma(column, row[7 * stride], c7)
     return c0, c1, c2, c3, c4, c5, c6, c7
+
+
+@inlined
+def _two_columns(a: Pointer, a_stride: int, b: Pointer, b_strides: tuple[int, int], first: int, stop: int) -> Floats:
+    c0 = c1 = spread(0.0)
+    row_stride, stride = b_strides
+    for term in range(first, stop):
+        column = load(a, term * a_stride)
+        row = at(b, term * row_stride)
+        c0 = fma(column, row[0], c0)
+        c1 = fma(column, row[stride], c1)
+    return c0, c1
 
 
 @inlined
