@@ -13,7 +13,8 @@ from timing import in_peer, table, timed
 import smc
 from smc.engine.history import History
 from smc.particle.backward_sampling import draw_paths, transition_density_caller
-from smc.particle.running import Filter, Options
+from smc.particle.options import Options
+from smc.particle.running import Filter
 from smc.ssm.model import specify
 from smc.ssm.schedule import Schedule
 

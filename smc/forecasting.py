@@ -187,6 +187,7 @@ def _by_particles(
             _ess=results.ess,
             _particles=last.iloc[:, span].set_axis(list(labels), axis=1),
             _weights=run.cloud.weights(),
+            _has_failed=isinstance(estimate, ParticleEstimate) and not estimate.reliable,
         )
 
     n_states = len(layout.labels)

@@ -107,6 +107,8 @@ def _pooled(runs: list[ParticleEstimate]) -> ReplicatedEstimate:
     spread = (means - turns).std(axis=0, ddof=1)
     centre_turns = whole_turns(centre) * is_angle
     totals, errors = _log_mean_exp(np.cumsum([run._log_likelihoods for run in runs], axis=1))
+    # Lost filters tend to be wrong in the same way, which their spread does not show.
+    is_lost = np.mean([np.isinf(run._mcse) & (not run.reliable) for run in runs], axis=0) > 0.5
     paths: Any = [run._paths for run in runs]
     kept = {field.name: getattr(first, field.name) for field in dataclasses.fields(ParticleEstimate)}
     changes = {
@@ -114,11 +116,12 @@ def _pooled(runs: list[ParticleEstimate]) -> ReplicatedEstimate:
         "log_likelihood_se": max(float(errors[-1]), _error_if_log_normal([run.log_likelihood for run in runs])),
         "_mean": centre - centre_turns,
         "_std": np.sqrt(np.mean([run._std**2 for run in runs], axis=0) + spread**2 * (n_runs - 1) / n_runs),
-        "_mcse": spread / math.sqrt(n_runs),
+        "_mcse": np.where(is_lost, np.inf, spread / math.sqrt(n_runs)),
         "_log_likelihoods": np.diff(totals, prepend=0.0),
         "_quantiles": {
             q: np.mean([run._quantiles[q] for run in runs] - turns, axis=0) - centre_turns for q in first._quantiles
         },
+        "_has_failed": not all(run.reliable for run in runs),
         "_ess": np.sum([run._ess for run in runs], axis=0),
         "_particles": pd.concat([run._particles for run in runs], ignore_index=True),
         "_weights": np.concatenate([run._weights for run in runs]) / n_runs,

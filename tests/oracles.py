@@ -16,7 +16,8 @@ from smc.engine.interpreter import interpret
 from smc.engine.opcodes import STRIDE
 from smc.engine.tape import lower
 from smc.kernels.weights import BLOCK
-from smc.particle.running import Filter, Options
+from smc.particle.options import Options
+from smc.particle.running import Filter
 from smc.ssm.model import specify
 from smc.ssm.schedule import Schedule
 from smc.tracing.graph import STATE, Graph

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import math
 
 import numpy as np
@@ -9,10 +11,22 @@ import pandas as pd
 from scipy import special
 
 from smc.angles import wrap
-from smc.checks.predictions import by_kalman, by_particles, squared_distance
-from smc.errors import DataError, check_choice, suggest
+from smc.checks.predictions import Predictions, by_kalman, squared_distance
+from smc.checks.sampled import by_gaussians, by_particles
+from smc.errors import (
+    DataError,
+    DegeneracyWarning,
+    ModelError,
+    ZeroLikelihoodError,
+    check_choice,
+    collected_warnings,
+    suggest,
+    warn,
+)
 from smc.gaussian.affine_form import NotLinearGaussianError
-from smc.particle.running import Options
+from smc.gaussian.extended import extended_kalman_filter
+from smc.gaussian.unscented import unscented_kalman_filter
+from smc.particle.options import METHODS, Options
 from smc.results.checks import Checks
 from smc.schedule.cells import read_numbers
 from smc.ssm.model import StateSpaceModel, specify
@@ -22,7 +36,9 @@ from smc.typing import Data, Seed
 
 _LEVEL = 0.01  # the significance level of all the tests together
 _LAGS = 5  # in the Ljung-Box test
+_MOST_UNTESTED = 0.25  # A filter that is lost for more than this share of the readings has failed the check.
 _TINY = 1e-300
+_APPROXIMATE_FILTERS = {"extended": extended_kalman_filter, "unscented": unscented_kalman_filter}
 
 
 @recorded
@@ -41,12 +57,18 @@ def check(
     A filter can look healthy on a wrong model, such as one with the wrong time unit. Its predictions cannot: they
     come out biased, too narrow, too wide, or wrong in the same way row after row.
 
+    So do those of a filter that has lost the posterior. They are left out of the tests. If they are over a quarter of
+    the rows, and the others do not show that the model is wrong, the verdict is "inconclusive".
+
     Parameters
     ----------
     truth : DataFrame, optional
         The true values of some or all of the states, at some or all of the times. It adds `rmse` and `nees`.
-    method : {"auto", "kalman", "bootstrap"}
-        "auto" is exact if the model is linear-Gaussian, and otherwise uses `n_particles`.
+    method : str
+        "kalman", "extended", "unscented", or a method of `particle_filter`. "auto" is exact if the model is
+        linear-Gaussian. Otherwise it is the first of "bootstrap", "rao_blackwell" and "guided" that does not fail.
+    n_particles : int
+        The size of the filter, and the number of draws from which each row is predicted.
 
     References
     ----------
@@ -61,23 +83,34 @@ def check(
     True
     False
     """
-    check_choice("method", method, ["auto", "kalman", "bootstrap"])
+    check_choice("method", method, ["auto", "kalman", *_APPROXIMATE_FILTERS, *METHODS])
     options = Options(n_particles, engine=engine)
     specification = specify(model)
-    is_exact = method != "bootstrap"
+    generator = np.random.default_rng(rng)
+    is_exact = method in ("auto", "kalman")
     try:
         if is_exact:
             schedule = Schedule.on_data(specification, data, "linear")
             true_states = _aligned(truth, schedule.index, schedule.layout.labels)
-            predictions = by_kalman(schedule)
+            predictions, source = by_kalman(schedule), "the Kalman filter"
     except NotLinearGaussianError:
         if method == "kalman" or specification.diffuse:
             raise
         is_exact = False
     if not is_exact:
+        specification.require_proper_start("predictions by simulation")
         schedule = Schedule.on_data(specification, data, "filter")
         true_states = _aligned(truth, schedule.index, schedule.layout.labels)
-        predictions = by_particles(schedule, options, np.random.default_rng(rng))
+        if method in _APPROXIMATE_FILTERS:
+            estimate = _APPROXIMATE_FILTERS[method](model, data, engine=engine)
+            predictions, source = by_gaussians(schedule, estimate, options, generator), f"the {method} Kalman filter"
+        else:
+            predictions, method = _by_suitable_particles(schedule, method, options, generator)
+            source = f"{options.n_particles:,} particles" + ("" if method == "bootstrap" else f" ({METHODS[method]})")
+    n_untested = np.count_nonzero(schedule.weighed & ~predictions.is_trusted)
+    failure = predictions.failure if n_untested > _MOST_UNTESTED * np.count_nonzero(schedule.weighed) else None
+    if failure is not None:
+        warn(failure, DegeneracyWarning)
 
     index = schedule.index
     columns = specification.columns
@@ -94,10 +127,10 @@ def check(
         "nees": nees[:, 0],
         "n_states": nees[:, 1],
     }
-    tests = [_tests(column[~np.isnan(column)]) for column in predictions.residuals.T]
+    tests = [_tests(column[~np.isnan(column)]) for column in predictions.residuals[predictions.is_trusted].T]
     table = pd.DataFrame(tests, pd.Index(columns, name="column"))
     return Checks(
-        method="One-step predictions by " + ("the Kalman filter" if is_exact else f"{options.n_particles:,} particles"),
+        method=f"One-step predictions by {source}",
         problems=_problems(table),
         _pit=pd.DataFrame(predictions.pit, index, columns),
         _residuals=pd.DataFrame(predictions.residuals, index, columns),
@@ -105,7 +138,22 @@ def check(
         _tests=table,
         _errors=None if truth is None else pd.DataFrame(errors, index, layout.labels).dropna(axis=1, how="all"),
         _evidence=schedule.evidence(),
+        _n_untested=int(n_untested),
+        _failure=failure,
     )
+
+
+def _by_suitable_particles(
+    schedule: Schedule, method: str, options: Options, rng: np.random.Generator
+) -> tuple[Predictions, str]:
+    """Return the predictions of a particle method, and its name. If all that "auto" tries fail, it takes the best."""
+    first = "bootstrap" if method == "auto" else method
+    tried = [(by_particles(schedule, dataclasses.replace(options, method=first), rng), first)]
+    for other in ("rao_blackwell", "guided"):
+        if method == "auto" and tried[-1][0].failure is not None:
+            with contextlib.suppress(ModelError, ZeroLikelihoodError), collected_warnings(quiet=True):
+                tried.append((by_particles(schedule, dataclasses.replace(options, method=other), rng), other))
+    return min(tried, key=lambda pair: (pair[0].failure is not None, np.count_nonzero(~pair[0].is_trusted)))
 
 
 def _aligned(truth: pd.DataFrame | pd.Series | None, index: pd.Index, labels: list[str]) -> np.ndarray:

@@ -23,7 +23,7 @@ from smc.cli.output import Output
 from smc.distributions import Distribution
 from smc.errors import DataError, check_choice
 from smc.gaussian.affine_form import NotLinearGaussianError
-from smc.particle.running import METHODS, Options
+from smc.particle.options import METHODS, Options
 from smc.results.estimate import Estimate
 from smc.results.parameters import ModelPosterior
 from smc.ssm.model import StateSpaceModel

@@ -22,7 +22,7 @@ from smc.inference.kalman_mcmc import kalman_mcmc
 from smc.inference.pmmh import pmmh
 from smc.mcmc import runner
 from smc.particle.filtering import particle_filter
-from smc.particle.running import Options
+from smc.particle.options import Options
 from smc.plotting import diagnostics, plot
 from smc.plotting.style import Target
 from smc.replication import run_many

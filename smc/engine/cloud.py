@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from smc.engine import jobs
 from smc.engine.feynman_kac import FeynmanKac
+from smc.engine.health import HAS_FAILED
+from smc.engine.health import new_record as new_health_record
 from smc.kernels.compiler import aligned
 from smc.kernels.lineage import new_record
 from smc.memory import require_memory
@@ -20,6 +22,18 @@ from smc.weights import collapse_threshold
 def new_key(rng: np.random.Generator) -> int:
     """Draw the one number that a run takes from the user's generator. It seeds all the run's other draws."""
     return int(rng.integers(2**63))
+
+
+class Snapshot(NamedTuple):
+    """A copy of a cloud between two rows. Of its `particles`, it has only the latest half."""
+
+    particles: np.ndarray
+    log_weights: np.ndarray
+    ancestors: np.ndarray
+    carry: np.ndarray
+    lineage: np.ndarray
+    health: np.ndarray
+    n_rows: int
 
 
 @dataclass
@@ -33,6 +47,7 @@ class Cloud:
     ancestors: np.ndarray
     carry: np.ndarray  # indexed by `jobs.SIDE`, `RESAMPLED`, `TOP` and `LOG_TOTAL`
     lineage: np.ndarray  # a record of `kernels.lineage`
+    health: np.ndarray  # a record of `health`
     n_rows: int = 0
 
     @classmethod
@@ -40,6 +55,7 @@ class Cloud:
         """Draw the first `n_particles` particles."""
         description = f"{n_particles:,} particles of {n_columns:,} columns"
         require_memory(8 * n_particles * (3 * n_columns + 8), description, "Use fewer particles.")
+        n_states = len(feynman_kac.summarised_layout.labels)
         cloud = cls(
             key,
             rng=np.random.default_rng(key),
@@ -47,7 +63,8 @@ class Cloud:
             log_weights=aligned(n_particles),
             ancestors=aligned(n_particles).view(np.int64),
             carry=aligned(4),
-            lineage=new_record(n_particles, len(feynman_kac.summarised_layout.labels), collapse_threshold(n_particles)),
+            lineage=new_record(n_particles, n_states, collapse_threshold(n_particles)),
+            health=new_health_record(n_states),
         )
         cloud._draw(feynman_kac)
         return cloud
@@ -73,14 +90,45 @@ class Cloud:
             feynman_kac.schedule.layout.pack(states, self.particles[0])
             self.log_weights += states.get(DENSITY, 0.0)
 
-    def snapshot(self) -> tuple[Any, ...]:
+    def snapshot(self) -> Snapshot:
         """Return what `restore` needs to undo whatever happens next, apart from draws from `rng`."""
-        arrays = self.latest.copy(), self.log_weights.copy(), self.ancestors.copy(), self.carry.copy()
-        return *arrays, self.lineage.copy(), self.n_rows
+        arrays = self.latest, self.log_weights, self.ancestors, self.carry, self.lineage, self.health
+        return Snapshot(*map(np.ndarray.copy, arrays), self.n_rows)  # type: ignore[call-arg, arg-type]
 
-    def restore(self, snapshot: tuple[Any, ...]) -> None:
-        self.particles[:], self.log_weights[:], self.ancestors[:], self.carry[:], self.lineage[:] = snapshot[:5]
-        self.n_rows = snapshot[5]
+    def restore(self, snapshot: Snapshot) -> None:
+        self.resize(len(snapshot.particles))
+        self.particles[:] = snapshot.particles
+        self.log_weights[:] = snapshot.log_weights
+        self.ancestors[:] = snapshot.ancestors
+        self.carry[:] = snapshot.carry
+        self.lineage[:] = snapshot.lineage
+        self.health[:] = snapshot.health
+        self.n_rows = snapshot.n_rows
+
+    def resize(self, n_columns: int) -> None:
+        """Give each particle more columns or fewer. Those after its states must hold nothing that is still needed."""
+        if n_columns != self.particles.shape[1]:
+            kept = self.particles[:, :n_columns]
+            self.particles = aligned(2, n_columns, len(self.log_weights))
+            self.particles[:, : kept.shape[1]] = kept
+
+    def replace(self, states: np.ndarray, weights: np.ndarray) -> None:
+        """Go on from other states, of shape (states, n), whose weights sum to one."""
+        self.carry.fill(0.0)
+        self.latest[: len(states)] = states
+        with np.errstate(divide="ignore"):
+            self.log_weights[:] = np.log(weights)
+
+    def gather(self) -> np.ndarray:
+        """Put in `latest` the descendants that resampling has chosen, and return it, so that they can be changed."""
+        self.latest[:] = self.latest.take(self.ancestors, axis=1)
+        self.ancestors[:] = np.arange(len(self.ancestors))
+        return self.latest
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the monitor has found a failure in any row so far."""
+        return bool(self.health.item(HAS_FAILED))
 
     @property
     def latest(self) -> np.ndarray:

@@ -32,6 +32,10 @@ class FeynmanKac:
         Given the last particles, of shape (columns, n), and a generator, it returns draws of the states.
     summarised : Layout, optional
         The columns to summarise, if they are more than the states.
+    jitter : function, optional
+        Given particles that have just been resampled, of shape (columns, n), and a generator, it moves them in place.
+    redraws : bool
+        Whether the moves of an empty row may be made again in a later row. A history of the rows is then no genealogy.
     """
 
     schedule: Schedule
@@ -40,6 +44,8 @@ class FeynmanKac:
     simplify: Callable[[list[Trace]], tuple[list[Trace], int]] | None = None
     realise: Callable[[np.ndarray, np.random.Generator], np.ndarray] | None = None
     summarised: Layout | None = None
+    jitter: Callable[[np.ndarray, np.random.Generator], None] | None = None
+    redraws: bool = False
 
     @property
     def summarised_layout(self) -> Layout:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
+from smc.engine.health import HEALTH, Health
 from smc.engine.opcodes import STRIDE, WIDTH
 from smc.kernels import lineage
 from smc.kernels import weights as sums
@@ -29,7 +30,8 @@ PROPAGATE, WEIGH, RESCALE, SUMMARISE, STRATIFY = 1, 2, 4, 8, 16
 # other half, the largest log-weight, and the logarithm of the weights' sum relative to that.
 SIDE, RESAMPLED, TOP, LOG_TOTAL = range(4)
 # A row of `calls` runs one tape, and a row of `faults` says which check stopped a block.
-TAPE, CONSTANTS, VALUES, SUB_STEP = range(4)
+# If SLOT is not zero, the last `n_window` columns are loaded from the registers there, and put back after the call.
+TAPE, CONSTANTS, VALUES, SUB_STEP, SLOT = range(5)
 CALL, PLACE, COUNT, VALUE = range(4)
 # A row of `out` holds these, then for each summarised column its mean, standard deviation and quantiles.
 LOG_LIKELIHOOD, ESS, SUMMARIES = range(3)
@@ -49,6 +51,7 @@ class Loop(NamedTuple):
     calls: np.ndarray
     first_call: np.ndarray
     n_stages: int
+    n_window: int
     # The cloud
     particles: np.ndarray
     log_weights: np.ndarray
@@ -56,6 +59,7 @@ class Loop(NamedTuple):
     ancestors: np.ndarray
     carry: np.ndarray
     record: np.ndarray
+    health: Health
     # Settings
     scheme: int
     least_ess: float
@@ -78,8 +82,8 @@ class Loop(NamedTuple):
 
 LOOP = types.NamedTuple(
     [
-        *(types.int64, types.int64, integers(2), floats(), floats(), integers(2), integers(), types.int64),
-        *(floats(3), floats(), floats(), integers(), floats(), floats()),
+        *(types.int64, types.int64, integers(2), floats(), floats(), integers(2), integers(), *[types.int64] * 2),
+        *(floats(3), floats(), floats(), integers(), floats(), floats(), HEALTH),
         *(types.int64, types.float64, integers(), integers(), floats(), floats(), floats(2)),
         *(floats(2), floats(2), types.Tuple([floats(3), floats(2), integers(2)])),
         *(floats(2), floats(), floats(), floats(2), floats()),
@@ -141,6 +145,13 @@ def _put_back(target: Pointer, register: Pointer, size: int) -> None:
         store_up_to(target, i, size, load(register, i))
 
 
+@routine
+def _copy_registers(target: Pointer, source: Pointer, n_registers: int, size: int) -> None:
+    for first in range(0, n_registers * STRIDE, STRIDE):
+        for i in range(first, first + size, LANES):
+            store(target, i, load(source, i))
+
+
 @pasted
 def _propagate(loop: Loop, own: Own, stage: int, block: int, size: int) -> None:
     registers, _, key, rows_before, _ = own
@@ -155,7 +166,12 @@ def _propagate(loop: Loop, own: Own, stage: int, block: int, size: int) -> None:
             _pin(registers, loop.pinned, stage // loop.n_stages)
         code = at(loop.instructions, calls[call, TAPE] * WIDTH), at(loop.constants, calls[call, CONSTANTS])
         memory = at(loop.values, calls[call, VALUES]), registers, at(loop.faults, block * loop.faults.shape[1] + COUNT)
+        window, slot = at(registers, (n_columns - loop.n_window) * STRIDE), at(registers, calls[call, SLOT] * STRIDE)
+        if calls[call, SLOT]:
+            _copy_registers(window, slot, loop.n_window, size)
         place = call_address(loop.interpreter, code + memory + (key, run_stage, calls[call, SUB_STEP], first, size))
+        if calls[call, SLOT]:
+            _copy_registers(slot, window, loop.n_window, size)
         if place >= 0:
             loop.faults[block, CALL], loop.faults[block, PLACE] = call, place
             loop.shared[FAILED] = 1.0

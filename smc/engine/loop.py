@@ -12,6 +12,8 @@ from smc.engine.sweeper import Settings, Sweeper
 from smc.errors import StateOverflowError
 from smc.kernels.lineage import likelihood_error
 
+_JITTER_STREAM = 1
+
 
 class Run:
     """A particle filter in progress.
@@ -26,6 +28,8 @@ class Run:
     Attributes
     ----------
     results : RowResults
+    watches_states : bool
+        Whether the monitor looks at the particles, and not only at their weights.
     n_done : int
         How many rows of `results` are final. That holds after a failure too.
     """
@@ -44,6 +48,7 @@ class Run:
         self.cloud = cloud
         self._sweeper = Sweeper(backend.feynman_kac, backend.call_table, cloud, settings, history, pinned)
         self.results = self._sweeper.results
+        self.watches_states = self._sweeper.watches_states
         self.n_done = 0
         self._n_rows = len(schedule.timeline)
         self._log_unit_jacobians = schedule.timeline.log_unit_jacobians() if schedule.model.degrees else None
@@ -68,7 +73,7 @@ class Run:
         stop = self._n_rows if n_rows is None else min(first + n_rows, self._n_rows)
         sweeper.failed_row = None
         try:
-            self.backend.run_stages(sweeper, range(first * n_stages, stop * n_stages))
+            self._run_stages(range(first * n_stages, stop * n_stages))
             self.n_done = stop
             self.cloud.n_rows = sweeper.rows_before + stop
         finally:
@@ -94,6 +99,17 @@ class Run:
     @property
     def log_likelihood_se(self) -> float:
         return likelihood_error(self.results.log_likelihood_variances.item(-1), self.cloud.lineage)
+
+    def _run_stages(self, stages: range) -> None:
+        cloud, sweeper, jitter = self.cloud, self._sweeper, self.backend.feynman_kac.jitter
+        if jitter is None:
+            self.backend.run_stages(sweeper, stages)
+            return
+        stages_before = sweeper.rows_before * self._schedule.n_stages
+        for stage in stages:
+            if cloud.is_resampled:
+                jitter(cloud.gather(), np.random.default_rng([cloud.key, stages_before + stage, _JITTER_STREAM]))
+            self.backend.run_stages(sweeper, range(stage, stage + 1))
 
     def _finish_likelihoods(self, first: int) -> None:
         """Put the log-likelihoods in the readings' own units, and make those of rows with no readings exactly zero."""

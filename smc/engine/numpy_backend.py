@@ -45,7 +45,7 @@ class NumPyBackend(Backend):
 
     def interpreter(self) -> Interpreter:
         callback = _Callback(self)
-        calls = np.zeros((len(callback.owners), 4), np.int64)
+        calls = np.zeros((len(callback.owners), 5), np.int64)
         calls[:, jobs.SUB_STEP] = np.arange(len(calls))
         return Interpreter(callback.address, _N_LANES, calls, callback.registers, np.zeros((1, 4)), callback.failure)
 
@@ -54,11 +54,15 @@ class NumPyBackend(Backend):
         cloud, schedule = sweeper.cloud, self.schedule
         owners, members, first_call = self._calls
         states = schedule.layout.unpack(cloud.current, self.dtypes)
+        slots: dict[int, Arrays] = {}
         for call in range(first_call[stage], first_call[stage + 1]):
             part = schedule.parts[owners[call]]
             if not part.moves:
                 states = self._pinned(states, sweeper.pinned, stage)
-            result = part.run(members[call], states, cloud.rng)
+            slot = -1 if part.steps.replay is None else part.steps.replay.slots[members[call]]
+            result = part.run(members[call], states | slots.get(slot, {}), cloud.rng)
+            if slot >= 0:
+                slots[slot] = {name: result[name] for name in schedule.window}
             if DENSITY in result:
                 cloud.log_weights += result.pop(DENSITY)
             if result:

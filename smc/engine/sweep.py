@@ -11,7 +11,7 @@ import math
 import numpy as np
 from numba import types
 
-from smc.engine import jobs
+from smc.engine import health, jobs, monitor
 from smc.engine.jobs import ESS, LOG_LIKELIHOOD, LOG_TOTAL, RESAMPLED, SIDE, SUMMARIES, TOP, Loop, Own
 from smc.kernels import lineage, team
 from smc.kernels import weights as sums
@@ -93,6 +93,16 @@ def _resample(loop: Loop, own: Own, board: Pointer, stream: Stream, rescaled: bo
 
 
 @pasted
+def _widen_errors(loop: Loop, row: int, n_summaries: int) -> None:
+    """Add to a row's standard errors what the monitor has found, and batches of relatives cannot show."""
+    if loop.health.record[health.HAS_FAILED]:
+        loop.errors[row, 0] = math.inf
+    for column in range(n_summaries):
+        std = loop.out[row, SUMMARIES + column * (2 + len(loop.levels)) + 1]
+        loop.errors[row, 1 + column] = monitor.widened(loop.health.record, loop.errors[row, 1 + column], std)
+
+
+@pasted
 def _settle(loop: Loop, own: Own, board: Pointer, stage: int, summarised_apart: bool) -> bool:
     """End a stage whose blocks are weighed: normalise, summarise and resample. Return whether any weight is left."""
     out, errors, carry = loop.out, loop.errors, loop.carry
@@ -102,18 +112,24 @@ def _settle(loop: Loop, own: Own, board: Pointer, stage: int, summarised_apart: 
     looks_ahead = jobs.looks_ahead(loop, stage)
     n_summaries = 0 if looks_ahead else len(loop.angular)
     width = 2 + len(loop.levels)
+    is_monitored = len(loop.health.findings) > 0
     zero = np.int64(0)
     top, total, ess = sums.combine_weights(loop.blocks, loop.scales)
     if not top > -math.inf:
         return False
     if looks_ahead or loop.n_stages == 1:
         out[row, LOG_LIKELIHOOD], out[row, ESS] = 0.0, math.inf
+        if is_monitored:
+            loop.health.findings[row, health.CAUSE] = health.NONE
     out[row, LOG_LIKELIHOOD] += top + (math.log(total) - carry[LOG_TOTAL])
     resample = False
     # If the run's first look-ahead is empty, the weights of a guided start must await the first reading.
     if run_stage > 0 or not looks_ahead or loop.first_call[stage + 1] > loop.first_call[stage]:
         out[row, ESS] = min(out[row, ESS], ess)
         resample = ess < loop.least_ess and (looks_ahead or loop.n_stages == 1)
+        if is_monitored:
+            cloud = jobs.current(loop, zero), loop.log_weights, carry[RESAMPLED] != 0.0
+            monitor.after_stage(loop.health, row, *cloud, ess, out[row, LOG_LIKELIHOOD])
     for column in range(n_summaries):
         place = SUMMARIES + column * width
         out[row, place], out[row, place + 1] = sums.combine_moments(loop.blocks, loop.scales, column)
@@ -125,6 +141,8 @@ def _settle(loop: Loop, own: Own, board: Pointer, stage: int, summarised_apart: 
         lineage.batch_squares(weights, n, at(loop.shared, jobs.SQUARES))
     if summarised_apart:
         _share(own, board, np.int64(jobs.SUMMARISE), stage, zero, n_summaries * (width - 1))
+    if len(errors) and is_monitored:
+        _widen_errors(loop, row, n_summaries)
     if len(loop.history[0]) and not looks_ahead:
         _record(loop, own[3] + row)
     carry[RESAMPLED] = resample
@@ -167,6 +185,10 @@ def sweep(
     for column in range(len(loop.angular)):
         summarised_apart |= loop.angular[column] != 0 or loop.variances[column] >= 0
     for stage in range(first_stage, stop_stage):
+        if len(loop.health.angular) and tasks & jobs.PROPAGATE and first_block == 0:
+            resampled = loop.carry[RESAMPLED] != 0.0
+            latest = at(loop.particles, (int(loop.carry[SIDE]) ^ resampled) * loop.particles[0].size)
+            monitor.before_stage(loop.health, latest, loop.log_weights, loop.ancestors, resampled)
         _share(own, board, tasks & ~SETTLE, stage, first_block, stop_block)
         if tasks & SETTLE and (loop.shared[jobs.FAILED] or not _settle(loop, own, board, stage, summarised_apart)):
             return stage // loop.n_stages

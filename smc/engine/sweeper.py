@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, NoReturn
+from typing import Literal, NamedTuple, NoReturn
 
 import numpy as np
 from scipy import special
@@ -10,6 +10,7 @@ from scipy import special
 from smc.engine import jobs
 from smc.engine.cloud import Cloud
 from smc.engine.feynman_kac import FeynmanKac
+from smc.engine.health import new_health
 from smc.engine.history import History
 from smc.engine.interpreter import interpret
 from smc.engine.opcodes import STRIDE
@@ -27,6 +28,7 @@ from smc.kernels.weights import BLOCK, MOMENTS
 # The rough nanoseconds that the loop's own steps take for a particle, and for each of its columns.
 _LOOP_COST = 1.5
 _COLUMN_COST = 0.7
+Monitored = Literal["nothing", "weights", "states"]
 
 
 class Settings(NamedTuple):
@@ -37,6 +39,7 @@ class Settings(NamedTuple):
     levels: np.ndarray | None
     n_threads: int | None
     errors: bool = False
+    monitored: Monitored = "nothing"
 
 
 class Sweeper:
@@ -64,6 +67,7 @@ class Sweeper:
         pinned: np.ndarray | None,
     ) -> None:
         schedule, program, n = feynman_kac.schedule, call_table.program, len(cloud.log_weights)
+        assert history is None or not feynman_kac.redraws, "the particles of an empty row are nobody's ancestors"
         self.cloud = cloud
         self.pinned = np.zeros((0, 0)) if pinned is None else pinned
         self.n_threads = settings.n_threads
@@ -75,7 +79,10 @@ class Sweeper:
 
         levels = np.zeros(0) if settings.levels is None else settings.levels
         n_summarised = 0 if settings.levels is None else len(feynman_kac.summarised_layout.labels)
-        self.results = RowResults(len(schedule.timeline), n_summarised, len(levels))
+        self.results = RowResults(len(schedule.timeline), n_summarised, len(levels), settings.monitored != "nothing")
+        angular = feynman_kac.summarised_layout.angular().astype(np.int64)
+        variances = np.array([feynman_kac.variances.get(column, -1) for column in range(len(angular))], np.int64)
+        watched = slice(None if settings.monitored == "states" else 0)
         n_passes = program.n_columns + n_summarised * (len(levels) + settings.errors)
         self.work = n * (call_table.costs + (_LOOP_COST + _COLUMN_COST * n_passes) * np.arange(len(call_table.costs)))
         self._loop = jobs.Loop(
@@ -87,16 +94,25 @@ class Sweeper:
             calls=call_table.calls,
             first_call=call_table.first_call,
             n_stages=schedule.n_stages,
+            n_window=schedule.n_window,
             particles=cloud.particles,
             log_weights=cloud.log_weights,
             weights=aligned(n),
             ancestors=cloud.ancestors,
             carry=cloud.carry,
             record=cloud.lineage,
+            health=new_health(
+                cloud.health,
+                self.results.findings,
+                n,
+                feynman_kac.jitter is not None,
+                angular[watched],
+                variances[watched],
+            ),
             scheme=settings.scheme,
             least_ess=float(np.inf if settings.ess_threshold == 1 else settings.ess_threshold * n),
-            angular=feynman_kac.summarised_layout.angular()[:n_summarised].astype(np.int64),
-            variances=np.array([feynman_kac.variances.get(column, -1) for column in range(n_summarised)], np.int64),
+            angular=angular[:n_summarised],
+            variances=variances[:n_summarised],
             levels=levels,
             scores=special.ndtri(levels),
             pinned=self.pinned,
@@ -109,6 +125,7 @@ class Sweeper:
             faults=np.zeros((self.n_blocks, 4)),
             shared=aligned(jobs.UNIFORMS + uniforms_needed(settings.scheme, n, n) + LANES),
         )
+        self.watches_states = len(self._loop.health.angular) > 0
         self._memory = self._new_memory()
         self._kernel = sweep.compiled
 
@@ -132,8 +149,7 @@ class Sweeper:
         self._loop.shared[jobs.FAILED] = 0.0
         if faults.any():
             raise self._call_table.failure(faults, row, n)
-        cells = zip(timeline.rules.columns, timeline.rows.readings[:, row].tolist(), strict=True)
-        readings = {name: cell for name, cell in cells if not np.isnan(cell)}
+        readings = timeline.readings_in(row)
         raise ZeroLikelihoodError(
             f"None of the {n:,} particles can explain {timeline.label(row)}, which reads {readings}. Check that row "
             "and its units: it may lie outside the sensor's support, as a fractional count does. If it is right, use "
@@ -143,4 +159,4 @@ class Sweeper:
 
     def _new_memory(self) -> tuple[np.ndarray, np.ndarray]:
         """Return one thread's registers and workspace. Most of the second is seldom touched, and so costs nothing."""
-        return aligned(self._call_table.program.n_registers * STRIDE), workspace(len(self.cloud.log_weights))
+        return aligned(self._call_table.n_registers * STRIDE), workspace(len(self.cloud.log_weights))

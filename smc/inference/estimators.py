@@ -20,7 +20,8 @@ from smc.gaussian.state import State
 from smc.inference.family import ParametricModel, start_part
 from smc.inference.reusable import Parametric
 from smc.particle.backward_sampling import ancestry, draw_paths
-from smc.particle.running import Filter, Options
+from smc.particle.options import Options
+from smc.particle.running import Filter
 from smc.ssm import operations
 from smc.ssm.schedule import Schedule
 

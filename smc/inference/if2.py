@@ -20,7 +20,7 @@ from smc.errors import InvalidValueError, ModelError, ZeroLikelihoodError
 from smc.inference.family import ParametricModel, start_part
 from smc.inference.likelihood import Likelihood, storable_key
 from smc.inference.priors import Bounds
-from smc.particle.running import Options
+from smc.particle.options import Options
 from smc.schedule.steps import Key, Steps
 from smc.ssm.bound import Component
 from smc.ssm.inputs import Inputs

@@ -22,7 +22,7 @@ from smc.inference.estimators import Estimator, GaussianEstimator, ParticleEstim
 from smc.inference.family import Family
 from smc.inference.reusable import Reusable
 from smc.mcmc.parameters import Space
-from smc.particle.running import METHODS, Options
+from smc.particle.options import METHODS, Options
 from smc.ssm.components import Proposal
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.schedule import Schedule

@@ -33,7 +33,7 @@ from smc.inference.priors import Bounds
 from smc.mcmc.parameters import Space, show
 from smc.mcmc.runner import Start, progress_bar, space_of
 from smc.parallel import workers
-from smc.particle.running import Options
+from smc.particle.options import Options
 from smc.results.parameters import Fit
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.recording import recorded

@@ -14,7 +14,7 @@ from smc.inference.paths import PathSampler, path_density
 from smc.inference.priors import Bounds
 from smc.inference.reusable import Reusable
 from smc.memory import require_memory
-from smc.particle.running import Options
+from smc.particle.options import Options
 from smc.ssm.factors import NoDensityError
 
 _N_PATHS = 256

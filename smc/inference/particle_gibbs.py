@@ -20,7 +20,7 @@ from smc.io.files import FilePath
 from smc.mcmc.random_walk import RandomWalk
 from smc.mcmc.runner import Chain, Options, Start, check_options, starts_of
 from smc.memory import require_memory
-from smc.particle import running
+from smc.particle.options import Options as FilterOptions
 from smc.results.parameters import ModelPosterior
 from smc.ssm.factors import NoDensityError
 from smc.ssm.model import StateSpaceModel
@@ -71,7 +71,7 @@ def particle_gibbs(
         raise ValueError("n_particles must be at least 2, as one of them is the path that is held.")
     if update is not None and not callable(update):
         raise ValueError(f"update must be a function of the path, the parameters and a generator; got {update!r:.60}.")
-    filtering = running.Options(n_particles, engine=engine)
+    filtering = FilterOptions(n_particles, engine=engine)
     problem = Problem("Particle Gibbs", build, prior, data, filtering, options.get("rng"))
     family, schedule = problem.family, problem.schedule
     n_paths = problem.count_paths(n_paths)
@@ -86,7 +86,7 @@ def particle_gibbs(
     size = 8 * len(schedule.timeline) * (len(schedule.layout.labels) + 2) * n_particles
     require_memory(size, f"The history of {n_particles:,} particles", "Use fewer.")
     # The other particles' ancestors must be independent of the held one, as only multinomial draws are.
-    conditional = running.Options(n_particles, "bootstrap", "multinomial", 1.0, engine)
+    conditional = FilterOptions(n_particles, "bootstrap", "multinomial", 1.0, engine)
     try:
         density = None if update else path_density(family, engine)
         sampler = Reusable(family, "filter", functools.partial(PathSampler, conditional, backward_sampling), engine)

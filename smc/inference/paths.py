@@ -23,7 +23,8 @@ from smc.errors import InvalidValueError
 from smc.inference.family import Family, start_part
 from smc.inference.reusable import Reusable
 from smc.particle.backward_sampling import ancestry, later_names, pair_parts, transition_density_caller
-from smc.particle.running import Filter, Options
+from smc.particle.options import Options
+from smc.particle.running import Filter
 from smc.ssm.bound import Component
 from smc.ssm.evaluation import evaluate
 from smc.ssm.factors import NoDensityError

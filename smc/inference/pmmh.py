@@ -14,7 +14,7 @@ from smc.inference.metropolis import sample_by_metropolis
 from smc.inference.problem import Problem, count_or_auto
 from smc.io.files import FilePath
 from smc.mcmc.runner import Options, Start, check_options
-from smc.particle import running
+from smc.particle.options import Options as FilterOptions
 from smc.results.parameters import ModelPosterior
 from smc.ssm.components import Proposal
 from smc.ssm.model import StateSpaceModel
@@ -36,6 +36,7 @@ def pmmh(
     linear_states: Sequence[str] | None = None,
     resampling: str = "systematic",
     ess_threshold: float = 0.5,
+    regularize: bool = False,
     engine: str = "auto",
     start: Start | None = None,
     n_paths: int | None = None,
@@ -52,6 +53,8 @@ def pmmh(
     n_particles : int or "auto"
         "auto" aims at a log-likelihood whose standard deviation is 1.2 at the posterior's centre. The result reports
         the count and the standard deviation.
+    regularize : bool
+        True is refused, since PMMH needs an unbiased likelihood.
 
     References
     ----------
@@ -67,11 +70,17 @@ def pmmh(
     [40.0, 120.0]
     """
     n_fixed = count_or_auto(n_particles)
+    if regularize:
+        raise ValueError(
+            "regularize=True biases the likelihood, so PMMH would sample the wrong posterior. Make each state that has "
+            "no noise a parameter, or use method='rao_blackwell' or more particles."
+        )
     if method == "rao_blackwell" and n_paths is not None:
         raise ValueError("Paths need particles for every state. Leave out n_paths, or use another method.")
-    filtering = running.Options(
+    filtering = FilterOptions(
         n_fixed or tuning.FIRST, method, resampling, ess_threshold, engine, None, proposal, linear_states
     )
+    filtering.keeps_paths = n_paths is not None
     check_options(options)
     problem = Problem("PMMH", build, prior, data, filtering, options.get("rng"))
     problem.settings["n_particles"] = n_particles

@@ -19,7 +19,7 @@ from smc.io.files import FilePath
 from smc.mcmc.runner import Chain, Start, run_chains, starts_of
 from smc.mcmc.saving import RunFile
 from smc.memory import require_memory
-from smc.particle.running import Options
+from smc.particle.options import Options
 from smc.results.parameters import ModelPosterior, PathEstimate
 from smc.results.posterior import Posterior
 from smc.ssm.fingerprint import fingerprint

@@ -26,7 +26,8 @@ from smc.mcmc.runner import progress_bar, warn_unless_converged
 from smc.mcmc.saving import RunFile, Stored
 from smc.memory import require_memory
 from smc.parallel import workers
-from smc.particle import running
+from smc.particle.options import METHODS
+from smc.particle.options import Options as FilterOptions
 from smc.results.parameters import ModelPosterior
 from smc.results.posterior import Posterior
 from smc.ssm.components import Proposal
@@ -96,7 +97,7 @@ def smc2(
     >>> round(posterior.log_evidence, -1)
     -640.0
     """
-    check_choice("method", method, [*running.METHODS, "kalman"])
+    check_choice("method", method, [*METHODS, "kalman"])
     n_fixed = count_or_auto(n_particles)
     size = check_count("n_draws", n_draws)
     n_chains = check_count("n_chains", n_chains)
@@ -104,7 +105,7 @@ def smc2(
         n_fixed = 0
         problem = Problem("IBIS", build, prior, data, None, rng)
     else:
-        filtering = running.Options(
+        filtering = FilterOptions(
             n_fixed or tuning.FIRST, method, resampling, ess_threshold, engine, None, proposal, linear_states
         )
         problem = Problem("SMC²", build, prior, data, filtering, rng)

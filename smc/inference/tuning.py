@@ -13,7 +13,7 @@ from smc.errors import DegeneracyWarning, warn
 from smc.inference.family import Family
 from smc.inference.likelihood import Likelihood, storable_key
 from smc.mcmc.parameters import Space
-from smc.particle.running import Options
+from smc.particle.options import Options
 from smc.ssm.model import StateSpaceModel, specify
 from smc.typing import Data, Seed
 

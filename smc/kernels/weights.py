@@ -14,11 +14,13 @@ from numba import types
 
 from smc.kernels.compiler import Pointer, entry, floats, routine
 from smc.kernels.elementary import exp_of_nonpositive, larger, sine, wrap
-from smc.kernels.intrinsics import at, lowest_bit
+from smc.kernels.intrinsics import at, lowest_bit, on_stack
 from smc.kernels.lanes import LANES, flags_of, fma, largest_of, load_up_to, spread, store_up_to, sum_of
 
 BLOCK = 256
 TOP, TOTAL, SQUARES, MOMENTS = range(4)
+_TAIL = 20
+_largest = on_stack(types.float64, _TAIL + 1)
 
 
 @routine
@@ -126,6 +128,25 @@ def combine_moments(blocks: np.ndarray, scales: np.ndarray, column: int) -> tupl
         if scales[b] > 0.0:  # Particles with no weight may have run so far that their spread is infinite.
             variance += scales[b] * blocks[b, TOTAL] * gap * gap + scales[b] * blocks[b, place + 1]
     return mean, math.sqrt(variance)
+
+
+@routine
+def tail_index(log_weights: Pointer, n: int) -> float:
+    """Estimate the Pareto index of the weights from the largest few (Hill, 1975). From one up, they have no mean."""
+    largest = _largest()  # in ascending order
+    for k in range(_TAIL + 1):
+        largest[k] = -math.inf
+    for i in range(n):
+        if log_weights[i] > largest[0]:
+            k = 0
+            while k < _TAIL and largest[k + 1] < log_weights[i]:
+                largest[k] = largest[k + 1]
+                k += 1
+            largest[k] = log_weights[i]
+    excess = 0.0
+    for k in range(1, _TAIL + 1):
+        excess += largest[k] - largest[0]
+    return excess / _TAIL if excess < math.inf else 0.0  # Too few particles may have any weight to make a tail.
 
 
 @routine

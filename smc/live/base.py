@@ -162,6 +162,7 @@ class LiveFilter(ABC):
         rows = RecordRows(records, time, now, feed.rules, time_column)
         if feed.rules.covariates and feed.rules.is_table(records[0]):
             self._progress = progress._replace(cursor=add_table(feed.rules, progress.cursor, rows))
+            self._take_table(rows)
             return
         worker, cursor = feed.prepare(progress.cursor, rows)
         increments, moments = self._advance(worker)
@@ -174,6 +175,9 @@ class LiveFilter(ABC):
         self._progress = Progress(cursor, ids, log_likelihood, moments)
         self._time_history = self._time_history.judge(worker.schedule, time)
         self._meaning.review(worker.schedule.moves)
+
+    def _take_table(self, rows: RecordRows) -> None:  # noqa: B027 (most filters have nothing to do)
+        """Take in a look-up table, which the cursor already has."""
 
     def _resume(self, path: checkpoints.FilePath, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         require_same(header["model"], self._fingerprint, path)

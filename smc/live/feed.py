@@ -6,9 +6,10 @@ A worker is traced once for each pattern of events, and is then used again with 
 from __future__ import annotations
 
 import collections
+import copy
 import dataclasses
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,6 +18,7 @@ from smc.errors import warn
 from smc.live.spelling import Spelling
 from smc.schedule.clock import NUMBER, Time
 from smc.schedule.cursor import Cursor
+from smc.schedule.joined import JoinedRows
 from smc.schedule.records import Record, RecordRows
 from smc.schedule.rules import EVERY_ROW, TRANSITION
 from smc.schedule.scheduler import Events, schedule
@@ -93,6 +95,18 @@ class Feed:
                 break
         return worker, after
 
+    def prepare_again(self, cursor: Cursor, pieces: Sequence[RecordRows]) -> Any:
+        """Return one worker for the rows of several updates, each of which has been prepared on its own."""
+        rows = JoinedRows(pieces)
+        return self._worker(rows, *schedule(self.rules, cursor, rows))
+
+    def kept(self, rows: RecordRows) -> RecordRows:
+        """Return a copy of some rows that have been prepared, with only the columns that the model has a use for."""
+        rules = self.rules
+        names = dict.fromkeys([*rules.columns, *rules.covariates, *rules.move_columns, *self._covariates])
+        records = [{name: copy.copy(record[name]) for name in names if name in record} for record in rows.records]
+        return RecordRows(records, rows.time, Time(rows.times.ticks[0], rows.times.kind), rules)
+
     def forget_workers(self) -> None:
         self._workers.clear()
 
@@ -114,7 +128,7 @@ class Feed:
             if not set(places).isdisjoint(self._in_radians) and review_units(sensor, timeline):
                 self._in_radians = [place for place in self._in_radians if place not in places]
 
-    def _worker(self, rows: RecordRows, events: Events, after: Cursor) -> Worker:
+    def _worker(self, rows: RecordRows | JoinedRows, events: Events, after: Cursor) -> Worker:
         """Return a cached worker that fits the rows, or a new one.
 
         Code that needs real values from `step` has a separate worker for each of those values.
@@ -137,7 +151,7 @@ class Feed:
             self._workers.popitem(last=False)
         return worker
 
-    def _pattern(self, rows: RecordRows, events: Events) -> Hashable:
+    def _pattern(self, rows: RecordRows | JoinedRows, events: Events) -> Hashable:
         """Return all that a trace may rest on, apart from the real values that it was given."""
         kinds: list[Hashable] = []
         for name in self._covariates:

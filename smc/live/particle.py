@@ -13,16 +13,24 @@ import numpy as np
 import pandas as pd
 
 from smc import weights
+from smc.engine import health
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.loop import Run
 from smc.engine.preparation import PreparedModel
-from smc.errors import caught_warnings, options_by_name, warn
+from smc.errors import DegeneracyWarning, caught_warnings, options_by_name, warn
 from smc.io import checkpoints
 from smc.live.base import LiveFilter, Progress
+from smc.live.pending import Pending
+from smc.particle.failures import failure_message
+from smc.particle.gaps import MOST_PENDING_ROWS
+from smc.particle.options import Options
 from smc.particle.proposals import bind_proposal
-from smc.particle.running import Filter, Options
+from smc.particle.regularisation import Jitter
+from smc.particle.running import Filter
 from smc.schedule.cells import cell_key
 from smc.schedule.cursor import Cursor
+from smc.schedule.records import RecordRows
+from smc.schedule.scheduler import add_table
 from smc.schedule.steps import COVARIATE
 from smc.ssm.bound import Component
 from smc.ssm.components import Proposal
@@ -34,8 +42,8 @@ from smc.ssm.traces import Trace
 from smc.ssm.untraced import review_untraced
 from smc.typing import Seed
 
-_STORED_OPTIONS = ("n_particles", "method", "resampling", "ess_threshold", "engine")
-_ARRAYS = ("particles", "log_weights", "ancestors", "carry", "lineage")
+_STORED_OPTIONS = ("n_particles", "method", "resampling", "ess_threshold", "regularize", "engine")
+_ARRAYS = ("particles", "log_weights", "ancestors", "carry", "lineage", "health")
 _MOST_REVIEWS = 64
 _NOT_STORED = "a checkpoint does not hold that state"
 
@@ -66,11 +74,14 @@ class ParticleFilter(LiveFilter):
         proposal: Proposal | None = None,
         resampling: str = "systematic",
         ess_threshold: float = 0.5,
+        regularize: bool = False,
         engine: str = "auto",
         n_threads: int | None = None,
         rng: Seed = None,
     ) -> None:
-        self._options = Options(n_particles, method, resampling, ess_threshold, engine, n_threads, proposal)
+        self._options = Options(
+            n_particles, method, resampling, ess_threshold, engine, n_threads, proposal, regularize=regularize
+        )
         if method == "rao_blackwell":
             raise ValueError(
                 "A live filter cannot tell which states will stay linear in rows yet to come. Use method='guided', "
@@ -86,15 +97,16 @@ class ParticleFilter(LiveFilter):
         self._cloud: Cloud | None = None
         self._run: Run | None = None
         self._generator_state: Any = None
-        self._warned = False
+        self._pending: Pending | None = None
         self._ess = float(self._options.n_particles)
         start = self._start()
         self._dtypes = {name: array.dtype for name, array in start.items()}
         self._reason = None
         # A batch run sees every part before its first row, and chooses the engine and the states' types by them all.
-        with contextlib.suppress(Exception), caught_warnings():
-            prepared = PreparedModel(self._feed.trial(), engine, self._options.n_particles)
+        self._jitter = None
+        if (prepared := self._whole_model()) is not None:
             self._dtypes, self._reason = prepared.trial.dtypes, prepared.reason
+            self._jitter = Jitter(prepared) if regularize else None
         moments = [
             weights.moments(column, self.weights, angular=is_angle)
             for column, is_angle in zip(layout.join(start).T, layout.angular(), strict=True)
@@ -130,7 +142,9 @@ class ParticleFilter(LiveFilter):
             rng = np.random.default_rng([live._key, live.n_rows])
             rng.bit_generator.state = header["generator"]
             arrays["particles"] = np.array([arrays["particles"]] * 2)
+            arrays.setdefault("health", health.new_record(len(live._labels)))  # Format 1 has none.
             live._cloud = Cloud(live._key, rng, n_rows=live.n_rows, **{name: arrays[name] for name in _ARRAYS})
+            live._pending = Pending.read(header, arrays, live._feed.rules)
         return live
 
     @property
@@ -149,13 +163,18 @@ class ParticleFilter(LiveFilter):
         return self._ess
 
     @property
+    def reliable(self) -> bool:
+        """False once the filter has given a `DegeneracyWarning`. If it recovers, `mcse` becomes finite again."""
+        return self._cloud is None or not self._cloud.has_failed
+
+    @property
     def log_likelihood_se(self) -> float:
         """The Monte Carlo standard error of `log_likelihood`, as in a `ParticleEstimate`."""
         return self._log_likelihood_se
 
     @property
     def mcse(self) -> pd.Series:
-        """The Monte Carlo standard error of `mean`. It is infinite if too few lineages survive to tell."""
+        """The Monte Carlo standard error of `mean`. It is infinite while it cannot be trusted."""
         return pd.Series(self._progress.moments[2], self._labels.view(), name="mcse", copy=True)
 
     @property
@@ -177,26 +196,60 @@ class ParticleFilter(LiveFilter):
     def _start(self) -> dict[str, Any]:
         return self._model.start(self._options.n_particles, np.random.default_rng(self._key))
 
+    def _whole_model(self) -> PreparedModel | None:
+        """Return the model prepared for a made-up row that has a move and every sensor, if it accepts one."""
+        with contextlib.suppress(Exception), caught_warnings():
+            return PreparedModel(self._feed.trial(), self._options.engine, self._options.n_particles)
+        return None
+
     def _make_worker(self, schedule: Schedule) -> Any:
         options = self._options if self._reason is None else dataclasses.replace(self._options, engine="numpy")
-        return _Worker(Filter(schedule, options, self._dtypes), self)
+        return _Worker(Filter(schedule, options, self._dtypes, self._jitter), self)
 
     def _advance(self, worker: _Worker) -> tuple[np.ndarray, np.ndarray]:
-        backend = worker.filter.backend
-        n_particles = self._options.n_particles
+        n_rows = len(worker.schedule.timeline)
         if self._cloud is None:
-            self._cloud = Cloud.start(backend.feynman_kac, backend.n_columns, n_particles, self._key)
-        if self._run is None or self._run.backend is not backend or self._run.cloud is not self._cloud:
-            self._run = Run(backend, self._cloud, self._options.settings(np.zeros(0), errors=True))
+            backend = worker.filter.backend
+            self._cloud = Cloud.start(backend.feynman_kac, backend.n_columns, self._options.n_particles, self._key)
+        cloud = self._cloud
+        had_failed = cloud.has_failed
+        if self._options.method != "bootstrap" and self._options.proposal is None:
+            worker = self._follow_gap(worker, cloud)
+        backend = worker.filter.backend
+        if self._run is None or self._run.backend is not backend or self._run.cloud is not cloud:
+            cloud.resize(backend.n_columns)
+            self._run = Run(backend, cloud, self._options.settings(np.zeros(0), errors=True, monitored="states"))
         results = self._run.again()
         if self._dtypes != backend.dtypes:
             self._dtypes = {name: backend.dtypes[name] for name in self._dtypes}
         self._reason = self._reason or backend.reason
         self._ess = results.ess.item(-1)
         self._log_likelihood_se = self._run.log_likelihood_se
-        if not self._warned and (len(results.ess) > 1 or self._ess < weights.collapse_threshold(n_particles)):
-            self._warned = worker.filter.warn_of_collapse(results)
-        return results.log_likelihoods, np.array([results.means[-1], results.stds[-1], results.mcse[-1]])
+        if cloud.has_failed and not had_failed:
+            warn(failure_message(self._run, self._options, self._whole_model(), is_live=True), DegeneracyWarning)
+        return results.log_likelihoods[-n_rows:], np.array([results.means[-1], results.stds[-1], results.mcse[-1]])
+
+    def _follow_gap(self, worker: _Worker, cloud: Cloud) -> _Worker:
+        """Note an empty row. At the reading that ends a gap, go back to its start, and return the gap's worker."""
+        timeline, pending = worker.schedule.timeline, self._pending
+        assert isinstance(timeline.rows, RecordRows)
+        if len(worker.schedule.unweighed) == len(timeline):
+            if pending is None and timeline.moves_first:
+                pending = Pending(self._progress.cursor, cloud.snapshot(), cloud.rng.bit_generator.state)
+            if pending is not None:
+                pending = pending._replace(pieces=(*pending.pieces, self._feed.kept(timeline.rows)))
+                self._pending = pending if pending.n_rows < MOST_PENDING_ROWS else None
+            return worker
+        if pending is None:
+            return worker
+        self._pending = self._run = None
+        cloud.restore(pending.cloud)
+        cloud.rng.bit_generator.state = pending.generator_state
+        return self._feed.prepare_again(pending.cursor, [*pending.pieces, timeline.rows])
+
+    def _take_table(self, rows: RecordRows) -> None:
+        if (pending := self._pending) is not None:
+            self._pending = pending._replace(cursor=add_table(self._feed.rules, pending.cursor, rows))
 
     def _copy_state(self) -> Any:
         stateful = [
@@ -204,13 +257,13 @@ class ParticleFilter(LiveFilter):
             for component in self._components
             if component.behaviour.change is not None
         ]
-        results = self._dtypes, self._reason, self._ess, self._log_likelihood_se
+        results = self._dtypes, self._reason, self._ess, self._log_likelihood_se, self._pending
         if self._cloud is not None and (self._generator_state is None or self._reason is not None):
             self._generator_state = self._cloud.rng.bit_generator.state  # Only the NumPy engine advances it.
         return self._cloud and self._cloud.snapshot(), stateful, *results
 
     def _restore_state(self, state: Any) -> None:
-        snapshot, stateful, self._dtypes, self._reason, self._ess, self._log_likelihood_se = state
+        snapshot, stateful, self._dtypes, self._reason, self._ess, self._log_likelihood_se, self._pending = state
         for component, definition in stateful:
             component.definition = definition
         self._cloud = snapshot and self._cloud
@@ -238,6 +291,9 @@ class ParticleFilter(LiveFilter):
         if cloud is None:
             return header, arrays
         arrays |= {name: getattr(cloud, name) for name in _ARRAYS} | {"particles": cloud.latest}
+        if self._pending is not None:
+            header["pending"], pending_arrays = self._pending.stored(self._feed.rules)
+            arrays |= pending_arrays
         return header | {"generator": cloud.rng.bit_generator.state}, arrays
 
 

@@ -2,6 +2,7 @@
 
 It is the guided filter with two stages in each row. The first weighs each particle by how well it predicts the row's
 readings, and resamples. The second takes that weight off again, and then makes the last move and weighs as usual.
+A gap of several moves is guided as a whole in the second stage, and has no look-ahead.
 """
 
 from __future__ import annotations
@@ -14,8 +15,8 @@ import numpy as np
 from smc.distributions import Distribution
 from smc.engine.feynman_kac import FeynmanKac
 from smc.engine.preparation import PreparedModel
-from smc.particle.guidance import Guide
-from smc.particle.guided import GuidedMoves, reparameterised
+from smc.particle.guidance import Guide, reparameterised
+from smc.particle.guided import GuidedMoves
 from smc.ssm.bound import Component
 from smc.ssm.components import Proposal
 from smc.ssm.gaussians import is_gaussian, matched
@@ -28,18 +29,25 @@ from smc.ssm.views import States, only
 _LOOK_AHEAD = "log of the look-ahead weight"
 
 
-def auxiliary(prepared: PreparedModel, proposal: Proposal | Component | None) -> FeynmanKac:
+def auxiliary(prepared: PreparedModel, proposal: Proposal | Component | None, may_redraw: bool) -> FeynmanKac:
     """Return the Feynman-Kac model of the auxiliary filter, with the user's proposal or a derived one."""
     layout = prepared.schedule.model.layout.extended({_LOOK_AHEAD: ()})
-    moves = GuidedMoves(prepared, proposal)
+    moves = GuidedMoves(prepared, proposal, may_redraw)
+    bridges = moves.bridges(layout)
     # A guided start is not early, since its weights must await the first reading.
     parts = [dataclasses.replace(part, early=not part.derived) for part in moves.start_parts]
+    parts += bridges.parts
     parts += [dataclasses.replace(part, early=part.moves) for part in moves.other_parts]
     for move, guide in moves.last_moves:
         if guide.sensors:
             parts += _look_ahead_parts(prepared, move, guide, layout)
         parts += moves.guided_parts(move, guide)
-    return FeynmanKac(prepared.schedule.revise(parts, layout, n_stages=2), moves.start)
+    schedule = prepared.schedule.revise(parts, bridges.layout, n_stages=2, window=bridges.window)
+    return FeynmanKac(schedule, moves.start, redraws=bridges.redraws)
+
+
+def has_look_ahead(feynman_kac: FeynmanKac) -> bool:
+    return any(part.early and part.steps.peers for part in feynman_kac.schedule.parts)
 
 
 def _look_ahead_parts(prepared: PreparedModel, move: Part, guide: Guide, layout: Layout) -> list[Part]:

@@ -11,7 +11,8 @@ from smc.engine.cloud import new_key
 from smc.engine.loop import Run
 from smc.engine.sweeper import Settings
 from smc.errors import ZeroLikelihoodError, options_by_name
-from smc.particle.running import Filter, Options
+from smc.particle.options import Options
+from smc.particle.running import Filter
 from smc.results.estimate import ParticleEstimate, running_total
 from smc.ssm.components import Proposal
 from smc.ssm.model import StateSpaceModel, specify
@@ -34,6 +35,7 @@ def particle_filter(
     linear_states: Sequence[str] | None = None,
     resampling: str = "systematic",
     ess_threshold: float = 0.5,
+    regularize: bool = False,
     quantiles: Sequence[float] = (0.05, 0.95),
     standard_errors: bool = True,
     engine: str = "auto",
@@ -61,6 +63,9 @@ def particle_filter(
     resampling : {"systematic", "stratified", "residual", "multinomial", "ssp"}
     ess_threshold : float
         Resample when the effective sample size falls below this share of the particles: 0 is never, 1 always.
+    regularize : bool
+        Whether to jitter the particles after resampling, with a shrinkage that keeps their mean and covariance. It
+        saves states that have little or no noise from dying out, but it biases the likelihood.
     quantiles : list of float
         The levels to keep at each row. ``()`` is quickest.
     standard_errors : bool
@@ -79,7 +84,7 @@ def particle_filter(
     Returns
     -------
     ParticleEstimate
-        The exponential of its `log_likelihood` is unbiased.
+        The exponential of its `log_likelihood` is unbiased, unless it is regularised.
 
     Raises
     ------
@@ -91,7 +96,7 @@ def particle_filter(
     Warns
     -----
     DegeneracyWarning
-        If the weight of some row falls on only a few particles.
+        If the filter has lost the posterior. The result is then not `reliable`, and its `mcse` is infinite for a while.
 
     References
     ----------
@@ -109,8 +114,10 @@ def particle_filter(
     800.0
     """
     levels = check_levels(() if quantiles is None else quantiles)
-    options = Options(n_particles, method, resampling, ess_threshold, engine, n_threads, proposal, linear_states)
-    chosen, run = _run(model, data, options, options.settings(levels, bool(standard_errors)), rng)
+    options = Options(
+        n_particles, method, resampling, ess_threshold, engine, n_threads, proposal, linear_states, regularize
+    )
+    chosen, run = _run(model, data, options, options.settings(levels, bool(standard_errors), "states"), rng)
     return ParticleEstimate(**chosen.fields(run, run.results.summaries, levels))
 
 
@@ -125,17 +132,21 @@ def log_likelihood(
     linear_states: Sequence[str] | None = None,
     resampling: str = "systematic",
     ess_threshold: float = 0.5,
+    regularize: bool = False,
     engine: str = "auto",
     n_threads: int | None = None,
     rng: Seed = None,
 ) -> float:
     """Return the log-likelihood of `particle_filter` with the same options and seed, but skip its summaries.
 
-    It is ``-inf`` if no particle can explain some row.
+    It is ``-inf`` if no particle can explain some row. It warns of collapsed or rounded weights, but does not look at
+    the particles, and so misses the other ways in which a filter may lose the posterior.
     """
-    options = Options(n_particles, method, resampling, ess_threshold, engine, n_threads, proposal, linear_states)
+    options = Options(
+        n_particles, method, resampling, ess_threshold, engine, n_threads, proposal, linear_states, regularize
+    )
     try:
-        _, run = _run(model, data, options, options.settings(None), rng)
+        _, run = _run(model, data, options, options.settings(None, monitored="weights"), rng)
     except ZeroLikelihoodError:
         return -math.inf
     return running_total(run.results.log_likelihoods)
@@ -145,5 +156,6 @@ def _run(model: StateSpaceModel, data: Data, options: Options, settings: Setting
     generator = np.random.default_rng(rng)
     method = Filter(Schedule.on_data(specify(model), data, "filter"), options)
     run = method.start(new_key(generator), settings)
-    method.review(run.advance())
+    run.advance()
+    method.review(run)
     return method, run

@@ -1,48 +1,55 @@
 """The guided particle filter: the last move before each row's readings is drawn from a proposal that has seen them.
 
 The move adds log(transition density / proposal density) to each log-weight. The sensors then weigh the moved particles,
-exactly as they do in the bootstrap filter.
+exactly as they do in the bootstrap filter. Where several moves lie between two readings, `bridge` guides them all.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from smc.distributions import Distribution
 from smc.engine.feynman_kac import FeynmanKac, Start
 from smc.engine.preparation import PreparedModel
 from smc.errors import ModelError
-from smc.particle.guidance import Guide
+from smc.particle.bridge import Bridges, bridges
+from smc.particle.gaps import find_gaps
+from smc.particle.guidance import Guide, reparameterised
 from smc.particle.proposals import bind_proposal, propose
 from smc.schedule.steps import Steps
 from smc.ssm.bound import Component
 from smc.ssm.components import Proposal
 from smc.ssm.error_context import ErrorContext
-from smc.ssm.evaluation import evaluate
 from smc.ssm.gaussians import transported
 from smc.ssm.inputs import Inputs
+from smc.ssm.layout import Layout
 from smc.ssm.parts import Part
 from smc.ssm.reparameterisation import Reparameterisation
-from smc.ssm.views import States, only
+from smc.ssm.views import States
 
 # The readings are linearised this many times. The start is often vague, and is drawn only once.
 _PASSES_OF_A_MOVE = 2
 _PASSES_OF_THE_START = 5
 
 
-def guided(prepared: PreparedModel, proposal: Proposal | Component | None) -> FeynmanKac:
-    """Return the Feynman-Kac model of the guided filter, with the user's proposal or a derived one."""
-    moves = GuidedMoves(prepared, proposal)
+def guided(prepared: PreparedModel, proposal: Proposal | Component | None, may_redraw: bool) -> FeynmanKac:
+    """Return the Feynman-Kac model of the guided filter, with the user's proposal or a derived one.
+
+    Unless it `may_redraw` the moves of empty rows, it guides only those of a reading's own row.
+    """
+    moves = GuidedMoves(prepared, proposal, may_redraw)
     if proposal is None:
-        for move in moves.last_sub_steps:
+        for move in (part for part in prepared.schedule.parts if part.role == "move"):
             _require_normal_draws(prepared, move)
     parts = [part for move, guide in moves.last_moves for part in moves.guided_parts(move, guide)]
-    return FeynmanKac(prepared.schedule.revise([*moves.start_parts, *moves.other_parts, *parts]), moves.start)
+    bridges = moves.bridges(prepared.schedule.layout)
+    parts = [*moves.start_parts, *bridges.parts, *moves.other_parts, *parts]
+    schedule = prepared.schedule.revise(parts, bridges.layout, window=bridges.window)
+    return FeynmanKac(schedule, moves.start, redraws=bridges.redraws)
 
 
 class GuidedMoves:
@@ -50,17 +57,16 @@ class GuidedMoves:
 
     Attributes
     ----------
-    last_sub_steps : list of Part
-        The moves that end at a row.
     last_moves : list of pairs
-        The same, grouped by which sensors have readings in that row. Each group comes with a guide by those sensors.
+        The moves that end at a row, grouped by which sensors have readings in that row. Each group comes with a guide
+        by those sensors.
     other_parts : list of Part
-        The resets, the earlier sub-steps and the sensors.
+        The resets, the earlier sub-steps and the sensors. Both lists leave out what `bridges` replaces.
     start, start_parts : function or None, and list of Part
         One or the other draws the first particles. The first row guides them, if no move comes before it.
     """
 
-    def __init__(self, prepared: PreparedModel, proposal: Proposal | Component | None) -> None:
+    def __init__(self, prepared: PreparedModel, proposal: Proposal | Component | None, may_redraw: bool) -> None:
         schedule, model = prepared.schedule, prepared.schedule.model
         if proposal is None and not any(sensor.has_distribution for sensor in model.sensors):
             raise ModelError(
@@ -70,19 +76,25 @@ class GuidedMoves:
         self._prepared = prepared
         self._proposal = None if proposal is None else bind_proposal(proposal, model)
         self._sensors = [part for part in schedule.parts if not part.moves and part.component.has_distribution]
-        self.other_parts = [part for part in schedule.parts if part.role not in ("start", "move")]
-        self.last_sub_steps = []
-        for move in (part for part in schedule.parts if part.role == "move"):
-            is_last = np.diff(move.steps.rows, append=-1) != 0
-            self.other_parts.append(_at_steps(move, ~is_last))
-            self.last_sub_steps.append(_at_steps(move, is_last))
-        self.last_moves = [
-            (dataclasses.replace(move, steps=steps), guide)
-            for move in self.last_sub_steps
-            for steps, guide in self._by_sensors(move.steps)
-        ]
+        self._gaps = [] if proposal is not None else find_gaps(schedule, self._sensors, may_redraw)
+        if not any(_has_normal_draws(prepared, gap.part) for gap in self._gaps if gap.part.role == "move"):
+            self._gaps = []
+        redrawn = {gap.part: gap for gap in self._gaps}
+        self.other_parts = []
+        self.last_moves = []
+        for whole in (part for part in schedule.parts if part.role != "start"):
+            part = _at_steps(whole, ~redrawn[whole].is_replaced) if whole in redrawn else whole
+            is_last = (part.steps.to_come == 0) & (part.role == "move")
+            self.other_parts.append(_at_steps(part, ~is_last))
+            if is_last.any():
+                groups = self._by_sensors(_at_steps(part, is_last).steps)
+                self.last_moves += [(dataclasses.replace(part, steps=steps), guide) for steps, guide in groups]
         self.start_parts = [self._guided_start_part(part) for part in schedule.parts if part.role == "start"]
         self.start = None if self.start_parts else self._guided_start()
+
+    def bridges(self, layout: Layout) -> Bridges:
+        """Return the parts that guide each gap of several moves, with their columns added to a layout."""
+        return bridges(self._gaps, layout, self._by_sensors, _PASSES_OF_A_MOVE)
 
     def guided_parts(self, move: Part, guide: Guide) -> list[Part]:
         """Return the parts that replace a move. The user's proposal takes the rows that have all of its columns."""
@@ -121,13 +133,13 @@ class GuidedMoves:
 
     def _by_sensors(self, steps: Steps) -> Iterator[tuple[Steps, Guide]]:
         """Group some steps by which sensors weigh their rows. Those sensors become the peers of each group."""
-        sensors, prepared = self._sensors, self._prepared
-        present = np.array([np.isin(steps.rows, part.steps.rows) for part in sensors]).reshape(len(sensors), len(steps))
+        sensors, prepared, rows = self._sensors, self._prepared, steps.called_rows
+        present = np.array([np.isin(rows, part.steps.rows) for part in sensors]).reshape(len(sensors), len(steps))
         patterns, groups = np.unique(present, axis=1, return_inverse=True)
         for group, pattern in enumerate(patterns.T):
             chosen = steps.take(np.flatnonzero(groups == group))
             peers = [part for part, weighs in zip(sensors, pattern, strict=True) if weighs]
-            peer_steps = tuple(part.steps.take(np.searchsorted(part.steps.rows, chosen.rows)) for part in peers)
+            peer_steps = tuple(part.steps.take(np.searchsorted(part.steps.rows, chosen.called_rows)) for part in peers)
             guide = Guide(prepared.schedule.layout, prepared.trial.dtypes, tuple(part.component for part in peers))
             yield dataclasses.replace(chosen, peers=peer_steps), guide
 
@@ -140,17 +152,6 @@ class GuidedMoves:
         return part
 
 
-def reparameterised(
-    change: Callable[[Distribution], Distribution], transition: Component, x: States, inputs: Inputs, rng: Any
-) -> Reparameterisation:
-    """Return a move as a function of its standard normal draws, after a change to each of its distributions."""
-
-    def move(states: States, generator: Any) -> dict[str, Any]:
-        return evaluate(transition, states, inputs, generator).map(change).draw(generator)
-
-    return Reparameterisation(move, only(transition.shapes, x), rng)
-
-
 def _propose_by_guide(
     guide: Guide, n_passes: int, transition: Component, x: States, inputs: Inputs, rng: Any
 ) -> dict[str, Any]:
@@ -161,11 +162,18 @@ def _at_steps(part: Part, is_chosen: np.ndarray) -> Part:
     return dataclasses.replace(part, steps=part.steps.take(np.flatnonzero(is_chosen)))
 
 
+def _tried_draws(prepared: PreparedModel, move: Part) -> list[Reparameterisation | None]:
+    return prepared.trial.results(move, functools.partial(reparameterised, transported))
+
+
+def _has_normal_draws(prepared: PreparedModel, move: Part) -> bool:
+    return any(draws is None or draws.size for draws in _tried_draws(prepared, move))
+
+
 def _require_normal_draws(prepared: PreparedModel, move: Part) -> None:
-    tried = prepared.trial.results(move, functools.partial(reparameterised, transported))
-    if any(draws is None or draws.size for draws in tried):
+    if _has_normal_draws(prepared, move):
         return
-    if not move.steps.read or any(draws.has_other_draws for draws in tried):
+    if not move.steps.read or any(draws and draws.has_other_draws for draws in _tried_draws(prepared, move)):
         raise ModelError(
             f"method='guided' derives a proposal for a transition's continuous noise, and {move.component.name} has "
             "none that it can guide. That takes one of smc's continuous distributions, or normal draws from rng with "

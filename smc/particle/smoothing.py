@@ -14,7 +14,8 @@ from smc.errors import ModelError, check_choice, check_count
 from smc.memory import require_memory
 from smc.particle.backward_sampling import ancestry, draw_paths, transition_density_caller
 from smc.particle.fixed_lag import smooth_with_lag
-from smc.particle.running import Filter, Options
+from smc.particle.options import Options
+from smc.particle.running import Filter
 from smc.particle.smoothed_summaries import Summaries
 from smc.results.estimate import SmoothedEstimate
 from smc.ssm.components import Proposal
@@ -100,7 +101,7 @@ def particle_smoother(
     Warns
     -----
     DegeneracyWarning
-        If the paths at some row are worth fewer than 35 distinct ones.
+        If the filter has lost the posterior, or if the paths at some row are worth fewer than 35 distinct ones.
 
     References
     ----------
@@ -123,7 +124,7 @@ def particle_smoother(
             "The smoother needs particles for every state. Use filter='guided', 'auxiliary' or 'bootstrap'."
         )
     check_choice("filter", filter, ["bootstrap", "guided", "auxiliary"])
-    options = Options(n_particles, filter, resampling, ess_threshold, engine, n_threads, proposal)
+    options = Options(n_particles, filter, resampling, ess_threshold, engine, n_threads, proposal, keeps_paths=True)
     n_particles = options.n_particles
     levels = check_levels(() if quantiles is None else quantiles)
     generator = np.random.default_rng(rng)
@@ -143,7 +144,7 @@ def particle_smoother(
     forward = Filter(schedule, options)
     scorer = _try_with_density(method, schedule, lambda: transition_density_caller(forward.prepared))
     history = History.empty(n_kept, len(layout.labels), n_particles)
-    run = forward.start(new_key(generator), options.settings(None, errors=True), history)
+    run = forward.start(new_key(generator), options.settings(None, errors=True, monitored="states"), history)
     summaries = Summaries(schedule, levels, n_particles)
     paths = None
     if lag is not None:
@@ -154,7 +155,7 @@ def particle_smoother(
         summaries.add(0, history.particles, history.weights)
         dtypes = [forward.backend.dtypes[name] for name, span in layout.columns.items() for _ in span]
         paths = {label: table[:, k, :n_paths].T.astype(dtypes[k], copy=False) for k, label in enumerate(layout.labels)}
-    if not forward.review(run.results):
+    if not forward.review(run):
         summaries.warn_of_collapse(min(n_particles, n_drawn or n_particles), _ADVICE[method])
     reason = forward.backend.reason or (scorer and scorer.backend.reason)
     fields = forward.fields(run, summaries.table, levels)

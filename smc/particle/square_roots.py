@@ -58,3 +58,14 @@ def triangularise(factor: Array) -> Array:
             rest = rest - column[-1][:, :, None] * unit[:, None, :]
         columns.append(np.concatenate(column, axis=1))
     return np.stack(columns, axis=-1)
+
+
+def solve_lower(triangle: Array, columns: Array) -> Array:
+    """Solve each particle's lower-triangular system for some columns, by forward substitution."""
+    rows: list[Array] = []
+    for i in range(triangle.shape[1]):
+        rest = columns[:, i]
+        for j, row in enumerate(rows):
+            rest = rest - triangle[:, i, j, None] * row
+        rows.append(rest * (1 / triangle[:, i, i, None]))
+    return np.stack(rows, axis=1)

@@ -29,6 +29,7 @@ class Checks:
     method : str
     problems : tuple of str
         Each bias, wrong spread, autocorrelation or outlier that is significant at 1% over all the tests together.
+        Rows that were predicted by a lost filter are not tested.
     """
 
     method: str
@@ -40,11 +41,23 @@ class Checks:
     _errors: pd.DataFrame | None
     _evidence: Evidence
     provenance: Provenance | None = None
+    _n_untested: int = 0
+    _failure: str | None = None
+
+    @property
+    def verdict(self) -> str:
+        """It is "failed" if there are `problems`, and otherwise "passed".
+
+        But it is "inconclusive" in place of "passed" if the filter failed, or if nothing could be tested.
+        """
+        if self.problems:
+            return "failed"
+        return "passed" if self._failure is None and self._tests.n.sum() else "inconclusive"
 
     @property
     def passed(self) -> bool:
-        """Whether something was tested, and there are no `problems`."""
-        return not self.problems and bool(self._tests.n.sum())
+        """Whether the `verdict` is "passed"."""
+        return self.verdict == "passed"
 
     @property
     def reason(self) -> str:
@@ -52,7 +65,14 @@ class Checks:
         if self.problems:
             return f"The model does not fit: {'; '.join(self.problems)}. {_ADVICE}"
         if self.passed:
-            return f"{self._tests.n.sum():,.0f} readings show no bias, wrong spread, autocorrelation or outlier."
+            left_out = f" In {self._n_untested:,} other rows the filter was lost, and they were not tested."
+            found = f"{self._tests.n.sum():,.0f} readings show no bias, wrong spread, autocorrelation or outlier."
+            return found + (left_out if self._n_untested else "")
+        if self._failure is not None:
+            return (
+                f"The check is inconclusive: its filter failed, and the {self._tests.n.sum():,.0f} readings that it "
+                f"could predict show nothing wrong. {self._failure}"
+            )
         return "No reading could be predicted, so only the log score tells anything."
 
     @property

@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import special
 
 from smc.angles import whole_turns
+from smc.errors import DegeneracyWarning
 from smc.results.arrays import read_only
 from smc.results.provenance import Evidence, Provenance
 
@@ -222,12 +223,20 @@ class ParticleEstimate(Estimate):
     _ess: np.ndarray
     _particles: pd.DataFrame
     _weights: np.ndarray
+    _has_failed: bool = field(default=False, kw_only=True)
+
+    @property
+    def reliable(self) -> bool:
+        """False if the run gave a `DegeneracyWarning`, or if this is a forecast from a run that did."""
+        warnings = () if self.provenance is None else self.provenance.warnings
+        return not self._has_failed and not any(issubclass(note.category, DegeneracyWarning) for note in warnings)
 
     @property
     def mcse(self) -> pd.DataFrame:
-        """The Monte Carlo standard error of `mean`. It is infinite where too few lineages survive to tell.
+        """The Monte Carlo standard error of `mean`. It is infinite where it cannot be trusted.
 
-        It is NaN if errors were not asked for, and for one run of a smoother: see `replicate`.
+        That is so after the filter has lost the posterior, and where too few lineages survive to tell. It is NaN if
+        errors were not asked for, and for one run of a smoother: see `replicate`.
         """
         return self._frame(self._mcse)
 
@@ -264,6 +273,8 @@ class ParticleEstimate(Estimate):
         if n_rows := np.isinf(self._mcse).any(axis=1).sum():
             unknown.append(f"the means in {n_rows:,} rows")
         lines = [super()._headline() + error]
+        if not self.reliable:
+            lines.append("Not reliable: its particles have degenerated")
         if unknown:
             lines.append(f"Too few lineages survive to tell the error of {', or of '.join(unknown)}")
         return "\n".join([*lines, details])

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from smc.errors import Note
+
 
 class Evidence(NamedTuple):
     """The readings, in their own units and NaN where missing; and the covariates that the model read."""
@@ -67,4 +69,4 @@ class Provenance:
     call: str
     model: str
     seconds: float
-    warnings: tuple[str, ...]
+    warnings: tuple[Note, ...]

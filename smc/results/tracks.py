@@ -50,6 +50,11 @@ class Tracks(Mapping[Hashable, Estimate]):
         return self._joined(lambda estimate: estimate.ess)
 
     @property
+    def reliable(self) -> bool:
+        """For a particle method, whether every track succeeded, and none gave a `DegeneracyWarning`."""
+        return not self._errors and all(getattr(estimate, "reliable", True) for estimate in self.values())
+
+    @property
     def log_likelihoods(self) -> pd.Series:
         """The log-density of each row's readings, given the earlier ones of its track."""
         return self._joined(lambda estimate: estimate.log_likelihoods)

@@ -79,6 +79,8 @@ def as_ticks(values: Sequence[int | float]) -> np.ndarray:
 
 def read_time(time: Any) -> Time:
     """Read a number, a date or a duration."""
+    if type(time) is int or (type(time) is float and math.isfinite(time)):  # the commonest cases, made quick
+        return Time(time, NUMBER)
     if type(time) is datetime.datetime and time.tzinfo is None:
         return Time((time - _EPOCH) // datetime.timedelta.resolution * 1000, LOCAL_DATE)
     if isinstance(time, datetime.timedelta | np.timedelta64):

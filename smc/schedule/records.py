@@ -30,8 +30,8 @@ class RecordRows(Rows):
     def __init__(
         self, records: Sequence[Record], time: Any, now: Time, rules: Rules, date_column: Hashable | None = None
     ) -> None:
-        self._records = records
-        self._time = time
+        self.records = records
+        self.time = time
         precision = getattr(time, "dtype", np.dtype(float)) if isinstance(now.tick, float) else None
         self.times = Times(np.array([now.tick] * len(records), object), now.kind, precision)
         cells = [self._reading(row, name) for name in rules.columns for row in range(len(records))]
@@ -44,40 +44,34 @@ class RecordRows(Rows):
             )
 
     def label(self, row: int) -> str:
-        return f"row {self._time}" + (f" (position {row})" if len(self._records) > 1 else "")
+        return f"row {self.time}" + (f" (position {row})" if len(self.records) > 1 else "")
 
     def has(self, name: Hashable) -> np.ndarray:
-        return np.full(len(self._records), name in self._records[0])
+        return np.full(len(self.records), name in self.records[0])
 
     def kinds(self, name: Hashable) -> tuple[str, ...] | None:
         """Return a letter for the type of each of a column's cells, or None if the rows lack it."""
-        return tuple([_kind_of(record.get(name)) for record in self._records]) if name in self._records[0] else None
+        return tuple([_kind_of(record.get(name)) for record in self.records]) if name in self.records[0] else None
 
     def cells(self, name: Hashable) -> Column:
-        cells = [record.get(name) for record in self._records]
-        kinds = [_kind_of(cell) for cell in cells]
-        values = np.zeros(len(cells), _DTYPES[max(filter(None, kinds), key=list(_DTYPES).index, default="f")])
-        for place, kind in enumerate(kinds):
-            if kind:
-                values[place] = cells[place]
-        return Column(values, np.array([not kind for kind in kinds]))
+        return column_of([record.get(name) for record in self.records])
 
     def covariate(self, name: Hashable) -> Column:
-        if name not in self._records[0]:
+        if name not in self.records[0]:
             raise DataError(
                 f"The model reads column {name!r}, which {self.label(0)} lacks, and a live filter cannot look ahead to "
-                f"a later row. {suggest(name, self._records[0])} If the last value is to hold until the next, give the "
+                f"a later row. {suggest(name, self.records[0])} If the last value is to hold until the next, give the "
                 f"model covariates={{{name!r}: 'hold'}}."
             )
         return self.cells(name)
 
     def clocks(self, rules: Rules) -> Clocks:
-        record = self._records[0]
+        record = self.records[0]
         moves = not rules.move_columns or any(name in record for name in rules.move_columns)
-        return _clocks(rules.sensors, moves, tuple(map(record.__contains__, rules.columns)), len(self._records))
+        return _clocks(rules.sensors, moves, tuple(map(record.__contains__, rules.columns)), len(self.records))
 
     def _reading(self, row: int, name: Hashable) -> float:
-        cell = self._records[row].get(name)
+        cell = self.records[row].get(name)
         if isinstance(cell, float) and math.isfinite(cell):
             return cell
         if not _kind_of(cell):
@@ -86,6 +80,16 @@ class RecordRows(Rows):
         if not math.isfinite(number):
             raise unreadable_cell(name, cell, self.label(row))
         return number
+
+
+def column_of(cells: Sequence[Any]) -> Column:
+    """Return some cells as a column of the narrowest type that holds them all."""
+    kinds = [_kind_of(cell) for cell in cells]
+    values = np.zeros(len(cells), _DTYPES[max(filter(None, kinds), key=list(_DTYPES).index, default="f")])
+    for place, kind in enumerate(kinds):
+        if kind:
+            values[place] = cells[place]
+    return Column(values, np.array([not kind for kind in kinds]))
 
 
 def date_in(record: Record) -> Hashable | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,17 @@ _ALL = slice(None)
 _MOST_PLACEHOLDERS = 8
 
 
+class Replay(NamedTuple):
+    """Where some steps are called, if not in their own rows and places. They still read the values of their own.
+
+    A call with a slot, from zero up, is given the schedule's window as the stage's last call with that slot left it.
+    """
+
+    rows: np.ndarray
+    places: np.ndarray
+    slots: np.ndarray
+
+
 @dataclass(frozen=True)
 class Steps:
     """The calls of one part of a model. A `member` is the index of one call among them.
@@ -52,6 +63,7 @@ class Steps:
         taken from these share the two sets.
     peers : tuple of Steps
         The steps of other components that the part calls, one to each of these.
+    replay : Replay, optional
     """
 
     timeline: Timeline
@@ -66,6 +78,7 @@ class Steps:
     read: set[Key] = field(default_factory=set)
     real: set[Key] = field(default_factory=set)
     peers: tuple[Steps, ...] = ()
+    replay: Replay | None = None
 
     @classmethod
     def at_rows(cls, timeline: Timeline, chosen: np.ndarray, place: int, clock: int = EVERY_ROW) -> Steps:
@@ -87,12 +100,21 @@ class Steps:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def called_rows(self) -> np.ndarray:
+        return self.rows if self.replay is None else self.replay.rows
+
+    @property
+    def called_places(self) -> np.ndarray:
+        return self.places if self.replay is None else self.replay.places
+
     def take(self, members: np.ndarray) -> Steps:
         """Return some of the steps. `members` must be distinct and in order."""
         if len(members) == len(self):
             return self
         chosen = {name: getattr(self, name)[members] for name in ("rows", "places", "counts", "to_come")}
-        return replace(self, **chosen, peers=tuple(peer.take(members) for peer in self.peers))
+        replay = None if self.replay is None else Replay(*(array[members] for array in self.replay))
+        return replace(self, **chosen, replay=replay, peers=tuple(peer.take(members) for peer in self.peers))
 
     def label(self, member: int) -> str:
         return self.timeline.label(self.rows[member])

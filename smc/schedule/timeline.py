@@ -57,6 +57,11 @@ class Timeline:
         """Return an observed column, with angles in radians and NaN for a missing cell."""
         return self.rows.readings[self._places[column]]
 
+    def readings_in(self, row: int) -> dict[Hashable, float]:
+        """Return the readings of one row, by their columns."""
+        cells = zip(self.rules.columns, self.rows.readings[:, row].tolist(), strict=True)
+        return {name: cell for name, cell in cells if not math.isnan(cell)}
+
     def covariate(self, name: Hashable) -> Column:
         """Return a covariate's value at the time of each row."""
         curve = self.events.curves.get(name)

@@ -63,6 +63,8 @@ class Schedule:
         The transition's sub-steps.
     weighed : array of shape (rows,)
         Whether some sensor is called in each row. `unweighed` lists the other rows.
+    window : tuple of str
+        The last names in the layout, if calls may keep their values in slots (see `Replay`).
     past : pandas.Index or None
         For a forecast, the earlier times of the rows on which the transition moves.
     """
@@ -74,6 +76,7 @@ class Schedule:
         self.timeline = timeline
         self.layout = model.layout
         self.n_stages = 1
+        self.window: tuple[str, ...] = ()
         self.past = past
         self.moves = Steps.of_moves(timeline, _withheld_from_moves(timeline))
         parts = []
@@ -96,12 +99,15 @@ class Schedule:
         frames = as_frames(data, model.columns)
         return cls(model, timeline_of(rules_for(model, frames), frames, observed=True), purpose)
 
-    def revise(self, parts: Sequence[Part], layout: Layout | None = None, n_stages: int = 1) -> Schedule:
-        """Return a copy with other parts, and perhaps another layout or number of stages in a row."""
+    def revise(
+        self, parts: Sequence[Part], layout: Layout | None = None, n_stages: int = 1, window: tuple[str, ...] = ()
+    ) -> Schedule:
+        """Return a copy with other parts, and perhaps another layout, number of stages in a row, or window."""
         revised = copy.copy(self)
         revised.parts = [part for part in parts if len(part.steps)]
         revised.layout = layout or self.layout
         revised.n_stages = n_stages
+        revised.window = window
         return revised
 
     def unwrapped(self) -> Schedule:
@@ -114,6 +120,11 @@ class Schedule:
         """The index of a result. A live filter's schedule has none."""
         assert isinstance(self.timeline.rows, FrameRows)
         return self.timeline.rows.index
+
+    @property
+    def n_window(self) -> int:
+        """How many columns the window has."""
+        return sum(len(self.layout.columns[name]) for name in self.window)
 
     @property
     def has_start_part(self) -> bool:
@@ -152,8 +163,10 @@ class Schedule:
         """Return the order in which the steps of some parts, laid end to end, are taken; and each stage's start."""
         nothing = [np.zeros(0, np.int64)]
         n_stages = self.n_stages
-        stages = np.concatenate(nothing + [(part.steps.rows + 1) * n_stages - 1 - part.early for part in parts])
-        order = np.lexsort((np.concatenate(nothing + [part.steps.places for part in parts]), stages))
+        stages = np.concatenate(
+            nothing + [part.steps.called_rows * n_stages + (n_stages - 1) * (not part.early) for part in parts]
+        )
+        order = np.lexsort((np.concatenate(nothing + [part.steps.called_places for part in parts]), stages))
         return order, np.searchsorted(stages[order], np.arange(len(self.timeline) * n_stages + 1))
 
     def calls(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

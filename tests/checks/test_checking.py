@@ -125,3 +125,38 @@ def test_a_sensor_with_no_distribution_has_only_a_score():
 def test_a_truth_that_does_not_match(truth, message):
     with pytest.raises(smc.DataError, match=message):
         smc.check(walk(), frame([1.0, 2.0]), truth=truth)
+
+
+def nonlinear_walk(noise=1.0):
+    return custom(
+        lambda x, step: {"x": smc.Normal(x.x + 0.1 * np.sin(x.x), 1.0)}, lambda x, step: {"y": smc.Normal(x.x, noise)}
+    )
+
+
+@pytest.mark.parametrize("method", ["bootstrap", "guided", "auxiliary", "rao_blackwell", "extended", "unscented"])
+def test_every_method_predicts_as_kalman_does(method):
+    model, data = everything()
+    exact, found = smc.check(model, data), smc.check(model, data, method=method, n_particles=40_000, rng=0)
+    np.testing.assert_allclose(found.pit, exact.pit, atol=0.03)
+    assert found.verdict == exact.verdict
+
+
+def test_a_lost_filter_is_inconclusive_and_a_better_one_is_chosen():
+    model = nonlinear_walk(noise=1e-3)
+    data = model.simulate(60, rng=0)[1]
+    with pytest.warns(smc.DegeneracyWarning):
+        lost = smc.check(model, data, method="bootstrap", n_particles=1000, rng=0)
+    assert (lost.verdict, lost.passed, lost.problems) == ("inconclusive", False, ())
+    assert "its filter failed" in lost.reason and "the guided filter" in lost.reason
+    chosen = smc.check(model, data, n_particles=1000, rng=0)
+    assert (chosen.verdict, chosen.passed) == ("passed", True) and "Guided" in chosen.method
+
+
+def test_a_wrong_model_fails_although_it_loses_its_filter():
+    data = nonlinear_walk().simulate(60, rng=0)[1] * 40
+    with pytest.warns(smc.DegeneracyWarning):
+        assert smc.check(nonlinear_walk(), data, method="bootstrap", rng=0).verdict == "failed"
+
+
+def test_nothing_to_test_is_inconclusive():
+    assert smc.check(walk(), frame([np.nan, np.nan])).verdict == "inconclusive"

@@ -83,7 +83,9 @@ def test_a_state_that_never_moves_runs_out_of_lineages():
     )
     result = smc.particle_filter(*simulated(model, 600), n_particles=200, rng=0)
     assert result.std.bias.iloc[-1] < 1e-12 and np.isinf(result.mcse.bias[300:]).all()
-    assert np.isfinite(result.mcse.x).mean() > 0.8
+    # The readings show only the sum, so the error of the bias passes into the other state.
+    errors = result.mean.x - smc.kalman_filter(*simulated(model, 600)).mean.x
+    assert abs(errors[300:].mean()) > 0.1 and np.isinf(result.mcse.x[300:]).all()
 
 
 def test_errors_change_nothing_else_and_can_be_left_out():

@@ -10,6 +10,7 @@ from scipy import stats
 
 import smc
 from smc.angles import wrap
+from smc.particle.running import Filter
 from tests.builders import constant_velocity, custom, everything, frame, opaque, radar, transition, walk
 from tests.oracles import assert_mean, on_a_grid
 from tests.test_cases import EYE, SINGULAR, Y
@@ -169,7 +170,8 @@ def test_bad_options(options, message):
         smc.particle_smoother(walk(), Y, **options)
 
 
-def test_a_short_lag_notices_that_slight_noise_leaves_few_families():
+def test_a_short_lag_notices_that_slight_noise_leaves_few_families(monkeypatch):
+    monkeypatch.setattr(Filter, "review", lambda self, run: False)  # The filter's own warning would come first.
     _, data = radar(1e-5).simulate(300, rng=0)
     with pytest.warns(smc.DegeneracyWarning, match="smoother collapsed"):
         smc.particle_smoother(radar(1e-5), data, method="fixed_lag", lag=5, rng=1000)

@@ -6,7 +6,8 @@ from scipy import stats
 
 import smc
 from smc.kernels.resampling import SCHEMES
-from smc.particle.running import Filter, Options
+from smc.particle.options import Options
+from smc.particle.running import Filter
 from smc.ssm.model import specify
 from smc.ssm.schedule import Schedule
 from tests.builders import custom, everything, sensor, walk
