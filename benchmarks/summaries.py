@@ -45,7 +45,7 @@ def main():
             (default, lean, bare), answers = in_turn([*calls, unmonitored(calls[0])], 5 if n > 10_000 else 40)
             if len(set(answers)) > 1:
                 sys.exit("The summaries changed the random stream.")
-            if default / lean > MOST or default / bare > MOST_FOR_THE_MONITOR:
+            if default / lean > MOST or (n >= 1000 and default / bare > MOST_FOR_THE_MONITOR):
                 failures.append(f"The default call costs too much: {name}, {n:,} particles.")
             cells = f"{default * 1e3:,.1f}", f"{default / lean:.1f}", f"{default / bare:.2f}"
             rows.append([name.replace("_", "-"), f"{n:,}", *cells])

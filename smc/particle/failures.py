@@ -13,10 +13,11 @@ from smc.engine.loop import Run
 from smc.engine.preparation import PreparedModel
 from smc.errors import DataError, ModelError, collected_warnings
 from smc.gaussian.linear_system import LinearSystem, linear_start
-from smc.particle.guided import guided
+from smc.particle.guided import can_be_guided
 from smc.particle.options import Options
-from smc.particle.rao_blackwell import RaoBlackwell
+from smc.particle.rao_blackwell import likely_linear_states
 from smc.ssm.schedule import Schedule
+from smc.tracing.graph import UntraceableError
 
 
 def failure_message(run: Run, options: Options, prepared: PreparedModel | None, is_live: bool) -> str:
@@ -68,16 +69,17 @@ def _remedies(cause: int, state: str, options: Options, prepared: PreparedModel 
     """Yield the methods that apply to the model and address the cause."""
 
     def tried(make: Callable[[Any], Any]) -> Any:
-        with contextlib.suppress(ModelError, DataError), collected_warnings(quiet=True):
+        with contextlib.suppress(ModelError, DataError, UntraceableError), collected_warnings(quiet=True):
             return prepared and make(prepared)
         return None
 
-    if tried(_linear_system):
+    linear = tried(likely_linear_states) or []
+    if prepared is not None and _are_all_but_angles(linear, prepared) and tried(_linear_system):
         yield f"{'smc.KalmanFilter' if is_live else 'the Kalman routines'}, since this model is linear-Gaussian"
-    elif not is_live and options.method != "rao_blackwell" and state in (tried(_linear_states) or ()):
+    elif state in linear and options.method != "rao_blackwell" and not (is_live or options.keeps_paths):
         yield f"method='rao_blackwell', which integrates out {state!r}"
     if cause in (health.COLLAPSED, health.HEAVY_TAILED):
-        if options.method == "bootstrap" and tried(lambda prepared: guided(prepared, None, may_redraw=False)):
+        if options.method == "bootstrap" and tried(can_be_guided):
             yield "the guided filter"
     elif options.ess_threshold and not (options.regularize or options.keeps_paths or _is_discrete(state, prepared)):
         yield "regularize=True"
@@ -89,8 +91,9 @@ def _linear_system(prepared: PreparedModel) -> LinearSystem:
     return LinearSystem(Schedule(model, prepared.schedule.timeline, "linear"))
 
 
-def _linear_states(prepared: PreparedModel) -> list[str]:
-    return [prepared.schedule.layout.labels[column] for column in RaoBlackwell(prepared, None).marginal.linear]
+def _are_all_but_angles(labels: list[str], prepared: PreparedModel) -> bool:
+    layout = prepared.schedule.layout
+    return {*labels, *layout.angle_labels()} == set(layout.labels)
 
 
 def _is_discrete(label: str, prepared: PreparedModel | None) -> bool:

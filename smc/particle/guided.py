@@ -162,6 +162,13 @@ def _at_steps(part: Part, is_chosen: np.ndarray) -> Part:
     return dataclasses.replace(part, steps=part.steps.take(np.flatnonzero(is_chosen)))
 
 
+def can_be_guided(prepared: PreparedModel) -> bool:
+    """Return whether a model has sensors to derive a proposal from, and noise for that to guide."""
+    parts = prepared.schedule.parts
+    has_sensors = any(part.component.has_distribution for part in parts if not part.moves)
+    return has_sensors and any(_has_normal_draws(prepared, part) for part in parts if part.role == "move")
+
+
 def _tried_draws(prepared: PreparedModel, move: Part) -> list[Reparameterisation | None]:
     return prepared.trial.results(move, functools.partial(reparameterised, transported))
 

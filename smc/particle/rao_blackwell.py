@@ -142,6 +142,19 @@ class RaoBlackwell:
         return states
 
 
+def likely_linear_states(prepared: PreparedModel) -> list[str]:
+    """Return the labels of the states that seem linear-Gaussian given the rest. It is quick, as it checks no trace."""
+    layout = prepared.schedule.layout
+    sensors = [part for part in prepared.schedule.parts if not part.moves]
+    probes = [dataclasses.replace(part, operation=_expose, derived=True) for part in sensors]
+    if prepared.traces is None:
+        probes += [dataclasses.replace(part, derived=True) for part in prepared.schedule.parts if part.moves]
+    moves = [trace for trace in prepared.traces or () if trace.part.moves]
+    traces = [*moves, *trace_parts(probes, prepared.trial, prepared.most_tapes)]
+    found = affine_part([trace.outputs for trace in traces], _candidates(layout, prepared.trial.dtypes, None))
+    return [layout.labels[column] for column in found.columns]
+
+
 def _expose(sensor: Component, x: States, inputs: Inputs, rng: Any) -> dict[Any, Any]:
     affine, fixed = means_and_fixed(sensor, x, inputs)
     return {"affine": affine, "fixed": must_be_fixed(fixed)}
