@@ -39,6 +39,7 @@ from smc.errors import ConvergenceWarning, DataError, DegeneracyWarning, ModelEr
 from smc.forecasting import Forecast, forecast
 from smc.gaussian.extended import extended_kalman_filter, extended_kalman_smoother
 from smc.gaussian.kalman import kalman_filter, kalman_smoother
+from smc.gaussian.laplace import laplace_smoother
 from smc.gaussian.unscented import unscented_kalman_filter, unscented_kalman_smoother
 from smc.inference.kalman_mcmc import kalman_mcmc
 from smc.inference.likelihood import Likelihood
@@ -140,6 +141,7 @@ __all__ = [
     "kalman_filter",
     "kalman_mcmc",
     "kalman_smoother",
+    "laplace_smoother",
     "log_likelihood",
     "lookup",
     "markov",

@@ -103,8 +103,7 @@ def test_fur_seal():
     assert smc.kalman_filter(model, data).log_likelihood == pytest.approx(-15581.7753, abs=1e-4)
 
 
-@pytest.mark.slow
-def test_pound_dollar():
+def pound_dollar():
     returns = reference_frame("gbpusd_1981_85").return_pct
     phi, sigma, mu = 0.97779, 0.15850, 2 * np.log(0.64733)
     model = smc.StateSpaceModel(
@@ -112,11 +111,24 @@ def test_pound_dollar():
         transition(lambda x, step: {"h": smc.Normal(mu + phi * (x.h - mu), sigma)}),
         sensor(lambda x, step: {"y": smc.Normal(0, np.exp(x.h / 2))}),
     )
+    return model, returns - returns.mean()
+
+
+@pytest.mark.slow
+def test_pound_dollar():
     options = {"n_particles": 20_000, "engine": "compiled"}
-    estimates = np.array(
-        [smc.log_likelihood(model, returns - returns.mean(), rng=seed, **options) for seed in range(20)]
-    )
+    estimates = np.array([smc.log_likelihood(*pound_dollar(), rng=seed, **options) for seed in range(20)])
     assert_mean(np.exp(estimates + 918.7325), 1.0)
+
+
+def test_the_van_drivers_by_laplaces_approximation():
+    vans = reference_frame("van_drivers")
+    phase = 2 * np.pi * np.arange(len(vans)) / 12
+    vans["effects"] = -0.2992 * vans.law + 0.0545 * np.cos(phase) - 0.1053 * np.sin(phase)
+    deaths = sensor(lambda x, step: {"van_killed": smc.Poisson(np.exp(x.level + step["effects"]))}, ["van_killed"])
+    move = smc.LinearGaussianTransition(1, 0.0232**2)
+    model = smc.StateSpaceModel({"level": smc.Normal(2, 1)}, move, deaths, time_unit="row")
+    assert smc.laplace_smoother(model, vans).log_likelihood == pytest.approx(-479.2803, abs=0.02)
 
 
 class Influenza(smc.Transition):
@@ -153,6 +165,7 @@ def test_the_fur_seal_from_ready_made_parts():
     assert smc.kalman_filter(model, seal).log_likelihood == pytest.approx(-15581.7753, abs=5e-5)
 
 
+@pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")  # The ranges outrun the particles for a few rows.
 def test_the_plaza_robot_from_its_two_frames():
     beacons, odometry, ranges, truth = (
         reference_frame(f"plaza2_{name}", index_col=0) for name in ("beacons", "odometry", "ranges", "truth")
@@ -163,9 +176,12 @@ def test_the_plaza_robot_from_its_two_frames():
         smc.models.BeaconRange(beacons, 0.6, column="range_m", gain=1.0696),
     )
     result = smc.particle_filter(model, [odometry, ranges], n_particles=2000, engine="compiled", rng=0)
-    track = result.mean.groupby(level=0).last().loc[odometry.index]
-    error = np.sqrt(np.mean(np.sum((track[["x", "y"]].to_numpy() - truth[["x_m", "y_m"]].to_numpy()[1:]) ** 2, axis=1)))
-    assert error < 0.5
+
+    def error(estimate):
+        track = estimate.mean.groupby(level=0).last().loc[odometry.index, ["x", "y"]].to_numpy()
+        return np.sqrt(np.mean(np.sum((track - truth[["x_m", "y_m"]].to_numpy()[1:]) ** 2, axis=1)))
+
+    assert error(smc.laplace_smoother(model, [odometry, ranges])) < error(result) < 0.5
 
 
 def test_the_ferrys_speed_from_latitude_and_longitude():

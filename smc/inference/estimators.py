@@ -13,6 +13,7 @@ from smc.engine.calling import Caller
 from smc.engine.history import History
 from smc.engine.loop import Run
 from smc.errors import StateOverflowError, ZeroLikelihoodError
+from smc.gaussian.laplace import PathSearch
 from smc.gaussian.linear_system import LinearSystem, linear_start
 from smc.gaussian.nonlinear import ApproximateRecursion, Approximation, require_means
 from smc.gaussian.recursion import Recursion
@@ -91,6 +92,28 @@ def _only_diffuse(start: State) -> State:
     W = start.W.copy()
     W[:, len(start.flat) :] = 0.0
     return State(W, np.zeros_like(start.mean), np.zeros_like(start.peaks), start.flat)
+
+
+class LaplaceEstimator:
+    """The Laplace approximation. Each search starts afresh, so its answer depends on the parameters alone."""
+
+    reason: str | None = None
+
+    def __init__(self, schedule: Schedule, engine: str) -> None:
+        self._search = PathSearch(schedule, start_part)
+
+    def take_parameters(self) -> None:
+        self._search.take_parameters()
+
+    def increments(self, n_particles: int, key: int, n_rows: int) -> np.ndarray:
+        """The likelihood has no part for each row, so this gives only the total."""
+        return np.array([self._search.run()])
+
+    def path(self, n_particles: int, key: int, rng: np.random.Generator) -> np.ndarray:
+        raise ValueError("The Laplace approximation draws no paths.")
+
+    def review(self) -> bool:
+        return self._search.review()
 
 
 class ParticleEstimator:

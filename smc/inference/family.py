@@ -11,7 +11,7 @@ import copy
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,19 +19,15 @@ import numpy as np
 from smc.errors import ModelError, ZeroLikelihoodError, suggest
 from smc.mcmc.parameters import Named, Space, show
 from smc.schedule.cells import as_frames
-from smc.schedule.steps import Steps
 from smc.schedule.timeline import Timeline
 from smc.ssm import operations
-from smc.ssm.bound import Component
-from smc.ssm.components import Diffuse, Transition
 from smc.ssm.inputs import Inputs
-from smc.ssm.layout import names_in
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.parts import Operation, Part
 from smc.ssm.schedule import Schedule, rules_for, timeline_of
 from smc.ssm.sensor_calls import Purpose
 from smc.ssm.specification import Specification
-from smc.ssm.views import States, Step
+from smc.ssm.start import Start, drawing_the_start
 from smc.tracing.graph import PARAMETER, UntraceableError
 from smc.tracing.symbol import Symbol, graph_of
 from smc.typing import Array, Data
@@ -182,21 +178,9 @@ class ParametricModel(Specification):
         return self._latest[1].components[place].definition
 
 
-class Start(Transition):
-    """A move that draws the states from `initial`, wherever they were. Diffuse states are left as they are."""
-
-    def __init__(self, initial: Mapping[Any, Any]) -> None:
-        self._initial = initial
-
-    def distribution(self, x: States, step: Step) -> dict[Any, Any]:
-        proper = {key: start for key, start in self._initial.items() if not isinstance(start, Diffuse)}
-        return proper | {name: x[name] for key in self._initial if key not in proper for name in names_in(key)}
-
-
 def start_part(schedule: Schedule, operation: Operation = operations.move) -> Part:
     """Return a move, ahead of all others, that draws the start. With it, new parameters need no call of `build`."""
-    model, timeline = schedule.model, schedule.timeline
-    start = Component.of(Start(model.initial), model.layout)
+    model, part = schedule.model, drawing_the_start(schedule, operation)
     if isinstance(model, ParametricModel):
-        start.resolve = lambda inputs: Start(model.built(inputs).initial)
-    return Part(start, operation, Steps.at_rows(timeline, np.arange(len(timeline)) == 0, 0), schedule.layout, "start")
+        part.component.resolve = lambda inputs: Start(model.built(inputs).initial)
+    return part

@@ -18,7 +18,7 @@ from smc.errors import InvalidValueError, ModelError, ZeroLikelihoodError, check
 from smc.gaussian.affine_form import NotLinearGaussianError
 from smc.gaussian.extended import EXTENDED
 from smc.gaussian.unscented import UNSCENTED
-from smc.inference.estimators import Estimator, GaussianEstimator, ParticleEstimator
+from smc.inference.estimators import Estimator, GaussianEstimator, LaplaceEstimator, ParticleEstimator
 from smc.inference.family import Family
 from smc.inference.reusable import Reusable
 from smc.mcmc.parameters import Space
@@ -50,7 +50,8 @@ class Likelihood:
     parameters : mapping
         An example, at which the model is valid. It gives the names and the shapes, and may be empty.
     data : DataFrame, Series, array, or a list of frames
-    method : {"auto", "kalman", "extended", "unscented", "bootstrap", "guided", "auxiliary", "rao_blackwell"}
+    method : str
+        "kalman", "extended", "unscented", "laplace" as in `laplace_smoother`, or a method of `particle_filter`.
         "auto" is "kalman" if the model is linear-Gaussian, and otherwise "bootstrap".
     n_particles, proposal, linear_states, resampling, ess_threshold, n_threads
         They are for the particle methods, as in `particle_filter`.
@@ -83,7 +84,7 @@ class Likelihood:
         engine: str = "auto",
         n_threads: int | None = None,
     ) -> None:
-        check_choice("method", method, ["auto", *_APPROXIMATIONS, *METHODS])
+        check_choice("method", method, ["auto", *_APPROXIMATIONS, "laplace", *METHODS])
         check_choice("engine", engine, ENGINES)
         if method not in METHODS and (proposal is not None or linear_states is not None):
             raise ValueError(f"method={method!r} takes no proposal or linear_states. Name the particle method.")
@@ -114,7 +115,7 @@ class Likelihood:
             self._method = options.method
             self._estimators = _estimators(family, self._method, options)
         self._n_rows = len(self._schedule.timeline)
-        self._needs_review = bool(self._schedule.layout.angles)
+        self._needs_review = bool(self._schedule.layout.angles) or method == "laplace"
 
     @property
     def method(self) -> str:
@@ -154,7 +155,7 @@ class Likelihood:
             If the model is not valid at these parameters, as with a negative scale.
         """
         values = self._checked(parameters if type(parameters) is np.ndarray else self._flat(parameters))
-        if self._method not in _APPROXIMATIONS:
+        if self._method in METHODS:
             # A generator of its own would be copied with it, and repeat its draws in each worker.
             key = secrets.randbits(53) if rng is None else storable_key(np.random.default_rng(rng))
             return self._total(values, self._n_particles, key)
@@ -233,7 +234,9 @@ class Likelihood:
 
 
 def _estimators(family: Family, method: str, options: Options) -> Reusable[Estimator]:
-    if method not in _APPROXIMATIONS:
+    if method == "laplace":
+        return Reusable(family, "filter", LaplaceEstimator, "compiled")
+    if method in METHODS:
         return Reusable(family, "filter", functools.partial(ParticleEstimator, options), options.engine)
     engine = "compiled" if method == "kalman" else options.engine
     return Reusable(family, "linear", functools.partial(_gaussian_estimator, method), engine)

@@ -198,6 +198,25 @@ class GaussianEstimate(Estimate):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class LaplaceEstimate(GaussianEstimate):
+    """The most probable path, with a Gaussian around it. Its likelihood has no part for each row, so those are NaN.
+
+    Attributes
+    ----------
+    converged : bool
+        Whether the search for the path ended at a peak.
+    """
+
+    converged: bool
+    _log_likelihood: float
+
+    @property
+    def log_likelihood(self) -> float:
+        """The Laplace approximation to the log-density of all the readings."""
+        return self._log_likelihood
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class ParticleEstimate(Estimate):
     """The estimate of a particle method. Summaries are weighted, and taken before resampling.
 

@@ -41,6 +41,11 @@ def transported(distribution: Distribution) -> Distribution:
     return _Transported(distribution) if isinstance(distribution, _INVERTIBLE) else distribution
 
 
+def from_normals(distribution: Distribution) -> Distribution:
+    """Return the distribution as `transported` does, and Student's too, although its quantile function is slow."""
+    return _Transported(distribution) if isinstance(distribution, distributions.StudentT) else transported(distribution)
+
+
 class _Transported(Normal):
     def __init__(self, distribution: Distribution) -> None:
         self._original = distribution

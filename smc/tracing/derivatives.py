@@ -1,4 +1,4 @@
-"""Jacobians for both engines: by automatic differentiation on symbols, and by finite differences on real arrays."""
+"""Jacobians, by automatic differentiation on symbols and by finite differences on real arrays; and Hessians."""
 
 from __future__ import annotations
 
@@ -77,21 +77,47 @@ def jacobian(
     are suspended, as it is evaluated at points where there is no particle.
     """
     n_particles, n_variables = shape
-    with unchecked():
-        if graph is None:
-            units = np.eye(n_variables)
-            lines = (lambda length, unit=unit: function(np.tile(length * unit, (n_particles, 1))) for unit in units)
+    if graph is None:
+        units = np.eye(n_variables)
+        lines = (lambda length, unit=unit: function(np.tile(length * unit, (n_particles, 1))) for unit in units)
+        with unchecked():
             columns = [(line(step) - value) / step if step else _richardson_slope(line, value) for line in lines]
-            return np.stack(columns, axis=-1)
-        variables = [graph.node(VARIABLE, detail=k) for k in range(n_variables)]
-        checks = dict(graph.checks)
-        result = function(Symbol(graph, pack(variables, (1, n_variables)), FLOAT, 0))
-        outputs = list(per_particle(graph, result).terms.flat)
-        graph.checks = checks
+        return np.stack(columns, axis=-1)
+    variables, outputs = _on_variables(function, n_variables, graph)
     with sparse_algebra(graph):
         slopes = [row.get(variable, 0.0) for row in _differentiate(graph, outputs) for variable in variables]
         slopes = substitute(graph, slopes, dict.fromkeys(variables, 0.0))
     return Symbol(graph, pack(slopes, (1, len(outputs), n_variables)), FLOAT, 0)
+
+
+def gradient_and_hessian(function: Callable[[Array], Array], n_variables: int, graph: Graph) -> tuple[Symbol, Symbol]:
+    """Return the first and second derivatives at zero of a function from symbols of shape (n, m) to (n,).
+
+    They have the shapes (n, m) and (n, m, m). The function's range checks are suspended, as in `jacobian`.
+    """
+    variables, (output,) = _on_variables(function, n_variables, graph)
+    with sparse_algebra(graph):
+        (slopes,) = _differentiate(graph, [output])
+        gradient = [slopes.get(variable, 0.0) for variable in variables]
+        rows = _differentiate(graph, gradient)
+        hessian = [
+            rows[max(i, j)].get(variables[min(i, j)], 0.0) for i in range(n_variables) for j in range(n_variables)
+        ]
+        terms = substitute(graph, [*gradient, *hessian], dict.fromkeys(variables, 0.0))
+    return (
+        Symbol(graph, pack(terms[:n_variables], (1, n_variables)), FLOAT, 0),
+        Symbol(graph, pack(terms[n_variables:], (1, n_variables, n_variables)), FLOAT, 0),
+    )
+
+
+def _on_variables(function: Callable[[Array], Array], n_variables: int, graph: Graph) -> tuple[list[Node], list[Term]]:
+    """Return some variables, and the terms that a function gives for them. It leaves no range check in the graph."""
+    variables = [graph.node(VARIABLE, detail=k) for k in range(n_variables)]
+    checks = dict(graph.checks)
+    with unchecked():
+        result = function(Symbol(graph, pack(variables, (1, n_variables)), FLOAT, 0))
+    graph.checks = checks
+    return variables, list(per_particle(graph, result).terms.flat)
 
 
 def _richardson_slope(line: Callable[[float], np.ndarray], value: np.ndarray) -> np.ndarray:

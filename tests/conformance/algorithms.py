@@ -154,6 +154,8 @@ ALGORITHMS = {
     "extended smoother": Algorithm(smc.extended_kalman_smoother, last_row_seen=smoothed),
     "unscented filter": Algorithm(smc.unscented_kalman_filter),
     "unscented smoother": Algorithm(smc.unscented_kalman_smoother, last_row_seen=smoothed),
+    "Laplace smoother": Algorithm(smc.laplace_smoother, last_row_seen=smoothed, engines=()),
+    "Laplace Likelihood": Algorithm(functools.partial(reusable, "laplace"), engines=()),
     "Kalman Likelihood": Algorithm(functools.partial(reusable, "kalman"), engines=()),
     "unscented Likelihood": Algorithm(functools.partial(reusable, "unscented")),
     "bootstrap Likelihood": _particles(functools.partial(reusable, "bootstrap")),
