@@ -119,11 +119,10 @@ class Cloud:
         with np.errstate(divide="ignore"):
             self.log_weights[:] = np.log(weights)
 
-    def gather(self) -> np.ndarray:
-        """Put in `latest` the descendants that resampling has chosen, and return it, so that they can be changed."""
-        self.latest[:] = self.latest.take(self.ancestors, axis=1)
+    def descend(self, descendants: np.ndarray) -> None:
+        """Go on from these particles, in place of copies of the ancestors that resampling has chosen."""
+        self.latest[:] = descendants
         self.ancestors[:] = np.arange(len(self.ancestors))
-        return self.latest
 
     @property
     def has_failed(self) -> bool:

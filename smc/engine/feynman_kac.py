@@ -29,23 +29,24 @@ class FeynmanKac:
     simplify : function, optional
         Given the traces, it returns others that do the same on fewer columns, and the number of those columns.
     realise : function, optional
-        Given the last particles, of shape (columns, n), and a generator, it returns draws of the states.
+        Given the particles, of shape (columns, n), their row and a generator, it returns draws of the states.
     summarised : Layout, optional
         The columns to summarise, if they are more than the states.
     jitter : function, optional
-        Given particles that have just been resampled, of shape (columns, n), and a generator, it moves them in place.
-    redraws : bool
-        Whether the moves of an empty row may be made again in a later row. A history of the rows is then no genealogy.
+        Given the particles, the ancestors that resampling has chosen and a generator, it returns moved descendants.
+    origins : array of shape (rows,), optional
+        It is given if the moves of an empty row may be made again, so that a history of the rows is no genealogy. For
+        each row, it is the first of the columns that hold the states from which the moves begin, or -1 in an empty row.
     """
 
     schedule: Schedule
     start: Start | None = None
     variances: dict[int, int] = field(default_factory=dict)
     simplify: Callable[[list[Trace]], tuple[list[Trace], int]] | None = None
-    realise: Callable[[np.ndarray, np.random.Generator], np.ndarray] | None = None
+    realise: Callable[[np.ndarray, int, np.random.Generator], np.ndarray] | None = None
     summarised: Layout | None = None
-    jitter: Callable[[np.ndarray, np.random.Generator], None] | None = None
-    redraws: bool = False
+    jitter: Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray] | None = None
+    origins: np.ndarray | None = None
 
     @property
     def summarised_layout(self) -> Layout:

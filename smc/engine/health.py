@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
+from smc.engine.feynman_kac import FeynmanKac
 from smc.kernels.compiler import Pointer, aligned, floats, inlined, integers
 from smc.kernels.intrinsics import at
 from smc.kernels.subsample import LAGS, MOST_DIRECTIONS, SIZE, WIDTH
@@ -41,6 +42,8 @@ class Health(NamedTuple):
         Under this effective sample size, the weights have collapsed.
     drift : float
         What each resampling adds to DRIFT.
+    origins : array
+        As in a `FeynmanKac`. Nothing fades in an empty row that is marked there, since its moves may not stand.
     angular, variance_columns : array
         For each state, whether it is an angle; and the column that holds its variance within a particle, or -1.
     places : array of shape (2, size of the subsample)
@@ -53,6 +56,7 @@ class Health(NamedTuple):
     findings: np.ndarray
     least_ess: float
     drift: float
+    origins: np.ndarray
     angular: np.ndarray
     variance_columns: np.ndarray
     places: np.ndarray
@@ -61,7 +65,7 @@ class Health(NamedTuple):
 
 
 HEALTH = types.NamedTuple(
-    [floats(), integers(2), types.float64, types.float64, integers(), integers(), integers(2), floats(2), floats(2)],
+    [floats(), integers(2), types.float64, types.float64, *[integers()] * 3, integers(2), floats(2), floats(2)],
     Health,
 )
 
@@ -71,10 +75,10 @@ def new_record(n_states: int) -> np.ndarray:
 
 
 def new_health(
+    feynman_kac: FeynmanKac,
     record: np.ndarray,
     findings: np.ndarray,
     n: int,
-    is_jittered: bool,
     angular: np.ndarray,
     variance_columns: np.ndarray,
 ) -> Health:
@@ -85,7 +89,8 @@ def new_health(
         record,
         findings,
         least_ess=max(collapse_threshold(n), min(n / 12, 10.0)),
-        drift=is_jittered / n,
+        drift=0.0 if feynman_kac.jitter is None else 1 / n,
+        origins=np.zeros(len(findings), np.int64) if feynman_kac.origins is None else feynman_kac.origins,
         angular=angular[:n_states],
         variance_columns=variance_columns[:n_states],
         places=np.array([np.arange(m) * n // max(m, 1)] * 2),

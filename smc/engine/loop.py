@@ -108,7 +108,8 @@ class Run:
         stages_before = sweeper.rows_before * self._schedule.n_stages
         for stage in stages:
             if cloud.is_resampled:
-                jitter(cloud.gather(), np.random.default_rng([cloud.key, stages_before + stage, _JITTER_STREAM]))
+                rng = np.random.default_rng([cloud.key, stages_before + stage, _JITTER_STREAM])
+                cloud.descend(jitter(cloud.latest, cloud.ancestors, rng))
             self.backend.run_stages(sweeper, range(stage, stage + 1))
 
     def _finish_likelihoods(self, first: int) -> None:

@@ -69,7 +69,8 @@ def after_stage(
     tail_index = 0.0
     if len(health.angular):
         _take_weights(h.sample_row(health, h.WEIGHTS), at(log_weights, 0), at(health.places, 0), health.places.shape[1])
-        risk, state, memory = pull_risk(health, particles, n, log_likelihood)
+        is_pending = health.origins[row] < 0
+        risk, state, memory = pull_risk(health, particles, n, log_likelihood, is_pending)
         if resampled:
             record[AUTOCORRELATION_RISK], other_cause, other_state, record[LONGEST_MEMORY] = impoverishment_risk(health)
             if record[AUTOCORRELATION_RISK] > risk:

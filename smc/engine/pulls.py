@@ -37,10 +37,13 @@ _SURPRISE = 3.0  # Readings are surprising if their log-likelihood is this far b
 
 
 @pasted
-def pull_risk(health: Health, particles: Pointer, n: int, log_likelihood: float) -> tuple[float, int, float]:
+def pull_risk(
+    health: Health, particles: Pointer, n: int, log_likelihood: float, is_pending: bool
+) -> tuple[float, int, float]:
     """Return the risk, the state that runs it, and the largest share of an earlier error that any state keeps.
 
-    This leaves in the sample each state's deviations from its predicted mean, and from its previous one.
+    This leaves in the sample each state's deviations from its predicted mean, and from its previous one. If the stage
+    `is_pending`, its moves may be made again, and so it renews nothing.
     """
     record, m, weights = health.record, health.places.shape[1], sample_row(health, WEIGHTS)
     typical = 0
@@ -55,6 +58,8 @@ def pull_risk(health: Health, particles: Pointer, n: int, log_likelihood: float)
     for state in range(len(health.angular)):
         own = items_of(health, state)
         pull, fading, own_memory = _follow(health, state, particles, n, typical)
+        if is_pending:
+            pull, fading, own_memory = 0.0, 1.0, 1.0
         memory = max(memory, own_memory)
         if abs(pull) > chief_pull:
             chief_pull, is_reversed = abs(pull), pull * own[LATEST_PULL] < 0

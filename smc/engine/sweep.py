@@ -187,7 +187,9 @@ def sweep(
     for stage in range(first_stage, stop_stage):
         if len(loop.health.angular) and tasks & jobs.PROPAGATE and first_block == 0:
             resampled = loop.carry[RESAMPLED] != 0.0
-            latest = at(loop.particles, (int(loop.carry[SIDE]) ^ resampled) * loop.particles[0].size)
+            origin = 0 if jobs.looks_ahead(loop, stage) else max(loop.health.origins[stage // loop.n_stages], 0)
+            column = (int(loop.carry[SIDE]) ^ resampled) * loop.particles.shape[1] + origin
+            latest = at(loop.particles, column * len(loop.weights))
             monitor.before_stage(loop.health, latest, loop.log_weights, loop.ancestors, resampled)
         _share(own, board, tasks & ~SETTLE, stage, first_block, stop_block)
         if tasks & SETTLE and (loop.shared[jobs.FAILED] or not _settle(loop, own, board, stage, summarised_apart)):

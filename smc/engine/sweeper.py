@@ -67,7 +67,7 @@ class Sweeper:
         pinned: np.ndarray | None,
     ) -> None:
         schedule, program, n = feynman_kac.schedule, call_table.program, len(cloud.log_weights)
-        assert history is None or not feynman_kac.redraws, "the particles of an empty row are nobody's ancestors"
+        assert history is None or feynman_kac.origins is None, "the particles of an empty row are nobody's ancestors"
         self.cloud = cloud
         self.pinned = np.zeros((0, 0)) if pinned is None else pinned
         self.n_threads = settings.n_threads
@@ -102,12 +102,7 @@ class Sweeper:
             carry=cloud.carry,
             record=cloud.lineage,
             health=new_health(
-                cloud.health,
-                self.results.findings,
-                n,
-                feynman_kac.jitter is not None,
-                angular[watched],
-                variances[watched],
+                feynman_kac, cloud.health, self.results.findings, n, angular[watched], variances[watched]
             ),
             scheme=settings.scheme,
             least_ess=float(np.inf if settings.ess_threshold == 1 else settings.ess_threshold * n),

@@ -10,7 +10,7 @@ from smc.engine.cloud import Snapshot
 from smc.live.storing import read_cursor, stored_cursor
 from smc.schedule.clock import Time
 from smc.schedule.cursor import Cursor
-from smc.schedule.records import RecordRows
+from smc.schedule.records import RecordRows, column_of
 from smc.schedule.rules import Rules
 
 _ARRAYS = Snapshot._fields[:-1]
@@ -61,6 +61,8 @@ class Pending(NamedTuple):
 
 
 def _plain(value: Any) -> Any:
+    if column_of([value]).missing[0]:
+        return None
     return value.item() if isinstance(value, np.bool_ | np.number | np.str_) else value
 
 

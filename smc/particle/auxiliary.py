@@ -43,7 +43,7 @@ def auxiliary(prepared: PreparedModel, proposal: Proposal | Component | None, ma
             parts += _look_ahead_parts(prepared, move, guide, layout)
         parts += moves.guided_parts(move, guide)
     schedule = prepared.schedule.revise(parts, bridges.layout, n_stages=2, window=bridges.window)
-    return FeynmanKac(schedule, moves.start, redraws=bridges.redraws)
+    return FeynmanKac(schedule, moves.start, origins=bridges.origins(schedule) if moves.may_redraw else None)
 
 
 def has_look_ahead(feynman_kac: FeynmanKac) -> bool:

@@ -2,7 +2,8 @@
 
 In the row of the reading, each particle goes back to where the gap began, and makes three passes.
 
-1. Forward with no noise. This gives the path around which the moves and the readings are linearised.
+1. Forward with no noise. This gives the path around which the moves are linearised, and the spread at its end.
+   Within that spread, the readings are linearised around their most probable states.
 2. Backward. The readings are carried over each move, to become a linear reading of the states before it:
    ``residuals = slopes @ (states - path) + unit noise``.
 3. Forward, with each move's normal draws conditioned on that reading. The sensors themselves guide the last.
@@ -39,6 +40,7 @@ from smc.ssm.layout import Layout
 from smc.ssm.operations import DENSITY
 from smc.ssm.parts import Operation, Part
 from smc.ssm.reparameterisation import Reparameterisation
+from smc.ssm.schedule import Schedule
 from smc.ssm.views import States, graph_in, only
 from smc.tracing.checks import unchecked
 from smc.tracing.derivatives import COARSE_STEP, jacobian
@@ -48,10 +50,12 @@ from smc.tracing.ufuncs import FLOAT
 from smc.typing import Array
 
 _DEFENSIVE_SHARE = 0.3
+_PASSES_OF_THE_END = 3
 _NUDGE = 1e-4  # On real arrays, a state's slopes are taken over a part of this share of its size.
 
 # The columns beside the states. A reading holds its residuals and then its slopes.
 _ORIGIN = "states where the gap began"
+_SPREAD = "square root of the covariance around the path"
 _READING = "reading of the present states"
 _IS_GUIDED = "whether the gap is guided"
 _LOG_RATIO = "log-ratio of the guided density so far"
@@ -62,12 +66,19 @@ BySensors = Callable[[Steps], Iterator[tuple[Steps, Guide]]]
 
 
 class Bridges(NamedTuple):
-    """The parts that guide the gaps, the layout and window that they need, and whether they redraw any empty row."""
+    """The parts that guide the gaps, their layout and window, and the rows that go back to an earlier one."""
 
     parts: list[Part]
     layout: Layout
     window: tuple[str, ...] = ()
-    redraws: bool = False
+    redrawing_rows: Sequence[int] = ()
+
+    def origins(self, schedule: Schedule) -> np.ndarray:
+        """Return `FeynmanKac.origins`."""
+        origins = np.where(schedule.weighed, 0, -1)
+        if len(self.redrawing_rows):
+            origins[self.redrawing_rows] = self.layout.columns[_ORIGIN].start
+        return origins
 
 
 def bridges(gaps: Sequence[GapSteps], layout: Layout, by_sensors: BySensors, n_passes: int) -> Bridges:
@@ -79,8 +90,8 @@ def bridges(gaps: Sequence[GapSteps], layout: Layout, by_sensors: BySensors, n_p
     any_guide = groups[0][1]
     d = len(any_guide.layout.labels)
     reading = (max(_n_readings(guide) for _, guide in groups) * (1 + d),)
-    shapes = {_ORIGIN: (d,), _READING: reading, _IS_GUIDED: (), _LOG_RATIO: (), _PATH: (d,), _STEP_READING: reading}
-    layout = layout.extended(shapes)
+    shapes = {_ORIGIN: (d,), _SPREAD: (d * d,), _READING: reading, _IS_GUIDED: (), _LOG_RATIO: ()}
+    layout = layout.extended(shapes | {_PATH: (d,), _STEP_READING: reading})
 
     def part(operation: Operation, steps: Steps) -> Part:
         return dataclasses.replace(moves.part, operation=operation, steps=steps, layout=layout, derived=True)
@@ -99,7 +110,8 @@ def bridges(gaps: Sequence[GapSteps], layout: Layout, by_sensors: BySensors, n_p
             passes.append(part(bridge.follow_path, _placed(steps, 0)))
             passes.append(part(bridge.carry_back, _placed(steps, 2, is_backward=True)))
             passes.append(part(bridge.guide_step, _placed(earlier_steps, 3)))
-    return Bridges([*anchors, *passes], layout, (_PATH, _STEP_READING), redraws=bool(anchors))
+    redrawing_rows = [row for part in anchors if part.steps.replay is not None for row in part.steps.called_rows]
+    return Bridges([*anchors, *passes], layout, (_PATH, _STEP_READING), redrawing_rows)
 
 
 def _n_readings(guide: Guide) -> int:
@@ -152,25 +164,38 @@ class _Bridge:
         return {**x, **self._split(x[_ORIGIN], x)}
 
     def follow_path(self, transition: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Array]:
-        """Note the states in the step's slot, and move them with no noise."""
+        """Note the states in the step's slot, move them with no noise, and carry their spread forward."""
         before = self._join(x)
-        with unchecked():
-            after = self._join(wrap_angles(self.guide.layout.angles, self._move(transition, x, inputs, rng).centre))
-        return {**x, **self._split(np.where(np.isfinite(after), after, before), x), _PATH: before}
+        n_particles, d = before.shape
+        centre, F, G = self._expand(transition, only(transition.shapes, x), inputs, rng)
+        with sparse_algebra(graph_in(x)):
+            root = triangularise(np.concatenate([F @ x[_SPREAD].reshape(n_particles, d, d), G], axis=2))
+        after = wrap_angles(self.guide.layout.angles, self._split(np.where(np.isfinite(centre), centre, before), x))
+        return {**x, **after, _SPREAD: root.reshape(n_particles, -1), _PATH: before}
 
     def read_path(self, transition: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Array]:
         """Linearise the readings at the end of the path, and choose the particles to guide."""
-        states = only(transition.shapes, x)
+        states, graph = only(transition.shapes, x), graph_in(x)
         scales = self._scales(states)
+        root = x[_SPREAD].reshape(*scales.shape, -1)
 
-        def nudge(states: States, generator: Any) -> dict[str, Array]:
+        def scattered(states: States, generator: Any) -> dict[str, Array]:
+            with sparse_algebra(graph):
+                return self._nudged(states, times(root, generator.standard_normal(scales.shape)))
+
+        def nudged(states: States, generator: Any) -> dict[str, Array]:
             return self._nudged(states, scales * generator.standard_normal(scales.shape))
 
-        linear = self.guide.linearise(Reparameterisation(nudge, states, rng), inputs, None)
-        with sparse_algebra(graph_in(x)):
+        end = Reparameterisation(scattered, states, rng)
+        aim = self.guide.refine(Aim.at(self.guide.linearise(end, inputs, None), end), end, inputs, _PASSES_OF_THE_END)
+        offsets = times(root, aim.limited().posterior.shift)
+        around = np.where(np.isfinite(offsets), offsets, 0.0) / scales
+        linear = self.guide.linearise(Reparameterisation(nudged, states, rng), inputs, around)
+        with sparse_algebra(graph):
             reading = self._pack(linear.residuals, linear.slopes / scales[:, None, :], x)
         is_guided = np.where(rng.random(len(x)) < _DEFENSIVE_SHARE, 0.0, 1.0)
-        return {**x, _READING: reading, _IS_GUIDED: is_guided, _LOG_RATIO: np.zeros_like(is_guided)}
+        zeros = {name: np.zeros_like(x[name]) for name in (_SPREAD, _LOG_RATIO)}  # The next gap starts with no spread.
+        return {**x, **zeros, _READING: reading, _IS_GUIDED: is_guided}
 
     def carry_back(self, transition: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Array]:
         """Put the reading and the path in the step's slot, and carry both back to before the step.
@@ -179,25 +204,12 @@ class _Bridge:
         """
         n_particles, graph = len(x), graph_in(x)
         before = States(self._split(x[_PATH], x), n_particles)
-        scales = self._scales(before)
-        d = scales.shape[1]
-        with unchecked():
-            move = self._move(transition, before, inputs, rng)
-        centre = self._join(move.centre)
-
-        def nearby(offsets: Array) -> Array:
-            nudged = States(self._nudged(before, scales * offsets[:, :d]), n_particles)
-            return self._difference(self._join(move.probe(offsets[:, d:], nudged)), centre)
-
-        derivatives = jacobian(nearby, np.zeros_like(centre), (n_particles, d + move.size), graph, COARSE_STEP)
+        _, F, G = self._expand(transition, before, inputs, rng)
         residuals, slopes = self._unpack(x[_READING])
         k = residuals.shape[1]
         with sparse_algebra(graph):
-            both = slopes @ derivatives
-            root = triangularise(
-                np.concatenate([spread(graph, np.eye(k), (n_particles, k, k)), both[:, :, d:]], axis=2)
-            )
-            white = solve_lower(root, np.concatenate([residuals[:, :, None], both[:, :, :d] / scales[:, None]], axis=2))
+            root = triangularise(np.concatenate([spread(graph, np.eye(k), (n_particles, k, k)), slopes @ G], axis=2))
+            white = solve_lower(root, np.concatenate([residuals[:, :, None], slopes @ F], axis=2))
         reading = self._pack(white[:, :, 0], white[:, :, 1:], x)
         return {**x, **before, _READING: reading, _PATH: self._join(x), _STEP_READING: x[_READING]}
 
@@ -211,11 +223,11 @@ class _Bridge:
         def nearby(draws: Array) -> Array:
             return self._difference(self._join(move.probe(draws)), centre)
 
-        noise_factor = jacobian(nearby, np.zeros_like(centre), (move.n, move.size), move.graph, COARSE_STEP)
+        G = jacobian(nearby, np.zeros_like(centre), (move.n, move.size), move.graph, COARSE_STEP)
         residuals, slopes = self._unpack(x[_STEP_READING])
         with sparse_algebra(move.graph):
             residuals = residuals - times(slopes, self._difference(centre, x[_PATH]))
-            linear = Linearised(residuals, slopes @ noise_factor, 0.0, gaussian=True)
+            linear = Linearised(residuals, slopes @ G, 0.0, gaussian=True)
         return self._draw(Aim.at(linear, move), move, x, rng)
 
     def guide_last_move(
@@ -230,8 +242,24 @@ class _Bridge:
             columns = {**x, **wrap_angles(self.guide.layout.angles, move.centre)}
         return columns | {DENSITY: -defended(columns[_LOG_RATIO], _DEFENSIVE_SHARE)}
 
+    def _expand(self, transition: Component, states: States, inputs: Inputs, rng: Any) -> tuple[Array, Array, Array]:
+        """Return where a step takes some states with no noise, and its slopes F in them and G in its draws."""
+        scales = self._scales(states)
+        n_particles, d = scales.shape
+        with unchecked():
+            move = self._move(transition, states, inputs, rng)
+        centre = self._join(move.centre)
+
+        def nearby(offsets: Array) -> Array:
+            nudged = States(self._nudged(states, scales * offsets[:, :d]), n_particles)
+            return self._difference(self._join(move.probe(offsets[:, d:], nudged)), centre)
+
+        slopes = jacobian(nearby, np.zeros_like(centre), (n_particles, d + move.size), move.graph, COARSE_STEP)
+        with sparse_algebra(move.graph):
+            return centre, slopes[:, :, :d] / scales[:, None], slopes[:, :, d:]
+
     def _draw(self, aim: Aim, move: Reparameterisation, x: States, rng: Any) -> dict[str, Array]:
-        draws, log_ratio = aim.draw(move, x[_IS_GUIDED] > 0, rng)
+        draws, log_ratio = aim.limited().draw(move, x[_IS_GUIDED] > 0, rng)
         states = wrap_angles(self.guide.layout.angles, move.finish(draws))
         return {**x, **states, _LOG_RATIO: x[_LOG_RATIO] + log_ratio}
 

@@ -16,7 +16,7 @@ from smc.ssm.schedule import Schedule
 
 MOST_PENDING_ROWS = 250  # After so many empty rows, their moves stand, and a new gap begins.
 MOST_STEPS = 500  # Of a gap's moves and resets, only the last so many are guided.
-_MOST_SLOPES = 400  # A particle carries a slope for each reading and state. With more, only the last move is guided.
+_MOST_SLOPES = 400  # With more in a matrix that each particle carries, only the last move is guided.
 
 
 class GapSteps(NamedTuple):
@@ -46,10 +46,11 @@ def find_gaps(schedule: Schedule, sensors: Sequence[Part], may_redraw: bool) -> 
     n_sub_steps = schedule.timeline.events.n_sub_steps
     if n_sub_steps.max() <= 1 and not (may_redraw and len(schedule.unweighed)):
         return []
+    n_states = len(schedule.layout.labels)
     n_readings = np.zeros(len(n_sub_steps), np.int64)
     for sensor in sensors:
         n_readings[sensor.steps.rows] += len(sensor.component.columns)
-    can_guide = (n_readings > 0) & (n_readings * len(schedule.layout.labels) <= _MOST_SLOPES)
+    can_guide = (n_readings > 0) & (np.maximum(n_readings, n_states) * n_states <= _MOST_SLOPES)
     can_guide &= n_sub_steps < MAX_SUB_STEPS - 4 * MOST_STEPS  # Each further call needs a place of its own in the row.
     ends = _reading_rows(schedule.weighed, n_sub_steps > 0, may_redraw)
     ends[~can_guide[ends]] = -1

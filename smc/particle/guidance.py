@@ -35,6 +35,7 @@ _LEAST_DEFENSIVE_SHARE = 0.1
 _MOST_DEFENSIVE_SHARE = 0.8
 _OUTLIER = 5.0  # If a sensor is not Gaussian, half the particles ignore a reading this many standard deviations out.
 _STRIDE = 2.0  # Each pass lets the point of linearisation lie this many more standard deviations from zero.
+_LONGEST_SHIFT = 6.0
 _TAIL_DEGREES = 4.0  # Student's t with these degrees of freedom replaces a predictive density that is approximate.
 
 
@@ -71,6 +72,15 @@ class Aim(NamedTuple):
             identity = spread(move.graph, np.eye(move.size), (move.n, move.size, move.size))
             posterior = condition(linear.slopes, linear.residuals, identity)
         return cls(linear, posterior, np.isfinite(posterior.squared_distance + posterior.log_det))
+
+    def limited(self) -> Aim:
+        """Return this aim with its readings brought nearer, if it shifts the draws further than any sound one would."""
+        linear, posterior = self.linear, self.posterior
+        length = np.sqrt(np.sum(posterior.shift * posterior.shift, axis=-1))
+        share = _LONGEST_SHIFT / np.maximum(length, _LONGEST_SHIFT)
+        squared_distance = posterior.squared_distance * share * share
+        posterior = posterior._replace(shift=posterior.shift * share[:, None], squared_distance=squared_distance)
+        return Aim(linear._replace(residuals=linear.residuals * share[:, None]), posterior, self.usable)
 
     def draw(self, move: Reparameterisation, is_guided: Array, rng: Any) -> tuple[Array, Array]:
         """Return draws from this distribution or the standard normal, and the log-ratio of those two densities."""

@@ -49,7 +49,7 @@ def guided(prepared: PreparedModel, proposal: Proposal | Component | None, may_r
     bridges = moves.bridges(prepared.schedule.layout)
     parts = [*moves.start_parts, *bridges.parts, *moves.other_parts, *parts]
     schedule = prepared.schedule.revise(parts, bridges.layout, window=bridges.window)
-    return FeynmanKac(schedule, moves.start, redraws=bridges.redraws)
+    return FeynmanKac(schedule, moves.start, origins=bridges.origins(schedule) if moves.may_redraw else None)
 
 
 class GuidedMoves:
@@ -73,6 +73,7 @@ class GuidedMoves:
                 "Guidance is derived from the sensors' distribution methods, and these have only log_likelihood. "
                 "Pass a proposal, or use method='bootstrap'."
             )
+        self.may_redraw = may_redraw and proposal is None
         self._prepared = prepared
         self._proposal = None if proposal is None else bind_proposal(proposal, model)
         self._sensors = [part for part in schedule.parts if not part.moves and part.component.has_distribution]

@@ -34,7 +34,7 @@ _ADVICE = "Use method='guided' or 'bootstrap'."
 class RaoBlackwell:
     """The maker of the Rao-Blackwellised filter's `feynman_kac` model.
 
-    If all particles have the same covariance, compiling that model sets `shared` to its factor at the last row.
+    If all particles have the same covariance, compiling that model sets `shared` to its factor at each row.
     """
 
     def __init__(self, prepared: PreparedModel, named: Sequence[str] | None) -> None:
@@ -132,11 +132,11 @@ class RaoBlackwell:
         traces, self.shared = share(self._schedule, traces, columns.start, start.ravel())
         return traces, columns.start
 
-    def _realise(self, table: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _realise(self, table: np.ndarray, row: int, rng: np.random.Generator) -> np.ndarray:
         """Return the particles' states, with the linear ones drawn from each particle's Gaussian."""
         linear = self.marginal.linear
         first = self._schedule.layout.columns[FACTOR].start
-        factors = (table[first:] if len(table) > first else self.shared).reshape(len(linear), len(linear), -1)
+        factors = (table[first:] if len(table) > first else self.shared[row]).reshape(len(linear), len(linear), -1)
         states = table[: len(self.marginal.layout.labels)].copy()
         states[linear] += np.sum(factors * rng.standard_normal((len(linear), table.shape[1])), axis=1)
         return states

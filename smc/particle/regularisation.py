@@ -7,6 +7,8 @@ The bandwidth is the one that is best for a Gaussian cloud (Musso, Oudjane and L
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
 from typing import Any
 
@@ -14,24 +16,29 @@ import numpy as np
 
 from smc.angles import wrap
 from smc.engine.preparation import PreparedModel
+from smc.errors import ModelError
+from smc.schedule.steps import Key
 from smc.ssm.bound import Component
 from smc.ssm.evaluation import evaluate
 from smc.ssm.factors import Conditional
 from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout
+from smc.ssm.parts import Part
 from smc.ssm.views import States
 
 _N_TRIAL_DRAWS = 1000
-_MOST_LABELS = 32  # A state with so few distinct values in the trial draws is discrete, whatever its type.
+_N_COMPARED = 128
 _ROUNDING = 1e-13  # A direction with this share of the variance is a constraint.
 
 
 class Jitter:
-    """The shrinkage kernel for one model. Calling it moves resampled particles, of shape (columns, n), in place.
+    """The shrinkage kernel for one model. A call takes particles, of shape (columns, n), and returns their descendants.
 
-    Discrete states stay as they are, and the others are shrunk towards their regression on those. A particle that would
-    leave the support stays where it is. A state's bounds are the ends of its distributions' supports, or zero and one,
-    wherever the start and the whole cloud keep to one side of those.
+    Discrete states stay as they are, and the others are shrunk towards their regression on those. Jitter keeps a
+    continuous state's values apart. So a state is discrete if they are whole numbers, or if half of them repeat others.
+
+    A particle that would leave the support stays where it is. A state's bounds are the fixed ends of its distributions'
+    supports, or zero and one, wherever the start and the whole cloud keep to one side of those.
     """
 
     def __init__(self, prepared: PreparedModel) -> None:
@@ -39,25 +46,24 @@ class Jitter:
         layout = model.layout
         start = layout.join(model.start(_N_TRIAL_DRAWS, np.random.default_rng(0))).T
         self._is_angle = layout.angular()
-        self._is_discrete = _has_few_values(start) | _has_few_values(layout.join(prepared.trial.states).T)
         self._lowest_start = start.min(axis=1, keepdims=True)
         self._highest_start = start.max(axis=1, keepdims=True)
         ends = [np.zeros(len(start)), np.ones(len(start)), *_ends(model.initial_distribution(2), layout)]
-        for move in (
-            part for part in prepared.schedule.parts if part.role == "move" and part.component.has_distribution
-        ):
-            ends += _ends(prepared.trial.results(move, _conditional)[0], layout)
+        for part in prepared.schedule.parts:
+            if part.role == "move" and part.component.has_distribution:
+                ends += _fixed_ends(prepared, part)
         self._ends = np.where(self._is_angle, np.nan, ends).T
 
-    def __call__(self, particles: np.ndarray, rng: np.random.Generator) -> None:
-        states = particles[: len(self._is_angle)]
+    def __call__(self, particles: np.ndarray, ancestors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        descendants = particles.take(ancestors, axis=1)
+        states = descendants[: len(self._is_angle)]
         n_particles = states.shape[1]
         lowest, highest = states.min(axis=1, keepdims=True), states.max(axis=1, keepdims=True)
         varies = (lowest < highest)[:, 0]
-        is_discrete = self._is_discrete | (states == np.rint(states)).all(axis=1)
-        is_moved = varies & ~is_discrete
+        is_discrete = _is_discrete(particles[: len(states)])
+        is_moved = ~is_discrete & varies
         if not is_moved.any():
-            return
+            return descendants
         values, is_angle = states[is_moved], self._is_angle[is_moved]
         deviations = _deviations(values, is_angle, states[varies & is_discrete])
         bandwidth = (4 / (n_particles * (len(values) + 2))) ** (1 / (len(values) + 4))
@@ -73,20 +79,40 @@ class Jitter:
         upper = np.where(ends >= np.maximum(highest, self._highest_start), ends, np.inf).min(axis=1, keepdims=True)
         is_inside = ((moved > lower[is_moved]) & (moved < upper[is_moved])).all(axis=0)
         states[is_moved] = np.where(is_inside, moved, values)
+        return descendants
 
 
-def _conditional(transition: Component, x: States, inputs: Inputs, rng: Any) -> Conditional:
-    return evaluate(transition, x, inputs, rng)
+def _is_discrete(states: np.ndarray) -> np.ndarray:
+    some = np.sort(states[:, :: max(states.shape[1] // _N_COMPARED, 1)], axis=1)
+    n_repeats = np.count_nonzero(some[:, 1:] == some[:, :-1], axis=1)
+    return (2 * n_repeats >= some.shape[1]) | (some == np.rint(some)).all(axis=1)
 
 
-def _has_few_values(draws: np.ndarray) -> np.ndarray:
-    return np.array([1 < len(np.unique(column)) <= _MOST_LABELS for column in draws])
+def _fixed_ends(prepared: PreparedModel, move: Part) -> list[np.ndarray]:
+    """Return the ends of a move's supports that stay as they are when each number that it reads is changed."""
+
+    def ends(factor: float, transition: Component, x: States, inputs: Inputs, rng: Any) -> list[np.ndarray]:
+        def read(key: Key) -> Any:
+            value: Any = inputs.read(key)
+            return (
+                value * factor + (1 - factor) / 8
+                if factor != 1 and isinstance(value, int | float | np.number)
+                else value
+            )
+
+        return _ends(evaluate(transition, x, inputs.reading_by(read), rng), move.layout)
+
+    with contextlib.suppress(ModelError, LookupError, TypeError):  # A number that it reads may be a label.
+        first, second = (prepared.trial.results(move, functools.partial(ends, factor))[0] for factor in (1, 0.9))
+        if first is not None and second is not None:
+            return list(np.where(np.equal(first, second), first, np.nan))
+    return []
 
 
-def _ends(conditional: Conditional | None, layout: Layout) -> list[np.ndarray]:
+def _ends(conditional: Conditional, layout: Layout) -> list[np.ndarray]:
     """Return the lower and the upper end of each column's support. One that varies between particles is NaN."""
     ends = np.full((2, len(layout.labels)), np.nan)
-    for factor in [] if conditional is None else conditional.factors:
+    for factor in conditional.factors:
         if factor.distribution is not None:
             columns = [column for name in factor.names for column in layout.columns[name]]
             for side, end in enumerate(factor.distribution.support):

@@ -79,7 +79,7 @@ class Filter:
     def states(self, cloud: Cloud) -> np.ndarray:
         """Return the latest particles' states, with shape (states, n). Any that are integrated out are drawn."""
         if (realise := self.backend.feynman_kac.realise) is not None:
-            return realise(cloud.latest, np.random.default_rng([cloud.key, cloud.n_rows]))
+            return realise(cloud.latest, cloud.n_rows - 1, np.random.default_rng([cloud.key, cloud.n_rows]))
         return cloud.latest[: len(self.backend.schedule.model.layout.labels)]
 
     def fields(self, run: Run, summaries: np.ndarray, levels: np.ndarray) -> dict[str, Any]:

@@ -24,7 +24,7 @@ def are_shared(traces: list[Trace], first: int) -> bool:
 def share(schedule: Schedule, traces: list[Trace], first: int, start: np.ndarray) -> tuple[list[Trace], np.ndarray]:
     """Work out the columns from `first` on just once for all particles, beginning with the values `start`.
 
-    Returns traces that read those columns as values of the row, and the columns' last values.
+    Returns traces that read those columns as values of the row, and the columns' values at the end of each row.
     """
     n_columns = first + len(start)
     alone = [
@@ -40,9 +40,10 @@ def share(schedule: Schedule, traces: list[Trace], first: int, start: np.ndarray
     values = np.empty((len(caller.owners) + 1, len(start)))
     values[0] = start
     run_calls_on_one_point(caller.arguments, first, values)
-    order, _ = schedule.sequence([trace.part for trace in traces])
+    order, first_call = schedule.sequence([trace.part for trace in traces])
     before = np.split(values[np.argsort(order)], np.cumsum([len(trace.part.steps) for trace in traces])[:-1])
-    return [_reading_from_table(trace, first, table) for trace, table in zip(traces, before, strict=True)], values[-1]
+    reading = [_reading_from_table(trace, first, table) for trace, table in zip(traces, before, strict=True)]
+    return reading, values[first_call[1:]]
 
 
 def _reading_from_table(trace: Trace, first: int, table: np.ndarray) -> Trace:

@@ -160,3 +160,12 @@ def test_a_wrong_model_fails_although_it_loses_its_filter():
 
 def test_nothing_to_test_is_inconclusive():
     assert smc.check(walk(), frame([np.nan, np.nan])).verdict == "inconclusive"
+
+
+def test_a_shared_covariance_is_that_of_each_row():
+    model = walk(R=0.01)
+    truth, data = model.simulate(80, rng=0)
+    data.loc[data.index % 4 > 0] = np.nan
+    exact, found = (smc.check(model, data, truth=truth, method=name, rng=0) for name in ("kalman", "rao_blackwell"))
+    np.testing.assert_allclose(found.pit, exact.pit, atol=0.03)
+    np.testing.assert_allclose(found.nees, exact.nees, rtol=0.1)

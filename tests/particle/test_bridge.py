@@ -127,7 +127,7 @@ def test_pending_rows_survive_a_checkpoint_a_failed_update_and_a_reused_record(e
         if place:
             with pytest.raises(smc.ZeroLikelihoodError):
                 live.update({"y": 1e200, "u": 0}, time=time)
-        record.update(row)
+        record.update(row | ({"y": pd.NA} if np.isnan(row["y"]) else {}))
         means.append(live.update(record, time=time).mean)
         if place % 2:
             live.save(tmp_path / "filter.npz")
@@ -144,3 +144,26 @@ def test_paths_through_empty_rows_are_the_smoothed_ones():
         lambda unused: model, {"unused": smc.Normal(0, 1)}, data, method="guided", n_particles=50, n_paths=400, rng=0
     )
     np.testing.assert_allclose(posterior.states.mean, exact, atol=4 * 1.3 / np.sqrt(400))
+
+
+@METHODS
+def test_counts_after_a_gap_are_guided_better_than_by_the_bootstrap(method):
+    """Linearised where the path ends, a high count would send the draws far past it."""
+    model = custom(lambda x, step: {"x": smc.Normal(0.8 * x.x, 1)}, lambda x, step: {"y": smc.Poisson(5 * np.exp(x.x))})
+    data = model.simulate(150, rng=0)[1].astype(float)
+    data.loc[data.index % 3 > 0] = np.nan
+    bootstrap, guided = (
+        many_log_likelihoods(model, data, 30, n_particles=500, method=m) for m in ("bootstrap", method)
+    )
+    assert guided.std() < bootstrap.std()
+
+
+@METHODS
+def test_a_failure_is_not_forgotten_in_rows_that_are_drawn_again(method):
+    y = np.random.default_rng(0).normal(size=1500) + 5 * (np.arange(1500) > 700)
+    model, data = walk(Q=0.0004), frame(np.where(np.arange(1500) % 10, np.nan, y))
+    with pytest.warns(smc.DegeneracyWarning, match="kept pulling"):
+        result = smc.particle_filter(model, data, method=method, rng=0)
+    exact = smc.kalman_filter(model, data)
+    errors = (result.mean - exact.mean).x.abs()[np.isinf(result.mcse.x).idxmax() :]
+    assert not ((errors > exact.std.x[errors.index]) & (errors > 4 * result.mcse.x[errors.index])).any()

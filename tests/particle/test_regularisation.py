@@ -7,7 +7,7 @@ from scipy import stats
 
 import smc
 from smc.angles import wrap
-from tests.builders import custom, frame, walk
+from tests.builders import custom, frame, transition, walk
 from tests.particle.test_failures import dead_reckoning, hidden_constant
 
 
@@ -109,3 +109,23 @@ def test_refusals():
         smc.pmmh(lambda q: walk(q), {"q": smc.HalfNormal(1)}, [1.0, 2.0], regularize=True)
     with pytest.raises(ValueError, match="regularize must be True or False"):
         smc.particle_filter(walk(), [1.0], regularize=0.1)
+
+
+def test_a_rare_switch_between_fractions_is_left_alone():
+    def sample(x, step, rng):
+        return {"x": np.where(rng.random(len(x)) < 0.002, 2 - x.x, x.x)}
+
+    model = custom(transition(sample=sample), lambda x, step: {"y": smc.Normal(0, x.x)}, {"x": 0.5})
+    data = frame(np.random.default_rng(0).normal(0, np.repeat([0.5, 1.5], 40)))
+    result = smc.particle_filter(model, data, n_particles=20_000, regularize=True, ess_threshold=1, rng=0)
+    assert set(result.particles.x) <= {0.5, 1.5}
+
+
+def test_a_bound_that_is_a_covariate_leaves_live_equal_to_batch():
+    model = custom(lambda x, step: {"x": smc.TruncatedNormal(x.x, 0.5, 0, step["cap"])}, initial={"x": 0.5})
+    data, options = (
+        frame(np.full(10, 1.9), cap=2.0).rename_axis("t"),
+        {"regularize": True, "ess_threshold": 1, "rng": 0},
+    )
+    live = smc.ParticleFilter(model, **options).update(data)
+    assert live.log_likelihood == smc.particle_filter(model, data, **options).log_likelihood
