@@ -38,7 +38,8 @@ class NumPyBackend(Backend):
         schedule = self.schedule
         for stage in stages:
             sweeper.sweep(PROPAGATE, stage, stage + 1)
-            self._call_parts(sweeper, stage)
+            # Were all of a stage's arrays freed together, the allocator would hand their pages back each time.
+            _held = self._call_parts(sweeper, stage)
             sweeper.sweep(WEIGH | SETTLE, stage, stage + 1)
         if stages.stop == len(schedule.timeline) * schedule.n_stages and not schedule.timeline.reusable:
             review_after_run(schedule.parts, schedule.layout.unpack(sweeper.cloud.latest, self.dtypes))
@@ -49,8 +50,8 @@ class NumPyBackend(Backend):
         calls[:, jobs.SUB_STEP] = np.arange(len(calls))
         return Interpreter(callback.address, _N_LANES, calls, callback.registers, np.zeros((1, 4)), callback.failure)
 
-    def _call_parts(self, sweeper: Sweeper, stage: int) -> None:
-        """Move and weigh the particles that have been gathered for a stage."""
+    def _call_parts(self, sweeper: Sweeper, stage: int) -> Arrays:
+        """Move and weigh the particles that have been gathered for a stage, and return their states."""
         cloud, schedule = sweeper.cloud, self.schedule
         owners, members, first_call = self._calls
         states = schedule.layout.unpack(cloud.current, self.dtypes)
@@ -69,6 +70,7 @@ class NumPyBackend(Backend):
                 widen(self.dtypes, result)
                 states = cast(states | result, self.dtypes)
         schedule.layout.pack(self._pinned(states, sweeper.pinned, stage), cloud.current)
+        return states
 
     def _pinned(self, states: Arrays, path: np.ndarray, row: int) -> Arrays:
         """Return the states with the first particle put on a path, if there is one."""
