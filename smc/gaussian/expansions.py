@@ -16,6 +16,7 @@ from smc.engine.backend import Backend
 from smc.engine.feynman_kac import FeynmanKac
 from smc.engine.preparation import PreparedModel
 from smc.errors import ModelError
+from smc.gaussian.nonlinear import MoreDrawsError
 from smc.ssm import operations
 from smc.ssm.bound import Component
 from smc.ssm.evaluation import evaluate
@@ -33,12 +34,6 @@ from smc.tracing.ufuncs import FLOAT
 
 _ADVICE = "Use smc.particle_smoother, or a particle method."
 _DRAWS, _REST = "draws of the move", "room for the derivatives"
-
-
-class _MoreDrawsError(ModelError):
-    """A move makes more normal draws than a point has room for."""
-
-    n_draws = 0
 
 
 def expanded(prepared: PreparedModel) -> tuple[Backend, int]:
@@ -64,7 +59,7 @@ def expanded(prepared: PreparedModel) -> tuple[Backend, int]:
         ]
         try:
             return prepared.backend(FeynmanKac(schedule.revise(parts, layout))), n_draws
-        except _MoreDrawsError as error:
+        except MoreDrawsError as error:
             n_draws = error.n_draws
 
 
@@ -81,7 +76,7 @@ def _expand_move(part: Part, transition: Component, x: States, inputs: Inputs, r
     if move.has_other_draws:
         raise ModelError(f"{transition.name} makes a draw that is not a smooth function of normal ones. {_ADVICE}")
     if move.size > x[_DRAWS].shape[1]:
-        error = _MoreDrawsError()
+        error = MoreDrawsError()
         error.n_draws = move.size
         raise error
 

@@ -127,7 +127,7 @@ def _no_point(model: Specification) -> str:
     return f"A Diffuse() start gives no point to linearise around. Give {model.diffuse[0]!r} a proper one."
 
 
-class _MoreDrawsError(ModelError):
+class MoreDrawsError(ModelError):
     """A move makes more normal draws than the points have room for."""
 
     n_draws = 0
@@ -161,7 +161,7 @@ class ApproximateRecursion(Recursion):
         while True:
             try:
                 return super().filter(n_rows)
-            except _MoreDrawsError as error:
+            except MoreDrawsError as error:
                 self._attach(self._linearise(error.n_draws), self.start)
 
     def _linearise(self, n_draws: int) -> Linearisation:
@@ -169,7 +169,7 @@ class ApproximateRecursion(Recursion):
         while True:
             try:
                 return _ByPoints(self._approximation, self._prepared, n_draws)
-            except _MoreDrawsError as error:
+            except MoreDrawsError as error:
                 n_draws = error.n_draws
 
 
@@ -241,7 +241,7 @@ class _AtPoints:
                 f"It draws labels, or noise from rng that is not normal or lacks the particles' axis first. {ADVICE}"
             )
         if draws.size > self.n_draws:
-            error = _MoreDrawsError()
+            error = MoreDrawsError()
             error.n_draws = draws.size
             raise error
         return self.approximation.at_points(
