@@ -38,7 +38,8 @@ class Jitter:
     continuous state's values apart. So a state is discrete if they are whole numbers, or if half of them repeat others.
 
     A particle that would leave the support stays where it is. A state's bounds are the fixed ends of its distributions'
-    supports, or zero and one, wherever the start and the whole cloud keep to one side of those.
+    supports, or zero and one, wherever the start and the whole cloud keep to one side of those. If an end depends on
+    the step, the cloud's own extreme on that side stands in for it.
     """
 
     def __init__(self, prepared: PreparedModel) -> None:
@@ -49,9 +50,12 @@ class Jitter:
         self._lowest_start = start.min(axis=1, keepdims=True)
         self._highest_start = start.max(axis=1, keepdims=True)
         ends = [np.zeros(len(start)), np.ones(len(start)), *_ends(model.initial_distribution(2), layout)]
+        self._has_moving_end = np.zeros((2, len(start), 1), bool)
         for part in prepared.schedule.parts:
             if part.role == "move" and part.component.has_distribution:
-                ends += _fixed_ends(prepared, part)
+                first, second = _ends_at_two_steps(prepared, part)
+                ends += list(np.where(first == second, first, np.nan))
+                self._has_moving_end[(first < second) | (first > second)] = True
         self._ends = np.where(self._is_angle, np.nan, ends).T
 
     def __call__(self, particles: np.ndarray, ancestors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -77,6 +81,7 @@ class Jitter:
         ends = self._ends
         lower = np.where(ends <= np.minimum(lowest, self._lowest_start), ends, -np.inf).max(axis=1, keepdims=True)
         upper = np.where(ends >= np.maximum(highest, self._highest_start), ends, np.inf).min(axis=1, keepdims=True)
+        lower, upper = np.where(self._has_moving_end, [lowest, highest], [lower, upper])
         is_inside = ((moved > lower[is_moved]) & (moved < upper[is_moved])).all(axis=0)
         states[is_moved] = np.where(is_inside, moved, values)
         return descendants
@@ -88,8 +93,8 @@ def _is_discrete(states: np.ndarray) -> np.ndarray:
     return (2 * n_repeats >= some.shape[1]) | (some == np.rint(some)).all(axis=1)
 
 
-def _fixed_ends(prepared: PreparedModel, move: Part) -> list[np.ndarray]:
-    """Return the ends of a move's supports that stay as they are when each number that it reads is changed."""
+def _ends_at_two_steps(prepared: PreparedModel, move: Part) -> np.ndarray:
+    """Return the ends of a move's supports at a step, and with each number that it reads changed. NaN is unknown."""
 
     def ends(factor: float, transition: Component, x: States, inputs: Inputs, rng: Any) -> list[np.ndarray]:
         def read(key: Key) -> Any:
@@ -105,8 +110,8 @@ def _fixed_ends(prepared: PreparedModel, move: Part) -> list[np.ndarray]:
     with contextlib.suppress(ModelError, LookupError, TypeError):  # A number that it reads may be a label.
         first, second = (prepared.trial.results(move, functools.partial(ends, factor))[0] for factor in (1, 0.9))
         if first is not None and second is not None:
-            return list(np.where(np.equal(first, second), first, np.nan))
-    return []
+            return np.array([first, second])
+    return np.full((2, 2, len(move.layout.labels)), np.nan)
 
 
 def _ends(conditional: Conditional, layout: Layout) -> list[np.ndarray]:

@@ -129,3 +129,10 @@ def test_a_bound_that_is_a_covariate_leaves_live_equal_to_batch():
     )
     live = smc.ParticleFilter(model, **options).update(data)
     assert live.log_likelihood == smc.particle_filter(model, data, **options).log_likelihood
+
+
+def test_a_bound_that_is_a_covariate_holds(engine):
+    model = custom(lambda x, step: {"x": smc.TruncatedNormal(x.x, 0.5, 0, step["cap"])}, initial={"x": 0.5})
+    data = frame(np.full(20, 1.9), np.repeat(np.arange(10), 2), cap=2.0)
+    result = smc.particle_filter(model, data, regularize=True, ess_threshold=1, engine=engine, rng=0)
+    assert 1.9 < result.particles.x.max() <= 2
