@@ -44,9 +44,13 @@ class Program:
     @classmethod
     def of(cls, traces: Sequence[Trace], n_columns: int) -> Program:
         """Lower some traces. Raises `UntraceableError` if any of them cannot be put on a tape."""
-        tapes = tuple(lower(trace.graph, trace.outputs, trace.density, trace.checks, n_columns) for trace in traces)
+        tapes = [lower(trace.graph, trace.outputs, trace.density, trace.checks, n_columns) for trace in traces]
+        return cls.of_tapes(tapes, n_columns)
+
+    @classmethod
+    def of_tapes(cls, tapes: Sequence[Tape], n_columns: int) -> Program:
         return cls(
-            tapes,
+            tuple(tapes),
             instructions=np.concatenate([np.zeros((0, WIDTH), np.int64), *(tape.instructions for tape in tapes)]),
             constants=np.concatenate([np.zeros(0), *(tape.constants for tape in tapes)]),
             first_instructions=np.cumsum([0, *(len(tape.instructions) for tape in tapes)]),
@@ -114,6 +118,12 @@ class CallTable:
     def take_parameters(self) -> None:
         """Take in the timeline's new parameters."""
         for row_tape in self._row_tapes:
+            row_tape()
+
+    def take_inputs(self) -> None:
+        """Take in the timeline's new parameters, and whatever has been written into the graphs' inputs."""
+        for row_tape in self._row_tapes:
+            row_tape.take_inputs()
             row_tape()
 
     def failure(self, faults: np.ndarray, row: int, n_particles: int = 1) -> InvalidValueError:

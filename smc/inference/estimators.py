@@ -13,7 +13,7 @@ from smc.engine.calling import Caller
 from smc.engine.history import History
 from smc.engine.loop import Run
 from smc.errors import StateOverflowError, ZeroLikelihoodError
-from smc.gaussian.laplace import PathSearch
+from smc.gaussian.laplace import LaplaceApproximation
 from smc.gaussian.linear_system import LinearSystem, linear_start
 from smc.gaussian.nonlinear import ApproximateRecursion, Approximation, require_means
 from smc.gaussian.recursion import Recursion
@@ -100,29 +100,26 @@ class LaplaceEstimator:
     reason: str | None = None
 
     def __init__(self, schedule: Schedule, engine: str) -> None:
-        self._search = PathSearch(schedule, start_part)
+        self._approximation = LaplaceApproximation(_drawing_parametric_start(schedule))
 
     def take_parameters(self) -> None:
-        self._search.take_parameters()
+        self._approximation.search.expansions.take_parameters()
 
     def increments(self, n_particles: int, key: int, n_rows: int) -> np.ndarray:
-        """The likelihood has no part for each row, so this gives only the total."""
-        return np.array([self._search.run()])
+        return self._approximation.run()
 
     def path(self, n_particles: int, key: int, rng: np.random.Generator) -> np.ndarray:
         raise ValueError("The Laplace approximation draws no paths.")
 
     def review(self) -> bool:
-        return self._search.review()
+        return self._approximation.review()
 
 
 class ParticleEstimator:
     """A particle filter, whose likelihood is unbiased."""
 
     def __init__(self, options: Options, schedule: Schedule, engine: str) -> None:
-        if isinstance(schedule.model, ParametricModel):
-            schedule = schedule.revise([start_part(schedule), *schedule.parts])
-        self._filter = Filter(schedule, dataclasses.replace(options, engine=engine))
+        self._filter = Filter(_drawing_parametric_start(schedule), dataclasses.replace(options, engine=engine))
         self._backend = self._filter.backend
         self._settings = options.settings(None)
         self._run: Run | None = None
@@ -156,3 +153,9 @@ class ParticleEstimator:
     @functools.cached_property
     def _ancestry(self) -> Caller:
         return ancestry(self._filter.prepared)
+
+
+def _drawing_parametric_start(schedule: Schedule) -> Schedule:
+    if isinstance(schedule.model, ParametricModel):
+        return schedule.revise([start_part(schedule), *schedule.parts])
+    return schedule

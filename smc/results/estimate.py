@@ -90,6 +90,7 @@ class Estimate(ABC):
     _paths: dict[str, np.ndarray] | None  # for each state, with shape (paths, rows)
     _evidence: Evidence
     provenance: Provenance | None = field(default=None, kw_only=True)
+    _looks_ahead: bool = field(default=False, kw_only=True)  # If so, only the sum of `_log_likelihoods` has a meaning.
 
     @property
     def mean(self) -> pd.DataFrame:
@@ -113,8 +114,11 @@ class Estimate(ABC):
 
     @property
     def log_likelihoods(self) -> pd.Series:
-        """The log-density of each row's readings, given the earlier ones."""
-        return self._series(self._log_likelihoods, "log_likelihood")
+        """The log-density of each row's readings, given the earlier ones.
+
+        It is NaN for the Laplace approximation and the twisted filter, which take all the rows at once.
+        """
+        return self._series(self._scores()["log_likelihood"], "log_likelihood")
 
     @property
     def paths(self) -> pd.DataFrame | None:
@@ -161,7 +165,7 @@ class Estimate(ABC):
         return 0.05, 0.95
 
     def _scores(self) -> dict[str, np.ndarray]:
-        return {"log_likelihood": self._log_likelihoods}
+        return {"log_likelihood": np.where(self._looks_ahead, np.nan, self._log_likelihoods)}
 
     def _frame(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values, index=self._index.copy(), columns=as_columns(self._labels), copy=True)
@@ -199,7 +203,7 @@ class GaussianEstimate(Estimate):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LaplaceEstimate(GaussianEstimate):
-    """The most probable path, with a Gaussian around it. Its likelihood has no part for each row, so those are NaN.
+    """The most probable path, with a Gaussian around it.
 
     Attributes
     ----------
@@ -208,12 +212,6 @@ class LaplaceEstimate(GaussianEstimate):
     """
 
     converged: bool
-    _log_likelihood: float
-
-    @property
-    def log_likelihood(self) -> float:
-        """The Laplace approximation to the log-density of all the readings."""
-        return self._log_likelihood
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -85,29 +85,23 @@ def jacobian(
         return np.stack(columns, axis=-1)
     variables, outputs = _on_variables(function, n_variables, graph)
     with sparse_algebra(graph):
-        slopes = [row.get(variable, 0.0) for row in _differentiate(graph, outputs) for variable in variables]
+        slopes = [slope for row in slopes_of(graph, outputs, variables) for slope in row]
         slopes = substitute(graph, slopes, dict.fromkeys(variables, 0.0))
     return Symbol(graph, pack(slopes, (1, len(outputs), n_variables)), FLOAT, 0)
 
 
-def gradient_and_hessian(function: Callable[[Array], Array], n_variables: int, graph: Graph) -> tuple[Symbol, Symbol]:
-    """Return the first and second derivatives at zero of a function from symbols of shape (n, m) to (n,).
-
-    They have the shapes (n, m) and (n, m, m). The function's range checks are suspended, as in `jacobian`.
-    """
-    variables, (output,) = _on_variables(function, n_variables, graph)
+def slopes_of(graph: Graph, outputs: Sequence[Term], variables: Sequence[Node]) -> list[list[Term]]:
+    """Return the derivative of each output in each of some variables, which are nodes that have no arguments."""
     with sparse_algebra(graph):
-        (slopes,) = _differentiate(graph, [output])
-        gradient = [slopes.get(variable, 0.0) for variable in variables]
-        rows = _differentiate(graph, gradient)
-        hessian = [
-            rows[max(i, j)].get(variables[min(i, j)], 0.0) for i in range(n_variables) for j in range(n_variables)
-        ]
-        terms = substitute(graph, [*gradient, *hessian], dict.fromkeys(variables, 0.0))
-    return (
-        Symbol(graph, pack(terms[:n_variables], (1, n_variables)), FLOAT, 0),
-        Symbol(graph, pack(terms[n_variables:], (1, n_variables, n_variables)), FLOAT, 0),
-    )
+        rows = _differentiate(graph, outputs, set(variables))
+    return [[row.get(variable, 0.0) for variable in variables] for row in rows]
+
+
+def gradient_and_hessian(graph: Graph, output: Term, variables: Sequence[Node]) -> tuple[list[Term], list[Term]]:
+    """Return the first and second derivatives of a term. The Hessian is laid out by rows, and is exactly symmetric."""
+    (gradient,) = slopes_of(graph, [output], variables)
+    rows, places = slopes_of(graph, gradient, variables), range(len(variables))
+    return gradient, [rows[max(i, j)][min(i, j)] for i in places for j in places]
 
 
 def _on_variables(function: Callable[[Array], Array], n_variables: int, graph: Graph) -> tuple[list[Node], list[Term]]:
@@ -149,12 +143,12 @@ def substitute(graph: Graph, terms: Sequence[Term], replacements: Mapping[Node, 
     return [new.get(term, term) for term in terms]
 
 
-def _differentiate(graph: Graph, outputs: Sequence[Term]) -> list[dict[Node, Term]]:
+def _differentiate(graph: Graph, outputs: Sequence[Term], variables: set[Node]) -> list[dict[Node, Term]]:
     """Return each output's derivatives in the variables that it depends on, by forward-mode differentiation."""
     slopes: dict[Any, dict[Node, Term]] = {}
     for node in ancestry(outputs):
         parts = [slopes.get(arg, {}) for arg in node.args]
-        if node.op is VARIABLE:
+        if node in variables:
             slopes[node] = {node: 1.0}
         elif any(parts) and node.op not in _PIECEWISE_CONSTANT:
             slopes[node] = _chain_rule(graph, node, parts)

@@ -59,6 +59,12 @@ def affine_part(outputs: Sequence[Sequence[Term]], candidates: Collection[int]) 
     return Affine([column for column in candidates if column not in excluded], reasons, given)
 
 
+def are_affine(terms: Sequence[Term]) -> bool:
+    """Return whether some terms are affine in all their states and normal draws at once."""
+    found = affine_part([terms], [node.detail for node in ancestry(terms) if node.op is STATE])
+    return not found.reasons and not found.given[0]
+
+
 def must_be_fixed(value: Array) -> Array:
     """Mark a value that may not depend on the variables at all, by passing it through a nonlinear function."""
     return np.spacing(value)

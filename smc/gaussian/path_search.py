@@ -1,0 +1,187 @@
+"""The search for the most probable path: Newton's method with a line search, over the standard normal draws."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+
+import numpy as np
+
+from smc.engine.preparation import PreparedModel
+from smc.errors import ModelError, ZeroLikelihoodError, collected_warnings
+from smc.gaussian.expansions import Expansions
+from smc.gaussian.extended import EXTENDED
+from smc.gaussian.nonlinear import ApproximateRecursion, require_means
+from smc.gaussian.riccati import SENSOR, Path, Policy, go_back, roll_out, spread_forward
+from smc.gaussian.small_matrices import clip_to_concave
+from smc.memory import require_memory
+from smc.ssm import operations
+from smc.ssm.schedule import Schedule
+from smc.ssm.start import drawing_the_start
+
+_MOST_ITERATIONS = 300
+_MOST_HALVINGS = 30
+_CLOSE = 1e-6  # Rounding may hide a gain that is smaller than this, so such a step is not tested.
+_NO_ANCHORS = np.zeros((0, 0))
+
+
+class NoPathError(ModelError):
+    """The search has found no path along which the model is valid and has finite slopes."""
+
+
+def with_start_part(schedule: Schedule) -> Schedule:
+    """Return a schedule in which a part draws the start, so that those draws are searched as any others are."""
+    if schedule.has_start_part:
+        return schedule
+    return schedule.revise([drawing_the_start(schedule, operations.move), *schedule.parts])
+
+
+class PathSearch:
+    """A search on a compiled model that has a start part. It ends when a step would gain less than `tolerance`.
+
+    What it finds depends only on the model and the data, and never on an earlier search.
+
+    Attributes
+    ----------
+    expansions : Expansions
+        After a search, each sensor's Hessian there is clipped to be concave.
+    path : Path
+    policy : Policy
+    has_converged : bool
+        Whether the latest search ended at a peak.
+    """
+
+    def __init__(self, prepared: PreparedModel, tolerance: float) -> None:
+        self.schedule = schedule = prepared.schedule
+        self.expansions = Expansions(prepared)
+        self.calls = self.expansions.calls
+        self.has_converged = False
+        self._tolerance = tolerance
+        self._extended = None if self.expansions.is_log_concave else _extended_smoother(schedule)
+
+        n_calls, n_rows = len(self.calls.kinds), len(schedule.timeline)
+        d, q = len(schedule.layout.labels), self.expansions.n_draws
+        size = 8 * n_calls * (d + q + 2) ** 2 * 4
+        require_memory(size, f"The slopes of {n_calls:,} moves and readings", "Use fewer rows at a time.")
+        self.path, self._trial = (Path(np.zeros((n_calls + 1, d + q)), np.zeros(n_calls)) for _ in range(2))
+        shapes = (n_calls, q), (n_calls, q, d), (n_calls, q, q), (n_rows, d), (n_rows, d, d)
+        self.policy = Policy(*map(np.zeros, shapes))
+        self._no_jumps = np.full((n_calls, d), np.nan)
+        self._moves = np.flatnonzero(self.calls.kinds != SENSOR)
+        self.row_of_call = np.repeat(np.arange(n_rows), np.diff(self.calls.first_call))
+
+    def run(self) -> None:
+        """Search from the path that has no noise, or from a step off a rough guess if that is better."""
+        value = self._start_at(self._no_jumps)
+        if (guess := self._guess(value)) is not None:
+            better = self._step_from(guess, value)
+            value = self._start_at(self._no_jumps) if better is None else better
+        if value == -math.inf:
+            where = self.schedule.timeline.label(int(self.row_of_call[np.argmin(np.isfinite(self.path.terms))]))
+            raise NoPathError(f"No path was found along which the model is valid and can explain {where}.")
+        self._climb(value)
+
+    def run_from(self, guess: np.ndarray) -> None:
+        """Search from a guess at the states of each row, which need not be a path that the model can take."""
+        if (value := self._step_from(guess, -math.inf)) is None:
+            raise NoPathError("No path was found near the guess.")
+        self._climb(value)
+
+    @property
+    def states(self) -> np.ndarray:
+        """The path at the end of each row."""
+        return self.path.points[self.calls.first_call[1:], : self._no_jumps.shape[1]]
+
+    def covariances(self) -> np.ndarray:
+        """Return the covariance of the Gaussian around the path, at the end of each row."""
+        covariances = np.empty_like(self.policy.curvatures)
+        spread_forward(self.calls, self.policy, covariances)
+        return covariances
+
+    def log_masses(self) -> np.ndarray:
+        """Return each call's term of the Laplace approximation to the log-likelihood."""
+        terms = self.path.terms.copy()
+        terms[self._moves] += np.log(self.policy.roots.diagonal(axis1=1, axis2=2)[self._moves]).sum(axis=1)
+        return terms
+
+    def go_back(self) -> float:
+        """Find the policy, with each sensor's Hessian clipped to be concave. Return what a whole step should gain."""
+        if not self.expansions.is_log_concave:
+            d = self._no_jumps.shape[1]
+            clip_to_concave.unchecked(self.calls.expansions, self.calls.sensors, 1 + d, d)
+        return go_back.unchecked(self.calls, self.path, self.policy)
+
+    def _climb(self, value: float) -> None:
+        gain, is_stuck = math.inf, False
+        for n_done in range(_MOST_ITERATIONS + 1):
+            earlier_gain, gain = gain, self.go_back()
+            if not math.isfinite(gain):
+                raise NoPathError("The model's slopes are not finite along the path.")
+            if gain < self._tolerance or earlier_gain <= gain < _CLOSE or n_done == _MOST_ITERATIONS:
+                break
+            if is_stuck := (better := self._step(value - _CLOSE * (gain < _CLOSE))) is None:
+                break
+            value = better
+        self.has_converged = gain < max(self._tolerance, _CLOSE)
+        if is_stuck or not self.expansions.is_log_concave:
+            self._roll_out(0.0, _NO_ANCHORS)  # This brings back the path's own expansions, which are not clipped.
+            is_saddle = math.isnan(go_back.unchecked(self.calls, self.path, self.policy))
+            self.has_converged &= not is_saddle
+            self.go_back()
+
+    def _guess(self, value: float) -> np.ndarray | None:
+        """Return the extended smoother's means; or else the first states, if the path with no noise leaves them."""
+        if (run := self._extended) is not None:
+            with contextlib.suppress(ModelError, ZeroLikelihoodError):
+                run.linearisation.take_parameters()
+                run.restart(run.start)
+                run.filter()
+                run.smooth()
+                return run.moments.means
+        d = self._no_jumps.shape[1]
+        first, last = self.path.points[self.calls.first_call[1], :d], self.path.points[-1, :d]
+        if value > -math.inf and all(map(math.isclose, first, last)):
+            return None
+        return np.tile(first, (len(self.schedule.timeline), 1))
+
+    def _step_from(self, guess: np.ndarray, least_value: float) -> float | None:
+        """Expand the model around a guess, to which the last move of each row jumps, and take a `_step` from there."""
+        rows = self.row_of_call[self._moves]
+        is_last = np.diff(rows, append=-1) != 0
+        anchors = self._no_jumps.copy()
+        anchors[self._moves[is_last]] = guess[rows[is_last]]
+        if self._start_at(anchors) == -math.inf or not math.isfinite(self.go_back()):
+            return None
+        return self._step(least_value)
+
+    def _start_at(self, anchors: np.ndarray) -> float:
+        value = self._roll_out(0.0, anchors)
+        self.path, self._trial = self._trial, self.path
+        return value
+
+    def _step(self, least_value: float) -> float | None:
+        """Take the longest step, by halves, that leads to more than some value. Return its value, or None."""
+        for n_halvings in range(_MOST_HALVINGS):
+            if (value := self._roll_out(0.5**n_halvings, _NO_ANCHORS)) > least_value:
+                self.path, self._trial = self._trial, self.path
+                return value
+        return None
+
+    def _roll_out(self, step_size: float, anchors: np.ndarray) -> float:
+        """Write a trial path, and return its value. That is -inf if the model is not valid along it."""
+        model = self.expansions.steps, self.calls
+        value = roll_out.unchecked(*model, self.path, self.policy, step_size, anchors, self._trial)
+        return value if value < math.inf else -math.inf
+
+
+def _extended_smoother(schedule: Schedule) -> ApproximateRecursion | None:
+    """Return the extended smoother that gives the search its first guess, if it applies to the model."""
+    with contextlib.suppress(ModelError), collected_warnings(quiet=True):
+        require_means(schedule.model)
+        linear = Schedule(schedule.model, schedule.timeline, "linear")
+        if len(schedule.timeline.parameters):
+            start = dataclasses.replace(schedule.parts[0], operation=operations.move_unwrapped)
+            linear = linear.revise([start, *linear.parts])
+        return ApproximateRecursion(EXTENDED, linear, "compiled", keeps="links")
+    return None
