@@ -26,7 +26,7 @@ from smc.errors import (
 from smc.gaussian.affine_form import NotLinearGaussianError
 from smc.gaussian.extended import extended_kalman_filter
 from smc.gaussian.unscented import unscented_kalman_filter
-from smc.particle.options import METHODS, Options
+from smc.particle.options import METHODS, Options, refuse_twisted
 from smc.results.checks import Checks
 from smc.schedule.cells import read_numbers
 from smc.ssm.model import StateSpaceModel, specify
@@ -83,6 +83,7 @@ def check(
     True
     False
     """
+    refuse_twisted(method, "check")
     check_choice("method", method, ["auto", "kalman", *_APPROXIMATE_FILTERS, *METHODS])
     options = Options(n_particles, engine=engine)
     specification = specify(model)

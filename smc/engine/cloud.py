@@ -85,6 +85,7 @@ class Cloud:
         self.carry.fill(0.0)
         self.carry[jobs.LOG_TOTAL] = math.log(n_particles)
         self.log_weights.fill(0.0)
+        self.particles[0] = 0.0
         if feynman_kac.start is not None:
             states = feynman_kac.start(n_particles, self.rng)
             feynman_kac.schedule.layout.pack(states, self.particles[0])

@@ -109,7 +109,7 @@ class LaplaceApproximation:
             search.run()
         except NoPathError as error:
             raise ModelError(f"{error} {_ADVICE}") from None
-        return np.bincount(search.row_of_call, search.log_masses(), len(timeline)) + timeline.log_unit_jacobians()
+        return search.log_masses() + timeline.log_unit_jacobians()
 
     def review(self) -> bool:
         """Warn if the latest search did not converge, and return whether that is so."""

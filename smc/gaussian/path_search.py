@@ -71,20 +71,9 @@ class PathSearch:
         self._moves = np.flatnonzero(self.calls.kinds != SENSOR)
         self.row_of_call = np.repeat(np.arange(n_rows), np.diff(self.calls.first_call))
 
-    def run(self) -> None:
-        """Search from the path that has no noise, or from a step off a rough guess if that is better."""
-        value = self._start_at(self._no_jumps)
-        if (guess := self._guess(value)) is not None:
-            better = self._step_from(guess, value)
-            value = self._start_at(self._no_jumps) if better is None else better
-        if value == -math.inf:
-            where = self.schedule.timeline.label(int(self.row_of_call[np.argmin(np.isfinite(self.path.terms))]))
-            raise NoPathError(f"No path was found along which the model is valid and can explain {where}.")
-        self._climb(value)
-
-    def run_from(self, guess: np.ndarray) -> None:
-        """Search from a guess at the states of each row, which need not be a path that the model can take."""
-        if (value := self._step_from(guess, -math.inf)) is None:
+    def run(self, guess: np.ndarray | None = None) -> None:
+        """Search for a peak. A `guess` at the states of each row need not be a path that the model can take."""
+        if (value := self._begin() if guess is None else self._step_from(guess, -math.inf)) is None:
             raise NoPathError("No path was found near the guess.")
         self._climb(value)
 
@@ -100,22 +89,33 @@ class PathSearch:
         return covariances
 
     def log_masses(self) -> np.ndarray:
-        """Return each call's term of the Laplace approximation to the log-likelihood."""
+        """Return each row's term of the Laplace approximation to the log-likelihood."""
         terms = self.path.terms.copy()
         terms[self._moves] += np.log(self.policy.roots.diagonal(axis1=1, axis2=2)[self._moves]).sum(axis=1)
-        return terms
+        return np.bincount(self.row_of_call, terms, len(self.schedule.timeline))
 
-    def go_back(self) -> float:
+    def _go_back(self) -> float:
         """Find the policy, with each sensor's Hessian clipped to be concave. Return what a whole step should gain."""
         if not self.expansions.is_log_concave:
             d = self._no_jumps.shape[1]
             clip_to_concave.unchecked(self.calls.expansions, self.calls.sensors, 1 + d, d)
         return go_back.unchecked(self.calls, self.path, self.policy)
 
+    def _begin(self) -> float:
+        """Take the path that has no noise, or a step off a rough guess if that is better. Return its value."""
+        value = self._start_at(self._no_jumps)
+        if (guess := self._guess(value)) is not None:
+            better = self._step_from(guess, value)
+            value = self._start_at(self._no_jumps) if better is None else better
+        if value == -math.inf:
+            where = self.schedule.timeline.label(int(self.row_of_call[np.argmin(np.isfinite(self.path.terms))]))
+            raise NoPathError(f"No path was found along which the model is valid and can explain {where}.")
+        return value
+
     def _climb(self, value: float) -> None:
         gain, is_stuck = math.inf, False
         for n_done in range(_MOST_ITERATIONS + 1):
-            earlier_gain, gain = gain, self.go_back()
+            earlier_gain, gain = gain, self._go_back()
             if not math.isfinite(gain):
                 raise NoPathError("The model's slopes are not finite along the path.")
             if gain < self._tolerance or earlier_gain <= gain < _CLOSE or n_done == _MOST_ITERATIONS:
@@ -128,7 +128,7 @@ class PathSearch:
             self._roll_out(0.0, _NO_ANCHORS)  # This brings back the path's own expansions, which are not clipped.
             is_saddle = math.isnan(go_back.unchecked(self.calls, self.path, self.policy))
             self.has_converged &= not is_saddle
-            self.go_back()
+            self._go_back()
 
     def _guess(self, value: float) -> np.ndarray | None:
         """Return the extended smoother's means; or else the first states, if the path with no noise leaves them."""
@@ -151,7 +151,7 @@ class PathSearch:
         is_last = np.diff(rows, append=-1) != 0
         anchors = self._no_jumps.copy()
         anchors[self._moves[is_last]] = guess[rows[is_last]]
-        if self._start_at(anchors) == -math.inf or not math.isfinite(self.go_back()):
+        if self._start_at(anchors) == -math.inf or not math.isfinite(self._go_back()):
             return None
         return self._step(least_value)
 

@@ -26,6 +26,8 @@ from smc.particle.running import Filter
 from smc.ssm import operations
 from smc.ssm.schedule import Schedule
 
+_REVIEW_PERIOD = 20
+
 
 class Estimator(Parametric, Protocol):
     """A filter on one timeline. A `key` fixes its random numbers. A Gaussian filter has none, and no particles."""
@@ -123,10 +125,12 @@ class ParticleEstimator:
         self._backend = self._filter.backend
         self._settings = options.settings(None)
         self._run: Run | None = None
+        self._n_passed = 0
+        self._latest_passed: list[float] | None = None
         self.reason = self._backend.reason
 
     def take_parameters(self) -> None:
-        self._backend.take_parameters()
+        self._filter.take_parameters()
 
     def increments(self, n_particles: int, key: int, n_rows: int) -> np.ndarray:
         if (run := self._run) is None or len(run.cloud.log_weights) != n_particles:
@@ -147,8 +151,20 @@ class ParticleEstimator:
         return draw_paths(self._ancestry, history, rng.choice(n_particles, 1, p=history.weights[-1]), key, 1)[..., 0]
 
     def review(self) -> bool:
-        """An unbiased estimate is right for any parameters, however noisy it is."""
-        return False
+        """Noise shows when a call is repeated, but what a twisted filter misses does not.
+
+        Reviewing its fit costs several searches. So once many fits in a row have passed, only some are reviewed.
+        """
+        twist, parameters = self._filter.twist, self._backend.schedule.timeline.parameters.tolist()
+        if twist is None or self._run is None or parameters == self._latest_passed:
+            return False
+        self._n_passed += 1
+        is_due = self._n_passed <= _REVIEW_PERIOD or self._n_passed % _REVIEW_PERIOD == 0
+        if twist.obstacle is None and twist.search.has_converged and not is_due:
+            return False
+        has_failed = self._filter.review_fit(len(self._run.cloud.log_weights)) or twist.obstacle is not None
+        self._n_passed, self._latest_passed = (0, None) if has_failed else (self._n_passed, parameters)
+        return has_failed
 
     @functools.cached_property
     def _ancestry(self) -> Caller:

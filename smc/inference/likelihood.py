@@ -22,7 +22,7 @@ from smc.inference.estimators import Estimator, GaussianEstimator, LaplaceEstima
 from smc.inference.family import Family
 from smc.inference.reusable import Reusable
 from smc.mcmc.parameters import Space
-from smc.particle.options import METHODS, Options
+from smc.particle.options import LIKELIHOOD_METHODS, TWISTED, Options
 from smc.ssm.components import Proposal
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.schedule import Schedule
@@ -31,6 +31,7 @@ from smc.typing import Data, Seed
 
 KEYS = 2.0**53  # A key is stored beside a chain's draws, so a float must hold it.
 _APPROXIMATIONS = {"kalman": None, "extended": EXTENDED, "unscented": UNSCENTED}
+_SEARCHING = ("laplace", TWISTED)
 
 
 def storable_key(rng: np.random.Generator) -> int:
@@ -51,7 +52,7 @@ class Likelihood:
         An example, at which the model is valid. It gives the names and the shapes, and may be empty.
     data : DataFrame, Series, array, or a list of frames
     method : str
-        "kalman", "extended", "unscented", "laplace" as in `laplace_smoother`, or a method of `particle_filter`.
+        "kalman", "extended", "unscented", "laplace" as in `laplace_smoother`, or a method of `log_likelihood`.
         "auto" is "kalman" if the model is linear-Gaussian, and otherwise "bootstrap".
     n_particles, proposal, linear_states, resampling, ess_threshold, n_threads
         They are for the particle methods, as in `particle_filter`.
@@ -84,11 +85,11 @@ class Likelihood:
         engine: str = "auto",
         n_threads: int | None = None,
     ) -> None:
-        check_choice("method", method, ["auto", *_APPROXIMATIONS, "laplace", *METHODS])
+        check_choice("method", method, ["auto", *_APPROXIMATIONS, "laplace", *LIKELIHOOD_METHODS])
         check_choice("engine", engine, ENGINES)
-        if method not in METHODS and (proposal is not None or linear_states is not None):
+        if method not in LIKELIHOOD_METHODS and (proposal is not None or linear_states is not None):
             raise ValueError(f"method={method!r} takes no proposal or linear_states. Name the particle method.")
-        particle_method = method if method in METHODS else "bootstrap"
+        particle_method = method if method in LIKELIHOOD_METHODS else "bootstrap"
         options = Options(
             n_particles, particle_method, resampling, ess_threshold, engine, n_threads, proposal, linear_states
         )
@@ -115,7 +116,7 @@ class Likelihood:
             self._method = options.method
             self._estimators = _estimators(family, self._method, options)
         self._n_rows = len(self._schedule.timeline)
-        self._needs_review = bool(self._schedule.layout.angles) or method == "laplace"
+        self._needs_review = self._method in _SEARCHING or bool(self._schedule.layout.angles)
 
     @property
     def method(self) -> str:
@@ -155,10 +156,10 @@ class Likelihood:
             If the model is not valid at these parameters, as with a negative scale.
         """
         values = self._checked(parameters if type(parameters) is np.ndarray else self._flat(parameters))
-        if self._method in METHODS:
+        if self._method in LIKELIHOOD_METHODS:
             # A generator of its own would be copied with it, and repeat its draws in each worker.
             key = secrets.randbits(53) if rng is None else storable_key(np.random.default_rng(rng))
-            return self._total(values, self._n_particles, key)
+            return self._total(values, self._n_particles, key, self._needs_review)
         return self._total(values, reviews=self._needs_review)
 
     def __repr__(self) -> str:
@@ -211,7 +212,7 @@ class Likelihood:
             estimator = self._estimators.at(values)
             increments = estimator.increments(n_particles, key, n_rows)
             if reviews and estimator.review():
-                self._needs_review = False  # One warning is enough.
+                self._needs_review = self._method in _SEARCHING  # One warning of an uncertain angle is enough.
             return increments
         except ZeroLikelihoodError:
             return np.full(n_rows, -math.inf)
@@ -227,6 +228,14 @@ class Likelihood:
             with contextlib.suppress(ValueError):  # The values may be a summary of draws, at which the model fails.
                 self._total(values, reviews=True)
 
+    def _review_fits(self, points: np.ndarray, n_particles: int) -> None:
+        """Warn if the twisted filter's fit is at fault at any of some parameters."""
+        for values in points:
+            estimator = self._estimators.at(values)
+            estimator.increments(n_particles, 0, self._n_rows)
+            if estimator.review():
+                return
+
     def _impossible_row(self, values: np.ndarray, n_particles: int) -> str:
         """Return words for the first row that cannot be explained."""
         row = np.argmax(self._increments(values, n_particles, 0, self._n_rows) == -math.inf)
@@ -236,7 +245,7 @@ class Likelihood:
 def _estimators(family: Family, method: str, options: Options) -> Reusable[Estimator]:
     if method == "laplace":
         return Reusable(family, "filter", LaplaceEstimator, "compiled")
-    if method in METHODS:
+    if method in LIKELIHOOD_METHODS:
         return Reusable(family, "filter", functools.partial(ParticleEstimator, options), options.engine)
     engine = "compiled" if method == "kalman" else options.engine
     return Reusable(family, "linear", functools.partial(_gaussian_estimator, method), engine)

@@ -8,12 +8,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
+import numpy as np
+
 from smc.errors import DegeneracyWarning, warn
 from smc.inference import tuning
 from smc.inference.metropolis import sample_by_metropolis
 from smc.inference.problem import Problem, count_or_auto
 from smc.io.files import FilePath
 from smc.mcmc.runner import Options, Start, check_options
+from smc.particle.options import TWISTED
 from smc.particle.options import Options as FilterOptions
 from smc.results.parameters import ModelPosterior
 from smc.ssm.components import Proposal
@@ -22,6 +25,7 @@ from smc.ssm.recording import recorded
 from smc.typing import Data
 
 _NOISY = 3.0  # Chains stick once the log-likelihood has this standard deviation.
+_N_REVIEWED = 10
 
 
 @recorded
@@ -85,6 +89,11 @@ def pmmh(
     problem = Problem("PMMH", build, prior, data, filtering, options.get("rng"))
     problem.settings["n_particles"] = n_particles
     posterior, paths, pilot = sample_by_metropolis(problem, n_fixed, start, n_paths, checkpoint, options)
+    if method == TWISTED:
+        # The chains shun parameters at which the fit is poor, so the pilot run's points are reviewed too.
+        samples = posterior.draws.to_numpy(), problem.prior.bounds.constrain(pilot.z)
+        points = [sample[np.linspace(0, len(sample) - 1, _N_REVIEWED).astype(int)] for sample in samples]
+        problem.likelihood._review_fits(np.vstack(points), pilot.n_particles)
     if n_fixed is not None and pilot.log_likelihood_std > _NOISY and not posterior.converged:
         warn(
             f"With {n_fixed:,} particles the log-likelihood has a standard deviation of "

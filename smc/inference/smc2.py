@@ -26,7 +26,7 @@ from smc.mcmc.runner import progress_bar, warn_unless_converged
 from smc.mcmc.saving import RunFile, Stored
 from smc.memory import require_memory
 from smc.parallel import workers
-from smc.particle.options import METHODS
+from smc.particle.options import METHODS, refuse_twisted
 from smc.particle.options import Options as FilterOptions
 from smc.results.parameters import ModelPosterior
 from smc.results.posterior import Posterior
@@ -97,6 +97,7 @@ def smc2(
     >>> round(posterior.log_evidence, -1)
     -640.0
     """
+    refuse_twisted(method, "SMC²")
     check_choice("method", method, [*METHODS, "kalman"])
     n_fixed = count_or_auto(n_particles)
     size = check_count("n_draws", n_draws)

@@ -23,7 +23,7 @@ from smc.live.base import LiveFilter, Progress
 from smc.live.pending import Pending
 from smc.particle.failures import failure_message
 from smc.particle.gaps import MOST_PENDING_ROWS
-from smc.particle.options import Options
+from smc.particle.options import Options, refuse_twisted
 from smc.particle.proposals import bind_proposal
 from smc.particle.regularisation import Jitter
 from smc.particle.running import Filter
@@ -79,6 +79,7 @@ class ParticleFilter(LiveFilter):
         n_threads: int | None = None,
         rng: Seed = None,
     ) -> None:
+        refuse_twisted(method, "A live filter")
         self._options = Options(
             n_particles, method, resampling, ess_threshold, engine, n_threads, proposal, regularize=regularize
         )

@@ -13,6 +13,7 @@ from smc.engine.feynman_kac import FeynmanKac
 from smc.engine.history import History
 from smc.engine.preparation import PreparedModel
 from smc.errors import InvalidValueError
+from smc.particle.twisted import LOOK_AHEAD
 from smc.ssm.bound import Component
 from smc.ssm.evaluation import evaluate
 from smc.ssm.factors import NoDensityError
@@ -32,18 +33,20 @@ def later_names(layout: Layout) -> dict[str, str]:
     return {name: f"{name} after the move" for name in layout.shapes}
 
 
-def pair_parts(schedule: Schedule) -> tuple[list[Part], Layout]:
+def pair_parts(schedule: Schedule, is_twisted: bool = False) -> tuple[list[Part], Layout]:
     """Return parts that give the log-density of each row's move, and their layout: the states before it, and after.
 
+    A twisted filter's particles carry a look-ahead, which is in their weights too. The density takes it off again.
     Raises `NoDensityError`, with the reason, if the transition has no density.
     """
-    layout = schedule.layout
+    layout = schedule.layout.extended({LOOK_AHEAD: ()}) if is_twisted else schedule.layout
     later = later_names(layout)
     pairs = layout.extended({later[name]: shape for name, shape in layout.shapes.items()})
 
     def density(transition: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
         moved = {name: x[later[name]] for name in layout.shapes}
-        return {DENSITY: evaluate(transition, x, inputs).log_density(moved)}
+        log_density = evaluate(transition, x, inputs).log_density(moved)
+        return {DENSITY: log_density - x[LOOK_AHEAD] if is_twisted else log_density}
 
     parts = []
     for part in schedule.parts:
@@ -59,10 +62,10 @@ def pair_parts(schedule: Schedule) -> tuple[list[Part], Layout]:
     return parts, pairs
 
 
-def transition_density_caller(prepared: PreparedModel) -> Caller:
+def transition_density_caller(prepared: PreparedModel, is_twisted: bool = False) -> Caller:
     """Return a caller that gives the transition's log-density between pairs of particles, for backward sampling."""
     schedule = prepared.schedule
-    parts, pairs = pair_parts(schedule)
+    parts, pairs = pair_parts(schedule, is_twisted)
     try:
         return Caller(prepared.backend(FeynmanKac(schedule.revise(parts, pairs))))
     except InvalidValueError as error:  # The same parameters have passed the checks of a draw.

@@ -14,7 +14,7 @@ from smc.engine.preparation import PreparedModel
 from smc.errors import DataError, ModelError, collected_warnings
 from smc.gaussian.linear_system import LinearSystem, linear_start
 from smc.particle.guided import can_be_guided
-from smc.particle.options import Options
+from smc.particle.options import TWISTED, Options
 from smc.particle.rao_blackwell import likely_linear_states
 from smc.ssm.schedule import Schedule
 from smc.tracing.graph import UntraceableError
@@ -81,6 +81,8 @@ def _remedies(cause: int, state: str, options: Options, prepared: PreparedModel 
     if cause in (health.COLLAPSED, health.HEAVY_TAILED):
         if options.method == "bootstrap" and tried(can_be_guided):
             yield "the guided filter"
+        elif options.method == TWISTED:
+            yield "the guided or the bootstrap filter"
     elif options.ess_threshold and not (options.regularize or options.keeps_paths or _is_discrete(state, prepared)):
         yield "regularize=True"
 

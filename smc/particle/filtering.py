@@ -11,7 +11,7 @@ from smc.engine.cloud import new_key
 from smc.engine.loop import Run
 from smc.engine.sweeper import Settings
 from smc.errors import ZeroLikelihoodError, options_by_name
-from smc.particle.options import Options
+from smc.particle.options import Options, refuse_twisted
 from smc.particle.running import Filter
 from smc.results.estimate import ParticleEstimate, running_total
 from smc.ssm.components import Proposal
@@ -113,6 +113,7 @@ def particle_filter(
     >>> print(result.mean.loc[1970, "level"].round(-1))
     800.0
     """
+    refuse_twisted(method, "particle_filter")
     levels = check_levels(() if quantiles is None else quantiles)
     options = Options(
         n_particles, method, resampling, ess_threshold, engine, n_threads, proposal, linear_states, regularize

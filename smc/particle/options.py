@@ -17,6 +17,18 @@ from smc.ssm.components import Proposal
 
 MAX_PARTICLES = 1_000_000_000
 METHODS = {"bootstrap": "Bootstrap", "guided": "Guided", "auxiliary": "Auxiliary", "rao_blackwell": "Rao-Blackwellised"}
+TWISTED = "twisted"  # It estimates the likelihood and draws paths, but it is no method of filtering.
+LIKELIHOOD_METHODS = METHODS | {TWISTED: "Twisted"}
+
+
+def refuse_twisted(method: object, routine: str) -> None:
+    """Raise `ValueError` if a routine that goes row by row has been asked for the twisted filter."""
+    if isinstance(method, str) and method == TWISTED:
+        raise ValueError(
+            f"{routine} must not use the readings that are yet to come, and the twisted filter steers its particles by "
+            "all of them. Use it in log_likelihood, Likelihood or pmmh, or as "
+            "particle_smoother(filter='twisted'). Here, use method='guided' or 'bootstrap'."
+        )
 
 
 @dataclass
@@ -40,7 +52,7 @@ class Options:
     def __post_init__(self) -> None:
         self.n_particles = check_count("n_particles", self.n_particles, MAX_PARTICLES)
         self.n_threads = None if self.n_threads is None else check_count("n_threads", self.n_threads)
-        check_choice("method", self.method, METHODS)
+        check_choice("method", self.method, LIKELIHOOD_METHODS)
         check_choice("resampling", self.resampling, SCHEMES)
         check_choice("engine", self.engine, ENGINES)
         if not (isinstance(self.ess_threshold, numbers.Real) and 0 <= self.ess_threshold <= 1):
@@ -52,6 +64,10 @@ class Options:
             raise ValueError(f"The {self.method} filter takes no proposal. Use the 'guided' or the 'auxiliary' one.")
         if self.linear_states is not None and self.method != "rao_blackwell":
             raise ValueError(f"linear_states is for method='rao_blackwell', not {self.method!r}.")
+        if self.method == TWISTED and self.engine == "numpy":
+            raise ValueError("The twisted filter takes its slopes from the compiled engine. Leave out engine='numpy'.")
+        if self.method == TWISTED and self.regularize:
+            raise ValueError("The twisted filter takes no regularize=True, as its particles seldom need resampling.")
 
     def settings(self, levels: np.ndarray | None, errors: bool = False, monitored: Monitored = "nothing") -> Settings:
         """Return the loop's settings, to keep quantiles at some `levels`, and standard errors if `errors`."""

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
 
+from smc.engine.backend import Backend
 from smc.engine.cloud import Cloud
 from smc.engine.history import History
 from smc.engine.loop import Run
 from smc.engine.preparation import PreparedModel
 from smc.engine.row_results import quantiles_by_level
 from smc.engine.sweeper import Settings
-from smc.errors import DegeneracyWarning, warn
+from smc.errors import ConvergenceWarning, DegeneracyWarning, warn
+from smc.gaussian.path_search import with_start_part
 from smc.particle.auxiliary import auxiliary, has_look_ahead
 from smc.particle.bootstrap import bootstrap
 from smc.particle.failures import failure_message
 from smc.particle.guided import guided
-from smc.particle.options import METHODS, Options
+from smc.particle.options import LIKELIHOOD_METHODS, TWISTED, Options
 from smc.particle.rao_blackwell import RaoBlackwell
 from smc.particle.regularisation import Jitter
+from smc.particle.twist_fit import Twist
+from smc.particle.twist_review import review_twist
 from smc.ssm.schedule import Schedule
 
 
@@ -33,6 +38,7 @@ class Filter:
     ----------
     prepared : PreparedModel
     backend : Backend
+    twist : Twist or None
     name : str
         The method, as a result reports it.
     linear_states : tuple of str
@@ -48,9 +54,21 @@ class Filter:
     ) -> None:
         schedule.model.require_proper_start("a particle filter")
         self.options = options
-        self.prepared = PreparedModel(schedule, options.engine, options.n_particles, dtypes)
-        self.name = f"{METHODS[options.method]} particle filter"
+        self.name = f"{LIKELIHOOD_METHODS[options.method]} particle filter"
         self.linear_states: tuple[str, ...] = ()
+        self.twist: Twist | None = None
+        self.backend: Backend
+        self._shortfall = 0.0  # of the log-likelihood, by the latest review of a twist
+        if options.method == TWISTED:
+            self.prepared = PreparedModel(with_start_part(schedule), "compiled", options.n_particles)
+            self.twist = Twist(self.prepared)
+            self.backend = self.twist.backend
+        else:
+            self.prepared = PreparedModel(schedule, options.engine, options.n_particles, dtypes)
+            self.backend = self._filtering_backend(jitter)
+
+    def _filtering_backend(self, jitter: Jitter | None) -> Backend:
+        options, schedule = self.options, self.prepared.schedule
         rao_blackwell = None
         if options.method == "bootstrap":
             feynman_kac = bootstrap(schedule)
@@ -66,11 +84,16 @@ class Filter:
             self.linear_states = tuple(schedule.layout.labels[k] for k in rao_blackwell.marginal.linear)
         if options.regularize:
             feynman_kac = dataclasses.replace(feynman_kac, jitter=jitter or Jitter(self.prepared))
-        self.backend = self.prepared.backend(feynman_kac)
+        backend = self.prepared.backend(feynman_kac)
         if rao_blackwell is not None and rao_blackwell.shared is not None:
             self.name += " with a shared covariance"
         if options.regularize:
             self.name += ", regularised"
+        return backend
+
+    def take_parameters(self) -> None:
+        """Take in the timeline's new parameters."""
+        (self.twist or self.backend).take_parameters()
 
     def start(self, key: int, settings: Settings, history: History | None = None) -> Run:
         """Return a run of new particles."""
@@ -97,9 +120,10 @@ class Filter:
             "_mean": summaries[..., 0],
             "_std": summaries[..., 1],
             "_log_likelihoods": results.log_likelihoods,
+            "_looks_ahead": self.twist is not None,
             "_paths": None,
             "_quantiles": quantiles_by_level(summaries, levels),
-            "log_likelihood_se": run.log_likelihood_se,
+            "log_likelihood_se": math.hypot(run.log_likelihood_se, self._shortfall),
             "_mcse": results.mcse if results.mcse.size else np.full(summaries.shape[:2], np.nan),
             "_ess": results.ess,
             "_particles": layout.frame(self.states(cloud), backend.dtypes),
@@ -110,6 +134,24 @@ class Filter:
     def review(self, run: Run) -> bool:
         """Give a finished run's warnings, and return whether it failed."""
         self.backend.schedule.review_time()
+        if self.review_fit(self.options.n_particles):
+            return True
         if run.cloud.has_failed:
             warn(failure_message(run, self.options, self.prepared, is_live=False), DegeneracyWarning)
         return run.cloud.has_failed
+
+    def review_fit(self, n_particles: int) -> bool:
+        """Warn if a twisted filter of so many particles would miss part of the posterior. Return whether it would."""
+        if self.twist is None:
+            return False
+        if self.twist.obstacle is not None:
+            warn(f"{self.twist.obstacle} So the twisted filter ran as the bootstrap filter.", ConvergenceWarning)
+            return False
+        self._shortfall, cause = review_twist(self.twist, n_particles)
+        if cause is not None:
+            warn(
+                f"{cause}. The twisted filter keeps to that fit, so its log-likelihood may be far too low, "
+                "however little it varies. Use the guided or the bootstrap filter.",
+                DegeneracyWarning,
+            )
+        return cause is not None

@@ -14,7 +14,7 @@ from smc.errors import ModelError, check_choice, check_count
 from smc.memory import require_memory
 from smc.particle.backward_sampling import ancestry, draw_paths, transition_density_caller
 from smc.particle.fixed_lag import smooth_with_lag
-from smc.particle.options import Options
+from smc.particle.options import TWISTED, Options, refuse_twisted
 from smc.particle.running import Filter
 from smc.particle.smoothed_summaries import Summaries
 from smc.results.estimate import SmoothedEstimate
@@ -81,8 +81,9 @@ def particle_smoother(
         The number of later rows that each estimate of "fixed_lag" may use.
     n_steps : int
         Metropolis steps for each path and row. Any number is valid; more give more distinct paths.
-    filter : {"bootstrap", "guided", "auxiliary"}
-        The method of the forward pass. See `particle_filter` for this and the other parameters.
+    filter : {"bootstrap", "guided", "auxiliary", "twisted"}
+        The method of the forward pass. See `log_likelihood` for "twisted", and `particle_filter` for the other methods
+        and parameters.
     by : column or index level, optional
         The label that tells apart the tracks in one long frame. The result is then a `Tracks`, and `model` may be a
         function that builds each track's model from its rows.
@@ -123,7 +124,10 @@ def particle_smoother(
         raise ValueError(
             "The smoother needs particles for every state. Use filter='guided', 'auxiliary' or 'bootstrap'."
         )
-    check_choice("filter", filter, ["bootstrap", "guided", "auxiliary"])
+    check_choice("filter", filter, ["bootstrap", "guided", "auxiliary", TWISTED])
+    if method == "fixed_lag":
+        refuse_twisted(filter, "method='fixed_lag'")
+    is_twisted = filter == TWISTED
     options = Options(n_particles, filter, resampling, ess_threshold, engine, n_threads, proposal, keeps_paths=True)
     n_particles = options.n_particles
     levels = check_levels(() if quantiles is None else quantiles)
@@ -134,17 +138,21 @@ def particle_smoother(
     schedule = Schedule.on_data(specify(model), data, "filter")
     layout = schedule.layout
     n_rows = len(schedule.timeline)
+    n_states = len(layout.labels)
+    n_columns = n_states + is_twisted  # A twisted filter's history has each particle's look-ahead too.
     n_kept = n_rows if lag is None else min(max(lag, 1) + 1, n_rows)
     require_memory(
-        History.size(n_kept, len(layout.labels), n_particles) + 8 * n_rows * n_drawn * len(layout.labels),
+        History.size(n_kept, n_columns, n_particles) + 8 * n_rows * n_drawn * n_columns,
         f"The history of {n_particles:,} particles over {n_kept:,} rows",
         "Use fewer particles or paths, or method='fixed_lag' with a short lag.",
     )
 
     forward = Filter(schedule, options)
-    scorer = _try_with_density(method, schedule, lambda: transition_density_caller(forward.prepared))
-    history = History.empty(n_kept, len(layout.labels), n_particles)
-    run = forward.start(new_key(generator), options.settings(None, errors=True, monitored="states"), history)
+    scorer = _try_with_density(method, schedule, lambda: transition_density_caller(forward.prepared, is_twisted))
+    history = History.empty(n_kept, n_columns, n_particles)
+    # The monitor's tests of the states assume that the particles follow the filtering distribution.
+    settings = options.settings(None, errors=True, monitored="weights" if is_twisted else "states")
+    run = forward.start(new_key(generator), settings, history)
     summaries = Summaries(schedule, levels, n_particles)
     paths = None
     if lag is not None:
@@ -152,7 +160,7 @@ def particle_smoother(
     else:
         run.advance()
         table, method = _sample_paths(method, forward, scorer, run.cloud, history, n_drawn, n_steps)
-        summaries.add(0, history.particles, history.weights)
+        summaries.add(0, np.ascontiguousarray(history.particles[:, :n_states]), history.weights)
         dtypes = [forward.backend.dtypes[name] for name, span in layout.columns.items() for _ in span]
         paths = {label: table[:, k, :n_paths].T.astype(dtypes[k], copy=False) for k, label in enumerate(layout.labels)}
     if not forward.review(run):
