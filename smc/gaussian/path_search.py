@@ -21,6 +21,7 @@ from smc.ssm.schedule import Schedule
 from smc.ssm.start import drawing_the_start
 
 _MOST_ITERATIONS = 300
+_MOST_FROM_A_GUESS = 40  # Many guesses may be tried, and some are far off.
 _MOST_HALVINGS = 30
 _CLOSE = 1e-6  # Rounding may hide a gain that is smaller than this, so such a step is not tested.
 _NO_ANCHORS = np.zeros((0, 0))
@@ -57,7 +58,7 @@ class PathSearch:
         self.expansions = Expansions(prepared)
         self.calls = self.expansions.calls
         self.has_converged = False
-        self._tolerance = tolerance
+        self.tolerance = tolerance
         self._extended = None if self.expansions.is_log_concave else _extended_smoother(schedule)
 
         n_calls, n_rows = len(self.calls.kinds), len(schedule.timeline)
@@ -75,7 +76,7 @@ class PathSearch:
         """Search for a peak. A `guess` at the states of each row need not be a path that the model can take."""
         if (value := self._begin() if guess is None else self._step_from(guess, -math.inf)) is None:
             raise NoPathError("No path was found near the guess.")
-        self._climb(value)
+        self._climb(value, _MOST_ITERATIONS if guess is None else _MOST_FROM_A_GUESS)
 
     @property
     def states(self) -> np.ndarray:
@@ -93,6 +94,12 @@ class PathSearch:
         terms = self.path.terms.copy()
         terms[self._moves] += np.log(self.policy.roots.diagonal(axis1=1, axis2=2)[self._moves]).sum(axis=1)
         return np.bincount(self.row_of_call, terms, len(self.schedule.timeline))
+
+    def scale_hessians(self, factor: float) -> None:
+        """Make the Gaussian around the same path wider or narrower, by scaling each sensor's curvature."""
+        d = self._no_jumps.shape[1]
+        self.calls.expansions[self.calls.sensors, 1 + d : 1 + d + d * d] *= factor
+        go_back.unchecked(self.calls, self.path, self.policy)
 
     def _go_back(self) -> float:
         """Find the policy, with each sensor's Hessian clipped to be concave. Return what a whole step should gain."""
@@ -112,18 +119,18 @@ class PathSearch:
             raise NoPathError(f"No path was found along which the model is valid and can explain {where}.")
         return value
 
-    def _climb(self, value: float) -> None:
+    def _climb(self, value: float, most_iterations: int) -> None:
         gain, is_stuck = math.inf, False
-        for n_done in range(_MOST_ITERATIONS + 1):
+        for n_done in range(most_iterations + 1):
             earlier_gain, gain = gain, self._go_back()
             if not math.isfinite(gain):
                 raise NoPathError("The model's slopes are not finite along the path.")
-            if gain < self._tolerance or earlier_gain <= gain < _CLOSE or n_done == _MOST_ITERATIONS:
+            if gain < self.tolerance or earlier_gain <= gain < _CLOSE or n_done == most_iterations:
                 break
             if is_stuck := (better := self._step(value - _CLOSE * (gain < _CLOSE))) is None:
                 break
             value = better
-        self.has_converged = gain < max(self._tolerance, _CLOSE)
+        self.has_converged = gain < max(self.tolerance, _CLOSE)
         if is_stuck or not self.expansions.is_log_concave:
             self._roll_out(0.0, _NO_ANCHORS)  # This brings back the path's own expansions, which are not clipped.
             is_saddle = math.isnan(go_back.unchecked(self.calls, self.path, self.policy))

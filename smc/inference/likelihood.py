@@ -230,6 +230,8 @@ class Likelihood:
 
     def _review_fits(self, points: np.ndarray, n_particles: int) -> None:
         """Warn if the twisted filter's fit is at fault at any of some parameters."""
+        if self._method != TWISTED:
+            return
         for values in points:
             estimator = self._estimators.at(values)
             estimator.increments(n_particles, 0, self._n_rows)

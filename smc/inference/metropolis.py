@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from smc.inference.pilot import PilotRun, find_start
 from smc.inference.priors import Prior
 from smc.inference.problem import Problem
 from smc.inference.proposals import MixtureProposal
+from smc.inference.surrogate import SurrogateProposal
 from smc.io.files import FilePath
 from smc.mcmc.runner import Chain, Options, Start
+from smc.particle.options import TWISTED
 from smc.results.posterior import Posterior
 
 
@@ -29,7 +32,8 @@ def sample_by_metropolis(
     n_paths = problem.count_paths(n_paths)
 
     def make(pilot: PilotRun, given: np.ndarray | None, n_warmup: int, rng: np.random.Generator) -> Chain:
-        return Metropolis(prior, likelihood, pilot, given, n_warmup, rng)
+        kind = SurrogateMetropolis if likelihood.method == TWISTED else Metropolis
+        return kind(prior, likelihood, pilot, given, n_warmup, rng)
 
     posterior, pilot, _ = problem.run_chains(make, n_particles, start, checkpoint, options, ("log_likelihood", "key"))
     draws = posterior.draws.to_numpy()
@@ -86,7 +90,7 @@ class Metropolis(Chain):
 
     def step(self, rng: np.random.Generator) -> None:
         """Propose z', and accept it with probability min(1, p(y | z') p(z') q(z | z') / (p(y | z) p(z) q(z' | z)))."""
-        self._proposal = self._proposal or MixtureProposal(self.centre, self.cov, self.share)
+        self._proposal = self._proposal or self._new_proposal()
         z, log_proposal_ratio, is_independent = self._proposal(self.z, rng)
         values, log_prior = self._prior(z)
         key = storable_key(rng)
@@ -102,9 +106,13 @@ class Metropolis(Chain):
             self.counts[int(is_independent), 1] += 1
         self.n_steps += 1
         if self.n_steps <= self._n_warmup:
-            self._adapt()
+            self._adapt(z, log_posterior)
 
-    def _adapt(self) -> None:
+    def _new_proposal(self) -> MixtureProposal:
+        return MixtureProposal(self.centre, self.cov, self.share)
+
+    def _adapt(self, proposed: np.ndarray, log_posterior: float) -> None:
+        """Learn from a step of the warm-up, given the point that it proposed and the estimate there."""
         self.path[self.n_steps - 1] = self.z
         if self.n_steps == self._n_warmup:
             walk_rate, independent_rate = (self.counts[:, 1] + 1) / (self.counts[:, 0] + 2)
@@ -127,3 +135,28 @@ class Metropolis(Chain):
     def statistics(self) -> dict[str, float]:
         proposed, accepted = self.counts.sum(axis=0)
         return {"acceptance_rate": accepted / max(proposed, 1)}
+
+
+class SurrogateMetropolis(Metropolis):
+    """A chain for a likelihood that is costly but precise. After warm-up, it draws from a fit to what it has seen.
+
+    Attributes
+    ----------
+    tried : array of shape (n_warmup, parameters + 1)
+        Each point that the warm-up proposed, and then the estimate of its log-posterior.
+    """
+
+    stored = (*Metropolis.stored, "tried")
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.tried = np.zeros((self._n_warmup, len(self.z) + 1))
+
+    def _new_proposal(self) -> MixtureProposal:
+        if self.n_steps < self._n_warmup:
+            return super()._new_proposal()
+        return SurrogateProposal(self.centre, self.cov, self.share, self.tried[:, :-1], self.tried[:, -1])
+
+    def _adapt(self, proposed: np.ndarray, log_posterior: float) -> None:
+        self.tried[self.n_steps - 1] = *proposed, log_posterior
+        super()._adapt(proposed, log_posterior)

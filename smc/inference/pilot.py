@@ -19,6 +19,7 @@ from smc.inference.population import Population, Totals
 from smc.inference.priors import Prior
 from smc.mcmc.parameters import show
 from smc.mcmc.runner import progress_bar
+from smc.particle.options import TWISTED
 
 _MOST_STAGES = 200
 _MOST_PARTICLES = 20_000
@@ -57,7 +58,8 @@ def run_pilot(
     """
     is_fixed = likelihood._is_exact or n_particles is not None
     size = 96 + 32 * len(prior.centre)
-    count = 0 if likelihood._is_exact else n_particles or tuning.FIRST
+    first = tuning.FEWEST_TWISTED if likelihood.method == TWISTED else tuning.FIRST
+    count = 0 if likelihood._is_exact else n_particles or first
     with progress_bar(None, "Pilot run", " runs", progress) as bar, np.errstate(all="ignore"):
 
         def totals(values: np.ndarray, key: int) -> np.ndarray:
@@ -102,7 +104,7 @@ def run_pilot(
     estimate = functools.partial(likelihood._total, prior.bounds.constrain(population.central_member()))
     if is_fixed:
         return PilotRun(population.z, population.cov, count, tuning.noise(estimate, count, 100, rng))
-    return PilotRun(population.z, population.cov, *tuning.tune(estimate, count, rng))
+    return PilotRun(population.z, population.cov, *tuning.tune(estimate, count, rng, likelihood.method))
 
 
 def _refresh(population: Population, prior: Prior, totals: Totals) -> None:

@@ -16,7 +16,6 @@ from smc.inference.metropolis import sample_by_metropolis
 from smc.inference.problem import Problem, count_or_auto
 from smc.io.files import FilePath
 from smc.mcmc.runner import Options, Start, check_options
-from smc.particle.options import TWISTED
 from smc.particle.options import Options as FilterOptions
 from smc.results.parameters import ModelPosterior
 from smc.ssm.components import Proposal
@@ -50,13 +49,13 @@ def pmmh(
     """Sample the posterior of any model's parameters, by particle marginal Metropolis-Hastings.
 
     It is exact for any count of particles, though too few make the chains stick. See `kalman_mcmc` for the
-    arguments that it shares, and `particle_filter` for those that choose the filter.
+    arguments that it shares, and `log_likelihood` for those that choose the filter.
 
     Parameters
     ----------
     n_particles : int or "auto"
-        "auto" aims at a log-likelihood whose standard deviation is 1.2 at the posterior's centre. The result reports
-        the count and the standard deviation.
+        "auto" aims at a log-likelihood whose standard deviation is 1.2 at the posterior's centre. The twisted filter
+        gets at least 32, which is often more precise. The result reports the count and the standard deviation.
     regularize : bool
         True is refused, since PMMH needs an unbiased likelihood.
 
@@ -89,11 +88,10 @@ def pmmh(
     problem = Problem("PMMH", build, prior, data, filtering, options.get("rng"))
     problem.settings["n_particles"] = n_particles
     posterior, paths, pilot = sample_by_metropolis(problem, n_fixed, start, n_paths, checkpoint, options)
-    if method == TWISTED:
-        # The chains shun parameters at which the fit is poor, so the pilot run's points are reviewed too.
-        samples = posterior.draws.to_numpy(), problem.prior.bounds.constrain(pilot.z)
-        points = [sample[np.linspace(0, len(sample) - 1, _N_REVIEWED).astype(int)] for sample in samples]
-        problem.likelihood._review_fits(np.vstack(points), pilot.n_particles)
+    # The chains shun parameters at which a twisted filter's fit is poor, so the pilot run's points are reviewed too.
+    samples = posterior.draws.to_numpy(), problem.prior.bounds.constrain(pilot.z)
+    points = [sample[np.linspace(0, len(sample) - 1, _N_REVIEWED).astype(int)] for sample in samples]
+    problem.likelihood._review_fits(np.vstack(points), pilot.n_particles)
     if n_fixed is not None and pilot.log_likelihood_std > _NOISY and not posterior.converged:
         warn(
             f"With {n_fixed:,} particles the log-likelihood has a standard deviation of "

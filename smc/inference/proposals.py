@@ -31,10 +31,17 @@ class MixtureProposal:
         if choice >= self._share:
             length = self._length * _shortening((choice - self._share) / (1 - self._share))
             return z + length * (noise @ self._root), 0.0, False
-        new = (noise.T * np.sqrt(_DEGREES / rng.chisquare(_DEGREES, z.shape[:-1] or None))).T
-        old = (z - self._centre) @ self._whitener
-        ratio = (_DEGREES + (new * new).sum(axis=-1)) / (_DEGREES + (old * old).sum(axis=-1))
-        return self._centre + new @ self._root, (_DEGREES + z.shape[-1]) / 2 * np.log(ratio), True
+        new = self._draw(noise, rng)
+        log_ratio = self._log_density((z - self._centre) @ self._whitener) - self._log_density(new)
+        return self._centre + new @ self._root, log_ratio, True
+
+    def _draw(self, noise: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Turn standard normal noise into independent draws. Like `_log_density`, it works on whitened points."""
+        return (noise.T * np.sqrt(_DEGREES / rng.chisquare(_DEGREES, noise.shape[:-1] or None))).T
+
+    def _log_density(self, points: np.ndarray) -> np.ndarray:
+        """Return the log-density of the independent draws, but for a constant."""
+        return -(_DEGREES + points.shape[-1]) / 2 * np.log(_DEGREES + (points * points).sum(axis=-1))
 
 
 def _shortening(uniform: float) -> float:

@@ -13,12 +13,13 @@ from smc.errors import DegeneracyWarning, warn
 from smc.inference.family import Family
 from smc.inference.likelihood import Likelihood, storable_key
 from smc.mcmc.parameters import Space
-from smc.particle.options import Options
+from smc.particle.options import TWISTED, Options
 from smc.ssm.model import StateSpaceModel, specify
 from smc.typing import Data, Seed
 
 TARGET_STD = 1.2
 FEWEST, FIRST, MOST = 10, 100, 200_000  # The count of particles starts at FIRST, and stays between the other two.
+FEWEST_TWISTED = 32  # The search for a fit costs as much as these, so fewer would save little.
 Estimator = Callable[[int, int], float]  # It takes a count of particles and a key, and returns a log-likelihood.
 
 
@@ -34,8 +35,8 @@ def choose_n_particles(
 ) -> ParticleCount:
     """Find the count of particles, from 10 to 200,000, at which the log-likelihood has a given standard deviation.
 
-    Particle MCMC makes the most of its time near the default. The answer is confirmed by 100 runs, so the standard
-    deviation is known to about 7%.
+    The twisted filter gets at least 32. Particle MCMC makes the most of its time near the default. The answer is
+    confirmed by 100 runs, so the standard deviation is known to about 7%.
 
     Parameters
     ----------
@@ -61,7 +62,9 @@ def choose_n_particles(
     filtering = Options(FIRST, **options)
     likelihood = Likelihood._of(family, filtering.method, filtering)
     estimate = functools.partial(likelihood._total, family.reference)
-    return tune(estimate, FIRST, np.random.default_rng(rng), target_std)
+    count = tune(estimate, FIRST, np.random.default_rng(rng), filtering.method, target_std)
+    likelihood._review_fits(family.reference[None], count.n_particles)
+    return count
 
 
 def noise(estimate: Estimator, n_particles: int, n_runs: int, rng: np.random.Generator) -> float:
@@ -81,12 +84,14 @@ def rescaled(n_particles: int, ratio: float, most: int = MOST) -> int:
     return min(max(rounded, FEWEST), most)
 
 
-def tune(estimate: Estimator, n_particles: int, rng: np.random.Generator, target: float = TARGET_STD) -> ParticleCount:
+def tune(
+    estimate: Estimator, n_particles: int, rng: np.random.Generator, method: str, target: float = TARGET_STD
+) -> ParticleCount:
     """Adjust the count by small batches of runs until it is near the target, and then by large ones to confirm it."""
     near = False
     for attempts_left in range(20, -1, -1):
         std = noise(estimate, n_particles, 100 if near else 12, rng)
-        wanted = rescaled(n_particles, std / target)
+        wanted = max(rescaled(n_particles, std / target), FEWEST_TWISTED if method == TWISTED else FEWEST)
         settled = wanted == n_particles or 0.85 < std / target < 1.15
         if not attempts_left or (settled and (near or n_particles == MOST)):
             break

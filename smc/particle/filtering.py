@@ -142,6 +142,33 @@ def log_likelihood(
 
     It is ``-inf`` if no particle can explain some row. It warns of collapsed or rounded weights, but does not look at
     the particles, and so misses the other ways in which a filter may lose the posterior.
+
+    Parameters
+    ----------
+    method : str
+        A method of `particle_filter`, or "twisted". The twisted filter steers its particles by a Gaussian fit to the
+        whole smoothing distribution, and on a smooth model with one peak it needs far fewer of them. Its likelihood is
+        unbiased for any count. The model must be traceable. Draws that are not continuous are made unguided.
+
+    Warns
+    -----
+    DegeneracyWarning
+        If the weights collapse; or if the twisted filter's fit misses heavy tails or another peak.
+    ConvergenceWarning
+        If no Gaussian fits, so that the twisted filter has run as the bootstrap filter.
+
+    References
+    ----------
+    Vihola, Helske and Franks (2020), Importance sampling type estimators based on approximate marginal Markov chain
+    Monte Carlo.
+
+    Examples
+    --------
+    >>> model = smc.models.stochastic_volatility(-1, 0.95, 0.2)
+    >>> returns = model.simulate(200, rng=0)[1]
+    >>> runs = [smc.log_likelihood(model, returns, method="twisted", n_particles=500, rng=seed) for seed in range(9)]
+    >>> bool(np.std(runs) < 0.1)
+    True
     """
     options = Options(
         n_particles, method, resampling, ess_threshold, engine, n_threads, proposal, linear_states, regularize

@@ -6,10 +6,10 @@ of the parameters and the data alone, as PMMH requires.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,10 +26,28 @@ from smc.particle.twisted import TwistedTapes
 from smc.tracing.graph import UntraceableError
 
 _TOLERANCE = 0.05  # Nearer than this to the peak, in log-density, a further step hardly changes the fit.
+_TOLERANCE_PER_ROW = 5e-4  # It serves a long series, if what is left to gain cannot be another peak.
 _PILOT_PARTICLES = 64
 _PILOT = Settings(SYSTEMATIC, 0.5, None, 1)
 _N_RESTARTS = 4
+_MOST_STATES_TRIED = 4
 _MARGIN = 3.0  # By Markov's inequality, at most one unbiased estimate in twenty is this far above the log-likelihood.
+_ROUGH = 0.01  # A fit is rough if the weights gain this much variance in each row that has readings.
+_NARROWNESS = 0.5  # A rough fit keeps this share of its sensors' curvature.
+# A rough fit may hide errors that the bootstrap filter would show. So it is used only if it cuts the variance by the
+# first of these, or raises a pilot run's log-likelihood by the second.
+_LEAST_GAIN, _FAR_BETTER = 10.0, 10.0
+_NO_FIT = "No Gaussian fits the posterior well, as when it has several peaks."
+
+
+class Pilot(NamedTuple):
+    """A small run's log-likelihood, and the variances of its weights, summed over its resamplings."""
+
+    log_likelihood: float
+    variance: float
+
+
+_FAILED = Pilot(-math.inf, math.inf)
 
 
 class Twist:
@@ -41,17 +59,22 @@ class Twist:
     backend : Backend
     obstacle : str or None
         Why there is no fit, if there is none. The filter is then the bootstrap filter.
+    narrowness : float
+        The factor by which the sensors' Hessians have been scaled.
     """
 
     def __init__(self, prepared: PreparedModel) -> None:
         self._prepared = prepared
         self.search = PathSearch(prepared, _TOLERANCE)
+        if self.search.expansions.is_log_concave:
+            self.search.tolerance = max(_TOLERANCE, _TOLERANCE_PER_ROW * len(prepared.schedule.timeline))
         try:
             self._tapes = TwistedTapes(prepared, self.search)
         except UntraceableError as error:
             raise ModelError(f"The twisted filter of this model needs {error}. Use another method.") from error
         self.backend = self._tapes.backend
         self.obstacle: str | None = None
+        self.narrowness = 1.0
         self.fit()
 
     def take_parameters(self) -> None:
@@ -59,38 +82,74 @@ class Twist:
         self.fit()
 
     def fit(self) -> None:
-        """Fit the peak that the search finds. If there may be a better one, search from the paths of pilot runs too."""
-        is_found = self._fit_from(None)
-        if is_found and self.search.has_converged:
-            if self.search.expansions.is_log_concave:
-                return
-            score = self.pilot(0)
-            self._tapes.untwist()
-            if score > self.pilot(0) - _MARGIN:
-                self._tapes.take_fit()
-                return
-        pilots = list(self.bootstrap_paths(_N_RESTARTS))
-        guesses = [None, *(path for _, path in pilots)]
-        scores = [self.pilot(0) if self._fit_from(guess) else -math.inf for guess in guesses]
-        is_found = self._fit_from(guesses[np.argmax(scores)])
-        if is_found and max(scores) < max((score for score, _ in pilots), default=-math.inf) - _MARGIN:
-            self.obstacle = "No Gaussian fits the posterior, which may have several peaks."
+        """Fit the peak that the search finds. Unless that must be the only one, let pilot runs judge the fit."""
+        search, tapes = self.search, self._tapes
+        self.narrowness = 1.0
+        is_at_peak = self._fit_from(None) and search.has_converged
+        if is_at_peak and search.expansions.is_log_concave:
+            return
+        twisted = self.pilot(0) if is_at_peak else _FAILED
+        tapes.untwist()
+        untwisted = self.pilot(0)
+        if not twisted.log_likelihood > untwisted.log_likelihood - _MARGIN:
+            twisted = self._fit_again()
+        is_rough = twisted.variance > _ROUGH * np.count_nonzero(search.schedule.weighed)
+        is_needed = twisted.log_likelihood > untwisted.log_likelihood + _FAR_BETTER
+        if self.obstacle is None and is_rough and not is_needed and _LEAST_GAIN * twisted.variance > untwisted.variance:
+            self.obstacle = _NO_FIT
         if self.obstacle is not None:
-            self._tapes.untwist()
+            tapes.untwist()
+        elif is_rough:
+            self._widen(_LEAST_GAIN * twisted.variance)
+        else:
+            tapes.take_fit()
 
-    def pilot(self, key: int) -> float:
-        """Return the log-likelihood of a small run of the filter as it stands."""
+    def pilot(self, key: int) -> Pilot:
+        """Make a small run of the filter as it stands."""
         self._pilot_run.restart(key)
-        return _total(self._pilot_run)
+        return _finish(self._pilot_run)
 
     def bootstrap_paths(self, n_runs: int) -> Iterator[tuple[float, np.ndarray]]:
         """Untwist the filter. Yield the log-likelihood of each small run that succeeds, with one of its paths."""
         self._tapes.untwist()
         history = History.empty(*self.search.policy.slopes.shape, _PILOT_PARTICLES)
         for key in range(n_runs):
-            if (total := _total(Run.start(self.backend, _PILOT_PARTICLES, key, _PILOT, history))) > -math.inf:
+            if (pilot := _finish(Run.start(self.backend, _PILOT_PARTICLES, key, _PILOT, history))) is not _FAILED:
                 heaviest = history.weights[-1].argmax(keepdims=True)
-                yield total, draw_paths(self._ancestry, history, heaviest, key, 1)[..., 0]
+                yield pilot.log_likelihood, draw_paths(self._ancestry, history, heaviest, key, 1)[..., 0]
+
+    def prior_paths(self) -> list[np.ndarray]:
+        """Untwist the filter. Of some paths that ignore the readings, return the extreme ones in each state."""
+        self._tapes.untwist()
+        history = History.empty(*self.search.policy.slopes.shape, _PILOT_PARTICLES)
+        if (
+            _finish(Run.start(self.backend, _PILOT_PARTICLES, 0, _PILOT._replace(ess_threshold=0.0), history))
+            is _FAILED
+        ):
+            return []
+        means = history.particles.mean(axis=0)[self.search.expansions.smooth_columns[:_MOST_STATES_TRIED]]
+        return [history.particles[:, :, k] for k in np.union1d(means.argmin(axis=1), means.argmax(axis=1))]
+
+    def _fit_again(self) -> Pilot:
+        """Search from the paths of small bootstrap runs too. Keep the fit with the best pilot run, and return that."""
+        untwisted = list(self.bootstrap_paths(_N_RESTARTS))
+        guesses = [None, *(path for _, path in untwisted)]
+        pilots = [self.pilot(0) if self._fit_from(guess) else _FAILED for guess in guesses]
+        best = max(pilots)
+        is_found = self._fit_from(guesses[pilots.index(best)])
+        if is_found and any(best.log_likelihood < rival - _MARGIN for rival, _ in untwisted):
+            self.obstacle = _NO_FIT
+        return best
+
+    def _widen(self, most_variance: float) -> None:
+        """Widen the fit, so that it covers heavier tails, unless that makes the weights vary too much."""
+        self.search.scale_hessians(_NARROWNESS)
+        self._tapes.take_fit()
+        if self.pilot(0).variance <= most_variance:
+            self.narrowness = _NARROWNESS
+        else:
+            self.search.scale_hessians(1 / _NARROWNESS)
+            self._tapes.take_fit()
 
     def _fit_from(self, guess: np.ndarray | None) -> bool:
         """Search from a guess at the states, or else from the usual start. Return whether that gave a fit."""
@@ -112,8 +171,12 @@ class Twist:
         return ancestry(self._prepared)
 
 
-def _total(run: Run) -> float:
-    """Finish a pilot run, and return its log-likelihood. That is -inf if it fails, as only the user's run may raise."""
-    with contextlib.suppress(InvalidValueError, ZeroLikelihoodError):
-        return float(run.advance().log_likelihoods.sum())
-    return -math.inf
+def _finish(run: Run) -> Pilot:
+    """Finish a pilot run. It may fail, but only the user's own run may raise."""
+    try:
+        results = run.advance()
+    except (InvalidValueError, ZeroLikelihoodError):
+        return _FAILED
+    variances = _PILOT_PARTICLES / results.ess - 1  # of the weights, since the latest resampling
+    is_resampled = results.ess[:-1] < _PILOT.ess_threshold * _PILOT_PARTICLES
+    return Pilot(float(results.log_likelihoods.sum()), float(variances[:-1] @ is_resampled + variances[-1]))

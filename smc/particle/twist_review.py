@@ -39,8 +39,7 @@ def review_twist(twist: Twist, n_particles: int) -> Verdict:
     search = twist.search
     if not search.has_converged:
         return Verdict(math.inf, "The search for the most probable path did not end at a peak to fit")
-    covariances = search.covariances()
-    missed, variance = _tails(search, covariances, max(n_particles, _FEWEST_PARTICLES))
+    missed, variance = _tails(search, max(n_particles, _FEWEST_PARTICLES))
     shortfall = float(missed.sum())
     if shortfall > max(_HARMLESS, math.sqrt(variance)):
         where = search.schedule.timeline.label(int(missed.argmax()))
@@ -48,18 +47,19 @@ def review_twist(twist: Twist, n_particles: int) -> Verdict:
     if search.expansions.is_log_concave:
         return Verdict(shortfall)
     try:
-        verdict = _compare_with_bootstrap(twist, np.sqrt(covariances.diagonal(axis1=1, axis2=2)))
+        verdict = _compare_with_bootstrap(twist)
     finally:
         twist.fit()
     return Verdict(shortfall + verdict.shortfall, verdict.cause)
 
 
-def _tails(search: PathSearch, covariances: np.ndarray, n_particles: int) -> tuple[np.ndarray, float]:
+def _tails(search: PathSearch, n_particles: int) -> tuple[np.ndarray, float]:
     """Return the share of the posterior that the particles miss at each row, and the variance that the rest causes.
 
     Each reading's own density takes the place of its Gaussian in the fit, along the lines on which it tells most. The
     importance weight w on a line is the ratio of the two, and N particles seldom meet one above N.
     """
+    covariances = search.covariances()
     sensors, d = search.calls.sensors, covariances.shape[1]
     rows, expansions = search.row_of_call[sensors], search.calls.expansions[sensors]
     values, gradients = expansions[:, 0], expansions[:, 1 : 1 + d]
@@ -86,14 +86,16 @@ def _tails(search: PathSearch, covariances: np.ndarray, n_particles: int) -> tup
     return np.maximum(missed, 0.0), max(variance, 0.0)
 
 
-def _compare_with_bootstrap(twist: Twist, stds: np.ndarray) -> Verdict:
+def _compare_with_bootstrap(twist: Twist) -> Verdict:
     """Judge the fit by what small bootstrap runs find. This leaves the search at another path."""
     search = twist.search
+    search.scale_hessians(1 / twist.narrowness)
     states, log_masses = search.states, search.log_masses()
-    twisted = [twist.pilot(key) for key in range(_N_PILOTS)]
-    untwisted, shortfall = [], 0.0
-    for log_likelihood, path in twist.bootstrap_paths(_N_PILOTS):
-        untwisted.append(log_likelihood)
+    stds = np.sqrt(search.covariances().diagonal(axis1=1, axis2=2))
+    twisted = [twist.pilot(key).log_likelihood for key in range(_N_PILOTS)]
+    pilots = list(twist.bootstrap_paths(_N_PILOTS))
+    untwisted, shortfall = [log_likelihood for log_likelihood, _ in pilots], 0.0
+    for path in [*(path for _, path in pilots), *twist.prior_paths()]:
         with contextlib.suppress(NoPathError):
             search.run(path)
             missed = _other_peaks(search, states, stds, log_masses)
