@@ -55,7 +55,7 @@ def pmmh(
     ----------
     n_particles : int or "auto"
         "auto" aims at a log-likelihood whose standard deviation is 1.2 at the posterior's centre. The twisted filter
-        gets at least 32, which is often more precise. The result reports the count and the standard deviation.
+        gets at least 16, which is often more precise. The result reports the count and the standard deviation.
     regularize : bool
         True is refused, since PMMH needs an unbiased likelihood.
 

@@ -17,10 +17,11 @@ from smc.inference.proposals import MixtureProposal
 _HIGHEST_DEGREE = 6
 _MOST_TERMS = 300
 _POINTS_PER_TERM = 10
-_DEPTH = 8.0  # Points count in the fit down to this far below the peak, and one further for each parameter.
+_DEPTH = 12.0  # Points count in the fit down to this far below the peak, and one further for each parameter.
 _WORST_ERROR = 1.0
 _SHARE = 0.9
 _RANGE = 3.0  # of the log-weights
+_RANGE_OUTSIDE = 0.7  # A polynomial says little beyond its points, and a chain would stick where it is too low.
 _BATCH = 16
 
 
@@ -50,6 +51,7 @@ class SurrogateProposal(MixtureProposal):
         if np.std(heights - fitted) < _WORST_ERROR:
             self._coefficients = coefficients
             self._share = _SHARE
+            self._squared_reach = np.quantile((points * points).sum(axis=-1), 0.99)
             self._highest = np.quantile(fitted - super()._log_density(points), 0.99)
 
     def _draw(self, noise: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -67,7 +69,8 @@ class SurrogateProposal(MixtureProposal):
 
     def _log_weights(self, points: np.ndarray) -> np.ndarray:
         excess = self._monomials(points) @ self._coefficients - super()._log_density(points) - self._highest
-        return np.fmin(np.fmax(excess, -_RANGE), 0.0)
+        is_outside = (points * points).sum(axis=-1) > self._squared_reach
+        return np.fmin(np.fmax(excess, np.where(is_outside, -_RANGE_OUTSIDE, -_RANGE)), 0.0)
 
     def _monomials(self, points: np.ndarray) -> np.ndarray:
         with_ones = np.concatenate([np.ones((*points.shape[:-1], 1)), points], axis=-1)

@@ -19,7 +19,7 @@ from smc.typing import Data, Seed
 
 TARGET_STD = 1.2
 FEWEST, FIRST, MOST = 10, 100, 200_000  # The count of particles starts at FIRST, and stays between the other two.
-FEWEST_TWISTED = 32  # The search for a fit costs as much as these, so fewer would save little.
+FEWEST_TWISTED = 16  # The search for a fit costs as much as these, so fewer would save little.
 Estimator = Callable[[int, int], float]  # It takes a count of particles and a key, and returns a log-likelihood.
 
 
@@ -35,7 +35,7 @@ def choose_n_particles(
 ) -> ParticleCount:
     """Find the count of particles, from 10 to 200,000, at which the log-likelihood has a given standard deviation.
 
-    The twisted filter gets at least 32. Particle MCMC makes the most of its time near the default. The answer is
+    The twisted filter gets at least 16. Particle MCMC makes the most of its time near the default. The answer is
     confirmed by 100 runs, so the standard deviation is known to about 7%.
 
     Parameters
