@@ -6,7 +6,19 @@ from typing import Annotated, Any
 import typer
 
 from smc.cli.messages import plainly
-from smc.cli.options import Columns, Method, ModelName, Out, Particles, Seed, Settings, Shared, option, with_shared
+from smc.cli.options import (
+    Columns,
+    Method,
+    ModelName,
+    Out,
+    Particles,
+    Seed,
+    Settings,
+    Shared,
+    SmoothingMethod,
+    option,
+    with_shared,
+)
 
 _NILE = "nile.csv --model local-level --time year --columns volume"
 
@@ -37,7 +49,7 @@ def filter_(shared: Shared, method: Method = "auto", particles: Particles = 10_0
 
 @app.command(epilog="Example: smc smooth ferry.csv --model constant-velocity --time time --lat lat --lon lon")
 @with_shared
-def smooth(shared: Shared, method: Method = "auto", particles: Particles = 10_000) -> None:
+def smooth(shared: Shared, method: SmoothingMethod = "auto", particles: Particles = 10_000) -> None:
     """Estimate the states at each row, from all the readings."""
     _work().estimate(shared, "smoother", method, particles)
 
@@ -60,19 +72,20 @@ def forecast(
 def fit(
     shared: Shared,
     method: Annotated[str, typer.Option(help="kalman, mcem or if2 for the maximum; mcmc for the posterior.")] = "auto",
+    filter: Annotated[str | None, option("For mcmc: a particle method, such as twisted for a smooth model.")] = None,
 ) -> None:
     """Estimate the parameters.
 
     For mcmc, a file of your own must define a mapping named prior.
     """
-    _work().fit(shared, method)
+    _work().fit(shared, method, filter)
 
 
 @app.command(epilog="Example: smc compare nile.csv --model my_model.py:build --time year --report report.html")
 @with_shared
 def compare(
     shared: Shared,
-    method: Annotated[str, typer.Option(help="The particle filters to judge, with commas between.")] = "bootstrap",
+    method: Annotated[str, typer.Option(help="Particle methods, or laplace, with commas between.")] = "bootstrap",
     particles: Annotated[int, typer.Option(help="The largest count. A tenth and a hundredth are run too.")] = 10_000,
 ) -> None:
     """Judge particle filters against the Kalman filter.

@@ -31,6 +31,12 @@ Method = Annotated[
     str,
     Option(help="kalman, extended, unscented, bootstrap, guided, auxiliary or rao_blackwell; auto tries kalman first."),
 ]
+SmoothingMethod = Annotated[
+    str,
+    Option(
+        help="kalman, extended, unscented, laplace, bootstrap, guided, auxiliary or twisted; auto tries kalman first."
+    ),
+]
 Particles = Annotated[int, Option(help="How many, for a particle method.")]
 
 

@@ -20,10 +20,11 @@ from smc.cli.jobs import Job, seed_of
 from smc.cli.messages import say
 from smc.cli.options import Shared
 from smc.cli.output import Output
+from smc.comparison.last_row import LOOKING_AHEAD
 from smc.distributions import Distribution
 from smc.errors import DataError, check_choice
 from smc.gaussian.affine_form import NotLinearGaussianError
-from smc.particle.options import METHODS, Options
+from smc.particle.options import LIKELIHOOD_METHODS, METHODS, Options
 from smc.results.estimate import Estimate
 from smc.results.parameters import ModelPosterior
 from smc.ssm.model import StateSpaceModel
@@ -40,8 +41,10 @@ def _job(shared: Shared, *inputs: Path | None) -> Iterator[tuple[Job, Output]]:
         yield Job(shared, own_file), output
 
 
-def _check_method(method: str, n_particles: int) -> None:
-    check_choice("method", method, ["auto", *_GAUSSIAN, *METHODS])
+def _check_method(routine: str, method: str, n_particles: int) -> None:
+    if routine == "filter" and method in LOOKING_AHEAD:
+        raise ValueError(f"--method {method} uses all the rows at once, so it cannot filter. Use it with `smc smooth`.")
+    check_choice("method", method, ["auto", *_GAUSSIAN, *METHODS, *(LOOKING_AHEAD if routine == "smoother" else ())])
     Options(n_particles)
 
 
@@ -49,19 +52,22 @@ def _run(job: Job, routine: str, method: str, n_particles: int) -> tuple[StateSp
     """Return the model and its estimate. The `routine` is "filter" or "smoother"."""
     parameters = job.parameters()
     try:
-        if method not in METHODS:
+        if method == "laplace":
+            model = job.build(proper=True)(**parameters)
+            result: Estimate = smc.laplace_smoother(model, job.data)
+        elif method not in LIKELIHOOD_METHODS:
             model = job.build()(**parameters)
             result = getattr(smc, f"{_GAUSSIAN.get(method, 'kalman')}_{routine}")(model, job.data)
     except NotLinearGaussianError:
         if method != "auto":
             raise
         method = "bootstrap"
-    if method in METHODS:
+    if method in LIKELIHOOD_METHODS:
         model = job.build(proper=True)(**parameters)
         choice = {"method" if routine == "filter" else "filter": method}
         result = getattr(smc, f"particle_{routine}")(model, job.data, n_particles=n_particles, rng=job.seed, **choice)
     say(result._headline())
-    if method in METHODS or (job.fit is not None and job.fit.log_likelihood_se):
+    if method in LIKELIHOOD_METHODS or (job.fit is not None and job.fit.log_likelihood_se):
         say(f"To repeat this run, give --seed {job.seed}.")
     return model, result
 
@@ -84,7 +90,7 @@ def _sections(job: Job, model: StateSpaceModel, first: dict[str, Any]) -> dict[s
 
 
 def estimate(shared: Shared, routine: str, method: str, n_particles: int) -> None:
-    _check_method(method, n_particles)
+    _check_method(routine, method, n_particles)
     with _job(shared) as (job, output):
         model, result = _run(job, routine, method, n_particles)
         if output.page is not None:
@@ -93,7 +99,7 @@ def estimate(shared: Shared, routine: str, method: str, n_particles: int) -> Non
 
 
 def forecast(shared: Shared, steps: int, future: Path | None, method: str, n_particles: int) -> None:
-    _check_method(method, n_particles)
+    _check_method("filter", method, n_particles)
     with _job(shared, future) as (job, output):
         times = steps if future is None else job.read(future, [], others=True)
         model, result = _run(job, "filter", method, n_particles)
@@ -115,12 +121,16 @@ def forecast(shared: Shared, steps: int, future: Path | None, method: str, n_par
         output.table(table.drop(columns=table.filter(regex="^(reading_)?(log_likelihood|ess)$").columns))
 
 
-def fit(shared: Shared, method: str) -> None:
+def fit(shared: Shared, method: str, filter: str | None) -> None:
     check_choice("method", method, ["auto", "kalman", "mcem", "if2", "mcmc"])
+    if filter is not None:
+        check_choice("filter", filter, LIKELIHOOD_METHODS)
+        if method != "mcmc":
+            raise ValueError("--filter chooses the particle filter of --method mcmc. Give that too, or leave it out.")
     with _job(shared) as (job, output):
         if not job.guesses:
             raise ValueError("There is no parameter left to estimate. Leave one out of --set.")
-        result: Any = _posterior(job) if method == "mcmc" else job.maximise(job.data, method)
+        result: Any = _posterior(job, filter) if method == "mcmc" else job.maximise(job.data, method)
         job.print_parameters(result.draws.mean().to_dict() if method == "mcmc" else result.arguments)
         say(result._headline())
         if method == "mcmc" or result.log_likelihood_se:
@@ -151,17 +161,18 @@ def _vague_prior(name: str, guess: float) -> Distribution:
     return smc.HalfNormal(10 * guess)
 
 
-def _posterior(job: Job) -> ModelPosterior:
+def _posterior(job: Job, filter: str | None) -> ModelPosterior:
     prior = _prior(job)
-    try:
-        return smc.kalman_mcmc(job.build(), prior, job.data, rng=job.seed)
-    except NotLinearGaussianError:
-        return smc.pmmh(job.build(proper=True), prior, job.data, rng=job.seed)
+    if filter is None:
+        with contextlib.suppress(NotLinearGaussianError):
+            return smc.kalman_mcmc(job.build(), prior, job.data, rng=job.seed)
+    return smc.pmmh(job.build(proper=True), prior, job.data, method=filter or "bootstrap", rng=job.seed)
 
 
 def compare(shared: Shared, methods: str, n_particles: int) -> None:
     for method in choosing.split(methods):
-        Options(n_particles, method)
+        check_choice("method", method, [*METHODS, *LOOKING_AHEAD])
+    Options(n_particles)
     with _job(shared) as (job, output):
         model = job.build(proper=True)(**job.parameters())
         counts = [math.ceil(n_particles / divisor) for divisor in (100, 10, 1)]

@@ -28,6 +28,7 @@ _HEADINGS = {
     "monte_carlo_error": "Monte Carlo error",
     "log_likelihood": "log-likelihood",
     "log_likelihood_se": "its error",
+    "log_likelihood_std": "log-likelihood noise",
     "log_likelihood_error": "log-likelihood error",
     "error_at_equal_time": "error in one second",
     "ess_bulk": "bulk ESS",

@@ -63,7 +63,19 @@ class Metropolis(Chain):
         For the random walk and then for independent draws, how many were proposed and how many accepted.
     """
 
-    stored = ("z", "values", "key", "score", "density", "centre", "cov", "share", "path", "counts", "n_steps")
+    stored: tuple[str, ...] = (
+        "z",
+        "values",
+        "key",
+        "score",
+        "density",
+        "centre",
+        "cov",
+        "share",
+        "path",
+        "counts",
+        "n_steps",
+    )
 
     def __init__(
         self,

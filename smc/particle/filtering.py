@@ -118,7 +118,7 @@ def particle_filter(
     options = Options(
         n_particles, method, resampling, ess_threshold, engine, n_threads, proposal, linear_states, regularize
     )
-    chosen, run = _run(model, data, options, options.settings(levels, bool(standard_errors), "states"), rng)
+    chosen, run = run_filter(model, data, options, options.settings(levels, bool(standard_errors), "states"), rng)
     return ParticleEstimate(**chosen.fields(run, run.results.summaries, levels))
 
 
@@ -174,13 +174,16 @@ def log_likelihood(
         n_particles, method, resampling, ess_threshold, engine, n_threads, proposal, linear_states, regularize
     )
     try:
-        _, run = _run(model, data, options, options.settings(None, monitored="weights"), rng)
+        _, run = run_filter(model, data, options, options.settings(None, monitored="weights"), rng)
     except ZeroLikelihoodError:
         return -math.inf
     return running_total(run.results.log_likelihoods)
 
 
-def _run(model: StateSpaceModel, data: Data, options: Options, settings: Settings, rng: Seed) -> tuple[Filter, Run]:
+def run_filter(
+    model: StateSpaceModel, data: Data, options: Options, settings: Settings, rng: Seed
+) -> tuple[Filter, Run]:
+    """Take a particle method through all the rows, and give its warnings."""
     generator = np.random.default_rng(rng)
     method = Filter(Schedule.on_data(specify(model), data, "filter"), options)
     run = method.start(new_key(generator), settings)

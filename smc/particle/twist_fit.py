@@ -112,7 +112,7 @@ class Twist:
     def bootstrap_paths(self, n_runs: int) -> Iterator[tuple[float, np.ndarray]]:
         """Untwist the filter. Yield the log-likelihood of each small run that succeeds, with one of its paths."""
         self._tapes.untwist()
-        history = History.empty(*self.search.policy.slopes.shape, _PILOT_PARTICLES)
+        history = self._new_history()
         for key in range(n_runs):
             if (pilot := _finish(Run.start(self.backend, _PILOT_PARTICLES, key, _PILOT, history))) is not _FAILED:
                 heaviest = history.weights[-1].argmax(keepdims=True)
@@ -121,7 +121,7 @@ class Twist:
     def prior_paths(self) -> list[np.ndarray]:
         """Untwist the filter. Of some paths that ignore the readings, return the extreme ones in each state."""
         self._tapes.untwist()
-        history = History.empty(*self.search.policy.slopes.shape, _PILOT_PARTICLES)
+        history = self._new_history()
         if (
             _finish(Run.start(self.backend, _PILOT_PARTICLES, 0, _PILOT._replace(ess_threshold=0.0), history))
             is _FAILED
@@ -161,6 +161,10 @@ class Twist:
         self.obstacle = None
         self._tapes.take_fit()
         return True
+
+    def _new_history(self) -> History:
+        n_rows, n_states = self.search.policy.slopes.shape
+        return History.empty(n_rows, n_states, _PILOT_PARTICLES)
 
     @functools.cached_property
     def _pilot_run(self) -> Run:

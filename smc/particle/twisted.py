@@ -117,7 +117,7 @@ class TwistedTapes:
         smooth, is_angle = self.search.expansions.smooth_columns, self.search.calls.is_angle
         states = Symbol(graph, pack([graph.node(STATE, detail=k) for k in smooth], (1, len(smooth))), FLOAT, 0)
         offsets = states - point[smooth]
-        return np.where(is_angle[smooth] != 0, wrap(offsets), offsets)  # type: ignore[return-value]
+        return np.where(is_angle[smooth] != 0, wrap(offsets), offsets)
 
     def _table(self, graph: Graph, source: str, rows: np.ndarray) -> Symbol:
         """Return inputs of a graph that hold, at each of its steps, one of the `rows` of an array of the search."""

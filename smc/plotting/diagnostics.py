@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -65,8 +66,11 @@ def ranking(table: pd.DataFrame, criterion: str, ax: Target) -> Any:
     return style.finish(axes)
 
 
-def errors(table: pd.DataFrame, ax: Target, against: str) -> Any:
-    """Draw the errors in a study's table against "n_particles" or "seconds", on logarithmic axes."""
+def errors(table: pd.DataFrame, ax: Target, against: str, at_last_row: Container[str]) -> Any:
+    """Draw the errors in a study's table against "n_particles" or "seconds", on logarithmic axes.
+
+    The errors of the methods in `at_last_row` are those of that row alone.
+    """
     from matplotlib import ticker
 
     (panel,) = axes = style.panels(ax, 1, height=2.8)
@@ -77,7 +81,11 @@ def errors(table: pd.DataFrame, ax: Target, against: str) -> Any:
     for (key, rows), pen, marker in zip(
         shown.groupby(level=[0, 1], sort=False), style.pens(), itertools.cycle("os^Dv")
     ):
-        words = text(", ".join(key)) + (" (exact)" if rows.error.isna().all() else "")
+        words = (
+            text(", ".join(key))
+            + " (last row)" * (key[0] in at_last_row)
+            + (" (exact)" if rows.error.isna().all() else "")
+        )
         panel.plot(rows.reset_index()[against], rows.error, marker=marker, markersize=5, label=words, **pen)
     panel.set(xscale="log", yscale="log")
     if against == "n_particles":
