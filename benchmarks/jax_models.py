@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import problems as p
 from jax import random
-from jax.scipy.stats import norm
+from jax.scipy.stats import norm, poisson
 
 jax.config.update("jax_enable_x64", True)
 
@@ -25,6 +25,12 @@ MODELS = {
             norm.logpdf(y[0], jnp.hypot(x[0], x[2]), p.RANGE_SD)
             + norm.logpdf(y[1], jnp.arctan2(x[2], x[0]), p.BEARING_SD)
         ),
+    ),
+    "ring": (
+        10,
+        lambda z: p.RING_START * z,
+        lambda x, z: p.RING @ x + p.RING_NOISE * z,
+        lambda x, y: poisson.logpmf(y, jnp.exp(p.RING_LEVEL + x)).sum(),
     ),
 }
 

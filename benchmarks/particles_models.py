@@ -33,13 +33,36 @@ class RangeBearing(ssm.StateSpaceModel):
         return dists.IndepProd(distance, dists.Normal(np.arctan2(x[:, 2], x[:, 0]), p.BEARING_SD))
 
 
-def prepare(problem, readings, n_particles):
-    model = {"volatility": Volatility, "untraceable": Volatility, "range_bearing": RangeBearing}[problem]()
-    data = list(readings if readings.ndim == 1 else readings[:, None, :])
+class Ring(ssm.StateSpaceModel):
+    def PX0(self):
+        return dists.MvNormal(np.zeros(10), scale=p.RING_START, cov=np.eye(10))
 
+    def PX(self, t, xp):
+        return dists.MvNormal(xp @ p.RING.T, scale=p.RING_NOISE, cov=np.eye(10))
+
+    def PY(self, t, xp, x):
+        return dists.IndepProd(*(dists.Poisson(rate) for rate in np.exp(p.RING_LEVEL + x.T)))
+
+
+def bootstrap(problem, readings):
+    model = {"volatility": Volatility, "untraceable": Volatility, "range_bearing": RangeBearing, "ring": Ring}[problem]
+    return ssm.Bootstrap(ssm=model(), data=list(readings if readings.ndim == 1 else readings[:, None, :]))
+
+
+def prepare_likelihood(problem, readings, n_particles, qmc):
     def run(seed):
         np.random.seed(seed)  # noqa: NPY002 (particles has no other way)
-        run = particles.SMC(fk=ssm.Bootstrap(ssm=model, data=data), N=n_particles, ESSrmin=0.5, collect=[Moments()])
+        run = particles.SMC(fk=bootstrap(problem, readings), N=n_particles, qmc=qmc, ESSrmin=0.5, collect="off")
+        run.run()
+        return run.logLt
+
+    return run
+
+
+def prepare(problem, readings, n_particles):
+    def run(seed):
+        np.random.seed(seed)  # noqa: NPY002 (particles has no other way)
+        run = particles.SMC(fk=bootstrap(problem, readings), N=n_particles, ESSrmin=0.5, collect=[Moments()])
         run.run()
         mean, variance = (np.array([row[name] for row in run.summaries.moments]) for name in ("mean", "var"))
         return run.logLt, mean, np.sqrt(variance)

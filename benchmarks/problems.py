@@ -29,6 +29,20 @@ def range_bearing(n_rows=500):
     return readings
 
 
+# Ten series of counts, whose log-rates are coupled on a ring.
+RING = 0.7 * np.eye(10) + 0.1 * (np.roll(np.eye(10), 1, axis=0) + np.roll(np.eye(10), -1, axis=0))
+RING_START, RING_NOISE, RING_LEVEL = 0.5, 0.3, 2.0
+
+
+def ring(n_rows=100):
+    rng = np.random.RandomState(1)
+    x, readings = rng.normal(0, RING_START, 10), np.empty((n_rows, 10))
+    for row in range(n_rows):
+        readings[row] = rng.poisson(np.exp(RING_LEVEL + x))
+        x = rng.normal(RING @ x, RING_NOISE)
+    return readings
+
+
 # An outbreak in a boarding school: the start, and the daily rates of infection, taking to bed and getting up.
 SCHOOL, (BETA, TO_BED, OUT_OF_BED), REPORTED, SUB_STEPS = (762, 1, 0), (3.3, 1.9, 0.33), 0.88, 12
 

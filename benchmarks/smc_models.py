@@ -71,6 +71,23 @@ class Stations(smc.Observation):
         return {tuple(self.columns): smc.Normal(x.z[:, ::4], p.LORENZ_SENSOR)}
 
 
+class Neighbours(smc.Transition):
+    def distribution(self, x, step):
+        coupled = 0.7 * x.x + 0.1 * (np.roll(x.x, 1, axis=1) + np.roll(x.x, -1, axis=1))
+        return {"x": smc.Normal(coupled, p.RING_NOISE)}
+
+
+class Counts(smc.Observation):
+    columns = [f"series {k}" for k in range(10)]
+
+    def distribution(self, x, step):
+        return {tuple(self.columns): smc.Poisson(np.exp(p.RING_LEVEL + x.x))}
+
+
+def ring():
+    return smc.StateSpaceModel({"x": smc.Normal(np.zeros(10), p.RING_START)}, Neighbours(), Counts())
+
+
 def volatility():
     return smc.StateSpaceModel({"h": smc.Normal(p.MU, p.STATIONARY_SD)}, LogVolatility(p.MU, p.RHO, p.SIGMA), Returns())
 

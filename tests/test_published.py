@@ -121,7 +121,12 @@ def test_pound_dollar():
     assert_mean(np.exp(estimates + 918.7325), 1.0)
 
 
-def test_the_van_drivers_by_laplaces_approximation():
+def test_pound_dollar_by_the_twisted_filter():
+    estimate = smc.log_likelihood(*pound_dollar(), method="twisted", n_particles=100_000, rng=0)
+    assert estimate == pytest.approx(-918.7325, abs=0.02)
+
+
+def test_the_van_drivers_by_laplaces_approximation_and_the_twisted_filter():
     vans = reference_frame("van_drivers")
     phase = 2 * np.pi * np.arange(len(vans)) / 12
     vans["effects"] = -0.2992 * vans.law + 0.0545 * np.cos(phase) - 0.1053 * np.sin(phase)
@@ -129,6 +134,7 @@ def test_the_van_drivers_by_laplaces_approximation():
     move = smc.LinearGaussianTransition(1, 0.0232**2)
     model = smc.StateSpaceModel({"level": smc.Normal(2, 1)}, move, deaths, time_unit="row")
     assert smc.laplace_smoother(model, vans).log_likelihood == pytest.approx(-479.2803, abs=0.02)
+    assert smc.log_likelihood(model, vans, method="twisted", rng=0) == pytest.approx(-479.2803, abs=0.02)
 
 
 class Influenza(smc.Transition):
@@ -163,6 +169,10 @@ def test_the_fur_seal_from_ready_made_parts():
     motion = smc.models.CorrelatedRandomWalk(np.exp(8.932 - 2.233), np.exp(-2.233))
     model = smc.StateSpaceModel(start, motion, smc.models.Position("sd", columns=["x_m", "y_m"]))
     assert smc.kalman_filter(model, seal).log_likelihood == pytest.approx(-15581.7753, abs=5e-5)
+    assert smc.log_likelihood(model, seal, method="twisted", n_particles=2) == pytest.approx(-15581.7753, abs=5e-5)
+    model = smc.StateSpaceModel(start, motion, smc.models.Position("sd", columns=["x_m", "y_m"], df=4))
+    with pytest.warns(smc.DegeneracyWarning, match="heavier tails"):
+        smc.log_likelihood(model, seal, method="twisted", rng=0)
 
 
 @pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")  # The ranges outrun the particles for a few rows.
@@ -182,6 +192,8 @@ def test_the_plaza_robot_from_its_two_frames():
         return np.sqrt(np.mean(np.sum((track - truth[["x_m", "y_m"]].to_numpy()[1:]) ** 2, axis=1)))
 
     assert error(smc.laplace_smoother(model, [odometry, ranges])) < error(result) < 0.5
+    twisted = smc.particle_smoother(model, [odometry, ranges], filter="twisted", n_particles=300, rng=0)
+    assert error(twisted) < error(result) and twisted.log_likelihood_se < 0.1
 
 
 def test_the_ferrys_speed_from_latitude_and_longitude():

@@ -174,7 +174,7 @@ def _measure(runs: list[Any], reference: Estimate) -> dict[str, float]:
         "log_likelihood_error": math.sqrt(
             np.mean([(run.log_likelihood - reference.log_likelihood) ** 2 for run in runs])
         ),
-        "log_likelihood_std": float(pd.Series([run.log_likelihood for run in runs]).std()),
+        "log_likelihood_std": float(pd.Series([run.log_likelihood - runs[0].log_likelihood for run in runs]).std()),
         "error_at_equal_time": error * math.sqrt(seconds),
         "runs_that_warned": sum(bool(run.provenance.warnings) for run in runs),
     }

@@ -20,11 +20,11 @@ import numpy as np
 
 from smc.engine.across_steps import across_steps, evaluate_at_steps
 from smc.engine.preparation import PreparedModel
-from smc.errors import ModelError
 from smc.gaussian.riccati import AFFINE_MOVE, NONLINEAR_MOVE, SENSOR, Calls
 from smc.ssm.bound import Component
 from smc.ssm.concavity import is_log_concave
 from smc.ssm.evaluation import evaluate
+from smc.ssm.factors import total
 from smc.ssm.gaussians import from_normals
 from smc.ssm.inputs import Inputs
 from smc.ssm.parts import Part
@@ -32,7 +32,7 @@ from smc.ssm.tracer import trace_parts
 from smc.ssm.traces import Trace
 from smc.ssm.views import States, graph_in
 from smc.tracing.derivatives import gradient_and_hessian, slopes_of, substitute
-from smc.tracing.graph import DRAW, STATE, WHERE, Check, Graph, Node, Term, UntraceableError, ancestry, is_per_particle
+from smc.tracing.graph import DRAW, STATE, WHERE, Check, Graph, Node, Term, ancestry, is_per_particle
 from smc.tracing.linearity import are_affine
 from smc.tracing.symbol import Symbol, pack, per_particle
 from smc.tracing.ufuncs import FLOAT
@@ -65,12 +65,7 @@ class Expansions:
         self._d = len(prepared.schedule.layout.labels)
         self.omissions: list[str] = []
         self.is_log_concave = True
-        try:
-            self._compile()
-        except UntraceableError as error:
-            raise ModelError(
-                f"The compiled engine cannot trace {error}, so it has no slopes. Use 'bootstrap'."
-            ) from error
+        self._compile()
         self.take_parameters()
 
     def take_parameters(self) -> None:
@@ -158,17 +153,17 @@ class Expansions:
         return dataclasses.replace(move, outputs=outputs), kind
 
     def _expand_sensor(self, sensor: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
-        graph = graph_in(x)
-        assert graph is not None
-        states = [graph.node(STATE, detail=column) for column in range(self._d)]
         conditional = evaluate(sensor, x, inputs)
+        if (graph := graph_in(x)) is None:  # The tracer tries real arrays after a failure, to tell whose fault it is.
+            return {}
+        states = [graph.node(STATE, detail=column) for column in range(self._d)]
         if conditional.own_log_likelihood is None:
             factors = [(factor.log_likelihood(), is_log_concave(factor)) for factor in conditional.observed()]
         else:
             factors = [(conditional.own_log_likelihood, False)]
-        total: Term = 0.0
+        log_density: Term = 0.0
         for density, is_concave in factors:
-            term = per_particle(graph, density).terms.item()
+            term = per_particle(graph, total([density], len(x))).terms.item()
             if term in _rough_nodes([term], self._left_out):
                 continue
             if is_per_particle(term) and all(entry == 0.0 for entry in gradient_and_hessian(graph, term, states)[1]):
@@ -177,11 +172,11 @@ class Expansions:
                     "Gaussian can stand for it. Use StudentT noise for outliers."
                 )
                 continue
-            total = graph.apply(np.add, total, term)
+            log_density = graph.apply(np.add, log_density, term)
             self.is_log_concave &= is_concave or not is_per_particle(term)
-        gradient, hessian = gradient_and_hessian(graph, total, states)
+        gradient, hessian = gradient_and_hessian(graph, log_density, states)
         ranges = self._ranges(graph.checks, [])
-        terms = [_guarded(graph, total, [check.node for check in ranges], ranges), *gradient, *hessian]
+        terms = [_guarded(graph, log_density, [check.node for check in ranges], ranges), *gradient, *hessian]
         return {"expansion": Symbol(graph, pack(terms, (1, len(terms))), FLOAT, 0)}
 
     def _ranges(self, checks: Iterable[Check], draws: Sequence[Node]) -> list[Check]:

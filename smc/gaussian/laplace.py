@@ -7,9 +7,8 @@ from collections.abc import Hashable
 import numpy as np
 
 from smc.angles import wrap
-from smc.engine.preparation import PreparedModel
 from smc.errors import ConvergenceWarning, ModelError, warn
-from smc.gaussian.path_search import NoPathError, PathSearch, with_start_part
+from smc.gaussian.path_search import NoPathError, PathSearch, needing_traces, prepare_for_search
 from smc.results.estimate import LaplaceEstimate
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
@@ -94,11 +93,12 @@ class LaplaceApproximation:
 
     def __init__(self, schedule: Schedule) -> None:
         schedule.model.require_proper_start("the Laplace approximation")
-        prepared = PreparedModel(with_start_part(schedule), "compiled", 1)
+        with needing_traces("The Laplace approximation"):
+            prepared = prepare_for_search(schedule)
+            self.search = PathSearch(prepared, _TOLERANCE)
         for name, dtype in prepared.trial.dtypes.items():
             if dtype != FLOAT:
                 raise ModelError(f"The state {name!r} is a whole number, so a path has no slope in it. {_ADVICE}")
-        self.search = PathSearch(prepared, _TOLERANCE)
         if omissions := self.search.expansions.omissions:
             raise ModelError(f"{omissions[0]} {_ADVICE}")
 

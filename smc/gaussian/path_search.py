@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from smc.memory import require_memory
 from smc.ssm import operations
 from smc.ssm.schedule import Schedule
 from smc.ssm.start import drawing_the_start
+from smc.tracing.graph import UntraceableError
 
 _MOST_ITERATIONS = 300
 _MOST_FROM_A_GUESS = 40  # Many guesses may be tried, and some are far off.
@@ -31,15 +33,30 @@ class NoPathError(ModelError):
     """The search has found no path along which the model is valid and has finite slopes."""
 
 
-def with_start_part(schedule: Schedule) -> Schedule:
-    """Return a schedule in which a part draws the start, so that those draws are searched as any others are."""
-    if schedule.has_start_part:
-        return schedule
-    return schedule.revise([drawing_the_start(schedule, operations.move), *schedule.parts])
+@contextlib.contextmanager
+def needing_traces(method: str) -> Iterator[None]:
+    """Turn a failure to trace into an error that says why this method cannot fall back to the NumPy engine."""
+    try:
+        yield
+    except (ModelError, UntraceableError) as error:
+        cause = error if isinstance(error, UntraceableError) else error.__cause__
+        if not isinstance(cause, UntraceableError):
+            raise
+        raise ModelError(
+            f"{method} needs the model's slopes, and the compiled engine cannot trace {cause}. Rewrite that, or use "
+            "the guided or the bootstrap filter."
+        ) from cause
+
+
+def prepare_for_search(schedule: Schedule) -> PreparedModel:
+    """Trace a model. A part draws its start, so that those draws are searched as any others are."""
+    if not schedule.has_start_part:
+        schedule = schedule.revise([drawing_the_start(schedule, operations.move), *schedule.parts])
+    return PreparedModel(schedule, "compiled", 1)
 
 
 class PathSearch:
-    """A search on a compiled model that has a start part. It ends when a step would gain less than `tolerance`.
+    """A search on a model from `prepare_for_search`. It ends when a step would gain less than `tolerance`.
 
     What it finds depends only on the model and the data, and never on an earlier search.
 
@@ -160,17 +177,21 @@ class PathSearch:
         anchors[self._moves[is_last]] = guess[rows[is_last]]
         if self._start_at(anchors) == -math.inf or not math.isfinite(self._go_back()):
             return None
-        return self._step(least_value)
+        # A guess has no value to improve on. So the step is halved for as long as that helps.
+        step_size, value = 1.0, self._roll_out(1.0, _NO_ANCHORS)
+        while step_size > 0.5**_MOST_HALVINGS and (shorter := self._roll_out(step_size / 2, _NO_ANCHORS)) >= value:
+            step_size, value = step_size / 2, shorter
+        return self._step(least_value, step_size)
 
     def _start_at(self, anchors: np.ndarray) -> float:
         value = self._roll_out(0.0, anchors)
         self.path, self._trial = self._trial, self.path
         return value
 
-    def _step(self, least_value: float) -> float | None:
+    def _step(self, least_value: float, longest: float = 1.0) -> float | None:
         """Take the longest step, by halves, that leads to more than some value. Return its value, or None."""
         for n_halvings in range(_MOST_HALVINGS):
-            if (value := self._roll_out(0.5**n_halvings, _NO_ANCHORS)) > least_value:
+            if (value := self._roll_out(longest * 0.5**n_halvings, _NO_ANCHORS)) > least_value:
                 self.path, self._trial = self._trial, self.path
                 return value
         return None

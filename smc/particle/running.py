@@ -16,7 +16,7 @@ from smc.engine.preparation import PreparedModel
 from smc.engine.row_results import quantiles_by_level
 from smc.engine.sweeper import Settings
 from smc.errors import ConvergenceWarning, DegeneracyWarning, warn
-from smc.gaussian.path_search import with_start_part
+from smc.gaussian.path_search import needing_traces, prepare_for_search
 from smc.particle.auxiliary import auxiliary, has_look_ahead
 from smc.particle.bootstrap import bootstrap
 from smc.particle.failures import failure_message
@@ -60,8 +60,9 @@ class Filter:
         self.backend: Backend
         self._shortfall = 0.0  # of the log-likelihood, by the latest review of a twist
         if options.method == TWISTED:
-            self.prepared = PreparedModel(with_start_part(schedule), "compiled", options.n_particles)
-            self.twist = Twist(self.prepared)
+            with needing_traces("The twisted filter"):
+                self.prepared = prepare_for_search(schedule)
+                self.twist = Twist(self.prepared)
             self.backend = self.twist.backend
         else:
             self.prepared = PreparedModel(schedule, options.engine, options.n_particles, dtypes)

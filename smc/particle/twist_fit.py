@@ -18,12 +18,11 @@ from smc.engine.history import History
 from smc.engine.loop import Run
 from smc.engine.preparation import PreparedModel
 from smc.engine.sweeper import Settings
-from smc.errors import InvalidValueError, ModelError, ZeroLikelihoodError
+from smc.errors import InvalidValueError, ZeroLikelihoodError
 from smc.gaussian.path_search import NoPathError, PathSearch
 from smc.kernels.resampling import SYSTEMATIC
 from smc.particle.backward_sampling import ancestry, draw_paths
 from smc.particle.twisted import TwistedTapes
-from smc.tracing.graph import UntraceableError
 
 _TOLERANCE = 0.05  # Nearer than this to the peak, in log-density, a further step hardly changes the fit.
 _TOLERANCE_PER_ROW = 5e-4  # It serves a long series, if what is left to gain cannot be another peak.
@@ -68,10 +67,7 @@ class Twist:
         self.search = PathSearch(prepared, _TOLERANCE)
         if self.search.expansions.is_log_concave:
             self.search.tolerance = max(_TOLERANCE, _TOLERANCE_PER_ROW * len(prepared.schedule.timeline))
-        try:
-            self._tapes = TwistedTapes(prepared, self.search)
-        except UntraceableError as error:
-            raise ModelError(f"The twisted filter of this model needs {error}. Use another method.") from error
+        self._tapes = TwistedTapes(prepared, self.search)
         self.backend = self._tapes.backend
         self.obstacle: str | None = None
         self.narrowness = 1.0

@@ -51,9 +51,9 @@ def _normal(normal: Normal) -> bool:
 
 _RULES: dict[type, Callable[[Any], bool]] = {
     Normal: _normal,
-    MultivariateNormal: lambda normal: are_affine(_varying(normal.mean)) and not _varying(normal._root),
+    MultivariateNormal: lambda normal: are_affine(_varying(normal._loc)) and not _varying(normal._root),
     Poisson: lambda counts: all(map(_is_log_affine, _varying(counts.rate))),
-    NegativeBinomial: lambda counts: all(map(_is_log_affine, _varying(counts.mean))) and not _varying(counts.size),
+    NegativeBinomial: lambda counts: all(map(_is_log_affine, _varying(counts._mu))) and not _varying(counts.size),
     Bernoulli: lambda trial: all(map(_is_logistic, _varying(trial.p))),
     Binomial: lambda trials: all(map(_is_logistic, _varying(trials.p))) and not _varying(trials.n),
 }

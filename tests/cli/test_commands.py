@@ -116,6 +116,17 @@ def test_fit_by_mcmc_covers_the_maximum():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("method", ["laplace", "twisted"])
+def test_the_methods_that_look_ahead_smooth_but_do_not_filter(method):
+    own = f"nile.csv --model own.py {SET}"
+    exact, found = (
+        pd.read_csv(io.StringIO(run(f"smooth {own} --method {name} --seed 0").stdout)) for name in ("kalman", method)
+    )
+    assert np.all(np.abs(found.level_mean - exact.level_mean) < 4.5 * exact.level_std / 1000**0.5)
+    assert "cannot filter" in run(f"filter {own} --method {method}", status=1).stderr
+    assert method in run(f"compare {own} --method {method} --particles 200 --seed 0").stdout
+
+
 def test_compare():
     done = run(f"compare nile.csv --model own.py:build --time year {SET} --particles 1000 --seed 0")
     assert "Filters: agree" in done.stderr

@@ -204,3 +204,13 @@ def test_a_ranking_of_diffuse_regressions_warns_that_it_depends_on_units():
     regressions = {name: smc.models.structural([smc.models.Regression([name])], 1.0) for name in "ab"}
     with pytest.warns(UserWarning, match="units"):
         assert "units" in smc.rank_models(regressions, data).reason
+
+
+def test_a_study_judges_the_methods_that_look_ahead_by_their_likelihood_and_last_row():
+    model = walk()
+    data = model.simulate(30, rng=0)[1]
+    study = smc.compare_filters(model, data, method=["bootstrap", "twisted", "laplace"], n_particles=1000, rng=0)
+    table = study.table.droplevel([1, 2])
+    assert study.verdict == "agree" and "twisted with systematic resampling has the least noisy" in study.reason
+    assert table.log_likelihood_error[["twisted", "laplace"]].max() < 1e-10 < table.log_likelihood_std["bootstrap"]
+    assert table.error["laplace"] < 1e-10 and 0.5 < table.error["twisted"] * 1000**0.5 < 2

@@ -78,8 +78,34 @@ def test_a_saddle_between_two_peaks_is_no_answer():
     model = custom(observe=lambda x, step: {"y": smc.Normal(x.x**2, 0.5)})
     with pytest.warns(smc.ConvergenceWarning, match="did not end at a peak"):
         assert not smc.laplace_smoother(model, frame([4.0, 4.0])).converged
-    with pytest.warns(smc.ConvergenceWarning, match="did not end at a peak"):
-        smc.Likelihood(lambda: model, {}, frame([4.0, 4.0]), method="laplace")({})
+    likelihood = smc.Likelihood(lambda: model, {}, frame([4.0, 4.0]), method="laplace")
+    for _ in range(2):
+        with pytest.warns(smc.ConvergenceWarning, match="did not end at a peak"):
+            likelihood({})
+
+
+def test_a_cell_with_no_curvature_is_refused_beside_one_that_has_some():
+    both = sensor(lambda x, step: {"y": smc.Normal(x.x, 1), "z": smc.Uniform(x.x - 9, x.x + 9)}, ["y", "z"])
+    with pytest.raises(smc.ModelError, match="no curvature"):
+        smc.laplace_smoother(custom(observe=both), frame([1.0, 2.0], z=[8.0, 8.0]))
+
+
+def test_the_path_stays_where_the_model_is_valid():
+    model = custom(observe=lambda x, step: {"y": smc.Poisson(x.x)}, initial={"x": smc.Normal(0.5, 0.01)})
+    with pytest.warns(smc.ConvergenceWarning):
+        assert smc.laplace_smoother(model, frame([1.0, 0.0, 0.0, 0.0])).mean.x.min() >= 0
+
+
+def test_a_search_that_finds_no_path_is_not_a_likelihood_of_zero():
+    model = custom(observe=lambda x, step: {"y": smc.Poisson(np.maximum(x.x - 1, 0.0))})
+    with pytest.raises(smc.ModelError, match=r"No path was found.*row 1"):
+        smc.Likelihood(lambda: model, {}, frame([0.0, 2.0]), method="laplace")({})
+
+
+def test_a_drift_that_the_counts_do_not_follow():
+    model = custom(lambda x, step: {"x": smc.Normal(x.x + 1, 2.0)}, lambda x, step: {"y": smc.Poisson(np.exp(x.x))})
+    result = smc.laplace_smoother(model, frame(np.full(1000, 1000.0)))
+    np.testing.assert_allclose(result.mean.x, np.log(1000), atol=0.01)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Workers, Ctrl-C, checkpoints and export. Run this file as a script to write the fixtures of a new format."""
 
+import contextlib
 import itertools
 import pickle
 import shutil
@@ -12,6 +13,7 @@ import pytest
 
 import smc
 from smc.inference.likelihood import Likelihood
+from smc.inference.metropolis import SurrogateMetropolis
 from smc.inference.paths import PathSampler
 from tests.inference.problems import NILE, PRIOR, level, unconverged
 
@@ -91,6 +93,26 @@ def test_resuming_within_warm_up(name, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         interrupted(name, 0.3, checkpoint=tmp_path / "run.npz")
     assert same(run(name, checkpoint=tmp_path / "run.npz"), run(name))
+
+
+@pytest.mark.parametrize("n_steps", [150, 310])
+def test_a_twisted_chain_resumes_with_the_proposal_that_it_had_fitted(n_steps, tmp_path):
+    options = {"method": "twisted", "n_warmup": 300, "n_chains": 1}
+    whole = run("pmmh", **options)
+    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+        step = SurrogateMetropolis.step
+
+        def interrupt(chain, rng):
+            if chain.n_steps == n_steps:
+                raise KeyboardInterrupt
+            step(chain, rng)
+
+        patch.setattr(SurrogateMetropolis, "step", interrupt)
+        patch.setattr("smc.mcmc.runner.time.perf_counter", itertools.count().__next__)  # rounds of one step
+        with warnings.catch_warnings(action="ignore"):
+            run("pmmh", checkpoint=tmp_path / "run.npz", **options)
+    assert (tmp_path / "run.npz").exists() and whole.n_particles == 16
+    assert same(run("pmmh", checkpoint=tmp_path / "run.npz", **options), whole)
 
 
 def test_a_finished_run_can_be_lengthened(tmp_path):

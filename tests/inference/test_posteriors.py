@@ -19,6 +19,7 @@ slow = functools.partial(pytest.param, marks=pytest.mark.slow)
     [
         (smc.kalman_mcmc, {"n_draws": 2000}),
         (smc.pmmh, {}),
+        (smc.pmmh, {"method": "twisted", "n_draws": 1500}),
         slow(smc.pmmh, {"method": "guided"}),
         slow(smc.pmmh, {"method": "auxiliary"}),
         slow(smc.pmmh, {"method": "rao_blackwell"}),

@@ -17,7 +17,8 @@ def returns():
     return percent - percent.mean()
 
 
-def test_the_posterior_of_kim_shephard_and_chib():
+@pytest.mark.parametrize(("method", "least_std", "most_std"), [("bootstrap", 1, 1.4), ("twisted", 0, 0.5)])
+def test_the_posterior_of_kim_shephard_and_chib(method, least_std, most_std):
     def build(phi, variance, mu):
         return smc.models.stochastic_volatility(mu, phi, np.sqrt(variance))
 
@@ -26,13 +27,13 @@ def test_the_posterior_of_kim_shephard_and_chib():
         "variance": smc.InverseGamma(2.5, scale=0.025),
         "mu": smc.Normal(0, 10**0.5),
     }
-    posterior = smc.pmmh(build, prior, returns(), rng=0)
+    posterior = smc.pmmh(build, prior, returns(), method=method, rng=0)
     found = posterior.expectation(lambda draws: np.column_stack([draws.phi, np.sqrt(draws.variance)]))
     assert np.all(np.abs(found.value - [0.9780, 0.1580]) < 4 * found.se + 5e-5)  # the figures are rounded
     assert [posterior.draws.phi.std(), np.sqrt(posterior.draws.variance).std()] == pytest.approx(
         [0.011, 0.032], rel=0.15
     )
-    assert 1 < posterior.log_likelihood_std < 1.4 and posterior.engine_reason is None
+    assert least_std < posterior.log_likelihood_std < most_std and posterior.engine_reason is None
 
 
 def test_the_nile_maximum_by_em():
