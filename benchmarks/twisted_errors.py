@@ -1,7 +1,7 @@
 """Whether the twisted filter is right within its error bar, or warns, on models that no Gaussian fits well.
 
-Each model gets 20 simulated data sets. The reference is the mean of several large bootstrap runs. It fails if the errors
-of the runs that gave no DegeneracyWarning are more than twice what they claim.
+Each model gets 20 simulated data sets. The reference is the mean of several large bootstrap runs. It fails if the
+errors of the runs that gave no DegeneracyWarning are more than twice what they claim.
 """
 
 import sys

@@ -23,8 +23,8 @@ from smc.ssm.start import drawing_the_start
 from smc.tracing.graph import UntraceableError
 
 _MOST_ITERATIONS = 300
-_MOST_FROM_A_GUESS = 40  # Many guesses may be tried, and some are far off.
 _MOST_HALVINGS = 30
+_OVERSHOOT = 1e4  # A step has overshot if its value is this many times worse than that of half of it.
 _CLOSE = 1e-6  # Rounding may hide a gain that is smaller than this, so such a step is not tested.
 _NO_ANCHORS = np.zeros((0, 0))
 
@@ -58,23 +58,24 @@ def prepare_for_search(schedule: Schedule) -> PreparedModel:
 class PathSearch:
     """A search on a model from `prepare_for_search`. It ends when a step would gain less than `tolerance`.
 
+    The sensors' Hessians are clipped if the policy would give some draw a standard deviation beyond `widest`.
     What it finds depends only on the model and the data, and never on an earlier search.
 
     Attributes
     ----------
     expansions : Expansions
-        After a search, each sensor's Hessian there is clipped to be concave.
     path : Path
     policy : Policy
     has_converged : bool
         Whether the latest search ended at a peak.
     """
 
-    def __init__(self, prepared: PreparedModel, tolerance: float) -> None:
+    def __init__(self, prepared: PreparedModel, tolerance: float, widest: float = math.inf) -> None:
         self.schedule = schedule = prepared.schedule
         self.expansions = Expansions(prepared)
         self.calls = self.expansions.calls
-        self.has_converged = False
+        self.has_converged = self._is_saddle = False
+        self._widest = widest
         self.tolerance = tolerance
         self._extended = None if self.expansions.is_log_concave else _extended_smoother(schedule)
 
@@ -89,11 +90,11 @@ class PathSearch:
         self._moves = np.flatnonzero(self.calls.kinds != SENSOR)
         self.row_of_call = np.repeat(np.arange(n_rows), np.diff(self.calls.first_call))
 
-    def run(self, guess: np.ndarray | None = None) -> None:
+    def run(self, guess: np.ndarray | None = None, most_iterations: int = _MOST_ITERATIONS) -> None:
         """Search for a peak. A `guess` at the states of each row need not be a path that the model can take."""
         if (value := self._begin() if guess is None else self._step_from(guess, -math.inf)) is None:
             raise NoPathError("No path was found near the guess.")
-        self._climb(value, _MOST_ITERATIONS if guess is None else _MOST_FROM_A_GUESS)
+        self._climb(value, most_iterations)
 
     @property
     def states(self) -> np.ndarray:
@@ -119,11 +120,18 @@ class PathSearch:
         go_back.unchecked(self.calls, self.path, self.policy)
 
     def _go_back(self) -> float:
-        """Find the policy, with each sensor's Hessian clipped to be concave. Return what a whole step should gain."""
-        if not self.expansions.is_log_concave:
+        """Find the policy, and return what a whole step should gain.
+
+        One sensor's Hessian need not be concave, as its neighbours' often make up for it. Only if they do not is each
+        clipped to be concave, which makes the Gaussian narrower than it should be and the steps shorter.
+        """
+        gain = go_back.unchecked(self.calls, self.path, self.policy)
+        self._is_saddle = math.isnan(gain)
+        if self._is_saddle or (not self.expansions.is_log_concave and self.policy.roots.max() > self._widest):
             d = self._no_jumps.shape[1]
             clip_to_concave.unchecked(self.calls.expansions, self.calls.sensors, 1 + d, d)
-        return go_back.unchecked(self.calls, self.path, self.policy)
+            gain = go_back.unchecked(self.calls, self.path, self.policy)
+        return gain
 
     def _begin(self) -> float:
         """Take the path that has no noise, or a step off a rough guess if that is better. Return its value."""
@@ -137,22 +145,19 @@ class PathSearch:
         return value
 
     def _climb(self, value: float, most_iterations: int) -> None:
-        gain, is_stuck = math.inf, False
+        gain = math.inf
         for n_done in range(most_iterations + 1):
             earlier_gain, gain = gain, self._go_back()
             if not math.isfinite(gain):
                 raise NoPathError("The model's slopes are not finite along the path.")
             if gain < self.tolerance or earlier_gain <= gain < _CLOSE or n_done == most_iterations:
                 break
-            if is_stuck := (better := self._step(value - _CLOSE * (gain < _CLOSE))) is None:
+            if (better := self._step(value - _CLOSE * (gain < _CLOSE))) is None:
+                self._roll_out(0.0, _NO_ANCHORS)  # This brings back the path's own expansions.
+                self._go_back()
                 break
             value = better
-        self.has_converged = gain < max(self.tolerance, _CLOSE)
-        if is_stuck or not self.expansions.is_log_concave:
-            self._roll_out(0.0, _NO_ANCHORS)  # This brings back the path's own expansions, which are not clipped.
-            is_saddle = math.isnan(go_back.unchecked(self.calls, self.path, self.policy))
-            self.has_converged &= not is_saddle
-            self._go_back()
+        self.has_converged = gain < max(self.tolerance, _CLOSE) and not self._is_saddle
 
     def _guess(self, value: float) -> np.ndarray | None:
         """Return the extended smoother's means; or else the first states, if the path with no noise leaves them."""
@@ -177,9 +182,11 @@ class PathSearch:
         anchors[self._moves[is_last]] = guess[rows[is_last]]
         if self._start_at(anchors) == -math.inf or not math.isfinite(self._go_back()):
             return None
-        # A guess has no value to improve on. So the step is halved for as long as that helps.
+        # A guess has no value to improve on. A whole step is best, unless it overshoots on an exponential.
         step_size, value = 1.0, self._roll_out(1.0, _NO_ANCHORS)
-        while step_size > 0.5**_MOST_HALVINGS and (shorter := self._roll_out(step_size / 2, _NO_ANCHORS)) >= value:
+        for _ in range(_MOST_HALVINGS):
+            if value > -_OVERSHOOT * abs(shorter := self._roll_out(step_size / 2, _NO_ANCHORS)):
+                break
             step_size, value = step_size / 2, shorter
         return self._step(least_value, step_size)
 

@@ -26,10 +26,10 @@ from smc.particle.twisted import TwistedTapes
 
 _TOLERANCE = 0.05  # Nearer than this to the peak, in log-density, a further step hardly changes the fit.
 _TOLERANCE_PER_ROW = 5e-4  # It serves a long series, if what is left to gain cannot be another peak.
+_WIDEST = 2.0  # A fit that is all but flat in some draw would scatter the particles.
 _PILOT_PARTICLES = 64
 _PILOT = Settings(SYSTEMATIC, 0.5, None, 1)
 _N_RESTARTS = 4
-_MOST_STATES_TRIED = 4
 _MARGIN = 3.0  # By Markov's inequality, at most one unbiased estimate in twenty is this far above the log-likelihood.
 _ROUGH = 0.01  # A fit is rough if the weights gain this much variance in each row that has readings.
 _NARROWNESS = 0.5  # A rough fit keeps this share of its sensors' curvature.
@@ -64,7 +64,7 @@ class Twist:
 
     def __init__(self, prepared: PreparedModel) -> None:
         self._prepared = prepared
-        self.search = PathSearch(prepared, _TOLERANCE)
+        self.search = PathSearch(prepared, _TOLERANCE, _WIDEST)
         if self.search.expansions.is_log_concave:
             self.search.tolerance = max(_TOLERANCE, _TOLERANCE_PER_ROW * len(prepared.schedule.timeline))
         self._tapes = TwistedTapes(prepared, self.search)
@@ -114,8 +114,8 @@ class Twist:
                 heaviest = history.weights[-1].argmax(keepdims=True)
                 yield pilot.log_likelihood, draw_paths(self._ancestry, history, heaviest, key, 1)[..., 0]
 
-    def prior_paths(self) -> list[np.ndarray]:
-        """Untwist the filter. Of some paths that ignore the readings, return the extreme ones in each state."""
+    def prior_paths(self, n_states: int) -> list[np.ndarray]:
+        """Untwist the filter. Of some paths that ignore the readings, return the extremes in the first few states."""
         self._tapes.untwist()
         history = self._new_history()
         if (
@@ -123,7 +123,7 @@ class Twist:
             is _FAILED
         ):
             return []
-        means = history.particles.mean(axis=0)[self.search.expansions.smooth_columns[:_MOST_STATES_TRIED]]
+        means = history.particles.mean(axis=0)[self.search.expansions.smooth_columns[:n_states]]
         return [history.particles[:, :, k] for k in np.union1d(means.argmin(axis=1), means.argmax(axis=1))]
 
     def _fit_again(self) -> Pilot:

@@ -21,7 +21,9 @@ from smc.particle.twist_fit import Twist
 _DISTANCES = np.array([0.5, 1.5, 2.5, 3.5, 4.5, 6, 8, 11, 16, 25, 40])  # in standard deviations of the fit
 _LEAST_SHARE = 0.02  # A reading that gives less than this share of the precision along a line hardly shapes its tails.
 _FEWEST_PARTICLES = 1000  # With fewer, the noise is plain to see, and it is no fault of the fit.
-_N_PILOTS = 8
+_N_PILOTS, _MOST_ITERATIONS = 8, 40
+# Small runs lose a long track, and searches from their paths are slow. So a long series gets a share of those two.
+_FULL_REVIEW_ROWS, _LEAST_EFFORT = 1000, 0.25
 _APART, _DISTINCT = 0.3, 3.0  # Two paths part, and belong to different peaks, beyond these standard deviations.
 _HARMLESS = 0.02  # A shortfall of the log-likelihood that is below this is not reported.
 _MOST_ERRORS = 6.0
@@ -72,7 +74,7 @@ def _tails(search: PathSearch, n_particles: int) -> tuple[np.ndarray, float]:
         directions /= np.sqrt(np.sum(directions * curvatures, axis=2, keepdims=True))
         shares = np.sum(directions @ curvatures * directions, axis=2)
         for state in range(d):
-            told = np.flatnonzero(shares[:, state] > _LEAST_SHARE)
+            told = np.flatnonzero(np.abs(shares[:, state]) > _LEAST_SHARE)
             lines = directions[told, state]
             points = (states[told] + distances[:, :, None] * lines).reshape(-1, d)
             actual = search.expansions.log_densities(np.tile(sensors[told], len(distances)), points)
@@ -92,12 +94,14 @@ def _compare_with_bootstrap(twist: Twist) -> Verdict:
     search.scale_hessians(1 / twist.narrowness)
     states, log_masses = search.states, search.log_masses()
     stds = np.sqrt(search.covariances().diagonal(axis1=1, axis2=2))
-    twisted = [twist.pilot(key).log_likelihood for key in range(_N_PILOTS)]
-    pilots = list(twist.bootstrap_paths(_N_PILOTS))
+    effort = min(max(_FULL_REVIEW_ROWS / len(states), _LEAST_EFFORT), 1.0)
+    n_pilots = math.ceil(effort * _N_PILOTS)
+    twisted = [twist.pilot(key).log_likelihood for key in range(n_pilots)]
+    pilots = list(twist.bootstrap_paths(n_pilots))
     untwisted, shortfall = [log_likelihood for log_likelihood, _ in pilots], 0.0
-    for path in [*(path for _, path in pilots), *twist.prior_paths()]:
+    for path in [*(path for _, path in pilots), *twist.prior_paths(n_pilots // 2)]:
         with contextlib.suppress(NoPathError):
-            search.run(path)
+            search.run(path, math.ceil(effort * _MOST_ITERATIONS))
             missed = _other_peaks(search, states, stds, log_masses)
             shortfall = max(shortfall, missed.sum())
             if shortfall > _HARMLESS:

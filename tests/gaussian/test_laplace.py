@@ -68,6 +68,29 @@ def test_a_nonlinear_simulator_with_one_noise_for_two_states_and_an_outlier():
     np.testing.assert_allclose(smc.laplace_smoother(model, frame(y)).mean, path(best.x), atol=1e-4)
 
 
+def test_a_reading_whose_curvature_is_negative_counts_as_it_is():
+    y = np.array([0.0, 0.2, 3.0, 0.1])
+    model = custom(lambda x, step: {"x": smc.Normal(x.x, 0.5)}, lambda x, step: {"y": smc.StudentT(3, x.x, 0.5)})
+    result = smc.laplace_smoother(model, frame(y))
+    z = (y - result.mean.x.to_numpy()) / 0.5
+    whitener = (np.eye(4) - np.eye(4, k=-1)) / np.c_[[1, 0.5, 0.5, 0.5]]
+    curvatures = 4 * (3 - z**2) / (3 + z**2) ** 2 / 0.25
+    assert curvatures[2] < 0
+    np.testing.assert_allclose(result.std.x**2, np.linalg.inv(whitener.T @ whitener + np.diag(curvatures)).diagonal())
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
+def test_the_search_leaves_a_region_that_is_not_concave_in_any_units(unit):
+    def distance(x, step):
+        return {"y": smc.StudentT(4, np.hypot(x.x, x.v / unit), 0.1)}
+
+    start = {"x": smc.Normal(0.3, 2), "v": smc.Normal(0.4 * unit, 2 * unit)}
+    model = custom(
+        lambda x, step: dict(x), sensor(log_likelihood=lambda y, x, step: distance(x, step)["y"].logpdf(y.y)), start
+    )
+    np.testing.assert_allclose(smc.laplace_smoother(model, frame([5.0])).mean / [1, unit], [[3, 4]], atol=0.01)
+
+
 def test_student_noise_in_the_moves_keeps_a_jump_sharp():
     model = custom(lambda x, step: {"x": smc.StudentT(2, x.x, 0.02)}, lambda x, step: {"y": smc.Normal(x.x, 0.1)})
     levels = np.repeat([0.0, 3.0], 10)
