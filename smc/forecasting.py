@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from smc import resampling
 from smc.distributions import MultivariateNormal
 from smc.engine.cloud import new_key
 from smc.engine.feynman_kac import FeynmanKac
@@ -21,6 +22,7 @@ from smc.gaussian.affine_form import NotLinearGaussianError
 from smc.gaussian.forecast import forecast_exactly
 from smc.gaussian.linear_system import LinearSystem
 from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate
+from smc.results.finite import FiniteEstimate
 from smc.ssm.factors import wrap_angles
 from smc.ssm.future import future_schedule, resume_point
 from smc.ssm.model import StateSpaceModel, specify
@@ -32,7 +34,7 @@ from smc.ssm.statefulness import resume_component
 from smc.typing import Data, Seed
 from smc.weights import check_levels
 
-_N_DRAWS = 20_000  # from a Gaussian estimate, if its model is not linear
+_N_DRAWS = 20_000  # from an exact estimate, unless its model is linear-Gaussian
 
 
 class Forecast(NamedTuple):
@@ -59,7 +61,7 @@ def forecast(
     """Predict the states and the readings after an estimate's last row.
 
     A Kalman estimate of a linear-Gaussian model gives exact forecasts. Otherwise the last particles, or 20,000 draws
-    from the last Gaussian, are moved by the model.
+    from the last distribution, are moved by the model.
 
     Parameters
     ----------
@@ -114,7 +116,7 @@ def _check_estimate(estimate: object, model: Specification) -> None:
         raise ValueError(
             f"A forecast starts from one estimate, such as a batch result or tracks[name]; got {type(estimate)}."
         )
-    if not isinstance(estimate, GaussianEstimate | ParticleEstimate):
+    if not isinstance(estimate, GaussianEstimate | ParticleEstimate | FiniteEstimate):
         raise ValueError(
             "Each of a posterior's paths has parameters of its own, so no one model can carry them on. Add empty rows "
             "to the data before sampling, and read the forecast from the last rows of its states."
@@ -142,12 +144,16 @@ def _resume_components(model: Specification, estimate: Estimate, seed: list[Any]
 def _by_particles(
     schedule: Schedule, estimate: Any, levels: np.ndarray, engine: str, rng: np.random.Generator
 ) -> tuple[Estimate, Estimate | None]:
-    """Move the last particles, or draws from the last Gaussian, and return estimates of the states and readings."""
+    """Move the last particles, or draws from the last distribution, and return estimates of the states and readings."""
     layout = schedule.layout
     if isinstance(estimate, GaussianEstimate):
         particles = MultivariateNormal(estimate._mean[-1], estimate._last_cov()).sample(_N_DRAWS, rng)
         weights = np.full(_N_DRAWS, 1 / _N_DRAWS)
         dtypes = dict.fromkeys(layout.shapes, np.dtype(float))
+    elif isinstance(estimate, FiniteEstimate):
+        particles = estimate._states.to_numpy(float)[resampling.systematic(estimate._joint[-1], _N_DRAWS, rng)]
+        weights = np.full(_N_DRAWS, 1 / _N_DRAWS)
+        dtypes = {name: estimate._states.dtypes.iloc[span.start] for name, span in layout.columns.items()}
     else:
         particles = estimate._particles.to_numpy(float)
         weights = estimate.weights
@@ -162,10 +168,11 @@ def _by_particles(
         summarised=extended,
     )
     backend = prepared.backend(feynman_kac)
-    run = Run.start(backend, len(weights), new_key(rng), Settings(0, 0.0, levels, None, errors=True))
+    run = Run.start(backend, len(weights), new_key(rng), Settings(0, 0.0, levels, None, errors=True, tallies=True))
     results = run.advance()
     schedule.review_time()
     last = extended.frame(run.cloud.latest, backend.dtypes)
+    frequencies = run.frequencies()
     is_error_unknown = np.isinf(getattr(estimate, "_mcse", [0])[-1]).any()
 
     def result(span: slice, labels: Sequence[Any]) -> Estimate:
@@ -181,6 +188,11 @@ def _by_particles(
             _std=results.stds[:, span],
             _log_likelihoods=np.zeros(len(results)),
             _paths=None,
+            _frequencies={
+                label: frequencies[own]
+                for label, own in zip(labels, extended.labels[span], strict=True)
+                if own in frequencies
+            },
             _quantiles=quantiles_by_level(results.summaries[:, span], levels),
             log_likelihood_se=0.0,
             _mcse=results.mcse[:, span] + (np.inf if is_error_unknown else 0),

@@ -41,6 +41,7 @@ from smc.gaussian.extended import extended_kalman_filter, extended_kalman_smooth
 from smc.gaussian.kalman import kalman_filter, kalman_smoother
 from smc.gaussian.laplace import laplace_smoother
 from smc.gaussian.unscented import unscented_kalman_filter, unscented_kalman_smoother
+from smc.hmm.filtering import hmm_filter, hmm_smoother
 from smc.inference.kalman_mcmc import kalman_mcmc
 from smc.inference.likelihood import Likelihood
 from smc.inference.maximum_likelihood import maximum_likelihood
@@ -58,6 +59,7 @@ from smc.replication import replicate
 from smc.results.checks import Checks
 from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate, ReplicatedEstimate, SmoothedEstimate
 from smc.results.expectation import Expectation
+from smc.results.finite import FiniteEstimate
 from smc.results.parameters import Fit, ModelPosterior
 from smc.results.posterior import Posterior
 from smc.results.provenance import Provenance
@@ -85,6 +87,7 @@ __all__ = [
     "Expectation",
     "Exponential",
     "FilterStudy",
+    "FiniteEstimate",
     "Fit",
     "Forecast",
     "Gamma",
@@ -138,6 +141,8 @@ __all__ = [
     "extended_kalman_filter",
     "extended_kalman_smoother",
     "forecast",
+    "hmm_filter",
+    "hmm_smoother",
     "kalman_filter",
     "kalman_mcmc",
     "kalman_smoother",

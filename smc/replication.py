@@ -121,6 +121,11 @@ def _pooled(runs: list[ParticleEstimate]) -> ReplicatedEstimate:
         "_quantiles": {
             q: np.mean([run._quantiles[q] for run in runs] - turns, axis=0) - centre_turns for q in first._quantiles
         },
+        "_frequencies": {
+            label: _pooled_frequencies(runs, label)
+            for label in first._labels
+            if all(run._frequencies_of(label) for run in runs)
+        },
         "_has_failed": not all(run.reliable for run in runs),
         "_ess": np.sum([run._ess for run in runs], axis=0),
         "_particles": pd.concat([run._particles for run in runs], ignore_index=True),
@@ -128,6 +133,12 @@ def _pooled(runs: list[ParticleEstimate]) -> ReplicatedEstimate:
         "_paths": first._paths and {label: np.vstack([one[label] for one in paths]) for label in first._labels},
     }
     return ReplicatedEstimate(**kept | changes, runs=tuple(runs))
+
+
+def _pooled_frequencies(runs: list[ParticleEstimate], label: str) -> tuple[np.ndarray, np.ndarray]:
+    tables = [run.probabilities(label) for run in runs]
+    values = np.unique(np.concatenate([table.columns for table in tables]))
+    return values, np.mean([table.reindex(columns=values, fill_value=0.0) for table in tables], axis=0)
 
 
 def _log_mean_exp(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -22,6 +22,7 @@ from smc.kernels.philox import MAX_SUB_STEPS
 from smc.kernels.quantiles import weighted_quantiles
 from smc.kernels.resampling import SYSTEMATIC, stratify
 from smc.kernels.summaries import summarise, summarise_mixture
+from smc.kernels.tallies import TALLIES, Tallies
 from smc.kernels.weights import BLOCK
 
 # The first two may be asked for together. The NumPy back end runs the model between them.
@@ -72,6 +73,7 @@ class Loop(NamedTuple):
     out: np.ndarray
     errors: np.ndarray
     history: tuple[np.ndarray, np.ndarray, np.ndarray]
+    tallies: Tallies
     # Working memory, with a row or an item for each block
     blocks: np.ndarray
     scales: np.ndarray
@@ -85,7 +87,7 @@ LOOP = types.NamedTuple(
         *(types.int64, types.int64, integers(2), floats(), floats(), integers(2), integers(), *[types.int64] * 2),
         *(floats(3), floats(), floats(), integers(), floats(), floats(), HEALTH),
         *(types.int64, types.float64, integers(), integers(), floats(), floats(), floats(2)),
-        *(floats(2), floats(2), types.Tuple([floats(3), floats(2), integers(2)])),
+        *(floats(2), floats(2), types.Tuple([floats(3), floats(2), integers(2)]), TALLIES),
         *(floats(2), floats(), floats(), floats(2), floats()),
     ],
     Loop,

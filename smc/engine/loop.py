@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from smc.engine.backend import Backend
@@ -11,6 +13,7 @@ from smc.engine.row_results import RowResults
 from smc.engine.sweeper import Settings, Sweeper
 from smc.errors import StateOverflowError
 from smc.kernels.lineage import likelihood_error
+from smc.kernels.tallies import Tallies
 
 _JITTER_STREAM = 1
 
@@ -46,7 +49,11 @@ class Run:
         self._schedule = schedule
         self.backend = backend
         self.cloud = cloud
-        self._sweeper = Sweeper(backend.feynman_kac, backend.call_table, cloud, settings, history, pinned)
+        self._dtypes = backend.feynman_kac.summarised_layout.column_dtypes(backend.dtypes) if settings.tallies else []
+        self._tallies = Tallies.of(self._dtypes, len(schedule.timeline))
+        self._sweeper = Sweeper(
+            backend.feynman_kac, backend.call_table, cloud, settings, history, pinned, self._tallies
+        )
         self.results = self._sweeper.results
         self.watches_states = self._sweeper.watches_states
         self.n_done = 0
@@ -99,6 +106,10 @@ class Run:
     @property
     def log_likelihood_se(self) -> float:
         return likelihood_error(self.results.log_likelihood_variances.item(-1), self.cloud.lineage)
+
+    def frequencies(self) -> dict[Any, tuple[np.ndarray, np.ndarray]]:
+        """Return the values of each column that has been tallied, and their weights at each row."""
+        return self._tallies.frequencies(self.backend.feynman_kac.summarised_layout.labels, self._dtypes)
 
     def _run_stages(self, stages: range) -> None:
         cloud, sweeper, jitter = self.cloud, self._sweeper, self.backend.feynman_kac.jitter

@@ -19,6 +19,7 @@ from smc.kernels.compiler import Pointer, entry, floats, integers, pasted, routi
 from smc.kernels.intrinsics import at, call_address, on_stack
 from smc.kernels.philox import RESAMPLING_ORDINAL, Stream, fill_uniform, one_uniform
 from smc.kernels.resampling import STRATIFIED, SYSTEMATIC, draw_ancestors
+from smc.kernels.tallies import tally
 
 SETTLE = 32  # the task that ends a stage, after the jobs on blocks: normalise, summarise and resample
 _one_loop = on_stack(jobs.LOOP, 1)
@@ -65,6 +66,18 @@ def _record(loop: Loop, row: int) -> None:
     places, ancestors = at(parents, slot * n), at(loop.ancestors, 0)
     for i in range(n):
         places[i] = ancestors[i] if resampled else i
+
+
+@pasted
+def _tally(loop: Loop, place: int, row: int) -> None:
+    for block in range(len(loop.blocks)):
+        if loop.tallies.columns[place] >= 0:
+            first = block * sums.BLOCK
+            x, size = (
+                at(jobs.current(loop, loop.tallies.columns[place]), first),
+                min(sums.BLOCK, len(loop.weights) - first),
+            )
+            tally(loop.tallies, place, row, x, at(loop.weights, first), size, loop.scales[block])
 
 
 @pasted
@@ -133,6 +146,8 @@ def _settle(loop: Loop, own: Own, board: Pointer, stage: int, summarised_apart: 
     for column in range(n_summaries):
         place = SUMMARIES + column * width
         out[row, place], out[row, place + 1] = sums.combine_moments(loop.blocks, loop.scales, column)
+    for place in range(0 if looks_ahead else len(loop.tallies.columns)):
+        _tally(loop, place, row)
     rescaled = summarised_apart or len(loop.history[0]) > 0 or (resample and loop.scheme > STRATIFIED)
     if rescaled:
         _share(own, board, np.int64(jobs.RESCALE), stage, zero, len(loop.blocks))

@@ -23,6 +23,7 @@ from smc.kernels.compiler import aligned
 from smc.kernels.lanes import LANES
 from smc.kernels.resampling import uniforms_needed
 from smc.kernels.summaries import workspace
+from smc.kernels.tallies import Tallies
 from smc.kernels.weights import BLOCK, MOMENTS
 
 # The rough nanoseconds that the loop's own steps take for a particle, and for each of its columns.
@@ -40,6 +41,7 @@ class Settings(NamedTuple):
     n_threads: int | None
     errors: bool = False
     monitored: Monitored = "nothing"
+    tallies: bool = False  # whether to keep the weight of each value of a whole-number state
 
 
 class Sweeper:
@@ -65,6 +67,7 @@ class Sweeper:
         settings: Settings,
         history: History | None,
         pinned: np.ndarray | None,
+        tallies: Tallies,
     ) -> None:
         schedule, program, n = feynman_kac.schedule, call_table.program, len(cloud.log_weights)
         assert history is None or feynman_kac.origins is None, "the particles of an empty row are nobody's ancestors"
@@ -114,6 +117,7 @@ class Sweeper:
             out=self.results.table,
             errors=self.results.error_table[: None if settings.errors else 0],
             history=(history or History.empty(0, 0, 0))[:],
+            tallies=tallies,
             blocks=aligned(self.n_blocks, -(-(MOMENTS + 2 * n_summarised) // 8) * 8),
             scales=aligned(self.n_blocks),
             offsets=aligned(self.n_blocks + 1),

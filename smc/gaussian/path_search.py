@@ -19,7 +19,7 @@ from smc.gaussian.small_matrices import clip_to_concave
 from smc.memory import require_memory
 from smc.ssm import operations
 from smc.ssm.schedule import Schedule
-from smc.ssm.start import drawing_the_start
+from smc.ssm.start import with_start_part
 from smc.tracing.graph import UntraceableError
 
 _MOST_ITERATIONS = 300
@@ -50,9 +50,7 @@ def needing_traces(method: str) -> Iterator[None]:
 
 def prepare_for_search(schedule: Schedule) -> PreparedModel:
     """Trace a model. A part draws its start, so that those draws are searched as any others are."""
-    if not schedule.has_start_part:
-        schedule = schedule.revise([drawing_the_start(schedule, operations.move), *schedule.parts])
-    return PreparedModel(schedule, "compiled", 1)
+    return PreparedModel(with_start_part(schedule), "compiled", 1)
 
 
 class PathSearch:

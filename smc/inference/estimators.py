@@ -18,6 +18,8 @@ from smc.gaussian.linear_system import LinearSystem, linear_start
 from smc.gaussian.nonlinear import ApproximateRecursion, Approximation, require_means
 from smc.gaussian.recursion import Recursion
 from smc.gaussian.state import State
+from smc.hmm.chain import FiniteChain
+from smc.hmm.filtering import ForwardPass
 from smc.inference.family import ParametricModel, start_part
 from smc.inference.reusable import Parametric
 from smc.particle.backward_sampling import ancestry, draw_paths
@@ -115,6 +117,27 @@ class LaplaceEstimator:
 
     def review(self) -> bool:
         return self._approximation.review()
+
+
+class FiniteEstimator:
+    """The exact filter of a hidden Markov model."""
+
+    def __init__(self, schedule: Schedule, engine: str) -> None:
+        self._chain = FiniteChain(_drawing_parametric_start(schedule), engine)
+        self.reason = self._chain.reason
+
+    def take_parameters(self) -> None:
+        """The chain reads them from its timeline in each pass."""
+
+    def increments(self, n_particles: int, key: int, n_rows: int) -> np.ndarray:
+        return ForwardPass(self._chain).log_likelihoods[:n_rows]
+
+    def path(self, n_particles: int, key: int, rng: np.random.Generator) -> np.ndarray:
+        places = ForwardPass(self._chain).draw_paths(1, rng)
+        return self._chain.states[places[:, 0]]
+
+    def review(self) -> bool:
+        return False
 
 
 class ParticleEstimator:

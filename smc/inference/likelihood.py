@@ -18,7 +18,8 @@ from smc.errors import InvalidValueError, ModelError, ZeroLikelihoodError, check
 from smc.gaussian.affine_form import NotLinearGaussianError
 from smc.gaussian.extended import EXTENDED
 from smc.gaussian.unscented import UNSCENTED
-from smc.inference.estimators import Estimator, GaussianEstimator, LaplaceEstimator, ParticleEstimator
+from smc.hmm.outcomes import NotFiniteError
+from smc.inference.estimators import Estimator, FiniteEstimator, GaussianEstimator, LaplaceEstimator, ParticleEstimator
 from smc.inference.family import Family
 from smc.inference.reusable import Reusable
 from smc.mcmc.parameters import Space
@@ -52,8 +53,8 @@ class Likelihood:
         An example, at which the model is valid. It gives the names and the shapes, and may be empty.
     data : DataFrame, Series, array, or a list of frames
     method : str
-        "kalman", "extended", "unscented", "laplace" as in `laplace_smoother`, or a method of `log_likelihood`.
-        "auto" is "kalman" if the model is linear-Gaussian, and otherwise "bootstrap".
+        "kalman", "extended", "unscented", "hmm" as in `hmm_filter`, "laplace" as in `laplace_smoother`, or a method of
+        `log_likelihood`. "auto" is "kalman" or "hmm" if either applies, and otherwise "bootstrap".
     n_particles, proposal, linear_states, resampling, ess_threshold, n_threads
         They are for the particle methods, as in `particle_filter`.
     engine : {"auto", "compiled", "numpy"}
@@ -85,7 +86,7 @@ class Likelihood:
         engine: str = "auto",
         n_threads: int | None = None,
     ) -> None:
-        check_choice("method", method, ["auto", *_APPROXIMATIONS, "laplace", *LIKELIHOOD_METHODS])
+        check_choice("method", method, ["auto", *_APPROXIMATIONS, "hmm", "laplace", *LIKELIHOOD_METHODS])
         check_choice("engine", engine, ENGINES)
         if method not in LIKELIHOOD_METHODS and (proposal is not None or linear_states is not None):
             raise ValueError(f"method={method!r} takes no proposal or linear_states. Name the particle method.")
@@ -107,14 +108,13 @@ class Likelihood:
     def _prepare(self, family: Family, method: str, options: Options) -> None:
         self._family = family
         self._n_particles = options.n_particles
-        self._method = "kalman" if method == "auto" else method
-        try:
-            self._estimators = _estimators(family, self._method, options)
-        except NotLinearGaussianError:
-            if method != "auto" or family.model(family.reference).diffuse:
-                raise
-            self._method = options.method
-            self._estimators = _estimators(family, self._method, options)
+        for self._method in ("kalman", "hmm", options.method) if method == "auto" else (method,):
+            try:
+                self._estimators = _estimators(family, self._method, options)
+                break
+            except (NotLinearGaussianError, NotFiniteError):
+                if method != "auto" or family.model(family.reference).diffuse:
+                    raise
         self._n_rows = len(self._schedule.timeline)
         self._needs_review = self._method in _SEARCHING or bool(self._schedule.layout.angles)
 
@@ -245,6 +245,8 @@ class Likelihood:
 
 
 def _estimators(family: Family, method: str, options: Options) -> Reusable[Estimator]:
+    if method == "hmm":
+        return Reusable(family, "filter", FiniteEstimator, options.engine)
     if method == "laplace":
         return Reusable(family, "filter", LaplaceEstimator, "compiled")
     if method in LIKELIHOOD_METHODS:

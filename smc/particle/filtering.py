@@ -118,7 +118,8 @@ def particle_filter(
     options = Options(
         n_particles, method, resampling, ess_threshold, engine, n_threads, proposal, linear_states, regularize
     )
-    chosen, run = run_filter(model, data, options, options.settings(levels, bool(standard_errors), "states"), rng)
+    settings = options.settings(levels, bool(standard_errors), "states")._replace(tallies=True)
+    chosen, run = run_filter(model, data, options, settings, rng)
     return ParticleEstimate(**chosen.fields(run, run.results.summaries, levels))
 
 

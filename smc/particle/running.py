@@ -123,6 +123,7 @@ class Filter:
             "_log_likelihoods": results.log_likelihoods,
             "_looks_ahead": self.twist is not None,
             "_paths": None,
+            "_frequencies": run.frequencies(),
             "_quantiles": quantiles_by_level(summaries, levels),
             "log_likelihood_se": math.hypot(run.log_likelihood_se, self._shortfall),
             "_mcse": results.mcse if results.mcse.size else np.full(summaries.shape[:2], np.nan),

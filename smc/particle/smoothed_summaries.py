@@ -6,6 +6,7 @@ import numpy as np
 
 from smc.errors import DegeneracyWarning, warn
 from smc.kernels.summaries import summarise_rows, workspace
+from smc.kernels.tallies import Tallies, tally_rows
 from smc.ssm.schedule import Schedule
 
 # The middle 90% of k independent draws covers about 0.9 (k - 1) / (k + 1) of their distribution: 85% at k = 35.
@@ -15,12 +16,13 @@ _ENOUGH_PATHS = 35
 class Summaries:
     """For each row, the moments and quantiles of the states, and how many particles they rest on."""
 
-    def __init__(self, schedule: Schedule, levels: np.ndarray, n_particles: int) -> None:
+    def __init__(self, schedule: Schedule, levels: np.ndarray, n_particles: int, dtypes: list[np.dtype]) -> None:
         self._timeline = schedule.timeline
         self._levels = levels
         self._work = workspace(n_particles)
         self._angular = schedule.model.layout.angular().astype(np.int64)
         self.table = np.empty((len(self._timeline), len(self._angular), 2 + len(levels)))
+        self.tallies = Tallies.of(dtypes, len(self.table))
         self.n_distinct = np.empty(len(self.table), np.int64)
         self.effective = np.empty(len(self.table))
 
@@ -28,6 +30,8 @@ class Summaries:
         """Summarise some rows from `first` on. The weights have shape (rows, particles), and sum to one in each row."""
         rows = slice(first, first + len(weights))
         summarise_rows(particles, weights, self._angular, self._levels, self.table[rows], self._work)
+        if len(self.tallies.columns):
+            tally_rows(self.tallies, first, particles, weights)
         self.n_distinct[rows] = np.count_nonzero(weights, axis=1)
         self.effective[rows] = 1 / np.einsum("ij,ij->i", weights, weights)
 

@@ -138,8 +138,7 @@ def particle_smoother(
     schedule = Schedule.on_data(specify(model), data, "filter")
     layout = schedule.layout
     n_rows = len(schedule.timeline)
-    n_states = len(layout.labels)
-    n_columns = n_states + is_twisted  # A twisted filter's history has each particle's look-ahead too.
+    n_columns = len(layout.labels) + is_twisted  # A twisted filter's history has each particle's look-ahead too.
     n_kept = n_rows if lag is None else min(max(lag, 1) + 1, n_rows)
     require_memory(
         History.size(n_kept, n_columns, n_particles) + 8 * n_rows * n_drawn * n_columns,
@@ -153,21 +152,22 @@ def particle_smoother(
     # The monitor's tests of the states assume that the particles follow the filtering distribution.
     settings = options.settings(None, errors=True, monitored="weights" if is_twisted else "states")
     run = forward.start(new_key(generator), settings, history)
-    summaries = Summaries(schedule, levels, n_particles)
+    summaries = Summaries(schedule, levels, n_particles, layout.column_dtypes(forward.backend.dtypes))
     paths = None
     if lag is not None:
         smooth_with_lag(run, history, lag, summaries)
     else:
         run.advance()
         table, method = _sample_paths(method, forward, scorer, run.cloud, history, n_drawn, n_steps)
-        summaries.add(0, np.ascontiguousarray(history.particles[:, :n_states]), history.weights)
-        dtypes = [forward.backend.dtypes[name] for name, span in layout.columns.items() for _ in span]
+        summaries.add(0, history.particles, history.weights)
+        dtypes = layout.column_dtypes(forward.backend.dtypes)
         paths = {label: table[:, k, :n_paths].T.astype(dtypes[k], copy=False) for k, label in enumerate(layout.labels)}
     if not forward.review(run):
         summaries.warn_of_collapse(min(n_particles, n_drawn or n_particles), _ADVICE[method])
     reason = forward.backend.reason or (scorer and scorer.backend.reason)
     fields = forward.fields(run, summaries.table, levels)
     fields["method"] = f"Particle smoother by {METHODS[method]}" + ("" if lag is None else f" of {lag}")
+    fields["_frequencies"] = summaries.tallies.frequencies(layout.labels, layout.column_dtypes(forward.backend.dtypes))
     fields.update(engine="numpy" if reason else "compiled", engine_reason=reason or None, _paths=paths)
     return SmoothedEstimate(**fields, _n_distinct=summaries.n_distinct)
 

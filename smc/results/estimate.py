@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import special
 
 from smc.angles import whole_turns
-from smc.errors import DegeneracyWarning
+from smc.errors import DegeneracyWarning, suggest
 from smc.results.arrays import read_only
 from smc.results.provenance import Evidence, Provenance
 
@@ -91,6 +91,8 @@ class Estimate(ABC):
     _evidence: Evidence
     provenance: Provenance | None = field(default=None, kw_only=True)
     _looks_ahead: bool = field(default=False, kw_only=True)  # If so, only the sum of `_log_likelihoods` has a meaning.
+    # For each state whose values have been counted: those values, and their probabilities with shape (rows, values).
+    _frequencies: dict[str, tuple[np.ndarray, np.ndarray]] | None = field(default=None, kw_only=True)
 
     @property
     def mean(self) -> pd.DataFrame:
@@ -134,6 +136,21 @@ class Estimate(ABC):
     def quantile(self, q: float) -> pd.DataFrame:
         """Return the quantile of each state at level `q`, from 0 to 1."""
 
+    def probabilities(self, name: str) -> pd.DataFrame:
+        """Return the probability of each value of a finite state, with a column for each value that occurs.
+
+        A particle method counts a state that is a boolean, or a whole number from -8 to 63. An item of a vector is
+        named as in `mean`.
+        """
+        if name not in self._labels:
+            raise ValueError(f"There is no state {name!r}. {suggest(name, self._labels)}")
+        if (found := self._frequencies_of(name)) is None:
+            raise ValueError(
+                f"The {self.method} has no probabilities for {name!r}. They are kept for a state that is a boolean, or "
+                "a whole number from -8 to 63. For any other, use quantile."
+            )
+        return pd.DataFrame(found[1], self._index.copy(), pd.Index(found[0], name=name), copy=True)
+
     def to_frame(self) -> pd.DataFrame:
         """Return one table: ``<state>_mean``, ``_std``, quantiles such as ``_q5``, any ``_mcse``, and row scores."""
         frames = self._columns()
@@ -147,6 +164,9 @@ class Estimate(ABC):
 
     def _repr_html_(self) -> str:
         return f"<p>{html.escape(self._headline())}</p>{self.to_frame().to_html(max_rows=10, max_cols=14)}"
+
+    def _frequencies_of(self, label: str) -> tuple[np.ndarray, np.ndarray] | None:
+        return (self._frequencies or {}).get(label)
 
     def _offset_from(self, other: Estimate) -> pd.DataFrame:
         """Return `mean` less that of another estimate of the same states and rows. Angles differ the shorter way."""

@@ -26,6 +26,14 @@ class PathEstimate(Estimate):
         turns = whole_turns(offsets) * np.isin(self._labels, self.angles)
         return self._frame(self._mean + np.quantile(offsets - turns, check_level(q), axis=0))
 
+    def _frequencies_of(self, label: str) -> tuple[np.ndarray, np.ndarray] | None:
+        assert self._paths is not None
+        paths = self._paths[label]
+        values = np.unique(paths)
+        if not np.isin(values, np.arange(-8, 64)).all():
+            return None
+        return values.astype(np.int64), np.column_stack([np.mean(paths == value, axis=0) for value in values])
+
     def _headline(self) -> str:
         assert self._paths is not None
         return f"{self.method}: {len(self._paths[self._labels[0]]):,} of {len(self._index):,} rows"

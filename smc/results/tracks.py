@@ -68,6 +68,11 @@ class Tracks(Mapping[Hashable, Estimate]):
         """Return the quantile of each state at level `q`, from 0 to 1."""
         return self._joined(lambda estimate: estimate.quantile(q))
 
+    def probabilities(self, name: str) -> pd.DataFrame:
+        """Return the probability of each value of a finite state, with a column for each that occurs in any track."""
+        table = self._joined(lambda estimate: estimate.probabilities(name)).sort_index(axis=1)
+        return table.mask(table.isna() & table.notna().any(axis=1).to_numpy()[:, None], 0.0)
+
     def to_frame(self) -> pd.DataFrame:
         """Return the estimates' tables as one, after a column of the tracks' names."""
         table = self._joined(Estimate.to_frame)

@@ -85,6 +85,10 @@ class Layout:
             for name, span in self.columns.items()
         }
 
+    def column_dtypes(self, dtypes: Mapping[str, np.dtype]) -> list[np.dtype]:
+        """Return the type of each column, given that of each state."""
+        return [dtypes[name] for name, columns in self.columns.items() for _ in columns]
+
     def is_direction(self, name: Any) -> bool:
         """Return whether a state or an observed column is summarised as an angle."""
         return name in self.angles or name in self.circular

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from smc.schedule.steps import Steps
+from smc.ssm import operations
 from smc.ssm.bound import Component
 from smc.ssm.components import Diffuse, Transition
 from smc.ssm.layout import names_in
@@ -32,3 +33,10 @@ def drawing_the_start(schedule: Schedule, operation: Operation) -> Part:
     model, timeline = schedule.model, schedule.timeline
     start = Component.of(Start(model.initial), model.layout)
     return Part(start, operation, Steps.at_rows(timeline, np.arange(len(timeline)) == 0, 0), schedule.layout, "start")
+
+
+def with_start_part(schedule: Schedule) -> Schedule:
+    """Return a schedule in which a part draws the start, if none does yet."""
+    if schedule.has_start_part:
+        return schedule
+    return schedule.revise([drawing_the_start(schedule, operations.move), *schedule.parts])

@@ -1,0 +1,1 @@
+"""Exact methods for hidden Markov models, whose states take finitely many values."""
