@@ -4,8 +4,8 @@ A move is a function of the states x and of its standard normal draws u. It retu
 x and G in u. A sensor returns its log-density, then its gradient and its Hessian. Matrices are laid out by rows.
 The value is NaN at a point where the model is not valid.
 
-Only the smooth part of a model is expanded. A state that depends on any other draw is left out, and stays at zero.
-So is each factor of a sensor that reads such a state, or whose log-density has no curvature.
+Only the smooth part of a model is expanded. A state that is a whole number, or depends on one or on any other draw, is
+left out and stays at zero. So is each factor of a sensor that reads such a state, or that has no curvature.
 """
 
 from __future__ import annotations
@@ -65,6 +65,7 @@ class Expansions:
         self._d = len(prepared.schedule.layout.labels)
         self.omissions: list[str] = []
         self.is_log_concave = True
+        self._has_fixed_noise: list[list[bool]] = []  # for each move and each state
         self._compile()
         self.take_parameters()
 
@@ -80,6 +81,13 @@ class Expansions:
         values = np.empty((len(sensors), 1))
         evaluate_at_steps(self.steps, sensors, np.arange(len(sensors)), states, values, 1)
         return values[:, 0]
+
+    def additive_noise(self, moves: np.ndarray, column: int) -> np.ndarray:
+        """Return a state's row of G in some moves' calls, or zeros where its noise is not merely added to it."""
+        d, q = self._d, self.n_draws
+        first = d * (1 + d) + column * q
+        is_added = np.array(self._has_fixed_noise)[self.owners[moves], column]
+        return self.calls.expansions[moves, first : first + q] * is_added[:, None]
 
     def _compile(self) -> None:
         schedule, d = self._prepared.schedule, self._d
@@ -116,8 +124,12 @@ class Expansions:
         return trace_parts(derived, self._prepared.trial, math.inf)
 
     def _find_left_out(self) -> set[int]:
-        """Return the columns that depend, at once or after further moves, on a draw that is not normal."""
-        columns: set[int] = set()
+        """Return the columns that are whole numbers, or come to depend on one or on a draw that is not normal."""
+        layout, dtypes = self._prepared.schedule.layout, self._prepared.trial.dtypes
+        columns = {column for column, dtype in enumerate(layout.column_dtypes(dtypes)) if dtype != FLOAT}
+        if columns:
+            name = layout.labels[min(columns)]
+            self.omissions.append(f"The state {name!r} is a whole number, so a path has no slope in it.")
         n_known = -1
         while len(columns) > n_known:
             n_known = len(columns)
@@ -149,6 +161,7 @@ class Expansions:
             *(slope for row in slopes for slope in row[:d]),
             *(slope for row in slopes for slope in row[d:]),
         ]
+        self._has_fixed_noise.append([not any(map(is_per_particle, row[d:])) for row in slopes])
         kind = AFFINE_MOVE if are_affine(outputs[:d]) else NONLINEAR_MOVE
         return dataclasses.replace(move, outputs=outputs), kind
 

@@ -9,15 +9,16 @@ import numpy as np
 from smc.angles import wrap
 from smc.errors import ConvergenceWarning, ModelError, warn
 from smc.gaussian.path_search import NoPathError, PathSearch, needing_traces, prepare_for_search
+from smc.gaussian.turns import other_turns
 from smc.results.estimate import LaplaceEstimate
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
 from smc.ssm.schedule import Schedule
-from smc.tracing.ufuncs import FLOAT
 from smc.tracks import per_track
 from smc.typing import Data
 
 _TOLERANCE = 1e-14
+_HARMLESS = 0.02
 _ADVICE = "Use smc.particle_smoother, or a particle method."
 
 
@@ -94,11 +95,7 @@ class LaplaceApproximation:
     def __init__(self, schedule: Schedule) -> None:
         schedule.model.require_proper_start("the Laplace approximation")
         with needing_traces("The Laplace approximation"):
-            prepared = prepare_for_search(schedule)
-            self.search = PathSearch(prepared, _TOLERANCE)
-        for name, dtype in prepared.trial.dtypes.items():
-            if dtype != FLOAT:
-                raise ModelError(f"The state {name!r} is a whole number, so a path has no slope in it. {_ADVICE}")
+            self.search = PathSearch(prepare_for_search(schedule), _TOLERANCE)
         if omissions := self.search.expansions.omissions:
             raise ModelError(f"{omissions[0]} {_ADVICE}")
 
@@ -112,14 +109,23 @@ class LaplaceApproximation:
         return search.log_masses() + timeline.log_unit_jacobians()
 
     def review(self) -> bool:
-        """Warn if the latest search did not converge, and return whether that is so."""
-        if not self.search.has_converged:
+        """Warn if the latest search did not converge or has left out a turn of an angle. Return whether it has."""
+        search = self.search
+        if not search.has_converged:
             warn(
                 "The search for the most probable path did not end at a peak, so the Laplace approximation may be far "
                 "off. The model may have a kink, a jump or several peaks there. Use a particle method.",
                 ConvergenceWarning,
             )
-        return not self.search.has_converged
+            return True
+        if (missed := other_turns(search)).sum() > _HARMLESS:
+            where = search.schedule.timeline.label(int(missed.argmax()))
+            warn(
+                f"An angle may have gone round the other way at {where}. The Laplace approximation leaves that out, so "
+                f"its log-likelihood is about {missed.sum():.2g} too low. Give an unknown heading the start "
+                "Uniform(-np.pi, np.pi), or use a particle method."
+            )
+        return bool(missed.sum() > _HARMLESS)
 
 
 def _positive_roots(matrices: np.ndarray) -> np.ndarray:

@@ -85,7 +85,7 @@ class PathSearch:
         shapes = (n_calls, q), (n_calls, q, d), (n_calls, q, q), (n_rows, d), (n_rows, d, d)
         self.policy = Policy(*map(np.zeros, shapes))
         self._no_jumps = np.full((n_calls, d), np.nan)
-        self._moves = np.flatnonzero(self.calls.kinds != SENSOR)
+        self.moves = np.flatnonzero(self.calls.kinds != SENSOR)
         self.row_of_call = np.repeat(np.arange(n_rows), np.diff(self.calls.first_call))
 
     def run(self, guess: np.ndarray | None = None, most_iterations: int = _MOST_ITERATIONS) -> None:
@@ -108,8 +108,20 @@ class PathSearch:
     def log_masses(self) -> np.ndarray:
         """Return each row's term of the Laplace approximation to the log-likelihood."""
         terms = self.path.terms.copy()
-        terms[self._moves] += np.log(self.policy.roots.diagonal(axis1=1, axis2=2)[self._moves]).sum(axis=1)
+        terms[self.moves] += np.log(self.policy.roots.diagonal(axis1=1, axis2=2)[self.moves]).sum(axis=1)
         return np.bincount(self.row_of_call, terms, len(self.schedule.timeline))
+
+    def falls_along(self, move: int, draw: int, distances: np.ndarray) -> Iterator[float]:
+        """Yield how far the objective falls if a move's whitened draw is shifted, and the later moves follow.
+
+        This overwrites the expansions.
+        """
+        shifts = np.zeros_like(self.policy.shifts)
+        shifts[move] = self.policy.roots[move, draw]
+        model, policy = (self.expansions.steps, self.calls), self.policy._replace(shifts=shifts)
+        for distance in distances:
+            roll_out.unchecked(*model, self.path, policy, float(distance), _NO_ANCHORS, self._trial)
+            yield float(np.sum(self.path.terms - self._trial.terms))
 
     def scale_hessians(self, factor: float) -> None:
         """Make the Gaussian around the same path wider or narrower, by scaling each sensor's curvature."""
@@ -174,10 +186,10 @@ class PathSearch:
 
     def _step_from(self, guess: np.ndarray, least_value: float) -> float | None:
         """Expand the model around a guess, to which the last move of each row jumps, and take a `_step` from there."""
-        rows = self.row_of_call[self._moves]
+        rows = self.row_of_call[self.moves]
         is_last = np.diff(rows, append=-1) != 0
         anchors = self._no_jumps.copy()
-        anchors[self._moves[is_last]] = guess[rows[is_last]]
+        anchors[self.moves[is_last]] = guess[rows[is_last]]
         if self._start_at(anchors) == -math.inf or not math.isfinite(self._go_back()):
             return None
         # A guess has no value to improve on. A whole step is best, unless it overshoots on an exponential.

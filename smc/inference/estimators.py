@@ -28,7 +28,7 @@ from smc.particle.running import Filter
 from smc.ssm import operations
 from smc.ssm.schedule import Schedule
 
-_REVIEW_PERIOD = 20
+_REVIEW_PERIOD, _MOST_KEPT = 20, 100
 
 
 class Estimator(Parametric, Protocol):
@@ -148,8 +148,8 @@ class ParticleEstimator:
         self._backend = self._filter.backend
         self._settings = options.settings(None)
         self._run: Run | None = None
-        self._n_passed = 0
-        self._latest_passed: list[float] | None = None
+        self._n_calls = 0
+        self._passed: list[np.ndarray] = []  # the parameters of the latest fits that have passed a review
         self.reason = self._backend.reason
 
     def take_parameters(self) -> None:
@@ -176,18 +176,26 @@ class ParticleEstimator:
     def review(self) -> bool:
         """Noise shows when a call is repeated, but what a twisted filter misses does not.
 
-        Reviewing its fit costs several searches. So once many fits in a row have passed, only some are reviewed.
+        Reviewing its fit costs several searches. So once many fits in a row have passed, only some of those whose
+        parameters lie among theirs are reviewed.
         """
-        twist, parameters = self._filter.twist, self._backend.schedule.timeline.parameters.tolist()
-        if twist is None or self._run is None or parameters == self._latest_passed:
+        twist, parameters = self._filter.twist, self._backend.schedule.timeline.parameters
+        if twist is None or self._run is None:
             return False
-        self._n_passed += 1
-        is_due = self._n_passed <= _REVIEW_PERIOD or self._n_passed % _REVIEW_PERIOD == 0
-        if twist.obstacle is None and twist.search.has_converged and not is_due:
+        self._n_calls += 1
+        if twist.obstacle is None and twist.search.has_converged and self._is_vouched_for(parameters):
             return False
         has_failed = self._filter.review_fit(len(self._run.cloud.log_weights)) or twist.obstacle is not None
-        self._n_passed, self._latest_passed = (0, None) if has_failed else (self._n_passed, parameters)
+        self._passed = [] if has_failed else [*self._passed[-_MOST_KEPT:], parameters.copy()]
         return has_failed
+
+    def _is_vouched_for(self, parameters: np.ndarray) -> bool:
+        passed = self._passed
+        if passed and np.array_equal(parameters, passed[-1]):
+            return True
+        if len(passed) < _REVIEW_PERIOD or self._n_calls % _REVIEW_PERIOD == 0:
+            return False
+        return bool(np.all((np.min(passed, axis=0) <= parameters) & (parameters <= np.max(passed, axis=0))))
 
     @functools.cached_property
     def _ancestry(self) -> Caller:

@@ -90,6 +90,8 @@ class Likelihood:
         check_choice("engine", engine, ENGINES)
         if method not in LIKELIHOOD_METHODS and (proposal is not None or linear_states is not None):
             raise ValueError(f"method={method!r} takes no proposal or linear_states. Name the particle method.")
+        if method == "laplace" and engine == "numpy":
+            raise ValueError("The Laplace approximation takes its slopes from the compiled engine. Leave out engine.")
         particle_method = method if method in LIKELIHOOD_METHODS else "bootstrap"
         options = Options(
             n_particles, particle_method, resampling, ess_threshold, engine, n_threads, proposal, linear_states
@@ -153,7 +155,7 @@ class Likelihood:
         Raises
         ------
         ModelError
-            If the model is not valid at these parameters, as with a negative scale.
+            If the model is not valid at these parameters, as with a negative scale; or if "laplace" finds no path.
         """
         values = self._checked(parameters if type(parameters) is np.ndarray else self._flat(parameters))
         if self._method in LIKELIHOOD_METHODS:

@@ -105,6 +105,15 @@ class Twist:
         self._pilot_run.restart(key)
         return _finish(self._pilot_run)
 
+    def untwist(self) -> None:
+        """Make this the bootstrap filter, until the next `fit`."""
+        self._tapes.untwist()
+
+    def log_likelihoods(self, n_particles: int, n_runs: int) -> np.ndarray:
+        """Return those of some runs of the filter as it stands."""
+        runs = (Run.start(self.backend, n_particles, key, _PILOT) for key in range(n_runs))
+        return np.array([_finish(run).log_likelihood for run in runs])
+
     def bootstrap_paths(self, n_runs: int) -> Iterator[tuple[float, np.ndarray]]:
         """Untwist the filter. Yield the log-likelihood of each small run that succeeds, with one of its paths."""
         self._tapes.untwist()
@@ -177,6 +186,7 @@ def _finish(run: Run) -> Pilot:
         results = run.advance()
     except (InvalidValueError, ZeroLikelihoodError):
         return _FAILED
-    variances = _PILOT_PARTICLES / results.ess - 1  # of the weights, since the latest resampling
-    is_resampled = results.ess[:-1] < _PILOT.ess_threshold * _PILOT_PARTICLES
+    n_particles = len(run.cloud.log_weights)
+    variances = n_particles / results.ess - 1  # of the weights, since the latest resampling
+    is_resampled = results.ess[:-1] < _PILOT.ess_threshold * n_particles
     return Pilot(float(results.log_likelihoods.sum()), float(variances[:-1] @ is_resampled + variances[-1]))

@@ -166,7 +166,8 @@ def test_a_second_peak_is_reported_by_every_routine():
         result = smc.particle_smoother(build(2.0), data, filter="twisted", rng=0)
     assert not result.reliable and result.log_likelihood_se == np.inf
     likelihood = smc.Likelihood(build, {"centre": 15.0}, data, "twisted")
-    likelihood([15.0], 0)
+    for centre in np.linspace(15, 16, 25):
+        likelihood([centre], 0)
     with pytest.warns(smc.DegeneracyWarning, match="leaves out"):
         likelihood([2.0], 0)
     with pytest.warns(UserWarning) as caught:
@@ -178,6 +179,52 @@ def test_heavy_tails_are_reported():
     model = custom(lambda x, step: {"x": smc.Normal(x.x, 30.0)}, lambda x, step: {"y": smc.StudentT(2, x.x, 1.0)})
     with pytest.warns(smc.DegeneracyWarning, match="heavier tails"):
         smc.log_likelihood(model, model.simulate(200, rng=0)[1], method="twisted", rng=0)
+
+
+def heading(start, noise=0.1):
+    return custom(
+        lambda x, step: {"x": smc.Normal(x.x, noise)},
+        lambda x, step: {"y": smc.Normal(x.x, 0.1)},
+        {"x": start},
+        angles=["x", "y"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "y"), [(heading(smc.Normal(0, 3)), [3.0, 3.1]), (heading(0.0, 0.5), [0, *[np.nan] * 16, 3])]
+)
+def test_the_other_turns_of_an_angle_are_reported(model, y):
+    with pytest.warns(smc.DegeneracyWarning, match="gone round the other way"):
+        smc.log_likelihood(model, frame(y), method="twisted", rng=0)
+    with pytest.warns(UserWarning, match="gone round the other way"):
+        smc.laplace_smoother(model, frame(y))
+
+
+def test_a_uniform_heading_has_no_other_turn():
+    found = smc.log_likelihood(heading(smc.Uniform(-np.pi, np.pi)), frame([2.0]), method="twisted", rng=0)
+    assert found == pytest.approx(-np.log(2 * np.pi), abs=0.02)
+
+
+def test_a_tail_that_many_weak_readings_leave_is_reported():
+    move = transition(lambda x, step: {"x": smc.Normal(x.x, 0.1)})
+    model = custom(move, lambda x, step: {"y": smc.Bernoulli(special.expit(x.x))}, {"x": smc.Normal(0, 10)})
+    with pytest.warns(smc.DegeneracyWarning, match="heavier tails"):
+        smc.log_likelihood(model, frame(np.ones(200)), method="twisted", rng=0)
+
+
+def test_the_other_times_of_a_jump_are_reported():
+    model = custom(lambda x, step: {"x": smc.StudentT(2, x.x, 0.1)})
+    with pytest.warns(smc.DegeneracyWarning, match="Gaussian fit"):
+        smc.log_likelihood(model, frame([0, 0, 0, 1, 2, 3, 4, 4, 4, 4.0]), method="twisted", rng=0)
+
+
+def test_a_threshold_is_not_taken_for_smooth():
+    move = transition(lambda x, step: {"x": smc.Normal(0.8 * x.x, 0.5), "on": x.x > 0})
+    model = custom(move, lambda x, step: {"y": smc.Normal(x.x + 2 * x.on, 0.3)}, {"x": smc.Normal(0, 1), "on": False})
+    data = frame([0.1, 1.0, 1.2, 0.8, 1.5])
+    runs = [smc.log_likelihood(model, data, method="twisted", n_particles=3000, rng=seed) for seed in range(12)]
+    plain = smc.particle_filter(model, data, n_particles=500_000, rng=0)
+    assert_mean(np.exp(np.array(runs) - plain.log_likelihood), 1.0, slack=4 * plain.log_likelihood_se)
 
 
 def test_a_model_that_no_gaussian_fits_gets_the_bootstrap_filter():
