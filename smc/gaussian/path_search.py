@@ -111,17 +111,23 @@ class PathSearch:
         terms[self.moves] += np.log(self.policy.roots.diagonal(axis1=1, axis2=2)[self.moves]).sum(axis=1)
         return np.bincount(self.row_of_call, terms, len(self.schedule.timeline))
 
-    def falls_along(self, move: int, draw: int, distances: np.ndarray) -> Iterator[float]:
-        """Yield how far the objective falls if a move's whitened draw is shifted, and the later moves follow.
+    def shifts_raising(self, state: int) -> np.ndarray:
+        """Return the shifts that raise a state's sum over the readings by one standard deviation of the Gaussian."""
+        places, expansions = (self.calls.sensors, 1 + state), self.calls.expansions
+        gradients, policy = expansions[places], Policy(*map(np.zeros_like, self.policy))
+        pull = 1 / np.sqrt(self.covariances()[:, state, state].sum())  # Any would do, but this one does not round away.
+        expansions[places] = gradients + pull
+        go_back.unchecked(self.calls, self.path, policy)
+        expansions[places] = gradients
+        shifts = policy.shifts - self.policy.shifts
+        whitened = np.linalg.solve(self.policy.roots[self.moves].swapaxes(1, 2), shifts[self.moves, :, None])
+        return shifts / np.linalg.norm(whitened)
 
-        This overwrites the expansions.
-        """
-        shifts = np.zeros_like(self.policy.shifts)
-        shifts[move] = self.policy.roots[move, draw]
-        model, policy = (self.expansions.steps, self.calls), self.policy._replace(shifts=shifts)
-        for distance in distances:
-            roll_out.unchecked(*model, self.path, policy, float(distance), _NO_ANCHORS, self._trial)
-            yield float(np.sum(self.path.terms - self._trial.terms))
+    def fall(self, shifts: np.ndarray, distance: float) -> float:
+        """Return how far the objective falls along some shifts. This overwrites the expansions."""
+        policy = self.policy._replace(shifts=shifts)
+        roll_out.unchecked(self.expansions.steps, self.calls, self.path, policy, distance, _NO_ANCHORS, self._trial)
+        return float(np.sum(self.path.terms - self._trial.terms))
 
     def scale_hessians(self, factor: float) -> None:
         """Make the Gaussian around the same path wider or narrower, by scaling each sensor's curvature."""

@@ -27,7 +27,7 @@ def missed_tails(search: PathSearch, n_particles: int, n_lines: int) -> tuple[np
     There are lines for every reading, and `n_lines` through the whole path. This overwrites the search's expansions.
     """
     with np.errstate(all="ignore"):
-        lines = [*_lines_of_readings(search), _lines_of_draws(search, n_lines)]
+        lines = [*_lines_of_readings(search), _lines_of_paths(search, n_lines)]
         rows, log_weights = (np.concatenate(arrays, axis=-1) for arrays in zip(*lines, strict=True))
         log_weights = np.nan_to_num(log_weights, nan=-np.inf)
         log_weights -= np.logaddexp(special.logsumexp(_LOG_AREAS + log_weights, axis=0), -700.0)
@@ -58,18 +58,19 @@ def _lines_of_readings(search: PathSearch) -> Iterator[tuple[np.ndarray, np.ndar
         yield rows[told], actual.reshape(fitted.shape) - fitted
 
 
-def _lines_of_draws(search: PathSearch, n_lines: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return rows and log-weights for the lines of the draws that the readings pin down most, such as a vague start.
+def _lines_of_paths(search: PathSearch, n_lines: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return rows and log-weights for lines on which one state is raised or lowered all along the path.
 
-    These show what many weak readings do together, and what a nonlinear move does.
+    These show what many weak readings do together, as after a vague start.
     """
-    widths = search.policy.roots.diagonal(axis1=1, axis2=2)[search.moves]
-    moves, draws = np.unravel_index(np.argsort(widths, axis=None, kind="stable")[:n_lines], widths.shape)
-    falls = np.full((2, len(_OUTWARD), len(draws)), np.inf)
-    for line, (move, draw) in enumerate(zip(search.moves[moves], draws, strict=True)):
+    variances = search.covariances().diagonal(axis1=1, axis2=2)
+    lines = {state: search.shifts_raising(state) for state in np.flatnonzero(variances.any(axis=0))[:n_lines].tolist()}
+    lines = {state: shifts for state, shifts in lines.items() if np.isfinite(shifts).all()}
+    falls = np.full((2, len(_OUTWARD), len(lines)), np.inf)
+    for line, shifts in enumerate(lines.values()):
         for side, sign in enumerate((-1, 1)):
-            for place, fall in enumerate(search.falls_along(move, draw, sign * _OUTWARD)):
-                falls[side, place, line] = fall
-                if not fall < _DEEP:
+            for place, distance in enumerate(_OUTWARD.tolist()):
+                falls[side, place, line] = search.fall(shifts, sign * distance)
+                if not falls[side, place, line] < _DEEP:
                     break
-    return search.row_of_call[search.moves[moves]], _DISTANCES**2 / 2 - np.vstack([falls[0, ::-1], falls[1]])
+    return variances[:, list(lines)].argmax(axis=0), _DISTANCES**2 / 2 - np.vstack([falls[0, ::-1], falls[1]])
