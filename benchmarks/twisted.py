@@ -77,7 +77,10 @@ def volatility(persistence, variance, mu):
 def chains(failures):
     rates = {}
     for method in ("bootstrap", "twisted"):
-        posterior = smc.pmmh(volatility, PRIOR, PROBLEMS["volatility"][0], method=method, rng=0)
+        run = functools.partial(smc.pmmh, volatility, PRIOR, method=method, rng=0)
+        with warnings.catch_warnings(action="ignore"):
+            run(RETURNS[:10], n_draws=10, n_warmup=0)  # This compiles whatever has not been.
+        posterior = run(PROBLEMS["volatility"][0])
         seconds, ess, draws = posterior.provenance.seconds, posterior.summary().ess_bulk.min(), posterior.draws
         rates[method] = ess / seconds
         means = f"{2 * draws.persistence.mean() - 1:.4f}", f"{np.sqrt(draws.variance).mean():.4f}"
@@ -107,6 +110,7 @@ def main():
     header = ["Model", "Particles", "Twisted (ms)", "Its noise", "Gain over bootstrap", *PEERS, "Target"]
     table(header, likelihoods(failures))
     table(["PMMH", "Particles", "Seconds", "Least ESS", "ESS a second", "phi", "sigma"], chains(failures))
+    warnings.simplefilter("ignore", smc.DegeneracyWarning)  # The longest track ends far beyond any radar's reach.
     table(["Model", "Rows", "Time for a row (µs)", "Memory for a row (bytes)"], growth_with_rows(failures))
     sys.exit("\n".join(failures) or None)
 

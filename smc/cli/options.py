@@ -29,13 +29,11 @@ Seed = Annotated[int | None, option("Repeats a run.", min=0)]
 Out = Annotated[Path | None, option("A .csv, .tsv, .xlsx or .parquet file. By default, standard output.")]
 Method = Annotated[
     str,
-    Option(help="kalman, extended, unscented, bootstrap, guided, auxiliary or rao_blackwell; auto tries kalman first."),
+    Option(help="kalman (tried first), extended, unscented, hmm, bootstrap, guided, auxiliary or rao_blackwell."),
 ]
 SmoothingMethod = Annotated[
     str,
-    Option(
-        help="kalman, extended, unscented, laplace, bootstrap, guided, auxiliary or twisted; auto tries kalman first."
-    ),
+    Option(help="kalman (tried first), extended, unscented, hmm, laplace, bootstrap, guided, auxiliary or twisted."),
 ]
 Particles = Annotated[int, Option(help="How many, for a particle method.")]
 

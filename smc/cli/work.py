@@ -29,7 +29,7 @@ from smc.results.estimate import Estimate
 from smc.results.parameters import ModelPosterior
 from smc.ssm.model import StateSpaceModel
 
-_GAUSSIAN = {"kalman": "kalman", "extended": "extended_kalman", "unscented": "unscented_kalman"}
+_WITHOUT_PARTICLES = {"kalman": "kalman", "extended": "extended_kalman", "unscented": "unscented_kalman", "hmm": "hmm"}
 
 
 @contextlib.contextmanager
@@ -44,7 +44,9 @@ def _job(shared: Shared, *inputs: Path | None) -> Iterator[tuple[Job, Output]]:
 def _check_method(routine: str, method: str, n_particles: int) -> None:
     if routine == "filter" and method in LOOKING_AHEAD:
         raise ValueError(f"--method {method} uses all the rows at once, so it cannot filter. Use it with `smc smooth`.")
-    check_choice("method", method, ["auto", *_GAUSSIAN, *METHODS, *(LOOKING_AHEAD if routine == "smoother" else ())])
+    check_choice(
+        "method", method, ["auto", *_WITHOUT_PARTICLES, *METHODS, *(LOOKING_AHEAD if routine == "smoother" else ())]
+    )
     Options(n_particles)
 
 
@@ -57,7 +59,7 @@ def _run(job: Job, routine: str, method: str, n_particles: int) -> tuple[StateSp
             result: Estimate = smc.laplace_smoother(model, job.data)
         elif method not in LIKELIHOOD_METHODS:
             model = job.build()(**parameters)
-            result = getattr(smc, f"{_GAUSSIAN.get(method, 'kalman')}_{routine}")(model, job.data)
+            result = getattr(smc, f"{_WITHOUT_PARTICLES.get(method, 'kalman')}_{routine}")(model, job.data)
     except NotLinearGaussianError:
         if method != "auto":
             raise

@@ -98,25 +98,28 @@ class Likelihood:
         )
         example = parameters.to_dict() if isinstance(parameters, pd.Series) else parameters
         space = Space(example, "parameters", may_be_empty=True)
-        self._prepare(Family(build, space, space.flatten(space.complete(example)), data, "example"), method, options)
+        family = Family(build, space, space.flatten(space.complete(example)), data, "example")
+        self._prepare(family, ["kalman", "hmm", "bootstrap"] if method == "auto" else [method], options)
 
     @classmethod
-    def _of(cls, family: Family, method: str, options: Options) -> Self:
+    def _of(cls, family: Family, methods: list[str], options: Options) -> Self:
         """Return that of a family which a sampler has made. For a particle method, `options` must name the same one."""
         likelihood = cls.__new__(cls)
-        likelihood._prepare(family, method, options)
+        likelihood._prepare(family, methods, options)
         return likelihood
 
-    def _prepare(self, family: Family, method: str, options: Options) -> None:
+    def _prepare(self, family: Family, methods: list[str], options: Options) -> None:
+        """Use the first of some methods that applies to the model."""
         self._family = family
         self._n_particles = options.n_particles
-        for self._method in ("kalman", "hmm", options.method) if method == "auto" else (method,):
+        for method in methods:
             try:
-                self._estimators = _estimators(family, self._method, options)
+                self._estimators = _estimators(family, method, options)
                 break
             except (NotLinearGaussianError, NotFiniteError):
-                if method != "auto" or family.model(family.reference).diffuse:
+                if method == methods[-1] or family.model(family.reference).diffuse:
                     raise
+        self._method = method
         self._n_rows = len(self._schedule.timeline)
         self._needs_review = self._method in _SEARCHING or bool(self._schedule.layout.angles)
 

@@ -116,7 +116,8 @@ def maximum_likelihood(
     guesses = np.array([space.flatten(space.complete(values)) for values in listed])
     family = Family(build, space, guesses[0], data, "start")
     options = Options(check_count("n_particles", n_particles), engine=engine)
-    likelihood = Likelihood._of(family, method if method in ("auto", "kalman") else "bootstrap", options)
+    filters = {"auto": ["kalman", "bootstrap"], "kalman": ["kalman"]}.get(method, ["bootstrap"])
+    likelihood = Likelihood._of(family, filters, options)
     if method == "auto":
         method = "kalman" if likelihood._is_exact else "if2"
     limits = _find_bounds(space, {} if bounds is None else bounds, likelihood)

@@ -53,7 +53,7 @@ class Problem:
         room = np.minimum(centre - bounds.low, bounds.high - centre)
         self.family = Family(build, self.prior.space, centre, data, "prior", room)
         self.likelihood = Likelihood._of(
-            self.family, "kalman" if filtering is None else filtering.method, filtering or Options(1)
+            self.family, ["kalman" if filtering is None else filtering.method], filtering or Options(1)
         )
         self.rng = np.random.default_rng(rng)
         self.schedule = self.likelihood._schedule

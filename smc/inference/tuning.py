@@ -60,7 +60,7 @@ def choose_n_particles(
     specify(model)
     family = Family(lambda: model, Space({}, may_be_empty=True), np.zeros(0), data, "example")
     filtering = Options(FIRST, **options)
-    likelihood = Likelihood._of(family, filtering.method, filtering)
+    likelihood = Likelihood._of(family, [filtering.method], filtering)
     estimate = functools.partial(likelihood._total, family.reference)
     count = tune(estimate, FIRST, np.random.default_rng(rng), filtering.method, target_std)
     likelihood._review_fits(family.reference[None], count.n_particles)

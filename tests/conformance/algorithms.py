@@ -156,6 +156,8 @@ ALGORITHMS = {
     "unscented smoother": Algorithm(smc.unscented_kalman_smoother, last_row_seen=smoothed),
     "Laplace smoother": Algorithm(smc.laplace_smoother, last_row_seen=smoothed, engines=()),
     "Laplace Likelihood": Algorithm(functools.partial(reusable, "laplace"), engines=()),
+    # These problems have no finite states. `test_finite_states` gives the same clocks and cells to one that has.
+    "hidden Markov filter": Algorithm(smc.hmm_filter, refusal=lambda problem: "'z' has a Normal"),
     "Kalman Likelihood": Algorithm(functools.partial(reusable, "kalman"), engines=()),
     "unscented Likelihood": Algorithm(functools.partial(reusable, "unscented")),
     "bootstrap Likelihood": _particles(functools.partial(reusable, "bootstrap")),
