@@ -16,6 +16,7 @@ from smc.inference.metropolis import sample_by_metropolis
 from smc.inference.problem import Problem, count_or_auto
 from smc.io.files import FilePath
 from smc.mcmc.runner import Options, Start, check_options
+from smc.particle.options import TWISTED
 from smc.particle.options import Options as FilterOptions
 from smc.results.parameters import ModelPosterior
 from smc.ssm.components import Proposal
@@ -84,7 +85,9 @@ def pmmh(
         n_fixed or tuning.FIRST, method, resampling, ess_threshold, engine, None, proposal, linear_states
     )
     filtering.keeps_paths = n_paths is not None
-    check_options(options)
+    n_draws, _, thin = check_options(options)
+    if method == TWISTED and options.get("n_warmup") is None:  # These chains forget their start in a few steps.
+        options["n_warmup"] = max(1000, n_draws * thin // 4)
     problem = Problem("PMMH", build, prior, data, filtering, options.get("rng"))
     problem.settings["n_particles"] = n_particles
     posterior, paths, pilot = sample_by_metropolis(problem, n_fixed, start, n_paths, checkpoint, options)
