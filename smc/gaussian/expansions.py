@@ -82,12 +82,12 @@ class Expansions:
         evaluate_at_steps(self.steps, sensors, np.arange(len(sensors)), states, values, 1)
         return values[:, 0]
 
-    def additive_noise(self, moves: np.ndarray, column: int) -> np.ndarray:
-        """Return a state's row of G in some moves' calls, or zeros where its noise is not merely added to it."""
+    def noise_of(self, moves: np.ndarray, column: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return a state's row of G in some moves' calls, and whether its noise is merely added to it in each."""
         d, q = self._d, self.n_draws
         first = d * (1 + d) + column * q
         is_added = np.array(self._has_fixed_noise)[self.owners[moves], column]
-        return self.calls.expansions[moves, first : first + q] * is_added[:, None]
+        return self.calls.expansions[moves, first : first + q], is_added
 
     def _compile(self) -> None:
         schedule, d = self._prepared.schedule, self._d

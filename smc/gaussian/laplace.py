@@ -122,8 +122,8 @@ class LaplaceApproximation:
             where = search.schedule.timeline.label(int(missed.argmax()))
             warn(
                 f"An angle may have gone round the other way at {where}. The Laplace approximation leaves that out, so "
-                f"its log-likelihood is about {missed.sum():.2g} too low. Give an unknown heading the start "
-                "Uniform(-np.pi, np.pi), or use a particle method."
+                f"its log-likelihood is about {missed.sum():.2g} too low. Start an unknown heading from a Uniform "
+                "over one turn, whose ends are far from it; or use a particle method."
             )
         return bool(missed.sum() > _HARMLESS)
 

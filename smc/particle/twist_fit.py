@@ -127,10 +127,8 @@ class Twist:
         """Untwist the filter. Of some paths that ignore the readings, return the extremes in the first few states."""
         self._tapes.untwist()
         history = self._new_history()
-        if (
-            _finish(Run.start(self.backend, _PILOT_PARTICLES, 0, _PILOT._replace(ess_threshold=0.0), history))
-            is _FAILED
-        ):
+        never_resampling = _PILOT._replace(ess_threshold=0.0)
+        if _finish(Run.start(self.backend, _PILOT_PARTICLES, 0, never_resampling, history)) is _FAILED:
             return []
         means = history.particles.mean(axis=0)[self.search.expansions.smooth_columns[:n_states]]
         return [history.particles[:, :, k] for k in np.union1d(means.argmin(axis=1), means.argmax(axis=1))]

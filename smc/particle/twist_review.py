@@ -44,7 +44,9 @@ def review_twist(twist: Twist, n_particles: int) -> Verdict:
     if not search.has_converged:
         return Verdict(math.inf, "The search for the most probable path did not end at a peak to fit")
     effort = min(max(_FULL_REVIEW_ROWS / len(search.schedule.timeline), _LEAST_EFFORT), 1.0)
-    reviews: list[Callable[[], Verdict]] = [lambda: _review_tails(twist, effort, max(n_particles, _FEWEST_PARTICLES))]
+    reviews: list[Callable[[], Verdict]] = [lambda: _review_tails(search, effort, max(n_particles, _FEWEST_PARTICLES))]
+    if search.calls.is_angle.any():
+        reviews.insert(0, lambda: _review_turns(search))
     if not search.expansions.is_log_concave:
         reviews += [lambda: _review_peaks(twist, effort), lambda: _review_likelihood(twist)]
     shortfall = 0.0
@@ -57,17 +59,20 @@ def review_twist(twist: Twist, n_particles: int) -> Verdict:
     return Verdict(shortfall)
 
 
-def _review_tails(twist: Twist, effort: float, n_particles: int) -> Verdict:
-    search, label = twist.search, twist.search.schedule.timeline.label
-    turns = other_turns(search)
-    if turns.sum() > _HARMLESS:
-        where = label(int(turns.argmax()))
+def _review_turns(search: PathSearch) -> Verdict:
+    missed = other_turns(search)
+    if missed.sum() > _HARMLESS:
+        where = search.schedule.timeline.label(int(missed.argmax()))
         return Verdict(math.inf, f"An angle may have gone round the other way at {where}, unlike in the Gaussian fit")
+    return Verdict(float(missed.sum()))
+
+
+def _review_tails(search: PathSearch, effort: float, n_particles: int) -> Verdict:
     missed, variance = missed_tails(search, n_particles, math.ceil(effort * _N_LINES))
     if missed.sum() > max(_HARMLESS, math.sqrt(variance) / 2):
-        where = label(int(missed.argmax()))
+        where = search.schedule.timeline.label(int(missed.argmax()))
         return Verdict(math.inf, f"The posterior has heavier tails than its Gaussian fit, most of all at {where}")
-    return Verdict(float(missed.sum() + turns.sum()))
+    return Verdict(float(missed.sum()))
 
 
 def _review_likelihood(twist: Twist) -> Verdict:

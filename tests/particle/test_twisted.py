@@ -200,6 +200,10 @@ def test_the_other_turns_of_an_angle_are_reported(model, y):
         smc.laplace_smoother(model, frame(y))
 
 
+def test_a_heading_where_the_ends_of_a_uniform_start_meet_is_reported():
+    test_the_other_turns_of_an_angle_are_reported(heading(smc.Uniform(-np.pi, np.pi)), np.full(1500, 3.1))
+
+
 def test_a_uniform_heading_has_no_other_turn():
     found = smc.log_likelihood(heading(smc.Uniform(-np.pi, np.pi)), frame([2.0]), method="twisted", rng=0)
     assert found == pytest.approx(-np.log(2 * np.pi), abs=0.02)
