@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 import smc
 from tests.conformance.oracle import Oracle, Source
@@ -95,6 +96,17 @@ class Simulator(Motion):
         if "heading" in states:
             states["heading"] = rng.normal(states["heading"], 0.04 * np.sqrt(step.dt))
         return states
+
+
+class Flipping(smc.Transition):
+    """It reads what a problem's own transition does, so that the rows are scheduled alike."""
+
+    def __init__(self, motion):
+        self.motion, self.max_dt = motion, motion.max_dt
+
+    def distribution(self, x, step):
+        chance = special.expit(step["u"] * step.dt + 0.1 * step.t + x.z[:, 0] / self.motion.unit)
+        return {"z": x.z * (1 - 2 * x.flip[:, None]), "flip": smc.Bernoulli(chance)}
 
 
 class Wider(smc.Proposal):
@@ -218,6 +230,13 @@ class Problem:
             angles=["heading", "bearing"] * bool(features.angle),
             covariates=features.rule and {"u": features.rule},
         )
+
+    def finite_model(self):
+        """The same sensors and clocks, for states that only change sign. It has no total and no heading."""
+        given, features = self.model, self.features
+        start = {"z": np.full(features.size, features.unit), "flip": smc.Bernoulli(0.5)}
+        options = {"time_unit": given.time_unit, "t0": given.t0, "covariates": given.covariates}
+        return smc.StateSpaceModel(start, Flipping(given.transition), given.observation, **options)
 
     def _frame(self, source):
         index = START + pd.to_timedelta(source.times, unit="h") if self.features.dated else source.times + 100

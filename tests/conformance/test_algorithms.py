@@ -6,7 +6,6 @@ import functools
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
 
 import smc
 from smc.tracing.derivatives import COARSE_STEP
@@ -105,26 +104,12 @@ def test_simulated_paths_follow_the_prior(key):
     assert_mean(means, np.hsplit(problem.oracle.moments(lambda row: -1), 2)[0], 1e-7)
 
 
-class Flipping(smc.Transition):
-    """It reads what a problem's own transition does, so that the rows are scheduled alike."""
-
-    def __init__(self, motion):
-        self.motion, self.max_dt = motion, motion.max_dt
-
-    def distribution(self, x, step):
-        chance = special.expit(step["u"] * step.dt + 0.1 * step.t + x.z[:, 0] / self.motion.unit)
-        return {"z": x.z * (1 - 2 * x.flip[:, None]), "flip": smc.Bernoulli(chance)}
-
-
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("key", ["density", "frames", "commands", "table"])
 def test_finite_states(key, engine):
     """A problem's sensors, clocks and covariates, with states that change sign. The bootstrap filter vouches for it."""
     problem = Problem(0, dataclasses.replace(CHOSEN[key], total=None, angle=None, origin=0.0))
-    given = problem.model
-    start = {"z": np.full(2, problem.features.unit), "flip": smc.Bernoulli(0.5)}
-    options = {"time_unit": given.time_unit, "t0": given.t0, "covariates": given.covariates}
-    model = smc.StateSpaceModel(start, Flipping(given.transition), given.observation, **options)
+    model = problem.finite_model()
     exact = smc.hmm_filter(model, problem.data, engine=engine)
     runs = [smc.particle_filter(model, problem.data, n_particles=4000, rng=seed) for seed in range(N_RUNS)]
     assert_mean([np.exp(run.log_likelihood - exact.log_likelihood) for run in runs], 1.0)

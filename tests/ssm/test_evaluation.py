@@ -11,7 +11,7 @@ import pytest
 import smc
 from tests.builders import custom, frame, sensor, transition
 from tests.conformance.algorithms import ALGORITHMS, ENGINES
-from tests.conformance.problems import Diffusion, Features, Gauge, Problem, Simulator, Wider
+from tests.conformance.problems import Diffusion, Features, Flipping, Gauge, Problem, Simulator, Wider
 from tests.ssm.roles import LATE, REPEATING, ROLES, Shifted, Y, assert_same
 
 PACKAGE = Path(smc.__file__).parent
@@ -40,7 +40,7 @@ def test_no_other_module_names_a_users_method():
 @pytest.mark.parametrize("simulator", [False, True])
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_no_algorithm_calls_one_from_elsewhere(name, simulator):
-    methods = Diffusion.distribution, Simulator.sample, Gauge.distribution, Wider.distribution
+    methods = Diffusion.distribution, Simulator.sample, Flipping.distribution, Gauge.distribution, Wider.distribution
     codes, callers = {method.__code__ for method in methods}, set()
 
     def note(frame, event, _):
@@ -50,10 +50,11 @@ def test_no_algorithm_calls_one_from_elsewhere(name, simulator):
     algorithm, problem = ALGORITHMS[name], Problem(0, Features(simulator=simulator))
     if algorithm.refusal(problem):
         problem = Problem(0, Features())
+    model = problem.finite_model() if algorithm.refusal(problem) else problem.model
     earlier = sys.gettrace()
     sys.settrace(note)
     try:
-        algorithm.run(problem.model, problem.data, **({"rng": 0, "n_particles": 200} if algorithm.random else {}))
+        algorithm.run(model, problem.data, **({"rng": 0, "n_particles": 200} if algorithm.random else {}))
     finally:
         sys.settrace(earlier)
     assert callers == {CALLER}
