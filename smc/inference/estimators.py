@@ -28,8 +28,6 @@ from smc.particle.running import Filter
 from smc.ssm import operations
 from smc.ssm.schedule import Schedule
 
-_REVIEW_PERIOD, _MOST_KEPT = 20, 100
-
 
 class Estimator(Parametric, Protocol):
     """A filter on one timeline. A `key` fixes its random numbers. A Gaussian filter has none, and no particles."""
@@ -148,8 +146,7 @@ class ParticleEstimator:
         self._backend = self._filter.backend
         self._settings = options.settings(None)
         self._run: Run | None = None
-        self._n_calls = 0
-        self._passed: list[np.ndarray] = []  # the parameters of the latest fits that have passed a review
+        self._passed: list[float] | None = None  # the parameters of the latest fit, if it has passed its review
         self.reason = self._backend.reason
 
     def take_parameters(self) -> None:
@@ -174,28 +171,13 @@ class ParticleEstimator:
         return draw_paths(self._ancestry, history, rng.choice(n_particles, 1, p=history.weights[-1]), key, 1)[..., 0]
 
     def review(self) -> bool:
-        """Noise shows when a call is repeated, but what a twisted filter misses does not.
-
-        Reviewing its fit costs several searches. So once many fits in a row have passed, only some of those whose
-        parameters lie among theirs are reviewed.
-        """
-        twist, parameters = self._filter.twist, self._backend.schedule.timeline.parameters
-        if twist is None or self._run is None:
-            return False
-        self._n_calls += 1
-        if twist.obstacle is None and twist.search.has_converged and self._is_vouched_for(parameters):
+        """Review a twisted filter's fit, unless it has just passed. What that misses does not show as noise."""
+        twist, parameters = self._filter.twist, self._backend.schedule.timeline.parameters.tolist()
+        if twist is None or self._run is None or parameters == self._passed:
             return False
         has_failed = self._filter.review_fit(len(self._run.cloud.log_weights)) or twist.obstacle is not None
-        self._passed = [] if has_failed else [*self._passed[-_MOST_KEPT:], parameters.copy()]
+        self._passed = None if has_failed else parameters
         return has_failed
-
-    def _is_vouched_for(self, parameters: np.ndarray) -> bool:
-        passed = self._passed
-        if passed and np.array_equal(parameters, passed[-1]):
-            return True
-        if len(passed) < _REVIEW_PERIOD or self._n_calls % _REVIEW_PERIOD == 0:
-            return False
-        return bool(np.all((np.min(passed, axis=0) <= parameters) & (parameters <= np.max(passed, axis=0))))
 
     @functools.cached_property
     def _ancestry(self) -> Caller:

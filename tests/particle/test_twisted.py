@@ -166,7 +166,7 @@ def test_a_second_peak_is_reported_by_every_routine():
         result = smc.particle_smoother(build(2.0), data, filter="twisted", rng=0)
     assert not result.reliable and result.log_likelihood_se == np.inf
     likelihood = smc.Likelihood(build, {"centre": 15.0}, data, "twisted")
-    for centre in np.linspace(15, 16, 25):
+    for centre in np.linspace(15, 16, 25) * np.resize([1, -1], 25):
         likelihood([centre], 0)
     with pytest.warns(smc.DegeneracyWarning, match="leaves out"):
         likelihood([2.0], 0)
