@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from smc import resampling
 from smc.distributions import MultivariateNormal
 from smc.engine.cloud import new_key
 from smc.engine.feynman_kac import FeynmanKac
@@ -23,6 +22,7 @@ from smc.gaussian.forecast import forecast_exactly
 from smc.gaussian.linear_system import LinearSystem
 from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate
 from smc.results.finite import FiniteEstimate
+from smc.results.mixture import MixtureEstimate
 from smc.ssm.factors import wrap_angles
 from smc.ssm.future import future_schedule, resume_point
 from smc.ssm.model import StateSpaceModel, specify
@@ -116,7 +116,7 @@ def _check_estimate(estimate: object, model: Specification) -> None:
         raise ValueError(
             f"A forecast starts from one estimate, such as a batch result or tracks[name]; got {type(estimate)}."
         )
-    if not isinstance(estimate, GaussianEstimate | ParticleEstimate | FiniteEstimate):
+    if not isinstance(estimate, GaussianEstimate | ParticleEstimate | FiniteEstimate | MixtureEstimate):
         raise ValueError(
             "Each of a posterior's paths has parameters of its own, so no one model can carry them on. Add empty rows "
             "to the data before sampling, and read the forecast from the last rows of its states."
@@ -150,14 +150,12 @@ def _by_particles(
         particles = MultivariateNormal(estimate._mean[-1], estimate._last_cov()).sample(_N_DRAWS, rng)
         weights = np.full(_N_DRAWS, 1 / _N_DRAWS)
         dtypes = dict.fromkeys(layout.shapes, np.dtype(float))
-    elif isinstance(estimate, FiniteEstimate):
-        particles = estimate._states.to_numpy(float)[resampling.systematic(estimate._joint[-1], _N_DRAWS, rng)]
-        weights = np.full(_N_DRAWS, 1 / _N_DRAWS)
-        dtypes = {name: estimate._states.dtypes.iloc[span.start] for name, span in layout.columns.items()}
     else:
-        particles = estimate._particles.to_numpy(float)
-        weights = estimate.weights
-        dtypes = {name: estimate._particles.dtypes.iloc[span.start] for name, span in layout.columns.items()}
+        has_particles = isinstance(estimate, ParticleEstimate)
+        frame = estimate._particles if has_particles else estimate._draws(-1, _N_DRAWS, rng)
+        particles = frame.to_numpy(float)
+        weights = estimate.weights if has_particles else np.full(_N_DRAWS, 1 / _N_DRAWS)
+        dtypes = {name: frame.dtypes.iloc[span.start] for name, span in layout.columns.items()}
     with np.errstate(divide="ignore"):
         start = wrap_angles(layout.angles, layout.split(particles, dtypes)) | {DENSITY: np.log(weights)}
     prepared = PreparedModel(schedule, engine, len(weights), dtypes)
@@ -199,7 +197,7 @@ def _by_particles(
             _ess=results.ess,
             _particles=last.iloc[:, span].set_axis(list(labels), axis=1),
             _weights=run.cloud.weights(),
-            _has_failed=isinstance(estimate, ParticleEstimate) and not estimate.reliable,
+            _has_failed=not getattr(estimate, "reliable", True),
         )
 
     n_states = len(layout.labels)

@@ -26,6 +26,7 @@ from smc.distributions import (
     LogNormal,
     Mixture,
     MultivariateNormal,
+    MultivariateStudentT,
     NegativeBinomial,
     Normal,
     Poisson,
@@ -37,7 +38,9 @@ from smc.distributions import (
 )
 from smc.errors import ConvergenceWarning, DataError, DegeneracyWarning, ModelError, ZeroLikelihoodError
 from smc.forecasting import Forecast, forecast
+from smc.gaussian.ensemble import ensemble_kalman_filter
 from smc.gaussian.extended import extended_kalman_filter, extended_kalman_smoother
+from smc.gaussian.imm import imm_filter
 from smc.gaussian.kalman import kalman_filter, kalman_smoother
 from smc.gaussian.laplace import laplace_smoother
 from smc.gaussian.unscented import unscented_kalman_filter, unscented_kalman_smoother
@@ -57,9 +60,17 @@ from smc.particle.smoothing import particle_smoother
 from smc.plotting import plot
 from smc.replication import replicate
 from smc.results.checks import Checks
-from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate, ReplicatedEstimate, SmoothedEstimate
+from smc.results.estimate import (
+    EnsembleEstimate,
+    Estimate,
+    GaussianEstimate,
+    ParticleEstimate,
+    ReplicatedEstimate,
+    SmoothedEstimate,
+)
 from smc.results.expectation import Expectation
 from smc.results.finite import FiniteEstimate
+from smc.results.mixture import MixtureEstimate
 from smc.results.parameters import Fit, ModelPosterior
 from smc.results.posterior import Posterior
 from smc.results.provenance import Provenance
@@ -83,6 +94,7 @@ __all__ = [
     "DegeneracyWarning",
     "Diffuse",
     "Distribution",
+    "EnsembleEstimate",
     "Estimate",
     "Expectation",
     "Exponential",
@@ -101,9 +113,11 @@ __all__ = [
     "LinearGaussianTransition",
     "LogNormal",
     "Mixture",
+    "MixtureEstimate",
     "ModelError",
     "ModelPosterior",
     "MultivariateNormal",
+    "MultivariateStudentT",
     "NegativeBinomial",
     "Normal",
     "Observation",
@@ -138,11 +152,13 @@ __all__ = [
     "compare_samplers",
     "datasets",
     "diagnostics",
+    "ensemble_kalman_filter",
     "extended_kalman_filter",
     "extended_kalman_smoother",
     "forecast",
     "hmm_filter",
     "hmm_smoother",
+    "imm_filter",
     "kalman_filter",
     "kalman_mcmc",
     "kalman_smoother",

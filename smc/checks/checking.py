@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from scipy import special
 
 from smc.angles import wrap
 from smc.checks.predictions import Predictions, by_kalman, squared_distance
-from smc.checks.sampled import by_gaussians, by_particles
+from smc.checks.sampled import by_distributions, by_particles
 from smc.errors import (
     DataError,
     DegeneracyWarning,
@@ -25,9 +26,12 @@ from smc.errors import (
 )
 from smc.gaussian.affine_form import NotLinearGaussianError
 from smc.gaussian.extended import extended_kalman_filter
+from smc.gaussian.imm import imm_filter
 from smc.gaussian.unscented import unscented_kalman_filter
+from smc.hmm.filtering import hmm_filter
 from smc.particle.options import METHODS, Options, refuse_twisted
 from smc.results.checks import Checks
+from smc.results.estimate import Estimate
 from smc.schedule.cells import read_numbers
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
@@ -38,7 +42,12 @@ _LEVEL = 0.01  # the significance level of all the tests together
 _LAGS = 5  # in the Ljung-Box test
 _MOST_UNTESTED = 0.25  # A filter that is lost for more than this share of the readings has failed the check.
 _TINY = 1e-300
-_APPROXIMATE_FILTERS = {"extended": extended_kalman_filter, "unscented": unscented_kalman_filter}
+_WITHOUT_PARTICLES: dict[str, tuple[Callable[..., Estimate], str]] = {
+    "extended": (extended_kalman_filter, "the extended Kalman filter"),
+    "unscented": (unscented_kalman_filter, "the unscented Kalman filter"),
+    "imm": (imm_filter, "the interacting multiple model filter"),
+    "hmm": (hmm_filter, "the hidden Markov filter"),
+}
 
 
 @recorded
@@ -84,7 +93,7 @@ def check(
     False
     """
     refuse_twisted(method, "check")
-    check_choice("method", method, ["auto", "kalman", *_APPROXIMATE_FILTERS, *METHODS])
+    check_choice("method", method, ["auto", "kalman", *_WITHOUT_PARTICLES, *METHODS])
     options = Options(n_particles, engine=engine)
     specification = specify(model)
     generator = np.random.default_rng(rng)
@@ -102,9 +111,9 @@ def check(
         specification.require_proper_start("predictions by simulation")
         schedule = Schedule.on_data(specification, data, "filter")
         true_states = _aligned(truth, schedule.index, schedule.layout.labels)
-        if method in _APPROXIMATE_FILTERS:
-            estimate = _APPROXIMATE_FILTERS[method](model, data, engine=engine)
-            predictions, source = by_gaussians(schedule, estimate, options, generator), f"the {method} Kalman filter"
+        if method in _WITHOUT_PARTICLES:
+            routine, source = _WITHOUT_PARTICLES[method]
+            predictions = by_distributions(schedule, routine(model, data, engine=engine), options, generator)
         else:
             predictions, method = _by_suitable_particles(schedule, method, options, generator)
             source = f"{options.n_particles:,} particles" + ("" if method == "bootstrap" else f" ({METHODS[method]})")

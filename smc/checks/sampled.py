@@ -21,7 +21,7 @@ from smc.gaussian.recursion import angular_columns
 from smc.particle.failures import failure_message
 from smc.particle.options import Options
 from smc.particle.running import Filter
-from smc.results.estimate import GaussianEstimate
+from smc.results.estimate import Estimate
 from smc.ssm.schedule import Schedule
 from smc.ssm.simulation import with_drawn_readings
 
@@ -55,18 +55,16 @@ def by_particles(schedule: Schedule, options: Options, rng: np.random.Generator)
     return predictor.predictions(results.log_likelihoods, results.means, covariances, is_trusted, failure)
 
 
-def by_gaussians(
-    schedule: Schedule, estimate: GaussianEstimate, options: Options, rng: np.random.Generator
-) -> Predictions:
-    """Predict each row from draws of an approximate Gaussian filter's estimate at the row before."""
+def by_distributions(schedule: Schedule, estimate: Estimate, options: Options, rng: np.random.Generator) -> Predictions:
+    """Predict each row from draws of a filter's distribution at the row before."""
     n_particles, is_angle = options.n_particles, schedule.layout.angular()
     predictor = _Predictor(PreparedModel(schedule, options.engine, n_particles), n_particles, None, rng)
-    for mean, transposed_factor in zip(estimate._mean, estimate._factors, strict=True):
+    for row in range(len(estimate._mean)):
         predictor.predict()
-        states = mean[:, None] + transposed_factor.T @ rng.standard_normal((len(transposed_factor), n_particles))
-        states[is_angle] = wrap(states[is_angle])
-        predictor.start_from(states, np.full(n_particles, 1 / n_particles))
+        states = estimate._draws(row, n_particles, rng).to_numpy(float).T
+        predictor.start_from(np.where(is_angle[:, None], wrap(states), states), np.full(n_particles, 1 / n_particles))
     is_trusted = np.ones(len(estimate._mean), bool)
+    assert estimate.cov is not None
     return predictor.predictions(estimate._log_likelihoods, estimate._mean, estimate.cov, is_trusted, None)
 
 

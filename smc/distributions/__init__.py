@@ -6,6 +6,7 @@ from smc.distributions.circular import VonMises, WrappedNormal
 from smc.distributions.discrete import Bernoulli, Binomial, Categorical, NegativeBinomial, Poisson
 from smc.distributions.mixture import Mixture
 from smc.distributions.multivariate import MultivariateNormal
+from smc.distributions.multivariate_student import MultivariateStudentT
 from smc.distributions.positive import Exponential, Gamma, HalfNormal, InverseGamma, LogNormal
 from smc.distributions.symmetric import Laplace, Normal, StudentT
 
@@ -23,6 +24,7 @@ __all__ = [
     "LogNormal",
     "Mixture",
     "MultivariateNormal",
+    "MultivariateStudentT",
     "NegativeBinomial",
     "Normal",
     "Poisson",

@@ -12,7 +12,6 @@ from scipy import special
 from smc.angles import wrap
 from smc.distributions.discrete import Categorical
 from smc.distributions.multivariate import MultivariateNormal
-from smc.distributions.symmetric import laplace_icdf
 from smc.tracing.checks import NOT_NEGATIVE, POSITIVE, PROBABILITY, require, require_whole
 from smc.tracing.graph import Graph, Rule, UntraceableError
 from smc.tracing.symbol import Symbol, as_array, elementwise, lift, per_particle
@@ -102,7 +101,9 @@ class TracingGenerator:
         return np.exp(self.normal(mean, sigma, size))
 
     def laplace(self, loc: Array = 0.0, scale: Array = 1.0, size: Size = None) -> Array:
-        return loc + self._scaled(scale, laplace_icdf(self.random(_shape(size, loc, scale))))
+        """Draw a normal with an exponential variance, so that the Rao-Blackwellised filter can integrate it out."""
+        shape = _shape(size, loc, scale)
+        return loc + self._scaled(scale, np.sqrt(2 * self.standard_exponential(shape)) * self.standard_normal(shape))
 
     def logistic(self, loc: Array = 0.0, scale: Array = 1.0, size: Size = None) -> Array:
         return loc + self._scaled(scale, special.logit(self.random(_shape(size, loc, scale))))

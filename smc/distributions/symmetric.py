@@ -172,11 +172,7 @@ class Laplace(LocationScale):
         return np.where(z < 0, tail, 1 - tail)
 
     def _standard_icdf(self, q: Array) -> Array:
-        return laplace_icdf(q)
+        return np.where(q < 0.5, 1.0, -1.0) * np.log(2 * np.where(q < 0.5, q, 1 - q))
 
     def _std(self) -> Array:
         return math.sqrt(2) * self.scale
-
-
-def laplace_icdf(q: Array) -> Array:
-    return np.where(q < 0.5, 1.0, -1.0) * np.log(2 * np.where(q < 0.5, q, 1 - q))

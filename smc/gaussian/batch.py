@@ -10,7 +10,7 @@ from numba import types
 from smc.gaussian import step
 from smc.gaussian.rotations import column_of, copy
 from smc.gaussian.workspace import HAS_MOVED, N_COLUMNS, N_KEPT, N_STATES, WORKSPACE, Workspace, new_workspace
-from smc.kernels.compiler import Pointer, entry, floats, inlined, integers, routine
+from smc.kernels.compiler import Pointer, entry, floats, integers, routine
 from smc.kernels.elementary import wrap
 from smc.kernels.intrinsics import at
 from smc.kernels.lanes import LANES
@@ -123,8 +123,8 @@ def _arguments(prior: Gaussians, maps: AffineMaps) -> tuple[Workspace, np.ndarra
 
 
 @routine
-def _begin(g: Workspace, mean: np.ndarray, factor: np.ndarray, offset: Pointer, n_outputs: int, n_noises: int) -> None:
-    """Load one filter, and apply its map."""
+def load_filter(g: Workspace, mean: np.ndarray, factor: np.ndarray) -> None:
+    """Put one filter's mean and transposed factor in the workspace."""
     d = g.sizes[N_STATES] = g.sizes[N_KEPT] = len(mean)
     g.sizes[N_COLUMNS] = len(factor)
     g.sizes[HAS_MOVED] = True
@@ -133,15 +133,22 @@ def _begin(g: Workspace, mean: np.ndarray, factor: np.ndarray, offset: Pointer, 
         g.peaks[i] = abs(mean[i])
     for j in range(len(factor)):
         copy(column_of(g.factor, j), at(factor, j * d), d)
-    step.apply_affine(g, offset, at(offset, n_outputs), n_outputs, n_noises)
 
 
-@inlined
-def _end(g: Workspace, mean: np.ndarray, factor: np.ndarray) -> None:
+@routine
+def store_filter(g: Workspace, mean: np.ndarray, factor: np.ndarray) -> None:
+    """Copy out the workspace's mean, and its transposed factor, which is made triangular."""
     step.compress(g)
     copy(at(mean, 0), at(g.mean, 0), len(mean))
     for j in range(len(mean)):
         copy(at(factor, j * len(mean)), column_of(g.factor, j), len(mean))
+
+
+@routine
+def _begin(g: Workspace, mean: np.ndarray, factor: np.ndarray, offset: Pointer, n_outputs: int, n_noises: int) -> None:
+    """Load one filter, and apply its map."""
+    load_filter(g, mean, factor)
+    step.apply_affine(g, offset, at(offset, n_outputs), n_outputs, n_noises)
 
 
 _BATCH = WORKSPACE, floats(2), floats(3), floats(2), types.int64
@@ -161,7 +168,7 @@ def _predict_each(
     for place in range(len(means)):
         _begin(g, means[place], factors[place], at(pool[place % len(pool)], 0), n_outputs, n_noises)
         step.predict(g, np.int64(0), n_outputs)
-        _end(g, new_means[place], new_factors[place])
+        store_filter(g, new_means[place], new_factors[place])
 
 
 @entry(*_BATCH, floats(2), integers(), floats(2), floats(3), floats(2), floats(2), floats(2), floats())
@@ -194,4 +201,4 @@ def _update_each(
         for j in range(n_outputs):
             if not np.isnan(readings[place, j]) and g.innovation_stds[j] > 0.0:
                 standardised[place, j] = g.innovations[j] / g.innovation_stds[j]
-        _end(g, new_means[place], new_factors[place])
+        store_filter(g, new_means[place], new_factors[place])

@@ -105,8 +105,9 @@ def extended_kalman_smoother(
 def _values_and_slopes(part: Part, draws: Reparameterisation, points: States) -> dict[str, Any]:
     """Return the outputs at each point with no noise, and their derivatives in its direction of states and noise."""
     layout, n = part.layout, len(points)
-    is_angle = layout.angular() if part.moves else angular_columns(layout, part.component.columns)
     values = side_by_side(draws, draws.centre)
+    is_angle = layout.angular() if part.moves else angular_columns(layout, part.component.columns)
+    is_angle = np.pad(is_angle, (0, values.shape[1] - len(is_angle)))
 
     def along(length: Any) -> Any:
         shifts = layout.split(length * points[DIRECTION], dict.fromkeys(layout.shapes, FLOAT))
@@ -120,7 +121,7 @@ def _values_and_slopes(part: Part, draws: Reparameterisation, points: States) ->
 
 
 @inlined
-def _linearise(evaluations: Evaluations, calls: np.ndarray, call: int, g: Workspace) -> bool:
+def first_order_outputs(evaluations: Evaluations, calls: np.ndarray, call: int, g: Workspace) -> bool:
     """Write f(m) as the outputs' mean, and [F L | G] as their factor, where F and G are the Jacobians of f(x, u).
 
     Point j points along column j of the factor L, or else along one draw.
@@ -151,7 +152,7 @@ def _linearise(evaluations: Evaluations, calls: np.ndarray, call: int, g: Worksp
     return True
 
 
-_filter_rows = forward_pass(_linearise, is_linear=False)
+_filter_rows = forward_pass(first_order_outputs, is_linear=False)
 
 
 @entry(EVALUATIONS, *PASS_ARGUMENTS)

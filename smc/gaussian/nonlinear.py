@@ -24,13 +24,14 @@ from smc.gaussian.passes import COLUMN, MOVE, NOISES, OUTPUTS
 from smc.gaussian.recursion import Kept, Linearisation, Recursion, angular_columns
 from smc.gaussian.state import State
 from smc.gaussian.step import compress
-from smc.gaussian.suitability import ADVICE, refuse_whole_numbers, warn_of_blind_sensors
+from smc.gaussian.suitability import ADVICE, refuse_whole_numbers, require_distributions, warn_of_blind_sensors
 from smc.gaussian.workspace import N_KEPT, N_STATES, Workspace
 from smc.kernels.compiler import Kernel, floats, inlined, integers
 from smc.kernels.elementary import wrap
 from smc.kernels.intrinsics import at
 from smc.ssm.bound import Component
 from smc.ssm.evaluation import evaluate
+from smc.ssm.factors import Conditional
 from smc.ssm.gaussians import initial_moments, matched
 from smc.ssm.inputs import Inputs
 from smc.ssm.model import StateSpaceModel, specify
@@ -118,9 +119,7 @@ def require_means(model: Specification) -> None:
     """Raise `ModelError` unless the start and each sensor have a mean."""
     if model.diffuse:
         raise ModelError(_no_point(model))
-    for sensor in model.sensors:
-        if not sensor.has_distribution:
-            raise ModelError(f"{sensor.name} has only log_likelihood, so its mean is not known. {ADVICE}")
+    require_distributions(model)
 
 
 def _no_point(model: Specification) -> str:
@@ -165,18 +164,48 @@ class ApproximateRecursion(Recursion):
                 self._attach(self._linearise(error.n_draws), self.start)
 
     def _linearise(self, n_draws: int) -> Linearisation:
-        """Return a linearisation with room for at least so many draws in each move."""
-        while True:
-            try:
-                return _ByPoints(self._approximation, self._prepared, n_draws)
-            except MoreDrawsError as error:
-                n_draws = error.n_draws
+        return linearise(self._approximation, self._prepared, StandIns(), n_draws)
+
+
+class StandIns:
+    """The Gaussians that stand in for a model's distributions. A move may give `n_extras` outputs after the states."""
+
+    n_extras = 0
+
+    def draw(self, part: Part, component: Component, x: States, inputs: Inputs, rng: Any) -> dict[Any, Any]:
+        """Draw a call's outputs from its Gaussians."""
+        if part.role == "reset":
+            return part.operation(component, x, inputs, rng)
+        return self.gaussians(part, evaluate(component, x, inputs, rng)).draw(rng)
+
+    def gaussians(self, part: Part, conditional: Conditional) -> Conditional:
+        for factor in conditional.factors:
+            # A distribution on the circle wraps by itself, but the Gaussian that stands in for it does not.
+            is_circular = getattr(factor.distribution, "_circular", False)
+            if is_circular and part.role != "start" and not factor.is_angle.all():
+                raise ModelError(
+                    f"{factor.key!r} has a distribution on the circle, so this filter needs it listed in angles=."
+                )
+        return conditional.map(matched if part.moves else gaussian_approximation)
+
+
+def linearise(
+    approximation: Approximation, prepared: PreparedModel, stand_ins: StandIns, n_draws: int
+) -> Linearisation:
+    """Return a linearisation with room for at least so many draws in each move."""
+    while True:
+        try:
+            return _ByPoints(approximation, prepared, stand_ins, n_draws)
+        except MoreDrawsError as error:
+            n_draws = error.n_draws
 
 
 class _ByPoints:
     """The `Linearisation` of a nonlinear filter, with room for so many draws in each move."""
 
-    def __init__(self, approximation: Approximation, prepared: PreparedModel, n_move_draws: int) -> None:
+    def __init__(
+        self, approximation: Approximation, prepared: PreparedModel, stand_ins: StandIns, n_move_draws: int
+    ) -> None:
         self.schedule = schedule = prepared.schedule
         self.kernel = approximation.kernel
         self._where = approximation.where
@@ -186,16 +215,16 @@ class _ByPoints:
         for place, part in enumerate(schedule.parts):
             columns = part.component.columns
             n_draws[place] = n_move_draws if part.moves else len(columns)
-            calls[place, OUTPUTS] = d if part.moves else len(columns)
+            calls[place, OUTPUTS] = d + stand_ins.n_extras if part.moves else len(columns)
             calls[place, NOISES] = approximation.n_new_columns(d, n_draws[place])
             calls[place, COLUMN] = MOVE if part.moves else model.columns.index(columns[0])
 
         most_outputs, most_draws = int(calls[:, OUTPUTS].max(initial=1)), int(n_draws.max(initial=1))
         layout = model.layout.extended({DIRECTION: (d,), NOISE: (max(most_draws, 2 * most_outputs),)})
-        parts = [
-            dataclasses.replace(part, operation=_AtPoints(approximation, part, int(n)), layout=layout, derived=True)
-            for part, n in zip(schedule.parts, n_draws, strict=True)
-        ]
+        parts = []
+        for part, n in zip(schedule.parts, n_draws.tolist(), strict=True):
+            operation = _AtPoints(approximation, stand_ins, part, n)
+            parts.append(dataclasses.replace(part, operation=operation, layout=layout, derived=True))
         self._caller = caller = Caller(prepared.backend(FeynmanKac(schedule.revise(parts, layout))))
         self.reason = caller.backend.reason
         self.calls = calls[caller.owners]
@@ -204,7 +233,7 @@ class _ByPoints:
         self.model = Evaluations(
             caller.arguments,
             n_draws[caller.owners],
-            is_angle_state=model.layout.angular().astype(np.int64),
+            is_angle_state=np.pad(model.layout.angular(), (0, stand_ins.n_extras)).astype(np.int64),
             is_angle_column=angular_columns(model.layout, model.columns).astype(np.int64),
             points=np.zeros((2 * d + most_draws, n_points)),
             outputs=np.zeros((2 * most_outputs, n_points)),
@@ -227,12 +256,13 @@ class _AtPoints:
     """The operation by which a kernel calls a part at its points."""
 
     approximation: Approximation
+    stand_ins: StandIns
     part: Part
     n_draws: int
 
     def __call__(self, component: Component, points: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
         draws = Reparameterisation(
-            lambda x, generator: self._draw(component, x, inputs, generator),
+            lambda x, generator: self.stand_ins.draw(self.part, component, x, inputs, generator),
             only(self.part.layout.shapes, points),
             rng or np.random.default_rng(0),
         )
@@ -247,20 +277,6 @@ class _AtPoints:
         return self.approximation.at_points(
             self.part, draws, States({**points, NOISE: points[NOISE][:, : self.n_draws]}, len(points))
         )
-
-    def _draw(self, component: Component, x: States, inputs: Inputs, rng: Any) -> dict[Any, Any]:
-        """Draw from the Gaussians that stand in for a call's distributions."""
-        if self.part.role == "reset":
-            return self.part.operation(component, x, inputs, rng)
-        conditional = evaluate(component, x, inputs, rng)
-        for factor in conditional.factors:
-            # A distribution on the circle wraps by itself, but the Gaussian that stands in for it does not.
-            is_circular = getattr(factor.distribution, "_circular", False)
-            if is_circular and self.part.role != "start" and not factor.is_angle.all():
-                raise ModelError(
-                    f"{factor.key!r} has a distribution on the circle, so this filter needs it listed in angles=."
-                )
-        return conditional.map(matched if self.part.moves else gaussian_approximation).draw(rng)
 
 
 def side_by_side(draws: Reparameterisation, drawn: dict[Any, Any]) -> Any:

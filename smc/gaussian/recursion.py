@@ -66,6 +66,18 @@ def summarise(layout: Layout, moments: Moments) -> tuple[np.ndarray, np.ndarray]
     return np.where(layout.angular(), wrap(means), means) if layout.angles else means.copy(), stds
 
 
+def review_angles(schedule: Schedule, errors: np.ndarray) -> bool:
+    """Warn if the rows' truncation `errors` show that an angle's nearest turn was not enough. Return whether so."""
+    if is_doubtful := (total := errors.sum()) > _LARGEST_TRUNCATION_ERROR:
+        warn(
+            f"At {schedule.timeline.label(int(errors.argmax()))}, an angle is so uncertain that its "
+            "reading may lie a whole turn away. The Kalman filter takes only the nearest turn, so it is not exact: "
+            f"its log-likelihood is too low by about {total:.2g}. Use a particle method, with WrappedNormal or "
+            "VonMises for a sensor whose own noise is wide."
+        )
+    return bool(is_doubtful)
+
+
 class Recursion:
     """A Gaussian filter on one timeline. It can be restarted, and run again.
 
@@ -188,15 +200,7 @@ class Recursion:
 
     def review_angles(self) -> bool:
         """Warn if taking each angle on its nearest turn was far from exact, and return whether it was."""
-        errors = self.records.truncation_errors
-        if is_doubtful := (total := errors.sum()) > _LARGEST_TRUNCATION_ERROR:
-            warn(
-                f"At {self.schedule.timeline.label(int(errors.argmax()))}, an angle is so uncertain that its "
-                "reading may lie a whole turn away. The Kalman filter takes only the nearest turn, so it is not exact: "
-                f"its log-likelihood is too low by about {total:.2g}. Use a particle method, with WrappedNormal or "
-                "VonMises for a sensor whose own noise is wide."
-            )
-        return bool(is_doubtful)
+        return review_angles(self.schedule, self.records.truncation_errors)
 
     def require_determined(self) -> None:
         """Raise `ModelError` if the readings have left some diffuse variable open."""

@@ -17,11 +17,19 @@ from smc.ssm.evaluation import evaluate
 from smc.ssm.gaussians import GaussianReading
 from smc.ssm.inputs import Inputs
 from smc.ssm.schedule import Schedule
+from smc.ssm.specification import Specification
 from smc.ssm.views import States
 from smc.tracing.checks import unchecked
 from smc.tracing.ufuncs import BOOL, FLOAT
 
 ADVICE = "Use smc.particle_filter, with method='rao_blackwell' if some states are linear."
+
+
+def require_distributions(model: Specification) -> None:
+    """Raise `ModelError` unless each sensor has a mean."""
+    for sensor in model.sensors:
+        if not sensor.has_distribution:
+            raise ModelError(f"{sensor.name} has only log_likelihood, so its mean is not known. {ADVICE}")
 
 
 def refuse_whole_numbers(schedule: Schedule) -> None:
@@ -51,7 +59,7 @@ def warn_of_blind_sensors(prepared: PreparedModel) -> None:
         return [GaussianReading.of(factor, x).gaussian for factor in evaluate(sensor, x, inputs).observed()]
 
     trial = prepared.trial
-    others = {name: 1.5 * value + 0.7 for name, value in trial.states.items()}
+    others = {name: 1.5 * value + 0.7 if value.dtype == FLOAT else value for name, value in trial.states.items()}
     for part in (part for part in prepared.schedule.parts if not part.moves):
         with unchecked():
             first, second = (trial.results(part, moments, states=states) for states in (trial.states, others))

@@ -90,7 +90,7 @@ def _state_spread(n_states: int) -> float:
 
 
 @inlined
-def _unscented_transform(evaluations: Evaluations, calls: np.ndarray, call: int, g: Workspace) -> bool:
+def unscented_transform(evaluations: Evaluations, calls: np.ndarray, call: int, g: Workspace) -> bool:
     """Call the model at the sigma points, and write the outputs' mean and factor."""
     d = g.sizes[N_STATES]
     n_outputs, column = calls[call, OUTPUTS], calls[call, COLUMN]
@@ -160,7 +160,7 @@ def _unwrapped(above: float, below: float, near: float) -> tuple[float, float]:
     return above, below
 
 
-_filter_rows = forward_pass(_unscented_transform, is_linear=False)
+_filter_rows = forward_pass(unscented_transform, is_linear=False)
 
 
 @entry(EVALUATIONS, *PASS_ARGUMENTS)

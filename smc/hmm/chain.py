@@ -10,14 +10,15 @@ import numpy as np
 
 from smc.angles import wrap
 from smc.engine.preparation import PreparedModel
-from smc.hmm.outcomes import ADVICE, MOST_STATES, NotFiniteError, Table, tables_of
+from smc.hmm.outcomes import Table, tables_of
 from smc.hmm.recursions import Moves
 from smc.memory import require_memory
+from smc.ssm.finite import ADVICE, MOST_STATES, NotFiniteError
 from smc.ssm.schedule import Schedule
 from smc.ssm.start import with_start_part
 
 
-class Outcomes(NamedTuple):
+class JointOutcomes(NamedTuple):
     """Where a move may lead from each state. If `steps` is one, they all do alike."""
 
     states: np.ndarray  # (steps, states, outcomes, columns)
@@ -45,9 +46,7 @@ class FiniteChain:
         self._moves = [table for table in tables if table.part.moves]
         self._sensors = [table for table in tables if not table.part.moves]
         self._order, self._first_move = schedule.sequence([table.part for table in self._moves])
-        self._is_angle = np.array(
-            [name in schedule.layout.angles for name, span in schedule.layout.columns.items() for _ in span]
-        )
+        self._is_angle = schedule.layout.wrapped()
         d = len(self._is_angle)
         self.states = np.zeros((0, d))
         self._places: dict[bytes, int] = {}
@@ -78,7 +77,7 @@ class FiniteChain:
             total[:, slice(None) if len(rows) == n_rows else rows] += table(self.states)[0]
         return total
 
-    def _closed_under(self, table: Table) -> tuple[Outcomes, np.ndarray]:
+    def _closed_under(self, table: Table) -> tuple[JointOutcomes, np.ndarray]:
         """List every state that a move can reach by itself. Return its outcomes, and the places of their states."""
         outcomes = self._outcomes(table, self.states)
         while new := set(keys := _keys(outcomes.states)).difference(self._places):
@@ -93,7 +92,7 @@ class FiniteChain:
         if len(self.states) > MOST_STATES:
             raise self._too_many([len(np.unique(column)) for column in self.states.T])
 
-    def _outcomes(self, table: Table, states: np.ndarray) -> Outcomes:
+    def _outcomes(self, table: Table, states: np.ndarray) -> JointOutcomes:
         """Return a move's joint outcomes. Its columns are independent, given the states before it."""
         outputs, n = iter(table(states)), len(states)
         least, factors = [], []
@@ -114,9 +113,9 @@ class FiniteChain:
             )
         offsets = np.indices(widths).reshape(len(widths), -1).T
         values = _stacked(least, n)[:, :, None] + offsets
-        return Outcomes(np.where(self._is_angle, wrap(values), values) + 0.0, probabilities)
+        return JointOutcomes(np.where(self._is_angle, wrap(values), values) + 0.0, probabilities)
 
-    def _lay_out(self, outcomes: Sequence[Outcomes]) -> np.ndarray:
+    def _lay_out(self, outcomes: Sequence[JointOutcomes]) -> np.ndarray:
         """Return, for each move in turn, where its targets and its probabilities begin, and its count of outcomes."""
         calls, firsts = [], np.zeros(2, np.int64)
         for table, one in zip(self._moves, outcomes, strict=True):

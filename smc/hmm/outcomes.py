@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
-from collections.abc import Iterator
 from typing import Any, Protocol
 
 import numpy as np
 
-from smc.distributions import Bernoulli, Categorical
 from smc.engine.preparation import PreparedModel
-from smc.errors import InvalidValueError, ModelError
+from smc.errors import InvalidValueError
 from smc.ssm.bound import Component
 from smc.ssm.error_context import located
 from smc.ssm.evaluation import evaluate
-from smc.ssm.factors import Conditional, Factor
+from smc.ssm.factors import Conditional
+from smc.ssm.finite import outcomes_by_column, require_distribution
 from smc.ssm.inputs import Inputs
-from smc.ssm.layout import Layout
 from smc.ssm.parts import Part
 from smc.ssm.tracer import trace_parts
 from smc.ssm.traces import Trace
@@ -26,15 +23,9 @@ from smc.ssm.views import States, graph_in
 from smc.tracing import evaluate as graphs
 from smc.tracing.checks import obeys, violation
 from smc.tracing.graph import PARAMETER, UntraceableError, ancestry
-from smc.tracing.symbol import Symbol, as_array, spread
+from smc.tracing.symbol import spread
 
-MOST_STATES = 1024
-ADVICE = "Use particle_filter, or method='rao_blackwell' if the other states are linear-Gaussian."
 _VALUES_AT_ONCE = 2**22  # in all the nodes of a graph
-
-
-class NotFiniteError(ModelError):
-    """Some state does not take finitely many values."""
 
 
 class Table(Protocol):
@@ -133,43 +124,11 @@ def _outcomes(part: Part, transition: Component, x: States, inputs: Inputs, rng:
     layout, n = part.layout, len(x)
     if part.role == "reset":
         conditional = Conditional.of(part.operation(transition, x, inputs, rng), layout.shapes, n, layout.angles)
-    elif transition.has_distribution:
-        conditional = evaluate(transition, x, inputs)
     else:
-        raise NotFiniteError(
-            f"The probabilities of {layout.labels[0]!r} are not known, as the transition defines only sample. Define "
-            f"distribution instead. {ADVICE}"
-        )
-    by_column = dict(item for factor in conditional.factors for item in _by_column(factor, layout, x))
-    outputs = [output for column in range(len(layout.labels)) for output in by_column[column]]
-    return {place: spread(graph_in(x), output, (n,)) for place, output in enumerate(outputs)}
-
-
-def _by_column(factor: Factor, layout: Layout, x: States) -> Iterator[tuple[int, list[Any]]]:
-    """Yield each column of a factor, with its outputs."""
-    columns = [column for name in factor.names for column in layout.columns[name]]
-    least, probabilities = (factor.value, [1.0]) if factor.distribution is None else _probabilities(factor)
-    outputs = [
-        spread(graph_in(x), as_array(output).astype(float), (len(x), *factor.shape)).reshape(len(x), -1)
-        for output in (len(probabilities), least, *probabilities)
-    ]
-    for place, column in enumerate(columns):
-        yield column, [output[:, place] for output in outputs]
-
-
-def _probabilities(factor: Factor) -> tuple[float, list[Any]]:
-    """Return the least value that a factor's distribution can take, and the probabilities from there up."""
-    distribution = factor.distribution
-    if type(distribution) is Bernoulli:
-        return 0.0, [1 - distribution.p, distribution.p]
-    if type(distribution) is Categorical:
-        return 0.0, [distribution.probabilities[..., k] for k in range(distribution.probabilities.shape[-1])]
-    ends = distribution.support if distribution.discrete and not distribution.event_ndim else (0.0, math.inf)
-    is_constant = not any(isinstance(end, Symbol) for end in ends)
-    low, high = (np.min(ends[0]), np.max(ends[1])) if is_constant else (0.0, math.inf)
-    if not high - low < MOST_STATES:
-        raise NotFiniteError(
-            f"The state {factor.key!r} has a {type(distribution).__name__} distribution, and an exact sum needs one "
-            f"with a few fixed values, such as Bernoulli or Categorical. {ADVICE}"
-        )
-    return low, [np.exp(distribution.logpdf(value)) for value in np.arange(low, high + 1)]
+        require_distribution(transition.has_distribution, layout.labels[0])
+        conditional = evaluate(transition, x, inputs)
+    by_column = dict(item for factor in conditional.factors for item in outcomes_by_column(factor, layout, x))
+    outputs = []
+    for _, (least, probabilities) in sorted(by_column.items()):
+        outputs += [spread(graph_in(x), float(len(probabilities)), (n,)), least, *probabilities]
+    return dict(enumerate(outputs))

@@ -13,6 +13,7 @@ from smc.engine.calling import Caller
 from smc.engine.history import History
 from smc.engine.loop import Run
 from smc.errors import StateOverflowError, ZeroLikelihoodError
+from smc.gaussian.imm import InteractingFilters
 from smc.gaussian.laplace import LaplaceApproximation
 from smc.gaussian.linear_system import LinearSystem, linear_start
 from smc.gaussian.nonlinear import ApproximateRecursion, Approximation, require_means
@@ -37,9 +38,6 @@ class Estimator(Parametric, Protocol):
 
         They are -inf from a row that cannot be explained.
         """
-
-    def path(self, n_particles: int, key: int, rng: np.random.Generator) -> np.ndarray:
-        """Draw a path of the states given all the rows, with shape (rows, states)."""
 
     def review(self) -> bool:
         """Warn if the latest likelihood is not what its method promises, and return whether that is so."""
@@ -79,6 +77,7 @@ class GaussianEstimator:
         return run.records.log_likelihoods[:n_rows]
 
     def path(self, n_particles: int, key: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw a path of the states given all the rows, with shape (rows, states)."""
         run = Recursion(self._run.linearisation, self._start, keeps="links")
         run.filter()
         run.smooth(1, rng)
@@ -110,11 +109,30 @@ class LaplaceEstimator:
     def increments(self, n_particles: int, key: int, n_rows: int) -> np.ndarray:
         return self._approximation.run()
 
-    def path(self, n_particles: int, key: int, rng: np.random.Generator) -> np.ndarray:
-        raise ValueError("The Laplace approximation draws no paths.")
-
     def review(self) -> bool:
         return self._approximation.review()
+
+
+class InteractingEstimator:
+    """The interacting multiple model filter."""
+
+    def __init__(self, schedule: Schedule, engine: str) -> None:
+        self._run = InteractingFilters(_drawing_parametric_start(schedule), engine, keeps_mixtures=False)
+        self.reason = self._run.linearisation.reason
+
+    def take_parameters(self) -> None:
+        self._run.linearisation.take_parameters()
+
+    def increments(self, n_particles: int, key: int, n_rows: int) -> np.ndarray:
+        run = self._run
+        try:
+            run.filter(n_rows)
+        except (ZeroLikelihoodError, StateOverflowError):
+            run.kept.log_likelihoods[run.n_done :] = -math.inf
+        return run.kept.log_likelihoods[:n_rows]
+
+    def review(self) -> bool:
+        return self._run.review_angles()
 
 
 class FiniteEstimator:
@@ -129,10 +147,6 @@ class FiniteEstimator:
 
     def increments(self, n_particles: int, key: int, n_rows: int) -> np.ndarray:
         return ForwardPass(self._chain).log_likelihoods[:n_rows]
-
-    def path(self, n_particles: int, key: int, rng: np.random.Generator) -> np.ndarray:
-        places = ForwardPass(self._chain).draw_paths(1, rng)
-        return self._chain.states[places[:, 0]]
 
     def review(self) -> bool:
         return False

@@ -18,13 +18,20 @@ from smc.errors import InvalidValueError, ModelError, ZeroLikelihoodError, check
 from smc.gaussian.affine_form import NotLinearGaussianError
 from smc.gaussian.extended import EXTENDED
 from smc.gaussian.unscented import UNSCENTED
-from smc.hmm.outcomes import NotFiniteError
-from smc.inference.estimators import Estimator, FiniteEstimator, GaussianEstimator, LaplaceEstimator, ParticleEstimator
+from smc.inference.estimators import (
+    Estimator,
+    FiniteEstimator,
+    GaussianEstimator,
+    InteractingEstimator,
+    LaplaceEstimator,
+    ParticleEstimator,
+)
 from smc.inference.family import Family
 from smc.inference.reusable import Reusable
 from smc.mcmc.parameters import Space
 from smc.particle.options import LIKELIHOOD_METHODS, TWISTED, Options
 from smc.ssm.components import Proposal
+from smc.ssm.finite import NotFiniteError
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.schedule import Schedule
 from smc.tracing.ufuncs import FLOAT
@@ -53,7 +60,7 @@ class Likelihood:
         An example, at which the model is valid. It gives the names and the shapes, and may be empty.
     data : DataFrame, Series, array, or a list of frames
     method : str
-        "kalman", "extended", "unscented", "hmm" as in `hmm_filter`, "laplace" as in `laplace_smoother`, or a method of
+        "kalman", "extended", "unscented", "hmm", "imm" or "laplace", as in the routines of those names; or a method of
         `log_likelihood`. "auto" is "kalman" or "hmm" if either applies, and otherwise "bootstrap".
     n_particles, proposal, linear_states, resampling, ess_threshold, n_threads
         They are for the particle methods, as in `particle_filter`.
@@ -86,7 +93,7 @@ class Likelihood:
         engine: str = "auto",
         n_threads: int | None = None,
     ) -> None:
-        check_choice("method", method, ["auto", *_APPROXIMATIONS, "hmm", "laplace", *LIKELIHOOD_METHODS])
+        check_choice("method", method, ["auto", *_APPROXIMATIONS, "hmm", "imm", "laplace", *LIKELIHOOD_METHODS])
         check_choice("engine", engine, ENGINES)
         if method not in LIKELIHOOD_METHODS and (proposal is not None or linear_states is not None):
             raise ValueError(f"method={method!r} takes no proposal or linear_states. Name the particle method.")
@@ -225,7 +232,9 @@ class Likelihood:
             raise self._family.explained(error, values) from None
 
     def _path(self, values: np.ndarray, n_particles: int, key: int, rng: np.random.Generator) -> np.ndarray:
-        return self._estimators.at(values).path(n_particles, key, rng)
+        estimator = self._estimators.at(values)
+        assert isinstance(estimator, GaussianEstimator | ParticleEstimator)  # Those are the samplers' methods.
+        return estimator.path(n_particles, key, rng)
 
     def _review(self, values: np.ndarray) -> None:
         """Warn if an angle is so uncertain, at some parameters, that a Gaussian filter loses some of its likelihood."""
@@ -252,6 +261,8 @@ class Likelihood:
 def _estimators(family: Family, method: str, options: Options) -> Reusable[Estimator]:
     if method == "hmm":
         return Reusable(family, "filter", FiniteEstimator, options.engine)
+    if method == "imm":
+        return Reusable(family, "linear", InteractingEstimator, options.engine)
     if method == "laplace":
         return Reusable(family, "filter", LaplaceEstimator, "compiled")
     if method in LIKELIHOOD_METHODS:

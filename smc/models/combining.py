@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from smc.distributions import Categorical, Distribution, Mixture
+from smc.distributions import Categorical, Mixture
 from smc.errors import ModelError
 from smc.models.arguments import each
 from smc.models.differential import halvings, short_exponential
 from smc.models.inheriting import inherit, inherits
+from smc.models.regrouping import are_grouped_alike, regroup
 from smc.ssm.components import Transition, defining_method
+from smc.ssm.layout import names_in
 from smc.ssm.views import States, Step, WatchedStep
 
 
@@ -106,9 +108,12 @@ def _holds_still(mapping: Mapping[Any, Any], x: States) -> bool:
 class Switching(Combined):
     """One of several motions, chosen by the whole-number state ``mode``, which is a Markov chain in continuous time.
 
-    A row's mode is the one in force over the next gap; give a `max_dt` to let it change within a long one. A state that
-    only some motions have, such as a turn rate, moves by the first of those while the others are in force.
-    States that they share must be grouped alike, so a position cannot be joint with a velocity in only one of them.
+    A row's mode is the one in force over the next gap; give a `max_dt` to let it change within a long one.
+
+    The motions may have different states. If they group the shared ones alike, as `ConstantVelocity` and
+    `CoordinatedTurn` do, then a state that only some have moves by the first of those while the others are in force.
+    If they do not, as with `ConstantVelocity` and `ConstantAcceleration`, a state that the active motion lacks holds
+    still.
 
     Parameters
     ----------
@@ -164,20 +169,20 @@ class Switching(Combined):
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         choices = self._distributions(x, step)
+        if any("mode" in names_in(key) for choice in choices for key in choice):
+            raise ModelError("The state 'mode' is moved by Switching itself, so none of its motions may move it.")
+        if not are_grouped_alike(choices):
+            choices = list(regroup(choices, x))
         one_hot = np.stack([x.mode == k for k in range(len(choices))], axis=1) * 1.0
         distributions: dict[Any, Any] = {"mode": Categorical(one_hot @ step.evaluate(self._probabilities))}
         for key in dict.fromkeys(key for choice in choices for key in choice):
-            if key == "mode":
-                raise ModelError("The state 'mode' is moved by Switching itself, so none of its motions may move it.")
             default = next(choice[key] for choice in choices if key in choice)
             options = [choice.get(key, default) for choice in choices]
             if all(option is default for option in options):
                 distributions[key] = default
-            elif all(isinstance(option, Distribution) for option in options):
-                weights = one_hot[:, None] if len(default.shape) - default.event_ndim > 1 else one_hot
-                distributions[key] = Mixture(options, weights)
             else:
-                raise ModelError(f"Each motion that moves {key!r} must give it one of smc's distributions.")
+                is_vector = len(default.shape) - default.event_ndim > 1
+                distributions[key] = Mixture(options, one_hot[:, None] if is_vector else one_hot)
         return distributions
 
     def _probabilities(self, step: Step) -> np.ndarray:

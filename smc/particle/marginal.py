@@ -10,11 +10,12 @@ from __future__ import annotations
 
 from collections.abc import Container
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from smc.errors import ModelError
+from smc.particle.scale_mixtures import MixedReading, condition_on_group, is_scale_mixture
 from smc.particle.square_roots import condition, times, triangularise
 from smc.ssm.bound import Component
 from smc.ssm.evaluation import evaluate
@@ -31,7 +32,7 @@ from smc.tracing.checks import FINITE, LOG_DENSITY, require
 from smc.tracing.derivatives import UNIT_STEP, jacobian
 from smc.tracing.graph import sparse_algebra
 from smc.tracing.linearity import is_affine
-from smc.tracing.symbol import spread
+from smc.tracing.symbol import is_zero, spread
 from smc.tracing.ufuncs import FLOAT
 from smc.typing import Array
 
@@ -39,23 +40,40 @@ VARIANCES = "variances of the linear states"
 FACTOR = "factor of the linear states"
 
 
-def split_readings(sensor: Component, x: States, inputs: Inputs) -> tuple[list[GaussianReading], Array]:
-    """Return a sensor's Gaussian factors, and the log-density under its others."""
-    conditional = evaluate(sensor, x, inputs)
-    if not sensor.has_distribution:
-        return [], conditional.log_likelihood()
-    factors = conditional.observed()
-    others = [factor.log_likelihood() for factor in factors if not is_gaussian(factor.distribution)]
-    log_density = total([0.0, *others], len(x))
-    return [GaussianReading.of(factor, x) for factor in factors if is_gaussian(factor.distribution)], log_density
+class SensorFactors(NamedTuple):
+    """A sensor's factors that are Gaussian; those that are so given a scale or a label; and the others' log-density."""
+
+    gaussian: list[GaussianReading]
+    mixed: list[MixedReading]
+    log_density: Array
+
+    @classmethod
+    def of(cls, sensor: Component, x: States, inputs: Inputs) -> SensorFactors:
+        conditional = evaluate(sensor, x, inputs)
+        if not sensor.has_distribution:
+            return cls([], [], conditional.log_likelihood())
+        gaussian, mixed, others = [], [], [0.0]
+        for factor in conditional.observed():
+            if is_gaussian(factor.distribution):
+                gaussian.append(GaussianReading.of(factor, x))
+            elif is_scale_mixture(factor.distribution):
+                mixed.append(MixedReading.of(factor, x))
+            else:
+                others.append(factor.log_likelihood())
+        return cls(gaussian, mixed, total(others, len(x)))
+
+    def means(self) -> Array:
+        """Return the means of the Gaussian factors, and then the whitened means of the mixed ones."""
+        means = [*(reading.mean for reading in self.gaussian), *(reading.means() for reading in self.mixed)]
+        return np.concatenate(means, axis=1)
 
 
 def means_and_fixed(sensor: Component, x: States, inputs: Inputs) -> tuple[Array, Array]:
-    """Return a sensor's Gaussian means, which must be affine in the linear states, and what must not depend on them."""
-    readings, others = split_readings(sensor, x, inputs)
-    others = spread(graph_in(x), others, (len(x),))[:, None]
-    means = _means(readings) if readings else np.zeros_like(others)
-    return means, np.concatenate([others, *(reading.fixed() for reading in readings)], axis=1)
+    """Return a sensor's means, which must be affine in the linear states, and what must not depend on those."""
+    factors = SensorFactors.of(sensor, x, inputs)
+    others = spread(graph_in(x), factors.log_density, (len(x),))[:, None]
+    fixed = [reading.fixed() for readings in (factors.gaussian, factors.mixed) for reading in readings]
+    return factors.means() if fixed else np.zeros_like(others), np.concatenate([others, *fixed], axis=1)
 
 
 @dataclass(frozen=True)
@@ -77,7 +95,11 @@ class Marginal:
         return [column for column in floats if column not in self.linear]
 
     def extended(self) -> Layout:
-        return self.layout.extended({VARIANCES: (len(self.linear),), FACTOR: (len(self.linear) ** 2,)})
+        n_linear = len(self.linear)
+        return self._before_the_covariance().extended({VARIANCES: (n_linear,), FACTOR: (n_linear**2,)})
+
+    def _before_the_covariance(self) -> Layout:
+        return self.layout
 
     def start_factor(self, model: Specification) -> np.ndarray:
         """Return a triangular factor of the start's covariance, for the sampled columns and then the linear ones."""
@@ -99,6 +121,14 @@ class Marginal:
         self, operation: Operation, held: Container[int], transition: Component, x: States, inputs: Inputs, rng: Any
     ) -> dict[str, Any]:
         """Draw the sampled states, and predict the linear ones given them. `held` lists normal draws to sample too."""
+        centre, slopes = self._predict(operation, held, transition, x, inputs, rng)
+        with sparse_algebra(graph_in(x)):
+            return self._draw_sampled(centre, triangularise(slopes), rng)
+
+    def _predict(
+        self, operation: Operation, held: Container[int], transition: Component, x: States, inputs: Inputs, rng: Any
+    ) -> tuple[dict[str, Any], Array]:
+        """Return the means after a move, and a factor of the floats' covariance, with the sampled ones first."""
         own = only(self.layout.shapes, x)
         n_linear = len(self.linear)
         order = self.sampled + self.linear
@@ -114,33 +144,27 @@ class Marginal:
 
         shape = len(x), n_linear + move.size
         self._require_affine(self.proven or is_affine(in_full, shape, None))
-        slopes = jacobian(nearby, self._columns(move.centre, order, x), shape, move.graph, UNIT_STEP)
-        with sparse_algebra(move.graph):
-            return self._draw_sampled(move.centre, triangularise(slopes), rng)
+        return move.centre, jacobian(nearby, self._columns(move.centre, order, x), shape, move.graph, UNIT_STEP)
 
     def weigh(self, sensor: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
         """Update each particle's Kalman filter by a sensor's readings, and give their marginal log-density."""
         own = only(self.layout.shapes, x)
-        readings, log_density = split_readings(sensor, own, inputs)
+        factors = SensorFactors.of(sensor, own, inputs)
 
         def nearby(offset: Array) -> Array:
-            return _means(split_readings(sensor, self._displaced(x, offset), inputs)[0])
+            return SensorFactors.of(sensor, self._displaced(x, offset), inputs).means()
 
         def in_full(offset: Array) -> tuple[Array, Array]:
             return means_and_fixed(sensor, self._displaced(x, offset), inputs)
 
         shape = len(x), len(self.linear)
         self._require_affine(self.proven or is_affine(in_full, shape, None))
-        result: dict[str, Any] = {}
-        if readings:
-            slopes = jacobian(nearby, _means(readings), shape, graph_in(x), UNIT_STEP)
-            residuals = np.concatenate([reading.residual() for reading in readings], axis=1)
+        log_density, result = factors.log_density, {}
+        if factors.gaussian or factors.mixed:
+            slopes = jacobian(nearby, factors.means(), shape, graph_in(x), UNIT_STEP)
             with sparse_algebra(graph_in(x)):
-                white = whiten_all(readings, np.concatenate([residuals[:, :, None], slopes], axis=2))
-                posterior = condition(white[:, :, 1:], white[:, :, 0], self._factor(x))
-                log_density = log_density + sum(reading.log_constant() for reading in readings)
-                log_density = log_density - 0.5 * (posterior.squared_distance + posterior.log_det)
-                result = self._shifted(own, self.linear, posterior.shift) | self._covariance_columns(posterior.factor)
+                shift, factor, log_density = _update(factors, slopes, self._factor(x), rng)
+                result = self._shifted(own, self.linear, shift) | self._covariance_columns(factor)
         require(log_density, LOG_DENSITY, "the log-density")
         return result | {DENSITY: log_density}
 
@@ -154,10 +178,14 @@ class Marginal:
     def _draw_sampled(self, centre: dict[str, Any], lower: Any, rng: Any) -> dict[str, Any]:
         """Draw the variables that the sampled states are made of. The rest stay in the factor."""
         n_sampled = len(self.sampled)
-        if n_sampled:
-            shift = times(lower[:, :, :n_sampled], rng.standard_normal((len(lower), n_sampled)))
+        shift = times(lower[:, :, :n_sampled], rng.standard_normal((len(lower), n_sampled))) if n_sampled else None
+        return self._settled(centre, shift, lower[:, n_sampled:, n_sampled:])
+
+    def _settled(self, centre: dict[str, Any], shift: Array, factor: Array) -> dict[str, Any]:
+        """Return a particle's columns, once the draw of the sampled states has given a `shift` to all the floats."""
+        if self.sampled:
             centre = self._shifted(centre, self.sampled + self.linear, shift)
-        return wrap_angles(self.layout.angles, centre) | self._covariance_columns(lower[:, n_sampled:, n_sampled:])
+        return wrap_angles(self.layout.angles, centre) | self._covariance_columns(factor)
 
     def _covariance_columns(self, factor: Any) -> dict[str, Any]:
         variances = np.sum(factor * factor, axis=-1)
@@ -185,11 +213,34 @@ class Marginal:
                 result[name] = np.stack(items, axis=1) if self.layout.shapes[name] else items[0]
         return result
 
-    def _columns(self, states: dict[str, Any], columns: list[int], x: States) -> Any:
+    def _columns(self, states: Any, columns: list[int], x: States) -> Any:
         graph = graph_in(x)
         full = {name: spread(graph, states[name], (len(x), *shape)) for name, shape in self.layout.shapes.items()}
         return self.layout.join(full)[:, columns]
 
 
-def _means(readings: list[GaussianReading]) -> Any:
-    return np.concatenate([reading.mean for reading in readings], axis=1)
+def _update(factors: SensorFactors, slopes: Array, factor: Array, rng: Any) -> tuple[Array, Array, Array]:
+    """Return the shift of the linear states' means, their new factor, and the log-density of a sensor's readings."""
+    log_density = factors.log_density
+    n_gaussian = first = sum(reading.mean.shape[1] for reading in factors.gaussian)
+    groups, rows = [], []
+    for reading in factors.mixed:
+        own = slopes[:, first : first + reading.means().shape[1]]
+        first += own.shape[1]
+        if is_zero(own):  # It says nothing of the linear states, so its scales need not be drawn.
+            log_density = log_density + reading.factor.log_likelihood()
+        else:
+            groups += reading.groups
+            rows.append(own)
+    factor = np.concatenate([*rows, factor], axis=1)
+    shift = np.zeros_like(factor[:, :, 0])
+    if factors.gaussian:
+        residuals = np.concatenate([reading.residual() for reading in factors.gaussian], axis=1)
+        white = whiten_all(factors.gaussian, np.concatenate([residuals[:, :, None], slopes[:, :n_gaussian]], axis=2))
+        shift, factor, squared_distance, log_det = condition(white[:, :, 1:], white[:, :, 0], factor)
+        log_density = log_density + sum(reading.log_constant() for reading in factors.gaussian)
+        log_density = log_density - 0.5 * (squared_distance + log_det)
+    for group in groups:
+        shift, factor, log_weight = condition_on_group(group, shift, factor, rng)
+        log_density = log_density + log_weight
+    return shift, factor, log_density

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from smc.engine.feynman_kac import FeynmanKac
 from smc.engine.preparation import PreparedModel
 from smc.errors import ModelError, suggest
 from smc.particle.marginal import FACTOR, VARIANCES, Marginal, means_and_fixed
+from smc.particle.marginal_links import LinkedMarginal
 from smc.particle.shared_covariance import are_shared, share
 from smc.ssm.bound import Component
 from smc.ssm.error_context import describe
@@ -35,9 +36,10 @@ class RaoBlackwell:
     """The maker of the Rao-Blackwellised filter's `feynman_kac` model.
 
     If all particles have the same covariance, compiling that model sets `shared` to its factor at each row.
+    If it `keeps_paths`, its `marginal` is a `LinkedMarginal`.
     """
 
-    def __init__(self, prepared: PreparedModel, named: Sequence[str] | None) -> None:
+    def __init__(self, prepared: PreparedModel, named: Sequence[str] | None, keeps_paths: bool = False) -> None:
         schedule, model = prepared.schedule, prepared.schedule.model
         self._prepared = prepared
         self.shared: Any = None
@@ -55,19 +57,36 @@ class RaoBlackwell:
             linear = candidates
             proven = False
             calls = [(part, self._nonlinear_draws(part) if part.moves else set()) for part in unwrapped]
-        self.marginal = marginal = Marginal(model.layout, prepared.trial.dtypes, linear, proven)
+        kind = LinkedMarginal if keeps_paths else Marginal
+        self.marginal = marginal = kind(model.layout, prepared.trial.dtypes, linear, proven)
         layout = marginal.extended()
-        parts = []
-        for part, held in calls:
-            operation = functools.partial(marginal.move, part.operation, held) if part.moves else marginal.weigh
-            parts.append(dataclasses.replace(part, operation=operation, layout=layout, derived=True))
+        parts = [dataclasses.replace(part, layout=layout, derived=True) for part in self._marginal_parts(calls)]
         self._schedule = schedule.revise(parts, layout)
         variances = dict(zip(linear, layout.columns[VARIANCES], strict=True))
         start = None if schedule.has_start_part else functools.partial(marginal.start, model)
-        may_share = proven and not len(schedule.timeline.parameters)  # A shared covariance is worked out only once.
+        # A shared covariance is worked out only once, so it cannot follow new parameters.
+        may_share = proven and not keeps_paths and not len(schedule.timeline.parameters)
         self.feynman_kac = FeynmanKac(
             self._schedule, start, variances, self._share if may_share else None, self._realise
         )
+
+    def _marginal_parts(self, calls: list[tuple[Part, set[int]]]) -> Iterator[Part]:
+        """Yield the parts in the marginal's form. A link begins at a row's first move, so that has parts of its own."""
+        marginal, schedule = self.marginal, self._prepared.schedule
+        moves = [part for part, _ in calls if part.moves]
+        order, first_move = schedule.sequence(moves)
+        is_first = np.isin(np.argsort(order), first_move)
+        firsts = iter(np.split(is_first, np.cumsum([len(part.steps) for part in moves])))
+        for part, held in calls:
+            if not part.moves:
+                yield dataclasses.replace(part, operation=marginal.weigh)
+            elif isinstance(marginal, LinkedMarginal):
+                own = next(firsts)
+                for flag in True, False:
+                    move = functools.partial(marginal.linked_move, flag, part.operation, held)
+                    yield dataclasses.replace(part, operation=move, steps=part.steps.take(np.flatnonzero(own == flag)))
+            else:
+                yield dataclasses.replace(part, operation=functools.partial(marginal.move, part.operation, held))
 
     def _find_by_tracing(
         self, parts: list[Part], candidates: list[int], named: bool

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import math
 from typing import Any
@@ -21,6 +22,7 @@ from smc.particle.auxiliary import auxiliary, has_look_ahead
 from smc.particle.bootstrap import bootstrap
 from smc.particle.failures import failure_message
 from smc.particle.guided import guided
+from smc.particle.marginal import Marginal
 from smc.particle.options import LIKELIHOOD_METHODS, TWISTED, Options
 from smc.particle.rao_blackwell import RaoBlackwell
 from smc.particle.regularisation import Jitter
@@ -39,6 +41,7 @@ class Filter:
     prepared : PreparedModel
     backend : Backend
     twist : Twist or None
+    marginal : Marginal or None
     name : str
         The method, as a result reports it.
     linear_states : tuple of str
@@ -57,6 +60,7 @@ class Filter:
         self.name = f"{LIKELIHOOD_METHODS[options.method]} particle filter"
         self.linear_states: tuple[str, ...] = ()
         self.twist: Twist | None = None
+        self.marginal: Marginal | None = None
         self.backend: Backend
         self._shortfall = 0.0  # of the log-likelihood, by the latest review of a twist
         if options.method == TWISTED:
@@ -80,7 +84,8 @@ class Filter:
             if not has_look_ahead(feynman_kac):
                 self.name += " with no look-ahead"
         else:
-            rao_blackwell = RaoBlackwell(self.prepared, options.linear_states)
+            rao_blackwell = RaoBlackwell(self.prepared, options.linear_states, options.keeps_paths)
+            self.marginal = rao_blackwell.marginal
             feynman_kac = rao_blackwell.feynman_kac
             self.linear_states = tuple(schedule.layout.labels[k] for k in rao_blackwell.marginal.linear)
         if options.regularize:
@@ -91,6 +96,12 @@ class Filter:
         if options.regularize:
             self.name += ", regularised"
         return backend
+
+    def with_count(self, n_particles: int) -> Filter:
+        """Return the same method with another number of particles, without tracing the model again."""
+        resized = copy.copy(self)
+        resized.options = dataclasses.replace(self.options, n_particles=n_particles)
+        return resized
 
     def take_parameters(self) -> None:
         """Take in the timeline's new parameters."""

@@ -26,14 +26,19 @@ class Summaries:
         self.n_distinct = np.empty(len(self.table), np.int64)
         self.effective = np.empty(len(self.table))
 
-    def add(self, first: int, particles: np.ndarray, weights: np.ndarray) -> None:
-        """Summarise some rows from `first` on. The weights have shape (rows, particles), and sum to one in each row."""
+    def add(self, first: int, particles: np.ndarray, weights: np.ndarray, paths: np.ndarray | None = None) -> None:
+        """Summarise some rows from `first` on. The weights have shape (rows, particles), and sum to one in each row.
+
+        If the particles hold only means, then the `paths` that have been drawn through them are summarised instead.
+        """
         rows = slice(first, first + len(weights))
+        self.n_distinct[rows] = np.count_nonzero(weights, axis=1)
+        self.effective[rows] = 1 / np.einsum("ij,ij->i", weights, weights)
+        if paths is not None:
+            particles, weights = paths, np.full((len(paths), paths.shape[2]), 1 / paths.shape[2])
         summarise_rows(particles, weights, self._angular, self._levels, self.table[rows], self._work)
         if len(self.tallies.columns):
             tally_rows(self.tallies, first, particles, weights)
-        self.n_distinct[rows] = np.count_nonzero(weights, axis=1)
-        self.effective[rows] = 1 / np.einsum("ij,ij->i", weights, weights)
 
     def warn_of_collapse(self, most: int, advice: str) -> None:
         """Warn if some rows rest on few effective paths.

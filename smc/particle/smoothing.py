@@ -14,7 +14,9 @@ from smc.errors import ModelError, check_choice, check_count
 from smc.memory import require_memory
 from smc.particle.backward_sampling import ancestry, draw_paths, transition_density_caller
 from smc.particle.fixed_lag import smooth_with_lag
-from smc.particle.options import TWISTED, Options, refuse_twisted
+from smc.particle.marginal_links import LinkedMarginal
+from smc.particle.marginal_smoothing import draw_marginal_paths
+from smc.particle.options import LIKELIHOOD_METHODS, Options, refuse_twisted
 from smc.particle.running import Filter
 from smc.particle.smoothed_summaries import Summaries
 from smc.results.estimate import SmoothedEstimate
@@ -56,6 +58,7 @@ def particle_smoother(
     n_steps: int = 4,
     filter: str = "bootstrap",
     proposal: Proposal | None = None,
+    linear_states: Sequence[str] | None = None,
     resampling: str = "systematic",
     ess_threshold: float = 0.5,
     quantiles: Sequence[float] = (0.05, 0.95),
@@ -81,9 +84,9 @@ def particle_smoother(
         The number of later rows that each estimate of "fixed_lag" may use.
     n_steps : int
         Metropolis steps for each path and row. Any number is valid; more give more distinct paths.
-    filter : {"bootstrap", "guided", "auxiliary", "twisted"}
+    filter : {"bootstrap", "guided", "auxiliary", "rao_blackwell", "twisted"}
         The method of the forward pass. See `log_likelihood` for "twisted", and `particle_filter` for the other methods
-        and parameters.
+        and parameters. After "rao_blackwell", backward sampling needs no transition density, and there is no fixed lag.
     by : column or index level, optional
         The label that tells apart the tracks in one long frame. The result is then a `Tracks`, and `model` may be a
         function that builds each track's model from its rows.
@@ -120,71 +123,115 @@ def particle_smoother(
     800.0 (100000, 1)
     """
     check_choice("method", method, ["auto", *METHODS])
-    if filter == "rao_blackwell":
-        raise ValueError(
-            "The smoother needs particles for every state. Use filter='guided', 'auxiliary' or 'bootstrap'."
-        )
-    check_choice("filter", filter, ["bootstrap", "guided", "auxiliary", TWISTED])
+    check_choice("filter", filter, LIKELIHOOD_METHODS)
     if method == "fixed_lag":
         refuse_twisted(filter, "method='fixed_lag'")
-    is_twisted = filter == TWISTED
-    options = Options(n_particles, filter, resampling, ess_threshold, engine, n_threads, proposal, keeps_paths=True)
-    n_particles = options.n_particles
+        if filter == "rao_blackwell":
+            raise ValueError("method='fixed_lag' needs particles for every state. Use another method or filter.")
+    options = Options(
+        n_particles, filter, resampling, ess_threshold, engine, n_threads, proposal, linear_states, keeps_paths=True
+    )
     levels = check_levels(() if quantiles is None else quantiles)
     generator = np.random.default_rng(rng)
-    lag, n_paths = _check_lag_and_paths(method, lag, n_paths, n_particles)
-    n_drawn = max(n_paths, min(n_particles, _PATHS_FOR_BANDS)) if n_paths else 0
+    lag, n_paths = _check_lag_and_paths(method, lag, n_paths, options.n_particles)
+    n_drawn = max(n_paths, min(options.n_particles, _PATHS_FOR_BANDS)) if n_paths else 0
     n_steps = check_count("n_steps", n_steps, most=10_000)
-    schedule = Schedule.on_data(specify(model), data, "filter")
-    layout = schedule.layout
-    n_rows = len(schedule.timeline)
-    n_columns = len(layout.labels) + is_twisted  # A twisted filter's history has each particle's look-ahead too.
-    n_kept = n_rows if lag is None else min(max(lag, 1) + 1, n_rows)
-    require_memory(
-        History.size(n_kept, n_columns, n_particles) + 8 * n_rows * n_drawn * n_columns,
-        f"The history of {n_particles:,} particles over {n_kept:,} rows",
-        "Use fewer particles or paths, or method='fixed_lag' with a short lag.",
-    )
-
-    forward = Filter(schedule, options)
-    scorer = _try_with_density(method, schedule, lambda: transition_density_caller(forward.prepared, is_twisted))
-    history = History.empty(n_kept, n_columns, n_particles)
-    # The monitor's tests of the states assume that the particles follow the filtering distribution.
-    settings = options.settings(None, errors=True, monitored="weights" if is_twisted else "states")
-    run = forward.start(new_key(generator), settings, history)
-    summaries = Summaries(schedule, levels, n_particles, layout.column_dtypes(forward.backend.dtypes))
-    paths = None
-    if lag is not None:
-        smooth_with_lag(run, history, lag, summaries)
-    else:
-        run.advance()
-        table, method = _sample_paths(method, forward, scorer, run.cloud, history, n_drawn, n_steps)
-        summaries.add(0, history.particles, history.weights)
-        dtypes = layout.column_dtypes(forward.backend.dtypes)
-        paths = {label: table[:, k, :n_paths].T.astype(dtypes[k], copy=False) for k, label in enumerate(layout.labels)}
-    if not forward.review(run):
-        summaries.warn_of_collapse(min(n_particles, n_drawn or n_particles), _ADVICE[method])
-    reason = forward.backend.reason or (scorer and scorer.backend.reason)
-    fields = forward.fields(run, summaries.table, levels)
-    fields["method"] = f"Particle smoother by {METHODS[method]}" + ("" if lag is None else f" of {lag}")
-    fields["_frequencies"] = summaries.tallies.frequencies(layout.labels, layout.column_dtypes(forward.backend.dtypes))
-    fields.update(engine="numpy" if reason else "compiled", engine_reason=reason or None, _paths=paths)
-    return SmoothedEstimate(**fields, _n_distinct=summaries.n_distinct)
+    smoother = Smoother(Filter(Schedule.on_data(specify(model), data, "filter"), options), method, n_steps, lag)
+    return smoother.run(options.n_particles, n_drawn, n_paths, levels, new_key(generator))
 
 
-def _sample_paths(
-    method: str, forward: Filter, scorer: Caller | None, cloud: Cloud, history: History, n_paths: int, n_steps: int
-) -> tuple[np.ndarray, str]:
-    """Draw paths by backward sampling if possible, or else along the genealogy. Return them, and the method used."""
-    last = cloud.rng.choice(forward.options.n_particles, n_paths, p=history.weights[-1])
-    if scorer is not None:
-        steps = 0 if method == "exact" else n_steps
-        table = _try_with_density(
-            method, forward.prepared.schedule, lambda: draw_paths(scorer, history, last, cloud.key, steps)
+class Smoother:
+    """A filter that keeps its paths, and a way of going back over them. It can be run many times."""
+
+    def __init__(self, forward: Filter, method: str = "auto", n_steps: int = 4, lag: int | None = None) -> None:
+        self.forward = forward
+        self._schedule = schedule = forward.prepared.schedule
+        self._method = method
+        self._n_steps = n_steps
+        self._lag = lag
+        self._n_rows = len(schedule.timeline)
+        self._n_kept_rows = self._n_rows if lag is None else min(max(lag, 1) + 1, self._n_rows)
+        self._is_twisted = forward.twist is not None
+        self._n_states = len(schedule.model.layout.labels)
+        self._linked = forward.marginal if isinstance(forward.marginal, LinkedMarginal) else None
+        self.scorer: Caller | None = None
+        if self._linked is not None:
+            self._n_columns = self._linked.n_kept
+        else:
+            self._n_columns = self._n_states + self._is_twisted  # A twisted particle has its look-ahead too.
+            self.scorer = self._try_with_density(lambda: transition_density_caller(forward.prepared, self._is_twisted))
+
+    def size(self, n_particles: int, n_drawn: int) -> int:
+        """Return how many bytes a run takes."""
+        paths = 8 * self._n_rows * n_drawn * (self._n_states + self._is_twisted)
+        return History.size(self._n_kept_rows, self._n_columns, n_particles) + paths
+
+    def run(self, n_particles: int, n_drawn: int, n_paths: int, levels: np.ndarray, key: int) -> SmoothedEstimate:
+        """Smooth, and give any warnings. The summaries rest on `n_drawn` paths, of which `n_paths` are kept."""
+        require_memory(
+            self.size(n_particles, n_drawn),
+            f"The history of {n_particles:,} particles over {self._n_kept_rows:,} rows",
+            "Use fewer particles or paths, or method='fixed_lag' with a short lag.",
         )
-        if table is not None:
-            return table, "metropolis" if method == "auto" else method
-    return draw_paths(ancestry(forward.prepared), history, last, cloud.key, 1), "genealogy"
+        forward, layout = self.forward.with_count(n_particles), self._schedule.model.layout
+        history = History.empty(self._n_kept_rows, self._n_columns, n_particles)
+        # The monitor's tests of the states assume that the particles follow the filtering distribution.
+        settings = forward.options.settings(None, errors=True, monitored="weights" if self._is_twisted else "states")
+        run = forward.start(key, settings, history)
+        n_summarised = n_particles if self._linked is None else n_drawn
+        summaries = Summaries(self._schedule, levels, n_summarised, layout.column_dtypes(forward.backend.dtypes))
+        paths, method = None, self._method
+        if self._lag is not None:
+            smooth_with_lag(run, history, self._lag, summaries)
+        else:
+            run.advance()
+            table, method = self._sample_paths(run.cloud, history, n_drawn)
+            summaries.add(0, history.particles, history.weights, None if self._linked is None else table)
+            dtypes = layout.column_dtypes(forward.backend.dtypes)
+            paths = {label: table[:, k, :n_paths].T.astype(dtypes[k]) for k, label in enumerate(layout.labels)}
+        if not forward.review(run):
+            summaries.warn_of_collapse(min(n_particles, n_drawn or n_particles), _ADVICE[method])
+        reason = forward.backend.reason or (self.scorer and self.scorer.backend.reason)
+        fields = forward.fields(run, summaries.table, levels)
+        name = "Particle" if self._linked is None else "Rao-Blackwellised"
+        fields["method"] = f"{name} smoother by {METHODS[method]}" + ("" if self._lag is None else f" of {self._lag}")
+        dtypes = layout.column_dtypes(forward.backend.dtypes)
+        fields["_frequencies"] = summaries.tallies.frequencies(layout.labels, dtypes)
+        fields.update(engine="numpy" if reason else "compiled", engine_reason=reason or None, _paths=paths)
+        return SmoothedEstimate(**fields, _n_distinct=summaries.n_distinct)
+
+    def _sample_paths(self, cloud: Cloud, history: History, n_paths: int) -> tuple[np.ndarray, str]:
+        """Draw paths by backward sampling if possible, or else along the genealogy. Return them, and the method."""
+        method = "metropolis" if self._method == "auto" else self._method
+        last = cloud.rng.choice(history.weights.shape[1], n_paths, p=history.weights[-1])
+        if self._linked is not None:
+            realise = self.forward.backend.feynman_kac.realise
+            assert realise is not None
+            states = realise(cloud.latest[:, last], self._n_rows - 1, cloud.rng)
+            n_steps = {"metropolis": self._n_steps, "exact": None, "genealogy": 0}[method]
+            return draw_marginal_paths(self._linked, self._schedule, history, last, states, n_steps, cloud.rng), method
+        if (scorer := self.scorer) is not None:
+            steps = 0 if method == "exact" else self._n_steps
+            if (
+                table := self._try_with_density(lambda: draw_paths(scorer, history, last, cloud.key, steps))
+            ) is not None:
+                return table, method
+        return draw_paths(ancestry(self.forward.prepared), history, last, cloud.key, 1), "genealogy"
+
+    def _try_with_density(self, work: Callable[[], T]) -> T | None:
+        """Return the result of some work that needs the transition's density, or None if the smoother will run without.
+
+        Only "auto" may fall back when there is no density. "metropolis" and "exact" raise `ModelError`.
+        """
+        try:
+            return work() if self._method in ("auto", "metropolis", "exact") else None
+        except NoDensityError as error:
+            if self._method == "auto":
+                return None
+            raise ModelError(
+                f"method={self._method!r} needs a transition density, and {self._schedule.model.transition.name} has "
+                f"none: {error.reason}. Use method='genealogy' or 'fixed_lag'."
+            ) from error
 
 
 def _check_lag_and_paths(method: str, lag: int | None, n_paths: int | None, n_particles: int) -> tuple[int | None, int]:
@@ -197,19 +244,3 @@ def _check_lag_and_paths(method: str, lag: int | None, n_paths: int | None, n_pa
     if n_paths is not None:
         raise ValueError("method='fixed_lag' draws no paths. Leave out n_paths, or use another method.")
     return 0 if lag == 0 else check_count("lag", lag), 0
-
-
-def _try_with_density(method: str, schedule: Schedule, work: Callable[[], T]) -> T | None:
-    """Return the result of some work that needs the transition's density, or None if the smoother will run without.
-
-    Only "auto" may fall back when there is no density. "metropolis" and "exact" raise `ModelError`.
-    """
-    try:
-        return work() if method in ("auto", "metropolis", "exact") else None
-    except NoDensityError as error:
-        if method == "auto":
-            return None
-        raise ModelError(
-            f"method={method!r} needs a transition density, and {schedule.model.transition.name} has none: "
-            f"{error.reason}. Use method='genealogy' or 'fixed_lag'."
-        ) from error

@@ -44,13 +44,18 @@ def condition(slopes: Array, residuals: Array, factor: Array) -> Conditioned:
     return Conditioned(means, rest, squared_distance, log_det)
 
 
-def triangularise(factor: Array) -> Array:
-    """Return a square, lower-triangular factor with the same covariance, by modified Gram-Schmidt."""
+def triangularise(factor: Array, floors: Array = None) -> Array:
+    """Return a square, lower-triangular factor with the same covariance, by modified Gram-Schmidt.
+
+    A diagonal entry that is no larger than its item of `floors` becomes zero, and so does its column.
+    """
     columns = []
     rest = factor
     for done in range(factor.shape[1]):
         row, rest = rest[:, 0], rest[:, 1:]
         length = np.sqrt(np.sum(row * row, axis=-1))[:, None]
+        if floors is not None:
+            length = np.where(length > floors[:, done, None], length, 0.0)
         column = [np.zeros_like(length)] * done + [length]
         if rest.shape[1]:
             unit = row * np.where(length > 0, 1 / length, 0.0)

@@ -53,6 +53,12 @@ def multiply_out(means: np.ndarray, transposed_factors: np.ndarray) -> np.ndarra
     return cov
 
 
+def evenly_spread(weights: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+    """Return `n` indices in proportion to some weights, by systematic sampling."""
+    totals = np.cumsum(weights)
+    return totals.searchsorted((np.arange(n) + rng.random()) * (totals[-1] / n)).clip(max=len(weights) - 1)
+
+
 def check_level(q: float) -> float:
     if np.ndim(q):
         raise ValueError(f"Give one level at a time, such as 0.95; got {q!r}.")
@@ -168,6 +174,10 @@ class Estimate(ABC):
     def _frequencies_of(self, label: str) -> tuple[np.ndarray, np.ndarray] | None:
         return (self._frequencies or {}).get(label)
 
+    def _draws(self, row: int, n: int, rng: np.random.Generator) -> pd.DataFrame:
+        """Return `n` draws of the states at a row. Only an estimate that holds each row's distribution has them."""
+        raise NotImplementedError
+
     def _offset_from(self, other: Estimate) -> pd.DataFrame:
         """Return `mean` less that of another estimate of the same states and rows. Angles differ the shorter way."""
         offsets = self.mean[list(other._labels)] - other._mean
@@ -212,6 +222,10 @@ class GaussianEstimate(Estimate):
         """An estimate that was pickled by the first release holds this in place of the factors."""
         return multiply_out(self._mean, self._factors)
 
+    def _draws(self, row: int, n: int, rng: np.random.Generator) -> pd.DataFrame:
+        factor = self._factors[row]
+        return pd.DataFrame(self._mean[row] + (factor.T @ rng.standard_normal((len(factor), n))).T, None, self._labels)
+
     def _last_cov(self) -> np.ndarray:
         return self._cov[-1] if "_cov" in vars(self) else multiply_out(self._mean[-1:], self._factors[-1:])[0]
 
@@ -232,6 +246,34 @@ class LaplaceEstimate(GaussianEstimate):
     """
 
     converged: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EnsembleEstimate(GaussianEstimate):
+    """The mean and the covariance of an ensemble at each row. Its quantiles are those of a Gaussian with them.
+
+    Attributes
+    ----------
+    engine, engine_reason
+        They are as in a `ParticleEstimate`.
+    reliable : bool
+        False if the run gave a `DegeneracyWarning`.
+    """
+
+    engine: str
+    engine_reason: str | None
+    reliable: bool
+    _members: pd.DataFrame
+
+    @property
+    def members(self) -> pd.DataFrame:
+        """The members at the last row, one to a row."""
+        return self._members.copy()
+
+    def _headline(self) -> str:
+        reason = f" ({self.engine_reason})" if self.engine_reason else ""
+        lines = [super()._headline(), f"{len(self._members):,} members, {self.engine} engine{reason}"]
+        return "\n".join(lines if self.reliable else [*lines, "Not reliable: the ensemble has lost the states"])
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from smc.angles import wrap
-from smc.results.estimate import Estimate, check_level
+from smc.results.estimate import Estimate, check_level, evenly_spread
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +54,9 @@ class FiniteEstimate(Estimate):
             first = np.argmax((below >= q * below[:, -1:]) & (below > 0), axis=1)
             quantiles[:, column] = values[rows, order[rows, first]]
         return self._frame(quantiles)
+
+    def _draws(self, row: int, n: int, rng: np.random.Generator) -> pd.DataFrame:
+        return self._states.iloc[evenly_spread(self._joint[row], n, rng)]
 
     def _deviations(self, label: str) -> np.ndarray:
         mean = self._mean[:, self._labels.index(label)]

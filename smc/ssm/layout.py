@@ -97,6 +97,10 @@ class Layout:
         """Return whether each column is summarised as an angle."""
         return np.array([self.is_direction(name) for name, columns in self.columns.items() for _ in columns])
 
+    def wrapped(self) -> np.ndarray:
+        """Return whether each column is a listed angle, which a move wraps."""
+        return np.array([name in self.angles for name, columns in self.columns.items() for _ in columns])
+
     def angle_labels(self) -> tuple[str, ...]:
         return tuple(label for label, is_angle in zip(self.labels, self.angular(), strict=True) if is_angle)
 

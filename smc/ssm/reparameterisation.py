@@ -17,7 +17,7 @@ from smc.tracing.symbol import Symbol, spread
 from smc.typing import Array
 
 Move = Callable[[States, Any], dict[Any, Any]]
-_NORMAL_FAMILY = {"standard_normal", "normal", "lognormal", "multivariate_normal", "standard_t"}
+_NORMAL_FAMILY = {"standard_normal", "normal", "lognormal", "multivariate_normal", "standard_t", "laplace"}
 
 
 class Reparameterisation:

@@ -103,6 +103,10 @@ def checked(method, model, data, ess_threshold=None, **options):
     return Answer(smc.check(model, data, method=method, **options)._rows.log_likelihood.sum())
 
 
+def ensemble(model, data, n_particles, ess_threshold, **options):
+    return smc.ensemble_kalman_filter(model, data, n_members=n_particles, **options)
+
+
 def proposed(model, data, **options):
     return smc.particle_filter(model, data, method="guided", proposal=Wider(model.transition), **options)
 
@@ -158,6 +162,11 @@ ALGORITHMS = {
     "Laplace Likelihood": Algorithm(functools.partial(reusable, "laplace"), engines=()),
     # These problems have no finite states. `test_finite_states` gives the same clocks and cells to one that has.
     "hidden Markov filter": Algorithm(smc.hmm_filter, refusal=lambda problem: "'z' has a Normal"),
+    # With no finite states there is one mode. `test_finite_states` has two, and `tests/gaussian/test_imm.py` more.
+    "IMM filter": Algorithm(smc.imm_filter),
+    "unscented IMM filter": Algorithm(functools.partial(smc.imm_filter, linearisation="unscented")),
+    "IMM Likelihood": Algorithm(functools.partial(reusable, "imm")),
+    "ensemble filter": _particles(ensemble),
     "Kalman Likelihood": Algorithm(functools.partial(reusable, "kalman"), engines=()),
     "unscented Likelihood": Algorithm(functools.partial(reusable, "unscented")),
     "bootstrap Likelihood": _particles(functools.partial(reusable, "bootstrap")),
@@ -182,6 +191,7 @@ ALGORITHMS = {
     "live guided": _particles(_live_particles, refusal=_looks_ahead, method="guided"),
     "Metropolis smoother": _particles(smc.particle_smoother, smoothed),
     "guided smoother": _particles(smc.particle_smoother, smoothed, filter="guided"),
+    "Rao-Blackwell smoother": _particles(smc.particle_smoother, smoothed, filter="rao_blackwell"),
     "exact smoother": _particles(smc.particle_smoother, smoothed, _lacks_a_density, method="exact", n_paths=200),
     "genealogy smoother": _particles(smc.particle_smoother, smoothed, method="genealogy"),
     "fixed-lag smoother": _particles(smc.particle_smoother, two_rows_later, method="fixed_lag", lag=2),

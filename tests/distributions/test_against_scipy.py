@@ -227,3 +227,26 @@ def test_a_mixture_of_angles_takes_each_on_its_own_turn():
     levels = np.array([0.1, 0.25, 0.9])
     expected = [*stats.vonmises.ppf(2 * levels[:2], 40), stats.norm.ppf(0.8, 3, 0.1)]
     np.testing.assert_allclose(distribution.icdf(levels), expected, atol=1e-9)
+
+
+SCALE_MATRIX = np.array([[2.0, 0.6, 0.0], [0.6, 1.0, -0.3], [0.0, -0.3, 0.5]])
+
+
+@pytest.mark.parametrize("given", [{"scale_matrix": SCALE_MATRIX}, {"factor": np.linalg.cholesky(SCALE_MATRIX)}])
+def test_multivariate_student(given):
+    loc, points = np.array([1.0, -2, 0]), 3 * np.random.default_rng(0).normal(size=(6, 3))
+    distribution = smc.MultivariateStudentT(5, loc, **given)
+    np.testing.assert_allclose(distribution.logpdf(points), stats.multivariate_t(loc, SCALE_MATRIX, 5).logpdf(points))
+    np.testing.assert_allclose([distribution.mean, distribution.std], [loc, np.sqrt(np.diag(SCALE_MATRIX) * 5 / 3)])
+    offsets = distribution.sample(20_000, rng=0) - loc
+    distances = np.sum(offsets * np.linalg.solve(SCALE_MATRIX, offsets.T).T, axis=1)
+    assert stats.kstest(distances / 3, stats.f(3, 5).cdf).pvalue > 1e-4
+    assert distribution.logpdf([np.inf, 0, 0]) == -np.inf
+
+
+def test_each_particle_has_its_own_multivariate_student():
+    dfs, point = np.array([1.0, 4.0, 1e12]), [0.5, 1.0, -1.0]
+    distribution = smc.MultivariateStudentT(dfs, [dfs * 0, 1.0, 0.0], SCALE_MATRIX)
+    expected = [stats.multivariate_t([0, 1, 0], SCALE_MATRIX, df).logpdf(point) for df in (1, 4, np.inf)]
+    np.testing.assert_allclose(distribution.logpdf(point), expected)
+    assert distribution.sample(rng=0).shape == (3, 3) and np.isnan(distribution.mean[0]).all()

@@ -31,6 +31,9 @@ import smc
         (lambda: smc.MultivariateNormal([0, 0], [[0, 1e-20], [1e-20, 1]]), "semi-definite"),
         (lambda: smc.MultivariateNormal([0, 0], np.ones((2, 2))).logpdf([0, 0]), "no density"),
         (lambda: smc.MultivariateNormal([0, 0], np.eye(2)).logpdf([0]), "shape"),
+        (lambda: smc.MultivariateStudentT(0, [0, 0], np.eye(2)), "df of MultivariateStudentT"),
+        (lambda: smc.MultivariateStudentT(4, [0, 0]), "needs a scale_matrix"),
+        (lambda: smc.MultivariateStudentT(4, [0, 0], [[1, 2], [2, 1]]), "scale_matrix of MultivariateStudentT"),
     ],
 )
 def test_bad_parameters_are_named(make, message):

@@ -20,6 +20,11 @@ DISTRIBUTIONS = [
     (smc.Categorical, {"probabilities": [0.5, 0.5]}, {"probabilities": [0.1, 0.2, 0.7]}),
     (smc.Mixture, {"components": PAIR, "weights": [1, 1]}, {"components": PAIR[::-1], "weights": [1, 9]}),
     (smc.MultivariateNormal, {"mean": [0, 0], "cov": np.eye(2)}, {"cov": COV @ COV.T}),
+    (
+        smc.MultivariateStudentT,
+        {"df": 3, "loc": [0, 0], "scale_matrix": np.eye(2)},
+        {"df": 8, "loc": [1, 2], "scale_matrix": COV @ COV.T},
+    ),
     (smc.MultivariateNormal, {"mean": [0, 0], "factor": np.eye(2)}, {"factor": COV}),
 ]
 WALKS = [models.RandomWalk(0.1), models.RandomWalk(2)]

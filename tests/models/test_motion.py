@@ -4,11 +4,11 @@ import mpmath
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import integrate, linalg
+from scipy import integrate, linalg, stats
 
 import smc
 from smc import models
-from tests.builders import frame, sensor
+from tests.builders import frame, sensor, transition
 from tests.oracles import assert_mean
 
 GAPS = [1e-12, 1e-4, 0.3, 0.36, 7.0, 1e6]
@@ -167,3 +167,73 @@ def test_a_linear_sde_does_not_depend_on_the_units_of_its_states(unit):
     moved = one_move(spring, {"a": 1.0, "b": 0.0}, 3.0, smc.kalman_filter)
     exact = [np.exp(-0.3) * np.cos(3), np.sqrt(-np.expm1(-0.6) / 0.2)]
     assert [moved.mean.a[3], moved.std.a[3]] == pytest.approx(exact, rel=1e-12)
+
+
+START = {"x": 1.0, "vx": 2.0, "ax": 4.0}
+
+
+@pytest.mark.parametrize("mode", [0, 1])
+def test_motions_with_different_states_each_move_their_own(mode, engine):
+    motions = [models.ConstantVelocity(0.5, axes="x"), models.ConstantAcceleration(2.0, axes="x")]
+    options = {"n_particles": 20_000, "engine": engine, "rng": 0}
+    draws = one_move(
+        models.Switching(motions, 5), START | {"mode": mode}, 1.5, smc.particle_filter, **options
+    ).particles
+    own = list(START)[: 2 + mode]
+    exact = one_move(motions[mode], {name: START[name] for name in own}, 1.5, smc.kalman_filter)
+    offsets = (draws[own] - exact.mean.iloc[-1]).to_numpy()
+    assert_mean(offsets, 0.0)
+    assert_mean(offsets[:, :, None] * offsets[:, None], exact.cov[-1])
+    assert (draws.ax == 4.0).all() == (mode == 0)
+
+
+@pytest.mark.parametrize("has_acceleration", [False, True])
+def test_a_turn_rate_holds_still_only_where_the_states_are_grouped_unlike(has_acceleration):
+    motions = [models.ConstantVelocity(1), models.CoordinatedTurn(1, 1)]
+    start = dict.fromkeys(["x", "y", "vx", "vy", "turn_rate"], 0.5) | {"mode": 0}
+    if has_acceleration:
+        motions, start = [*motions, models.ConstantAcceleration(1)], start | {"ax": 0.5, "ay": 0.5}
+    draws = one_move(models.Switching(motions, 5), start, 1.0, smc.particle_filter, rng=0).particles
+    assert (draws.turn_rate == 0.5).all() == has_acceleration
+
+
+def test_regrouped_motions_keep_their_distributions_and_types(engine):
+    first = transition(lambda x, step: {"z": smc.StudentT(5, x.z, step.dt), "w": x.w + step.dt, "n": x.n + 1})
+    second = transition(lambda x, step: {("w", "z"): smc.MultivariateNormal([-x.w, *x.z.T], step.dt * np.eye(3))})
+    start = {"z": np.array([1.0, 2.0]), "w": 3.0, "n": 0, "mode": 0}
+    options = {"n_particles": 20_000, "engine": engine, "rng": 0}
+    draws, others = (
+        one_move(
+            models.Switching([first, second], 5), start | {"mode": mode}, 1.0, smc.particle_filter, **options
+        ).particles
+        for mode in (0, 1)
+    )
+    assert (draws.w == 4).all() and (draws.n == 1).all() and (others.n == 0).all() and draws.n.dtype == int
+    assert stats.kstest(draws["z[1]"] - 2, stats.t(5).cdf).pvalue > 1e-4
+    assert_mean(others[["z[0]", "z[1]", "w"]], [1, 2, -3])
+
+
+def test_regrouped_motions_have_a_density_if_no_state_holds_still():
+    apart = transition(lambda x, step: {"y": smc.Normal(x.y, 2 * step.dt), "x": smc.Normal(x.x, step.dt)})
+    start = {("x", "y"): smc.Normal([0, 0], 1), "mode": smc.Bernoulli(0.5)}
+    joint, regrouped = (
+        smc.StateSpaceModel(start, models.Switching([models.RandomWalk(3), other], 2), models.Position(2.0))
+        for other in (models.RandomWalk([1, 2]), apart)
+    )
+    data = joint.simulate(5, rng=0)[1]
+    runs = [[smc.particle_smoother(model, data, rng=seed) for seed in range(12)] for model in (joint, regrouped)]
+    assert "backward sampling" in runs[1][0].method
+    assert_mean([first.mean - second.mean for first, second in zip(*runs, strict=True)], 0.0)
+
+
+def test_constant_velocity_and_acceleration_run_under_every_method():
+    motion = models.Switching([models.ConstantVelocity(0.3, axes="x"), models.ConstantAcceleration(0.3, axes="x")], 5)
+    start = {("x", "vx", "ax"): smc.Normal([0, 5, 0], [1, 1, 0.3]), "mode": 0}
+    model = smc.StateSpaceModel(start, motion, models.Position(1.0, columns="x"))
+    data = model.simulate(8, rng=0)[1]
+    options = {"n_particles": 20_000, "engine": "compiled", "rng": 0}
+    results = [smc.particle_filter(model, data, method=m, **options) for m in ("rao_blackwell", "bootstrap", "guided")]
+    results += [smc.particle_smoother(model, data, filter=m, **options) for m in ("rao_blackwell", "bootstrap")]
+    assert results[0].linear_states == ("x", "vx", "ax")
+    for other in [*results[1:], smc.imm_filter(model, data)]:
+        assert np.abs((other.mean - results[0].mean) / results[0].std).iloc[-1].max() < 0.2

@@ -1,7 +1,5 @@
 """The Rao-Blackwellised filter, against Kalman, enumeration and quadrature."""
 
-import itertools
-
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -9,11 +7,10 @@ from scipy import optimize, stats
 import smc
 from tests.builders import constant_velocity, custom, everything, frame, opaque, radar, sensor, transition, walk
 from tests.oracles import assert_filter_matches, assert_mean, many_log_likelihoods
+from tests.switching import JUMPY, enumerated, switching
 from tests.test_cases import EYE, FOR_ALL, FOR_KALMAN, SINGULAR, Y
 
 LINEAR = {name: case[:2] for name, case in (FOR_ALL | FOR_KALMAN).items() if name != "exact sensor"}
-SWITCHING, SPREADS, BIASES = np.array([[0.8, 0.2], [0.4, 0.6]]), np.array([0.3, 2.0]), np.array([0.0, 1.0])
-JUMPY = [0.2, 0.5, np.nan, 4.0, 3.5]
 
 
 def marginalised(model, data, **options):
@@ -54,35 +51,11 @@ def test_sampled_states_may_depend_on_linear_ones(case, named, engine):
         assert_mean(np.exp(many_log_likelihoods(*case, 3000, **options) - smc.kalman_filter(*case).log_likelihood), 1)
 
 
-def switching(route=lambda values: values):
-    def move(x, step):
-        level = smc.Normal(route(x.x), smc.lookup(SPREADS, x.mode))
-        return {"mode": smc.Categorical(smc.lookup(SWITCHING, x.mode)), "x": level}
-
-    gauge = sensor(lambda x, step: {"y": smc.Normal(x.x + smc.lookup(BIASES, x.mode), 0.5)})
-    return smc.StateSpaceModel({"mode": smc.Bernoulli(0.3), "x": smc.Normal(0, 1)}, transition(move), gauge)
-
-
-def enumerated():
-    """For each sequence of modes: its joint probability with the readings, and the last mean and deviation."""
-    rows = []
-    for modes in itertools.product((0, 1), repeat=len(JUMPY)):
-        probability, mean, variance = [0.7, 0.3][modes[0]], 0.0, 1.0
-        for before, mode, y in zip((None, *modes), modes, JUMPY, strict=False):
-            if before is not None:
-                probability, variance = probability * SWITCHING[before, mode], variance + SPREADS[before] ** 2
-            if not np.isnan(y):
-                miss, gain = y - mean - BIASES[mode], variance / (variance + 0.25)
-                probability *= stats.norm.pdf(miss, scale=np.sqrt(variance + 0.25))
-                mean, variance = mean + gain * miss, (1 - gain) * variance
-        rows.append((probability, modes[-1], mean, np.sqrt(variance)))
-    return np.array(rows).T
-
-
 @pytest.mark.parametrize("method", ["rao_blackwell", "guided", "auxiliary", "named"])
 @pytest.mark.slow_where("compiled-(guided|auxiliary)")
 def test_a_switching_model_matches_enumeration(method, engine):
-    joint, modes, means, stds = enumerated()
+    joint, modes, means, covariances = enumerated()
+    modes, means, stds = modes[:, -1], means[:, -1], np.sqrt(covariances[:, -1, -1])
     weights, model, options = joint / joint.sum(), switching(), {"method": method, "engine": engine}
     if method == "named":
         model, options = switching(opaque), {"method": "rao_blackwell", "linear_states": ["x"]}
@@ -165,13 +138,13 @@ def test_a_shared_covariance_gives_the_same_numbers(monkeypatch):
     [
         (custom(observe=lambda x, step: {"y": smc.Normal(0, np.exp(x.x))}), None, "No state.*'x'.*applies exp.*guided"),
         (custom(observe=lambda x, step: {"y": smc.Normal(x.x, x.x + 50)}), None, "No state"),
-        (custom(observe=lambda x, step: {"y": smc.StudentT(3, x.x, 1)}), ["x"], "Not all of linear_states"),
+        (custom(observe=lambda x, step: {"y": smc.StudentT(3 + x.x**2, x.x, 1)}), ["x"], "Not all of linear_states"),
         (custom(observe=sensor(log_likelihood=lambda y, x, step: y.y * x.x)), None, "not Gaussian"),
         (custom(lambda x, step: {"x": smc.Normal(np.clip(x.x, -1e6, 1e6), 1)}), None, "applies maximum"),
         (custom(lambda x, step: {"x": smc.Normal(x.x * x.x, 1)}), None, "multiplies it"),
         (custom(lambda x, step: {"x": smc.Normal(opaque(x.x), 1)}), None, "Name them in linear_states"),
         (custom(lambda x, step: {"x": smc.Normal(np.sin(opaque(x.x)), 1)}), ["x"], "not linear-Gaussian in"),
-        (custom(observe=lambda x, step: {"y": smc.Laplace(opaque(x.x), 1)}), ["x"], "not linear-Gaussian in"),
+        (custom(observe=lambda x, step: {"y": smc.Uniform(opaque(x.x) - 50, 50)}), ["x"], "not linear-Gaussian in"),
         (custom(observe=lambda x, step: {"y": smc.Normal(0, np.exp(opaque(x.x)))}), ["x"], "not linear-Gaussian in"),
         (custom(observe=lambda x, step: {"y": smc.Normal(np.minimum(opaque(x.x), 3), 1)}), ["x"], "not linear-G"),
         (

@@ -162,7 +162,7 @@ def test_a_history_too_large_is_refused_before_the_model_is_called():
         ({"lag": 3}, "lag is for"),
         ({"method": "fixed_lag", "lag": 1, "n_paths": 5}, "draws no paths"),
         ({"method": "geneology"}, "Did you mean 'genealogy'"),
-        ({"filter": "rao_blackwell"}, "particles for every state"),
+        ({"filter": "rao_blackwell", "method": "fixed_lag", "lag": 1}, "particles for every state"),
     ],
 )
 def test_bad_options(options, message):

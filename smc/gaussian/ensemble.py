@@ -1,0 +1,282 @@
+"""The ensemble Kalman filter, in its serial square-root form (Whitaker and Hamill, 2002).
+
+The particle loop moves the members, and has each of them predict the row's readings. Where a particle filter would
+then weigh them, this shifts them, so that their mean and covariance change as a Kalman filter's would.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from smc.distributions.special import LOG_ROOT_TWO_PI
+from smc.engine.cloud import new_key
+from smc.engine.feynman_kac import FeynmanKac
+from smc.engine.loop import Run
+from smc.engine.preparation import ENGINES, PreparedModel
+from smc.engine.sweeper import Settings
+from smc.errors import DegeneracyWarning, StateOverflowError, check_choice, check_count, warn
+from smc.gaussian.blas import one_thread
+from smc.gaussian.suitability import refuse_whole_numbers, require_distributions, warn_of_blind_sensors
+from smc.kernels.compiler import Pointer, entry, floats, integers, routine
+from smc.kernels.elementary import wrap
+from smc.kernels.intrinsics import at
+from smc.kernels.lanes import LANES, fma, load_up_to, spread, store_up_to, sum_of
+from smc.memory import require_memory
+from smc.results.estimate import EnsembleEstimate
+from smc.ssm.bound import Component
+from smc.ssm.evaluation import evaluate
+from smc.ssm.gaussians import GaussianReading
+from smc.ssm.inputs import Inputs
+from smc.ssm.model import StateSpaceModel, specify
+from smc.ssm.recording import recorded
+from smc.ssm.schedule import Schedule
+from smc.ssm.views import States, graph_in
+from smc.tracing.checks import FINITE, require
+from smc.tracing.symbol import spread as per_member
+from smc.tracing.ufuncs import FLOAT
+from smc.tracks import per_track
+from smc.typing import Data, Seed
+
+# After its states, a member has these for each observed column. The variance of a cell that is not read is zero.
+_RESIDUALS, _VARIANCES, _LOG_JACOBIANS = "residuals", "variances of the noise", "log-Jacobians of the residuals"
+# The filter has diverged if so many squared standardised innovations in a row, each cut off at 9, have a mean over 3.
+_WINDOW, _MOST_COUNTED, _DIVERGED = 50, 9.0, 3.0
+
+
+@per_track
+@recorded
+def ensemble_kalman_filter(
+    model: StateSpaceModel,
+    data: Data,
+    *,
+    n_members: int = 100,
+    inflation: float = 1.0,
+    engine: str = "auto",
+    rng: Seed = None,
+    by: Hashable = None,
+    n_jobs: int = 1,
+) -> EnsembleEstimate:
+    """Approximate the filter by an ensemble whose members are shifted towards each reading, and never weighed.
+
+    It suits models with dozens of nonlinear states, where a particle filter would collapse. With many members it tends
+    to `kalman_filter` on a linear-Gaussian model. On any other, its error is not known.
+
+    Parameters
+    ----------
+    model : StateSpaceModel
+        With states that are real numbers, and sensors that define `distribution`. The moves may have any noise.
+    data : DataFrame, Series, array, or a list of frames
+    n_members : int
+        There should be more than there are directions in which the model's errors grow.
+    inflation : float
+        Before each row's readings, the members' distances from their mean are multiplied by this. A small ensemble
+        underestimates its spread, and needs about 1.02 to 1.1.
+    engine : {"auto", "compiled", "numpy"}
+    rng : seed or numpy.random.Generator, optional
+    by : column or index level, optional
+        Tells apart the tracks in one long frame. The result is then a `Tracks`, and `model` may be a function that
+        builds each track's model from its rows.
+    n_jobs : int
+        How many workers share out those tracks; -1 is one for each core.
+
+    Returns
+    -------
+    EnsembleEstimate
+
+    Warns
+    -----
+    DegeneracyWarning
+        If the readings keep falling far outside the ensemble's predictions.
+
+    References
+    ----------
+    Whitaker and Hamill (2002), Ensemble data assimilation without perturbed observations.
+
+    Examples
+    --------
+    >>> model = smc.models.lorenz96()
+    >>> truth, readings = model.simulate(0.05 * np.arange(200), rng=0)
+    >>> result = smc.ensemble_kalman_filter(model, readings, n_members=60, inflation=1.03, rng=1)
+    >>> bool(((result.mean - truth) ** 2).mean(axis=None) < 1)
+    True
+    """
+    check_choice("engine", engine, ENGINES)
+    if check_count("n_members", n_members, 100_000_000) < 2:
+        raise ValueError("n_members must be at least 2, since one member has no spread.")
+    if not (isinstance(inflation, float | int | np.number) and 1 <= inflation < math.inf):
+        raise ValueError(f"inflation is a factor of at least 1, such as 1.05; got {inflation!r}.")
+    schedule = Schedule.on_data(specify(model), data, "filter")
+    return _filter(schedule, engine, int(n_members), float(inflation), new_key(np.random.default_rng(rng)))
+
+
+def _filter(schedule: Schedule, engine: str, n_members: int, inflation: float, key: int) -> EnsembleEstimate:
+    model, layout, timeline = schedule.model, schedule.layout, schedule.timeline
+    n_rows, d = len(timeline), len(layout.labels)
+    model.require_proper_start("an ensemble")
+    require_distributions(model)
+    refuse_whole_numbers(schedule)
+    prepared = PreparedModel(schedule, engine, n_members, dict.fromkeys(layout.shapes, FLOAT))
+    warn_of_blind_sensors(prepared)
+    require_memory(
+        8 * n_rows * d * min(d, n_members), f"The covariances at {n_rows:,} rows", "Use fewer rows at a time."
+    )
+    means, factors = np.empty((n_rows, d)), np.empty((n_rows, min(d, n_members), d))
+    log_likelihoods, innovations = np.empty(n_rows), np.full((n_rows, len(model.columns)), np.nan)
+
+    backend = prepared.backend(_forecasts(schedule))
+    run = Run.start(backend, n_members, key, Settings(0, 0.0, None, None))
+    is_angle = layout.angular().astype(np.int64)
+    anomalies = np.empty((d + len(model.columns), n_members))
+    with one_thread(d), np.errstate(all="ignore"):
+        for t in range(n_rows):
+            run.advance(1)
+            own_inflation = inflation if schedule.weighed[t] else 1.0
+            log_likelihoods[t] = _analyse(
+                run.cloud.latest, is_angle, own_inflation, anomalies, means[t], innovations[t]
+            )
+            factors[t] = np.linalg.qr(anomalies[:d].T, mode="r")
+        stds = np.sqrt(np.einsum("rki,rki->ri", factors, factors))
+    for row, column in np.argwhere(~np.isfinite(means + stds))[:1]:
+        raise StateOverflowError.at(layout.labels[column], timeline.label(row))
+    schedule.review_time()
+    return EnsembleEstimate(
+        method="Ensemble Kalman filter",
+        angles=layout.angle_labels(),
+        **schedule.placement(),
+        _labels=tuple(layout.labels),
+        _mean=means,
+        _std=stds,
+        _log_likelihoods=log_likelihoods + (timeline.log_unit_jacobians() if model.degrees else 0.0),
+        _paths=None,
+        _factors=factors,
+        engine=backend.name,
+        engine_reason=backend.reason,
+        reliable=not _review_innovations(schedule, innovations),
+        _members=layout.frame(run.cloud.latest, backend.dtypes),
+    )
+
+
+def _forecasts(schedule: Schedule) -> FeynmanKac:
+    """Return a Feynman-Kac model with no weights, whose sensors write what the analysis needs beside the states."""
+    columns = schedule.model.columns
+    names = _RESIDUALS, _VARIANCES, _LOG_JACOBIANS
+    layout = schedule.layout.extended(dict.fromkeys(names, (len(columns),)))
+
+    def predict_readings(sensor: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
+        items = [[x[name][:, k] for k in range(len(columns))] for name in names]
+        for factor in evaluate(sensor, x, inputs).observed():
+            for own, value in zip(items, GaussianReading.of(factor, x).decorrelated(), strict=True):
+                require(value, FINITE, "the mean and the variance of a reading")
+                table = per_member(graph_in(x), value, (len(x), len(factor.names)))
+                for k, column in enumerate(factor.names):
+                    own[columns.index(column)] = table[:, k]
+        return {**x, **{name: np.stack(own, axis=1) for name, own in zip(names, items, strict=True)}}
+
+    parts = [
+        part if part.moves else dataclasses.replace(part, operation=predict_readings, layout=layout, derived=True)
+        for part in schedule.parts
+    ]
+    return FeynmanKac(schedule.revise(parts, layout), schedule.model.start)
+
+
+def _review_innovations(schedule: Schedule, innovations: np.ndarray) -> bool:
+    """Warn if the standardised innovations stay far too large, and return whether they do."""
+    rows, columns = np.nonzero(~np.isnan(innovations))
+    sums = np.cumsum(np.append(0.0, np.minimum(innovations[rows, columns] ** 2, _MOST_COUNTED)))
+    far = np.flatnonzero(sums[_WINDOW:] - sums[:-_WINDOW] > _DIVERGED * _WINDOW)
+    if len(far):
+        warn(
+            f"The ensemble has lost the states by {schedule.timeline.label(rows[far[0] + _WINDOW - 1])}: the readings "
+            "keep falling far outside its predictions, so its bands are too narrow. Use more members or more "
+            "inflation. If that does not help, the model has too little noise.",
+            DegeneracyWarning,
+        )
+    return bool(len(far))
+
+
+@routine
+def _dot(first: Pointer, second: Pointer, n: int) -> float:
+    sums = spread(0.0)
+    for i in range(0, n, LANES):
+        sums = fma(load_up_to(first, i, n, 0.0), load_up_to(second, i, n, 0.0), sums)
+    return sum_of(sums)
+
+
+@routine
+def _mean(values: np.ndarray) -> float:
+    """Return the mean, which is exact if the values are all the same."""
+    offset = 0.0
+    for i in range(len(values)):
+        offset += values[i] - values[0]
+    return values[0] + offset / len(values)
+
+
+@routine
+def _unwrap(angles: np.ndarray) -> None:
+    """Put angles on the turn of their mean direction."""
+    sines = cosines = 0.0
+    for i in range(len(angles)):
+        sines += math.sin(angles[i])
+        cosines += math.cos(angles[i])
+    direction = math.atan2(sines, cosines)
+    for i in range(len(angles)):
+        angles[i] = direction + wrap(angles[i] - direction)
+
+
+@entry(floats(2), integers(), types.float64, floats(2), floats(), floats(), allocates=True)
+def _analyse(
+    members: np.ndarray,
+    is_angle: np.ndarray,
+    inflation: float,
+    anomalies: np.ndarray,
+    mean: np.ndarray,
+    innovations: np.ndarray,
+) -> float:
+    """Shift the members by a row's readings, one at a time, and return the readings' log-density.
+
+    The anomalies A of the states and of the residuals are a factor of their covariance. A residual has the mean e, the
+    anomalies a and noise of variance r², so its variance is s² = a'a + r². With the gain K = A a / s², the means lose
+    K e, and the anomalies lose K a' s / (s + r). The states' new `mean` and `anomalies` are left in those arrays, and
+    each e / s in `innovations`.
+    """
+    d, k, n = len(mean), len(innovations), members.shape[1]
+    means, root = np.empty(d + k), math.sqrt(n - 1.0)
+    for row in range(d + k):
+        if row < d and is_angle[row]:
+            _unwrap(members[row])
+        means[row] = _mean(members[row])
+        for i in range(n):
+            anomalies[row, i] = (members[row, i] - means[row]) * (inflation / root)
+    log_density = 0.0
+    for column in range(k):
+        noise_variance, own = _mean(members[d + k + column]), at(anomalies[d + column], 0)
+        if noise_variance == 0.0:
+            continue
+        std = math.sqrt(_dot(own, own, n) + noise_variance)
+        innovations[column] = means[d + column] / std
+        log_density += _mean(members[d + 2 * k + column]) - 0.5 * innovations[column] ** 2
+        log_density -= math.log(std) + LOG_ROOT_TWO_PI
+        for row in range(d + k):
+            if d <= row <= d + column:
+                continue
+            other = at(anomalies[row], 0)
+            gain = _dot(other, own, n) / std**2
+            means[row] -= gain * means[d + column]
+            step = -gain * std / (std + math.sqrt(noise_variance))
+            for i in range(0, n, LANES):
+                store_up_to(other, i, n, fma(load_up_to(own, i, n, 0.0), step, load_up_to(other, i, n, 0.0)))
+    for row in range(d):
+        mean[row] = wrap(means[row]) if is_angle[row] else means[row]
+        for i in range(n):
+            value = means[row] + root * anomalies[row, i]
+            members[row, i] = wrap(value) if is_angle[row] else value
+    for row in range(d, len(members)):
+        for i in range(n):
+            members[row, i] = 0.0
+    return log_density
