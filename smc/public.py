@@ -1,6 +1,7 @@
 """The names that `smc` offers."""
 
 from smc import datasets, diagnostics, markov, mcmc, models, resampling, sampling, weights
+from smc.automatic.routines import auto_filter, auto_smoother
 from smc.checks import check
 from smc.comparison import (
     Comparison,
@@ -60,6 +61,7 @@ from smc.particle.smoothing import particle_smoother
 from smc.plotting import plot
 from smc.replication import replicate
 from smc.results.checks import Checks
+from smc.results.choice import Choice
 from smc.results.estimate import (
     EnsembleEstimate,
     Estimate,
@@ -88,6 +90,7 @@ __all__ = [
     "Binomial",
     "Categorical",
     "Checks",
+    "Choice",
     "Comparison",
     "ConvergenceWarning",
     "DataError",
@@ -145,6 +148,8 @@ __all__ = [
     "VonMises",
     "WrappedNormal",
     "ZeroLikelihoodError",
+    "auto_filter",
+    "auto_smoother",
     "check",
     "choose_n_particles",
     "compare",

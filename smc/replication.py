@@ -68,7 +68,7 @@ def replicate(
         raise ValueError(f"routine must be a particle method, but it returned a {type(runs[0]).__name__}.")
     if noted := [run.provenance.warnings for run in runs if run.provenance.warnings]:
         warn(f"{len(noted):,} of {len(runs):,} runs warned. The first: {noted[0][0]}", noted[0][0].category)
-    return _pooled(runs)
+    return pooled(runs)
 
 
 def run_many(
@@ -81,14 +81,21 @@ def run_many(
     options: dict[str, Any],
 ) -> list[Any]:
     """Run a routine with `n_runs` different seeds. Warnings are not issued, but kept in each run's provenance."""
-    is_copied = n_jobs != 1  # The model goes to other processes, together with any generator outside it.
     if isinstance(model, StateSpaceModel):
-        specification = specify(model)
-        if own_generators(specification.components, is_copied):
-            require_fresh_noise(Schedule.on_data(specification, data, "filter"), is_copied)
+        require_independent_runs(model, data, is_copied=n_jobs != 1)
     with workers(n_jobs) as run:
         seeds = rng.integers(2**63, size=n_runs)
         return run(_quietly, [(routine, model, data, options | {"rng": int(seed)}) for seed in seeds])
+
+
+def require_independent_runs(model: StateSpaceModel, data: Data, is_copied: bool = False) -> None:
+    """Refuse a model that would draw the same noise in each run from a generator of its own.
+
+    If it `is_copied` to other processes, then so is any generator outside it.
+    """
+    specification = specify(model)
+    if own_generators(specification.components, is_copied):
+        require_fresh_noise(Schedule.on_data(specification, data, "filter"), is_copied)
 
 
 def _quietly(routine: Callable[..., Any], model: StateSpaceModel, data: Data, options: dict[str, Any]) -> Any:
@@ -96,7 +103,8 @@ def _quietly(routine: Callable[..., Any], model: StateSpaceModel, data: Data, op
         return routine(model, data, **options)
 
 
-def _pooled(runs: list[ParticleEstimate]) -> ReplicatedEstimate:
+def pooled(runs: list[ParticleEstimate]) -> ReplicatedEstimate:
+    """Return the mean of some independent runs."""
     first = runs[0]
     n_runs = len(runs)
     means = np.array([run._mean for run in runs])
@@ -126,6 +134,7 @@ def _pooled(runs: list[ParticleEstimate]) -> ReplicatedEstimate:
             for label in first._labels
             if all(run._frequencies_of(label) for run in runs)
         },
+        "choice": None,
         "_has_failed": not all(run.reliable for run in runs),
         "_ess": np.sum([run._ess for run in runs], axis=0),
         "_particles": pd.concat([run._particles for run in runs], ignore_index=True),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import math
 from collections.abc import Callable
@@ -12,19 +11,16 @@ import pandas as pd
 from scipy import special
 
 from smc.angles import wrap
-from smc.checks.predictions import Predictions, by_kalman, squared_distance
+from smc.automatic.routines import choose_filter
+from smc.checks.predictions import by_kalman, squared_distance
 from smc.checks.sampled import by_distributions, by_particles
 from smc.errors import (
     DataError,
     DegeneracyWarning,
-    ModelError,
-    ZeroLikelihoodError,
     check_choice,
-    collected_warnings,
     suggest,
     warn,
 )
-from smc.gaussian.affine_form import NotLinearGaussianError
 from smc.gaussian.extended import extended_kalman_filter
 from smc.gaussian.imm import imm_filter
 from smc.gaussian.unscented import unscented_kalman_filter
@@ -74,8 +70,8 @@ def check(
     truth : DataFrame, optional
         The true values of some or all of the states, at some or all of the times. It adds `rmse` and `nees`.
     method : str
-        "kalman", "extended", "unscented", or a method of `particle_filter`. "auto" is exact if the model is
-        linear-Gaussian. Otherwise it is the first of "bootstrap", "rao_blackwell" and "guided" that does not fail.
+        "kalman", "extended", "unscented", "hmm", "imm", or a method of `particle_filter`. "auto" is the one that
+        `auto_filter` chooses.
     n_particles : int
         The size of the filter, and the number of draws from which each row is predicted.
 
@@ -97,17 +93,13 @@ def check(
     options = Options(n_particles, engine=engine)
     specification = specify(model)
     generator = np.random.default_rng(rng)
-    is_exact = method in ("auto", "kalman")
-    try:
-        if is_exact:
-            schedule = Schedule.on_data(specification, data, "linear")
-            true_states = _aligned(truth, schedule.index, schedule.layout.labels)
-            predictions, source = by_kalman(schedule), "the Kalman filter"
-    except NotLinearGaussianError:
-        if method == "kalman" or specification.diffuse:
-            raise
-        is_exact = False
-    if not is_exact:
+    if method == "auto":
+        method = choose_filter(model, data, engine, generator)
+    if method == "kalman":
+        schedule = Schedule.on_data(specification, data, "linear")
+        true_states = _aligned(truth, schedule.index, schedule.layout.labels)
+        predictions, source = by_kalman(schedule), "the Kalman filter"
+    else:
         specification.require_proper_start("predictions by simulation")
         schedule = Schedule.on_data(specification, data, "filter")
         true_states = _aligned(truth, schedule.index, schedule.layout.labels)
@@ -115,7 +107,7 @@ def check(
             routine, source = _WITHOUT_PARTICLES[method]
             predictions = by_distributions(schedule, routine(model, data, engine=engine), options, generator)
         else:
-            predictions, method = _by_suitable_particles(schedule, method, options, generator)
+            predictions = by_particles(schedule, dataclasses.replace(options, method=method), generator)
             source = f"{options.n_particles:,} particles" + ("" if method == "bootstrap" else f" ({METHODS[method]})")
     n_untested = np.count_nonzero(schedule.weighed & ~predictions.is_trusted)
     failure = predictions.failure if n_untested > _MOST_UNTESTED * np.count_nonzero(schedule.weighed) else None
@@ -151,19 +143,6 @@ def check(
         _n_untested=int(n_untested),
         _failure=failure,
     )
-
-
-def _by_suitable_particles(
-    schedule: Schedule, method: str, options: Options, rng: np.random.Generator
-) -> tuple[Predictions, str]:
-    """Return the predictions of a particle method, and its name. If all that "auto" tries fail, it takes the best."""
-    first = "bootstrap" if method == "auto" else method
-    tried = [(by_particles(schedule, dataclasses.replace(options, method=first), rng), first)]
-    for other in ("rao_blackwell", "guided"):
-        if method == "auto" and tried[-1][0].failure is not None:
-            with contextlib.suppress(ModelError, ZeroLikelihoodError), collected_warnings(quiet=True):
-                tried.append((by_particles(schedule, dataclasses.replace(options, method=other), rng), other))
-    return min(tried, key=lambda pair: (pair[0].failure is not None, np.count_nonzero(~pair[0].is_trusted)))
 
 
 def _aligned(truth: pd.DataFrame | pd.Series | None, index: pd.Index, labels: list[str]) -> np.ndarray:

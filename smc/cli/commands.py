@@ -16,6 +16,7 @@ from smc.cli.options import (
     Settings,
     Shared,
     SmoothingMethod,
+    Tolerance,
     option,
     with_shared,
 )
@@ -42,16 +43,18 @@ def _work() -> Any:
 
 @app.command("filter", epilog=f"Example: smc filter {_NILE} --out states.csv")
 @with_shared
-def filter_(shared: Shared, method: Method = "auto", particles: Particles = 10_000) -> None:
+def filter_(shared: Shared, method: Method = "auto", particles: Particles = None, tolerance: Tolerance = None) -> None:
     """Estimate the states at each row, from the readings up to it."""
-    _work().estimate(shared, "filter", method, particles)
+    _work().estimate(shared, "filter", method, particles, tolerance)
 
 
 @app.command(epilog="Example: smc smooth ferry.csv --model constant-velocity --time time --lat lat --lon lon")
 @with_shared
-def smooth(shared: Shared, method: SmoothingMethod = "auto", particles: Particles = 10_000) -> None:
+def smooth(
+    shared: Shared, method: SmoothingMethod = "auto", particles: Particles = None, tolerance: Tolerance = None
+) -> None:
     """Estimate the states at each row, from all the readings."""
-    _work().estimate(shared, "smoother", method, particles)
+    _work().estimate(shared, "smoother", method, particles, tolerance)
 
 
 @app.command(epilog=f"Example: smc forecast {_NILE} --steps 10")
@@ -61,10 +64,11 @@ def forecast(
     steps: Annotated[int, typer.Option(help="How many rows ahead, at the usual gap.", min=1, max=100_000)] = 10,
     future: Annotated[Path | None, option("A file of the future times, with any covariates.")] = None,
     method: Method = "auto",
-    particles: Particles = 10_000,
+    particles: Particles = None,
+    tolerance: Tolerance = None,
 ) -> None:
     """Predict the states and the readings after the last row."""
-    _work().forecast(shared, steps, future, method, particles)
+    _work().forecast(shared, steps, future, method, particles, tolerance)
 
 
 @app.command(epilog=f"Example: smc fit {_NILE} --method mcmc")

@@ -27,15 +27,11 @@ Settings = Annotated[
 Columns = Annotated[str | None, option("The observed columns, with commas between.")]
 Seed = Annotated[int | None, option("Repeats a run.", min=0)]
 Out = Annotated[Path | None, option("A .csv, .tsv, .xlsx or .parquet file. By default, standard output.")]
-Method = Annotated[
-    str,
-    Option(help="kalman (tried first), extended, unscented, hmm, bootstrap, guided, auxiliary or rao_blackwell."),
-]
-SmoothingMethod = Annotated[
-    str,
-    Option(help="kalman (tried first), extended, unscented, hmm, laplace, bootstrap, guided, auxiliary or twisted."),
-]
-Particles = Annotated[int, Option(help="How many, for a particle method.")]
+_METHODS = "By default, the best that applies. Or kalman, extended, unscented, hmm, bootstrap, guided, auxiliary"
+Method = Annotated[str, Option(help=f"{_METHODS}, rao_blackwell, imm or ensemble.")]
+SmoothingMethod = Annotated[str, Option(help=f"{_METHODS}, rao_blackwell, laplace or twisted.")]
+Particles = Annotated[int | None, option("How many, for a particle method. By default, as many as --tolerance needs.")]
+Tolerance = Annotated[float | None, option("The Monte Carlo error allowed, in standard deviations: 0.05 by default.")]
 
 
 @dataclasses.dataclass

@@ -16,6 +16,7 @@ import pandas as pd
 import smc
 from smc.cli import choosing
 from smc.cli.catalogue import CATALOGUE, MEANINGS, Setting
+from smc.cli.estimating import Request
 from smc.cli.jobs import Job, seed_of
 from smc.cli.messages import say
 from smc.cli.options import Shared
@@ -29,8 +30,6 @@ from smc.results.estimate import Estimate
 from smc.results.parameters import ModelPosterior
 from smc.ssm.model import StateSpaceModel
 
-_WITHOUT_PARTICLES = {"kalman": "kalman", "extended": "extended_kalman", "unscented": "unscented_kalman", "hmm": "hmm"}
-
 
 @contextlib.contextmanager
 def _job(shared: Shared, *inputs: Path | None) -> Iterator[tuple[Job, Output]]:
@@ -39,39 +38,6 @@ def _job(shared: Shared, *inputs: Path | None) -> Iterator[tuple[Job, Output]]:
     output = Output(shared.out, shared.report, [shared.file, own_file, *inputs])
     with contextlib.redirect_stdout(sys.stderr):
         yield Job(shared, own_file), output
-
-
-def _check_method(routine: str, method: str, n_particles: int) -> None:
-    if routine == "filter" and method in LOOKING_AHEAD:
-        raise ValueError(f"--method {method} uses all the rows at once, so it cannot filter. Use it with `smc smooth`.")
-    check_choice(
-        "method", method, ["auto", *_WITHOUT_PARTICLES, *METHODS, *(LOOKING_AHEAD if routine == "smoother" else ())]
-    )
-    Options(n_particles)
-
-
-def _run(job: Job, routine: str, method: str, n_particles: int) -> tuple[StateSpaceModel, Estimate]:
-    """Return the model and its estimate. The `routine` is "filter" or "smoother"."""
-    parameters = job.parameters()
-    try:
-        if method == "laplace":
-            model = job.build(proper=True)(**parameters)
-            result: Estimate = smc.laplace_smoother(model, job.data)
-        elif method not in LIKELIHOOD_METHODS:
-            model = job.build()(**parameters)
-            result = getattr(smc, f"{_WITHOUT_PARTICLES.get(method, 'kalman')}_{routine}")(model, job.data)
-    except NotLinearGaussianError:
-        if method != "auto":
-            raise
-        method = "bootstrap"
-    if method in LIKELIHOOD_METHODS:
-        model = job.build(proper=True)(**parameters)
-        choice = {"method" if routine == "filter" else "filter": method}
-        result = getattr(smc, f"particle_{routine}")(model, job.data, n_particles=n_particles, rng=job.seed, **choice)
-    say(result._headline())
-    if method in LIKELIHOOD_METHODS or (job.fit is not None and job.fit.log_likelihood_se):
-        say(f"To repeat this run, give --seed {job.seed}.")
-    return model, result
 
 
 def _table(job: Job, result: Estimate) -> pd.DataFrame:
@@ -91,20 +57,22 @@ def _sections(job: Job, model: StateSpaceModel, first: dict[str, Any]) -> dict[s
     return sections
 
 
-def estimate(shared: Shared, routine: str, method: str, n_particles: int) -> None:
-    _check_method(routine, method, n_particles)
+def estimate(shared: Shared, routine: str, method: str, n_particles: int | None, tolerance: float | None) -> None:
+    request = Request(routine, method, n_particles, tolerance)
     with _job(shared) as (job, output):
-        model, result = _run(job, routine, method, n_particles)
+        model, result = request.run(job)
         if output.page is not None:
             output.report(_sections(job, model, {"The states": result}), shared.file.name)
         output.table(_table(job, result))
 
 
-def forecast(shared: Shared, steps: int, future: Path | None, method: str, n_particles: int) -> None:
-    _check_method("filter", method, n_particles)
+def forecast(
+    shared: Shared, steps: int, future: Path | None, method: str, n_particles: int | None, tolerance: float | None
+) -> None:
+    request = Request("filter", method, n_particles, tolerance)
     with _job(shared, future) as (job, output):
         times = steps if future is None else job.read(future, [], others=True)
-        model, result = _run(job, "filter", method, n_particles)
+        model, result = request.run(job)
         try:
             ahead = smc.forecast(model, result, times, rng=job.seed)
         except DataError:

@@ -21,6 +21,7 @@ from smc.plotting import plot, states
 from smc.plotting.choosing import choose
 from smc.plotting.style import Target
 from smc.results.estimate import Estimate, GaussianEstimate
+from smc.results.mixture import MixtureEstimate
 from smc.results.posterior import Posterior
 
 LEVEL = 0.01  # the significance level of all the tests together
@@ -157,7 +158,7 @@ def _overall_reason(verdict: str, judged: dict[Any, _Judgement], n_tests: int) -
 
 def _describe_reference(name: object, base: Estimate | Posterior) -> str:
     words = base.method if str(name) in base.method else f"{name} ({base.method})"
-    if isinstance(base, GaussianEstimate) and not base.method.startswith("Kalman"):
+    if isinstance(base, GaussianEstimate | MixtureEstimate) and not base.method.startswith("Kalman"):
         words += ", which is an approximation and may itself be what is wrong"
     return words
 

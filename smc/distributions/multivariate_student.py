@@ -39,6 +39,9 @@ class MultivariateStudentT(Distribution):
     """
 
     event_ndim = 1
+    df: Array
+    loc: Array
+    _normal: MultivariateNormal
 
     def __init__(self, df: Array, loc: Array, scale_matrix: Array = None, *, factor: Array = None) -> None:
         if (scale_matrix is None) == (factor is None):

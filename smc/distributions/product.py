@@ -80,7 +80,7 @@ class Product(Distribution):
 
     def _assembled(self, value_of: Callable[[Distribution, Shape], Array]) -> Array:
         """Return the vectors that are made of a value from each part. The function is given the value's shape too."""
-        items = {}
+        items: dict[int, Array] = {}
         for part, places in self._parts:
             shape = self.shape[0], *np.shape(places)
             value = value_of(part, shape)

@@ -21,7 +21,7 @@ from numba import types
 from smc.engine import health as h
 from smc.engine.health import AUTOCORRELATION_RISK, DOUBT, DRIFT, HAS_FAILED, LONGEST_MEMORY, Health
 from smc.engine.impoverishment import impoverishment_risk
-from smc.engine.pulls import pull_risk
+from smc.engine.pulls import pull_discount, pull_risk
 from smc.kernels import subsample
 from smc.kernels import weights as sums
 from smc.kernels.compiler import Pointer, inlined, routine
@@ -66,21 +66,22 @@ def after_stage(
     """Judge a stage of a row. `resampled` says whether it began so, and `log_likelihood` is the row's so far."""
     record, n = health.record, len(log_weights)
     risk, cause, state, memory = 0.0, h.OUTRUN, 0, 0.0
-    tail_index = 0.0
+    tail_index = doubt = 0.0
     if len(health.angular):
         _take_weights(h.sample_row(health, h.WEIGHTS), at(log_weights, 0), at(health.places, 0), health.places.shape[1])
         is_pending = health.origins[row] < 0
         risk, state, memory = pull_risk(health, particles, n, log_likelihood, is_pending)
+        doubt = _doubt(risk) * pull_discount(risk, n)
         if resampled:
-            record[AUTOCORRELATION_RISK], other_cause, other_state, record[LONGEST_MEMORY] = impoverishment_risk(health)
+            found = impoverishment_risk(health, particles, n, _HARMLESS_RISK)
+            record[AUTOCORRELATION_RISK], other_cause, other_state, record[LONGEST_MEMORY] = found
             if record[AUTOCORRELATION_RISK] > risk:
                 risk, cause, state = record[AUTOCORRELATION_RISK], other_cause, other_state
         memory = max(memory, record[LONGEST_MEMORY])
         if ess < min(n / 10, 100):  # Otherwise the largest weights matter too little.
             tail_index = sums.tail_index(at(log_weights, 0), n)
 
-    excess = (min(max(risk, tail_index, record[AUTOCORRELATION_RISK]), 1.0) - _HARMLESS_RISK) / (1 - _HARMLESS_RISK)
-    record[DOUBT] = max(record[DOUBT] * memory, _DOUBT_AT_THE_LIMIT * excess)
+    record[DOUBT] = max(record[DOUBT] * memory, doubt, _doubt(max(tail_index, record[AUTOCORRELATION_RISK])))
     record[DRIFT] = (record[DRIFT] + health.drift * resampled) * memory**2
     if ess < health.least_ess:
         cause = h.COLLAPSED
@@ -98,6 +99,12 @@ def after_stage(
             health.findings[row, h.CAUSE] = cause
             health.findings[row, h.STATE] = state
     health.findings[row, h.IS_LOST] = record[DOUBT] > _DOUBT_AT_THE_LIMIT
+
+
+@inlined
+def _doubt(risk: float) -> float:
+    """Return the error that a near failure may leave, in standard deviations. It is negative for a harmless risk."""
+    return _DOUBT_AT_THE_LIMIT * (min(risk, 1.0) - _HARMLESS_RISK) / (1 - _HARMLESS_RISK)
 
 
 @inlined

@@ -77,6 +77,15 @@ def pull_risk(
 
 
 @inlined
+def pull_discount(risk: float, n: int) -> float:
+    """Return how much less error a risk leaves among `n` particles than among a thousand.
+
+    A pull of z costs a factor of exp(z² / 2) in particles. So at a given risk, those that count are a power of `n`.
+    """
+    return min(1000 / n, 1.0) ** (0.5 - 0.25 * _MOST_SQUARED_PULL * min(risk, 1.0))
+
+
+@inlined
 def _add_pull(own: Pointer, pull: float, fading: float, is_surprised: bool, was_surprised: bool) -> None:
     """Add a stage's pull to a state's items in the record."""
     largest = _LARGEST_SURPRISING_PULL if is_surprised else _LARGEST_PULL

@@ -44,6 +44,11 @@ class Settings(NamedTuple):
     tallies: bool = False  # whether to keep the weight of each value of a whole-number state
 
 
+def loop_cost(n_passes: int) -> float:
+    """Return the rough nanoseconds that the loop itself takes for a particle in a stage, with so many passes."""
+    return _LOOP_COST + _COLUMN_COST * n_passes
+
+
 class Sweeper:
     """The compiled loop, set up for one cloud. A back end asks it for some tasks on some stages.
 
@@ -87,7 +92,7 @@ class Sweeper:
         variances = np.array([feynman_kac.variances.get(column, -1) for column in range(len(angular))], np.int64)
         watched = slice(None if settings.monitored == "states" else 0)
         n_passes = program.n_columns + n_summarised * (len(levels) + settings.errors)
-        self.work = n * (call_table.costs + (_LOOP_COST + _COLUMN_COST * n_passes) * np.arange(len(call_table.costs)))
+        self.work = n * (call_table.costs + loop_cost(n_passes) * np.arange(len(call_table.costs)))
         self._loop = jobs.Loop(
             worker=jobs.do.compiled.address,
             interpreter=interpret.compiled.address if program.tapes else 0,

@@ -26,11 +26,8 @@ from smc.typing import Array
 LINK_MEAN = "mean of the link"
 LINK_FACTOR = "lower triangle of the link's factor, by rows"
 _EARLIER = "mean of the linear states of the row before"
-
-
-def rounding(means: Array, stds: Array) -> Array:
-    """Return the least standard deviation, given some other states, that can be told from zero."""
-    return 1e-14 * np.abs(means) + 1e-12 * stds
+# A state's standard deviation given some others is rounding, if it is under these shares of its mean and of its own.
+MEAN_ROUNDING, SPREAD_ROUNDING = 1e-14, 1e-12
 
 
 class LinkedMarginal(Marginal):
@@ -77,7 +74,8 @@ class LinkedMarginal(Marginal):
             earlier = np.concatenate([earlier_rows[:, :, :n_linear], no_draws, earlier_rows[:, :, n_linear:]], axis=2)
             rows = np.concatenate([later, earlier], axis=1)
             means = np.concatenate([self._columns(centre, floats, x), earlier_mean], axis=1)
-            lower = triangularise(rows, rounding(means, np.sqrt(np.sum(rows * rows, axis=2))))
+            floors = MEAN_ROUNDING * np.abs(means) + SPREAD_ROUNDING * np.sqrt(np.sum(rows * rows, axis=2))
+            lower = triangularise(rows, floors)
             shift = times(lower[:, :, :n_sampled], rng.standard_normal((len(x), n_sampled))) if n_sampled else 0 * means
             moved = self._settled(centre, shift, lower[:, n_sampled:-n_linear, n_sampled:-n_linear])
             # An angle's mean is put on the turn that its draw has been wrapped to.

@@ -14,23 +14,38 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba import types
 
-from smc.angles import wrap
 from smc.engine.history import History
-from smc.particle.marginal_links import LinkedMarginal, rounding
+from smc.kernels.compiler import entry, floats, integers, routine
+from smc.kernels.elementary import wrap
+from smc.particle.marginal_links import MEAN_ROUNDING, SPREAD_ROUNDING, LinkedMarginal
 from smc.ssm.schedule import Schedule
 
-_PAIRS_AT_ONCE = 200_000
 _SLACK = 100.0  # A state that a link fixes exactly may be off by this many times its rounding.
+_IMPOSSIBLE = -1  # in place of a rank
 
 
-class _Fit(NamedTuple):
-    """How some links fit some paths. The standard normal `variables` would give the paths' states."""
+class _Mixture(NamedTuple):
+    """The links of one row's particles, sorted so that those with the same whole numbers lie together.
 
-    variables: list[np.ndarray]
-    log_density: np.ndarray
-    rank: np.ndarray
-    is_possible: np.ndarray
+    Attributes
+    ----------
+    links : array of shape (particles, items)
+        Each has its mean, and then the lower triangle of its factor.
+    is_angle : array
+        For each of the floats, in the order of a link.
+    below : array
+        The total weight, before the row's readings, of the particles before each one and of all.
+    firsts, stops : array
+        For each particle, the span of those with the same whole numbers.
+    """
+
+    links: np.ndarray
+    is_angle: np.ndarray
+    below: np.ndarray
+    firsts: np.ndarray
+    stops: np.ndarray
 
 
 def draw_marginal_paths(
@@ -51,121 +66,136 @@ def draw_marginal_paths(
     has_moved = np.zeros(n_rows, bool)
     for part in schedule.parts:
         has_moved[part.steps.rows] |= part.moves
+    n_states, reals = len(last_states), marginal.sampled + marginal.linear
+    whole = [column for column in range(n_states) if column not in reals]
+    is_angle = marginal.layout.wrapped()[reals].astype(np.int64)
     paths = np.empty((n_rows, *last_states.shape))
     paths[-1], places = last_states, last
     for t in reversed(range(n_rows)):
         history.weights[t] = np.bincount(places, minlength=n_particles) / len(places)
         if t == 0:
             break
-        parents = history.parents[t]
+        parents, particles = history.parents[t], history.particles[t]
         if has_moved[t]:
             is_resampled = not np.array_equal(parents, np.arange(n_particles))
             weights = np.ones(n_particles) if is_resampled else history.weights[t - 1]
-            mixture = _Mixture(marginal, history.particles[t], weights)
-            own, places = places, mixture.choose(places, paths[t], n_steps, rng)
-            paths[t - 1] = history.particles[t - 1][: paths.shape[1], parents[places]]
-            paths[t - 1, marginal.linear] = mixture.draw_earlier(places, places != own, paths[t], rng)
+            order, mixture = _sorted(particles[n_states:], particles[whole], weights, is_angle)
+            chosen = np.argsort(order)[places]
+            uniforms = rng.random((len(places), 1 if n_steps is None else 2 * n_steps))
+            earlier = rng.standard_normal((len(places), len(marginal.linear)))
+            _step_back(mixture, np.ascontiguousarray(paths[t, reals].T), n_steps is None, uniforms, chosen, earlier)
+            places = order[chosen]
+            paths[t - 1] = history.particles[t - 1, :n_states].take(parents[places], axis=1)
+            paths[t - 1, marginal.linear] = earlier.T
         else:
             paths[t - 1] = paths[t]
         places = parents[places]
     return paths
 
 
-class _Mixture:
-    """The links of one row's particles, with their weights before the row's readings."""
+def _sorted(
+    links: np.ndarray, whole: np.ndarray, weights: np.ndarray, is_angle: np.ndarray
+) -> tuple[np.ndarray, _Mixture]:
+    """Return the order of some particles by their `whole` numbers, and their mixture in that order."""
+    order = np.lexsort(whole) if len(whole) else np.arange(len(weights))
+    is_new = np.append(True, np.diff(whole[:, order]).any(axis=0))
+    edges, group = np.append(np.flatnonzero(is_new), len(order)), np.cumsum(is_new)
+    below = np.append(0.0, np.cumsum(weights[order]))
+    return order, _Mixture(links.T.take(order, axis=0), is_angle, below, edges[group - 1], edges[group])
 
-    def __init__(self, marginal: LinkedMarginal, particles: np.ndarray, weights: np.ndarray) -> None:
-        n_states, size = len(marginal.layout.labels), marginal.link_size
-        self._floats = marginal.sampled + marginal.linear
-        self._is_angle = marginal.layout.wrapped()
-        self._whole = particles[[k for k in range(n_states) if k not in self._floats]]
-        self._means = particles[n_states : n_states + size]
-        self._rows = np.split(particles[n_states + size :], np.cumsum(np.arange(1, size)))
-        self._weights = weights
 
-    def choose(self, own: np.ndarray, states: np.ndarray, n_steps: int | None, rng: np.random.Generator) -> np.ndarray:
-        """Return a component for each path, given its `states` and the particle through which it has come."""
-        if n_steps == 0:
-            return own
-        current = self._fit(own, states, wraps=False)
-        if n_steps is None:
-            size = max(_PAIRS_AT_ONCE // len(self._weights), 1)
-            spans = (slice(first, first + size) for first in range(0, len(own), size))
-            chosen = np.concatenate([self._exactly(own[k], states[:, k], current.rank[k], rng) for k in spans])
-        else:
-            chosen = self._by_metropolis(own, states, current, n_steps, rng)
+@routine
+def _fit(mixture: _Mixture, component: int, later: np.ndarray, wraps: bool, variables: np.ndarray) -> tuple[float, int]:
+    """Find the standard normal variables by which a link gives some `later` floats. Return their density and rank.
+
+    A link may fix some floats exactly, given the others. The log-density is then that of the rest, and can be compared
+    only with another of the same rank. An angle is taken on its nearest turn if this `wraps`.
+    """
+    link, rank, log_density = mixture.links[component], 0, 0.0
+    first = len(variables)  # of a row of the factor
+    for i in range(len(later)):
+        error, variance = later[i] - link[i], 0.0
+        if wraps and mixture.is_angle[i]:
+            error = wrap(error)
+        for j in range(i):
+            error -= link[first + j] * variables[j]
+            variance += link[first + j] ** 2
+        pivot = link[first + i]
+        variables[i] = error / pivot if pivot > 0.0 else 0.0
+        if pivot > 0.0:
+            rank += 1
+            log_density -= 0.5 * variables[i] ** 2 + math.log(pivot)
+        elif wraps and abs(error) > _SLACK * (MEAN_ROUNDING * abs(link[i]) + SPREAD_ROUNDING * math.sqrt(variance)):
+            return -math.inf, _IMPOSSIBLE
+        first += i + 1
+    return log_density, rank
+
+
+@routine
+def _by_metropolis(mixture: _Mixture, own: int, later: np.ndarray, uniforms: np.ndarray, variables: np.ndarray) -> int:
+    """Take Metropolis steps from a path's own particle, with proposals by the weights (Dau and Chopin, 2023)."""
+    first, stop, below = mixture.firsts[own], mixture.stops[own], mixture.below
+    chosen = own
+    log_density, rank = _fit(mixture, own, later, False, variables)
+    for step in range(0, len(uniforms), 2):
+        point = below[first] + uniforms[step] * (below[stop] - below[first])
+        proposed, size = first, stop - first
+        while size > 1:
+            proposed += size // 2 * (below[proposed + size // 2] <= point)
+            size -= size // 2
+        other_log_density, other_rank = _fit(mixture, proposed, later, True, variables)
+        if other_rank == rank and math.log(uniforms[step + 1]) < other_log_density - log_density:
+            chosen, log_density = proposed, other_log_density
+    return chosen
+
+
+@routine
+def _exactly(
+    mixture: _Mixture, own: int, later: np.ndarray, uniform: float, variables: np.ndarray, sums: np.ndarray
+) -> int:
+    """Weigh every component that has a path's whole numbers, and draw one."""
+    first, stop, below = mixture.firsts[own], mixture.stops[own], mixture.below
+    _, rank = _fit(mixture, own, later, False, variables)
+    top, total = -math.inf, 0.0
+    for k in range(first, stop):
+        log_density, other_rank = _fit(mixture, k, later, k != own, variables)
+        sums[k] = log_density + np.log(below[k + 1] - below[k]) if other_rank == rank else -math.inf
+        top = max(top, sums[k])
+    for k in range(first, stop):
+        total += math.exp(sums[k] - top)
+        sums[k] = total
+    for k in range(first, stop):
+        if sums[k] > uniform * total:
+            return k
+    return own
+
+
+@entry(
+    types.NamedTuple([floats(2), integers(), floats(), integers(), integers()], _Mixture),
+    *(floats(2), types.boolean, floats(2), integers(), floats(2)),
+    allocates=True,
+)
+def _step_back(
+    mixture: _Mixture, later: np.ndarray, is_exact: bool, uniforms: np.ndarray, chosen: np.ndarray, earlier: np.ndarray
+) -> None:
+    """Choose each path's component, in place of its own particle. Turn its normal draws into the `earlier` states."""
+    n_later = later.shape[1]
+    variables, sums = np.empty(n_later + earlier.shape[1]), np.empty(len(mixture.links))
+    for path in range(len(chosen)):
+        own = chosen[path]
         # Other components are tried on an angle's nearest turn, so a path that came from a further one must stay.
-        for place, column in enumerate(self._floats):
-            if self._is_angle[column]:
-                chosen = np.where(np.abs(states[column] - self._means[place, own]) > math.pi, own, chosen)
-        return chosen
-
-    def draw_earlier(
-        self, chosen: np.ndarray, has_jumped: np.ndarray, states: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        """Draw the linear states of the row before, given each path's component and its later `states`."""
-        n_later = len(self._floats)
-        variables = self._fit(chosen, states, wraps=has_jumped).variables
-        variables += list(rng.standard_normal((len(self._rows) - n_later, len(chosen))))
-        shifts = [
-            np.einsum("jp,jp->p", row.take(chosen, axis=1), variables[: len(row)]) for row in self._rows[n_later:]
-        ]
-        return self._means[n_later:, chosen] + shifts
-
-    def _by_metropolis(
-        self, own: np.ndarray, states: np.ndarray, current: _Fit, n_steps: int, rng: np.random.Generator
-    ) -> np.ndarray:
-        """Take Metropolis steps from the paths' own particles, as in Dau and Chopin (2023)."""
-        chosen, log_density = own, current.log_density
-        for proposed in self._proposals(own, n_steps, rng):
-            fit = self._fit(proposed, states, wraps=True)
-            is_likelier = fit.log_density + rng.standard_exponential(len(own)) > log_density
-            is_accepted = fit.is_possible & (fit.rank == current.rank) & is_likelier
-            chosen = np.where(is_accepted, proposed, chosen)
-            log_density = np.where(is_accepted, fit.log_density, log_density)
-        return chosen
-
-    def _proposals(self, own: np.ndarray, n_steps: int, rng: np.random.Generator) -> np.ndarray:
-        """Draw particles by their weights, from among those that have each path's whole numbers."""
-        order = np.lexsort([np.zeros(len(self._weights)), *self._whole])
-        starts = np.flatnonzero(np.append(True, np.diff(self._whole[:, order]).any(axis=0)))
-        group = starts.searchsorted(np.argsort(order)[own], side="right") - 1
-        first, stop = starts[group], np.append(starts, len(order))[group + 1]
-        below = np.append(0.0, np.cumsum(self._weights[order]))
-        points = below[first] + rng.random((n_steps, len(own))) * (below[stop] - below[first])
-        return order[np.clip(below.searchsorted(points, side="right") - 1, first, stop - 1)]
-
-    def _exactly(self, own: np.ndarray, states: np.ndarray, rank: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Weigh every component, and draw one by the Gumbel-max trick."""
-        everyone = np.arange(len(self._weights))[:, None]
-        fit = self._fit(everyone, states, wraps=True)
-        is_alike = (self._whole[:, :, None] == self._whole[:, None, own]).all(axis=0)
-        is_candidate = (is_alike & fit.is_possible & (fit.rank == rank)) | (everyone == own)
-        with np.errstate(divide="ignore"):
-            scores = np.log(self._weights)[:, None] + fit.log_density + rng.gumbel(size=is_candidate.shape)
-        return np.argmax(np.where(is_candidate, scores, -np.inf), axis=0)
-
-    def _fit(self, components: np.ndarray, states: np.ndarray, wraps: bool | np.ndarray) -> _Fit:
-        """Solve for the variables by forward substitution. An angle is taken on its nearest turn where it `wraps`.
-
-        A link may fix some states exactly, given the others. The density is then that of the rest, and can be compared
-        only with another of the same `rank`.
-        """
-        fit = _Fit([], np.zeros(()), np.zeros((), int), np.ones((), bool))
-        for place, column in enumerate(self._floats):
-            mean, row = self._means[place].take(components), self._rows[place].take(components, axis=1)
-            error = states[column] - mean
-            if self._is_angle[column]:
-                error = np.where(wraps, wrap(error), error)
-            for entry, variable in zip(row, fit.variables, strict=False):
-                error = error - entry * variable
-            is_free = row[-1] > 0
-            is_possible = fit.is_possible
-            if not is_free.all():
-                tolerance = _SLACK * rounding(mean, np.linalg.norm(row, axis=0))
-                is_possible = is_possible & (is_free | (np.abs(error) <= tolerance))
-            pivot = np.where(is_free, row[-1], 1.0)
-            variable = error / pivot * is_free
-            log_density = fit.log_density - 0.5 * variable * variable - np.log(pivot)
-            fit = _Fit([*fit.variables, variable], log_density, fit.rank + is_free, is_possible)
-        return fit
+        may_jump = True
+        for i in range(n_later):
+            may_jump &= not (mixture.is_angle[i] and abs(later[path, i] - mixture.links[own, i]) > math.pi)
+        if may_jump and is_exact:
+            chosen[path] = _exactly(mixture, own, later[path], uniforms[path, 0], variables, sums)
+        elif may_jump:
+            chosen[path] = _by_metropolis(mixture, own, later[path], uniforms[path], variables)
+        link = mixture.links[chosen[path]]
+        _fit(mixture, chosen[path], later[path], chosen[path] != own, variables)
+        for i in range(n_later, len(variables)):
+            variables[i] = earlier[path, i - n_later]
+            value = link[i]
+            for j in range(i + 1):
+                value += link[len(variables) + i * (i + 1) // 2 + j] * variables[j]
+            earlier[path, i - n_later] = value

@@ -147,8 +147,10 @@ class Filter:
     def review(self, run: Run) -> bool:
         """Give a finished run's warnings, and return whether it failed."""
         self.backend.schedule.review_time()
-        if self.review_fit(self.options.n_particles):
-            return True
+        return self.review_fit(self.options.n_particles) or self.review_cloud(run)
+
+    def review_cloud(self, run: Run) -> bool:
+        """Warn if a run has lost the posterior, and return whether it has."""
         if run.cloud.has_failed:
             warn(failure_message(run, self.options, self.prepared, is_live=False), DegeneracyWarning)
         return run.cloud.has_failed

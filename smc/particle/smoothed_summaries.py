@@ -18,7 +18,7 @@ class Summaries:
 
     def __init__(self, schedule: Schedule, levels: np.ndarray, n_particles: int, dtypes: list[np.dtype]) -> None:
         self._timeline = schedule.timeline
-        self._levels = levels
+        self.levels = levels
         self._work = workspace(n_particles)
         self._angular = schedule.model.layout.angular().astype(np.int64)
         self.table = np.empty((len(self._timeline), len(self._angular), 2 + len(levels)))
@@ -36,7 +36,7 @@ class Summaries:
         self.effective[rows] = 1 / np.einsum("ij,ij->i", weights, weights)
         if paths is not None:
             particles, weights = paths, np.full((len(paths), paths.shape[2]), 1 / paths.shape[2])
-        summarise_rows(particles, weights, self._angular, self._levels, self.table[rows], self._work)
+        summarise_rows(particles, weights, self._angular, self.levels, self.table[rows], self._work)
         if len(self.tallies.columns):
             tally_rows(self.tallies, first, particles, weights)
 

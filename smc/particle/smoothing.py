@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from smc.engine.calling import Caller
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.history import History
+from smc.engine.loop import Run
 from smc.errors import ModelError, check_choice, check_count
 from smc.memory import require_memory
 from smc.particle.backward_sampling import ancestry, draw_paths, transition_density_caller
@@ -137,7 +138,20 @@ def particle_smoother(
     n_drawn = max(n_paths, min(options.n_particles, _PATHS_FOR_BANDS)) if n_paths else 0
     n_steps = check_count("n_steps", n_steps, most=10_000)
     smoother = Smoother(Filter(Schedule.on_data(specify(model), data, "filter"), options), method, n_steps, lag)
-    return smoother.run(options.n_particles, n_drawn, n_paths, levels, new_key(generator))
+    done = smoother.run(options.n_particles, n_drawn, n_paths, levels, new_key(generator))
+    if not done.forward.review(done.run):
+        done.summaries.warn_of_collapse(min(options.n_particles, n_drawn or options.n_particles), _ADVICE[done.method])
+    return smoother.estimate(done)
+
+
+class SmoothingRun(NamedTuple):
+    """A finished run: its filter, and what came of going back by some `method`."""
+
+    forward: Filter
+    run: Run
+    method: str
+    summaries: Summaries
+    paths: dict[str, np.ndarray] | None
 
 
 class Smoother:
@@ -156,25 +170,25 @@ class Smoother:
         self._linked = forward.marginal if isinstance(forward.marginal, LinkedMarginal) else None
         self.scorer: Caller | None = None
         if self._linked is not None:
-            self._n_columns = self._linked.n_kept
+            self.n_columns = self._linked.n_kept
         else:
-            self._n_columns = self._n_states + self._is_twisted  # A twisted particle has its look-ahead too.
+            self.n_columns = self._n_states + self._is_twisted  # A twisted particle has its look-ahead too.
             self.scorer = self._try_with_density(lambda: transition_density_caller(forward.prepared, self._is_twisted))
 
     def size(self, n_particles: int, n_drawn: int) -> int:
         """Return how many bytes a run takes."""
         paths = 8 * self._n_rows * n_drawn * (self._n_states + self._is_twisted)
-        return History.size(self._n_kept_rows, self._n_columns, n_particles) + paths
+        return History.size(self._n_kept_rows, self.n_columns, n_particles) + paths
 
-    def run(self, n_particles: int, n_drawn: int, n_paths: int, levels: np.ndarray, key: int) -> SmoothedEstimate:
-        """Smooth, and give any warnings. The summaries rest on `n_drawn` paths, of which `n_paths` are kept."""
+    def run(self, n_particles: int, n_drawn: int, n_paths: int, levels: np.ndarray, key: int) -> SmoothingRun:
+        """Filter, and go back. The summaries rest on `n_drawn` paths, of which `n_paths` are kept."""
         require_memory(
             self.size(n_particles, n_drawn),
             f"The history of {n_particles:,} particles over {self._n_kept_rows:,} rows",
             "Use fewer particles or paths, or method='fixed_lag' with a short lag.",
         )
         forward, layout = self.forward.with_count(n_particles), self._schedule.model.layout
-        history = History.empty(self._n_kept_rows, self._n_columns, n_particles)
+        history = History.empty(self._n_kept_rows, self.n_columns, n_particles)
         # The monitor's tests of the states assume that the particles follow the filtering distribution.
         settings = forward.options.settings(None, errors=True, monitored="weights" if self._is_twisted else "states")
         run = forward.start(key, settings, history)
@@ -189,10 +203,13 @@ class Smoother:
             summaries.add(0, history.particles, history.weights, None if self._linked is None else table)
             dtypes = layout.column_dtypes(forward.backend.dtypes)
             paths = {label: table[:, k, :n_paths].T.astype(dtypes[k]) for k, label in enumerate(layout.labels)}
-        if not forward.review(run):
-            summaries.warn_of_collapse(min(n_particles, n_drawn or n_particles), _ADVICE[method])
+        return SmoothingRun(forward, run, method, summaries, paths)
+
+    def estimate(self, done: SmoothingRun) -> SmoothedEstimate:
+        forward, run, method, summaries, paths = done
+        layout = self._schedule.model.layout
         reason = forward.backend.reason or (self.scorer and self.scorer.backend.reason)
-        fields = forward.fields(run, summaries.table, levels)
+        fields = forward.fields(run, summaries.table, summaries.levels)
         name = "Particle" if self._linked is None else "Rao-Blackwellised"
         fields["method"] = f"{name} smoother by {METHODS[method]}" + ("" if self._lag is None else f" of {self._lag}")
         dtypes = layout.column_dtypes(forward.backend.dtypes)

@@ -13,6 +13,8 @@ from smc.angles import whole_turns
 from smc.plotting import style
 from smc.plotting.style import BLACK, COLOURS, GREY, MOST_NAMED, Y_LABEL_WIDTH, Target, text
 from smc.results.estimate import Estimate, ParticleEstimate
+from smc.results.finite import FiniteEstimate
+from smc.results.mixture import MixtureEstimate
 
 Named = Mapping[Any, Estimate]
 _RADIUS_90 = math.sqrt(-2 * math.log(0.1))  # This circle holds 90% of a standard bivariate normal distribution.
@@ -99,6 +101,8 @@ def _readings_of(estimate: Estimate) -> dict[Any, list[Any]]:
 
 def _discrete_states(estimate: Estimate) -> list[Any]:
     """Return the names of the states that are whole numbers."""
+    if isinstance(estimate, FiniteEstimate | MixtureEstimate):
+        return [label for label in estimate._labels if estimate._frequencies_of(label) is not None]
     return list(estimate._particles.select_dtypes(exclude="floating")) if isinstance(estimate, ParticleEstimate) else []
 
 

@@ -15,6 +15,7 @@ from scipy import special
 from smc.angles import whole_turns
 from smc.errors import DegeneracyWarning, suggest
 from smc.results.arrays import read_only
+from smc.results.choice import Choice
 from smc.results.provenance import Evidence, Provenance
 
 
@@ -82,6 +83,8 @@ class Estimate(ABC):
         ones. Their quantiles lie around the mean, beyond that range if need be.
     provenance : Provenance
         The call, the model and the seed, as text; the time taken; and any warnings.
+    choice : Choice or None
+        What `auto_filter` or `auto_smoother` chose, and why.
     """
 
     method: str
@@ -96,6 +99,7 @@ class Estimate(ABC):
     _paths: dict[str, np.ndarray] | None  # for each state, with shape (paths, rows)
     _evidence: Evidence
     provenance: Provenance | None = field(default=None, kw_only=True)
+    choice: Choice | None = field(default=None, kw_only=True)
     _looks_ahead: bool = field(default=False, kw_only=True)  # If so, only the sum of `_log_likelihoods` has a meaning.
     # For each state whose values have been counted: those values, and their probabilities with shape (rows, values).
     _frequencies: dict[str, tuple[np.ndarray, np.ndarray]] | None = field(default=None, kw_only=True)
@@ -166,10 +170,10 @@ class Estimate(ABC):
         return pd.DataFrame(columns | self._scores(), index=self._index.copy())
 
     def __repr__(self) -> str:
-        return f"{self._headline()}\n{self.to_frame().to_string(max_rows=6, max_cols=8)}"
+        return f"{self._heading()}\n{self.to_frame().to_string(max_rows=6, max_cols=8)}"
 
     def _repr_html_(self) -> str:
-        return f"<p>{html.escape(self._headline())}</p>{self.to_frame().to_html(max_rows=10, max_cols=14)}"
+        return f"<p>{html.escape(self._heading())}</p>{self.to_frame().to_html(max_rows=10, max_cols=14)}"
 
     def _frequencies_of(self, label: str) -> tuple[np.ndarray, np.ndarray] | None:
         return (self._frequencies or {}).get(label)
@@ -182,6 +186,9 @@ class Estimate(ABC):
         """Return `mean` less that of another estimate of the same states and rows. Angles differ the shorter way."""
         offsets = self.mean[list(other._labels)] - other._mean
         return offsets - whole_turns(offsets) * np.isin(other._labels, other.angles)
+
+    def _heading(self) -> str:
+        return self._headline() if self.choice is None else f"{self._headline()}\n{self.choice.reason}"
 
     def _headline(self) -> str:
         score = f": log-likelihood {self.log_likelihood:.4f}" if self._evidence.readings else ""

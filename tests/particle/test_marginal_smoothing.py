@@ -42,10 +42,8 @@ def test_named_states_of_a_model_that_cannot_be_traced():
 
 
 def test_the_harness_notices_proposals_that_ignore_the_weights(monkeypatch):
-    original = marginal_smoothing._Mixture.__init__
-    monkeypatch.setattr(
-        marginal_smoothing._Mixture, "__init__", lambda self, *given: original(self, *given[:2], np.ones_like(given[2]))
-    )
+    original = marginal_smoothing._sorted
+    monkeypatch.setattr(marginal_smoothing, "_sorted", lambda a, b, weights, c: original(a, b, 1 + 0 * weights, c))
     with pytest.raises(AssertionError):
         assert_matches_enumeration(smoothed(switching(), JUMPY, ess_threshold=0.0))
 

@@ -1,0 +1,1 @@
+"""Routines that choose the method and the number of particles, given the accuracy that is wanted."""

@@ -1,0 +1,183 @@
+"""Chooses a particle method by pilot runs, and then raises its count of particles until it meets the tolerance.
+
+The Monte Carlo error falls as the square root of the count. So each attempt tells what count its method needs, and what
+work that would be. The method with the least work to go is always tried next. A further method is made ready only if
+that is less work than going on without it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from smc.automatic.candidates import ACCEPTED, AIM, Attempt, Candidate, Task
+from smc.errors import ConvergenceWarning, ModelError, ZeroLikelihoodError, warn
+from smc.particle.options import LIKELIHOOD_METHODS
+from smc.results.choice import Choice, Trial
+from smc.results.estimate import ParticleEstimate
+
+_LARGEST_PILOT = 16_000  # The method is settled before any run has more particles than this.
+_PILOT_EQUIVALENT = 4000  # Another method's first attempt is about as much work as this many bootstrap particles.
+_LONGEST_LEAP = 16
+_GROWTH = 4  # of the count, after an attempt that has lost the posterior
+# Making a method ready is about this much work, and so much more for each state and each unit of the bootstrap filter's
+# work on one particle in one call.
+_PREPARATION, _PREPARATION_PER_UNIT = 25_000_000, 300_000
+
+
+class Entrant:
+    """A candidate, and its latest attempt."""
+
+    def __init__(self, candidate: Candidate, max_particles: int) -> None:
+        self.candidate = candidate
+        self.most = candidate.most_particles(max_particles)
+        self.latest: Attempt
+
+    @property
+    def has_met_tolerance(self) -> bool:
+        """Whether it has, with a margin; or without one, if there can be no more particles."""
+        latest, share = self.latest, 1.0 if self.is_exhausted else ACCEPTED
+        return (
+            latest.estimate is not None and not latest.is_lost and latest.error <= share * self.candidate.task.tolerance
+        )
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self.latest.n_particles >= self.most
+
+    def count_for_tolerance(self) -> float:
+        """Return the count that should meet the tolerance, by the latest attempt."""
+        latest = self.latest
+        if latest.is_lost:
+            return latest.n_particles * _GROWTH
+        return latest.n_particles * max(
+            (self.candidate.usual_error(latest) / (AIM * self.candidate.task.tolerance)) ** 2, 1.3
+        )
+
+    def next_count(self) -> int:
+        """Return the count to try next. A small run is a poor guide to a far larger one, so a third goes between."""
+        count = min(self.count_for_tolerance(), self.most)
+        if count > _LONGEST_LEAP * self.latest.n_particles:
+            count = max(count / _LONGEST_LEAP * 2, _GROWTH * self.latest.n_particles)
+        digit = 10 ** max(int(math.log10(count)) - 1, 0)
+        return min(math.ceil(count / digit) * digit, self.most)
+
+    def prospect(self) -> tuple[bool, float]:
+        """Return whether it seems unable to meet the tolerance, and about how much work it has to go.
+
+        A method that has lost the posterior needs an unknown count. It is taken to be the larger, the sooner it did so.
+        """
+        if self.has_met_tolerance:
+            return False, 0.0
+        count = self.count_for_tolerance()
+        if self.latest.is_lost:
+            count *= _GROWTH * math.sqrt((1 + self.candidate.n_rows) / (1 + self.latest.n_rows))
+        return self.is_exhausted or count * AIM**2 > self.most, self.candidate.work(math.ceil(count))
+
+
+class Pilots:
+    """The trial of the methods of one `kind`, the first of which suits any model. It chooses one when it is made."""
+
+    def __init__(self, task: Task, kind: type[Candidate], max_particles: int) -> None:
+        self._task = task
+        self._kind = kind
+        self._max_particles = max_particles
+        self._trials: list[Trial] = []
+        self._refusals: list[str] = []
+        self._entrants: list[Entrant] = []
+        self._waiting = list(kind.methods)
+        self._enter()
+        self._chosen = self._choose()
+        self.method = self._chosen.candidate.method
+
+    def _choose(self) -> Entrant:
+        while True:
+            leader = min(self._entrants, key=Entrant.prospect)
+            if leader.has_met_tolerance:
+                return leader
+            is_unable, work = leader.prospect()
+            if self._waiting and (is_unable or work > self._work_of_entering()):
+                self._enter()
+            elif leader.is_exhausted or leader.next_count() > _LARGEST_PILOT:
+                return leader
+            else:
+                self._attempt(leader, leader.next_count())
+
+    def _work_of_entering(self) -> float:
+        first = self._entrants[0].candidate
+        n_calls = sum(len(part.steps) for part in first.filter.prepared.schedule.parts)
+        each_call = first.filter.backend.call_table.costs[-1] / max(n_calls, 1)
+        return _PREPARATION + _PREPARATION_PER_UNIT * first.n_states * each_call + first.work(_PILOT_EQUIVALENT)
+
+    def _enter(self) -> None:
+        """Make the next method ready and give it a first attempt, unless it does not apply."""
+        method = self._waiting.pop(0)
+        count = min(self._kind.methods[method], self._max_particles)
+        try:
+            entrant = Entrant(self._kind(self._task, method, count), self._max_particles)
+            self._attempt(entrant, min(count, entrant.most))
+            self._entrants.append(entrant)
+        except (ModelError, ZeroLikelihoodError) as error:
+            if not self._entrants:
+                raise
+            self._refusals.append(method)
+            self._trials.append(Trial(method, 0, 0, 0, math.nan, f"does not apply: {error}"))
+
+    def _attempt(self, entrant: Entrant, n_particles: int) -> None:
+        attempt = entrant.latest = entrant.candidate.attempt(n_particles, is_last=n_particles >= entrant.most)
+        outcome = "met the tolerance" if entrant.has_met_tolerance else "needs more particles"
+        error = math.inf if attempt.is_lost else attempt.error
+        method = entrant.candidate.method
+        self._trials.append(Trial(method, *attempt[:3], error, "lost the posterior" if attempt.is_lost else outcome))
+
+    def finish(self) -> ParticleEstimate:
+        """Raise the chosen method's count as far as need be, and return its estimate. Give that run's warnings."""
+        chosen = self._chosen
+        while not (chosen.has_met_tolerance or chosen.is_exhausted):
+            self._attempt(chosen, chosen.next_count())
+        latest = chosen.latest
+        assert latest.estimate is not None
+        for note in (*chosen.candidate.notes, *latest.notes):
+            warn(note, note.category)
+        if not chosen.has_met_tolerance:
+            warn(self._shortfall(), ConvergenceWarning)
+        error = math.inf if latest.is_lost else latest.error
+        size = latest.n_particles, latest.n_runs
+        choice = Choice(self.method, self._reason(), self._task.tolerance, *size, error, tuple(self._trials))
+        return dataclasses.replace(latest.estimate, choice=choice)
+
+    def _shortfall(self) -> str:
+        chosen, latest = self._chosen, self._chosen.latest
+        limit = f"max_particles={chosen.most:,}"
+        if chosen.most < self._max_particles:
+            limit = f"the {chosen.most:,} particles that fit in memory"
+        start = f"The tolerance of {self._task.tolerance:g} was not met with {limit}."
+        if latest.is_lost:
+            return f"{start} The error cannot be told in some rows, and is {latest.error:.2g} in the others."
+        needed = latest.n_particles * (latest.error / self._task.tolerance) ** 2
+        return f"{start} The error that was reached is {latest.error:.2g}; it would take about {needed:,.0f} particles."
+
+    def _reason(self) -> str:
+        chosen, latest = self._chosen, self._chosen.latest
+        size = f"{latest.n_particles:,} particles" + (f" in each of {latest.n_runs} runs" if latest.n_runs > 1 else "")
+        error = "an error that cannot be told" if latest.is_lost else f"an error of {latest.error:.2g}"
+        sentences = [
+            f"No exact method applies. The {_name(self.method)} filter with {size} has {error}, for a tolerance of "
+            f"{self._task.tolerance:g}."
+        ]
+        others = [entrant for entrant in self._entrants if entrant is not chosen]
+        lost = [entrant.candidate.method for entrant in others if entrant.latest.is_lost]
+        slower = [entrant.candidate.method for entrant in others if not entrant.latest.is_lost]
+        for methods, words in (
+            (lost, "Lost the posterior in a pilot run"),
+            (slower, "Would take more work"),
+            (self._refusals, "Not for this model"),
+            (self._waiting, "Not worth a trial"),
+        ):
+            sentences += [f"{words}: {', '.join(map(_name, methods))}."] if methods else []
+        return " ".join(sentences)
+
+
+def _name(method: str) -> str:
+    name = LIKELIHOOD_METHODS[method]
+    return name if method == "rao_blackwell" else name.lower()
