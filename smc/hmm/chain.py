@@ -15,7 +15,6 @@ from smc.hmm.recursions import Moves
 from smc.memory import require_memory
 from smc.ssm.finite import ADVICE, MOST_STATES, NotFiniteError
 from smc.ssm.schedule import Schedule
-from smc.ssm.start import with_start_part
 
 
 class JointOutcomes(NamedTuple):
@@ -40,7 +39,7 @@ class FiniteChain:
     def __init__(self, schedule: Schedule, engine: str) -> None:
         schedule.model.require_proper_start("an exact sum over finite states")
         self.schedule = schedule
-        prepared = PreparedModel(with_start_part(schedule), engine, 1000)
+        prepared = PreparedModel(schedule, engine, 1000)
         self.dtypes = prepared.trial.dtypes
         tables, self.reason = tables_of(prepared)
         self._moves = [table for table in tables if table.part.moves]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable
 from typing import Any
@@ -71,7 +72,7 @@ def hmm_filter(
     [0.818, 0.883]
     """
     run = _filtered(model, data, engine)
-    return run.estimate("Hidden Markov filter", np.exp(run.log_filtered))
+    return run.estimate("Hidden Markov filter", run.filtered)
 
 
 @per_track
@@ -109,7 +110,7 @@ class ForwardPass:
     ----------
     log_likelihoods : array of shape (rows,)
         They are -inf from the `failed_row` on, if there is one.
-    log_filtered : array of shape (rows, states)
+    filtered, log_filtered : array of shape (rows, states)
     """
 
     def __init__(self, chain: FiniteChain) -> None:
@@ -117,15 +118,39 @@ class ForwardPass:
         self.chain = chain
         self.moves = chain.moves()
         self.log_densities = chain.log_densities()
-        self.log_filtered = np.empty(self.log_densities.shape[::-1])
-        self.log_likelihoods = np.empty(len(self.log_filtered))
-        row = recursions.forward.unchecked(self.moves, self.log_densities, self.log_filtered, self.log_likelihoods)
+        self.filtered = np.empty(self.log_densities.shape[::-1])
+        self.log_likelihoods = np.empty(len(self.filtered))
+        row = -1 if self._filter_without_logs() else self._filter_in_logs()
         self.failed_row = None if row < 0 else row
         self.log_likelihoods[schedule.unweighed] = 0.0
         if schedule.model.degrees:
             self.log_likelihoods += schedule.timeline.log_unit_jacobians()
         if row >= 0:
             self.log_likelihoods[row:] = -math.inf
+
+    def _filter_without_logs(self) -> bool:
+        """Return whether every probability was large enough for that."""
+        if np.any((self.moves.probabilities > 0) & (self.moves.probabilities < recursions.LEAST_SCALED)):
+            return False
+        tops = self.log_densities.max(axis=0)
+        with np.errstate(invalid="ignore"):
+            densities = np.exp(self.log_densities - tops)
+        if not recursions.scaled_forward.unchecked(self.moves, densities, self.filtered, self.log_likelihoods):
+            return False
+        self.log_likelihoods = np.log(self.log_likelihoods) + tops
+        return True
+
+    def _filter_in_logs(self) -> int:
+        """Return the first row that no state can explain, or -1."""
+        self.log_filtered = np.zeros_like(self.filtered)
+        row = recursions.forward.unchecked(self.moves, self.log_densities, self.log_filtered, self.log_likelihoods)
+        self.filtered = np.exp(self.log_filtered)
+        return row
+
+    @functools.cached_property
+    def log_filtered(self) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(self.filtered)
 
     def states(self) -> Any:
         """Return a frame with a row for each joint state."""

@@ -17,6 +17,7 @@ from smc.ssm.factors import Conditional
 from smc.ssm.finite import outcomes_by_column, require_distribution
 from smc.ssm.inputs import Inputs
 from smc.ssm.parts import Part
+from smc.ssm.start import with_start_part
 from smc.ssm.tracer import trace_parts
 from smc.ssm.traces import Trace
 from smc.ssm.views import States, graph_in
@@ -43,7 +44,7 @@ def tables_of(prepared: PreparedModel) -> tuple[list[Table], str | None]:
     A sensor has one output, its log-density. A move has, for each column in turn: its count of outcomes, the least of
     them, and the probability of each. The outcomes are one apart.
     """
-    schedule, trial, reason = prepared.schedule, prepared.trial, prepared.reason
+    schedule, trial, reason = with_start_part(prepared.schedule), prepared.trial, prepared.reason
     moves = [
         dataclasses.replace(part, operation=functools.partial(_outcomes, part), derived=True)
         for part in schedule.parts

@@ -1,7 +1,8 @@
 """The forward, backward and Viterbi recursions, and backward sampling (Rabiner, 1989).
 
 Probabilities are carried as logarithms. A state that is too unlikely for a float now may be the only one that fits
-later, as before a change point that turns out not to have been one.
+later, as before a change point that turns out not to have been one. Where no state comes near that, `scaled_forward`
+filters without them, and is several times quicker.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from smc.kernels.compiler import Pointer, entry, floats, inlined, integers, rout
 from smc.kernels.intrinsics import at
 
 _TARGETS, _PROBABILITIES, _WIDTH = range(3)
+LEAST_SCALED = 1e-100  # The product of two probabilities that are no smaller cannot underflow.
 _LEAST_SUM = 1e-200  # A sum of plain probabilities that is below this may have lost terms to underflow.
 
 
@@ -58,6 +60,31 @@ def forward(moves: Moves, log_densities: np.ndarray, log_filtered: np.ndarray, l
         for k in range(n):
             log_filtered[row, k] = logs[k]
     return -1
+
+
+@entry(_MOVES, floats(2), floats(2), floats(), allocates=True)
+def scaled_forward(moves: Moves, densities: np.ndarray, filtered: np.ndarray, likelihoods: np.ndarray) -> bool:
+    """Filter as `forward` does, on plain probabilities. Return False as soon as one of them is too small for that."""
+    n = len(densities)
+    work = np.full((2, n), 1 / n)
+    plain, sums = at(work[0], 0), at(work[1], 0)
+    for row in range(len(likelihoods)):
+        for move in range(moves.first_move[row], moves.first_move[row + 1]):
+            _multiply(moves, move, plain, sums, n, False)
+            for k in range(n):
+                plain[k] = sums[k]
+                if 0.0 < sums[k] < LEAST_SCALED:
+                    return False
+        total = 0.0
+        for k in range(n):
+            if plain[k] > 0.0 and not plain[k] * densities[k, row] > LEAST_SCALED:
+                return False
+            plain[k] *= densities[k, row]
+            total += plain[k]
+        likelihoods[row] = total
+        for k in range(n):
+            plain[k] = filtered[row, k] = plain[k] / total
+    return True
 
 
 @entry(_MOVES, floats(2), floats(2), floats(2), allocates=True)
@@ -142,30 +169,36 @@ def _normalise(logs: Pointer, plain: Pointer, n: int) -> float:
 
 
 @inlined
-def _apply(moves: Moves, move: int, logs: Pointer, plain: Pointer, sums: Pointer, n: int, is_backward: bool) -> None:
-    """Multiply a vector by a move's matrix, or by its transpose. The vector is held both as `logs` and `plain`."""
+def _multiply(moves: Moves, move: int, plain: Pointer, sums: Pointer, n: int, is_backward: bool) -> None:
+    """Write the product of a vector and a move's matrix, or its transpose, into `sums`."""
     targets = at(moves.targets, moves.calls[move, _TARGETS])
     probabilities, width = at(moves.probabilities, moves.calls[move, _PROBABILITIES]), moves.calls[move, _WIDTH]
-    is_safe = True
     for k in range(n):
         sums[k] = 0.0
     for k in range(n):
         for outcome in range(k * width, (k + 1) * width):
             source, target = (targets[outcome], k) if is_backward else (k, targets[outcome])
             sums[target] += probabilities[outcome] * plain[source]
+
+
+@inlined
+def _apply(moves: Moves, move: int, logs: Pointer, plain: Pointer, sums: Pointer, n: int, is_backward: bool) -> None:
+    """Multiply in place a vector that is held both as `logs` and `plain`."""
+    _multiply(moves, move, plain, sums, n, is_backward)
+    is_safe = True
     for k in range(n):
         plain[k] = sums[k]
         is_safe &= sums[k] > _LEAST_SUM
     if not is_safe:
-        _sum_in_logs(targets, probabilities, width, logs, sums, n, is_backward)
+        _sum_in_logs(moves, move, logs, sums, n, is_backward)
     for k in range(n):
         logs[k] = math.log(sums[k]) if is_safe else sums[k]
 
 
 @routine
-def _sum_in_logs(
-    targets: Pointer, probabilities: Pointer, width: int, logs: Pointer, sums: Pointer, n: int, is_backward: bool
-) -> None:
+def _sum_in_logs(moves: Moves, move: int, logs: Pointer, sums: Pointer, n: int, is_backward: bool) -> None:
+    targets = at(moves.targets, moves.calls[move, _TARGETS])
+    probabilities, width = at(moves.probabilities, moves.calls[move, _PROBABILITIES]), moves.calls[move, _WIDTH]
     for k in range(n):
         sums[k] = -math.inf
     for k in range(n):

@@ -47,12 +47,11 @@ def outcomes_by_column(factor: Factor, layout: Layout, x: States) -> Iterator[tu
     """Yield each column of a factor, with its outcomes."""
     columns = [column for name in factor.names for column in layout.columns[name]]
     least, probabilities = (factor.value, [1.0]) if factor.distribution is None else _probabilities(factor)
-    tables = [
-        spread(graph_in(x), as_array(value).astype(float), (len(x), *factor.shape)).reshape(len(x), -1)
-        for value in (least, *probabilities)
-    ]
+    shape = len(x), *factor.shape
+    tables = [spread(graph_in(x), as_array(value).astype(float), shape) for value in (least, *probabilities)]
     for place, column in enumerate(columns):
-        yield column, Outcomes(tables[0][:, place], [table[:, place] for table in tables[1:]])
+        own = [table[:, place] for table in tables] if factor.shape else tables
+        yield column, Outcomes(own[0], own[1:])
 
 
 def _probabilities(factor: Factor) -> tuple[float, list[Any]]:
