@@ -42,13 +42,14 @@ def walk(R):
 FIXES = smc.LinearGaussianObservation([[1, 0, 0, 0], [0, 0, 1, 0]], 25 * np.eye(2), columns=["e", "n"], states=["z"])
 MANOEUVRING = smc.StateSpaceModel({"mode": 0, "z": smc.Normal([0, 5, 0, 5], [5, 1, 5, 1])}, Manoeuvres(), FIXES)
 GAUSSIAN = {"extended": smc.extended_kalman_filter, "unscented": smc.unscented_kalman_filter}
+WITHOUT_PARTICLES = GAUSSIAN | {"imm": smc.imm_filter}
 PARTICLES = ["bootstrap", "guided", "auxiliary"]
 # Each model, the method of its reference run, and the methods to compare.
 PROBLEMS = {
     "Sharp sensor": (walk(1e-4), None, PARTICLES),
     "Volatility": (smc_models.volatility(), "bootstrap", PARTICLES),
     "Range-bearing": (smc_models.range_bearing(), "bootstrap", [*PARTICLES, "rao_blackwell", *GAUSSIAN]),
-    "Switching": (MANOEUVRING, "rao_blackwell", [*PARTICLES, "rao_blackwell"]),
+    "Switching": (MANOEUVRING, "rao_blackwell", [*PARTICLES, "rao_blackwell", "imm"]),
     "Growth": (smc.StateSpaceModel({"x": smc.Normal(0, 2)}, Growth(), Square()), "bootstrap", [*PARTICLES, *GAUSSIAN]),
 }
 
@@ -65,8 +66,8 @@ def filters(costs):
         run = functools.partial(smc.particle_filter, model, data, quantiles=(), standard_errors=False, n_threads=1)
         reference = run(method=best, n_particles=500_000, rng=[1, 0]) if best else smc.kalman_filter(model, data)
         for method in methods:
-            if method in GAUSSIAN:
-                seconds, results = timed(lambda _: GAUSSIAN[method](model, data), 5)  # noqa: B023
+            if method in WITHOUT_PARTICLES:
+                seconds, results = timed(lambda _: WITHOUT_PARTICLES[method](model, data), 5)  # noqa: B023
             else:
                 seconds, results = timed(lambda seed: run(method=method, n_particles=5000, rng=seed), N_RUNS)  # noqa: B023
             misses = np.array([result.log_likelihood for result in results]) - reference.log_likelihood

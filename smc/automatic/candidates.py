@@ -14,6 +14,7 @@ from smc.engine.loop import Run
 from smc.engine.sweeper import loop_cost
 from smc.errors import DegeneracyWarning, ModelError, Note, ZeroLikelihoodError, collected_warnings, warn
 from smc.memory import free_memory
+from smc.particle.auxiliary import has_look_ahead
 from smc.particle.options import TWISTED, Options
 from smc.particle.running import Filter
 from smc.particle.smoothing import Smoother
@@ -25,10 +26,10 @@ from smc.typing import Data
 
 # An estimated error is itself uncertain. So a count is chosen to give the first share of the tolerance, and a run that
 # gives the second is accepted.
-AIM, ACCEPTED = 0.72, 0.85
+AIM, ACCEPTED = 0.75, 0.9
 # Work is in the rough nanoseconds of the tapes' own table of costs. These are for the steps that have no tape.
 _NUMPY_CALL, _NUMPY_VALUE = 60_000, 25
-_BACKWARD_STEP, _LINK_ENTRY = 15, 30
+_MIXTURE_QUANTILES, _BACKWARD_STEP, _LINK_ENTRY = 6, 15, 12
 _SHORT_RUN = 30_000_000  # A run of less work is not worth stopping early.
 _PILOT_ROWS, _PILOT_SHARE = 200, 0.25  # A run is judged by its error only after so many rows, and such a share of all.
 _N_RUNS, _FEWEST_RUNS, _MOST_RUNS = 8, 3, 16
@@ -126,6 +127,7 @@ class Candidate(ABC):
         backend = self.filter.backend
         n_stages = self.n_rows * backend.schedule.n_stages
         each = backend.call_table.costs[-1] + n_stages * loop_cost(3 * backend.n_columns)
+        each += self.n_rows * _MIXTURE_QUANTILES * len(self.filter.linear_states)
         if backend.reason is None:
             return n_particles * each
         n_calls = sum(len(part.steps) for part in backend.schedule.parts)
@@ -154,6 +156,11 @@ class FilterCandidate(Candidate):
 
     keeps_paths = False
     methods: ClassVar = {"bootstrap": 1000, "rao_blackwell": 300, "guided": 1000, "auxiliary": 1000}
+
+    def __init__(self, task: Task, method: str, n_particles: int) -> None:
+        super().__init__(task, method, n_particles)
+        if method == "auxiliary" and not has_look_ahead(self.filter.backend.feynman_kac):
+            raise ModelError("It has no prediction of the readings to resample by.")
 
     def attempt(self, n_particles: int, is_last: bool) -> Attempt:
         with collected_warnings(quiet=True) as notes:

@@ -22,7 +22,7 @@ _LONGEST_LEAP = 16
 _GROWTH = 4  # of the count, after an attempt that has lost the posterior
 # Making a method ready is about this much work, and so much more for each state and each unit of the bootstrap filter's
 # work on one particle in one call.
-_PREPARATION, _PREPARATION_PER_UNIT = 25_000_000, 300_000
+_PREPARATION, _PREPARATION_PER_UNIT = 15_000_000, 200_000
 
 
 class Entrant:
@@ -59,8 +59,10 @@ class Entrant:
         count = min(self.count_for_tolerance(), self.most)
         if count > _LONGEST_LEAP * self.latest.n_particles:
             count = max(count / _LONGEST_LEAP * 2, _GROWTH * self.latest.n_particles)
+        if 2 * count > self.most:  # If this fell short, the last attempt would be nearly the same work again.
+            return self.most
         digit = 10 ** max(int(math.log10(count)) - 1, 0)
-        return min(math.ceil(count / digit) * digit, self.most)
+        return math.ceil(count / digit) * digit
 
     def prospect(self) -> tuple[bool, float]:
         """Return whether it seems unable to meet the tolerance, and about how much work it has to go.

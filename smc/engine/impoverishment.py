@@ -25,7 +25,7 @@ from smc.kernels.intrinsics import at, on_stack
 from smc.kernels.subsample import LAGS, MOST_DIRECTIONS, WIDTH
 
 _MOST_AUTOCORRELATION = 0.45
-_LARGE_CLOUD, _MORE_LOOKS = 4096, 3
+LARGE_CLOUD, _MORE_LOOKS = 4096, 3
 _states = on_stack(types.int64, MOST_DIRECTIONS)
 
 
@@ -37,7 +37,7 @@ def impoverishment_risk(health: Health, particles: Pointer, n: int, harmless: fl
     chance highs would put a floor under the error bars. So there, a risk that is not `harmless` is measured afresh.
     """
     risk, cause, state, memory = _risk_in_the_sample(health)
-    if not risk > harmless or n < _LARGE_CLOUD:
+    if not risk > harmless or n < LARGE_CLOUD:
         return risk, cause, state, memory
     total = 0.0
     for look in range(1, _MORE_LOOKS + 1):

@@ -20,7 +20,7 @@ from numba import types
 
 from smc.engine import health as h
 from smc.engine.health import AUTOCORRELATION_RISK, DOUBT, DRIFT, HAS_FAILED, LONGEST_MEMORY, Health
-from smc.engine.impoverishment import impoverishment_risk
+from smc.engine.impoverishment import LARGE_CLOUD, impoverishment_risk
 from smc.engine.pulls import pull_discount, pull_risk
 from smc.kernels import subsample
 from smc.kernels import weights as sums
@@ -66,7 +66,7 @@ def after_stage(
     """Judge a stage of a row. `resampled` says whether it began so, and `log_likelihood` is the row's so far."""
     record, n = health.record, len(log_weights)
     risk, cause, state, memory = 0.0, h.OUTRUN, 0, 0.0
-    tail_index = doubt = 0.0
+    tail_index = doubt = longest_memory = 0.0
     if len(health.angular):
         _take_weights(h.sample_row(health, h.WEIGHTS), at(log_weights, 0), at(health.places, 0), health.places.shape[1])
         is_pending = health.origins[row] < 0
@@ -77,12 +77,15 @@ def after_stage(
             record[AUTOCORRELATION_RISK], other_cause, other_state, record[LONGEST_MEMORY] = found
             if record[AUTOCORRELATION_RISK] > risk:
                 risk, cause, state = record[AUTOCORRELATION_RISK], other_cause, other_state
-        memory = max(memory, record[LONGEST_MEMORY])
+        # Some combination of the states may keep an error for ever, as a conserved total does, and yet be too narrow
+        # to matter. So a large cloud forgets a near failure as the states themselves do.
+        longest_memory = max(memory, record[LONGEST_MEMORY])
+        memory = longest_memory if record[HAS_FAILED] or n < LARGE_CLOUD else memory
         if ess < min(n / 10, 100):  # Otherwise the largest weights matter too little.
             tail_index = sums.tail_index(at(log_weights, 0), n)
 
     record[DOUBT] = max(record[DOUBT] * memory, doubt, _doubt(max(tail_index, record[AUTOCORRELATION_RISK])))
-    record[DRIFT] = (record[DRIFT] + health.drift * resampled) * memory**2
+    record[DRIFT] = (record[DRIFT] + health.drift * resampled) * longest_memory**2
     if ess < health.least_ess:
         cause = h.COLLAPSED
     elif abs(log_likelihood) > _LARGEST_LOG_WEIGHT:

@@ -286,3 +286,39 @@ def test_a_switch_can_be_set_to_false_and_a_count_is_asked_for():
 def test_a_parameter_that_the_prior_leaves_out_is_named():
     Path("own.py").write_text(f"{OWN}\nprior = {{'sigma': smc.HalfNormal(100)}}\n")
     assert "leaves out noise" in run("fit nile.csv --model own.py --method mcmc --seed 0").stderr
+
+
+HEAVY = """
+import smc
+def build():
+    return smc.StateSpaceModel(
+        {"x": smc.Normal(1000, 5000)},
+        smc.models.RandomWalk(150.0, axes="x"),
+        smc.models.Position(3.0, columns=["volume"], df=4),
+    )
+"""
+
+
+@pytest.mark.parametrize(("command", "routine"), [("filter", smc.auto_filter), ("smooth", smc.auto_smoother)])
+def test_the_method_is_that_of_the_automatic_routines(command, routine):
+    Path("heavy.py").write_text(HEAVY)
+    exec(HEAVY, own := {})
+    expected = routine(own["build"](), smc.datasets.load("nile"), tolerance=0.08, rng=3)
+    done = run(f"{command} nile.csv --model heavy.py --seed 3 --tolerance 0.08")
+    assert expected.choice.method == "rao_blackwell" and expected.choice.reason in done.stderr
+    np.testing.assert_allclose(pd.read_csv(io.StringIO(done.stdout)).x_mean, expected.mean.x)
+    by_count = run(f"{command} nile.csv --model heavy.py --particles 300").stderr
+    assert "300 particles" in by_count and "Rao-Blackwellised smoother" not in by_count and "tolerance" not in by_count
+    assert "Leave out" in run(f"{command} nile.csv --model heavy.py --particles 300 --tolerance 0.1", 1).stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("filter --method imm", "Interacting multiple model"),
+        ("forecast --method ensemble --particles 40", "40 members"),
+        ("smooth --method rao_blackwell --particles 40", "Rao-Blackwellised smoother"),
+    ],
+)
+def test_further_methods_can_be_named(line, name):
+    assert name in run(f"{line} {NILE} {SET}").stderr

@@ -1,12 +1,16 @@
 """Every algorithm, as the conformance suite runs it. A new one joins the suite by a line in `ALGORITHMS`."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 import smc
+from smc.automatic.candidates import FilterCandidate, SmootherCandidate, Task
+from smc.automatic.pilots import Pilots
 from tests.conformance.problems import Wider
 
 ENGINES = ("compiled", "numpy")
@@ -107,6 +111,13 @@ def ensemble(model, data, n_particles, ess_threshold, **options):
     return smc.ensemble_kalman_filter(model, data, n_members=n_particles, **options)
 
 
+def automatic_pilots(kind, model, data, n_particles, ess_threshold, engine, rng):
+    """These problems have an exact answer, so the choice among the particle methods is reached from inside."""
+    task = Task(model, data, 0.1, np.zeros(0), engine, None, np.random.default_rng(rng))
+    with warnings.catch_warnings(action="ignore", category=smc.ConvergenceWarning):
+        return Pilots(task, kind, n_particles).finish()
+
+
 def proposed(model, data, **options):
     return smc.particle_filter(model, data, method="guided", proposal=Wider(model.transition), **options)
 
@@ -162,7 +173,7 @@ ALGORITHMS = {
     "Laplace Likelihood": Algorithm(functools.partial(reusable, "laplace"), engines=()),
     # These problems have no finite states. `test_finite_states` gives the same clocks and cells to one that has.
     "hidden Markov filter": Algorithm(smc.hmm_filter, refusal=lambda problem: "'z' has a Normal"),
-    # With no finite states there is one mode. `test_finite_states` has two, and `tests/gaussian/test_imm.py` more.
+    # With no finite states there is one mode. `test_modes` gives the same clocks and cells to two.
     "IMM filter": Algorithm(smc.imm_filter),
     "unscented IMM filter": Algorithm(functools.partial(smc.imm_filter, linearisation="unscented")),
     "IMM Likelihood": Algorithm(functools.partial(reusable, "imm")),
@@ -176,6 +187,12 @@ ALGORITHMS = {
     "twisted Likelihood": _particles(functools.partial(reusable, "twisted"))._replace(engines=("compiled",)),
     "twisted log-likelihood": _particles(likelihood, method="twisted")._replace(engines=("compiled",)),
     "twisted smoother": _particles(smc.particle_smoother, smoothed, filter="twisted")._replace(engines=("compiled",)),
+    "automatic filter": Algorithm(smc.auto_filter),
+    "automatic smoother": Algorithm(smc.auto_smoother, last_row_seen=smoothed),
+    "piloted filter": _particles(functools.partial(automatic_pilots, FilterCandidate)),
+    "piloted smoother": _particles(functools.partial(automatic_pilots, SmootherCandidate), smoothed)._replace(
+        engines=("compiled",)
+    ),
     "bootstrap": _particles(smc.particle_filter),
     "guided": _particles(smc.particle_filter, method="guided"),
     "auxiliary": _particles(smc.particle_filter, method="auxiliary"),

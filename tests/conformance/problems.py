@@ -109,6 +109,11 @@ class Flipping(smc.Transition):
         return {"z": x.z * (1 - 2 * x.flip[:, None]), "flip": smc.Bernoulli(chance)}
 
 
+class WithCoin(Diffusion):
+    def distribution(self, x, step):
+        return super().distribution(x, step) | {"coin": smc.Bernoulli(0.2 + 0.5 * x.coin)}
+
+
 class Wider(smc.Proposal):
     columns = ["a"]
 
@@ -237,6 +242,12 @@ class Problem:
         start = {"z": np.full(features.size, features.unit), "flip": smc.Bernoulli(0.5)}
         options = {"time_unit": given.time_unit, "t0": given.t0, "covariates": given.covariates}
         return smc.StateSpaceModel(start, Flipping(given.transition), given.observation, **options)
+
+    def model_with_a_coin(self):
+        given = self.model
+        options = {name: getattr(given, name) for name in ("time_unit", "t0", "covariates", "angles")}
+        start = {"coin": smc.Bernoulli(0.5), **given.initial}
+        return smc.StateSpaceModel(start, WithCoin(self), given.observation, **options)
 
     def _frame(self, source):
         index = START + pd.to_timedelta(source.times, unit="h") if self.features.dated else source.times + 100

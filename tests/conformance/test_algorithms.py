@@ -9,7 +9,7 @@ import pytest
 
 import smc
 from smc.tracing.derivatives import COARSE_STEP
-from tests.conformance.algorithms import ALGORITHMS, ENGINES, live, reusable
+from tests.conformance.algorithms import ALGORITHMS, ENGINES, Algorithm, Answer, live, reusable
 from tests.conformance.problems import Features, Problem
 from tests.oracles import assert_mean
 
@@ -115,6 +115,19 @@ def test_finite_states(key, engine):
     assert_mean([np.exp(run.log_likelihood - exact.log_likelihood) for run in runs], 1.0)
     assert_mean([run.probabilities("flip") for run in runs], exact.probabilities("flip").to_numpy())
     assert reusable("hmm", model, problem.data, engine=engine).log_likelihood == pytest.approx(exact.log_likelihood)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("key", CHOSEN)
+def test_modes(key, engine):
+    """A coin that nothing reads leaves the other states as they were, through all the mixing."""
+    problem = Problem(0, dataclasses.replace(CHOSEN[key], simulator=False))
+
+    def without_the_coin(routine, model, data, **options):
+        result = routine(problem.model_with_a_coin(), data, **options)
+        return Answer(result.log_likelihood, result.mean.drop(columns="coin"), result.std.drop(columns="coin"))
+
+    check(Algorithm(functools.partial(without_the_coin, smc.imm_filter)), engine, problem)
 
 
 def test_the_generator_mixes_every_pair_of_features():
