@@ -52,10 +52,13 @@ class FiniteChain:
         self._list(np.unique(self._outcomes(self._moves[0], np.zeros((1, d))).states.reshape(-1, d), axis=0))
         self._shapes: list[tuple[int, ...]] = []
         self._calls = np.zeros((0, 3), np.int64)
-        self.moves()
+        self._first_moves = self._find_moves()
 
     def moves(self) -> Moves:
         """Return the moves at the timeline's parameters. Any state that they reach for the first time is listed."""
+        return self._find_moves() if len(self.schedule.timeline.parameters) else self._first_moves
+
+    def _find_moves(self) -> Moves:
         n_listed = 0
         while n_listed < len(self.states):
             n_listed = len(self.states)
@@ -120,10 +123,11 @@ class FiniteChain:
         for table, one in zip(self._moves, outcomes, strict=True):
             _, n, width = one.probabilities.shape
             n_blocks = np.array([len(one.states), len(one.probabilities)])
-            blocks = np.minimum(np.arange(len(table.part.steps))[:, None], n_blocks - 1)
-            calls.append(np.column_stack([firsts + blocks * n * width, np.full(len(blocks), width)]))
+            own = np.full((3, len(table.part.steps)), width)
+            own[:2] = firsts[:, None] + np.outer((n_blocks > 1) * n * width, np.arange(own.shape[1]))
+            calls.append(own)
             firsts = firsts + n_blocks * n * width
-        return np.vstack(calls)[self._order]
+        return np.ascontiguousarray(np.hstack(calls).take(self._order, axis=1).T)
 
     def _too_many(self, n_values: list[int]) -> NotFiniteError:
         label = self.schedule.layout.labels[np.argmax(n_values)]

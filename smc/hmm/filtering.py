@@ -93,14 +93,13 @@ def hmm_smoother(
     """
     n_paths = None if n_paths is None else check_count("n_paths", n_paths)
     run = _filtered(model, data, engine)
-    smoothed, best = np.empty_like(run.log_filtered), np.empty(len(run.log_filtered), np.int64)
-    recursions.backward(run.moves, run.log_densities, run.log_filtered, smoothed)
+    best = np.empty(len(run.filtered), np.int64)
     recursions.viterbi(run.moves, run.log_densities, run.log_filtered, best)
     paths = None
     if n_paths is not None:
         drawn = run.draw_paths(n_paths, np.random.default_rng(rng))
         paths = {label: column.to_numpy()[drawn.T] for label, column in run.states().items()}
-    return run.estimate("Hidden Markov smoother", smoothed, _paths=paths, _best=best)
+    return run.estimate("Hidden Markov smoother", run.smoothed(), _paths=paths, _best=best)
 
 
 class ForwardPass:
@@ -120,6 +119,7 @@ class ForwardPass:
         self.log_densities = chain.log_densities()
         self.filtered = np.empty(self.log_densities.shape[::-1])
         self.log_likelihoods = np.empty(len(self.filtered))
+        self._scaled_densities: np.ndarray | None = None
         row = -1 if self._filter_without_logs() else self._filter_in_logs()
         self.failed_row = None if row < 0 else row
         self.log_likelihoods[schedule.unweighed] = 0.0
@@ -138,6 +138,7 @@ class ForwardPass:
         if not recursions.scaled_forward.unchecked(self.moves, densities, self.filtered, self.log_likelihoods):
             return False
         self.log_likelihoods = np.log(self.log_likelihoods) + tops
+        self._scaled_densities = densities
         return True
 
     def _filter_in_logs(self) -> int:
@@ -151,6 +152,15 @@ class ForwardPass:
     def log_filtered(self) -> np.ndarray:
         with np.errstate(divide="ignore"):
             return np.log(self.filtered)
+
+    def smoothed(self) -> np.ndarray:
+        """Return the probabilities given all the readings, with shape (rows, states)."""
+        smoothed = np.empty_like(self.filtered)
+        if self._scaled_densities is None:
+            recursions.backward(self.moves, self.log_densities, self.log_filtered, smoothed)
+        else:
+            recursions.scaled_backward(self.moves, self._scaled_densities, self.filtered, smoothed)
+        return smoothed
 
     def states(self) -> Any:
         """Return a frame with a row for each joint state."""

@@ -1,8 +1,8 @@
 """The forward, backward and Viterbi recursions, and backward sampling (Rabiner, 1989).
 
 Probabilities are carried as logarithms. A state that is too unlikely for a float now may be the only one that fits
-later, as before a change point that turns out not to have been one. Where no state comes near that, `scaled_forward`
-filters without them, and is several times quicker.
+later, as before a change point that turns out not to have been one. Where no state comes near that, the scaled
+recursions do without them, and are several times quicker.
 """
 
 from __future__ import annotations
@@ -100,6 +100,25 @@ def backward(moves: Moves, log_densities: np.ndarray, log_filtered: np.ndarray, 
         _normalise(spare, at(smoothed, row * n), n)
         _normalise(logs, plain, n)
         _back_through_row(moves, row, logs, plain, spare, n)
+
+
+@entry(_MOVES, floats(2), floats(2), floats(2), allocates=True)
+def scaled_backward(moves: Moves, densities: np.ndarray, filtered: np.ndarray, smoothed: np.ndarray) -> None:
+    """Smooth as `backward` does, after `scaled_forward` has found that no probability is too small."""
+    n = len(densities)
+    work = np.ones((2, n))
+    later, sums = at(work[0], 0), at(work[1], 0)
+    for row in range(len(smoothed) - 1, -1, -1):
+        total = 0.0
+        for k in range(n):
+            total += filtered[row, k] * later[k]
+        for k in range(n):
+            smoothed[row, k] = filtered[row, k] * later[k] / total
+            later[k] = later[k] / total * densities[k, row] if filtered[row, k] > 0.0 else 0.0
+        for move in range(moves.first_move[row + 1] - 1, moves.first_move[row] - 1, -1):
+            _multiply(moves, move, later, sums, n, True)
+            for k in range(n):
+                later[k] = sums[k]
 
 
 @entry(_MOVES, floats(2), floats(2), integers(), allocates=True)
