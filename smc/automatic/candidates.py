@@ -84,6 +84,12 @@ def squared_ratios(mcse: np.ndarray, means: np.ndarray, stds: np.ndarray) -> np.
         return np.where(np.isfinite(mcse) & (stds <= 1e-13 * np.abs(means)), 0.0, (mcse / stds) ** 2)
 
 
+def distance(first: ParticleEstimate, second: ParticleEstimate) -> float:
+    """Return the largest RMS among the states of the difference of two estimates' means, in standard deviations."""
+    offsets = first._offset_from(second).to_numpy()
+    return largest_rms(squared_ratios(offsets, second._mean, np.maximum(first._std, second._std)))
+
+
 def largest_rms(squares: np.ndarray) -> float:
     """Return the largest RMS among some columns of squares, leaving out any that are infinite."""
     is_known = np.isfinite(squares)

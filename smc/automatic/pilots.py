@@ -3,6 +3,9 @@
 The Monte Carlo error falls as the square root of the count. So each attempt tells what count its method needs, and what
 work that would be. The method with the least work to go is always tried next. A further method is made ready only if
 that is less work than going on without it.
+
+A run that has missed a peak altogether has small error bars, and to try until one passes is to favour such runs. So a
+cheap run that passes must be confirmed by a far larger one. Once a confirmation has failed, so must any run.
 """
 
 from __future__ import annotations
@@ -10,13 +13,15 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from smc.automatic.candidates import ACCEPTED, AIM, Attempt, Candidate, Task
+from smc.automatic.candidates import ACCEPTED, AIM, Attempt, Candidate, Task, distance
 from smc.errors import ConvergenceWarning, ModelError, ZeroLikelihoodError, warn
 from smc.particle.options import LIKELIHOOD_METHODS
 from smc.results.choice import Choice, Trial
 from smc.results.estimate import ParticleEstimate
 
-_LARGEST_PILOT = 16_000  # The method is settled before any run has more particles than this.
+_LARGEST_PILOT = 16_000  # Apart from confirmations, the method is settled by runs of no more particles than this.
+_CONFIRMATION = 60_000_000  # the work of a confirming run
+_CONTRADICTION = 1.25  # Two runs that are so many tolerances apart cannot both have the errors that they report.
 _PILOT_EQUIVALENT = 4000  # Another method's first attempt is about as much work as this many bootstrap particles.
 _LONGEST_LEAP = 16
 _GROWTH = 4  # of the count, after an attempt that has lost the posterior
@@ -26,20 +31,65 @@ _PREPARATION, _PREPARATION_PER_UNIT = 15_000_000, 200_000
 
 
 class Entrant:
-    """A candidate, and its latest attempt."""
+    """A candidate, and its latest attempt.
+
+    Attributes
+    ----------
+    discrepancy : float
+        How far the latest attempt lies from the one that it should have confirmed, if their errors cannot explain that.
+    is_suspect : bool
+        Whether error bars have been seen to mislead on this model.
+    """
 
     def __init__(self, candidate: Candidate, max_particles: int) -> None:
         self.candidate = candidate
         self.most = candidate.most_particles(max_particles)
         self.latest: Attempt
+        self.discrepancy = 0.0
+        self.is_suspect = False
+        self._is_confirmed = False
+
+    @property
+    def error(self) -> float:
+        return math.inf if self.latest.is_lost else max(self.latest.error, self.discrepancy)
+
+    @property
+    def has_passed(self) -> bool:
+        """Whether its own error is within the tolerance: with a margin, unless there can be no more particles."""
+        return self._passes(self.latest)
 
     @property
     def has_met_tolerance(self) -> bool:
-        """Whether it has, with a margin; or without one, if there can be no more particles."""
-        latest, share = self.latest, 1.0 if self.is_exhausted else ACCEPTED
-        return (
-            latest.estimate is not None and not latest.is_lost and latest.error <= share * self.candidate.task.tolerance
-        )
+        """Whether it has passed, and there is nothing left to confirm."""
+        if not self.has_passed or self.discrepancy:
+            return False
+        return self._is_confirmed or self._confirming_count() < 2 * self.latest.n_particles
+
+    def _passes(self, attempt: Attempt) -> bool:
+        limit = self.candidate.task.tolerance * (1.0 if attempt.n_particles >= self.most else ACCEPTED)
+        return attempt.estimate is not None and not attempt.is_lost and attempt.error <= limit
+
+    def _confirming_count(self) -> int:
+        n_particles = self.latest.n_particles
+        count = n_particles * max(_CONFIRMATION / self.candidate.work(n_particles), _GROWTH * self.is_suspect)
+        return min(_rounded_up(count), self.most)
+
+    def attempt(self, n_particles: int, is_first: bool = False) -> Attempt:
+        """Try some particles. If they are to confirm the latest attempt and do so, that one stands."""
+        attempt = self.candidate.attempt(n_particles, is_last=n_particles >= self.most)
+        earlier = None if is_first or not self.has_passed else self.latest
+        if earlier is not None and self._passes(attempt):
+            assert earlier.estimate is not None and attempt.estimate is not None
+            apart = distance(earlier.estimate, attempt.estimate)
+            if apart <= self.candidate.task.tolerance:
+                self._is_confirmed, self.discrepancy = True, 0.0
+                return attempt
+            self.discrepancy = apart if apart > _CONTRADICTION * self.candidate.task.tolerance else 0.0
+        else:
+            self.discrepancy = 0.0
+        self.is_suspect |= earlier is not None and (self.discrepancy > 0 or not self._passes(attempt))
+        self.latest = attempt
+        return attempt
 
     @property
     def is_exhausted(self) -> bool:
@@ -48,6 +98,8 @@ class Entrant:
     def count_for_tolerance(self) -> float:
         """Return the count that should meet the tolerance, by the latest attempt."""
         latest = self.latest
+        if self.has_passed:
+            return self._confirming_count()
         if latest.is_lost:
             return latest.n_particles * _GROWTH
         return latest.n_particles * max(
@@ -56,20 +108,21 @@ class Entrant:
 
     def next_count(self) -> int:
         """Return the count to try next. A small run is a poor guide to a far larger one, so a third goes between."""
+        if self.has_passed:
+            return self._confirming_count()
         count = min(self.count_for_tolerance(), self.most)
         if count > _LONGEST_LEAP * self.latest.n_particles:
             count = max(count / _LONGEST_LEAP * 2, _GROWTH * self.latest.n_particles)
         if 2 * count > self.most:  # If this fell short, the last attempt would be nearly the same work again.
             return self.most
-        digit = 10 ** max(int(math.log10(count)) - 1, 0)
-        return math.ceil(count / digit) * digit
+        return _rounded_up(count)
 
     def prospect(self) -> tuple[bool, float]:
         """Return whether it seems unable to meet the tolerance, and about how much work it has to go.
 
         A method that has lost the posterior needs an unknown count. It is taken to be the larger, the sooner it did so.
         """
-        if self.has_met_tolerance:
+        if self.has_passed and not self.discrepancy:
             return False, 0.0
         count = self.count_for_tolerance()
         if self.latest.is_lost:
@@ -100,7 +153,9 @@ class Pilots:
             is_unable, work = leader.prospect()
             if self._waiting and (is_unable or work > self._work_of_entering()):
                 self._enter()
-            elif leader.is_exhausted or leader.next_count() > _LARGEST_PILOT:
+            elif leader.is_exhausted or (
+                leader.next_count() > _LARGEST_PILOT and (leader.is_suspect or not leader.has_passed)
+            ):
                 return leader
             else:
                 self._attempt(leader, leader.next_count())
@@ -117,7 +172,7 @@ class Pilots:
         count = min(self._kind.methods[method], self._max_particles)
         try:
             entrant = Entrant(self._kind(self._task, method, count), self._max_particles)
-            self._attempt(entrant, min(count, entrant.most))
+            self._attempt(entrant, min(count, entrant.most), is_first=True)
             self._entrants.append(entrant)
         except (ModelError, ZeroLikelihoodError) as error:
             if not self._entrants:
@@ -125,12 +180,19 @@ class Pilots:
             self._refusals.append(method)
             self._trials.append(Trial(method, 0, 0, 0, math.nan, f"does not apply: {error}"))
 
-    def _attempt(self, entrant: Entrant, n_particles: int) -> None:
-        attempt = entrant.latest = entrant.candidate.attempt(n_particles, is_last=n_particles >= entrant.most)
-        outcome = "met the tolerance" if entrant.has_met_tolerance else "needs more particles"
+    def _attempt(self, entrant: Entrant, n_particles: int, is_first: bool = False) -> None:
+        entrant.is_suspect = any(other.is_suspect for other in self._entrants)
+        attempt = entrant.attempt(n_particles, is_first)
+        if attempt.is_lost:
+            outcome = "lost the posterior"
+        elif attempt is not entrant.latest:
+            outcome = "confirms the run before"
+        elif entrant.discrepancy:
+            outcome = "contradicts the run before"
+        else:
+            outcome = "is within the tolerance" if entrant.has_passed else "needs more particles"
         error = math.inf if attempt.is_lost else attempt.error
-        method = entrant.candidate.method
-        self._trials.append(Trial(method, *attempt[:3], error, "lost the posterior" if attempt.is_lost else outcome))
+        self._trials.append(Trial(entrant.candidate.method, *attempt[:3], error, outcome))
 
     def finish(self) -> ParticleEstimate:
         """Raise the chosen method's count as far as need be, and return its estimate. Give that run's warnings."""
@@ -143,9 +205,8 @@ class Pilots:
             warn(note, note.category)
         if not chosen.has_met_tolerance:
             warn(self._shortfall(), ConvergenceWarning)
-        error = math.inf if latest.is_lost else latest.error
         size = latest.n_particles, latest.n_runs
-        choice = Choice(self.method, self._reason(), self._task.tolerance, *size, error, tuple(self._trials))
+        choice = Choice(self.method, self._reason(), self._task.tolerance, *size, chosen.error, tuple(self._trials))
         return dataclasses.replace(latest.estimate, choice=choice)
 
     def _shortfall(self) -> str:
@@ -156,13 +217,18 @@ class Pilots:
         start = f"The tolerance of {self._task.tolerance:g} was not met with {limit}."
         if latest.is_lost:
             return f"{start} The error cannot be told in some rows, and is {latest.error:.2g} in the others."
+        if chosen.discrepancy:
+            return (
+                f"{start} The last two runs differ by {chosen.discrepancy:.2g}, far more than their own errors allow. "
+                "The posterior may have a peak that few particles reach."
+            )
         needed = latest.n_particles * (latest.error / self._task.tolerance) ** 2
         return f"{start} The error that was reached is {latest.error:.2g}; it would take about {needed:,.0f} particles."
 
     def _reason(self) -> str:
         chosen, latest = self._chosen, self._chosen.latest
         size = f"{latest.n_particles:,} particles" + (f" in each of {latest.n_runs} runs" if latest.n_runs > 1 else "")
-        error = "an error that cannot be told" if latest.is_lost else f"an error of {latest.error:.2g}"
+        error = "an error that cannot be told" if latest.is_lost else f"an error of {chosen.error:.2g}"
         sentences = [
             f"No exact method applies. The {_name(self.method)} filter with {size} has {error}, for a tolerance of "
             f"{self._task.tolerance:g}."
@@ -178,6 +244,12 @@ class Pilots:
         ):
             sentences += [f"{words}: {', '.join(map(_name, methods))}."] if methods else []
         return " ".join(sentences)
+
+
+def _rounded_up(count: float) -> int:
+    """Round a count up to two significant digits."""
+    digit = 10 ** max(int(math.log10(max(count, 1))) - 1, 0)
+    return math.ceil(count / digit) * digit
 
 
 def _name(method: str) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
 import numbers
 from collections.abc import Hashable, Sequence
 
@@ -28,7 +27,7 @@ from smc.weights import check_levels
 
 TOLERANCE, MOST_PARTICLES = 0.05, 1_000_000
 _REASONS = {
-    "kalman": "The model is linear-Gaussian, so the Kalman recursions are exact.",
+    "kalman": "On these rows the model is linear-Gaussian, so the Kalman recursions are exact.",
     "hmm": "Every state takes a few values, so the sums over them are exact.",
 }
 
@@ -52,7 +51,8 @@ def auto_filter(
 
     That is `kalman_filter` or `hmm_filter` if either is exact. Otherwise short pilot runs choose among the methods of
     `particle_filter`, and the count of particles is raised until the tolerance is met. No approximation is ever chosen
-    whose error cannot be told. The choice rests on counted work and not on the clock, so one seed gives one answer.
+    that has no measure of its error. The choice rests on counted work and not on the clock, so one seed gives one
+    answer.
 
     Parameters
     ----------
@@ -110,7 +110,7 @@ def auto_smoother(
     --------
     >>> model = smc.models.structural([smc.models.LocalLevel(38.3)], 122.9, column="volume")
     >>> smc.auto_smoother(model, smc.datasets.load("nile")).choice
-    The model is linear-Gaussian, so the Kalman recursions are exact.
+    On these rows the model is linear-Gaussian, so the Kalman recursions are exact.
     """
     task = _task(model, data, tolerance, quantiles, engine, n_threads, rng)
     max_particles = check_count("max_particles", max_particles, MAX_PARTICLES)
@@ -128,7 +128,7 @@ def choose_filter(model: StateSpaceModel, data: Data, engine: str, rng: Seed) ->
 
 
 def check_tolerance(tolerance: object) -> None:
-    if isinstance(tolerance, bool) or not (isinstance(tolerance, numbers.Real) and 0 < float(tolerance) < math.inf):
+    if isinstance(tolerance, bool) or not (isinstance(tolerance, numbers.Real) and 1e-9 <= float(tolerance) <= 1e9):
         raise ValueError(f"tolerance is a positive share of a standard deviation, such as 0.05; got {tolerance!r}.")
 
 
@@ -156,7 +156,8 @@ def _exact(task: Task, smooths: bool) -> Estimate | None:
         if estimate is not None:
             for note in notes:
                 warn(note, note.category)
-            return dataclasses.replace(estimate, choice=Choice(method, _REASONS[method], task.tolerance))
+            choice = Choice(method, _REASONS[method], task.tolerance)
+            return dataclasses.replace(estimate, choice=choice, _shown_levels=tuple(task.levels.tolist()))
     return None
 
 

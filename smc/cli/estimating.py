@@ -37,6 +37,8 @@ class Request:
             raise ValueError(
                 f"--method {self.method} uses all the rows at once, so it cannot filter. Use it with `smc smooth`."
             )
+        if self.routine == "smoother" and self.method in _ONLY_FOR["filter"]:
+            raise ValueError(f"--method {self.method} has no smoother. Use it with `smc filter`.")
         particle_methods = METHODS if self.routine == "filter" else LIKELIHOOD_METHODS
         check_choice("method", self.method, ["auto", *_ROUTINES, *_ONLY_FOR[self.routine], *particle_methods])
         if self.n_particles is not None:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from smc.errors import DataError
-from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate, ReplicatedEstimate
+from smc.results.estimate import EnsembleEstimate, Estimate, GaussianEstimate, ParticleEstimate, ReplicatedEstimate
 from smc.results.posterior import Posterior
 
 # A difference over an estimated error follows Student's t distribution. These are its degrees of freedom.
@@ -135,6 +135,8 @@ def shortfall(estimate: Estimate) -> float:
 
 def _variance(estimate: Estimate, labels: pd.Index, scale: np.ndarray) -> np.ndarray | float:
     """Return the Monte Carlo variance of each mean: zero for an exact method, and NaN if it is unknown."""
+    if isinstance(estimate, EnsembleEstimate):
+        return np.nan
     if not isinstance(estimate, ParticleEstimate):
         return np.nan if estimate._paths is not None and estimate.cov is None else 0.0
     # Particles that have missed a tail, or a rare value, look surer than they are. So no error is taken to be under

@@ -196,7 +196,8 @@ def _judge(found: Differences, n_tests: int, base: Estimate | Posterior) -> _Jud
         words = f"{_describe_quantity(worst, base)} differs by {extent}. That is {chance}. "
         words += f"Over all, {subject} differ by {overall}"
     elif table.error.isna().any():
-        words = f"they differ by {overall}, but a result has no Monte Carlo error. Get one from smc.replicate"
+        words = f"they differ by {overall}, but a result has no Monte Carlo error. "
+        words += "Get one for a particle method from smc.replicate"
     elif np.isinf(table.error).any():
         words = f"they differ by {overall}, but too few lineages survive to tell the error. Use more particles"
     elif error >= MOST_ERROR:

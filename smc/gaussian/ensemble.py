@@ -12,9 +12,8 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-from numba import types
 
-from smc.distributions.special import LOG_ROOT_TWO_PI
+from smc.distributions.covariance import transform
 from smc.engine.cloud import new_key
 from smc.engine.feynman_kac import FeynmanKac
 from smc.engine.loop import Run
@@ -22,11 +21,9 @@ from smc.engine.preparation import ENGINES, PreparedModel
 from smc.engine.sweeper import Settings
 from smc.errors import DegeneracyWarning, StateOverflowError, check_choice, check_count, warn
 from smc.gaussian.blas import one_thread
+from smc.gaussian.ensemble_analysis import analyse, whiten_with_angles
+from smc.gaussian.recursion import angular_columns
 from smc.gaussian.suitability import refuse_whole_numbers, require_distributions, warn_of_blind_sensors
-from smc.kernels.compiler import Pointer, entry, floats, integers, routine
-from smc.kernels.elementary import wrap
-from smc.kernels.intrinsics import at
-from smc.kernels.lanes import LANES, fma, load_up_to, spread, store_up_to, sum_of
 from smc.memory import require_memory
 from smc.results.estimate import EnsembleEstimate
 from smc.ssm.bound import Component
@@ -38,7 +35,7 @@ from smc.ssm.recording import recorded
 from smc.ssm.schedule import Schedule
 from smc.ssm.views import States, graph_in
 from smc.tracing.checks import FINITE, require
-from smc.tracing.symbol import spread as per_member
+from smc.tracing.symbol import spread
 from smc.tracing.ufuncs import FLOAT
 from smc.tracks import per_track
 from smc.typing import Data, Seed
@@ -129,17 +126,18 @@ def _filter(schedule: Schedule, engine: str, n_members: int, inflation: float, k
     means, factors = np.empty((n_rows, d)), np.empty((n_rows, min(d, n_members), d))
     log_likelihoods, innovations = np.empty(n_rows), np.full((n_rows, len(model.columns)), np.nan)
 
-    backend = prepared.backend(_forecasts(schedule))
+    feynman_kac, with_angles = _forecasts(schedule)
+    backend = prepared.backend(feynman_kac)
     run = Run.start(backend, n_members, key, Settings(0, 0.0, None, None))
     is_angle = layout.angular().astype(np.int64)
     anomalies = np.empty((d + len(model.columns), n_members))
     with one_thread(d), np.errstate(all="ignore"):
         for t in range(n_rows):
             run.advance(1)
+            for residuals, is_angle_column, whiteners in with_angles:
+                whiten_with_angles(run.cloud.latest[residuals], is_angle_column, run.cloud.latest[whiteners])
             own_inflation = inflation if schedule.weighed[t] else 1.0
-            log_likelihoods[t] = _analyse(
-                run.cloud.latest, is_angle, own_inflation, anomalies, means[t], innovations[t]
-            )
+            log_likelihoods[t] = analyse(run.cloud.latest, is_angle, own_inflation, anomalies, means[t], innovations[t])
             factors[t] = np.linalg.qr(anomalies[:d].T, mode="r")
         stds = np.sqrt(np.einsum("rki,rki->ri", factors, factors))
     for row, column in np.argwhere(~np.isfinite(means + stds))[:1]:
@@ -162,27 +160,53 @@ def _filter(schedule: Schedule, engine: str, n_members: int, inflation: float, k
     )
 
 
-def _forecasts(schedule: Schedule) -> FeynmanKac:
-    """Return a Feynman-Kac model with no weights, whose sensors write what the analysis needs beside the states."""
-    columns = schedule.model.columns
+def _forecasts(schedule: Schedule) -> tuple[FeynmanKac, list[tuple[slice, np.ndarray, slice]]]:
+    """Return a Feynman-Kac model with no weights, whose sensors write what the analysis needs beside the states.
+
+    A sensor that reads angles leaves its residuals to be whitened later. For each such sensor, this also returns the
+    columns of those, which of them are angles, and the columns of its whitener.
+    """
+    model, columns = schedule.model, schedule.model.columns
+    is_angle = {sensor.columns: angular_columns(model.layout, sensor.columns) for sensor in model.sensors}
+    whiteners = {own: f"whitener of {own}" for own, flags in is_angle.items() if flags.any()}
     names = _RESIDUALS, _VARIANCES, _LOG_JACOBIANS
-    layout = schedule.layout.extended(dict.fromkeys(names, (len(columns),)))
+    shapes = dict.fromkeys(names, (len(columns),)) | {name: (len(own) ** 2,) for own, name in whiteners.items()}
+    layout = model.layout.extended(shapes)
+    with_angles = []
+    for own, name in whiteners.items():
+        first, span = layout.columns[_RESIDUALS][columns.index(own[0])], layout.columns[name]
+        with_angles.append(
+            (slice(first, first + len(own)), is_angle[own].astype(np.int64), slice(span.start, span.stop))
+        )
 
     def predict_readings(sensor: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
-        items = [[x[name][:, k] for k in range(len(columns))] for name in names]
+        items = {name: [x[name][:, k] for k in range(size)] for name, (size,) in shapes.items()}
+
+        def write(name: str, places: list[int], values: Any) -> None:
+            require(values, FINITE, "the mean and the variance of a reading")
+            table = spread(graph_in(x), values, (len(x), len(places)))
+            for k, place in enumerate(places):
+                items[name][place] = table[:, k]
+
         for factor in evaluate(sensor, x, inputs).observed():
-            for own, value in zip(items, GaussianReading.of(factor, x).decorrelated(), strict=True):
-                require(value, FINITE, "the mean and the variance of a reading")
-                table = per_member(graph_in(x), value, (len(x), len(factor.names)))
-                for k, column in enumerate(factor.names):
-                    own[columns.index(column)] = table[:, k]
-        return {**x, **{name: np.stack(own, axis=1) for name, own in zip(names, items, strict=True)}}
+            reading = GaussianReading.of(factor, x)
+            residuals, whitener, variances, log_jacobians = reading.decorrelated()
+            if sensor.columns in whiteners:
+                own, k = [sensor.columns.index(column) for column in factor.names], len(sensor.columns)
+                whitener = np.eye(len(own)) if whitener is None else whitener
+                for place, row in enumerate(own):
+                    write(whiteners[sensor.columns], [row * k + column for column in own], whitener[..., place, :])
+            elif whitener is not None:
+                residuals = transform(whitener, residuals)
+            for name, values in zip(names, (residuals, variances, log_jacobians), strict=True):
+                write(name, [columns.index(column) for column in factor.names], values)
+        return {**x, **{name: np.stack(own, axis=1) for name, own in items.items()}}
 
     parts = [
         part if part.moves else dataclasses.replace(part, operation=predict_readings, layout=layout, derived=True)
         for part in schedule.parts
     ]
-    return FeynmanKac(schedule.revise(parts, layout), schedule.model.start)
+    return FeynmanKac(schedule.revise(parts, layout), model.start), with_angles
 
 
 def _review_innovations(schedule: Schedule, innovations: np.ndarray) -> bool:
@@ -198,85 +222,3 @@ def _review_innovations(schedule: Schedule, innovations: np.ndarray) -> bool:
             DegeneracyWarning,
         )
     return bool(len(far))
-
-
-@routine
-def _dot(first: Pointer, second: Pointer, n: int) -> float:
-    sums = spread(0.0)
-    for i in range(0, n, LANES):
-        sums = fma(load_up_to(first, i, n, 0.0), load_up_to(second, i, n, 0.0), sums)
-    return sum_of(sums)
-
-
-@routine
-def _mean(values: np.ndarray) -> float:
-    """Return the mean, which is exact if the values are all the same."""
-    offset = 0.0
-    for i in range(len(values)):
-        offset += values[i] - values[0]
-    return values[0] + offset / len(values)
-
-
-@routine
-def _unwrap(angles: np.ndarray) -> None:
-    """Put angles on the turn of their mean direction."""
-    sines = cosines = 0.0
-    for i in range(len(angles)):
-        sines += math.sin(angles[i])
-        cosines += math.cos(angles[i])
-    direction = math.atan2(sines, cosines)
-    for i in range(len(angles)):
-        angles[i] = direction + wrap(angles[i] - direction)
-
-
-@entry(floats(2), integers(), types.float64, floats(2), floats(), floats(), allocates=True)
-def _analyse(
-    members: np.ndarray,
-    is_angle: np.ndarray,
-    inflation: float,
-    anomalies: np.ndarray,
-    mean: np.ndarray,
-    innovations: np.ndarray,
-) -> float:
-    """Shift the members by a row's readings, one at a time, and return the readings' log-density.
-
-    The anomalies A of the states and of the residuals are a factor of their covariance. A residual has the mean e, the
-    anomalies a and noise of variance r², so its variance is s² = a'a + r². With the gain K = A a / s², the means lose
-    K e, and the anomalies lose K a' s / (s + r). The states' new `mean` and `anomalies` are left in those arrays, and
-    each e / s in `innovations`.
-    """
-    d, k, n = len(mean), len(innovations), members.shape[1]
-    means, root = np.empty(d + k), math.sqrt(n - 1.0)
-    for row in range(d + k):
-        if row < d and is_angle[row]:
-            _unwrap(members[row])
-        means[row] = _mean(members[row])
-        for i in range(n):
-            anomalies[row, i] = (members[row, i] - means[row]) * (inflation / root)
-    log_density = 0.0
-    for column in range(k):
-        noise_variance, own = _mean(members[d + k + column]), at(anomalies[d + column], 0)
-        if noise_variance == 0.0:
-            continue
-        std = math.sqrt(_dot(own, own, n) + noise_variance)
-        innovations[column] = means[d + column] / std
-        log_density += _mean(members[d + 2 * k + column]) - 0.5 * innovations[column] ** 2
-        log_density -= math.log(std) + LOG_ROOT_TWO_PI
-        for row in range(d + k):
-            if d <= row <= d + column:
-                continue
-            other = at(anomalies[row], 0)
-            gain = _dot(other, own, n) / std**2
-            means[row] -= gain * means[d + column]
-            step = -gain * std / (std + math.sqrt(noise_variance))
-            for i in range(0, n, LANES):
-                store_up_to(other, i, n, fma(load_up_to(own, i, n, 0.0), step, load_up_to(other, i, n, 0.0)))
-    for row in range(d):
-        mean[row] = wrap(means[row]) if is_angle[row] else means[row]
-        for i in range(n):
-            value = means[row] + root * anomalies[row, i]
-            members[row, i] = wrap(value) if is_angle[row] else value
-    for row in range(d, len(members)):
-        for i in range(n):
-            members[row, i] = 0.0
-    return log_density

@@ -181,7 +181,7 @@ class Switching(Combined):
             if all(option is default for option in options):
                 distributions[key] = default
             else:
-                is_vector = len(default.shape) - default.event_ndim > 1
+                is_vector = not default.event_ndim and (isinstance(key, tuple) or x[key].ndim > 1)
                 distributions[key] = Mixture(options, one_hot[:, None] if is_vector else one_hot)
         return distributions
 

@@ -27,7 +27,7 @@ LINK_MEAN = "mean of the link"
 LINK_FACTOR = "lower triangle of the link's factor, by rows"
 _EARLIER = "mean of the linear states of the row before"
 # A state's standard deviation given some others is rounding, if it is under these shares of its mean and of its own.
-MEAN_ROUNDING, SPREAD_ROUNDING = 1e-14, 1e-12
+MEAN_ROUNDING, SPREAD_ROUNDING = 1e-15, 1e-14
 
 
 class LinkedMarginal(Marginal):

@@ -22,7 +22,7 @@ from smc.kernels.elementary import wrap
 from smc.particle.marginal_links import MEAN_ROUNDING, SPREAD_ROUNDING, LinkedMarginal
 from smc.ssm.schedule import Schedule
 
-_SLACK = 100.0  # A state that a link fixes exactly may be off by this many times its rounding.
+_SLACK = 1000.0  # A state that a link fixes exactly may be off by this many times its rounding.
 _IMPOSSIBLE = -1  # in place of a rank
 
 
@@ -36,7 +36,8 @@ class _Mixture(NamedTuple):
     is_angle : array
         For each of the floats, in the order of a link.
     below : array
-        The total weight, before the row's readings, of the particles before each one and of all.
+        The total weight, before the row's readings, of the particles before each one and of all. Each span's weights
+        sum to one.
     firsts, stops : array
         For each particle, the span of those with the same whole numbers.
     """
@@ -100,7 +101,8 @@ def _sorted(
     order = np.lexsort(whole) if len(whole) else np.arange(len(weights))
     is_new = np.append(True, np.diff(whole[:, order]).any(axis=0))
     edges, group = np.append(np.flatnonzero(is_new), len(order)), np.cumsum(is_new)
-    below = np.append(0.0, np.cumsum(weights[order]))
+    totals = np.bincount(group, weights[order])  # A light group's weights would be lost beside a heavy one's.
+    below = np.append(0.0, np.cumsum(weights[order] / np.where(totals > 0, totals, 1.0)[group]))
     return order, _Mixture(links.T.take(order, axis=0), is_angle, below, edges[group - 1], edges[group])
 
 

@@ -29,6 +29,7 @@ from smc.typing import Array
 _STUDENT = StudentT, MultivariateStudentT
 _NORMAL_GIVEN_A_SCALE = Normal, MultivariateNormal, Laplace, *_STUDENT
 _LEAST_DRAW = 1e-300  # A gamma draw of a very small shape may round to zero.
+_MOST_VARIANCE = 1e13  # The rate of a larger one would round away beside the prior's.
 
 
 class Source(NamedTuple):
@@ -114,14 +115,14 @@ def condition_on_group(group: list[Source], shift: Array, factor: Array, rng: An
 
 def _precisions(source: Source, innovations: Array, slopes: Array, rng: Any) -> Iterator[tuple[Array, Array]]:
     """Yield candidates for the precision of a source's whitened noise, each after its log importance weight."""
-    squared_distance = np.sum(innovations * innovations, axis=1)
+    squared_distance = np.minimum(np.sum(innovations * innovations, axis=1), 1 / _LEAST_DRAW)
     if source.kind in _STUDENT:
         # The guided precision has the distribution that would be exact if the states were known.
         prior = source.df / 2, source.df / 2
         yield from _gamma_candidates(*prior, source.n_seen / 2, squared_distance / 2, rng)
     elif source.kind is Laplace:
         # The variance is exponential with mean 2. The guided one makes up what the prediction's variance leaves out.
-        mean = 1 + np.maximum(np.sqrt(squared_distance) - np.sum(slopes * slopes, axis=(1, 2)), 0.0)
+        mean = 1 + np.clip(np.sqrt(squared_distance) - np.sum(slopes * slopes, axis=(1, 2)), 0.0, _MOST_VARIANCE)
         prior = np.ones_like(mean), 0.5
         for log_weight, variance in _gamma_candidates(*prior, source.n_seen, source.n_seen * (2 / mean - 0.5), rng):
             yield log_weight, 1 / variance

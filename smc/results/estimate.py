@@ -100,6 +100,7 @@ class Estimate(ABC):
     _evidence: Evidence
     provenance: Provenance | None = field(default=None, kw_only=True)
     choice: Choice | None = field(default=None, kw_only=True)
+    _shown_levels: tuple[float, ...] = field(default=(0.05, 0.95), kw_only=True)
     _looks_ahead: bool = field(default=False, kw_only=True)  # If so, only the sum of `_log_likelihoods` has a meaning.
     # For each state whose values have been counted: those values, and their probabilities with shape (rows, values).
     _frequencies: dict[str, tuple[np.ndarray, np.ndarray]] | None = field(default=None, kw_only=True)
@@ -199,7 +200,7 @@ class Estimate(ABC):
 
     def _levels(self) -> tuple[float, ...]:
         """Return the levels of the quantiles that tables and figures show."""
-        return 0.05, 0.95
+        return self._shown_levels
 
     def _scores(self) -> dict[str, np.ndarray]:
         return {"log_likelihood": np.where(self._looks_ahead, np.nan, self._log_likelihoods)}
@@ -271,6 +272,11 @@ class EnsembleEstimate(GaussianEstimate):
     engine_reason: str | None
     reliable: bool
     _members: pd.DataFrame
+
+    @property
+    def log_likelihood_se(self) -> float:
+        """NaN, since one run of an ensemble cannot tell its own Monte Carlo error."""
+        return np.nan
 
     @property
     def members(self) -> pd.DataFrame:

@@ -113,7 +113,8 @@ class Tracks(Mapping[Hashable, Estimate]):
         return f"<p>{html.escape(self._headline())}</p>{self.summary().to_html(max_rows=20)}"
 
     def _headline(self) -> str:
-        return f"{next(iter(self.values())).method}, {len(self._rows):,} tracks, of which {len(self._errors):,} failed"
+        methods = "; ".join(dict.fromkeys(estimate.method for estimate in self.values()))
+        return f"{methods}, {len(self._rows):,} tracks, of which {len(self._errors):,} failed"
 
     def _joined(self, table: Callable[[Any], Any]) -> Any:
         """Join a table of each estimate into one, on the index of the data."""

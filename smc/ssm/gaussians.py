@@ -118,18 +118,19 @@ class GaussianReading(NamedTuple):
             log_scale = np.sum(np.log(self._scale()), axis=-1)
         return -log_scale - np.sum(seen) * LOG_ROOT_TWO_PI
 
-    def decorrelated(self) -> tuple[Array, Array, Array]:
-        """Return residuals whose noises are independent, those noises' variances, and the log-Jacobian of each.
+    def decorrelated(self) -> tuple[Array, Array | None, Array, Array]:
+        """Return the residuals; any matrix that it takes to make their noises independent; and those variances.
 
-        They broadcast to (n, k). A cell that is not observed has a variance of zero.
+        Last comes each cell's share of that matrix's log-determinant. All is zero for a cell that is not observed.
         """
         seen = self.factor.observed_cells
         counted = np.ones(self.mean.shape[1]) if seen is None else np.reshape(seen, -1) * 1.0
+        residuals = np.where(counted > 0, self.residual(), 0.0)
         if not isinstance(self.gaussian, MultivariateNormal):
-            return np.where(counted > 0, self.residual(), 0.0), counted * self._scale() ** 2, 0.0 * counted
-        log_det = self.gaussian._observed_factors(seen).log_det
-        share = -0.5 * log_det / np.maximum(np.sum(counted), 1.0)
-        return self.whiten(self.residual()[:, :, None])[:, :, 0], counted, np.expand_dims(share, -1) * counted
+            return residuals, None, counted * self._scale() ** 2, 0.0 * counted
+        factors = self.gaussian._observed_factors(seen)
+        share = -0.5 * factors.log_det / np.maximum(np.sum(counted), 1.0)
+        return residuals, factors.whitener, counted, np.expand_dims(share, -1) * counted
 
     def _scale(self) -> Array:
         scale = self.gaussian._noisy_scale(self.factor.observed_cells)

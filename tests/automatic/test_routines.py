@@ -1,6 +1,7 @@
 """The automatic routines: what they choose, that they meet their tolerance, and that they say when they cannot."""
 
 import time
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -76,7 +77,35 @@ def test_the_tolerance_is_met_against_quadrature(routine, tolerance):
     assert result.choice.error == pytest.approx(reported_error(result))
     assert tolerance / 3 < result.choice.error <= tolerance
     assert np.sqrt(np.mean((result.mean.x - means) ** 2 / (weights @ GRID**2 - means**2))) < tolerance
-    assert result.reliable and result.choice.trials.outcome.iloc[-1] == "met the tolerance"
+    assert result.reliable and "is within the tolerance" in result.choice.trials.outcome.tolist()
+
+
+def test_a_run_that_has_missed_a_rare_start_is_not_confirmed():
+    start, y = smc.Mixture([smc.Normal(-3, 0.3), smc.Normal(3, 0.3)], [1, 1e-4]), np.full(30, 3.0)
+    model = custom(
+        lambda x, step: {"x": smc.Normal(x.x, 0.05)}, lambda x, step: {"y": smc.Normal(x.x, 5)}, {"x": start}
+    )
+    move, likelihoods = stats.norm.pdf(GRID, GRID[:, None], 0.05), stats.norm.pdf(y[:, None], GRID, 5)
+    _, weights, _ = on_a_grid(GRID, np.exp(start.logpdf(GRID)), move, likelihoods)
+    for seed in range(3):
+        with warnings.catch_warnings(action="ignore"):
+            result = smc.auto_filter(model, y, max_particles=200_000, rng=seed)
+        assert result.mean.x.iloc[-1] == pytest.approx(weights[-1] @ GRID, abs=0.2)
+
+
+def test_a_rare_switch_that_a_small_run_never_makes_is_found():
+    def move(x, step):
+        return {"fault": smc.Bernoulli(np.where(x.fault, 1.0, 1e-5)), "x": smc.Normal(0.5 * x.x, 0.1)}
+
+    model = custom(move, lambda x, step: {"y": smc.Normal(x.x + x.fault, 1)}, {"fault": 0, "x": 0.0})
+    assert smc.particle_filter(model, np.ones(40), rng=0).mean.fault.max() == 0
+    with warnings.catch_warnings(action="ignore"):
+        result = smc.auto_filter(model, np.ones(40), max_particles=200_000, rng=0)
+    assert result.mean.fault.iloc[-1] > 0.9
+
+
+def test_an_exact_answer_shows_the_quantiles_that_were_asked_for():
+    assert "x_q25" in smc.auto_filter(walk(), JUMPY, quantiles=[0.25]).to_frame()
 
 
 def test_a_smoothers_errors_come_from_its_runs():

@@ -1,5 +1,7 @@
 """The ensemble Kalman filter, against the Gaussian step, the Kalman filter and Lorenz 96."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,6 +62,32 @@ def test_a_small_ensemble_warns_that_it_has_lost_the_states_and_inflation_saves_
     assert not lost.reliable and "Not reliable" in repr(lost) and not smc.forecast(model, lost, 1).states.reliable
     saved = smc.ensemble_kalman_filter(model, data, n_members=40, inflation=1.05, rng=1)
     assert np.sqrt(((saved.mean - truth) ** 2).mean(axis=None)) < 0.5
+
+
+@pytest.mark.parametrize("bearing", [2.4, -3.0])
+@pytest.mark.parametrize("correlation", [None, 0.6])
+def test_a_reading_of_an_angle_that_is_far_from_some_members(bearing, correlation, engine):
+    def read(x, step):
+        if correlation is None:
+            return {"b": smc.Normal(x.h, 0.2), "y": smc.Normal(x.x, 0.2)}
+        return {("b", "y"): smc.MultivariateNormal([x.h, x.x], 0.04 * np.array([[1, correlation], [correlation, 1]]))}
+
+    start = {"x": smc.Normal(0, 1), "h": smc.Normal(0, 0.6)}
+    model = custom(lambda x, step: {**x}, sensor(read, ["y", "b"]), start, angles=["h", "b"])
+    data = pd.DataFrame({"y": [0.5, np.nan], "b": [bearing, bearing]})
+    with warnings.catch_warnings(action="ignore"):  # The other way round has some weight too.
+        exact = smc.kalman_filter(model, data)
+    runs = [smc.ensemble_kalman_filter(model, data, n_members=5000, engine=engine, rng=seed) for seed in range(8)]
+    assert_mean([[*run.mean.iloc[-1], *run.std.iloc[-1]] for run in runs], [*exact.mean.iloc[-1], *exact.std.iloc[-1]])
+    assert_mean([run.log_likelihood for run in runs], exact.log_likelihood)
+
+
+def test_a_comparison_does_not_take_it_for_exact():
+    results = {
+        "ensemble": smc.ensemble_kalman_filter(walk(), [1.0, 2.0], rng=0),
+        "Kalman": smc.kalman_filter(walk(), [1.0, 2.0]),
+    }
+    assert smc.compare(results).verdict == "inconclusive"
 
 
 def test_an_empty_row_is_not_inflated():

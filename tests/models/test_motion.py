@@ -237,3 +237,13 @@ def test_constant_velocity_and_acceleration_run_under_every_method():
     assert results[0].linear_states == ("x", "vx", "ax")
     for other in [*results[1:], smc.imm_filter(model, data)]:
         assert np.abs((other.mean - results[0].mean) / results[0].std).iloc[-1].max() < 0.2
+
+
+def test_a_motion_of_a_vector_that_ignores_it_may_come_first():
+    reset = transition(lambda x, step: {"z": smc.Normal([10.0, 20.0], step.dt)})
+    walk = transition(lambda x, step: {"z": smc.Normal(x.z, step.dt)})
+    start = {"z": np.zeros(2), "mode": 0}
+    assert_mean(
+        one_move(models.Switching([reset, walk], 5), start, 1.0, smc.particle_filter, rng=0).particles.iloc[:, :2],
+        [10, 20],
+    )

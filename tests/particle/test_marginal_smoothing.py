@@ -1,12 +1,13 @@
 """The Rao-Blackwellised smoother, against enumeration, Kalman and quadrature."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
 import smc
 from smc.particle import marginal_smoothing
-from tests.builders import constant_velocity, custom, everything, opaque, transition
+from tests.builders import constant_velocity, custom, everything, opaque, sensor, transition, walk
 from tests.oracles import assert_mean, on_a_grid
 from tests.switching import JUMPY, enumerated, switching
 from tests.test_cases import EYE, SINGULAR, Y
@@ -93,3 +94,31 @@ def test_an_angle_that_may_go_more_than_half_a_turn():
     assert runs[0].linear_states == ("x",)
     assert_mean([run.mean.x[:3] for run in runs], exact @ grid)
     assert_mean([(run.std.x**2 + run.mean.x**2)[:3] for run in runs], exact @ grid**2)
+
+
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (walk(1e-10, 1e-10, smc.Normal(1.7e9, 1e-5)), 1.7e9 + 1e-5 * np.array([0, 1.0, -0.5, 2])),
+        (constant_velocity([[1e-12, 0], [0, 0]], 1e14 * np.eye(2), 1e-12), [0, 1 + 1e-6, 2 - 1e-6, 3.0]),
+    ],
+)
+def test_noise_that_is_tiny_beside_a_mean_or_a_vague_start(model, y):
+    exact, (result,) = smc.kalman_smoother(model, y), smoothed(model, y, 1, 4000)
+    assert np.abs(result.std / exact.std - 1).max(axis=None) < 0.1
+
+
+@pytest.mark.parametrize("rare", [0, 1])
+def test_a_label_that_is_rescued_from_a_tiny_weight(rare):
+    def read(x, step):
+        return {"y": smc.Normal(x.h + x.x, 1), "z": smc.Normal(10.0 * (x.k == rare), 1)}
+
+    model = custom(
+        lambda x, step: {"k": x.k, "h": smc.Normal(x.h, 1), "x": x.x},
+        sensor(read, ["y", "z"]),
+        {"k": smc.Bernoulli(0.5), "h": smc.Normal(0, 1), "x": 0.0},
+    )
+    data = pd.DataFrame({"y": [np.nan, np.nan, np.nan, 3.0], "z": [0.0, np.nan, np.nan, 20.0]})
+    runs = smoothed(model, data, 12, linear_states=["x"], ess_threshold=0.0)
+    assert_mean([run.mean.h for run in runs], smc.kalman_smoother(walk(), data.y).mean.x)
+    assert runs[0].n_distinct.min() > 300

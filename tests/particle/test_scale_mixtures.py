@@ -132,3 +132,10 @@ def test_the_harness_notices_wrong_degrees_of_freedom():
     with pytest.raises(AssertionError):
         model = custom(observe=lambda x, step: {"y": smc.StudentT(3.5, x.x, 0.5)})
         assert_matches(model, Y, exact(NOISES["Student"][1]), "compiled")
+
+
+@pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
+@pytest.mark.parametrize(("name", "reading"), [("Laplace", 1e17), ("Student", 1e160)])
+def test_a_fill_value_is_not_blamed_on_the_sensor(name, reading, engine):
+    model = custom(observe=lambda x, step: {"y": NOISES[name][0](x.x)})
+    assert smc.log_likelihood(model, [0.0, reading], method="rao_blackwell", engine=engine, rng=0) < -1000
