@@ -238,7 +238,7 @@ class SmootherCandidate(Candidate):
         scorer, marginal = self._smoother.scorer, self.filter.marginal
         each = self.n_rows * _BACKWARD_STEP * self.n_states
         if marginal is not None:
-            each += self.n_rows * _LINK_ENTRY * self._smoother.n_columns
+            each += self.n_rows * _LINK_ENTRY * self._smoother.extent.n_columns
         elif scorer is not None:
             each += 5 * scorer.backend.call_table.costs[-1]
         return _N_RUNS * (super().work(n_particles) + n_particles * each)
@@ -247,7 +247,7 @@ class SmootherCandidate(Candidate):
         return attempt.error * math.sqrt(attempt.n_runs / _N_RUNS)
 
     def most_particles(self, limit: int) -> int:
-        return max(min(limit, int(_SHARE_OF_MEMORY * free_memory() / self._smoother.size(1, 1))), 1)
+        return max(min(limit, int(_SHARE_OF_MEMORY * free_memory() / self._smoother.extent.size(1, 1))), 1)
 
     def attempt(self, n_particles: int, is_last: bool) -> Attempt:
         runs: list[ParticleEstimate] = []

@@ -34,7 +34,7 @@ class MultivariateStudentT(Distribution):
 
     Examples
     --------
-    >>> smc.MultivariateStudentT(4, [0, 0], [[2, 1], [1, 8]]).std.tolist()
+    >>> smc.MultivariateStudentT(4, [0, 0], [[2, 1], [1, 8]]).std.round(6).tolist()
     [2.0, 4.0]
     """
 

@@ -137,11 +137,40 @@ def particle_smoother(
     lag, n_paths = _check_lag_and_paths(method, lag, n_paths, options.n_particles)
     n_drawn = max(n_paths, min(options.n_particles, _PATHS_FOR_BANDS)) if n_paths else 0
     n_steps = check_count("n_steps", n_steps, most=10_000)
-    smoother = Smoother(Filter(Schedule.on_data(specify(model), data, "filter"), options), method, n_steps, lag)
+    schedule = Schedule.on_data(specify(model), data, "filter")
+    # The filter may keep further columns, but this much can be refused before the model is traced.
+    _Extent.of(schedule, lag, len(schedule.layout.labels)).require_memory(options.n_particles, n_drawn)
+    smoother = Smoother(Filter(schedule, options), method, n_steps, lag)
     done = smoother.run(options.n_particles, n_drawn, n_paths, levels, new_key(generator))
     if not done.forward.review(done.run):
         done.summaries.warn_of_collapse(min(options.n_particles, n_drawn or options.n_particles), _ADVICE[done.method])
     return smoother.estimate(done)
+
+
+class _Extent(NamedTuple):
+    """What a smoother stores: some rows of so many columns for each particle, and all the rows of each path."""
+
+    n_rows: int
+    n_kept_rows: int
+    n_columns: int
+    n_states: int
+
+    @classmethod
+    def of(cls, schedule: Schedule, lag: int | None, n_columns: int) -> _Extent:
+        n_rows = len(schedule.timeline)
+        n_kept_rows = n_rows if lag is None else min(max(lag, 1) + 1, n_rows)
+        return cls(n_rows, n_kept_rows, n_columns, len(schedule.layout.labels))
+
+    def size(self, n_particles: int, n_paths: int) -> int:
+        """Return how many bytes that takes."""
+        return History.size(self.n_kept_rows, self.n_columns, n_particles) + 8 * self.n_rows * self.n_states * n_paths
+
+    def require_memory(self, n_particles: int, n_paths: int) -> None:
+        require_memory(
+            self.size(n_particles, n_paths),
+            f"The history of {n_particles:,} particles over {self.n_kept_rows:,} rows",
+            "Use fewer particles or paths, or method='fixed_lag' with a short lag.",
+        )
 
 
 class SmoothingRun(NamedTuple):
@@ -163,32 +192,21 @@ class Smoother:
         self._method = method
         self._n_steps = n_steps
         self._lag = lag
-        self._n_rows = len(schedule.timeline)
-        self._n_kept_rows = self._n_rows if lag is None else min(max(lag, 1) + 1, self._n_rows)
         self._is_twisted = forward.twist is not None
-        self._n_states = len(schedule.model.layout.labels)
         self._linked = forward.marginal if isinstance(forward.marginal, LinkedMarginal) else None
         self.scorer: Caller | None = None
         if self._linked is not None:
-            self.n_columns = self._linked.n_kept
+            n_columns = self._linked.n_kept
         else:
-            self.n_columns = self._n_states + self._is_twisted  # A twisted particle has its look-ahead too.
+            n_columns = len(schedule.layout.labels) + self._is_twisted  # A twisted particle has its look-ahead too.
             self.scorer = self._try_with_density(lambda: transition_density_caller(forward.prepared, self._is_twisted))
-
-    def size(self, n_particles: int, n_drawn: int) -> int:
-        """Return how many bytes a run takes."""
-        paths = 8 * self._n_rows * n_drawn * (self._n_states + self._is_twisted)
-        return History.size(self._n_kept_rows, self.n_columns, n_particles) + paths
+        self.extent = _Extent.of(schedule, lag, n_columns)
 
     def run(self, n_particles: int, n_drawn: int, n_paths: int, levels: np.ndarray, key: int) -> SmoothingRun:
         """Filter, and go back. The summaries rest on `n_drawn` paths, of which `n_paths` are kept."""
-        require_memory(
-            self.size(n_particles, n_drawn),
-            f"The history of {n_particles:,} particles over {self._n_kept_rows:,} rows",
-            "Use fewer particles or paths, or method='fixed_lag' with a short lag.",
-        )
+        self.extent.require_memory(n_particles, n_drawn)
         forward, layout = self.forward.with_count(n_particles), self._schedule.model.layout
-        history = History.empty(self._n_kept_rows, self.n_columns, n_particles)
+        history = History.empty(self.extent.n_kept_rows, self.extent.n_columns, n_particles)
         # The monitor's tests of the states assume that the particles follow the filtering distribution.
         settings = forward.options.settings(None, errors=True, monitored="weights" if self._is_twisted else "states")
         run = forward.start(key, settings, history)
@@ -224,7 +242,7 @@ class Smoother:
         if self._linked is not None:
             realise = self.forward.backend.feynman_kac.realise
             assert realise is not None
-            states = realise(cloud.latest[:, last], self._n_rows - 1, cloud.rng)
+            states = realise(cloud.latest[:, last], self.extent.n_rows - 1, cloud.rng)
             n_steps = {"metropolis": self._n_steps, "exact": None, "genealogy": 0}[method]
             return draw_marginal_paths(self._linked, self._schedule, history, last, states, n_steps, cloud.rng), method
         if (scorer := self.scorer) is not None:

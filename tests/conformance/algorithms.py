@@ -33,6 +33,7 @@ class Algorithm(NamedTuple):
 
     `last_row_seen` maps a row and the count of rows to the last row whose readings the estimate there has seen.
     `refusal` gives, for a problem that the algorithm does not apply to, a pattern that its error must match.
+    `takes_slopes` says that it needs derivatives, which the NumPy engine takes by differences.
     """
 
     run: Callable
@@ -40,6 +41,7 @@ class Algorithm(NamedTuple):
     last_row_seen: Callable = lambda row, n_rows: row
     engines: tuple = ENGINES
     refusal: Callable = _never
+    takes_slopes: bool = False
 
 
 def smoothed(row, n_rows):
@@ -107,11 +109,11 @@ def checked(method, model, data, ess_threshold=None, **options):
     return Answer(smc.check(model, data, method=method, **options)._rows.log_likelihood.sum())
 
 
-def ensemble(model, data, n_particles, ess_threshold, **options):
+def ensemble(model, data, n_particles, ess_threshold=None, **options):
     return smc.ensemble_kalman_filter(model, data, n_members=n_particles, **options)
 
 
-def automatic_pilots(kind, model, data, n_particles, ess_threshold, engine, rng):
+def automatic_pilots(kind, model, data, n_particles, rng, ess_threshold=None, engine="auto"):
     """These problems have an exact answer, so the choice among the particle methods is reached from inside."""
     task = Task(model, data, 0.1, np.zeros(0), engine, None, np.random.default_rng(rng))
     with warnings.catch_warnings(action="ignore", category=smc.ConvergenceWarning):
@@ -165,8 +167,8 @@ ALGORITHMS = {
     "Kalman forecast": Algorithm(_kalman_forecast, False, all_but_two, (), _runs_out_of_controls),
     "Kalman check": Algorithm(functools.partial(checked, "kalman"), engines=()),
     "live Kalman": Algorithm(_live_kalman, engines=(), refusal=_looks_ahead),
-    "extended filter": Algorithm(smc.extended_kalman_filter),
-    "extended smoother": Algorithm(smc.extended_kalman_smoother, last_row_seen=smoothed),
+    "extended filter": Algorithm(smc.extended_kalman_filter, takes_slopes=True),
+    "extended smoother": Algorithm(smc.extended_kalman_smoother, last_row_seen=smoothed, takes_slopes=True),
     "unscented filter": Algorithm(smc.unscented_kalman_filter),
     "unscented smoother": Algorithm(smc.unscented_kalman_smoother, last_row_seen=smoothed),
     "Laplace smoother": Algorithm(smc.laplace_smoother, last_row_seen=smoothed, engines=()),
@@ -174,9 +176,9 @@ ALGORITHMS = {
     # These problems have no finite states. `test_finite_states` gives the same clocks and cells to one that has.
     "hidden Markov filter": Algorithm(smc.hmm_filter, refusal=lambda problem: "'z' has a Normal"),
     # With no finite states there is one mode. `test_modes` gives the same clocks and cells to two.
-    "IMM filter": Algorithm(smc.imm_filter),
+    "IMM filter": Algorithm(smc.imm_filter, takes_slopes=True),
     "unscented IMM filter": Algorithm(functools.partial(smc.imm_filter, linearisation="unscented")),
-    "IMM Likelihood": Algorithm(functools.partial(reusable, "imm")),
+    "IMM Likelihood": Algorithm(functools.partial(reusable, "imm"), takes_slopes=True),
     "ensemble filter": _particles(ensemble),
     "Kalman Likelihood": Algorithm(functools.partial(reusable, "kalman"), engines=()),
     "unscented Likelihood": Algorithm(functools.partial(reusable, "unscented")),

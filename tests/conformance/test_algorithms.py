@@ -52,7 +52,7 @@ def check(algorithm, engine, problem):
         runs = [algorithm.run(problem.model, problem.data, rng=seed, **options) for seed in range(N_RUNS)]
     else:
         runs = [algorithm.run(problem.model, problem.data, **options)]
-    by_differences = engine == "numpy" and getattr(algorithm.run, "__name__", "").startswith("extended")
+    by_differences = engine == "numpy" and algorithm.takes_slopes
     rounding = 1e-10 + 1e-14 * problem.features.origin / (COARSE_STEP if by_differences else 1)
     if runs[0].log_likelihood is not None:
         errors = np.array([run.log_likelihood for run in runs]) + problem.log_units() - problem.oracle.log_likelihood()
@@ -127,7 +127,7 @@ def test_modes(key, engine):
         result = routine(problem.model_with_a_coin(), data, **options)
         return Answer(result.log_likelihood, result.mean.drop(columns="coin"), result.std.drop(columns="coin"))
 
-    check(Algorithm(functools.partial(without_the_coin, smc.imm_filter)), engine, problem)
+    check(Algorithm(functools.partial(without_the_coin, smc.imm_filter), takes_slopes=True), engine, problem)
 
 
 def test_the_generator_mixes_every_pair_of_features():

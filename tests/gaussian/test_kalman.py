@@ -153,7 +153,7 @@ def test_the_warning_of_a_wide_angle_gives_what_the_other_turns_would_add():
     "run",
     [
         lambda spread, y: smc.kalman_smoother(compass(spread), y),
-        lambda spread, y: smc.check(compass(spread), y),
+        lambda spread, y: smc.check(compass(spread), y, method="kalman"),
         lambda spread, y: smc.KalmanFilter(compass(spread)).update(y.rename_axis("t")),
         lambda spread, y: smc.maximum_likelihood(compass, {"spread": spread}, y, rng=0),
         lambda spread, y: smc.kalman_mcmc(compass, {"spread": smc.LogNormal(0, 1)}, y, n_draws=1000, rng=0),

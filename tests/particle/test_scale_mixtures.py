@@ -52,6 +52,7 @@ def assert_matches(model, data, answer, engine, **options):
 
 
 @pytest.mark.parametrize("name", NOISES)
+@pytest.mark.slow_where("compiled-(Cauchy|two)")
 def test_noisy_readings(name, engine):
     noise, density = NOISES[name]
     assert_matches(custom(observe=lambda x, step: {"y": noise(x.x)}), Y, exact(density), engine)
@@ -95,6 +96,7 @@ VECTORS = {
 
 
 @pytest.mark.parametrize("name", VECTORS)
+@pytest.mark.slow_where("compiled-(a mixture|beside)")
 def test_vectors_with_missing_cells(name, engine):
     noise, density = VECTORS[name]
     model = custom(observe=sensor(lambda x, step: noise(x.x), ["a", "b"]))
@@ -102,6 +104,7 @@ def test_vectors_with_missing_cells(name, engine):
 
 
 @pytest.mark.parametrize("name", ["Student", "Laplace", "two normals", "a simulator's Laplace"])
+@pytest.mark.slow_where("compiled-(Student|two|a sim)")
 def test_noisy_moves(name, engine):
     noise, density = NOISES[name.removeprefix("a simulator's ")]
     move = transition(lambda x, step: {"x": noise(x.x)})
