@@ -181,7 +181,7 @@ def best_by_hand(model, data, routine, method, n_particles, most_seconds):
         seconds, result = clocked(functools.partial(one_by_hand, model, data, routine, method, n_particles, seed))
         error = largest_rms(result.mcse.to_numpy(), result.std.to_numpy())
         best = min(best, seconds) if error <= TOLERANCE else best
-        if 0.85 * TOLERANCE < error <= TOLERANCE or (error > TOLERANCE and seconds > min(best, most_seconds)):
+        if 0.85 * TOLERANCE < error <= TOLERANCE or (error > TOLERANCE and seconds > min(best, 3 * most_seconds)):
             break
         n_particles = math.ceil(n_particles * min(1.1 * (error / TOLERANCE) ** 2, 2 if error == math.inf else 8))
     return best

@@ -32,7 +32,10 @@ _NUMPY_CALL, _NUMPY_VALUE = 60_000, 25
 _MIXTURE_QUANTILES, _BACKWARD_STEP, _LINK_ENTRY = 6, 15, 12
 _SHORT_RUN = 30_000_000  # A run of less work is not worth stopping early.
 _PILOT_ROWS, _PILOT_SHARE = 200, 0.25  # A run is judged by its error only after so many rows, and such a share of all.
-_N_RUNS, _FEWEST_RUNS, _MOST_RUNS = 8, 3, 16
+_N_RUNS, _FEWEST_RUNS = 8, 3
+_BIAS = (
+    3.0  # A smoother's bias may be this many times the square of one run's error, as it is on stochastic volatility.
+)
 _FEWEST_EFFECTIVE = (
     10  # If each run rests on fewer paths at some row, they share a bias there that pooling cannot cure.
 )
@@ -140,9 +143,9 @@ class Candidate(ABC):
         n_repeats = 1 if self.method == "bootstrap" else 4 + 2 * self.n_states  # for the finite differences
         return n_particles * each + n_calls * n_repeats * (_NUMPY_CALL + n_particles * self.n_states * _NUMPY_VALUE)
 
-    def usual_error(self, attempt: Attempt) -> float:
-        """Return the error that an attempt's count of particles gives, with the usual number of runs."""
-        return attempt.error
+    def error_within(self, share: float) -> float:
+        """Return the largest reported error at which the true one is within a share of the tolerance."""
+        return share * self.task.tolerance
 
     @property
     def n_states(self) -> int:
@@ -214,7 +217,7 @@ class SmootherCandidate(Candidate):
     """
 
     keeps_paths = True
-    methods: ClassVar = {"bootstrap": 500, TWISTED: 150, "rao_blackwell": 200, "guided": 500}
+    methods: ClassVar = {"bootstrap": 700, TWISTED: 300, "rao_blackwell": 400, "guided": 700}
 
     def __init__(self, task: Task, method: str, n_particles: int) -> None:
         if method == TWISTED and task.engine == "numpy":
@@ -243,8 +246,10 @@ class SmootherCandidate(Candidate):
             each += 5 * scorer.backend.call_table.costs[-1]
         return _N_RUNS * (super().work(n_particles) + n_particles * each)
 
-    def usual_error(self, attempt: Attempt) -> float:
-        return attempt.error * math.sqrt(attempt.n_runs / _N_RUNS)
+    def error_within(self, share: float) -> float:
+        """Solve e² + (b e²)² = t² for the error e of the mean, whose bias is b e²."""
+        total, slope = share * self.task.tolerance, _BIAS * _N_RUNS
+        return total * math.sqrt(2 / (1 + math.hypot(1, 2 * slope * total)))
 
     def most_particles(self, limit: int) -> int:
         return max(min(limit, int(_SHARE_OF_MEMORY * free_memory() / self._smoother.extent.size(1, 1))), 1)
@@ -252,33 +257,26 @@ class SmootherCandidate(Candidate):
     def attempt(self, n_particles: int, is_last: bool) -> Attempt:
         runs: list[ParticleEstimate] = []
         concentrations = np.zeros(self.n_rows)  # the sum over the runs of one over the effective number of paths
-        error = math.inf
         with collected_warnings(quiet=True) as notes:
-            while self._needs_another_run(len(runs), error, is_last):
+            while len(runs) < _N_RUNS:
                 estimate, effective, n_rows = self._run_once(n_particles, is_last)
                 if estimate is None:
                     return Attempt(n_particles, len(runs) + 1, n_rows, 0.0, is_lost=True)
                 runs.append(estimate)
                 concentrations += 1 / effective
-                is_thin = _FEWEST_EFFECTIVE * concentrations > max(len(runs), _N_RUNS)
+                is_thin = _FEWEST_EFFECTIVE * concentrations > _N_RUNS
                 if is_thin.any() and not is_last:
                     return Attempt(n_particles, len(runs), int(np.sum(~is_thin)), 0.0, is_lost=True)
-                if len(runs) >= _FEWEST_RUNS:
+                if len(runs) in (_FEWEST_RUNS, _N_RUNS):
                     whole: ParticleEstimate = pooled(runs)
                     error = largest_rms(squared_ratios(whole._mcse, whole._mean, whole._std))
-            if len(runs) < _N_RUNS:
-                return Attempt(n_particles, len(runs), self.n_rows, error, is_lost=False)
+                    error *= math.sqrt(len(runs) / _N_RUNS)
+                    if len(runs) < _N_RUNS and error > self.error_within(1.0) and not is_last:
+                        return Attempt(n_particles, len(runs), self.n_rows, error, is_lost=False)
             if is_thin.any():
                 whole = self._with_unknown_errors(whole, is_thin)
         is_lost = not whole.reliable or bool(np.isinf(whole._mcse).any())
         return Attempt(n_particles, len(runs), self.n_rows, error, is_lost, whole, _one_of_each_kind(notes))
-
-    def _needs_another_run(self, n_runs: int, error: float, is_last: bool) -> bool:
-        """Go on while the tolerance is in reach. It is too soon to tell after fewer than a few runs."""
-        n_needed = n_runs * (error / (ACCEPTED * self.task.tolerance)) ** 2
-        if n_runs < (_N_RUNS if is_last else _FEWEST_RUNS):
-            return True
-        return n_needed <= _MOST_RUNS and n_runs < max(n_needed, _N_RUNS)
 
     def _run_once(self, n_particles: int, is_last: bool) -> tuple[ParticleEstimate | None, np.ndarray, int]:
         """Return a run's estimate, or None if it has failed and may be given up; its effective paths; and its rows."""

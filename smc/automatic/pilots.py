@@ -23,6 +23,7 @@ _LARGEST_PILOT = 16_000  # Apart from confirmations, the method is settled by ru
 _CONFIRMATION = 60_000_000  # the work of a confirming run
 _CONTRADICTION = 1.25  # Two runs that are so many tolerances apart cannot both have the errors that they report.
 _PILOT_EQUIVALENT = 4000  # Another method's first attempt is about as much work as this many bootstrap particles.
+_POWER = 1.75  # The count goes as the square of the error, but a small run's error bars are widened for its risks.
 _LONGEST_LEAP = 16
 _GROWTH = 4  # of the count, after an attempt that has lost the posterior
 # Making a method ready is about this much work, and so much more for each state and each unit of the bootstrap filter's
@@ -66,7 +67,8 @@ class Entrant:
         return self._is_confirmed or self._confirming_count() < 2 * self.latest.n_particles
 
     def _passes(self, attempt: Attempt) -> bool:
-        limit = self.candidate.task.tolerance * (1.0 if attempt.n_particles >= self.most else ACCEPTED)
+        is_last = attempt.n_particles >= self.most
+        limit = self.candidate.task.tolerance if is_last else self.candidate.error_within(ACCEPTED)
         return attempt.estimate is not None and not attempt.is_lost and attempt.error <= limit
 
     def _confirming_count(self) -> int:
@@ -102,9 +104,7 @@ class Entrant:
             return self._confirming_count()
         if latest.is_lost:
             return latest.n_particles * _GROWTH
-        return latest.n_particles * max(
-            (self.candidate.usual_error(latest) / (AIM * self.candidate.task.tolerance)) ** 2, 1.3
-        )
+        return latest.n_particles * max((latest.error / self.candidate.error_within(AIM)) ** _POWER, 1.3)
 
     def next_count(self) -> int:
         """Return the count to try next. A small run is a poor guide to a far larger one, so a third goes between."""

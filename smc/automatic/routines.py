@@ -103,7 +103,7 @@ def auto_smoother(
 ) -> Estimate:
     """Smooth to a given accuracy, as `auto_filter` filters.
 
-    Unless a method is exact, the result pools 8 to 16 runs of `particle_smoother`, as `replicate` does, and takes its
+    Unless a method is exact, the result pools eight runs of `particle_smoother`, as `replicate` does, and takes its
     `mcse` from their spread. `max_particles` is the most in one run.
 
     Examples

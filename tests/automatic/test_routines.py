@@ -111,7 +111,7 @@ def test_an_exact_answer_shows_the_quantiles_that_were_asked_for():
 def test_a_smoothers_errors_come_from_its_runs():
     joint, _, means, _ = enumerated()
     result = smc.auto_smoother(switching(), JUMPY, tolerance=0.02, rng=0)
-    assert len(result.runs) == result.choice.n_runs >= 8
+    assert len(result.runs) == result.choice.n_runs == 8
     np.testing.assert_allclose(result.mcse, stats.sem([run.mean for run in result.runs]))
     assert np.abs((result.mean.x - joint @ means / joint.sum()) / result.std.x).max() < 4 * 0.02
     assert result.paths.index.levshape[0] >= 1000
