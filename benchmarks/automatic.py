@@ -156,9 +156,10 @@ REAL = {
 }
 
 
-def largest_rms(errors, stds):
+def largest_rms(errors, means, stds):
+    """A state that is known, as at a fixed start, has only rounding for its error and its spread."""
     with np.errstate(all="ignore"):
-        return math.sqrt(np.max(np.mean(np.where(stds > 0, errors / stds, 0.0) ** 2, axis=0)))
+        return math.sqrt(np.max(np.mean(np.where(stds > 1e-12 * np.abs(means), errors / stds, 0.0) ** 2, axis=0)))
 
 
 def clocked(call):
@@ -179,7 +180,7 @@ def best_by_hand(model, data, routine, method, n_particles, most_seconds):
     best = math.inf
     for seed in range(1, 7):
         seconds, result = clocked(functools.partial(one_by_hand, model, data, routine, method, n_particles, seed))
-        error = largest_rms(result.mcse.to_numpy(), result.std.to_numpy())
+        error = largest_rms(result.mcse.to_numpy(), result.mean.to_numpy(), result.std.to_numpy())
         best = min(best, seconds) if error <= TOLERANCE else best
         if 0.85 * TOLERANCE < error <= TOLERANCE or (error > TOLERANCE and seconds > min(best, 3 * most_seconds)):
             break
@@ -202,9 +203,8 @@ def judged(name, routine, problem, reference, by_hand, failures):
         return [*row, "warns", f"{seconds:.2f}", ""]
     means, stds = reference(model, data, routine)
     errors = result.mean.to_numpy() - means
-    error = largest_rms(
-        np.where(np.isin(result.mean.columns, result.angles), np.angle(np.exp(1j * errors)), errors), stds
-    )
+    errors = np.where(np.isin(result.mean.columns, result.angles), np.angle(np.exp(1j * errors)), errors)
+    error = largest_rms(errors, means, stds)
     if by_hand is None:
         hand = clocked(lambda: getattr(smc, f"kalman_{routine}")(model, data))[0]
     else:
@@ -214,7 +214,7 @@ def judged(name, routine, problem, reference, by_hand, failures):
         failures.append(f"{name}, {routine}: its error is {error:.3f}.")
     if seconds > MOST_RATIO * hand + ALLOWANCE:
         failures.append(f"{name}, {routine}: it takes {seconds:.2f} s, against {hand:.2f} s by hand.")
-    return [*row, f"{error:.3f}", f"{seconds:.2f}", f"{hand:.2f}" if hand < math.inf else "none"]
+    return [*row, f"{error:.3f}", f"{seconds:.2f}", f"{hand:.2f}" if hand < math.inf else "none found"]
 
 
 def main():

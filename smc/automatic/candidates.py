@@ -33,12 +33,10 @@ _MIXTURE_QUANTILES, _BACKWARD_STEP, _LINK_ENTRY = 6, 15, 12
 _SHORT_RUN = 30_000_000  # A run of less work is not worth stopping early.
 _PILOT_ROWS, _PILOT_SHARE = 200, 0.25  # A run is judged by its error only after so many rows, and such a share of all.
 _N_RUNS, _FEWEST_RUNS = 8, 3
-_BIAS = (
-    3.0  # A smoother's bias may be this many times the square of one run's error, as it is on stochastic volatility.
-)
-_FEWEST_EFFECTIVE = (
-    10  # If each run rests on fewer paths at some row, they share a bias there that pooling cannot cure.
-)
+# A smoother's bias may be this many times the square of one run's error, as it is on stochastic volatility.
+_BIAS = 3.0
+# If each run rests on fewer paths than this at some row, they share a bias there that pooling cannot cure.
+_FEWEST_EFFECTIVE = 10
 _N_PATHS = 1000
 _SHARE_OF_MEMORY = 0.5
 

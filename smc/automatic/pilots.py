@@ -24,6 +24,7 @@ _CONFIRMATION = 60_000_000  # the work of a confirming run
 _CONTRADICTION = 1.25  # Two runs that are so many tolerances apart cannot both have the errors that they report.
 _PILOT_EQUIVALENT = 4000  # Another method's first attempt is about as much work as this many bootstrap particles.
 _POWER = 1.75  # The count goes as the square of the error, but a small run's error bars are widened for its risks.
+_SHARE_FOR_RIVALS = 0.2
 _LONGEST_LEAP = 16
 _GROWTH = 4  # of the count, after an attempt that has lost the posterior
 # Making a method ready is about this much work, and so much more for each state and each unit of the bootstrap filter's
@@ -117,6 +118,17 @@ class Entrant:
             return self.most
         return _rounded_up(count)
 
+    @property
+    def is_past_pilots(self) -> bool:
+        """Whether its next attempt is too large for a pilot run. A first confirmation never is."""
+        return self.next_count() > _LARGEST_PILOT and (self.is_suspect or not self.has_passed)
+
+    def deserves_another_pilot(self, leading_work: float) -> bool:
+        """Whether it has lost the posterior so far, and a further pilot run is little work beside the leader's."""
+        if not self.latest.is_lost or self.is_exhausted or self.is_past_pilots:
+            return False
+        return self.candidate.work(self.next_count()) < _SHARE_FOR_RIVALS * leading_work
+
     def prospect(self) -> tuple[bool, float]:
         """Return whether it seems unable to meet the tolerance, and about how much work it has to go.
 
@@ -153,10 +165,11 @@ class Pilots:
             is_unable, work = leader.prospect()
             if self._waiting and (is_unable or work > self._work_of_entering()):
                 self._enter()
-            elif leader.is_exhausted or (
-                leader.next_count() > _LARGEST_PILOT and (leader.is_suspect or not leader.has_passed)
-            ):
-                return leader
+            elif leader.is_exhausted or leader.is_past_pilots:
+                rivals = [entrant for entrant in self._entrants if entrant.deserves_another_pilot(work)]
+                if not rivals:
+                    return leader
+                self._attempt(rivals[0], rivals[0].next_count())
             else:
                 self._attempt(leader, leader.next_count())
 

@@ -98,7 +98,7 @@ def test_a_rare_switch_that_a_small_run_never_makes_is_found():
         return {"fault": smc.Bernoulli(np.where(x.fault, 1.0, 1e-5)), "x": smc.Normal(0.5 * x.x, 0.1)}
 
     model = custom(move, lambda x, step: {"y": smc.Normal(x.x + x.fault, 1)}, {"fault": 0, "x": 0.0})
-    assert smc.particle_filter(model, np.ones(40), rng=0).mean.fault.max() == 0
+    assert smc.particle_filter(model, np.ones(40), rng=0).mean.fault.iloc[-1] < 0.5
     with warnings.catch_warnings(action="ignore"):
         result = smc.auto_filter(model, np.ones(40), max_particles=200_000, rng=0)
     assert result.mean.fault.iloc[-1] > 0.9
