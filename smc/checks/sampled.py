@@ -64,8 +64,9 @@ def by_distributions(schedule: Schedule, estimate: Estimate, options: Options, r
         states = estimate._draws(row, n_particles, rng).to_numpy(float).T
         predictor.start_from(np.where(is_angle[:, None], wrap(states), states), np.full(n_particles, 1 / n_particles))
     is_trusted = np.ones(len(estimate._mean), bool)
-    assert estimate.cov is not None
-    return predictor.predictions(estimate._log_likelihoods, estimate._mean, estimate.cov, is_trusted, None)
+    covariances = estimate.cov
+    assert covariances is not None
+    return predictor.predictions(estimate._log_likelihoods, estimate._mean, covariances, is_trusted, None)
 
 
 class _Predictor:

@@ -140,7 +140,9 @@ def _filter(schedule: Schedule, engine: str, n_members: int, inflation: float, k
             log_likelihoods[t] = analyse(run.cloud.latest, is_angle, own_inflation, anomalies, means[t], innovations[t])
             factors[t] = np.linalg.qr(anomalies[:d].T, mode="r")
         stds = np.sqrt(np.einsum("rki,rki->ri", factors, factors))
-    for row, column in np.argwhere(~np.isfinite(means + stds))[:1]:
+    has_overflowed = ~np.isfinite(means + stds)
+    if has_overflowed.any():
+        row, column = np.argwhere(has_overflowed)[0]
         raise StateOverflowError.at(layout.labels[column], timeline.label(row))
     schedule.review_time()
     return EnsembleEstimate(

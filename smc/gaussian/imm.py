@@ -186,7 +186,8 @@ class InteractingFilters:
         layout, kept = self.schedule.layout, self.kept
         with np.errstate(over="ignore"):
             has_overflowed = ~(np.sum(kept.factors**2, axis=2) < LARGEST_VARIANCE).all(axis=1)
-        for row, column in np.argwhere(has_overflowed)[:1]:
+        if has_overflowed.any():
+            row, column = np.argwhere(has_overflowed)[0]
             raise StateOverflowError.at(layout.labels[column], self.schedule.timeline.label(row))
         return MixtureEstimate.of(
             "Interacting multiple model filter",
