@@ -32,7 +32,7 @@ _NUMPY_CALL, _NUMPY_VALUE = 60_000, 25
 _MIXTURE_QUANTILES, _BACKWARD_STEP, _LINK_ENTRY = 6, 15, 12
 _SHORT_RUN = 30_000_000  # A run of less work is not worth stopping early.
 _PILOT_ROWS, _PILOT_SHARE = 200, 0.25  # A run is judged by its error only after so many rows, and such a share of all.
-_N_RUNS, _FEWEST_RUNS = 8, 3
+N_RUNS, _FEWEST_RUNS = 8, 3
 # A smoother's bias may be this many times the square of one run's error, as it is on stochastic volatility.
 _BIAS = 3.0
 # If each run rests on fewer paths than this at some row, they share a bias there that pooling cannot cure.
@@ -102,6 +102,8 @@ class Candidate(ABC):
 
     Attributes
     ----------
+    label : str
+        What the table of trials calls it.
     notes : list
         The warnings of making it ready.
     """
@@ -111,7 +113,7 @@ class Candidate(ABC):
 
     def __init__(self, task: Task, method: str, n_particles: int) -> None:
         self.task = task
-        self.method = method
+        self.method = self.label = method
         self._is_used = False
         with collected_warnings(quiet=True) as self.notes:
             self._prepare(n_particles)
@@ -242,11 +244,11 @@ class SmootherCandidate(Candidate):
             each += self.n_rows * _LINK_ENTRY * self._smoother.extent.n_columns
         elif scorer is not None:
             each += 5 * scorer.backend.call_table.costs[-1]
-        return _N_RUNS * (super().work(n_particles) + n_particles * each)
+        return N_RUNS * (super().work(n_particles) + n_particles * each)
 
     def error_within(self, share: float) -> float:
         """Solve e² + (b e²)² = t² for the error e of the mean, whose bias is b e²."""
-        total, slope = share * self.task.tolerance, _BIAS * _N_RUNS
+        total, slope = share * self.task.tolerance, _BIAS * N_RUNS
         return total * math.sqrt(2 / (1 + math.hypot(1, 2 * slope * total)))
 
     def most_particles(self, limit: int) -> int:
@@ -256,30 +258,30 @@ class SmootherCandidate(Candidate):
         runs: list[ParticleEstimate] = []
         concentrations = np.zeros(self.n_rows)  # the sum over the runs of one over the effective number of paths
         with collected_warnings(quiet=True) as notes:
-            while len(runs) < _N_RUNS:
+            while len(runs) < N_RUNS:
                 estimate, effective, n_rows = self._run_once(n_particles, is_last)
                 if estimate is None:
                     return Attempt(n_particles, len(runs) + 1, n_rows, 0.0, is_lost=True)
                 runs.append(estimate)
                 concentrations += 1 / effective
-                is_thin = _FEWEST_EFFECTIVE * concentrations > _N_RUNS
+                is_thin = _FEWEST_EFFECTIVE * concentrations > N_RUNS
                 if is_thin.any() and not is_last:
                     return Attempt(n_particles, len(runs), int(np.sum(~is_thin)), 0.0, is_lost=True)
-                if len(runs) in (_FEWEST_RUNS, _N_RUNS):
+                if len(runs) in (_FEWEST_RUNS, N_RUNS):
                     whole: ParticleEstimate = pooled(runs)
                     error = largest_rms(squared_ratios(whole._mcse, whole._mean, whole._std))
-                    error *= math.sqrt(len(runs) / _N_RUNS)
-                    if len(runs) < _N_RUNS and error > self.error_within(1.0) and not is_last:
+                    error *= math.sqrt(len(runs) / N_RUNS)
+                    if len(runs) < N_RUNS and error > self.error_within(1.0) and not is_last:
                         return Attempt(n_particles, len(runs), self.n_rows, error, is_lost=False)
             if is_thin.any():
                 whole = self._with_unknown_errors(whole, is_thin)
         is_lost = not whole.reliable or bool(np.isinf(whole._mcse).any())
-        return Attempt(n_particles, len(runs), self.n_rows, error, is_lost, whole, _one_of_each_kind(notes))
+        return Attempt(n_particles, len(runs), self.n_rows, error, is_lost, whole, one_of_each_kind(notes))
 
     def _run_once(self, n_particles: int, is_last: bool) -> tuple[ParticleEstimate | None, np.ndarray, int]:
         """Return a run's estimate, or None if it has failed and may be given up; its effective paths; and its rows."""
         self._refresh(n_particles)
-        n_paths = min(n_particles, _N_PATHS // _N_RUNS)
+        n_paths = min(n_particles, _N_PATHS // N_RUNS)
         try:
             done = self._smoother.run(n_particles, n_particles, n_paths, self.task.levels, new_key(self.task.rng))
         except ZeroLikelihoodError:
@@ -303,7 +305,7 @@ class SmootherCandidate(Candidate):
         return dataclasses.replace(whole, _mcse=np.where(is_thin[:, None], np.inf, whole._mcse), _has_failed=True)
 
 
-def _one_of_each_kind(notes: list[Note]) -> tuple[Note, ...]:
+def one_of_each_kind(notes: list[Note]) -> tuple[Note, ...]:
     """Keep the first warning of degeneracy, since each run words it differently, and all the others."""
     degenerate = [note for note in notes if note.category is DegeneracyWarning]
     return tuple(note for note in notes if note not in degenerate[1:])

@@ -13,7 +13,8 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from smc.automatic.candidates import ACCEPTED, AIM, Attempt, Candidate, Task, distance
+from smc.automatic.candidates import ACCEPTED, AIM, N_RUNS, Attempt, Candidate, FilterCandidate, Task, distance
+from smc.automatic.missed_peaks import PeakSearch
 from smc.errors import ConvergenceWarning, ModelError, ZeroLikelihoodError, warn
 from smc.particle.options import LIKELIHOOD_METHODS
 from smc.results.choice import Choice, Trial
@@ -26,6 +27,7 @@ _PILOT_EQUIVALENT = 4000  # Another method's first attempt is about as much work
 _POWER = 1.75  # The count goes as the square of the error, but a small run's error bars are widened for its risks.
 _SHARE_FOR_RIVALS = 0.2
 _LONGEST_LEAP = 16
+_SEARCHERS = ("bootstrap", "rao_blackwell")
 _GROWTH = 4  # of the count, after an attempt that has lost the posterior
 # Making a method ready is about this much work, and so much more for each state and each unit of the bootstrap filter's
 # work on one particle in one call.
@@ -155,7 +157,10 @@ class Pilots:
         self._waiting = list(kind.methods)
         self._enter()
         self._chosen = self._choose()
-        self.method = self._chosen.candidate.method
+
+    @property
+    def method(self) -> str:
+        return self._chosen.candidate.method
 
     def _choose(self) -> Entrant:
         while True:
@@ -205,14 +210,14 @@ class Pilots:
         else:
             outcome = "is within the tolerance" if entrant.has_passed else "needs more particles"
         error = math.inf if attempt.is_lost else attempt.error
-        self._trials.append(Trial(entrant.candidate.method, *attempt[:3], error, outcome))
+        self._trials.append(Trial(entrant.candidate.label, *attempt[:3], error, outcome))
 
     def finish(self) -> ParticleEstimate:
         """Raise the chosen method's count as far as need be, and return its estimate. Give that run's warnings."""
-        chosen = self._chosen
-        while not (chosen.has_met_tolerance or chosen.is_exhausted):
-            self._attempt(chosen, chosen.next_count())
-        latest = chosen.latest
+        self._raise_count()
+        if self._kind is FilterCandidate and not self._chosen.latest.is_lost:
+            self._look_for_missed_peaks()
+        chosen, latest = self._chosen, self._chosen.latest
         assert latest.estimate is not None
         for note in (*chosen.candidate.notes, *latest.notes):
             warn(note, note.category)
@@ -222,10 +227,45 @@ class Pilots:
         choice = Choice(self.method, self._reason(), self._task.tolerance, *size, chosen.error, tuple(self._trials))
         return dataclasses.replace(latest.estimate, choice=choice)
 
+    def _raise_count(self) -> None:
+        chosen = self._chosen
+        while not (chosen.has_met_tolerance or chosen.is_exhausted):
+            self._attempt(chosen, chosen.next_count())
+
+    def _look_for_missed_peaks(self) -> None:
+        """Go on with the defensive form of any method that finds a peak which the chosen one has missed.
+
+        After a surprise, two more are tried, unless they were lost before it. The bootstrap filter is the best at
+        finding a run of unlikely moves, and the Rao-Blackwellised one at finding a single leap.
+        """
+        search = PeakSearch(self._chosen.candidate, self._chosen.latest, self._max_particles)
+        searchers = [self._chosen]
+        if search.first_surprise is not None:
+            if self._waiting[:1] == ["rao_blackwell"]:
+                self._enter()
+            searchers = [
+                entrant
+                for entrant in self._entrants
+                if entrant is self._chosen
+                or (entrant.candidate.method in _SEARCHERS and entrant.latest.n_rows >= search.first_surprise - 1)
+            ]
+        for searcher in searchers:
+            assert self._chosen.latest.estimate is not None
+            trial, finder = search(searcher.candidate, self._chosen.latest.estimate)
+            self._trials += [trial] if trial else []
+            if trial and finder:
+                self._chosen = Entrant(finder, max(self._max_particles // N_RUNS, 1))
+                self._chosen.is_suspect = True
+                self._entrants.append(self._chosen)
+                self._attempt(self._chosen, min(trial.n_particles, self._chosen.most), is_first=True)
+                self._raise_count()
+
     def _shortfall(self) -> str:
         chosen, latest = self._chosen, self._chosen.latest
         limit = f"max_particles={chosen.most:,}"
-        if chosen.most < self._max_particles:
+        if chosen.candidate.label != self.method:
+            limit = f"max_particles={self._max_particles:,}, in {N_RUNS} defensive runs"
+        elif chosen.most < self._max_particles:
             limit = f"the {chosen.most:,} particles that fit in memory"
         start = f"The tolerance of {self._task.tolerance:g} was not met with {limit}."
         if latest.is_lost:
@@ -246,6 +286,9 @@ class Pilots:
             f"No exact method applies. The {_name(self.method)} filter with {size} has {error}, for a tolerance of "
             f"{self._task.tolerance:g}."
         ]
+        if chosen.candidate.label != self.method:
+            sentences.append("It ran in its defensive form, since that found a peak which plain runs had missed.")
+            return " ".join(sentences)
         others = [entrant for entrant in self._entrants if entrant is not chosen]
         lost = [entrant.candidate.method for entrant in others if entrant.latest.is_lost]
         slower = [entrant.candidate.method for entrant in others if not entrant.latest.is_lost]

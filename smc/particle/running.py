@@ -20,6 +20,7 @@ from smc.errors import ConvergenceWarning, DegeneracyWarning, warn
 from smc.gaussian.path_search import needing_traces, prepare_for_search
 from smc.particle.auxiliary import auxiliary, has_look_ahead
 from smc.particle.bootstrap import bootstrap
+from smc.particle.defensive import defensive
 from smc.particle.failures import failure_message
 from smc.particle.guided import guided
 from smc.particle.marginal import Marginal
@@ -102,6 +103,17 @@ class Filter:
         resized = copy.copy(self)
         resized.options = dataclasses.replace(self.options, n_particles=n_particles)
         return resized
+
+    def made_defensive(self) -> Filter:
+        """Return its defensive form, which `advance_defensively` must run. A gap's guided moves become plain ones."""
+        result = copy.copy(self)
+        result.options = dataclasses.replace(self.options, ess_threshold=0.0)
+        feynman_kac, name = self.backend.feynman_kac, self.name
+        if feynman_kac.schedule.window:
+            feynman_kac, name = bootstrap(self.prepared.schedule), "Bootstrap particle filter"
+        result.backend = self.prepared.backend(defensive(feynman_kac))
+        result.name = f"{name}, defensive"
+        return result
 
     def take_parameters(self) -> None:
         """Take in the timeline's new parameters."""

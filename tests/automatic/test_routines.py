@@ -93,15 +93,51 @@ def test_a_run_that_has_missed_a_rare_start_is_not_confirmed():
         assert result.mean.x.iloc[-1] == pytest.approx(weights[-1] @ GRID, abs=0.2)
 
 
+def step_under_a_student_sensor(height):
+    model = custom(lambda x, step: {"x": smc.Normal(x.x, 0.2)}, lambda x, step: {"y": smc.StudentT(4, x.x, 0.3)})
+    y = np.repeat([0.0, height], 15)
+    return model, y, stats.norm.pdf(GRID, GRID[:, None], 0.2), stats.t.pdf(y[:, None], 4, GRID, 0.3)
+
+
+def outlier_under_student_moves(height):
+    model = custom(lambda x, step: {"x": smc.StudentT(3, x.x, 0.1)}, lambda x, step: {"y": smc.StudentT(5, x.x, 0.3)})
+    y = np.where(np.arange(20) == 10, height, 0.0)
+    return model, y, stats.t.pdf(GRID, 3, GRID[:, None], 0.1), stats.t.pdf(y[:, None], 5, GRID, 0.3)
+
+
+@pytest.mark.slow_where("-[1-7]$")
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    ("problem", "height"),
+    [(step_under_a_student_sensor, 3), (step_under_a_student_sensor, 4), (outlier_under_student_moves, 6)],
+)
+def test_a_reading_that_may_be_an_outlier_or_a_jump(problem, height, seed):
+    model, y, move, likelihoods = problem(height)
+    _, weights, _ = on_a_grid(GRID, stats.norm.pdf(GRID), move, likelihoods)
+    means = weights @ GRID
+    with warnings.catch_warnings(action="ignore"):
+        result = smc.auto_filter(model, y, rng=seed)
+    error = np.sqrt(np.mean((result.mean.x - means) ** 2 / (weights @ GRID**2 - means**2)))
+    assert error < 0.05 or any("cannot be told" in note for note in result.provenance.warnings)
+    assert ("defensive" in result.method) == ("finds a missed peak" in result.choice.trials.outcome.tolist())
+
+
+def test_a_wide_draw_that_the_model_refuses_ends_only_the_search():
+    model = custom(lambda x, step: {"x": smc.Normal(7, 1)}, lambda x, step: {"y": smc.Poisson(x.x)}, {"x": 7.0})
+    result = smc.auto_filter(model, [7, 6, 8, 7], rng=0)
+    assert result.choice.error <= 0.05 and result.choice.trials.outcome.iloc[-1].startswith("does not apply")
+
+
 def test_a_rare_switch_that_a_small_run_never_makes_is_found():
     def move(x, step):
         return {"fault": smc.Bernoulli(np.where(x.fault, 1.0, 1e-5)), "x": smc.Normal(0.5 * x.x, 0.1)}
 
     model = custom(move, lambda x, step: {"y": smc.Normal(x.x + x.fault, 1)}, {"fault": 0, "x": 0.0})
     assert smc.particle_filter(model, np.ones(40), rng=0).mean.fault.iloc[-1] < 0.5
-    with warnings.catch_warnings(action="ignore"):
-        result = smc.auto_filter(model, np.ones(40), max_particles=200_000, rng=0)
-    assert result.mean.fault.iloc[-1] > 0.9
+    for seed in range(3):
+        with warnings.catch_warnings(action="ignore"):
+            result = smc.auto_filter(model, np.ones(40), max_particles=10_000, rng=seed)
+        assert result.mean.fault.iloc[-1] > 0.9
 
 
 def test_an_exact_answer_shows_the_quantiles_that_were_asked_for():

@@ -10,6 +10,7 @@ import pandas as pd
 
 import smc
 from smc.automatic.candidates import FilterCandidate, SmootherCandidate, Task
+from smc.automatic.missed_peaks import DefensiveCandidate
 from smc.automatic.pilots import Pilots
 from tests.conformance.problems import Wider
 
@@ -120,6 +121,11 @@ def automatic_pilots(kind, model, data, n_particles, rng, ess_threshold=None, en
         return Pilots(task, kind, n_particles).finish()
 
 
+def defensively(model, data, n_particles, rng, ess_threshold=None, engine="auto"):
+    task = Task(model, data, 0.1, np.zeros(0), engine, None, np.random.default_rng(rng))
+    return DefensiveCandidate(FilterCandidate(task, "bootstrap", n_particles)).run_once(n_particles, task.levels)
+
+
 def proposed(model, data, **options):
     return smc.particle_filter(model, data, method="guided", proposal=Wider(model.transition), **options)
 
@@ -191,6 +197,7 @@ ALGORITHMS = {
     "twisted smoother": _particles(smc.particle_smoother, smoothed, filter="twisted")._replace(engines=("compiled",)),
     "automatic filter": Algorithm(smc.auto_filter),
     "automatic smoother": Algorithm(smc.auto_smoother, last_row_seen=smoothed),
+    "defensive filter": _particles(defensively),
     "piloted filter": _particles(functools.partial(automatic_pilots, FilterCandidate)),
     "piloted smoother": _particles(functools.partial(automatic_pilots, SmootherCandidate), smoothed)._replace(
         engines=("compiled",)
