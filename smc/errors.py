@@ -37,11 +37,13 @@ class ModelError(ValueError):
 
 
 class InvalidValueError(ModelError):
-    """A model of the right form produced a value outside its range."""
+    """A model of the right form produced a value outside its range. `example` is that value, if it is known."""
+
+    example = float("nan")
 
 
 class StateOverflowError(InvalidValueError):
-    """A mean or a variance has grown past the largest float."""
+    """A state, a rate or a variance has grown past the largest value that can be used."""
 
     @classmethod
     def at(cls, state: str, where: str) -> StateOverflowError:

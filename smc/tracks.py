@@ -11,11 +11,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import pandas as pd
 
-from smc.errors import DataError, caught_warnings, options_by_name, suggest, warn
+from smc.errors import caught_warnings, options_by_name, warn
 from smc.parallel import workers
 from smc.results.tracks import Tracks
-from smc.schedule.cells import row_label
-from smc.schedule.clock import ROW
+from smc.schedule.splitting import split_series
 from smc.ssm.dependencies import rules_of
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.specification import Specification
@@ -40,16 +39,13 @@ def per_track(routine: Routine) -> Routine:
 
 def _run_tracks(routine: Any, model: Any, data: Any, by: Hashable, n_jobs: int, options: dict[str, Any]) -> Tracks:
     frames = list(data) if isinstance(data, list | tuple) else [data]
-    groups = [{} if _is_shared_table(frame, by, model) else _rows_by_track(frame, by) for frame in frames]
-    names = _track_names(groups, by)
+    has_tables = isinstance(model, StateSpaceModel) and model.covariates
+    series, groups = split_series(frames, by, rules_of(Specification(model), None) if has_tables else None, model)
+    names = list(series)
     defaults = inspect.unwrap(routine).__kwdefaults__
     base_seed = int(np.random.default_rng(options.get("rng")).integers(2**63))
     tasks = []
-    for name in names:
-        own = [
-            frame if _is_shared_table(frame, by, model) else _track(frame, by, rows.get(name, []), model)
-            for frame, rows in zip(frames, groups, strict=True)
-        ]
+    for name, own in series.items():
         # A track's seed depends on its name, so that it does not change with the other tracks.
         seed = {"rng": [base_seed, *hashlib.sha256(str(name).encode()).digest()[:8]]} if "rng" in defaults else {}
         tasks.append((routine, model, own if len(frames) > 1 else own[0], options | seed))
@@ -68,61 +64,6 @@ def _run_tracks(routine: Any, model: Any, data: Any, by: Hashable, n_jobs: int, 
     lengths = [len(estimates[name]._index) if name in estimates else 0 for name in names]
     places = dict(zip(names, np.split(np.arange(len(index)), np.cumsum(lengths)[:-1]), strict=True))
     return Tracks(by, estimates, messages, places, index)
-
-
-def _track_names(groups: list[dict[Hashable, np.ndarray]], by: Hashable) -> list[Hashable]:
-    """Return the names of the tracks in all the frames. Refuse two that are spelt alike, such as 1 and "1"."""
-    names = list(dict.fromkeys(name for rows in groups for name in rows))
-    if not names:
-        raise DataError("The data have no rows.")
-    spellings = {str(name): name for name in names}
-    for name in names:
-        other = spellings[str(name)]
-        if other is not name:
-            raise DataError(
-                f"{by!r} holds both {name!r} and {other!r}, which would be two tracks. Convert it to one type."
-            )
-    return names
-
-
-def _is_shared_table(frame: Any, by: Hashable, model: Any) -> bool:
-    """Return whether a frame is a look-up table that names no tracks, and so serves them all."""
-    if not isinstance(model, StateSpaceModel) or not model.covariates or not isinstance(frame, pd.DataFrame):
-        return False
-    if not isinstance(by, Hashable) or by in frame.columns or by in frame.index.names:
-        return False
-    return rules_of(Specification(model), None).is_table(frame.columns)
-
-
-def _rows_by_track(frame: Any, by: Hashable) -> dict[Hashable, np.ndarray]:
-    if not isinstance(frame, pd.DataFrame):
-        raise DataError(f"by={by!r} needs a DataFrame, or a list of them; got a {type(frame).__name__}.")
-    if not isinstance(by, Hashable) or (by not in frame.columns and by not in frame.index.names):
-        raise DataError(f"by must name one column, or one level of the index; got {by!r}. {suggest(by, frame.columns)}")
-    labels = frame[by] if by in frame.columns else frame.index.get_level_values(by)
-    codes, names = pd.factorize(labels)
-    if (codes < 0).any():
-        raise DataError(
-            f"{by!r} is missing in {row_label(frame.index, int(codes.argmin()))}. Name its track, or drop it."
-        )
-    order = np.argsort(codes, kind="stable")
-    return dict(zip(names.tolist(), np.split(order, np.cumsum(np.bincount(codes))[:-1]), strict=False))
-
-
-def _track(frame: pd.DataFrame, by: Hashable, rows: Any, model: Any) -> pd.DataFrame:
-    """Return one track's rows of a frame. Refuse a default index if it would be mistaken for the times."""
-    own = frame.iloc[rows]
-    if by in own.index.names:
-        return own.reset_index(by, drop=by in own.columns)
-    has_default_index = frame.index.name is None and frame.index.dtype.kind == "i" and frame.index.is_unique
-    if has_default_index and getattr(model, "time_unit", None) != ROW and len(rows):
-        advice = "Use set_index with the column of times; or name the index, if it is the time."
-        was_sorted = not frame.index.is_monotonic_increasing and np.ptp(frame.index) < len(frame)
-        if np.any(np.diff(own.index if was_sorted else rows) > 1):
-            raise DataError(f"The tracks are interleaved on a default index, whose gaps are no times. {advice}")
-        if rows[0] and getattr(model, "t0", None) is not None:
-            raise DataError(f"The tracks follow each other on a default index, so each is further from t0. {advice}")
-    return own
 
 
 def _attempt(

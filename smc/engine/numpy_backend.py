@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from smc.engine.sweep import SETTLE
 from smc.engine.sweeper import Sweeper
 from smc.ssm.dry_run import Arrays, cast, widen
 from smc.ssm.operations import DENSITY
+from smc.ssm.parts import Part
 from smc.ssm.untraced import review_after_run
 
 _INTERPRETER = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 5)
@@ -61,7 +63,7 @@ class NumPyBackend(Backend):
             if not part.moves:
                 states = self._pinned(states, sweeper.pinned, stage)
             slot = -1 if part.steps.replay is None else part.steps.replay.slots[members[call]]
-            result = part.run(members[call], states | slots.get(slot, {}), cloud.rng)
+            result = self._run(part, members[call], states | slots.get(slot, {}), cloud.rng)
             if slot >= 0:
                 slots[slot] = {name: result[name] for name in schedule.window}
             if DENSITY in result:
@@ -71,6 +73,9 @@ class NumPyBackend(Backend):
                 states = cast(states | result, self.dtypes)
         schedule.layout.pack(self._pinned(states, sweeper.pinned, stage), cloud.current)
         return states
+
+    def _run(self, part: Part, member: int, states: Arrays, rng: np.random.Generator) -> dict[str, Any]:
+        return part.run(member, states, rng)
 
     def _pinned(self, states: Arrays, path: np.ndarray, row: int) -> Arrays:
         """Return the states with the first particle put on a path, if there is one."""

@@ -17,7 +17,7 @@ from smc.errors import InvalidValueError
 from smc.ssm.error_context import located
 from smc.ssm.schedule import Schedule
 from smc.ssm.traces import RowValues, Trace
-from smc.tracing.checks import violation
+from smc.tracing.checks import out_of_range, violation
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,7 @@ class CallTable:
 
     def __init__(self, program: Program, schedule: Schedule, traces: Sequence[Trace]) -> None:
         self.program = program
+        self.traces = traces
         self._row_values = [RowValues(trace, tape.row_terms) for trace, tape in zip(traces, program.tapes, strict=True)]
         tables = [row_values() for row_values in self._row_values]
         self.inputs = np.concatenate([np.zeros(0), *(table.ravel() for table in tables)])
@@ -135,7 +136,7 @@ class CallTable:
         check = self.program.tapes[tape].checks[int(place)]
         part = self._row_values[tape].trace.part
         message = violation(check.subject, check.rule, example, int(count), n_particles)
-        return InvalidValueError(located(part.definitions, part.steps.timeline.label(row), message))
+        return out_of_range(located(part.definitions, part.steps.timeline.label(row), message), example)
 
     @functools.cached_property
     def _row_tapes(self) -> list[RowTape]:

@@ -5,7 +5,7 @@ Its tape has a lane for each row. Functions that round are NumPy's own loops, so
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 from numba import types
@@ -20,7 +20,7 @@ from smc.kernels.intrinsics import at, call_address
 from smc.kernels.weights import BLOCK
 from smc.ssm.traces import RowValues
 from smc.tracing import graph as kinds
-from smc.tracing.graph import Graph, Node, Term, identity, is_parameter
+from smc.tracing.graph import Graph, Node, Term, identity, is_parameter, is_shared_parameter
 
 _MOST_REGISTERS = 20_000
 
@@ -33,11 +33,14 @@ class RowTape:
         self._table = table
         self._arguments: tuple | None = None
         self._kernel: Callable[..., bool] = tabulate
-        graph, nodes = values.trace.graph, values.order
+        self._keys: list[Hashable] = []
+        self._own_parameters: list[tuple[int, np.ndarray]] = []  # each input that is one, and its place at each step
+        graph, nodes, steps = values.trace.graph, values.order, values.trace.part.steps
+        self._timeline = steps.timeline
         if len(nodes) > _MOST_REGISTERS or any(node.op is kinds.CALL for node in nodes):
             return
-        inputs = [node for node in nodes if node.op is kinds.INPUT and not is_parameter(node)]
-        parameters = [node for node in nodes if is_parameter(node)]
+        inputs = [node for node in nodes if node.op is kinds.INPUT and not is_shared_parameter(node)]
+        parameters = [node for node in nodes if is_shared_parameter(node)]
         varying = set(inputs)
         varying.update(node for node in nodes if not varying.isdisjoint(node.args))
         once = [node for node in nodes if node.op is not kinds.INPUT and node not in varying]
@@ -52,12 +55,15 @@ class RowTape:
         tape = np.concatenate([_assemble(graph, once, register_of), _assemble(graph, per_row, register_of)])
 
         self._keys = [node.detail for node in inputs]
+        self._own_parameters = [
+            (place, steps.parameter_places(node.detail)) for place, node in enumerate(inputs) if is_parameter(node)
+        ]
         self._inputs = np.empty((len(inputs), len(table)))
         self._arguments = (
             *(interpret.compiled.address, tape, len(once) + 1),
             np.array([register_of[node] for node in (*parameters, *once) if node in needed], np.int64),
             *(np.concatenate([np.zeros(0), *graph.tables]), registers, self._inputs),
-            *(values.trace.part.steps.timeline.parameters, np.array([node.detail[1] for node in parameters], np.int64)),
+            *(steps.timeline.parameters, np.array([node.detail[1] for node in parameters], np.int64)),
             *(np.array([register_of[identity(term)] for term in values.terms], np.int64), values.bounds, table),
         )
         self.take_inputs()
@@ -69,7 +75,26 @@ class RowTape:
             for place, key in enumerate(self._keys):
                 self._inputs[place] = inputs[key]
 
+    @property
+    def n_rows(self) -> int:
+        return len(self._timeline)
+
+    def places_of(self, keys: Sequence[Hashable]) -> tuple[np.ndarray, np.ndarray]:
+        """Return which of some inputs the tape reads, and where it keeps those."""
+        pairs = [(k, self._keys.index(key)) for k, key in enumerate(keys) if key in self._keys]
+        which, places = np.array(pairs, np.int64).reshape(-1, 2).T
+        return which, places
+
+    def load(self, places: tuple[np.ndarray, np.ndarray], values: np.ndarray, in_graph: np.ndarray) -> None:
+        """Give some inputs new values. The graph reads them from `in_graph`, if there is no tape."""
+        if self._arguments is None:
+            in_graph[:] = values
+        else:
+            self._inputs[places[1]] = values[places[0]]
+
     def __call__(self) -> None:
+        for place, places in self._own_parameters:
+            self._timeline.parameters.take(places, out=self._inputs[place])
         if self._arguments is None or not self._kernel(*self._arguments):
             self._table[:] = self._values()
         elif self._kernel is tabulate:

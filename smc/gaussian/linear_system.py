@@ -33,7 +33,19 @@ from smc.ssm.specification import Specification
 from smc.ssm.tracer import trace_parts
 from smc.ssm.traces import RowValues, Trace
 from smc.tracing.checks import FINITE
-from smc.tracing.graph import CALL, INPUT, Check, Graph, Node, UntraceableError, ancestry, is_parameter
+from smc.tracing.derivatives import substitute
+from smc.tracing.graph import (
+    CALL,
+    INPUT,
+    PARAMETER,
+    Check,
+    Graph,
+    Node,
+    UntraceableError,
+    ancestry,
+    is_parameter,
+    is_shared_parameter,
+)
 from smc.tracing.matrices import FEWEST_ENTRIES
 from smc.tracing.symbol import per_particle
 
@@ -63,34 +75,42 @@ def _kalman_pass(pool: np.ndarray, rows: Rows, g: Workspace, records: Records, f
 class LinearSystem:
     """The exact `Linearisation`. Its `model` is a pool of numbers that holds all the offsets and the matrices.
 
-    Raises `NotLinearGaussianError` if the model is not linear-Gaussian.
+    Raises `NotLinearGaussianError` if the model is not linear-Gaussian. Unless it `keeps_matrices`, each coefficient is
+    a term of a graph, however large its matrix is.
+
+    Attributes
+    ----------
+    maps : list of StepMaps
+    owners : array
+        For each call, its place among the `maps`.
     """
 
     kernel = _kalman_pass
     reason: str | None = None
 
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: Schedule, keeps_matrices: bool = True) -> None:
         self.schedule = schedule
-        parts = [dataclasses.replace(part, keeps_matrices=True) for part in schedule.parts]
+        parts = [dataclasses.replace(part, keeps_matrices=keeps_matrices) for part in schedule.parts]
         with one_thread(len(schedule.layout.labels)):
             with _explaining():
                 traces = trace_parts(parts, dry_run(schedule), math.inf)
-            self._maps = [_StepMaps(trace, schedule.model) for trace in traces]
-            starts = np.cumsum([0, *(maps.size for maps in self._maps)])
+            self.maps = [StepMaps(trace, schedule.model) for trace in traces]
+            starts = np.cumsum([0, *(maps.size for maps in self.maps)])
             self.model = np.zeros(starts[-1] + LANES)
-            calls = [maps.place(self.model, start) for maps, start in zip(self._maps, starts, strict=False)]
-        self._varying_maps = [maps for maps in self._maps if maps.may_vary]
+            calls = [maps.place(self.model, start) for maps, start in zip(self.maps, starts, strict=False)]
+        self._varying_maps = [maps for maps in self.maps if maps.may_vary]
         order, self.first_call = schedule.sequence([trace.part for trace in traces])
         self.calls = np.concatenate([np.zeros((0, 5), np.int64), *calls]).take(order, axis=0)
+        self.owners = np.repeat(np.arange(len(calls)), [len(own) for own in calls])[order]
 
     def failure(self, row: int) -> None:
         """No call can fail, since all the matrices are checked beforehand."""
 
     def take_rows(self) -> bool:
         """Take in the new rows of a reusable timeline. Returns whether the traces still hold for them."""
-        if not all(maps.trace.reread() for maps in self._maps):
+        if not all(maps.trace.reread() for maps in self.maps):
             return False
-        for maps in self._maps:
+        for maps in self.maps:
             maps.row_tape.take_inputs()
         self.take_parameters()
         return True
@@ -102,7 +122,7 @@ class LinearSystem:
     def observation_maps(self) -> AffineMaps:
         """Return each row's map to all the observed columns. It is zero for a sensor that is not called in that row."""
         columns, d, n_rows = self.schedule.model.columns, len(self.schedule.layout.labels), len(self.schedule.timeline)
-        sensors = [maps for maps in self._maps if not maps.trace.part.moves]
+        sensors = [maps for maps in self.maps if not maps.trace.part.moves]
         widths: dict[int, int] = {}  # A sensor may have several traces, which share its noise's columns.
         for maps in sensors:
             widths[maps.column] = max(widths.get(maps.column, 0), maps.form.n_noises)
@@ -147,6 +167,22 @@ def _explaining() -> Iterator[None]:
         raise NotLinearGaussianError(str(error)) from None
 
 
+def _with_constant_inputs(trace: Trace) -> Trace:
+    """Return a trace with a number in place of each input that never changes, as the gap between even rows."""
+    graph = trace.graph
+    constants = {
+        graph.node(INPUT, detail=key): float(values[0])
+        for key, values in graph.inputs.items()
+        if key[0] != PARAMETER and (values == values[0]).all()
+    }
+    with np.errstate(all="ignore"):
+        terms = substitute(graph, [*trace.outputs, *(check.node for check in trace.checks)], constants)
+    pairs = zip(trace.checks, terms[len(trace.outputs) :], strict=True)
+    # A check that has become a number holds for all parameters, since the model has passed it at some.
+    checks = [check._replace(node=term) for check, term in pairs if isinstance(term, Node)]
+    return dataclasses.replace(trace, outputs=terms[: len(trace.outputs)], checks=checks)
+
+
 def _is_quicker_to_rebuild(coefficients: list[Node], n_steps: int) -> bool:
     """Return whether the parameters enter so large a matrix that one trace for all their values would not pay.
 
@@ -174,7 +210,7 @@ def _triangularise(factor: np.ndarray) -> None:
         factor[...] = root * stds
 
 
-class _StepMaps:
+class StepMaps:
     """The affine map of one trace, at each of its steps.
 
     Attributes
@@ -183,10 +219,16 @@ class _StepMaps:
         Views of the pool. Each has only one step if that serves for all. A matrix ends with the factor of the noise.
     column : int
         The first column of the readings that it predicts, or MOVE.
+    row_trace : Trace
+        The trace at the steps for which its coefficients are worked out. That is the first alone, if all are alike.
+    start : int
+        Where its numbers begin in the pool.
     """
 
     def __init__(self, trace: Trace, model: Specification) -> None:
         part, layout = trace.part, model.layout
+        has_parameters = len(part.steps.timeline.parameters) > 0
+        trace = _with_constant_inputs(trace) if has_parameters else trace
         outputs = layout.labels if part.moves else list(part.component.columns)
         self.trace = trace
         self.column = MOVE if part.moves else model.columns.index(outputs[0])
@@ -198,14 +240,20 @@ class _StepMaps:
         self.form = form = AffineForm(
             trace.graph, trace.outputs, len(layout.labels), [f"{name} in {owner}" for name in self._names]
         )
-        if len(part.steps.timeline.parameters) and _is_quicker_to_rebuild(form.terms, len(part.steps)):
+        if has_parameters and part.keeps_matrices and _is_quicker_to_rebuild(form.terms, len(part.steps)):
             raise ModelError(f"A large matrix in {owner} depends on them, and is quicker to build than to trace.")
 
         checks = [
             Check(term, FINITE, f"each coefficient of {name}")
             for term, name in zip(form.terms, form.subjects, strict=True)
         ]
-        self._row_values = RowValues(dataclasses.replace(trace, checks=[*trace.checks, *checks]), form.terms)
+        self.row_trace = dataclasses.replace(trace, checks=[*trace.checks, *checks])
+        if has_parameters and not form.products:
+            nodes = ancestry(check.node for check in self.row_trace.checks if not check.node.per_particle)
+            if all(is_shared_parameter(node) for node in nodes if node.op is INPUT):
+                first = dataclasses.replace(part, steps=part.steps.take(np.zeros(1, np.int64)))
+                self.row_trace = dataclasses.replace(self.row_trace, part=first)
+        self._row_values = RowValues(self.row_trace, form.terms)
         self._values = self._row_values()
         self._shapes = [
             (self._n_distinct(block), len(block.fixed), form.n_outputs) for block in (form.offset, form.matrix)
@@ -216,6 +264,7 @@ class _StepMaps:
     def place(self, pool: np.ndarray, start: int) -> np.ndarray:
         """Write the maps into a pool, and return the call of each step."""
         form, n_steps = self.form, len(self.trace.part.steps)
+        self.start = start
         self._pool = pool[start : start + self.size]
         n_offsets = math.prod(self._shapes[0])
         self.offsets = self._pool[:n_offsets].reshape(self._shapes[0])
@@ -246,13 +295,13 @@ class _StepMaps:
                 if not form.has_constant_matrix:
                     self._multiply_out(form.matrix, self.matrices)
         else:
-            targets, sources = self._varying_places
+            targets, sources = self.varying_places
             self._pool[targets] = self._values.ravel()[sources]
         if self._angle_states.size and not form.has_constant_matrix:
             self._check_angles()
 
     @functools.cached_property
-    def _varying_places(self) -> tuple[np.ndarray, np.ndarray]:
+    def varying_places(self) -> tuple[np.ndarray, np.ndarray]:
         """Return where the coefficients that are not constants lie in the pool, and among the values."""
         targets, sources = [], []
         for block, stack, start in (
@@ -271,7 +320,7 @@ class _StepMaps:
         stacks = [self.trace.graph.matrices[node.detail] for node in form.products]
         if steps.timeline.reusable or len(steps.timeline.parameters):
             inputs = (node for node in ancestry(form.terms[place] for place in terms) if node.op is INPUT)
-            is_constant = all(map(is_parameter, inputs)) and all(stack.groups is None for stack in stacks)
+            is_constant = all(map(is_shared_parameter, inputs)) and all(stack.groups is None for stack in stacks)
         else:
             values = self._values[:, terms]
             is_constant = bool((values == values[:1]).all()) and all(len(stack.values) == 1 for stack in stacks)

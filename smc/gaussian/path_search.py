@@ -231,7 +231,7 @@ def _extended_smoother(schedule: Schedule) -> ApproximateRecursion | None:
     with contextlib.suppress(ModelError), collected_warnings(quiet=True):
         require_means(schedule.model)
         linear = Schedule(schedule.model, schedule.timeline, "linear")
-        if len(schedule.timeline.parameters):
+        if len(schedule.timeline.parameters) and not linear.has_start_part:
             start = dataclasses.replace(schedule.parts[0], operation=operations.move_unwrapped)
             linear = linear.revise([start, *linear.parts])
         return ApproximateRecursion(EXTENDED, linear, "compiled", keeps="links")

@@ -12,6 +12,7 @@ from smc.angles import wrap
 from smc.errors import ModelError, StateOverflowError, ZeroLikelihoodError, check_count, warn
 from smc.gaussian import passes
 from smc.gaussian.passes import LARGEST_VARIANCE, NOISES, OUTPUTS, Links, Moments, Records, Rows
+from smc.gaussian.series_pass import NO_TRAIL, Trail, pass_over_series
 from smc.gaussian.state import State
 from smc.gaussian.workspace import DETERMINED, FIXED, N_COLUMNS, N_DIFFUSE, N_KEPT, N_STATES, OPEN, new_workspace
 from smc.kernels.compiler import Kernel
@@ -25,6 +26,7 @@ from smc.typing import Seed
 Kept = Literal["likelihood", "filtered", "predicted", "links"]
 _WORK_PER_CHUNK = 200_000_000  # in rows times states cubed, since compiled code hears Ctrl-C only when it returns
 _LARGEST_TRUNCATION_ERROR = 0.1
+_RESTARTED = "sizes", "status", "mean", "peaks", "factor", "diffuse"
 
 
 class Linearisation(Protocol):
@@ -82,7 +84,7 @@ class Recursion:
     """A Gaussian filter on one timeline. It can be restarted, and run again.
 
     Beside each row's log-likelihood, it `keeps` nothing; or the filtered moments; or those and the predicted ones; or
-    the links that a smoother needs.
+    the links that a smoother needs. An exact filter may also fill a `trail`.
 
     Attributes
     ----------
@@ -94,7 +96,7 @@ class Recursion:
     paths : array of shape (states, paths, rows), or None
     """
 
-    def __init__(self, linearisation: Linearisation, start: State, keeps: Kept) -> None:
+    def __init__(self, linearisation: Linearisation, start: State, keeps: Kept, trail: Trail = NO_TRAIL) -> None:
         self.schedule = schedule = linearisation.schedule
         n_rows, d, p = len(schedule.timeline), len(schedule.model.layout.labels), len(start.flat)
         n_kept = 2 * d + p if keeps == "links" else d
@@ -119,6 +121,9 @@ class Recursion:
         self._n_states = d
         self._n_kept = n_kept
         self._chunk = max(1, _WORK_PER_CHUNK // (n_kept + 8) ** 3)
+        self._trail = trail
+        # A part draws the proper start of each series, but a diffuse one must be put back between them.
+        self._restarts = trail is not NO_TRAIL or bool(p and schedule.timeline.pieces)
         self._attach(linearisation, start)
 
     def _attach(self, linearisation: Linearisation, start: State) -> None:
@@ -128,17 +133,31 @@ class Recursion:
         readings = np.empty((len(self.schedule.timeline), len(is_angle)))
         n_outputs, n_noises = (int(calls[:, item].max(initial=0)) for item in (OUTPUTS, NOISES))
         self.linearisation = linearisation
-        self._rows = Rows(calls, linearisation.first_call, readings, is_angle)
+        self.rows = Rows(calls, linearisation.first_call, readings, is_angle)
         self._workspace = new_workspace(self._n_kept, n_outputs, n_noises, len(start.flat), len(is_angle))
-        self._kernel = linearisation.kernel.compiled
+        self._kernel = (pass_over_series if self._restarts else linearisation.kernel).compiled
         self._start: State | None = None
         self.take_readings()
         self.restart(start)
+        if self._restarts:
+            self._fresh = self._workspace._replace(
+                **{name: getattr(self._workspace, name).copy("K") for name in _RESTARTED}
+            )
+            self._series = self.schedule.timeline.series
+
+    def set_start_stds(self, states: np.ndarray, stds: np.ndarray) -> None:
+        """Give some states these standard deviations at the start, in a filter that fills a trail."""
+        self._fresh.factor[states, states] = stds
+
+    @property
+    def innovation_stds(self) -> np.ndarray:
+        """Those of the latest reading in each column."""
+        return self._workspace.innovation_stds
 
     def take_readings(self) -> None:
         """Take in the timeline's present readings."""
         timeline = self.schedule.timeline
-        self._rows.readings[:] = timeline.rows.readings.T
+        self.rows.readings[:] = timeline.rows.readings.T
         self._log_unit_jacobians = timeline.log_unit_jacobians() if self.schedule.model.degrees else None
 
     def restart(self, state: State) -> None:
@@ -184,13 +203,22 @@ class Recursion:
             self._filter_rows(first, min(first + self._chunk, n_rows))
 
     def _filter_rows(self, first: int, stop: int) -> None:
-        row = self._kernel(self.linearisation.model, self._rows, self._workspace, self.records, first, stop)
-        self._kernel = self.linearisation.kernel.unchecked  # The types of the arguments cannot change.
+        model = [self.linearisation.model]
+        if self._restarts:
+            model = [(*model, self._trail), self._fresh, self._series]
+        row = self._kernel(*model, self.rows, self._workspace, self.records, first, stop)
+        # The types of the arguments cannot change.
+        self._kernel = (pass_over_series if self._restarts else self.linearisation.kernel).unchecked
         self.n_done = stop if row < 0 else row
         if self._log_unit_jacobians is not None:
             self.records.log_likelihoods[first : self.n_done] += self._log_unit_jacobians[first : self.n_done]
         if row >= 0:
+            if self._restarts and np.isfinite(self._workspace.mean).all() and row + 1 in self._series_stops():
+                self.require_determined(f" By {self.schedule.timeline.label(row)}, its series has ended.")
             raise self.linearisation.failure(row) or self._failure(row)
+
+    def _series_stops(self) -> np.ndarray:
+        return np.append(self.schedule.timeline.first_rows[1:], len(self._series))
 
     def review(self) -> None:
         """Give the errors and the warnings that depend on all the rows."""
@@ -202,7 +230,7 @@ class Recursion:
         """Warn if taking each angle on its nearest turn was far from exact, and return whether it was."""
         return review_angles(self.schedule, self.records.truncation_errors)
 
-    def require_determined(self) -> None:
+    def require_determined(self, where: str = "") -> None:
         """Raise `ModelError` if the readings have left some diffuse variable open."""
         g, model = self._workspace, self.schedule.model
         if not g.sizes[N_DIFFUSE] or OPEN not in g.status:
@@ -213,7 +241,7 @@ class Recursion:
         diffuse = [labels[column] for name in model.diffuse for column in model.layout.columns[name]]
         raise ModelError(
             f"The data never determine the diffuse start of {still_open or diffuse}, to working precision. Give it a "
-            "proper distribution instead, add readings, or centre any regressor that lies far from zero."
+            f"proper distribution instead, add readings, or centre any regressor that lies far from zero.{where}"
         )
 
     def smooth(self, n_paths: int | None = None, rng: Seed = None) -> None:

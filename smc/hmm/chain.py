@@ -22,6 +22,7 @@ class JointOutcomes(NamedTuple):
 
     states: np.ndarray  # (steps, states, outcomes, columns)
     probabilities: np.ndarray  # (steps, states, outcomes)
+    factors: list[list[np.ndarray]]  # for each column, the probability of each of its own outcomes
 
 
 class FiniteChain:
@@ -63,6 +64,7 @@ class FiniteChain:
         while n_listed < len(self.states):
             n_listed = len(self.states)
             outcomes, targets = zip(*map(self._closed_under, self._moves), strict=True)
+        self._outcomes_of_moves = outcomes
         shapes = [(len(one.states), *one.probabilities.shape) for one in outcomes]
         if shapes != self._shapes:
             self._shapes, self._calls = shapes, self._lay_out(outcomes)
@@ -78,6 +80,24 @@ class FiniteChain:
             rows = table.part.steps.rows
             total[:, slice(None) if len(rows) == n_rows else rows] += table(self.states)[0]
         return total
+
+    def gradient(self, smoothed: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Return the log-likelihood's gradient, given how often each state and each outcome of `moves` is expected."""
+        gradient = np.zeros(len(self.schedule.timeline.parameters))
+        for table in self._sensors:
+            rows = table.part.steps.rows
+            table.add_gradient(gradient, self.states, [(smoothed if len(rows) == len(smoothed) else smoothed[rows]).T])
+        first = 0
+        for table, outcomes in zip(self._moves, self._outcomes_of_moves, strict=True):
+            n_steps, n, _ = outcomes.probabilities.shape
+            joint = counts[first : first + outcomes.probabilities.size].reshape(n_steps, n, *map(len, outcomes.factors))
+            first += joint.size
+            adjoints: list[np.ndarray | None] = []
+            for column, factor in enumerate(outcomes.factors):
+                own = joint.sum(axis=tuple(2 + k for k in range(joint.ndim - 2) if k != column)).T
+                adjoints += [None, None, *(count / np.maximum(p, 1e-300) for count, p in zip(own, factor, strict=True))]
+            table.add_gradient(gradient, self.states, adjoints)
+        return gradient
 
     def _closed_under(self, table: Table) -> tuple[JointOutcomes, np.ndarray]:
         """List every state that a move can reach by itself. Return its outcomes, and the places of their states."""
@@ -115,7 +135,7 @@ class FiniteChain:
             )
         offsets = np.indices(widths).reshape(len(widths), -1).T
         values = _stacked(least, n)[:, :, None] + offsets
-        return JointOutcomes(np.where(self._is_angle, wrap(values), values) + 0.0, probabilities)
+        return JointOutcomes(np.where(self._is_angle, wrap(values), values) + 0.0, probabilities, factors)
 
     def _lay_out(self, outcomes: Sequence[JointOutcomes]) -> np.ndarray:
         """Return, for each move in turn, where its targets and its probabilities begin, and its count of outcomes."""

@@ -16,7 +16,7 @@ from numba import types
 from smc.kernels.compiler import Pointer, entry, floats, inlined, integers, routine
 from smc.kernels.intrinsics import at
 
-_TARGETS, _PROBABILITIES, _WIDTH = range(3)
+TARGETS, PROBABILITIES, WIDTH = range(3)
 LEAST_SCALED = 1e-100  # The product of two probabilities that are no smaller cannot underflow.
 _LEAST_SUM = 1e-200  # A sum of plain probabilities that is below this may have lost terms to underflow.
 
@@ -38,10 +38,10 @@ class Moves(NamedTuple):
     probabilities: np.ndarray
 
 
-_MOVES = types.NamedTuple([integers(), integers(2), integers(), floats()], Moves)
+MOVES = types.NamedTuple([integers(), integers(2), integers(), floats()], Moves)
 
 
-@entry(_MOVES, floats(2), floats(2), floats(), allocates=True)
+@entry(MOVES, floats(2), floats(2), floats(), allocates=True)
 def forward(moves: Moves, log_densities: np.ndarray, log_filtered: np.ndarray, log_likelihoods: np.ndarray) -> int:
     """Filter, by p(x) <- p(y | x) sum of p(x | x') p(x'). Return the first row that no state can explain, or -1."""
     n = len(log_densities)
@@ -62,7 +62,7 @@ def forward(moves: Moves, log_densities: np.ndarray, log_filtered: np.ndarray, l
     return -1
 
 
-@entry(_MOVES, floats(2), floats(2), floats(), allocates=True)
+@entry(MOVES, floats(2), floats(2), floats(), allocates=True)
 def scaled_forward(moves: Moves, densities: np.ndarray, filtered: np.ndarray, likelihoods: np.ndarray) -> bool:
     """Filter as `forward` does, on plain probabilities. Return False as soon as one of them is too small for that."""
     n = len(densities)
@@ -87,7 +87,7 @@ def scaled_forward(moves: Moves, densities: np.ndarray, filtered: np.ndarray, li
     return True
 
 
-@entry(_MOVES, floats(2), floats(2), floats(2), allocates=True)
+@entry(MOVES, floats(2), floats(2), floats(2), allocates=True)
 def backward(moves: Moves, log_densities: np.ndarray, log_filtered: np.ndarray, smoothed: np.ndarray) -> None:
     """Write the smoothed probabilities: the filtered ones, times the likelihood of the later readings in each state."""
     n = len(log_densities)
@@ -102,7 +102,7 @@ def backward(moves: Moves, log_densities: np.ndarray, log_filtered: np.ndarray, 
         _back_through_row(moves, row, logs, plain, spare, n)
 
 
-@entry(_MOVES, floats(2), floats(2), floats(2), allocates=True)
+@entry(MOVES, floats(2), floats(2), floats(2), allocates=True)
 def scaled_backward(moves: Moves, densities: np.ndarray, filtered: np.ndarray, smoothed: np.ndarray) -> None:
     """Smooth as `backward` does, after `scaled_forward` has found that no probability is too small."""
     n = len(densities)
@@ -121,7 +121,7 @@ def scaled_backward(moves: Moves, densities: np.ndarray, filtered: np.ndarray, s
                 later[k] = sums[k]
 
 
-@entry(_MOVES, floats(2), floats(2), integers(), allocates=True)
+@entry(MOVES, floats(2), floats(2), integers(), allocates=True)
 def viterbi(moves: Moves, log_densities: np.ndarray, log_filtered: np.ndarray, path: np.ndarray) -> None:
     """Write the most likely sequence of the rows' states. Those between the rows, as of sub-steps, are summed out."""
     n_rows, n = log_filtered.shape
@@ -146,7 +146,7 @@ def viterbi(moves: Moves, log_densities: np.ndarray, log_filtered: np.ndarray, p
         path[row - 1] = parents[row, path[row]]
 
 
-@entry(_MOVES, floats(2), floats(2), integers(2), allocates=True)
+@entry(MOVES, floats(2), floats(2), integers(2), allocates=True)
 def sample_backward(moves: Moves, log_filtered: np.ndarray, uniforms: np.ndarray, paths: np.ndarray) -> None:
     """Draw paths of shape (rows, paths) backwards, by p(x | x') proportional to p(x) p(x' | x)."""
     n_rows, n = log_filtered.shape
@@ -190,8 +190,8 @@ def _normalise(logs: Pointer, plain: Pointer, n: int) -> float:
 @inlined
 def _multiply(moves: Moves, move: int, plain: Pointer, sums: Pointer, n: int, is_backward: bool) -> None:
     """Write the product of a vector and a move's matrix, or its transpose, into `sums`."""
-    targets = at(moves.targets, moves.calls[move, _TARGETS])
-    probabilities, width = at(moves.probabilities, moves.calls[move, _PROBABILITIES]), moves.calls[move, _WIDTH]
+    targets = at(moves.targets, moves.calls[move, TARGETS])
+    probabilities, width = at(moves.probabilities, moves.calls[move, PROBABILITIES]), moves.calls[move, WIDTH]
     for k in range(n):
         sums[k] = 0.0
     for k in range(n):
@@ -216,8 +216,8 @@ def _apply(moves: Moves, move: int, logs: Pointer, plain: Pointer, sums: Pointer
 
 @routine
 def _sum_in_logs(moves: Moves, move: int, logs: Pointer, sums: Pointer, n: int, is_backward: bool) -> None:
-    targets = at(moves.targets, moves.calls[move, _TARGETS])
-    probabilities, width = at(moves.probabilities, moves.calls[move, _PROBABILITIES]), moves.calls[move, _WIDTH]
+    targets = at(moves.targets, moves.calls[move, TARGETS])
+    probabilities, width = at(moves.probabilities, moves.calls[move, PROBABILITIES]), moves.calls[move, WIDTH]
     for k in range(n):
         sums[k] = -math.inf
     for k in range(n):
@@ -249,6 +249,6 @@ def _repeats(moves: Moves, row: int) -> bool:
     first, count = moves.first_move[row], moves.first_move[row + 1] - moves.first_move[row]
     is_same = count == first - moves.first_move[row - 1]
     for move in range(first, first + count * is_same):
-        for item in (_TARGETS, _PROBABILITIES):
+        for item in (TARGETS, PROBABILITIES):
             is_same &= moves.calls[move, item] == moves.calls[move - count, item]
     return is_same

@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
 from typing import Protocol
 
 import numpy as np
 
-from smc.engine.calling import Caller
-from smc.engine.history import History
-from smc.engine.loop import Run
 from smc.errors import StateOverflowError, ZeroLikelihoodError
 from smc.gaussian.imm import InteractingFilters
 from smc.gaussian.laplace import LaplaceApproximation
 from smc.gaussian.linear_system import LinearSystem, linear_start
 from smc.gaussian.nonlinear import ApproximateRecursion, Approximation, require_means
 from smc.gaussian.recursion import Recursion
+from smc.gaussian.score import KalmanScore
 from smc.gaussian.state import State
 from smc.hmm.chain import FiniteChain
 from smc.hmm.filtering import ForwardPass
-from smc.inference.family import ParametricModel, start_part
+from smc.hmm.score import finite_score
+from smc.inference.family import ParametricModel
 from smc.inference.reusable import Parametric
-from smc.particle.backward_sampling import ancestry, draw_paths
-from smc.particle.options import Options
-from smc.particle.running import Filter
 from smc.ssm import operations
 from smc.ssm.schedule import Schedule
+from smc.ssm.start import with_start_part
 
 
 class Estimator(Parametric, Protocol):
@@ -49,11 +45,11 @@ class GaussianEstimator:
     def __init__(self, approximation: Approximation | None, schedule: Schedule, engine: str) -> None:
         model = schedule.model
         if isinstance(model, ParametricModel):
-            schedule = schedule.revise([start_part(schedule, operations.move_unwrapped), *schedule.parts])
+            schedule = with_start_part(schedule, operations.move_unwrapped)
         self._run: Recursion
         if approximation is None:
             self._start = linear_start(model)
-            if isinstance(model, ParametricModel):
+            if schedule.has_start_part:
                 self._start = _only_diffuse(self._start)
             self._run = Recursion(LinearSystem(schedule), self._start, keeps="likelihood")
         else:
@@ -75,6 +71,31 @@ class GaussianEstimator:
         if run.n_done == len(run.records.log_likelihoods):
             run.require_determined()
         return run.records.log_likelihoods[:n_rows]
+
+    def score(self) -> tuple[float, np.ndarray | None]:
+        """Return the exact filter's log-likelihood and gradient. That is None if rounding or an angle has spoilt it."""
+        if not len(self._start.flat):
+            return self._score(np.zeros(0))
+        total = float(np.add.reduce(self.increments(0, 0, len(self._run.records.log_likelihoods))))
+        if total == -math.inf:
+            return total, None
+        again, gradient = self._score(self._run.innovation_stds)
+        return total, gradient if abs(again - total) < 1e-7 * (1 + abs(total)) else None
+
+    def _score(self, stds: np.ndarray) -> tuple[float, np.ndarray]:
+        score = self._kalman_score
+        if score.system is not self._run.linearisation:
+            score.system.take_parameters()
+        return score(stds)
+
+    @functools.cached_property
+    def _kalman_score(self) -> KalmanScore:
+        system, model = self._run.linearisation, self._run.schedule.model
+        assert isinstance(system, LinearSystem)
+        if any(maps.form.products for maps in system.maps):
+            system = LinearSystem(system.schedule, keeps_matrices=False)
+        diffuse = [column for name in model.diffuse for column in model.layout.columns[name]]
+        return KalmanScore(system, np.array(diffuse, np.int64))
 
     def path(self, n_particles: int, key: int, rng: np.random.Generator) -> np.ndarray:
         """Draw a path of the states given all the rows, with shape (rows, states)."""
@@ -101,7 +122,7 @@ class LaplaceEstimator:
     reason: str | None = None
 
     def __init__(self, schedule: Schedule, engine: str) -> None:
-        self._approximation = LaplaceApproximation(_drawing_parametric_start(schedule))
+        self._approximation = LaplaceApproximation(drawing_parametric_start(schedule))
 
     def take_parameters(self) -> None:
         self._approximation.search.expansions.take_parameters()
@@ -117,7 +138,7 @@ class InteractingEstimator:
     """The interacting multiple model filter."""
 
     def __init__(self, schedule: Schedule, engine: str) -> None:
-        self._run = InteractingFilters(_drawing_parametric_start(schedule), engine, keeps_mixtures=False)
+        self._run = InteractingFilters(drawing_parametric_start(schedule), engine, keeps_mixtures=False)
         self.reason = self._run.linearisation.reason
 
     def take_parameters(self) -> None:
@@ -139,7 +160,7 @@ class FiniteEstimator:
     """The exact filter of a hidden Markov model."""
 
     def __init__(self, schedule: Schedule, engine: str) -> None:
-        self._chain = FiniteChain(_drawing_parametric_start(schedule), engine)
+        self._chain = FiniteChain(drawing_parametric_start(schedule), engine)
         self.reason = self._chain.reason
 
     def take_parameters(self) -> None:
@@ -148,57 +169,17 @@ class FiniteEstimator:
     def increments(self, n_particles: int, key: int, n_rows: int) -> np.ndarray:
         return ForwardPass(self._chain).log_likelihoods[:n_rows]
 
+    def score(self) -> tuple[float, np.ndarray | None]:
+        """Return the log-likelihood and its gradient. That is None if underflow has spoilt it."""
+        run = ForwardPass(self._chain)
+        return float(np.add.reduce(run.log_likelihoods)), finite_score(run) if run.failed_row is None else None
+
+    def path(self, n_particles: int, key: int, rng: np.random.Generator) -> np.ndarray:
+        return self._chain.states[ForwardPass(self._chain).draw_paths(1, rng)[:, 0]]
+
     def review(self) -> bool:
         return False
 
 
-class ParticleEstimator:
-    """A particle filter, whose likelihood is unbiased."""
-
-    def __init__(self, options: Options, schedule: Schedule, engine: str) -> None:
-        self._filter = Filter(_drawing_parametric_start(schedule), dataclasses.replace(options, engine=engine))
-        self._backend = self._filter.backend
-        self._settings = options.settings(None)
-        self._run: Run | None = None
-        self._passed: list[float] | None = None  # the parameters of the latest fit, if it has passed its review
-        self.reason = self._backend.reason
-
-    def take_parameters(self) -> None:
-        self._filter.take_parameters()
-
-    def increments(self, n_particles: int, key: int, n_rows: int) -> np.ndarray:
-        if (run := self._run) is None or len(run.cloud.log_weights) != n_particles:
-            run = self._run = Run.start(self._backend, n_particles, key, self._settings)
-        else:
-            run.restart(key)
-        try:
-            run.advance(n_rows)
-        except ZeroLikelihoodError:
-            run.results.log_likelihoods[run.n_done :] = -math.inf
-        return run.results.log_likelihoods[:n_rows]
-
-    def path(self, n_particles: int, key: int, rng: np.random.Generator) -> np.ndarray:
-        """The path is that of one last particle's ancestors, in the run with that key."""
-        schedule = self._backend.schedule
-        history = History.empty(len(schedule.timeline), len(schedule.model.layout.labels), n_particles)
-        Run.start(self._backend, n_particles, key, self._settings, history).advance()
-        return draw_paths(self._ancestry, history, rng.choice(n_particles, 1, p=history.weights[-1]), key, 1)[..., 0]
-
-    def review(self) -> bool:
-        """Review a twisted filter's fit, unless it has just passed. What that misses does not show as noise."""
-        twist, parameters = self._filter.twist, self._backend.schedule.timeline.parameters.tolist()
-        if twist is None or self._run is None or parameters == self._passed:
-            return False
-        has_failed = self._filter.review_fit(len(self._run.cloud.log_weights)) or twist.obstacle is not None
-        self._passed = None if has_failed else parameters
-        return has_failed
-
-    @functools.cached_property
-    def _ancestry(self) -> Caller:
-        return ancestry(self._filter.prepared)
-
-
-def _drawing_parametric_start(schedule: Schedule) -> Schedule:
-    if isinstance(schedule.model, ParametricModel):
-        return schedule.revise([start_part(schedule), *schedule.parts])
-    return schedule
+def drawing_parametric_start(schedule: Schedule) -> Schedule:
+    return with_start_part(schedule) if isinstance(schedule.model, ParametricModel) else schedule

@@ -16,19 +16,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from smc.errors import ModelError, ZeroLikelihoodError, suggest
+from smc.errors import ModelError, StateOverflowError, ZeroLikelihoodError, suggest
+from smc.inference.series_space import SeriesSpace
 from smc.mcmc.parameters import Named, Space, show
 from smc.schedule.cells import as_frames
 from smc.schedule.timeline import Timeline
-from smc.ssm import operations
 from smc.ssm.inputs import Inputs
 from smc.ssm.model import StateSpaceModel
-from smc.ssm.parts import Operation, Part
-from smc.ssm.schedule import Schedule, rules_for, timeline_of
+from smc.ssm.schedule import Schedule, observed_timeline, rules_for
 from smc.ssm.sensor_calls import Purpose
 from smc.ssm.specification import Specification
-from smc.ssm.start import Start, drawing_the_start
-from smc.tracing.graph import PARAMETER, UntraceableError
+from smc.ssm.start import Start
+from smc.tracing.graph import UntraceableError
 from smc.tracing.symbol import Symbol, graph_of
 from smc.typing import Array, Data
 
@@ -48,7 +47,7 @@ class Family:
     def __init__(
         self,
         build: Callable[..., StateSpaceModel],
-        space: Space,
+        space: SeriesSpace,
         reference: np.ndarray,
         data: Data,
         source: str,
@@ -65,10 +64,10 @@ class Family:
         except ModelError as error:
             raise self.with_parameters(error, reference) from None
 
-    def model(self, values: np.ndarray) -> Specification:
-        """Return the model at a flat array of parameters."""
+    def model(self, values: np.ndarray, series: int = 0) -> Specification:
+        """Return the model at a flat array of parameters, for the series at some place."""
         with np.errstate(all="ignore"):
-            return self.built(self.space.unflatten(values))
+            return self.built(self.space.arguments(values, series))
 
     def built(self, parameters: dict[str, Any]) -> Specification:
         model = self.build(parameters)
@@ -96,7 +95,23 @@ class Family:
         rules = rules_for(model, self.frames)
         if like is not None and rules == like.timeline.rules:
             return Schedule(model, like.timeline, purpose)
-        return Schedule(model, timeline_of(rules, self.frames, observed=True), purpose)
+        return Schedule(model, observed_timeline(model, rules, self.frames, self.space.by), purpose)
+
+    def raise_unless_rejected(self, error: Exception, values: np.ndarray) -> None:
+        """Raise a trial point's error, with its parameters; unless it overflows, or has more diffuse states.
+
+        If `build` itself refuses the parameters, its message is the clearer one.
+        """
+        if isinstance(error, StateOverflowError | OverflowError):
+            return
+        assert isinstance(error, ModelError)
+        try:
+            diffuse = set(self.model(self.reference).diffuse)
+            if any(set(self.model(values, series).diffuse) > diffuse for series in range(len(self.space.series) or 1)):
+                return
+        except ModelError as own:
+            error = own
+        raise self.with_parameters(error, values) from None
 
     def explained(self, error: ModelError, values: np.ndarray) -> ModelError:
         """Return an error that names the parameters. If `build` itself refuses them, prefer its clearer message."""
@@ -135,6 +150,7 @@ class ParametricModel(Specification):
 
     def __init__(self, family: Family, plain: Schedule, values: np.ndarray) -> None:
         self._family = family
+        self._keys = family.space.keys()
         self._latest = None, plain.model  # The latest parameters that were read, and the model built from them.
         self.timeline: Timeline = copy.copy(plain.timeline)
         self.timeline.parameters = values.copy()
@@ -155,7 +171,7 @@ class ParametricModel(Specification):
         """Return the model at a call's parameters. Its checks on them join the graph that is being traced."""
         read = iter(self._parameters(inputs))
         parameters = {}
-        for name, shape in self._family.space.shapes.items():
+        for name, shape in self._family.space.own_shapes.items():
             items = [next(read) for _ in np.ndindex(shape)]
             parameters[name] = np.stack(items, -1).reshape(*np.shape(items[0]), *shape) if shape else items[0]
         model = self._family.built(parameters)
@@ -163,8 +179,11 @@ class ParametricModel(Specification):
             raise UntraceableError("a t0 that depends on the parameters")
         return model
 
+    def resolve_start(self, inputs: Inputs) -> Start:
+        return Start(self.built(inputs).initial)
+
     def _parameters(self, inputs: Inputs) -> list[Array]:
-        return [inputs.read((PARAMETER, place)) for place in range(len(self._family.reference))]
+        return [inputs.read(key) for key in self._keys]
 
     def _definition(self, place: int, inputs: Inputs) -> Any:
         """Return a component at a call's parameters.
@@ -176,11 +195,3 @@ class ParametricModel(Specification):
         if key != self._latest[0]:
             self._latest = key, self.built(inputs)
         return self._latest[1].components[place].definition
-
-
-def start_part(schedule: Schedule, operation: Operation = operations.move) -> Part:
-    """Return a move, ahead of all others, that draws the start. With it, new parameters need no call of `build`."""
-    model, part = schedule.model, drawing_the_start(schedule, operation)
-    if isinstance(model, ParametricModel):
-        part.component.resolve = lambda inputs: Start(model.built(inputs).initial)
-    return part

@@ -17,7 +17,7 @@ from smc.engine.feynman_kac import FeynmanKac
 from smc.engine.loop import Run
 from smc.engine.preparation import PreparedModel
 from smc.errors import InvalidValueError, ModelError, ZeroLikelihoodError
-from smc.inference.family import ParametricModel, start_part
+from smc.inference.family import ParametricModel
 from smc.inference.likelihood import Likelihood, storable_key
 from smc.inference.priors import Bounds
 from smc.particle.options import Options
@@ -26,6 +26,7 @@ from smc.ssm.bound import Component
 from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout
 from smc.ssm.parts import Part
+from smc.ssm.start import drawing_the_start
 from smc.ssm.statefulness import StatefulError
 from smc.ssm.trial_steps import trial_steps
 from smc.ssm.views import States, only
@@ -95,7 +96,7 @@ class IteratedFilter:
         model = ParametricModel(self._estimators.family, plain, self._estimators.typical)
         schedule = model.schedule("filter")
         layout = model.layout.extended(dict.fromkeys([_PARAMETERS, _PERTURBATION_STD], self._scales.shape))
-        start = start_part(schedule)
+        start = drawing_the_start(schedule)
 
         def perturb(transition: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Array]:
             noise = x[_PERTURBATION_STD] * rng.standard_normal(x[_PARAMETERS].shape)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import numbers
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Self
 
 import cloudpickle
@@ -14,7 +15,15 @@ import numpy as np
 import pandas as pd
 
 from smc.engine.preparation import ENGINES
-from smc.errors import InvalidValueError, ModelError, ZeroLikelihoodError, check_choice, options_by_name
+from smc.errors import (
+    InvalidValueError,
+    ModelError,
+    StateOverflowError,
+    ZeroLikelihoodError,
+    check_choice,
+    options_by_name,
+    warn,
+)
 from smc.gaussian.affine_form import NotLinearGaussianError
 from smc.gaussian.extended import EXTENDED
 from smc.gaussian.unscented import UNSCENTED
@@ -24,22 +33,26 @@ from smc.inference.estimators import (
     GaussianEstimator,
     InteractingEstimator,
     LaplaceEstimator,
-    ParticleEstimator,
 )
 from smc.inference.family import Family
+from smc.inference.particle_estimator import ParticleEstimator
 from smc.inference.reusable import Reusable
-from smc.mcmc.parameters import Space
+from smc.inference.series_space import SeriesSpace
 from smc.particle.options import LIKELIHOOD_METHODS, TWISTED, Options
 from smc.ssm.components import Proposal
 from smc.ssm.finite import NotFiniteError
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.schedule import Schedule
+from smc.tracing.reverse import NoDerivativeError
 from smc.tracing.ufuncs import FLOAT
 from smc.typing import Data, Seed
 
 KEYS = 2.0**53  # A key is stored beside a chain's draws, so a float must hold it.
 _APPROXIMATIONS = {"kalman": None, "extended": EXTENDED, "unscented": UNSCENTED}
 _SEARCHING = ("laplace", TWISTED)
+EXACT = ("kalman", "hmm")
+WITHOUT_PARTICLES = (*_APPROXIMATIONS, "hmm", "imm", "laplace")
+ALPHA = 0.97
 
 
 def storable_key(rng: np.random.Generator) -> int:
@@ -64,6 +77,13 @@ class Likelihood:
         `log_likelihood`. "auto" is "kalman" or "hmm" if either applies, and otherwise "bootstrap".
     n_particles, proposal, linear_states, resampling, ess_threshold, n_threads
         They are for the particle methods, as in `particle_filter`.
+    by : column or index level, optional
+        Tells apart independent series in one long frame. The log-likelihood is then the sum of theirs.
+    per_series : list of str
+        The parameters of which each series has its own value. Give those as one value for all, or as a mapping or a
+        Series by the series' names. A parameter whose example is such a mapping need not be listed.
+    alpha : float
+        The discount of the bootstrap filter's gradient, from 0 to 1. At 1 it is consistent, but noisy on a long series.
     engine : {"auto", "compiled", "numpy"}
 
     Examples
@@ -85,6 +105,9 @@ class Likelihood:
         data: Data,
         method: str = "auto",
         *,
+        by: Hashable = None,
+        per_series: Sequence[str] = (),
+        alpha: float = ALPHA,
         n_particles: int = 1000,
         proposal: Proposal | None = None,
         linear_states: Sequence[str] | None = None,
@@ -93,7 +116,7 @@ class Likelihood:
         engine: str = "auto",
         n_threads: int | None = None,
     ) -> None:
-        check_choice("method", method, ["auto", *_APPROXIMATIONS, "hmm", "imm", "laplace", *LIKELIHOOD_METHODS])
+        check_choice("method", method, ["auto", *WITHOUT_PARTICLES, *LIKELIHOOD_METHODS])
         check_choice("engine", engine, ENGINES)
         if method not in LIKELIHOOD_METHODS and (proposal is not None or linear_states is not None):
             raise ValueError(f"method={method!r} takes no proposal or linear_states. Name the particle method.")
@@ -103,20 +126,24 @@ class Likelihood:
         options = Options(
             n_particles, particle_method, resampling, ess_threshold, engine, n_threads, proposal, linear_states
         )
-        example = parameters.to_dict() if isinstance(parameters, pd.Series) else parameters
-        space = Space(example, "parameters", may_be_empty=True)
-        family = Family(build, space, space.flatten(space.complete(example)), data, "example")
-        self._prepare(family, ["kalman", "hmm", "bootstrap"] if method == "auto" else [method], options)
+        space = SeriesSpace(parameters, "example", data, by, per_series)
+        family = Family(build, space, space.flatten(space.complete(parameters)), data, "example")
+        self._prepare(family, [*EXACT, "bootstrap"] if method == "auto" else [method], options, alpha)
 
     @classmethod
-    def _of(cls, family: Family, methods: list[str], options: Options) -> Self:
+    def _of(cls, family: Family, methods: list[str], options: Options, alpha: float = ALPHA) -> Self:
         """Return that of a family which a sampler has made. For a particle method, `options` must name the same one."""
         likelihood = cls.__new__(cls)
-        likelihood._prepare(family, methods, options)
+        likelihood._prepare(family, methods, options, alpha)
         return likelihood
 
-    def _prepare(self, family: Family, methods: list[str], options: Options) -> None:
+    def _prepare(self, family: Family, methods: list[str], options: Options, alpha: float) -> None:
         """Use the first of some methods that applies to the model."""
+        if isinstance(alpha, bool) or not (isinstance(alpha, numbers.Real) and 0 <= float(alpha) <= 1):
+            raise ValueError(f"alpha is a discount from 0 to 1; got {alpha!r}.")
+        self._alpha = float(alpha)
+        self._n_overflows = 0
+        self._has_checked_jumps = False
         self._family = family
         self._n_particles = options.n_particles
         for method in methods:
@@ -169,10 +196,51 @@ class Likelihood:
         """
         values = self._checked(parameters if type(parameters) is np.ndarray else self._flat(parameters))
         if self._method in LIKELIHOOD_METHODS:
-            # A generator of its own would be copied with it, and repeat its draws in each worker.
-            key = secrets.randbits(53) if rng is None else storable_key(np.random.default_rng(rng))
-            return self._total(values, self._n_particles, key, self._needs_review)
+            return self._total(values, self._n_particles, _key_from(rng), self._needs_review)
         return self._total(values, reviews=self._needs_review)
+
+    def value_and_gradient(
+        self, parameters: Mapping[str, Any] | pd.Series | Sequence[float] | np.ndarray, rng: Seed = None
+    ) -> tuple[float, pd.Series]:
+        """Return the log-likelihood, as a call does, and its derivative in each of the `names`.
+
+        The gradient is exact for "kalman" and "hmm". It is estimated by Fisher's identity for "twisted", and by the
+        discounted score for "bootstrap". Those four take one pass back, however many parameters there are. For the
+        other Gaussian methods it comes from central differences. It is NaN where the log-likelihood is -inf.
+
+        Raises
+        ------
+        ModelError
+            If the model cannot be traced, or some operation has no derivative rule. The message names it.
+
+        Warns
+        -----
+        UserWarning
+            Once, if a particle filter's model rounds or thresholds a value that depends on the parameters.
+
+        Examples
+        --------
+        >>> def level(drift, noise):
+        ...     return smc.models.structural([smc.models.LocalLevel(drift)], noise, column="volume")
+        >>> likelihood = smc.Likelihood(level, {"drift": 30.0, "noise": 100.0}, smc.datasets.load("nile"))
+        >>> likelihood.value_and_gradient([30.0, 100.0])[1].round(3).to_dict()
+        {'drift': 0.247, 'noise': 0.442}
+        """
+        values = self._checked(parameters if type(parameters) is np.ndarray else self._flat(parameters))
+        key = _key_from(rng) if self._method in LIKELIHOOD_METHODS else 0
+        total, gradients = self._score(values, self._n_particles, key)
+        if self._needs_review:
+            self._total(values, self._n_particles, key, reviews=True)
+        return total, pd.Series(gradients[0], self._index, copy=False)
+
+    @property
+    def n_overflows(self) -> int:
+        """How many evaluations so far have given some particle zero weight, or been rejected, for an overflow."""
+        return self._n_overflows
+
+    @functools.cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.names)
 
     def __repr__(self) -> str:
         return (
@@ -206,7 +274,11 @@ class Likelihood:
 
     @property
     def _is_exact(self) -> bool:
-        return self._method == "kalman"
+        return self._method in EXACT
+
+    @property
+    def _is_random(self) -> bool:
+        return self._method in LIKELIHOOD_METHODS
 
     @property
     def _schedule(self) -> Schedule:
@@ -223,17 +295,77 @@ class Likelihood:
         try:
             estimator = self._estimators.at(values)
             increments = estimator.increments(n_particles, key, n_rows)
+            self._n_overflows += getattr(estimator, "has_overflowed", False)
             if reviews and estimator.review():
                 self._needs_review = self._method in _SEARCHING  # One warning of an uncertain angle is enough.
             return increments
-        except ZeroLikelihoodError:
+        except (ZeroLikelihoodError, ModelError, OverflowError) as error:
+            self._reject(error, values)
             return np.full(n_rows, -math.inf)
-        except ModelError as error:
-            raise self._family.explained(error, values) from None
+
+    def _score(
+        self, values: np.ndarray, n_particles: int = 0, key: int = 0, n_stretches: int = 1
+    ) -> tuple[float, np.ndarray]:
+        """Return the log-likelihood and its gradient, in one row; or for a particle method, in one for each stretch."""
+        if self._is_random and self._method not in ("bootstrap", TWISTED):
+            raise NoDerivativeError(f"The {self._method} filter has no gradient. Use 'bootstrap' or 'twisted'.")
+        if self._estimators.reason is not None and (self._is_exact or self._is_random):
+            raise NoDerivativeError(f"A gradient needs one trace for all the parameters: {self._estimators.reason}")
+        gradient = None
+        try:
+            estimator = self._estimators.at(values)
+            if isinstance(estimator, ParticleEstimator):
+                return self._particle_score(estimator, n_particles, key, n_stretches)
+            if self._is_exact:
+                assert isinstance(estimator, GaussianEstimator | FiniteEstimator)
+                total, gradient = estimator.score()
+            else:
+                total = self._total(values)
+        except NoDerivativeError:
+            raise
+        except (ZeroLikelihoodError, ModelError, OverflowError) as error:
+            self._reject(error, values)
+            total = -math.inf
+        if total == -math.inf:
+            return total, np.full((n_stretches, len(values)), np.nan)
+        return total, (self._differences(values, total) if gradient is None else gradient)[None]
+
+    def _particle_score(
+        self, estimator: ParticleEstimator, n_particles: int, key: int, n_stretches: int
+    ) -> tuple[float, np.ndarray]:
+        result = estimator.score(n_particles, key, 1.0 if self._method == TWISTED else self._alpha, n_stretches)
+        self._n_overflows += estimator.has_overflowed
+        if not self._has_checked_jumps and estimator.jump is not None:
+            warn(f"{estimator.jump}. That makes a jump, whose term the gradient leaves out, so the gradient is biased.")
+        self._has_checked_jumps = True
+        return result
+
+    def _differences(self, values: np.ndarray, total: float) -> np.ndarray:
+        """Return central differences, or one-sided ones at the edge of the parameters' range."""
+
+        def total_at(point: np.ndarray) -> float:
+            with contextlib.suppress(InvalidValueError):
+                return self._total(point)
+            return -math.inf
+
+        sizes = np.where(values != 0, np.abs(values), 1.0)
+        sizes = np.maximum(sizes, 1e-2 * np.abs(self._family.reference))
+        slopes = np.array(
+            [[total_at(values + step) - total, total - total_at(values - step)] for step in np.diag(1e-5 * sizes)]
+        )
+        is_known = np.isfinite(slopes)
+        with np.errstate(invalid="ignore"):
+            return np.where(is_known, slopes, 0.0).sum(axis=1) / (1e-5 * sizes * is_known.sum(axis=1))
+
+    def _reject(self, error: Exception, values: np.ndarray) -> None:
+        """Raise a run's error, unless it only shows that nothing is explained at these parameters."""
+        if not isinstance(error, ZeroLikelihoodError):
+            self._family.raise_unless_rejected(error, values)
+            self._n_overflows += isinstance(error, StateOverflowError | OverflowError)
 
     def _path(self, values: np.ndarray, n_particles: int, key: int, rng: np.random.Generator) -> np.ndarray:
         estimator = self._estimators.at(values)
-        assert isinstance(estimator, GaussianEstimator | ParticleEstimator)  # Those are the samplers' methods.
+        assert isinstance(estimator, GaussianEstimator | FiniteEstimator | ParticleEstimator)  # as samplers use
         return estimator.path(n_particles, key, rng)
 
     def _review(self, values: np.ndarray) -> None:
@@ -256,6 +388,11 @@ class Likelihood:
         """Return words for the first row that cannot be explained."""
         row = np.argmax(self._increments(values, n_particles, 0, self._n_rows) == -math.inf)
         return self._schedule.timeline.label(int(row))
+
+
+def _key_from(rng: Seed) -> int:
+    """A generator of its own would be copied with a likelihood, and repeat its draws in each worker."""
+    return secrets.randbits(53) if rng is None else storable_key(np.random.default_rng(rng))
 
 
 def _estimators(family: Family, method: str, options: Options) -> Reusable[Estimator]:

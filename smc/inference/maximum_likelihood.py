@@ -30,8 +30,9 @@ from smc.inference.likelihood import Likelihood, storable_key
 from smc.inference.mcem import MonteCarloEM
 from smc.inference.optimisation import ExactSearch
 from smc.inference.priors import Bounds
+from smc.inference.series_space import SeriesSpace
 from smc.mcmc.parameters import Space, show
-from smc.mcmc.runner import Start, progress_bar, space_of
+from smc.mcmc.runner import Start, progress_bar
 from smc.parallel import workers
 from smc.particle.options import Options
 from smc.results.parameters import Fit
@@ -111,7 +112,7 @@ def maximum_likelihood(
     [1469.0, 15099.0]
     """
     check_choice("method", method, ["auto", *_NAMES])
-    space = space_of(start)
+    space = SeriesSpace(start[0] if isinstance(start, list | tuple) and start else start, "start", data)
     listed: Any = start if isinstance(start, list | tuple) else [start]
     guesses = np.array([space.flatten(space.complete(values)) for values in listed])
     family = Family(build, space, guesses[0], data, "start")

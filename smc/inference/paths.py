@@ -20,7 +20,7 @@ from smc.engine.history import History
 from smc.engine.loop import Run
 from smc.engine.preparation import PreparedModel
 from smc.errors import InvalidValueError
-from smc.inference.family import Family, start_part
+from smc.inference.family import Family
 from smc.inference.reusable import Reusable
 from smc.particle.backward_sampling import ancestry, later_names, pair_parts, transition_density_caller
 from smc.particle.options import Options
@@ -34,6 +34,7 @@ from smc.ssm.operations import DENSITY
 from smc.ssm.parts import Part
 from smc.ssm.schedule import Schedule
 from smc.ssm.specification import Specification
+from smc.ssm.start import drawing_the_start
 from smc.ssm.statefulness import require_stateless
 from smc.ssm.views import States
 from smc.tracing.checks import require
@@ -102,7 +103,7 @@ class PathDensity:
         parts, pairs = pair_parts(schedule)
         self._moves_first = schedule.timeline.moves_first
         sensors = [_on_later(part, pairs) for part in schedule.parts if not part.moves]
-        start = dataclasses.replace(start_part(schedule, self._start), layout=pairs, derived=True)
+        start = dataclasses.replace(drawing_the_start(schedule, self._start), layout=pairs, derived=True)
         try:
             self._caller = Caller(prepared.backend(FeynmanKac(schedule.revise([start, *parts, *sensors], pairs))))
         except InvalidValueError as error:

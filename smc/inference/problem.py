@@ -15,6 +15,7 @@ from smc.inference.family import Family
 from smc.inference.likelihood import Likelihood
 from smc.inference.pilot import PilotRun, run_pilot
 from smc.inference.priors import Prior
+from smc.inference.series_space import SeriesSpace
 from smc.io.files import FilePath
 from smc.mcmc.runner import Chain, Start, run_chains, starts_of
 from smc.mcmc.saving import RunFile
@@ -51,7 +52,9 @@ class Problem:
         self.prior = Prior(prior)
         centre, bounds = self.prior.centre, self.prior.bounds
         room = np.minimum(centre - bounds.low, bounds.high - centre)
-        self.family = Family(build, self.prior.space, centre, data, "prior", room)
+        self.family = Family(
+            build, SeriesSpace(self.prior.space.unflatten(centre), "prior", data), centre, data, "prior", room
+        )
         self.likelihood = Likelihood._of(
             self.family, ["kalman" if filtering is None else filtering.method], filtering or Options(1)
         )

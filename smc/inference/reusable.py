@@ -68,6 +68,8 @@ class Reusable(Generic[T]):
                 self._traced()
             except ModelError as error:
                 self.reason = f"build is called and traced again for each set of parameters. {error.__cause__ or error}"
+        if self.reason is not None and family.space.per_series:
+            raise ModelError(f"per_series needs one trace for all the parameters, and there is none: {self.reason}")
 
     def at(self, values: np.ndarray) -> T:
         """Return it for some parameters. It holds until the next call from this thread."""

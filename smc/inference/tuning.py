@@ -12,7 +12,7 @@ import numpy as np
 from smc.errors import DegeneracyWarning, warn
 from smc.inference.family import Family
 from smc.inference.likelihood import Likelihood, storable_key
-from smc.mcmc.parameters import Space
+from smc.inference.series_space import SeriesSpace
 from smc.particle.options import TWISTED, Options
 from smc.ssm.model import StateSpaceModel, specify
 from smc.typing import Data, Seed
@@ -58,7 +58,7 @@ def choose_n_particles(
     if not 0 < target_std < math.inf:
         raise ValueError(f"target_std must be positive, got {target_std!r}.")
     specify(model)
-    family = Family(lambda: model, Space({}, may_be_empty=True), np.zeros(0), data, "example")
+    family = Family(lambda: model, SeriesSpace({}, "example", data), np.zeros(0), data, "example")
     filtering = Options(FIRST, **options)
     likelihood = Likelihood._of(family, [filtering.method], filtering)
     estimate = functools.partial(likelihood._total, family.reference)

@@ -18,7 +18,12 @@ from smc.models.inheriting import start_of
 from smc.ssm.components import Diffuse, Observation, Transition
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.views import States, Step
+from smc.tracing.checks import require
+from smc.tracing.graph import Rule, sparse_algebra
+from smc.tracing.symbol import Symbol, graph_of
 from smc.typing import Array
+
+_STATIONARY = Rule(1e-15, 1.0, "positive, for an autoregression to be stationary")
 
 
 class _Term(Transition):
@@ -184,52 +189,104 @@ class Autoregression(_Term):
     """``z[t] = sum(coefficients[k] * z[t - 1 - k]) + sigma * noise``, at whole units of time.
 
     Its vector state holds the latest values, newest first. For uneven times, see `OrnsteinUhlenbeck` and `LinearSDE`.
+
+    With a `moving_average`, the term is ``z[t] + sum(moving_average[k] * z[t - 1 - k])``. That is the ARMA process
+    with those coefficients, and `coefficients` may then be empty.
+
+    Examples
+    --------
+    >>> model = smc.models.structural([smc.models.Autoregression([0.5], 1.0, moving_average=[0.4])], 0)
+    >>> round(smc.kalman_filter(model, [0.3, 1.2, -0.4]).log_likelihood, 4)
+    -4.9024
     """
 
     coefficients: Sequence[float]
     sigma: float
     _: KW_ONLY
     name: str = "ar"
+    moving_average: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
-        self.coefficients = np.array(self.coefficients, float).ravel().tolist()
-        if not self.coefficients or not np.isfinite(self.coefficients).all():
-            raise ModelError(f"Autoregression needs one finite coefficient or more, got {self.coefficients}.")
+        self.coefficients = _coefficients(self.coefficients)
+        self.moving_average = None if self.moving_average is None else _coefficients(self.moving_average)
+        listed = [*self.coefficients, *(self.moving_average or ())]
+        if not listed or not all(isinstance(value, Symbol) or math.isfinite(value) for value in listed):
+            raise ModelError(f"Autoregression needs one finite coefficient or more, got {listed}.")
         check_sizes(self, "sigma")
 
     def _initial(self) -> dict[str, Any]:
         return {self.name: start_of(self)}
 
     def _start(self) -> Any:
+        """Return the stationary distribution, or a diffuse one if there is none."""
+        if any(isinstance(value, Symbol) for value in (*self.coefficients, self.sigma)):
+            return self._traced_start()
+        # A checkpoint's fingerprint holds the digits of this covariance, so the way in which it is found must stay.
         transition, cov = self._one_step()
         if np.abs(np.linalg.eigvals(transition)).max() > 1 - 1e-9:
             return Diffuse(len(transition))
         stationary = linalg.toeplitz(linalg.solve_discrete_lyapunov(transition, cov)[0])
         return MultivariateNormal(np.zeros(len(transition)), stationary)
 
+    def _traced_start(self) -> Any:
+        """Return the same distribution by the Levinson recursion, run backwards, which needs only arithmetic.
+
+        Each value is predicted from those before it by the autoregression of that order, whose last coefficient is a
+        partial autocorrelation. The process is stationary just when all of those lie between -1 and 1.
+        """
+        orders, variances = [self._padded()], [1.0]
+        while last := orders[0][-1:]:
+            rest = 1 - last[0] * last[0]
+            if not isinstance(rest, Symbol) and not rest >= _STATIONARY.low:
+                return Diffuse(len(orders[-1]))
+            require(rest, _STATIONARY, "one less the square of a partial autocorrelation")
+            lower = orders[0][:-1]
+            orders.insert(0, [(a + last[0] * b) / rest for a, b in zip(lower, lower[::-1], strict=True)])
+            variances.insert(0, variances[0] / rest)
+        rows: list[Array] = []  # The series is reversible, so the newest value may be drawn first.
+        for order, variance, unit in zip(orders, variances, np.eye(len(orders) - 1), strict=False):
+            rows.append(sum((a * row for a, row in zip(order, rows[::-1], strict=True)), np.sqrt(variance) * unit))
+        return MultivariateNormal(np.zeros(len(rows)), factor=self.sigma * np.stack(rows))
+
     def _effect(self, x: States, step: Step) -> Array:
-        return x[self.name][:, 0]
+        z = x[self.name]
+        return sum((weight * z[:, 1 + k] for k, weight in enumerate(self.moving_average or ())), z[:, 0])
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         transition, cov = step.evaluate(self._matrices)
         return {self.name: MultivariateNormal(x[self.name] @ transition.T, cov)}
 
-    def _one_step(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the companion matrix and the covariance of the noise, for one unit of time."""
-        p = len(self.coefficients)
-        return np.vstack([self.coefficients, np.eye(p)[:-1]]), np.diag([self.sigma**2] + [0.0] * (p - 1))
+    def _padded(self) -> list[Any]:
+        """Return a coefficient for each value in the state."""
+        return [*self.coefficients, *[0.0] * (len(self.moving_average or ()) + 1 - len(self.coefficients))]
 
-    def _matrices(self, step: Step) -> np.ndarray:
+    def _one_step(self) -> tuple[Array, Array]:
+        """Return the companion matrix and the covariance of the noise, for one unit of time."""
+        units = np.eye(len(self._padded()))
+        with sparse_algebra(graph_of(self.sigma)):
+            return np.stack([np.stack(self._padded()), *units[:-1]]), self.sigma**2 * np.outer(units[0], units[0])
+
+    def _matrices(self, step: Step) -> Array:
         """Return the transition matrix and the covariance of the noise over the gap, by repeated squaring."""
         companion, step_cov = self._one_step()
         transition, cov = companion, step_cov
-        for digit in f"{int(_whole_gap(step)):b}"[1:]:
-            cov = cov + transition @ cov @ transition.T
-            transition = transition @ transition
-            if digit == "1":
-                cov = step_cov + companion @ cov @ companion.T
-                transition = companion @ transition
-        return np.array([transition, (cov + cov.T) / 2])
+        with sparse_algebra(graph_of(companion) or graph_of(step_cov)):
+            for digit in f"{int(_whole_gap(step)):b}"[1:]:
+                cov = cov + transition @ cov @ transition.T
+                transition = transition @ transition
+                if digit == "1":
+                    cov = step_cov + companion @ cov @ companion.T
+                    transition = companion @ transition
+            return np.stack([transition, (cov + cov.T) / 2])
+
+
+def _coefficients(given: Any) -> list[Any]:
+    """Return a flat list of floats. Static parameters stay symbols, while the model is traced."""
+    if isinstance(given, Symbol):
+        return list(given.reshape(-1))
+    if isinstance(given, list | tuple) and any(isinstance(value, Symbol) for value in given):
+        return [item for value in given for item in _coefficients(value)]
+    return np.array(given, float).ravel().tolist()
 
 
 @dataclass

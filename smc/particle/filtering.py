@@ -138,6 +138,7 @@ def log_likelihood(
     engine: str = "auto",
     n_threads: int | None = None,
     rng: Seed = None,
+    by: Hashable = None,
 ) -> float:
     """Return the log-likelihood of `particle_filter` with the same options and seed, but skip its summaries.
 
@@ -150,6 +151,8 @@ def log_likelihood(
         A method of `particle_filter`, or "twisted". The twisted filter steers its particles by a Gaussian fit to the
         whole smoothing distribution, and on a smooth model with one peak it needs far fewer of them. Its likelihood is
         unbiased for any count. The model must be traceable. Draws that are not continuous are made unguided.
+    by : column or index level, optional
+        Tells apart independent series in one long frame. The result is the sum of their log-likelihoods.
 
     Warns
     -----
@@ -175,18 +178,18 @@ def log_likelihood(
         n_particles, method, resampling, ess_threshold, engine, n_threads, proposal, linear_states, regularize
     )
     try:
-        _, run = run_filter(model, data, options, options.settings(None, monitored="weights"), rng)
+        _, run = run_filter(model, data, options, options.settings(None, monitored="weights"), rng, by)
     except ZeroLikelihoodError:
         return -math.inf
     return running_total(run.results.log_likelihoods)
 
 
 def run_filter(
-    model: StateSpaceModel, data: Data, options: Options, settings: Settings, rng: Seed
+    model: StateSpaceModel, data: Data, options: Options, settings: Settings, rng: Seed, by: Hashable = None
 ) -> tuple[Filter, Run]:
     """Take a particle method through all the rows, and give its warnings."""
     generator = np.random.default_rng(rng)
-    method = Filter(Schedule.on_data(specify(model), data, "filter"), options)
+    method = Filter(Schedule.on_data(specify(model), data, "filter", by), options)
     run = method.start(new_key(generator), settings)
     run.advance()
     method.review(run)

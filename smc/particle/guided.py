@@ -77,7 +77,8 @@ class GuidedMoves:
         self._prepared = prepared
         self._proposal = None if proposal is None else bind_proposal(proposal, model)
         self._sensors = [part for part in schedule.parts if not part.moves and part.component.has_distribution]
-        self._gaps = [] if proposal is not None else find_gaps(schedule, self._sensors, may_redraw)
+        is_plain = proposal is not None or schedule.timeline.pieces  # A gap must not reach back into another series.
+        self._gaps = [] if is_plain else find_gaps(schedule, self._sensors, may_redraw)
         if not any(_has_normal_draws(prepared, gap.part) for gap in self._gaps if gap.part.role == "move"):
             self._gaps = []
         redrawn = {gap.part: gap for gap in self._gaps}
@@ -113,7 +114,7 @@ class GuidedMoves:
 
     def _guided_start_part(self, part: Part) -> Part:
         steps, guide = next(self._by_sensors(part.steps))
-        if steps.timeline.moves_first or not guide.sensors:
+        if steps.timeline.moves_first or steps.timeline.pieces or not guide.sensors:
             return part
         operation = functools.partial(_propose_by_guide, guide, _PASSES_OF_THE_START)
         return dataclasses.replace(part, steps=steps, operation=operation, derived=True)

@@ -96,7 +96,8 @@ class TwistedTapes:
         replacements = dict(zip(draws, u.terms.flat, strict=True))
         terms = substitute(graph, [*move.outputs, *(check.node for check in move.checks)], replacements)
         checks = [check._replace(node=node) for check, node in zip(move.checks, terms[d:], strict=True)]  # type: ignore[arg-type]
-        return dataclasses.replace(move, outputs=terms[:d], checks=checks, density=log_ratio.terms.item())
+        density, held = log_ratio.terms.item(), frozenset(u.terms.flat)
+        return dataclasses.replace(move, outputs=terms[:d], checks=checks, density=density, held=held)
 
     def _look_ahead(self, transition: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Any]:
         """Replace each particle's look-ahead by b'e - e'Be / 2, in its weight too."""

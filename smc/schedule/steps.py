@@ -156,13 +156,20 @@ class Steps:
         if kind == PEER:
             return self.peers[name[0]].column(name[1], members)
         if kind == PARAMETER:
-            return np.broadcast_to(timeline.parameters[name], len(self))[members], False
+            return np.broadcast_to(timeline.parameters[self.parameter_places(key)], len(self))[members], False
         if (curve := timeline.events.curves.get(name)) is None:
             values, missing = timeline.rows.covariate(name)
             return values[rows], missing[rows]
         if self.are_moves:
             return curve.in_moves(rows, (self.places[members] - 1) / self.counts[members])
         return curve.at_rows(rows)
+
+    def parameter_places(self, key: Key) -> Any:
+        """Return where a parameter lies among the timeline's: one place, or one for each step."""
+        if not isinstance(key[1], tuple):
+            return key[1]
+        first, stride = key[1]
+        return first + stride * self.timeline.series[self.rows]
 
     def placeholders(self, key: Key) -> list[Any]:
         """Return different values to try for a missing covariate, from the column itself where it has them."""

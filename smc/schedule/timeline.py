@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,9 +26,15 @@ class Timeline:
         Whether `load` will bring other rows, so that no trace may take one of their values for a constant.
     parameters : array
         The static parameters, if the model is one of a family.
+    pieces : sequence of Timeline
+        Those of several series, if it is made of them.
+    first_rows : array
+        The first row of each series.
     """
 
     parameters = np.zeros(0)
+    pieces: Sequence[Timeline] = ()
+    first_rows = np.zeros(1, np.int64)
 
     def __init__(self, rules: Rules, rows: Rows, events: Events, cursor: Cursor, *, reusable: bool = False) -> None:
         self.rules = rules
@@ -44,6 +50,11 @@ class Timeline:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def series(self) -> np.ndarray:
+        """The place of each row's series."""
+        return np.zeros(len(self), np.int64)
 
     def label(self, row: int) -> str:
         return self.rows.label(row)

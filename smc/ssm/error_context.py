@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from smc.distributions.base import brief
-from smc.errors import InvalidValueError, ModelError
+from smc.errors import InvalidValueError, ModelError, StateOverflowError
 
 # Python's and NumPy's words for the usual mistakes in a model's methods, and what to write instead.
 _ADVICE = {
@@ -83,7 +83,8 @@ class ErrorContext:
         if isinstance(error, ModelError):
             error.args = (located(component, where, str(error)),)
         elif isinstance(error, ValueError) and _from_generator(error):
-            failure = InvalidValueError(located(component, where, f"rng was given a bad parameter: {error}."))
+            kind = StateOverflowError if "too large" in str(error) else InvalidValueError
+            failure = kind(located(component, where, f"rng was given a bad parameter: {error}."))
         else:
             error.add_note(f"Raised by {describe(component)} at {where}.")
             for pattern, advice in _ADVICE.items():

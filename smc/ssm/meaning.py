@@ -47,7 +47,8 @@ class MeaningReview:
             self._review_cut_amount(moves, name)
             self._review_lost_amount(timeline, name)
         for name in self._linear:
-            self._review_interpolated_angle(moves, name)
+            for own in [Steps.of_moves(piece, {}) for piece in timeline.pieces] or [moves]:
+                self._review_interpolated_angle(own, name)
         while self._angles and len(moves):
             self._review_pull(Experiment(self._model, timeline, moves.rows[0]), self._angles.pop())
         while self._circular_starts and len(moves):
@@ -94,6 +95,7 @@ class MeaningReview:
         if ticks[0] != latest_tick and (len(own) == 1 or (ticks[1:] != ticks[:-1]).all()):
             return
         is_lost = np.append(ticks[0] == latest_tick, ticks[1:] == ticks[:-1]) & _is_nonzero(cells)[own]
+        is_lost[1:] &= np.diff(timeline.series[own]) == 0
         if is_lost.any() and self._model.divisible is not False:
             # Unless each move belongs to its row, a copy of the value before is taken for one fact, stated twice.
             values = cells.values[own]

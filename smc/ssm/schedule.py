@@ -5,14 +5,14 @@ from __future__ import annotations
 import copy
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from smc.errors import warn
+from smc.errors import DataError, warn
 from smc.results.estimate import ResumePoint
 from smc.results.provenance import Evidence
 from smc.schedule.cells import as_frames, cell_key
@@ -21,6 +21,8 @@ from smc.schedule.cursor import Cursor
 from smc.schedule.frames import FrameRows
 from smc.schedule.rules import Rules
 from smc.schedule.scheduler import schedule
+from smc.schedule.series import SeriesRows, SeriesTimeline
+from smc.schedule.splitting import split_series
 from smc.schedule.steps import COVARIATE, DT, Key, Steps
 from smc.schedule.timeline import Timeline
 from smc.ssm import operations
@@ -31,6 +33,7 @@ from smc.ssm.meaning import MeaningReview
 from smc.ssm.parts import Part
 from smc.ssm.sensor_calls import Purpose, sensor_parts
 from smc.ssm.specification import Specification
+from smc.ssm.start import drawing_the_start
 from smc.typing import Data
 
 LONG_FIRST_GAP = 1.5  # A gap from t0 that is this many times the others cannot pass for one of them.
@@ -46,6 +49,20 @@ def timeline_of(rules: Rules, frames: Sequence[pd.DataFrame], *, observed: bool)
     rows = FrameRows(frames, rules, observed=observed)
     rows.require_columns(list(rules.covariates))
     return Timeline(rules, rows, *schedule(rules, Cursor(), rows))
+
+
+def observed_timeline(model: Specification, rules: Rules, frames: Sequence[pd.DataFrame], by: Hashable) -> Timeline:
+    """Schedule some data. If `by` names a column or a level of the index, each series in it starts afresh."""
+    if by is None:
+        return timeline_of(rules, frames, observed=True)
+    pieces = {}
+    for name, own in split_series(frames, by, rules if model.covariates else None, model).frames.items():
+        try:
+            pieces[name] = timeline_of(rules, own, observed=True)
+        except DataError as error:
+            error.args = (f"In the series {name!r}: {error}",)
+            raise
+    return SeriesTimeline(by, pieces)
 
 
 class Schedule:
@@ -79,11 +96,11 @@ class Schedule:
         self.window: tuple[str, ...] = ()
         self.past = past
         self.moves = Steps.of_moves(timeline, _withheld_from_moves(timeline))
-        parts = []
+        move = operations.move_unwrapped if purpose == "linear" else operations.move
+        parts = [drawing_the_start(self, move)] if timeline.pieces else []
         for name, rows in zip(model.accumulators, timeline.events.resets, strict=True):
             reset = functools.partial(operations.reset, name)
             parts.append(Part(model.transition, reset, Steps.at_rows(timeline, rows, 0), self.layout, "reset"))
-        move = operations.move_unwrapped if purpose == "linear" else operations.move
         parts.append(Part(model.transition, move, self.moves, self.layout, "move"))
         for place, sensor in enumerate(model.sensors):
             parts += sensor_parts(sensor, place, timeline, purpose)
@@ -94,10 +111,10 @@ class Schedule:
         self.unweighed = np.flatnonzero(~self.weighed)
 
     @classmethod
-    def on_data(cls, model: Specification, data: Data, purpose: Purpose) -> Schedule:
+    def on_data(cls, model: Specification, data: Data, purpose: Purpose, by: Hashable = None) -> Schedule:
         """Schedule whatever a user passed as data."""
         frames = as_frames(data, model.columns)
-        return cls(model, timeline_of(rules_for(model, frames), frames, observed=True), purpose)
+        return cls(model, observed_timeline(model, rules_for(model, frames), frames, by), purpose)
 
     def revise(
         self, parts: Sequence[Part], layout: Layout | None = None, n_stages: int = 1, window: tuple[str, ...] = ()
@@ -118,7 +135,7 @@ class Schedule:
     @property
     def index(self) -> pd.Index:
         """The index of a result. A live filter's schedule has none."""
-        assert isinstance(self.timeline.rows, FrameRows)
+        assert isinstance(self.timeline.rows, FrameRows | SeriesRows)
         return self.timeline.rows.index
 
     @property
@@ -200,7 +217,7 @@ class Schedule:
         """Warn of moves that the model cannot have meant. Call it after the transition has been run or traced."""
         message = self.doubt_about_pieces()
         if message is None and self.counts_gaps_as_steps:
-            is_irregular = is_uneven(self._times_of_moves()) or self._is_t0_uneven()
+            is_irregular = self._is_irregular()
             message = ignored_time(self.motion_without_dt) if is_irregular else None
         if message is not None:
             warn(message)
@@ -229,6 +246,16 @@ class Schedule:
                     "little, or index the rows by whole numbers."
                 )
         return None
+
+    def _is_irregular(self) -> bool:
+        timeline = self.timeline
+        if not timeline.pieces:
+            return is_uneven(self._times_of_moves()) or self._is_t0_uneven()
+        gaps = timeline.events.gaps[timeline.rules.move_clock, self.moves.rows]
+        if np.ptp(gaps) <= 1e-9 * gaps.max():
+            return False
+        are_unlike = gaps.max() > LONG_FIRST_GAP * gaps.min()  # Months differ by less.
+        return are_unlike or any(Schedule(self.model, piece, "filter")._is_irregular() for piece in timeline.pieces)
 
     def _is_t0_uneven(self) -> bool:
         """Return whether the gap from `t0` is clearly longer than all those between the rows."""

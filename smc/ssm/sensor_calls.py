@@ -146,7 +146,7 @@ def _by_count(steps: Steps, returns: np.ndarray, partial: bool) -> list[Steps]:
     if not len(steps):
         return []
     gaps = steps.timeline.events.gaps[steps.clock, steps.rows]
-    firsts = np.flatnonzero((gaps > 0) | (np.arange(len(steps)) == 0))
+    firsts = np.flatnonzero((gaps > 0) | (np.diff(steps.timeline.series[steps.rows], prepend=-1) != 0))
     counts = np.add.reduceat(returns.astype(np.int64), firsts)
     members = np.flatnonzero(returns)
     starts = np.cumsum(counts) - counts

@@ -26,7 +26,12 @@ from smc.typing import Array
 
 
 class Specification:
-    """What the algorithms need to know of a `StateSpaceModel`."""
+    """What the algorithms need to know of a `StateSpaceModel`.
+
+    If it stands for a family of models, `resolve_start` returns the `Start` at the parameters of a call's inputs.
+    """
+
+    resolve_start: Any = None
 
     def __init__(self, model: Any) -> None:
         if not isinstance(model.initial, Mapping) or not model.initial:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from smc.ssm.bound import Component
 from smc.ssm.components import Diffuse, Transition
 from smc.ssm.layout import names_in
 from smc.ssm.parts import Operation, Part
-from smc.ssm.schedule import Schedule
 from smc.ssm.views import States, Step
+
+if TYPE_CHECKING:
+    from smc.ssm.schedule import Schedule
 
 
 class Start(Transition):
@@ -28,15 +30,17 @@ class Start(Transition):
         return proper | {name: x[name] for key in self._initial if key not in proper for name in names_in(key)}
 
 
-def drawing_the_start(schedule: Schedule, operation: Operation) -> Part:
-    """Return a move, ahead of all others, that draws the start."""
+def drawing_the_start(schedule: Schedule, operation: Operation = operations.move) -> Part:
+    """Return a move, ahead of all others in its series, that draws the start."""
     model, timeline = schedule.model, schedule.timeline
     start = Component.of(Start(model.initial), model.layout)
-    return Part(start, operation, Steps.at_rows(timeline, np.arange(len(timeline)) == 0, 0), schedule.layout, "start")
+    start.resolve = model.resolve_start
+    is_first = np.diff(timeline.series, prepend=-1) != 0
+    return Part(start, operation, Steps.at_rows(timeline, is_first, 0), schedule.layout, "start")
 
 
-def with_start_part(schedule: Schedule) -> Schedule:
+def with_start_part(schedule: Schedule, operation: Operation = operations.move) -> Schedule:
     """Return a schedule in which a part draws the start, if none does yet."""
     if schedule.has_start_part:
         return schedule
-    return schedule.revise([drawing_the_start(schedule, operations.move), *schedule.parts])
+    return schedule.revise([drawing_the_start(schedule, operation), *schedule.parts])

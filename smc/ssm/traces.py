@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from smc.errors import InvalidValueError
 from smc.schedule.cells import cell_key
 from smc.schedule.steps import Key
 from smc.ssm.error_context import ErrorContext, located
 from smc.ssm.evaluation import Table, tabulate
 from smc.ssm.parts import Part
-from smc.tracing.checks import violation
+from smc.tracing.checks import out_of_range, violation
 from smc.tracing.evaluate import evaluate
-from smc.tracing.graph import PARAMETER, Check, Graph, StepMatrices, Term, ancestry
+from smc.tracing.graph import PARAMETER, Check, Graph, Node, StepMatrices, Term, ancestry
 
 _ROWS_AT_ONCE = 8192
 
@@ -47,6 +46,8 @@ class Trace:
         Each tabulated function's results. Their entries are inputs of the graph, under (function, place of the entry).
     recheck : function, optional
         After new values have been read, it returns whether the graph still says what the code does.
+    held : set of Node
+        The draws of a guided move. They depend on the states, but a derivative holds them fixed.
     """
 
     part: Part
@@ -57,6 +58,7 @@ class Trace:
     real: dict[Key, Any] = field(default_factory=dict)
     tables: dict[Tabulated, Table] = field(default_factory=dict)
     recheck: Callable[[], bool] | None = None
+    held: frozenset[Node] = frozenset()
 
     @property
     def results(self) -> list[Term]:
@@ -123,5 +125,5 @@ class RowValues:
             if not in_bounds.all():
                 place, row = np.argwhere(~in_bounds.T)[0]
                 message = violation(self._checks[place].subject, self._checks[place].rule, checked[row, place])
-                raise InvalidValueError(located(part.definitions, steps.label(start + row), message))
+                raise out_of_range(located(part.definitions, steps.label(start + row), message), checked[row, place])
         return table

@@ -10,12 +10,13 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from smc.errors import InvalidValueError
+from smc.errors import InvalidValueError, StateOverflowError
 from smc.tracing.graph import Check, Node, Rule
 from smc.tracing.symbol import Symbol
 from smc.typing import Array
 
 _LARGEST, _SMALLEST = sys.float_info.max, math.ulp(0.0)
+HUGE = 1e15  # A value that is out of range, and beyond this, has overflowed.
 
 NUMBER = Rule(-math.inf, math.inf, "a number")
 # A location passes any NaN on to a state or a density. Those are checked, so a tape skips this rule.
@@ -54,7 +55,7 @@ def require(value: Array, rule: Rule, subject: str) -> None:
     array = np.asarray(value)
     if not _all_obey(array, rule):
         bad = array[~obeys(array, rule)]
-        raise InvalidValueError(violation(subject, rule, bad[0], len(bad), array.size))
+        raise out_of_range(violation(subject, rule, bad[0], len(bad), array.size), bad[0])
 
 
 def _all_obey(values: np.ndarray, rule: Rule) -> bool:
@@ -74,6 +75,13 @@ def require_whole(value: Array, subject: str) -> None:
 
 def obeys(values: np.ndarray, rule: Rule) -> np.ndarray:
     return (values >= rule.low) & (values <= rule.high)
+
+
+def out_of_range(message: str, example: float) -> InvalidValueError:
+    """Return the error for a value that breaks a rule. It is a `StateOverflowError` if the value is huge."""
+    error = (StateOverflowError if abs(example) > HUGE else InvalidValueError)(message)
+    error.example = float(example)
+    return error
 
 
 def violation(subject: str, rule: Rule, example: float, count: int = 1, size: int = 1) -> str:

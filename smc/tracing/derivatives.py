@@ -62,10 +62,24 @@ _SLOPES: dict[Any, Callable[..., tuple[Any, ...]]] = {
     special.ndtr: lambda y, a: (np.exp(-a * a / 2) / math.sqrt(math.tau),),
     special.logit: lambda y, a: (1 / (a * (1 - a)),),
     special.gammaln: lambda y, a: (special.psi(a),),
+    special.log_ndtr: lambda y, a: (np.exp(-a * a / 2 - y) / math.sqrt(math.tau),),
+    special.ndtri: lambda y, a: (np.exp(y * y / 2) * math.sqrt(math.tau),),
+    special.expit: lambda y, a: (y * (1 - y),),
+    special.i0e: lambda y, a: (special.i1e(a) - np.sign(a) * y,),
 }
-_EXTREMES = {np.maximum, np.minimum, np.fmax, np.fmin}
+# These have a rule for their last argument alone.
+_LAST_SLOPES: dict[Any, Callable[..., Any]] = {
+    special.gammainc: lambda a, x: np.exp((a - 1) * np.log(x) - x - special.gammaln(a)),
+    special.gammaincc: lambda a, x: -np.exp((a - 1) * np.log(x) - x - special.gammaln(a)),
+    special.stdtr: lambda df, t: (
+        np.exp(special.gammaln((df + 1) / 2) - special.gammaln(df / 2) - (df + 1) / 2 * np.log1p(t * t / df))
+        / np.sqrt(math.pi * df)
+    ),
+}
+_ARITHMETIC = np.multiply, np.add, np.subtract, np.negative
+EXTREMES = {np.maximum, np.minimum, np.fmax, np.fmin}
 _STEPWISE = {np.floor, np.rint, np.trunc, np.sign, np.heaviside, np.floor_divide, np.less, np.less_equal, np.equal}
-_PIECEWISE_CONSTANT = {*_STEPWISE, kinds.LOOKUP, kinds.SEARCH, kinds.DRAW}
+PIECEWISE_CONSTANT = {*_STEPWISE, kinds.LOOKUP, kinds.SEARCH, kinds.DRAW}
 
 
 def jacobian(
@@ -137,10 +151,15 @@ def substitute(graph: Graph, terms: Sequence[Term], replacements: Mapping[Node, 
     new: dict[Any, Term] = dict(replacements)
     for node in ancestry(terms):
         if node not in new and any(arg in new for arg in node.args):
-            args = [new.get(arg, arg) for arg in node.args]
-            plain = node.op is WHERE or isinstance(node.op, np.ufunc)
-            new[node] = graph.apply(node.op, *args) if plain else graph.node(node.op, *args, detail=node.detail)
+            new[node] = rebuilt(graph, node, new)
     return [new.get(term, term) for term in terms]
+
+
+def rebuilt(graph: Graph, node: Node, replacements: Mapping[Any, Term]) -> Term:
+    """Return a node's operation on its arguments, of which some may be replaced."""
+    args = [replacements.get(arg, arg) for arg in node.args]
+    is_plain = node.op is WHERE or isinstance(node.op, np.ufunc)
+    return graph.apply(node.op, *args) if is_plain else graph.node(node.op, *args, detail=node.detail)
 
 
 def _differentiate(graph: Graph, outputs: Sequence[Term], variables: set[Node]) -> list[dict[Node, Term]]:
@@ -150,30 +169,38 @@ def _differentiate(graph: Graph, outputs: Sequence[Term], variables: set[Node]) 
         parts = [slopes.get(arg, {}) for arg in node.args]
         if node in variables:
             slopes[node] = {node: 1.0}
-        elif any(parts) and node.op not in _PIECEWISE_CONSTANT:
+        elif any(parts) and node.op not in PIECEWISE_CONSTANT:
             slopes[node] = _chain_rule(graph, node, parts)
     return [slopes.get(output, {}) for output in outputs]
 
 
 def _chain_rule(graph: Graph, node: Node, parts: list[dict[Node, Term]]) -> dict[Node, Term]:
-    if node.op is WHERE or node.op in _EXTREMES:  # Select, as the other branch may be NaN and spoil a product.
+    if node.op is WHERE or node.op in EXTREMES:  # Select, as the other branch may be NaN and spoil a product.
         first = node.args[0] if node.op is WHERE else graph.apply(np.equal, node, node.args[0])
         yes, no = parts[-2:]
         return {key: graph.apply(WHERE, first, yes.get(key, 0.0), no.get(key, 0.0)) for key in yes | no}
     total: dict[Node, Term] = {}
-    for factor, part in zip(_partial_derivatives(graph, node), parts, strict=True):
+    for factor, part in zip(partial_derivatives(graph, node), parts, strict=True):
         for key, slope in part.items():
             total[key] = graph.apply(np.add, total.get(key, 0.0), graph.apply(np.multiply, factor, slope))
     return {key: slope for key, slope in total.items() if identity(slope) != identity(0.0)}
 
 
-def _partial_derivatives(graph: Graph, node: Node) -> Sequence[Term]:
+def has_rule(op: Any, is_varying: Sequence[bool]) -> bool:
+    """Return whether an operation has exact derivatives in those of its arguments that vary."""
+    return op in _ARITHMETIC or op in _SLOPES or (op in _LAST_SLOPES and not any(is_varying[:-1]))
+
+
+def partial_derivatives(graph: Graph, node: Node) -> Sequence[Term]:
+    """Return those of a node in each of its arguments. Where there is no rule, they are central differences."""
     if node.op is np.multiply:
         return node.args[::-1]
     if linear := {np.add: (1.0, 1.0), np.subtract: (1.0, -1.0), np.negative: (-1.0,)}.get(node.op):
         return linear
     y, *args = (Symbol(graph, pack([term], ()), FLOAT, None) for term in (node, *node.args))
     slopes = _SLOPES[node.op](y, *args) if node.op in _SLOPES else _central_differences(node.op, args)
+    if node.op in _LAST_SLOPES:
+        slopes = *slopes[:-1], _LAST_SLOPES[node.op](*args)
     return [slope.terms.item() if isinstance(slope, Symbol) else float(slope) for slope in slopes]
 
 

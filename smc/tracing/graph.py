@@ -23,7 +23,8 @@ CALL = "call"  # (function, shape): a NumPy function of row-level values, which 
 PRODUCT = "product"  # its key in `Graph.matrices`: that matrix times the vector of the arguments
 ITEM = "item"  # its place in the vector that a CALL or a PRODUCT returns
 
-# An input whose key begins with this is a static parameter, and so is the same in all rows.
+# An input whose key begins with this is a static parameter. The key ends with its place among the parameters; or, if
+# each series has its own, with that of the first series and the distance from one series' to the next.
 PARAMETER = "parameter"
 
 _refusals: ContextVar[list[UntraceableError]] = ContextVar("refusals")
@@ -197,6 +198,11 @@ def is_per_particle(term: Term) -> bool:
 
 def is_parameter(node: Node) -> bool:
     return node.op is INPUT and node.detail[0] == PARAMETER
+
+
+def is_shared_parameter(node: Node) -> bool:
+    """Return whether a node is a parameter that is the same in all rows."""
+    return is_parameter(node) and not isinstance(node.detail[1], tuple)
 
 
 def ancestry(terms: Iterable[Term]) -> list[Node]:
