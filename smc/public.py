@@ -18,6 +18,7 @@ from smc.distributions import (
     Beta,
     Binomial,
     Categorical,
+    Censored,
     Distribution,
     Exponential,
     Gamma,
@@ -51,6 +52,8 @@ from smc.inference.likelihood import Likelihood
 from smc.inference.maximum_likelihood import maximum_likelihood
 from smc.inference.particle_gibbs import particle_gibbs
 from smc.inference.pmmh import pmmh
+from smc.inference.predictive import forecast_posterior
+from smc.inference.profiling import profile
 from smc.inference.smc2 import smc2
 from smc.inference.tuning import ParticleCount, choose_n_particles
 from smc.io.tables import read_table
@@ -72,8 +75,9 @@ from smc.results.estimate import (
 )
 from smc.results.expectation import Expectation
 from smc.results.finite import FiniteEstimate
+from smc.results.fit import Fit, Profile
 from smc.results.mixture import MixtureEstimate
-from smc.results.parameters import Fit, ModelPosterior
+from smc.results.parameters import ModelPosterior
 from smc.results.posterior import Posterior
 from smc.results.provenance import Provenance
 from smc.results.tracks import Tracks
@@ -89,6 +93,7 @@ __all__ = [
     "Beta",
     "Binomial",
     "Categorical",
+    "Censored",
     "Checks",
     "Choice",
     "Comparison",
@@ -129,6 +134,7 @@ __all__ = [
     "ParticleFilter",
     "Poisson",
     "Posterior",
+    "Profile",
     "Proposal",
     "Provenance",
     "Ranking",
@@ -161,6 +167,7 @@ __all__ = [
     "extended_kalman_filter",
     "extended_kalman_smoother",
     "forecast",
+    "forecast_posterior",
     "hmm_filter",
     "hmm_smoother",
     "imm_filter",
@@ -179,6 +186,7 @@ __all__ = [
     "particle_smoother",
     "plot",
     "pmmh",
+    "profile",
     "rank_models",
     "read_table",
     "replicate",

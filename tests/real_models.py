@@ -1,5 +1,7 @@
 """Models of the real data sets. Each function returns a model and its data."""
 
+import functools
+
 import numpy as np
 
 import smc
@@ -18,47 +20,63 @@ def macro():
     return model, data
 
 
-class Cholera(smc.Transition):
-    """The model of King, Ionides, Pascual and Bouma (2008), at their estimate. `failed` marks a negative state."""
+PUBLISHED_CHOLERA = {
+    "gamma": 20.8,
+    "eps": 19.1,
+    "m": 0.06,
+    "c": -0.00498,
+    "sd": 3.13,
+    "tau": 0.23,
+    "b": np.array([0.747, 6.38, -3.44, 4.23, 3.33, 4.55]),
+    "w": np.log([0.184, 0.0786, 0.0584, 0.00917, 0.000208, 0.0124]),
+    "shares": np.array([0.621, 0.378, 0.000843, 0.000972, 1.16e-7]),
+}
 
-    max_dt = 1 / 240
-    accumulators = ["deaths", "failed"]
 
-    def sample(self, x, step, rng):
-        gamma, k, mortality, turnover, dt = 20.8, 3 * 19.1, 0.06, 0.02, step.dt
+def cholera_of(population, covariates, gamma, eps, m, c, sd, tau, b, w, shares):
+    """The model of King, Ionides, Pascual and Bouma (2008). `failed` marks a negative state."""
+
+    def sample(x, step, rng):
+        k, turnover, dt = 3 * eps, 0.02, step.dt
         seasons = np.stack([step[f"seas_{j}"] for j in range(1, 7)])
-        beta = np.exp(-0.00498 * step["trend"] + seasons @ [0.747, 6.38, -3.44, 4.23, 3.33, 4.55])
-        reservoir = np.exp(seasons @ np.log([0.184, 0.0786, 0.0584, 0.00917, 0.000208, 0.0124]))
-        noise = 3.13 * rng.standard_normal(len(x)) / np.sqrt(dt)
+        beta, reservoir = np.exp(c * step["trend"] + seasons @ b), np.exp(seasons @ w)
+        noise = sd * rng.standard_normal(len(x)) / np.sqrt(dt)
         new = (reservoir + (beta + noise) * x.I / step["pop"]) * x.S
         rates = {
             "S": step["dpopdt"] + turnover * (step["pop"] - x.S) - new + k * x.R3,
-            "I": new - (mortality + turnover + gamma) * x.I,
+            "I": new - (m + turnover + gamma) * x.I,
             "R1": gamma * x.I - (k + turnover) * x.R1,
             "R2": k * x.R1 - (k + turnover) * x.R2,
             "R3": k * x.R2 - (k + turnover) * x.R3,
-            "deaths": mortality * x.I,
+            "deaths": m * x.I,
         }
         moved = {name: x[name] + rate * dt for name, rate in rates.items()}
         failed = x.failed + sum(1.0 * (value < 0) for value in moved.values())
         return {name: np.maximum(value, 0) for name, value in moved.items()} | {"failed": failed}
 
-
-class DeathRecords(smc.Observation):
-    columns = ["deaths"]
-
-    def log_likelihood(self, y, x, step):
-        density = smc.Normal(x.deaths, 0.23 * x.deaths + 1e-18).logpdf(y.deaths)
+    def log_likelihood(y, x, step):
+        density = smc.Normal(x.deaths, tau * x.deaths + 1e-18).logpdf(y.deaths)
         return np.logaddexp(np.where(x.failed > 0, -np.inf, density), np.log(1e-18))
+
+    start = dict(zip(["S", "I", "R1", "R2", "R3"], population * shares / shares.sum(), strict=True))
+    return smc.StateSpaceModel(
+        start | {"deaths": 0.0, "failed": 0.0},
+        transition(sample=sample, max_dt=1 / 240, accumulators=["deaths", "failed"]),
+        sensor(log_likelihood=log_likelihood, columns=["deaths"]),
+        t0=1891,
+        covariates=dict.fromkeys(covariates, "linear"),
+    )
+
+
+def dhaka_family():
+    """A function of the parameters that returns the model, and the data."""
+    deaths, table = (reference_frame(f"dhaka_{name}", index_col="time") for name in ("deaths", "covariates"))
+    return functools.partial(cholera_of, table["pop"].iloc[0], list(table)), [deaths, table]
 
 
 def dhaka():
-    deaths, table = (reference_frame(f"dhaka_{name}", index_col="time") for name in ("deaths", "covariates"))
-    shares = np.array([0.621, 0.378, 0.000843, 0.000972, 1.16e-7])
-    start = dict(zip(["S", "I", "R1", "R2", "R3"], table["pop"].iloc[0] * shares / shares.sum(), strict=True))
-    start |= {"deaths": 0.0, "failed": 0.0}
-    rules = dict.fromkeys(table.columns, "linear")
-    return smc.StateSpaceModel(start, Cholera(), DeathRecords(), t0=1891, covariates=rules), [deaths, table]
+    build, data = dhaka_family()
+    return build(**PUBLISHED_CHOLERA), data
 
 
 def pound_dollar():
@@ -142,3 +160,16 @@ def great_tits():
 def pound_dollar_in_1997():
     rates = smc.read_table(reference_file("raw/GBP_vs_USD_9798.txt"))["GBP/USD"].to_numpy()
     return smc.models.stochastic_volatility(-1.02, 0.9702, 0.178), 100 * np.diff(np.log(rates))
+
+
+def van_drivers_of(sigma, b, c, s):
+    def deaths(x, step):
+        effects = b * step["law"] + c * np.cos(step["phase"]) + s * np.sin(step["phase"])
+        return {"van_killed": smc.Poisson(np.exp(x.level + effects))}
+
+    move = transition(lambda x, step: {"level": smc.Normal(x.level, sigma)})
+    return smc.StateSpaceModel({"level": smc.Normal(2, 1)}, move, sensor(deaths, ["van_killed"]), time_unit="row")
+
+
+def volatility_of(mu, phi, sigma):
+    return smc.models.stochastic_volatility(mu, phi, sigma)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,8 @@ from smc.results.estimate import Estimate
 from smc.schedule.cells import read_numbers
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
-from smc.ssm.schedule import Schedule
+from smc.ssm.schedule import Schedule, series_of
+from smc.ssm.specification import Specification
 from smc.typing import Data, Seed
 
 _LEVEL = 0.01  # the significance level of all the tests together
@@ -56,6 +57,7 @@ def check(
     n_particles: int = 10_000,
     engine: str = "auto",
     rng: Seed = None,
+    by: Hashable = None,
 ) -> Checks:
     """Judge a model by how well it predicts each row from the rows before it.
 
@@ -74,6 +76,10 @@ def check(
         `auto_filter` chooses.
     n_particles : int
         The size of the filter, and the number of draws from which each row is predicted.
+    by : column or index level, optional
+        Tells apart independent series in one long frame. Their predictions are tested together, and the result is
+        indexed by series and time. `truth` must then name its series in the same way. The method is chosen for the
+        longest series.
 
     References
     ----------
@@ -94,18 +100,23 @@ def check(
     specification = specify(model)
     generator = np.random.default_rng(rng)
     if method == "auto":
-        method = choose_filter(model, data, engine, generator)
+        method = choose_filter(model, data if by is None else _longest(specification, data, by), engine, generator)
+    if by is not None and isinstance(truth, pd.DataFrame):
+        truth = truth.set_index(by, append=True) if by in truth.columns else truth
+        truth = truth.swaplevel() if truth.index.names[1:] == [by] else truth
     if method == "kalman":
-        schedule = Schedule.on_data(specification, data, "linear")
+        schedule = Schedule.on_data(specification, data, "linear", by)
         true_states = _aligned(truth, schedule.index, schedule.layout.labels)
         predictions, source = by_kalman(schedule), "the Kalman filter"
     else:
         specification.require_proper_start("predictions by simulation")
-        schedule = Schedule.on_data(specification, data, "filter")
+        schedule = Schedule.on_data(specification, data, "filter", by)
         true_states = _aligned(truth, schedule.index, schedule.layout.labels)
         if method in _WITHOUT_PARTICLES:
             routine, source = _WITHOUT_PARTICLES[method]
-            predictions = by_distributions(schedule, routine(model, data, engine=engine), options, generator)
+            parts = [data] if by is None else list(series_of(specification, data, by).values())
+            estimates = [routine(model, part, engine=engine) for part in parts]
+            predictions = by_distributions(schedule, estimates, options, generator)
         else:
             predictions = by_particles(schedule, dataclasses.replace(options, method=method), generator)
             source = f"{options.n_particles:,} particles" + ("" if method == "bootstrap" else f" ({METHODS[method]})")
@@ -143,6 +154,10 @@ def check(
         _n_untested=int(n_untested),
         _failure=failure,
     )
+
+
+def _longest(model: Specification, data: Data, by: Hashable) -> list[pd.DataFrame]:
+    return max(series_of(model, data, by).values(), key=lambda frames: sum(map(len, frames)))
 
 
 def _aligned(truth: pd.DataFrame | pd.Series | None, index: pd.Index, labels: list[str]) -> np.ndarray:

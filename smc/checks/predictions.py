@@ -46,6 +46,7 @@ class Predictions(NamedTuple):
 def by_kalman(schedule: Schedule) -> Predictions:
     """Take the innovations of each row from the Gaussian step. Raises `NotLinearGaussianError` if there are none."""
     start = linear_start(schedule.model)
+    start = start.only_diffuse() if schedule.has_start_part else start
     system = LinearSystem(schedule)
     run = Recursion(system, start, keeps="predicted")
     run.filter()

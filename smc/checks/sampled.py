@@ -55,18 +55,21 @@ def by_particles(schedule: Schedule, options: Options, rng: np.random.Generator)
     return predictor.predictions(results.log_likelihoods, results.means, covariances, is_trusted, failure)
 
 
-def by_distributions(schedule: Schedule, estimate: Estimate, options: Options, rng: np.random.Generator) -> Predictions:
-    """Predict each row from draws of a filter's distribution at the row before."""
+def by_distributions(
+    schedule: Schedule, estimates: list[Estimate], options: Options, rng: np.random.Generator
+) -> Predictions:
+    """Predict each row from draws of a filter's distribution at the row before. Each series has its own estimate."""
     n_particles, is_angle = options.n_particles, schedule.layout.angular()
     predictor = _Predictor(PreparedModel(schedule, options.engine, n_particles), n_particles, None, rng)
-    for row in range(len(estimate._mean)):
-        predictor.predict()
-        states = estimate._draws(row, n_particles, rng).to_numpy(float).T
-        predictor.start_from(np.where(is_angle[:, None], wrap(states), states), np.full(n_particles, 1 / n_particles))
-    is_trusted = np.ones(len(estimate._mean), bool)
-    covariances = estimate.cov
-    assert covariances is not None
-    return predictor.predictions(estimate._log_likelihoods, estimate._mean, covariances, is_trusted, None)
+    for estimate in estimates:
+        for row in range(len(estimate._mean)):
+            predictor.predict()
+            states = estimate._draws(row, n_particles, rng).to_numpy(float).T
+            states = np.where(is_angle[:, None], wrap(states), states)
+            predictor.start_from(states, np.full(n_particles, 1 / n_particles))
+    fields = ([getattr(estimate, name) for estimate in estimates] for name in ("_log_likelihoods", "_mean", "cov"))
+    log_likelihoods, means, covariances = map(np.concatenate, fields)
+    return predictor.predictions(log_likelihoods, means, covariances, np.ones(len(means), bool), None)
 
 
 class _Predictor:

@@ -19,7 +19,7 @@ from smc.cli.messages import say
 from smc.cli.options import Shared
 from smc.errors import DataError, InvalidValueError, ModelError
 from smc.inference.priors import Prior
-from smc.results.parameters import Fit
+from smc.results.fit import Fit
 from smc.ssm.model import StateSpaceModel, specify
 
 _ROWS_FITTED = 20_000  # where the parameters are only a means to the states

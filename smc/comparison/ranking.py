@@ -22,7 +22,7 @@ from smc.inference.smc2 import smc2
 from smc.plotting import plot
 from smc.replication import replicate
 from smc.results.estimate import Estimate
-from smc.results.parameters import Fit
+from smc.results.fit import Fit
 from smc.ssm.model import StateSpaceModel
 from smc.typing import Data, Seed
 
@@ -154,7 +154,7 @@ def _run(given: Any, data: Data | None, n_particles: int, n_jobs: int, seed: int
 
 def _score(name: Any, result: Any) -> _Score:
     if isinstance(result, Fit):
-        penalised = result.log_likelihood - len(result.parameters)
+        penalised = result.log_likelihood - result.n_parameters
         return _Score("penalised log-likelihood", penalised, result.log_likelihood_se)
     if isinstance(result, Estimate) and result._evidence.readings and not math.isnan(result.log_likelihood):
         error = max(getattr(result, "log_likelihood_se", 0.0), shortfall(result))

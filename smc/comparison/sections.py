@@ -13,7 +13,8 @@ from smc.plotting import plot
 from smc.plotting.choosing import MOST_PANELS
 from smc.results.checks import Checks
 from smc.results.estimate import Estimate, ParticleEstimate
-from smc.results.parameters import Fit, ModelPosterior
+from smc.results.fit import Fit
+from smc.results.parameters import ModelPosterior
 from smc.results.posterior import Posterior
 from smc.results.tracks import Tracks
 
@@ -49,7 +50,7 @@ def section_of(result: object, truth: pd.DataFrame | None) -> Section:
     if isinstance(result, Posterior):
         return _posterior_section(result, truth)
     if isinstance(result, Fit):
-        tables = {"The estimate": result.summary(), "Where each search ended": result.starts}
+        tables = {"The estimate": result._shown(), "Where each search ended": result.starts}
         return Section(None, _as_sentence(result), {result.method: result}, tables)
     if isinstance(result, Tracks):
         first_track = dict(list(result.items())[:1])

@@ -2,6 +2,7 @@
 
 from smc.distributions.base import Distribution
 from smc.distributions.bounded import Beta, TruncatedNormal, Uniform
+from smc.distributions.censored import Censored
 from smc.distributions.circular import VonMises, WrappedNormal
 from smc.distributions.discrete import Bernoulli, Binomial, Categorical, NegativeBinomial, Poisson
 from smc.distributions.mixture import Mixture
@@ -15,6 +16,7 @@ __all__ = [
     "Beta",
     "Binomial",
     "Categorical",
+    "Censored",
     "Distribution",
     "Exponential",
     "Gamma",

@@ -22,8 +22,7 @@ from smc.memory import require_memory
 from smc.results.mixture import MixtureEstimate
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
-from smc.ssm.schedule import Schedule
-from smc.ssm.start import with_start_part
+from smc.ssm.schedule import Schedule, with_start_part
 from smc.tracks import per_track
 from smc.typing import Data
 

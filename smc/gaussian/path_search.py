@@ -18,8 +18,7 @@ from smc.gaussian.riccati import SENSOR, Path, Policy, go_back, roll_out, spread
 from smc.gaussian.small_matrices import clip_to_concave
 from smc.memory import require_memory
 from smc.ssm import operations
-from smc.ssm.schedule import Schedule
-from smc.ssm.start import with_start_part
+from smc.ssm.schedule import Schedule, with_start_part
 from smc.tracing.graph import UntraceableError
 
 _MOST_ITERATIONS = 300

@@ -47,7 +47,9 @@ class KalmanScore:
             np.zeros((n_kept, d, q)),
             np.zeros((q, q)),
             np.zeros((m, q)),
-            *(np.zeros((m, m)) for _ in range(3)),
+            np.zeros((m, m)),
+            np.zeros((m, m)),
+            np.zeros((m, m)),
             np.zeros((np.diff(system.first_call).max(), np.diff(stops).max())),
             np.zeros((2, m + q)),
         )

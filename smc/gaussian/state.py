@@ -39,6 +39,12 @@ class State(NamedTuple):
         mean = np.append(mean, np.zeros(p))
         return cls(W, mean, np.abs(mean), np.full(p, OPEN))
 
+    def only_diffuse(self) -> State:
+        """Return this start with no mean and no noise, for a schedule whose first part draws those."""
+        W = self.W.copy()
+        W[:, len(self.flat) :] = 0.0
+        return State(W, np.zeros_like(self.mean), np.zeros_like(self.peaks), self.flat)
+
     def moments(self) -> Moments:
         """Return the one Gaussian of a start that no reading has touched."""
         p = len(self.flat)

@@ -17,7 +17,7 @@ from smc.ssm.factors import Conditional
 from smc.ssm.finite import outcomes_by_column, require_distribution
 from smc.ssm.inputs import Inputs
 from smc.ssm.parts import Part
-from smc.ssm.start import with_start_part
+from smc.ssm.schedule import with_start_part
 from smc.ssm.tracer import trace_parts
 from smc.ssm.traces import Trace
 from smc.ssm.views import States, graph_in

@@ -15,15 +15,13 @@ from smc.gaussian.linear_system import LinearSystem, linear_start
 from smc.gaussian.nonlinear import ApproximateRecursion, Approximation, require_means
 from smc.gaussian.recursion import Recursion
 from smc.gaussian.score import KalmanScore
-from smc.gaussian.state import State
 from smc.hmm.chain import FiniteChain
 from smc.hmm.filtering import ForwardPass
 from smc.hmm.score import finite_score
 from smc.inference.family import ParametricModel
 from smc.inference.reusable import Parametric
 from smc.ssm import operations
-from smc.ssm.schedule import Schedule
-from smc.ssm.start import with_start_part
+from smc.ssm.schedule import Schedule, with_start_part
 
 
 class Estimator(Parametric, Protocol):
@@ -50,7 +48,7 @@ class GaussianEstimator:
         if approximation is None:
             self._start = linear_start(model)
             if schedule.has_start_part:
-                self._start = _only_diffuse(self._start)
+                self._start = self._start.only_diffuse()
             self._run = Recursion(LinearSystem(schedule), self._start, keeps="likelihood")
         else:
             require_means(model)
@@ -107,13 +105,6 @@ class GaussianEstimator:
 
     def review(self) -> bool:
         return self._run.n_done == len(self._run.records.log_likelihoods) and self._run.review_angles()
-
-
-def _only_diffuse(start: State) -> State:
-    """Return a start with no mean and no noise, for a schedule whose first part draws those."""
-    W = start.W.copy()
-    W[:, len(start.flat) :] = 0.0
-    return State(W, np.zeros_like(start.mean), np.zeros_like(start.peaks), start.flat)
 
 
 class LaplaceEstimator:

@@ -6,8 +6,11 @@ Each particle carries parameters of its own. They are perturbed at every row, an
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
-from typing import Any
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,17 +19,20 @@ from smc.engine.backend import Backend
 from smc.engine.feynman_kac import FeynmanKac
 from smc.engine.loop import Run
 from smc.engine.preparation import PreparedModel
-from smc.errors import InvalidValueError, ModelError, ZeroLikelihoodError
+from smc.errors import InvalidValueError, ModelError, ZeroLikelihoodError, suggest
 from smc.inference.family import ParametricModel
-from smc.inference.likelihood import Likelihood, storable_key
-from smc.inference.priors import Bounds
+from smc.inference.iterating import IterativeSearch, SearchState
+from smc.inference.likelihood import storable_key
+from smc.inference.objective import Objective
+from smc.inference.overflow import OverflowRule
+from smc.mcmc.parameters import Space
 from smc.particle.options import Options
 from smc.schedule.steps import Key, Steps
 from smc.ssm.bound import Component
 from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout
 from smc.ssm.parts import Part
-from smc.ssm.start import drawing_the_start
+from smc.ssm.schedule import drawing_the_start
 from smc.ssm.statefulness import StatefulError
 from smc.ssm.trial_steps import trial_steps
 from smc.ssm.views import States, only
@@ -40,55 +46,116 @@ _PERTURBATION_STD = "standard deviation of the perturbation"
 _FIRST_PERTURBATION, _LAST_PERTURBATION = 0.7, 0.03
 # The last pass may add at most this multiple of the population's variance. With more, it forgets the early rows.
 _LAST_VARIANCE_RATIO = 1.0
+_INITIAL_ROWS = 10  # By default, an initial value's one perturbation is that of a row in a series of this length.
 _N_SPREAD_CHECKS = 4  # The spread is measured at several rows, since any one may be an outlier that few particles fit.
 
 
-class IteratedFilter:
-    """A search by IF2, whose estimate is the mean of the population over the last tenth of the passes.
+class Perturbations(NamedTuple):
+    """The user's control of IF2.
 
-    Each parameter's scale is only a guess, so it shrinks if the data hold the population much tighter than the
-    perturbations spread it.
+    Attributes
+    ----------
+    stds : array
+        Each parameter's standard deviation in one row of the first pass, in z; or NaN if IF2 is to choose it.
+    cooling : float or None
+        The share of that which is left after 50 passes.
+    is_initial : array
+        Whether each parameter is perturbed only at the start.
     """
 
+    stds: np.ndarray
+    cooling: float | None
+    is_initial: np.ndarray
+
+    @classmethod
+    def of(cls, space: Space, given: Any, cooling: Any, initial: Sequence[str]) -> Perturbations:
+        """Check the options of `maximum_likelihood`."""
+        if cooling is not None and not (isinstance(cooling, numbers.Real) and 0 < float(cooling) <= 1):
+            raise ValueError(f"cooling is the share of a perturbation that is left after 50 passes; got {cooling!r}.")
+        if isinstance(initial, str):
+            raise ValueError(f"initial_value_parameters must be a list of names, such as [{initial!r}].")
+        sizes = given if isinstance(given, Mapping) else dict.fromkeys(space.shapes if given is not None else (), given)
+        stds, is_initial = np.full(len(space.labels), np.nan), np.zeros(len(space.labels), bool)
+        for name, size in sizes.items():
+            values = np.ravel(size)
+            places = _places(space, name, "perturbations")
+            is_valid = values.dtype.kind in "iuf" and len(values) in (1, places.sum())
+            if not (is_valid and np.all((values >= 0) & (values < math.inf))):
+                raise ValueError(f"The perturbation of {name!r} must be a standard deviation, or zero; got {size!r}.")
+            stds[places] = values
+        for name in initial:
+            is_initial |= _places(space, name, "initial_value_parameters")
+        return cls(stds, float(cooling or 0.5) if cooling or sizes else None, is_initial)
+
+
+def _places(space: Space, name: str, option: str) -> np.ndarray:
+    places = np.array([name in (label, label.partition("[")[0]) for label in space.labels])
+    if not places.any():
+        raise ModelError(f"{option} names {name!r}, which the start does not. {suggest(name, space.shapes)}")
+    return places
+
+
+class IteratedFilter(IterativeSearch):
+    """A search by IF2, whose point at each pass is the mean of the population.
+
+    Each parameter's scale is only a guess, so it shrinks if the data hold the population much tighter than the
+    perturbations spread it. Perturbations that the user has set do not.
+    """
+
+    name = "IF2"
+    share = 0.1
     n_iterations = 100
 
     def __init__(
-        self, likelihood: Likelihood, bounds: Bounds, scales: np.ndarray, options: Options, n_iterations: int
+        self, objective: Objective, n_iterations: int | None, options: Options, perturbations: Perturbations
     ) -> None:
-        self._estimators = likelihood._estimators
-        self._bounds = bounds
-        self._scales = scales
+        super().__init__(objective, n_iterations)
+        self._estimators = objective.likelihood._estimators
+        self._bounds = objective.bounds
+        self._scales = objective.scales
         self._options = options
-        self.n_iterations = n_iterations
-        self._backend()  # Refuse an unsuitable model before any search starts.
+        self._perturbations = perturbations
+        if self._estimators.family.space.per_series:
+            raise ModelError("IF2 cannot give each series its own parameters. Use method='auto' or 'gradient'.")
+        self._rule: OverflowRule | None = OverflowRule(self._backend())
 
-    def __call__(self, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Search from `z`. Return the start and each pass's mean, with the estimate in place of the last."""
-        backend = self._backend()
-        columns = backend.schedule.layout.columns
-        own = columns[_PARAMETERS]
-        n_rows = len(backend.schedule.timeline)
-        run = Run.start(backend, self._options.n_particles, 0, self._options.settings(None))
-        population = np.tile(z[:, None], self._options.n_particles)
-        scales = self._scales
-        track = [z]
-        for perturbation in np.geomspace(_FIRST_PERTURBATION, _LAST_PERTURBATION, self.n_iterations):
-            run.restart(storable_key(rng))
-            run.cloud.current[own] = population
-            run.cloud.current[columns[_PERTURBATION_STD]] = perturbation * scales[:, None] / math.sqrt(n_rows)
-            widest = np.zeros(len(z))
-            try:
-                while run.n_done < n_rows:
-                    run.advance(math.ceil(n_rows / _N_SPREAD_CHECKS))
-                    widest = np.maximum(widest, weights.moments(run.cloud.latest[own].T, run.cloud.weights())[1])
-            except ZeroLikelihoodError:  # The next pass perturbs the same population afresh.
-                track.append(track[-1])
-                continue
-            population = run.cloud.latest[own][:, resampling.systematic(run.cloud.weights(), rng=rng)]
-            track.append(population.mean(axis=1))
-            growth = _LAST_VARIANCE_RATIO * perturbation / _LAST_PERTURBATION * (widest / (perturbation * scales)) ** 2
-            scales = np.minimum(scales * np.clip(growth, 0.5, 1.2), self._scales)
-        return np.array([*track[:-1], np.mean(track[-1 - self.n_iterations // 10 :], axis=0)])
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_rule": None}  # A worker traces the model for itself.
+
+    def memory(self, z: np.ndarray) -> np.ndarray:
+        return np.tile(z[:, None], self._options.n_particles)
+
+    def step(self, state: SearchState) -> np.ndarray:
+        (given, cooling, is_initial), likelihood = self._perturbations, self.objective.likelihood
+        level = np.geomspace(_FIRST_PERTURBATION, _LAST_PERTURBATION, self.n_iterations)[state.n_done]
+        level = level if cooling is None else _FIRST_PERTURBATION * cooling ** (state.n_done / 50)
+        stds = level * state.scales / np.sqrt(np.where(is_initial, _INITIAL_ROWS, likelihood._n_rows))
+        stds = np.where(np.isnan(given), stds, given * level / _FIRST_PERTURBATION) * (self._scales > 0)
+        self._rule = self._rule or OverflowRule(self._backend())
+        try:
+            run, widest = self._rule(functools.partial(self._pass, state.memory, stds, storable_key(state.rng)))
+        except ZeroLikelihoodError:  # The next pass perturbs the same population afresh.
+            return state.track[state.n_done]
+        finally:
+            likelihood._n_overflows += self._rule.has_overflowed
+        own = run.backend.schedule.layout.columns[_PARAMETERS]
+        state.memory = run.cloud.latest[own][:, resampling.systematic(run.cloud.weights(), rng=state.rng)]
+        growth = _LAST_VARIANCE_RATIO * level / _LAST_PERTURBATION * (widest / (level * state.scales)) ** 2
+        growth = np.where(is_initial | (self._scales == 0), 1.0, np.clip(growth, 0.5, 1.2))
+        state.scales = np.minimum(state.scales * growth, self._scales)
+        return state.memory.mean(axis=1)
+
+    def _pass(self, population: np.ndarray, stds: np.ndarray, key: int, backend: Backend) -> tuple[Run, np.ndarray]:
+        """Filter once. Return the run, and the largest spread that the population has had in each parameter."""
+        columns, n_rows = backend.schedule.layout.columns, len(backend.schedule.timeline)
+        own, widest = columns[_PARAMETERS], np.zeros(len(stds))
+        run = Run.start(backend, self._options.n_particles, key, self._options.settings(None))
+        run.cloud.current[own] = population
+        run.cloud.current[columns[_PERTURBATION_STD]] = stds[:, None]
+        while run.n_done < n_rows:
+            run.advance(math.ceil(n_rows / _N_SPREAD_CHECKS))
+            widest = np.maximum(widest, weights.moments(run.cloud.latest[own].T, run.cloud.weights())[1])
+        return run, widest
 
     def _backend(self) -> Backend:
         """Return the bootstrap filter for the states and the parameters together, with a perturbation in each row."""
@@ -98,20 +165,21 @@ class IteratedFilter:
         layout = model.layout.extended(dict.fromkeys([_PARAMETERS, _PERTURBATION_STD], self._scales.shape))
         start = drawing_the_start(schedule)
 
-        def perturb(transition: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Array]:
-            noise = x[_PERTURBATION_STD] * rng.standard_normal(x[_PARAMETERS].shape)
+        def perturb(transition: Component, x: States, inputs: Inputs, rng: Any, is_first: bool = False) -> Any:
+            is_moved = 1.0 * (is_first | ~self._perturbations.is_initial)
+            noise = is_moved * x[_PERTURBATION_STD] * rng.standard_normal(x[_PARAMETERS].shape)
             return {**only(model.layout.shapes, x), _PARAMETERS: x[_PARAMETERS] + noise}
 
         def begin(component: Component, x: States, inputs: Inputs, rng: Any) -> dict[str, Array]:
-            perturbed = perturb(component, x, inputs, rng)
+            perturbed = perturb(component, x, inputs, rng, is_first=True)
             draw_start = self._per_particle(start, layout).operation
             return perturbed | draw_start(component, States(perturbed, len(x)), inputs, rng)
 
-        later = Steps.at_rows(model.timeline, np.arange(len(model.timeline)) > 0, 0)
+        later = Steps.at_rows(model.timeline, np.diff(model.timeline.series, prepend=-1) == 0, 0)
         parts = [
             dataclasses.replace(start, operation=begin, layout=layout, derived=True),
             Part(model.transition, perturb, later, layout, "move", derived=True),
-            *(self._per_particle(part, layout) for part in schedule.parts),
+            *(self._per_particle(part, layout) for part in schedule.parts if part.role != "start"),
         ]
         engine = "auto" if self._estimators.reason is None else "numpy"
         prepared = PreparedModel(plain, engine, self._options.n_particles)

@@ -1,10 +1,11 @@
-"""Metropolis-Hastings on the exact likelihood of a linear-Gaussian model. The step itself is in `metropolis`."""
+"""MCMC on an exact likelihood. The steps themselves are in `metropolis` and `nuts`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Unpack
 
+from smc.inference.likelihood import EXACT
 from smc.inference.metropolis import sample_by_metropolis
 from smc.inference.problem import Problem
 from smc.io.files import FilePath
@@ -21,12 +22,17 @@ def kalman_mcmc(
     prior: Mapping[str, Any],
     data: Data,
     *,
+    by: Hashable = None,
+    per_series: Sequence[str] = (),
     start: Start | None = None,
     n_paths: int | None = None,
     checkpoint: FilePath | None = None,
     **options: Unpack[Options],
 ) -> ModelPosterior:
-    """Sample the posterior of a linear-Gaussian model's parameters, by adaptive Metropolis on the exact likelihood.
+    """Sample the posterior of the parameters of a linear-Gaussian or finite-state model, from its exact likelihood.
+
+    With six parameters or more, and a model that has a gradient, it uses the no-U-turn sampler. Otherwise it uses
+    adaptive Metropolis.
 
     Parameters
     ----------
@@ -35,6 +41,8 @@ def kalman_mcmc(
     prior : mapping
         A continuous distribution for each parameter's name, on the scale that `build` takes.
     data : DataFrame, Series, array, or a list of frames
+    by, per_series
+        They are as in `Likelihood`. Each series' own value of a parameter has that parameter's prior.
     start : mapping, or a list with one for each chain, optional
         By default the chains start apart, around the posterior, which a short pilot run finds.
     n_paths : int, optional
@@ -59,6 +67,8 @@ def kalman_mcmc(
     [40.0, 120.0]
     """
     check_options(options)
-    problem = Problem("Kalman MCMC", build, prior, data, None, options.get("rng"))
+    problem = Problem("Kalman MCMC", build, prior, data, EXACT, options.get("rng"), by, per_series)
+    if problem.likelihood.method == "hmm":
+        problem.method = "Hidden Markov MCMC"
     posterior, paths, _ = sample_by_metropolis(problem, None, start, n_paths, checkpoint, options)
     return problem.result(posterior, paths)

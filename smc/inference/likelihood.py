@@ -97,6 +97,16 @@ class Likelihood:
     (-632.5456, -632.5456)
     """
 
+    _family: Family
+    _estimators: Reusable[Estimator]
+    _method: str
+    _alpha: float
+    _n_particles: int
+    _n_rows: int
+    _n_overflows: int
+    _needs_review: bool
+    _has_checked_jumps: bool
+
     @options_by_name
     def __init__(
         self,
@@ -146,13 +156,15 @@ class Likelihood:
         self._has_checked_jumps = False
         self._family = family
         self._n_particles = options.n_particles
+        refusals = []
         for method in methods:
             try:
                 self._estimators = _estimators(family, method, options)
                 break
-            except (NotLinearGaussianError, NotFiniteError):
+            except (NotLinearGaussianError, NotFiniteError) as error:
+                refusals.append(error)
                 if method == methods[-1] or family.model(family.reference).diffuse:
-                    raise
+                    raise refusals[0] from None
         self._method = method
         self._n_rows = len(self._schedule.timeline)
         self._needs_review = self._method in _SEARCHING or bool(self._schedule.layout.angles)

@@ -8,10 +8,11 @@ import math
 import numpy as np
 
 from smc.errors import ModelError, ZeroLikelihoodError
-from smc.inference.likelihood import Likelihood, storable_key
+from smc.inference.iterating import IterativeSearch, SearchState
+from smc.inference.likelihood import storable_key
+from smc.inference.objective import Objective
 from smc.inference.optimisation import minimise
 from smc.inference.paths import PathSampler, path_density
-from smc.inference.priors import Bounds
 from smc.inference.reusable import Reusable
 from smc.memory import require_memory
 from smc.particle.options import Options
@@ -21,18 +22,17 @@ _N_PATHS = 256
 _N_BACKWARD_STEPS = 4
 
 
-class MonteCarloEM:
-    """A search by EM, whose estimate is the mean of the last quarter of the iterations, to average out their noise."""
+class MonteCarloEM(IterativeSearch):
+    """A search by EM."""
 
+    name = "Monte Carlo EM"
+    share = 0.25
     n_iterations = 200
 
-    def __init__(
-        self, likelihood: Likelihood, bounds: Bounds, scales: np.ndarray, options: Options, n_iterations: int
-    ) -> None:
-        self._likelihood = likelihood
-        self._bounds = bounds
-        self._scales = scales
-        self.n_iterations = n_iterations
+    def __init__(self, objective: Objective, n_iterations: int | None, options: Options) -> None:
+        super().__init__(objective, n_iterations)
+        self._likelihood = likelihood = objective.likelihood
+        self._bounds = objective.bounds
         family, model = likelihood._family, likelihood._schedule.model
         size = 8 * likelihood._n_rows * (len(model.layout.labels) + 2) * (options.n_particles + _N_PATHS)
         require_memory(size, f"The history of {options.n_particles:,} particles", "Use fewer, or method='if2'.")
@@ -45,20 +45,15 @@ class MonteCarloEM:
                 f"{error.reason}. Use method='if2'."
             ) from error
 
-    def __call__(self, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Search from `z`. Return the start and each iterate, with the estimate in place of the last."""
-        scales = self._scales / math.sqrt(self._likelihood._n_rows)
-        track = [z]
-        for _ in range(self.n_iterations):
-            paths = self._sampler.at(self._bounds.constrain(track[-1]))(storable_key(rng), _N_PATHS, _N_BACKWARD_STEPS)
-            track.append(minimise(functools.partial(self._loss, paths), track[-1], scales, gtol=1e-3))
-        return np.array([*track[:-1], np.mean(track[-1 - self.n_iterations // 4 :], axis=0)])
+    def step(self, state: SearchState) -> np.ndarray:
+        z, scales = state.track[state.n_done], self.objective.scales / math.sqrt(self._likelihood._n_rows)
+        paths = self._sampler.at(self._bounds.constrain(z))(storable_key(state.rng), _N_PATHS, _N_BACKWARD_STEPS)
+        return minimise(functools.partial(self._loss, paths), z, scales, gtol=1e-3)
 
     def _loss(self, paths: np.ndarray, z: np.ndarray) -> float:
         values = self._bounds.constrain(z)
         try:
             return -self._density.at(values)(paths).mean() if self._bounds.contains(values) else math.inf
-        except ZeroLikelihoodError:
+        except (ZeroLikelihoodError, ModelError, OverflowError) as error:
+            self._likelihood._reject(error, values)
             return math.inf
-        except ModelError as error:
-            raise self._likelihood._family.explained(error, values) from None

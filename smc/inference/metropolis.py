@@ -1,13 +1,17 @@
-"""Metropolis-Hastings on a model's parameters: with the Kalman likelihood, or with a particle estimate of it."""
+"""Metropolis-Hastings on a model's parameters: with an exact likelihood, or with a particle estimate of it."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from smc.errors import ConvergenceWarning, warn
 from smc.inference.likelihood import Likelihood, storable_key
+from smc.inference.nuts import NoUTurn
+from smc.inference.objective import Objective
 from smc.inference.pilot import PilotRun, find_start
 from smc.inference.priors import Prior
 from smc.inference.problem import Problem
@@ -17,6 +21,9 @@ from smc.io.files import FilePath
 from smc.mcmc.runner import Chain, Options, Start
 from smc.particle.options import TWISTED
 from smc.results.posterior import Posterior
+
+_FEWEST_FOR_GRADIENT = 6  # parameters
+_MOST_DIVERGENT = 0.005
 
 
 def sample_by_metropolis(
@@ -32,14 +39,32 @@ def sample_by_metropolis(
     n_paths = problem.count_paths(n_paths)
 
     def make(pilot: PilotRun, given: np.ndarray | None, n_warmup: int, rng: np.random.Generator) -> Chain:
-        kind = SurrogateMetropolis if likelihood.method == TWISTED else Metropolis
+        kind: Callable[..., Chain] = SurrogateMetropolis if likelihood.method == TWISTED else Metropolis
+        kind = NoUTurn if _gradient_pays(problem, pilot) else kind
         return kind(prior, likelihood, pilot, given, n_warmup, rng)
 
     posterior, pilot, _ = problem.run_chains(make, n_particles, start, checkpoint, options, ("log_likelihood", "key"))
+    if (rate := np.mean(posterior.statistics.get("divergence_rate", 0.0))) > _MOST_DIVERGENT:
+        warn(
+            f"{rate:.1%} of the trajectories diverged, so the chains may have missed a narrow part of the posterior. "
+            "Let build take parameters that depend less on each other, or tighten the priors.",
+            ConvergenceWarning,
+        )
     draws = posterior.draws.to_numpy()
     keys = posterior._extras.pop("key")
     chosen = np.linspace(0, len(draws) - 1, n_paths).round().astype(int)
     return posterior, [likelihood._path(draws[k], pilot.n_particles, int(keys[k]), problem.rng) for k in chosen], pilot
+
+
+def _gradient_pays(problem: Problem, pilot: PilotRun) -> bool:
+    """Return whether to use the no-U-turn sampler. A checkpoint goes on with the sampler that began it."""
+    if problem.file is not None and problem.file.stored:
+        return "chain.step_length" in problem.file.section("chain 0")
+    if not problem.likelihood._is_exact or len(pilot.cov) < _FEWEST_FOR_GRADIENT:
+        return False
+    return Objective(problem.likelihood, problem.prior.bounds, np.ones(len(pilot.cov))).has_gradient(
+        pilot.z.mean(axis=0)
+    )
 
 
 class Metropolis(Chain):

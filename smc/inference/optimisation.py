@@ -1,4 +1,4 @@
-"""Maximises an exact likelihood, and reads standard errors from its curvature at the maximum."""
+"""Maximises a likelihood that has no Monte Carlo noise, and finds the curvature at its peak."""
 
 from __future__ import annotations
 
@@ -8,13 +8,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from smc.errors import ConvergenceWarning, InvalidValueError, warn
-from smc.inference.likelihood import Likelihood
-from smc.inference.priors import Bounds
+from smc.errors import ModelError
+from smc.inference.objective import Objective
 
 # Over a finite-difference step, the log-likelihood should fall by this: far above rounding, yet still quadratically.
 _DROP = 1e-3
 _LINEAR_STEP = 0.02  # A bounded value is nearly linear over this step in z.
+_LONGEST_BOUNDED_STEP = 1.5  # A longer one may land on the plateau beside a bound.
+_LEAST_GAIN = 1e-10
+_MOST_ITERATIONS, _MOST_ATTEMPTS = 1000, 10
 
 
 def minimise(loss: Callable[[np.ndarray], float], z: np.ndarray, scales: np.ndarray, **options: float) -> np.ndarray:
@@ -29,104 +31,128 @@ def minimise(loss: Callable[[np.ndarray], float], z: np.ndarray, scales: np.ndar
     return z + scales * optimize.minimize(scaled, np.zeros(len(z)), method="BFGS", jac="3-point", options=options).x
 
 
-class ExactSearch:
-    """A search for the maximum of the Kalman likelihood, which alternates Nelder-Mead and BFGS."""
+def climb(objective: Objective, start: np.ndarray) -> np.ndarray:
+    """Return the peak that the BFGS method reaches. It begins afresh for as long as that gains anything.
 
-    def __init__(self, likelihood: Likelihood, bounds: Bounds, scales: np.ndarray) -> None:
-        self._likelihood = likelihood
-        self._bounds = bounds
-        self._scales = scales
-        self._is_bounded = np.isfinite(bounds.low) | np.isfinite(bounds.high)
-
-    def __call__(self, start: np.ndarray, _: np.random.Generator) -> np.ndarray:
-        """Return the start and the estimate, as points z.
-
-        The simplex goes first: from far off, a gradient's long step may land on the plateau beside a bound.
-        """
-        from scipy import optimize
-
-        z = start
-        for _attempt in range(10):
-            before = self._loss(z)
-            if before == math.inf:
+    Raises the model's own error if the search ends against parameters that it refuses.
+    """
+    z, refusal = start, None
+    with np.errstate(all="ignore"):
+        for _ in range(_MOST_ATTEMPTS):
+            before = objective.value(z)
+            if before == -math.inf or not len(objective.free):
                 break
-            simplex = z + np.vstack([np.zeros(len(z)), 0.5 * np.diag(self._scales)])
-            options = {"initial_simplex": simplex, "adaptive": len(z) > 2, "xatol": math.inf, "fatol": 1e-3}
-            z = optimize.minimize(self._loss, z, method="Nelder-Mead", options=options).x
-            z = self._off_the_plateau(minimise(self._loss, z, self._scales), start)
-            if self._loss(z) > before - 1e-6:
+            z, refusal = _bfgs(objective, z)
+            z = _off_the_plateau(objective, z, start)
+            if objective.value(z) < before + 1e-6:
                 break
-        return np.array([start, z])
+    if refusal is not None:
+        raise refusal
+    return z
 
-    def covariance(self, z: np.ndarray) -> np.ndarray:
-        """Return the values' covariance, the inverse of the observed information. It is NaN where there is no peak."""
-        with np.errstate(all="ignore"):
-            lengths = np.array([self._step_length(z, k) for k in range(len(z))])
-            (curved,) = np.nonzero(lengths)
-            shares = np.where(self._is_bounded, np.minimum(_LINEAR_STEP / lengths, 1.0), 1.0)
-            steps = np.diag(lengths * shares)
-            # Richardson's extrapolation: the error of one length alone would make a bent ridge look like a peak.
-            fine, coarse = (self._hessian(z, part * steps[curved]) / part**2 for part in (0.5, 1.0))
-            hessian = (4 * fine - coarse) / 3 / np.outer(shares[curved], shares[curved])
-            rises = (self._bounds.constrain(z + steps) - self._bounds.constrain(z - steps)).diagonal()
-            slopes = (rises / shares)[curved] / 2
-        labels = np.array(self._bounds.labels)
-        cov = np.full((len(z), len(z)), np.nan)
-        flat = np.delete(labels, curved).tolist()
-        if len(curved) and np.isfinite(hessian).all() and np.linalg.eigvalsh(hessian)[0] > 1e-4 * _DROP:
-            cov[np.ix_(curved, curved)] = np.linalg.inv(hessian) * np.outer(slopes, slopes)
+
+def _bfgs(objective: Objective, z: np.ndarray) -> tuple[np.ndarray, ModelError | None]:
+    """Return where the search ends, and the error of a point that has blocked its last step.
+
+    SciPy's line search cannot step back from a point that explains nothing, nor bound its steps.
+    """
+    free = objective.free
+    value, gradients = objective.score(z)
+    gradient, scales = gradients[0, free], objective.scales[free]
+    curvatures = np.nan_to_num(np.abs([_curvature(objective, z, value, k) for k in free]), posinf=0.0)
+    inverse = np.diag(1 / np.maximum(np.maximum(curvatures, np.abs(gradient) / scales), 1e-8 / scales**2))
+    is_bounded, refusal = objective.bounds.is_bounded[free], None
+    for _ in range(_MOST_ITERATIONS):
+        step = inverse @ gradient
+        if not gradient @ step > _LEAST_GAIN:
+            return z, None
+        step /= max(np.abs(step[is_bounded]).max(initial=0) / _LONGEST_BOUNDED_STEP, 1.0)
+        refusal = None
+        while (promised := gradient @ step) > _LEAST_GAIN:
+            trial = z.copy()
+            trial[free] += step
+            try:
+                reached, gradients = objective.score(trial)
+            except ModelError as error:
+                reached, refusal = -math.inf, error
+            if reached > value + 1e-4 * promised and np.isfinite(gradients[0, free]).all():
+                break
+            step *= np.clip(np.nan_to_num(promised / (2 * (value + promised - reached))), 0.2, 0.5)
         else:
-            flat = labels.tolist()
-        if flat:
-            warn(
-                f"The likelihood has no peak in {flat}, so there are no standard errors for them. The estimate lies at "
-                "a bound, as a variance of zero does, or the data cannot tell some parameters apart.",
-                ConvergenceWarning,
-            )
-        return cov
+            return z, refusal
+        change = gradient - gradients[0, free]
+        z, value, gradient = trial, reached, gradients[0, free]
+        if (bend := step @ change) > 1e-3 * promised:
+            pulled = inverse @ change / bend
+            inverse += np.outer(step, step * ((1 + change @ pulled) / bend) - pulled) - np.outer(pulled, step)
+        else:  # The likelihood is not concave along this step, so the next may be longer.
+            inverse += 2 * np.outer(step, step) / promised
+    return z, refusal
 
-    def _hessian(self, z: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """Return the Hessian of the loss by central differences, in units of some steps."""
-        minimum = self._loss(z)
-        hessian = np.empty((len(steps), len(steps)))
-        for (i, a), (j, b) in itertools.combinations_with_replacement(enumerate(steps), 2):
-            corners = [self._loss(z + s * a + t * b) - minimum for s in (1, -1) for t in (1, -1)]
-            hessian[i, j] = hessian[j, i] = (corners[0] - corners[1] - corners[2] + corners[3]) / 4
-        return hessian
 
-    def _loss(self, z: np.ndarray) -> float:
-        values = self._bounds.constrain(z)
-        return -self._likelihood._total(values) if self._bounds.contains(values) else math.inf
+def _curvature(objective: Objective, z: np.ndarray, value: float, k: int) -> float:
+    step = 1e-3 * objective.scales[k] * (np.arange(len(z)) == k)
+    return (2 * value - objective.value_if_valid(z + step) - objective.value_if_valid(z - step)) / step[k] ** 2
 
-    def _off_the_plateau(self, z: np.ndarray, start: np.ndarray) -> np.ndarray:
-        """Return the best point on a grid along each bounded axis in turn.
 
-        Near a bound, the likelihood is flat in z even where it rises away from the bound.
-        """
-        for k, axis in enumerate(np.eye(len(z))):
-            if self._is_bounded[k]:
-                places = [z[k], *(origin + np.arange(-16.0, 17, 2) for origin in (z[k], start[k]))]
-                z = min((z + axis * (place - z[k]) for place in np.hstack(places)), key=self._loss_if_valid)
-        return z
+def _off_the_plateau(objective: Objective, z: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """Return the best point on a grid along each bounded axis on which the likelihood is flat.
 
-    def _loss_if_valid(self, z: np.ndarray) -> float:
-        """Return the loss, or infinity at a point so far afield that the model refuses it."""
-        try:
-            return self._loss(z)
-        except InvalidValueError:
-            return math.inf
+    Near a bound, it is flat in z even where it rises away from the bound.
+    """
+    value = objective.value(z)
+    for k in objective.free:
+        if objective.bounds.is_bounded[k] and not _curvature(objective, z, value, k) > 0.1:
+            places = np.hstack([z[k], *(origin + np.arange(-16.0, 17, 2) for origin in (z[k], start[k]))])
+            z = max((np.where(np.arange(len(z)) == k, place, z) for place in places), key=objective.value_if_valid)
+            value = objective.value(z)
+    return z
 
-    def _step_length(self, z: np.ndarray, k: int) -> float:
-        """Return a step along axis `k` over which the log-likelihood falls by about `_DROP` on both sides, or zero."""
-        minimum = self._loss(z)
-        axis = np.eye(len(z))[k]
-        step = 1e-3 * self._scales[k]
-        longest = 1.0 if self._is_bounded[k] else 1e6 * self._scales[k]
-        for _ in range(60):
-            falls = [self._loss(z + sign * step * axis) - minimum for sign in (1, -1)]
-            if _DROP / 4 < sum(falls) / 2 < 4 * _DROP:
-                return step if min(falls) > 0 else 0.0
-            step *= 2.0 if sum(falls) / 2 < _DROP else 0.3
-            if step > longest:
-                break
-        return 0.0
+
+def covariance(objective: Objective, z: np.ndarray) -> np.ndarray:
+    """Return the inverse of the curvature in z. It is NaN where there is no peak, and zero where z is held."""
+    cov = np.zeros((len(z), len(z)))
+    with np.errstate(all="ignore"):
+        lengths = np.array([_step_length(objective, z, k) if objective.scales[k] else 0.0 for k in range(len(z))])
+        (curved,) = np.nonzero(lengths)
+        shares = np.where(objective.bounds.is_bounded, np.minimum(_LINEAR_STEP / lengths, 1.0), 1.0)
+        steps = np.diag(lengths * shares)[curved]
+        # Richardson's extrapolation: the error of one length alone would make a bent ridge look like a peak.
+        fine, coarse = (_hessian(objective, z, part * steps) / part**2 for part in (0.5, 1.0))
+        hessian = (4 * fine - coarse) / 3 / np.outer(shares[curved], shares[curved])
+    flat = np.setdiff1d(objective.free, curved)
+    if len(curved) and np.isfinite(hessian).all() and np.linalg.eigvalsh(hessian)[0] > 1e-4 * _DROP:
+        cov[np.ix_(curved, curved)] = np.linalg.inv(hessian) * np.outer(lengths[curved], lengths[curved])
+    else:
+        flat = objective.free
+    cov[flat] = cov[:, flat] = np.nan
+    return cov
+
+
+def _hessian(objective: Objective, z: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Return the negative Hessian by central differences, in units of some steps."""
+    if len(steps) and objective.has_gradient(z):
+        changes = np.array([objective.score(z - step)[1][0] - objective.score(z + step)[1][0] for step in steps])
+        used = steps.any(axis=0)
+        hessian = changes[:, used] @ steps[:, used].T / 2
+        return (hessian + hessian.T) / 2
+    top, hessian = objective.value(z), np.empty((len(steps), len(steps)))
+    for (i, a), (j, b) in itertools.combinations_with_replacement(enumerate(steps), 2):
+        corners = [top - objective.value(z + s * a + t * b) for s in (1, -1) for t in (1, -1)]
+        hessian[i, j] = hessian[j, i] = (corners[0] - corners[1] - corners[2] + corners[3]) / 4
+    return hessian
+
+
+def _step_length(objective: Objective, z: np.ndarray, k: int) -> float:
+    """Return a step along axis `k` over which the log-likelihood falls by about `_DROP` on both sides, or zero."""
+    top, axis = objective.value(z), np.arange(len(z)) == k
+    step = 1e-3 * objective.scales[k]
+    longest = 1.0 if objective.bounds.is_bounded[k] else 1e6 * objective.scales[k]
+    for _ in range(60):
+        falls = [top - objective.value_if_valid(z + sign * step * axis) for sign in (1, -1)]
+        if _DROP / 4 < (fall := sum(falls) / 2) < 4 * _DROP:
+            return step if min(falls) > 0 else 0.0
+        step *= min(max(math.sqrt(_DROP / fall), 0.1), 4.0) if fall > 0 else 4.0
+        if step > longest:
+            break
+    return 0.0

@@ -5,8 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,46 +12,15 @@ from smc.engine.backend import Backend
 from smc.engine.calling import Caller
 from smc.engine.history import History
 from smc.engine.loop import Run
-from smc.engine.overflow import forgiving
-from smc.errors import InvalidValueError, StateOverflowError, ZeroLikelihoodError
+from smc.errors import ZeroLikelihoodError
 from smc.inference.estimators import drawing_parametric_start
+from smc.inference.overflow import OverflowRule
 from smc.particle.backward_sampling import ancestry, draw_paths
 from smc.particle.jumps import find_jump
 from smc.particle.options import Options
 from smc.particle.running import Filter
 from smc.particle.score import ParticleScore
 from smc.ssm.schedule import Schedule
-
-T = TypeVar("T")
-
-
-class OverflowRule:
-    """Runs something on a back end, and again on its `forgiving` form if a value is out of range.
-
-    Attributes
-    ----------
-    has_overflowed : bool
-        Whether some particle overflowed in the latest run.
-    """
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self.has_overflowed = False
-
-    def __call__(self, run: Callable[[Backend], T]) -> T:
-        self.has_overflowed = False
-        try:
-            return run(self._backend)
-        except InvalidValueError as error:
-            if error.example < 0 and not isinstance(error, StateOverflowError):
-                raise
-        self.has_overflowed = True
-        self._forgiving.call_table.take_inputs()
-        return run(self._forgiving)
-
-    @functools.cached_property
-    def _forgiving(self) -> Backend:
-        return forgiving(self._backend)
 
 
 class ParticleEstimator:

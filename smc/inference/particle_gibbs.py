@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Unpack
 
 import numpy as np
@@ -40,6 +40,7 @@ def particle_gibbs(
     update: Callable[..., Mapping[str, Any]] | None = None,
     backward_sampling: bool = True,
     engine: str = "auto",
+    by: Hashable = None,
     start: Start | None = None,
     n_paths: int | None = None,
     checkpoint: FilePath | None = None,
@@ -72,7 +73,7 @@ def particle_gibbs(
     if update is not None and not callable(update):
         raise ValueError(f"update must be a function of the path, the parameters and a generator; got {update!r:.60}.")
     filtering = FilterOptions(n_particles, engine=engine)
-    problem = Problem("Particle Gibbs", build, prior, data, filtering, options.get("rng"))
+    problem = Problem("Particle Gibbs", build, prior, data, filtering, options.get("rng"), by)
     family, schedule = problem.family, problem.schedule
     n_paths = problem.count_paths(n_paths)
     n_chains = len(starts_of(problem.prior.space, start, options.get("n_chains")))
@@ -184,10 +185,9 @@ class _Gibbs(Chain):
         values, log_prior = self._prior(z)
         try:
             return float(log_prior + self._update.at(values)(self.path)[0]) if log_prior > -math.inf else -math.inf
-        except ZeroLikelihoodError:
+        except (ZeroLikelihoodError, ModelError, OverflowError) as error:
+            self._likelihood._reject(error, values)
             return -math.inf
-        except ModelError as error:
-            raise self._likelihood._family.explained(error, values) from None
 
     def _call_update(self, rng: np.random.Generator) -> np.ndarray:
         space = self._prior.space

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from smc.distributions.frozen import as_distribution
+from smc.engine.backend import Backend
 from smc.engine.backward import sample_backward, score_paths
 from smc.engine.calling import Caller
 from smc.engine.feynman_kac import FeynmanKac
@@ -21,6 +22,7 @@ from smc.engine.loop import Run
 from smc.engine.preparation import PreparedModel
 from smc.errors import InvalidValueError
 from smc.inference.family import Family
+from smc.inference.overflow import OverflowRule
 from smc.inference.reusable import Reusable
 from smc.particle.backward_sampling import ancestry, later_names, pair_parts, transition_density_caller
 from smc.particle.options import Options
@@ -32,9 +34,8 @@ from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout, names_in
 from smc.ssm.operations import DENSITY
 from smc.ssm.parts import Part
-from smc.ssm.schedule import Schedule
+from smc.ssm.schedule import Schedule, drawing_the_start
 from smc.ssm.specification import Specification
-from smc.ssm.start import drawing_the_start
 from smc.ssm.statefulness import require_stateless
 from smc.ssm.views import States
 from smc.tracing.checks import require
@@ -56,7 +57,8 @@ class PathSampler:
         shape = len(schedule.timeline), len(schedule.layout.labels)
         self._history = History.empty(*shape, options.n_particles)
         self._pinned = np.zeros(shape)
-        self._runs: dict[bool, Run] = {}  # One run is kept for the unconditional filter, and one for the conditional.
+        self._rule = OverflowRule(self._backend)
+        self._runs: dict[tuple[int, bool], Run] = {}  # by their back end, and by whether they are unconditional
 
     def take_parameters(self) -> None:
         self._backend.take_parameters()
@@ -67,21 +69,9 @@ class PathSampler:
 
         Raises `ZeroLikelihoodError` if no particle can explain some row.
         """
-        if (run := self._runs.get(held is None)) is None:
-            pinned = None if held is None else self._pinned
-            run = Run.start(
-                self._backend, self._options.n_particles, key, self._options.settings(None), self._history, pinned
-            )
-            self._runs[held is None] = run
-        else:
-            run.restart(key)
-        if held is not None:
-            run.cloud.current[:, 0] = held[0, :, 0]
-            self._pinned[:] = held[1:, :, 0]
-        start = run.cloud.current.copy()
+        run, start = self._rule(functools.partial(self._filter, key, held))
         caller = self._caller
         n_rows, n_states = self._pinned.shape
-        run.advance()
         indices = run.cloud.rng.choice(self._options.n_particles, n_paths, p=self._history.weights[-1])
         paths = np.empty((1 + n_rows, n_states, n_paths))
         row = sample_backward(
@@ -90,6 +80,21 @@ class PathSampler:
         _raise_if_stopped(caller, row)
         paths[0] = start[:, indices]
         return paths
+
+    def _filter(self, key: int, held: np.ndarray | None, backend: Backend) -> tuple[Run, np.ndarray]:
+        """Return a finished run, and the particles from which it started."""
+        if (run := self._runs.get((id(backend), held is None))) is None:
+            options, pinned = self._options, None if held is None else self._pinned
+            run = Run.start(backend, options.n_particles, key, options.settings(None), self._history, pinned)
+            self._runs[id(backend), held is None] = run
+        else:
+            run.restart(key)
+        if held is not None:
+            run.cloud.current[:, 0] = held[0, :, 0]
+            self._pinned[:] = held[1:, :, 0]
+        start = run.cloud.current.copy()
+        run.advance()
+        return run, start
 
 
 class PathDensity:
@@ -103,9 +108,10 @@ class PathDensity:
         parts, pairs = pair_parts(schedule)
         self._moves_first = schedule.timeline.moves_first
         sensors = [_on_later(part, pairs) for part in schedule.parts if not part.moves]
-        start = dataclasses.replace(drawing_the_start(schedule, self._start), layout=pairs, derived=True)
+        if not schedule.has_start_part:  # That of several series has one, which is scored as a move.
+            parts.insert(0, dataclasses.replace(drawing_the_start(schedule, self._start), layout=pairs, derived=True))
         try:
-            self._caller = Caller(prepared.backend(FeynmanKac(schedule.revise([start, *parts, *sensors], pairs))))
+            self._caller = Caller(prepared.backend(FeynmanKac(schedule.revise([*parts, *sensors], pairs))))
         except InvalidValueError as error:
             raise NoDensityError("its noise is singular") from error
         self.reason = self._caller.backend.reason

@@ -15,12 +15,15 @@ import numpy as np
 from smc.errors import ZeroLikelihoodError
 from smc.inference import tuning
 from smc.inference.likelihood import Likelihood, storable_key
+from smc.inference.mode import find_mode
 from smc.inference.population import Population, Totals
 from smc.inference.priors import Prior
 from smc.mcmc.parameters import show
 from smc.mcmc.runner import progress_bar
 from smc.particle.options import TWISTED
 
+_FEWEST_FOR_CURVATURE = 4  # With fewer parameters, a tempered population gives a good covariance, and finds more peaks.
+_N_POINTS = 256
 _MOST_STAGES = 200
 _MOST_PARTICLES = 20_000
 _CHAIN_LENGTH = 8
@@ -51,15 +54,39 @@ def run_pilot(
     *,
     tunes: bool = True,
 ) -> PilotRun:
-    """Temper a population from the prior to the posterior. The user's own starts, `known`, join it.
+    """Find the posterior: by its curvature at the mode if the parameters are many, and otherwise by tempering.
 
     If `n_particles` is None, the count grows until the likelihood is precise enough. If `tunes`, further runs at the
     posterior's centre then refine that count, and measure the noise of the log-likelihood.
     """
     is_fixed = likelihood._is_exact or n_particles is not None
-    size = 96 + 32 * len(prior.centre)
     first = tuning.FEWEST_TWISTED if likelihood.method == TWISTED else tuning.FIRST
     count = 0 if likelihood._is_exact else n_particles or first
+    if len(prior.centre) >= _FEWEST_FOR_CURVATURE and (peak := find_mode(prior, likelihood, known, rng)) is not None:
+        centre, cov = peak
+        z = centre + rng.standard_normal((_N_POINTS, len(centre))) @ np.linalg.cholesky(cov).T
+    else:
+        population, count = _temper(prior, likelihood, count, is_fixed, known, rng, progress)
+        z, cov, centre = population.z, population.cov, population.central_member()
+    if likelihood._is_exact or not tunes:
+        return PilotRun(z, cov, count, 0.0)
+    estimate = functools.partial(likelihood._total, prior.bounds.constrain(centre))
+    if is_fixed:
+        return PilotRun(z, cov, count, tuning.noise(estimate, count, 100, rng))
+    return PilotRun(z, cov, *tuning.tune(estimate, count, rng, likelihood.method))
+
+
+def _temper(
+    prior: Prior,
+    likelihood: Likelihood,
+    count: int,
+    is_fixed: bool,
+    known: list[np.ndarray],
+    rng: np.random.Generator,
+    progress: bool | None,
+) -> tuple[Population, int]:
+    """Temper a population, with the user's `known` starts, from the prior to the posterior. Return it and the count."""
+    size = 96 + 32 * len(prior.centre)
     with progress_bar(None, "Pilot run", " runs", progress) as bar, np.errstate(all="ignore"):
 
         def totals(values: np.ndarray, key: int) -> np.ndarray:
@@ -99,12 +126,7 @@ def run_pilot(
                 mean_log_posterior = np.mean(prior(population.z)[1] + population.totals[:, 1])
                 if mean_log_posterior < previous + 0.5:
                     break
-    if likelihood._is_exact or not tunes:
-        return PilotRun(population.z, population.cov, count, 0.0)
-    estimate = functools.partial(likelihood._total, prior.bounds.constrain(population.central_member()))
-    if is_fixed:
-        return PilotRun(population.z, population.cov, count, tuning.noise(estimate, count, 100, rng))
-    return PilotRun(population.z, population.cov, *tuning.tune(estimate, count, rng, likelihood.method))
+    return population, count
 
 
 def _refresh(population: Population, prior: Prior, totals: Totals) -> None:

@@ -5,13 +5,14 @@ The acceptance step is `metropolis.Metropolis.step`, which `kalman_mcmc` shares.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Unpack
 
 import numpy as np
 
 from smc.errors import DegeneracyWarning, warn
 from smc.inference import tuning
+from smc.inference.likelihood import EXACT
 from smc.inference.metropolis import sample_by_metropolis
 from smc.inference.problem import Problem, count_or_auto
 from smc.io.files import FilePath
@@ -42,6 +43,8 @@ def pmmh(
     ess_threshold: float = 0.5,
     regularize: bool = False,
     engine: str = "auto",
+    by: Hashable = None,
+    per_series: Sequence[str] = (),
     start: Start | None = None,
     n_paths: int | None = None,
     checkpoint: FilePath | None = None,
@@ -73,6 +76,8 @@ def pmmh(
     >>> smc.pmmh(level, prior, smc.datasets.load("nile"), rng=0).draws.mean().round(-1).tolist()
     [40.0, 120.0]
     """
+    if isinstance(method, str) and method in EXACT:
+        raise ValueError(f"method={method!r} needs no particles. Use kalman_mcmc, which takes finite states too.")
     n_fixed = count_or_auto(n_particles)
     if regularize:
         raise ValueError(
@@ -88,7 +93,7 @@ def pmmh(
     n_draws, _, thin = check_options(options)
     if method == TWISTED and options.get("n_warmup") is None:  # These chains forget their start in a few steps.
         options["n_warmup"] = max(1000, n_draws * thin // 4)
-    problem = Problem("PMMH", build, prior, data, filtering, options.get("rng"))
+    problem = Problem("PMMH", build, prior, data, filtering, options.get("rng"), by, per_series)
     problem.settings["n_particles"] = n_particles
     posterior, paths, pilot = sample_by_metropolis(problem, n_fixed, start, n_paths, checkpoint, options)
     # The chains shun parameters at which a twisted filter's fit is poor, so the pilot run's points are reviewed too.

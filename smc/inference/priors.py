@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import special
 
-from smc.distributions import Distribution, Mixture
+from smc.distributions import Censored, Distribution, Mixture
 from smc.distributions.frozen import as_distribution
 from smc.errors import InvalidValueError, ModelError, warn
-from smc.mcmc.parameters import Space
+from smc.inference.series_space import SeriesSpace
 from smc.typing import Array
 
 
@@ -27,6 +29,22 @@ class Bounds:
         self.low, self.high = low, high
         self._ranges = list(zip(low.tolist(), high.tolist(), strict=True))
         self._inside = low + sys.float_info.min, high - sys.float_info.min  # Nearer to zero, a reciprocal overflows.
+        self.is_bounded = np.isfinite(low) | np.isfinite(high)
+        self._between = np.flatnonzero(np.isfinite(high - low))
+        self._beyond = np.flatnonzero(np.isfinite(low) != np.isfinite(high))
+        self._ends = np.where(np.isfinite(low), low, high)
+        self._widths = np.where(np.isfinite(high - low), high - low, np.where(np.isfinite(low), 1.0, -1.0))
+
+    def values_and_slopes(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the parameters at points z of shape (..., d), and the derivative of each in its own component."""
+        values, slopes = z.copy(), np.ones(z.shape)
+        if len(k := self._beyond):
+            slopes[..., k] = distances = self._widths[k] * np.exp(np.minimum(z[..., k], 709.0))
+            values[..., k] = self._ends[k] + distances
+        if len(k := self._between):
+            distances = self._widths[k] * special.expit(z[..., k])
+            values[..., k], slopes[..., k] = self._ends[k] + distances, distances * special.expit(-z[..., k])
+        return values, slopes
 
     def transform(self, z: np.ndarray | Sequence[Array]) -> tuple[list[Array], Array]:
         """Return the value of each component of z, and the log-Jacobian. Each is a number, an array or a symbol."""
@@ -69,16 +87,22 @@ class Bounds:
 
 
 class Prior:
-    """Independent distributions for named parameters. `centre` holds their medians."""
+    """Independent distributions for named parameters. `centre` holds their medians.
 
-    def __init__(self, given: Mapping[str, Any]) -> None:
+    The values of a `per_series` parameter are independent too, and each has its distribution.
+    """
+
+    def __init__(
+        self, given: Mapping[str, Any], data: Any = None, by: Any = None, per_series: Sequence[str] = ()
+    ) -> None:
         if not isinstance(given, Mapping) or not given or not all(isinstance(name, str) for name in given):
             joint = isinstance(given, Mapping) and any(isinstance(name, tuple) for name in given)
             advice = " For a joint distribution, give it one name, which build takes as a vector." if joint else ""
             raise ModelError(f"prior must map each parameter's name to a distribution, got {given!r:.80}.{advice}")
         self.given = dict(given)
         self.distributions = {name: _continuous(name, prior) for name, prior in given.items()}
-        self.space = Space({name: np.zeros(prior.shape) for name, prior in self.distributions.items()})
+        example = {name: np.zeros(prior.shape) for name, prior in self.distributions.items()}
+        self.space = SeriesSpace(example, "prior", data, by, per_series)
         medians = self._flat(lambda prior: prior._centre() if prior.event_ndim else prior.icdf(0.5))
         low = self._flat(lambda prior: prior.support[0])
         high = self._flat(lambda prior: prior.support[1])
@@ -90,7 +114,7 @@ class Prior:
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Draw points z, with shape (n, d). Those that floats cannot tell from a bound are infinite."""
-        draws = [_sample(prior, n, rng) for prior in self.distributions.values()]
+        draws = [_sample(prior, n, rng, self.space.shapes[name]) for name, prior in self.distributions.items()]
         values = np.hstack([np.reshape(one, (n, -1)) for one in draws])
         low = self.bounds.low[self._circular]
         values[:, self._circular] = low + (values[:, self._circular] - low) % math.tau
@@ -104,16 +128,39 @@ class Prior:
         components, log_density = self.bounds.transform(z.T)
         values = np.array(components).T
         first = 0
-        for prior in self.distributions.values():
-            if not prior.shape:
+        for prior, shape in zip(self.distributions.values(), self.space.shapes.values(), strict=True):
+            if not shape:
                 log_density = log_density + prior._logpdf(components[first])
                 first += 1
             else:
-                stop = first + math.prod(prior.shape)
-                own = values[..., first:stop].reshape(*z.shape[:-1], *prior.shape)
+                stop = first + math.prod(shape)
+                own = values[..., first:stop].reshape(*z.shape[:-1], *shape)
                 log_density = log_density + np.reshape(prior._logpdf(own), (*z.shape[:-1], -1)).sum(axis=-1)
                 first = stop
         return values, np.where(self.bounds.contains(values) & (log_density < math.inf), log_density, -math.inf)
+
+    def score(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the log-density of a point z, and its gradient by central differences.
+
+        Independent components are all stepped at once. The caller must turn off floating-point errors.
+        """
+        values, slopes = self.bounds.values_and_slopes(z + self._steps)
+        terms, first = np.log(np.abs(slopes)), 0
+        for prior, shape in zip(self.distributions.values(), self.space.shapes.values(), strict=True):
+            stop = first + math.prod(shape)
+            own = prior._logpdf(values[:, first:stop].reshape(-1, *shape)).reshape(len(values), -1)
+            terms[:, first : first + own.shape[1]] += own
+            first = stop
+        ahead, behind = (terms[1], terms[2]) if len(terms) == 3 else terms[1:].sum(axis=1).reshape(2, -1)
+        return float(terms[0].sum()), (ahead - behind) / (2 * self._steps.max(axis=0))
+
+    @functools.cached_property
+    def _steps(self) -> np.ndarray:
+        """The offsets at which `score` takes the density: none, those ahead, and those behind."""
+        spreads = np.median(np.abs(self.draw(100, np.random.default_rng(0)) - self.centre), axis=0)
+        lengths = 1e-5 * np.where(self.bounds.is_bounded, 1.0, spreads)
+        steps = np.diag(lengths) if any(prior.event_ndim for prior in self.distributions.values()) else lengths[None]
+        return np.vstack([0 * lengths, steps, -steps])
 
     def review(self, draws: np.ndarray) -> None:
         """Warn if part of a posterior lies so near a bound that floats cannot tell it from the bound.
@@ -139,12 +186,15 @@ class Prior:
     def _flat(self, quantity: Callable[[Distribution], Any]) -> np.ndarray:
         """Return a quantity of each distribution, as a flat array with an item for each component."""
         return self.space.flatten(
-            {name: np.broadcast_to(quantity(prior), prior.shape) for name, prior in self.distributions.items()}
+            {
+                name: np.broadcast_to(quantity(self.distributions[name]), shape)
+                for name, shape in self.space.shapes.items()
+            }
         )
 
 
-def _sample(prior: Distribution, n: int, rng: np.random.Generator | int) -> np.ndarray:
-    return prior.sample((n, *prior.shape[: len(prior.shape) - prior.event_ndim]), rng)
+def _sample(prior: Distribution, n: int, rng: np.random.Generator | int, shape: tuple[int, ...]) -> np.ndarray:
+    return prior.sample((n, *shape[: len(shape) - prior.event_ndim]), rng)
 
 
 def _is_circular(prior: Distribution) -> bool:
@@ -165,14 +215,14 @@ def _continuous(name: str, given: Any) -> Distribution:
             f"The prior of {name!r} must be a distribution, got {given!r:.60}. To hold a parameter fixed, give it a "
             f"default in build, or pass functools.partial(build, {name}=...)."
         )
-    if prior.discrete or not hasattr(prior, "support"):
+    if prior.discrete or isinstance(prior, Censored) or not hasattr(prior, "support"):
         raise ModelError(
             f"The prior of {name!r} is {prior!r}, but each component must range freely over an interval. Make a "
             "discrete parameter a state that never moves, and build constrained values, such as shares, from free ones."
         )
     try:
         with np.errstate(all="ignore"):
-            has_density = np.isfinite(prior.logpdf(_sample(prior, 100, 0))).any(axis=0)
+            has_density = np.isfinite(prior.logpdf(_sample(prior, 100, 0, prior.shape))).any(axis=0)
     except InvalidValueError:
         has_density = False
     if not np.all(has_density):

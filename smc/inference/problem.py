@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,6 @@ from smc.inference.family import Family
 from smc.inference.likelihood import Likelihood
 from smc.inference.pilot import PilotRun, run_pilot
 from smc.inference.priors import Prior
-from smc.inference.series_space import SeriesSpace
 from smc.io.files import FilePath
 from smc.mcmc.runner import Chain, Start, run_chains, starts_of
 from smc.mcmc.saving import RunFile
@@ -44,24 +43,27 @@ class Problem:
         build: Callable[..., StateSpaceModel],
         prior: Mapping[str, Any],
         data: Data,
-        filtering: Options | None,
+        filtering: Options | Sequence[str],
         rng: Seed,
+        by: Hashable = None,
+        per_series: Sequence[str] = (),
     ) -> None:
-        """Use the particle filter that `filtering` describes, or the Kalman filter if it is None."""
+        """Use the particle filter that `filtering` describes, or the first of some exact methods that applies."""
         self.method = method
-        self.prior = Prior(prior)
+        self.prior = Prior(prior, data, by, per_series)
+        self.file: RunFile | None = None
         centre, bounds = self.prior.centre, self.prior.bounds
         room = np.minimum(centre - bounds.low, bounds.high - centre)
-        self.family = Family(
-            build, SeriesSpace(self.prior.space.unflatten(centre), "prior", data), centre, data, "prior", room
-        )
-        self.likelihood = Likelihood._of(
-            self.family, ["kalman" if filtering is None else filtering.method], filtering or Options(1)
-        )
+        self.family = Family(build, self.prior.space, centre, data, "prior", room)
+        if isinstance(filtering, Options):
+            self.likelihood = Likelihood._of(self.family, [filtering.method], filtering)
+        else:
+            self.likelihood = Likelihood._of(self.family, list(filtering), Options(1))
         self.rng = np.random.default_rng(rng)
         self.schedule = self.likelihood._schedule
         self.settings: dict[str, Any] = {"rng": rng if isinstance(rng, numbers.Integral) else None}
-        if filtering is not None:
+        self.settings |= {"by": by, "per_series": list(per_series) or None}
+        if isinstance(filtering, Options):
             self.settings |= {"filter": filtering.method, "proposal": filtering.proposal}
             self.settings |= {
                 name: getattr(filtering, name) for name in ("linear_states", "resampling", "ess_threshold")
@@ -82,6 +84,8 @@ class Problem:
         if n_paths is None:
             return 0
         n_paths = check_count("n_paths", n_paths)
+        if self.schedule.timeline.pieces and self.schedule.model.diffuse:
+            raise ValueError("Paths of several series need a proper start. Give one, or leave out n_paths.")
         n_values = self.likelihood._n_rows * len(self.schedule.layout.labels)
         require_memory(24 * n_paths * n_values, f"{n_paths:,} paths", "Ask for fewer.")
         return n_paths
@@ -106,7 +110,7 @@ class Problem:
 
         known = [point(values) for values in starts_of(space, start, options.get("n_chains")) if values]
         self.settings["start"] = [bounds.constrain(z) for z in known] or None
-        file = self.open(checkpoint)
+        file = self.file = self.open(checkpoint)
         pilot_seed, chains_seed = self.rng.integers(2**63, size=2)
         if file is not None and file.stored:
             pilot = PilotRun(**file.section(_PILOT_SECTION))
@@ -125,8 +129,14 @@ class Problem:
         chains: list[Chain] = []
         more: Any = options | {"continuous": True, "extras": extras, "file": file, "ends": chains, "rng": chains_seed}
         posterior = run_chains(self.method, begin, space, start, **more)
+        self.count_overflows(chains)
         self.prior.review(posterior.draws.to_numpy())
         return posterior, pilot, chains
+
+    def count_overflows(self, runs: Iterable[Any]) -> None:
+        """Take in the overflows that workers' own copies of the likelihood have counted."""
+        copies = {id(run._likelihood): run._likelihood._n_overflows for run in runs}
+        self.likelihood._n_overflows += sum(count - self.likelihood._n_overflows for count in copies.values())
 
     def result(self, posterior: Posterior, paths: Sequence[np.ndarray] = (), **fields: Any) -> ModelPosterior:
         """Return a posterior with what is known of the model. Each of the `paths` has shape (rows, states)."""
@@ -138,6 +148,7 @@ class Problem:
             engine=estimators.engine,
             engine_reason=estimators.reason,
             states=self._states(np.array(paths)) if len(paths) else None,
+            n_overflows=self.likelihood.n_overflows,
             _evidence=self.schedule.evidence(),
             **fields,
         )

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from smc import resampling as schemes
 from smc import weights
 from smc.errors import ModelError, ZeroLikelihoodError, check_choice, check_count, warn
 from smc.inference import tuning
-from smc.inference.likelihood import Likelihood
+from smc.inference.likelihood import EXACT, Likelihood
 from smc.inference.population import Population, Totals
 from smc.inference.priors import Prior
 from smc.inference.problem import Problem, count_or_auto
@@ -55,6 +55,8 @@ def smc2(
     resampling: str = "systematic",
     ess_threshold: float = 0.5,
     engine: str = "auto",
+    by: Hashable = None,
+    per_series: Sequence[str] = (),
     checkpoint: FilePath | None = None,
     n_jobs: int = 1,
     progress: bool | None = None,
@@ -73,8 +75,8 @@ def smc2(
     n_particles : int or "auto"
         "auto" begins with 100 in each filter. Whenever the log-likelihood's standard deviation passes 1.5, the
         population begins again with more.
-    method : {"bootstrap", "guided", "auxiliary", "rao_blackwell", "kalman"}
-        The filter. With "kalman", this is iterated batch importance sampling.
+    method : {"bootstrap", "guided", "auxiliary", "rao_blackwell", "kalman", "hmm"}
+        The filter. With either of the last two, this is iterated batch importance sampling.
 
     Returns
     -------
@@ -98,18 +100,18 @@ def smc2(
     -640.0
     """
     refuse_twisted(method, "SMC²")
-    check_choice("method", method, [*METHODS, "kalman"])
+    check_choice("method", method, [*METHODS, *EXACT])
     n_fixed = count_or_auto(n_particles)
     size = check_count("n_draws", n_draws)
     n_chains = check_count("n_chains", n_chains)
-    if method == "kalman":
+    if method in EXACT:
         n_fixed = 0
-        problem = Problem("IBIS", build, prior, data, None, rng)
+        problem = Problem("IBIS", build, prior, data, [method], rng, by, per_series)
     else:
         filtering = FilterOptions(
             n_fixed or tuning.FIRST, method, resampling, ess_threshold, engine, None, proposal, linear_states
         )
-        problem = Problem("SMC²", build, prior, data, filtering, rng)
+        problem = Problem("SMC²", build, prior, data, filtering, rng, by, per_series)
     problem.settings |= {"n_particles": n_particles, "n_draws": size, "n_chains": n_chains}
     n_rows = problem.likelihood._n_rows
     file = problem.open(checkpoint)
@@ -131,6 +133,7 @@ def smc2(
     finally:
         if file is not None:
             file.flush()
+    problem.count_overflows(runs)
     return _result(problem, runs)
 
 

@@ -10,11 +10,18 @@ from typing import Any
 import numpy as np
 
 from smc.distributions import MultivariateNormal, Normal
+from smc.distributions.parameters import numeric
 from smc.errors import ModelError, suggest, warn
 from smc.models.arguments import names
 from smc.ssm.components import Transition
 from smc.ssm.views import RetimedStep, States, Step
+from smc.tracing.checks import require
+from smc.tracing.graph import Rule, sparse_algebra
+from smc.tracing.symbol import Symbol, graph_of
 from smc.typing import Array
+
+_TRACED_HALVINGS, _TRACED_TERMS = 30, 8
+_TRACED_RANGE = Rule(0.0, 1e8, "at most 1e8, while A is being fitted")
 
 
 def halvings(matrix: np.ndarray, dt: float) -> int:
@@ -22,16 +29,21 @@ def halvings(matrix: np.ndarray, dt: float) -> int:
     return max(0, math.frexp(np.abs(matrix).sum(axis=1).max() * dt)[1] + 1)
 
 
-def short_exponential(matrix: np.ndarray) -> np.ndarray:
+def short_exponential(matrix: np.ndarray, n_terms: int | None = None) -> np.ndarray:
     """Return the exponential of a matrix of small norm, by Taylor's series.
 
     Unlike Padé's method, the series keeps the digits of tiny entries, such as dt ** 7.
     """
     term = total = np.eye(len(matrix))
-    for k in range(1, 18 + len(matrix)):
+    for k in range(1, n_terms or 18 + len(matrix)):
         term = term @ matrix / k
         total = total + term
     return total
+
+
+def _as_matrix(given: Array, name: str) -> Array:
+    array = numeric(given, f"{name} of LinearSDE").astype(float)
+    return array.reshape(1, -1) if array.ndim < 2 else array
 
 
 @dataclass
@@ -58,9 +70,10 @@ class LinearSDE(Transition):
     states: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        self.A, self.B = np.atleast_2d(np.array(self.A, float)), np.atleast_2d(np.array(self.B, float))
+        self.A, self.B = _as_matrix(self.A, "A"), _as_matrix(self.B, "B")
         self.states = None if self.states is None else names(self.states, "states")
-        if self.A.shape != (len(self.B),) * 2 or self.B.ndim != 2 or not np.isfinite(self.A.sum() + self.B.sum()):
+        is_finite = all(isinstance(matrix, Symbol) or np.isfinite(matrix.sum()) for matrix in (self.A, self.B))
+        if self.A.shape != (len(self.B),) * 2 or self.B.ndim != 2 or not is_finite:
             raise ModelError(
                 f"LinearSDE needs a finite A of shape (d, d) and B of (d, m); got {self.A.shape} and {self.B.shape}."
             )
@@ -89,13 +102,23 @@ class LinearSDE(Transition):
 
         They are found for a short gap and then doubled, since Van Loan's exponential would overflow over a long one.
         """
+        with sparse_algebra(graph_of(self.A) or graph_of(self.B)):
+            return self._integrate(step.dt)
+
+    def _integrate(self, dt: Array) -> Array:
         A = self.A
         d = len(A)
-        n_halvings = halvings(np.abs(A) + np.abs(A.T), step.dt)
-        short_dt = math.ldexp(step.dt, -n_halvings)
+        if graph_of(A) or graph_of(
+            self.B
+        ):  # One trace must serve all the parameters, so it halves a fixed number of times.
+            n_halvings, n_terms = _TRACED_HALVINGS, _TRACED_TERMS
+            require(np.sum(np.abs(A)) * dt, _TRACED_RANGE, "the sum of the sizes of A's entries, times the gap")
+        else:
+            n_halvings, n_terms = halvings(np.abs(A) + np.abs(A.T), dt), None
         zero = np.zeros((d, d))
-        blocks = np.block([[A, self.B @ self.B.T, np.eye(d)], [zero, -A.T, zero], [zero] * 3])
-        exponential = short_exponential(short_dt * blocks)
+        rows = [A, self.B @ self.B.T, np.eye(d)], [zero, -A.T, zero], [zero] * 3
+        blocks = np.concatenate([np.concatenate(row, axis=1) for row in rows])
+        exponential = short_exponential(dt * 0.5**n_halvings * blocks, n_terms)
         transition = exponential[:d, :d]
         integral = exponential[:d, 2 * d :]
         cov = exponential[:d, d : 2 * d] @ transition.T
@@ -105,10 +128,10 @@ class LinearSDE(Transition):
             cov = cov + transition @ cov @ transition.T
             transition = transition @ transition
             change = 2 * change + change @ change
-            near_one = np.diag(np.abs(np.diag(change)) < 0.5)
+            near_one = np.where(np.eye(d) > 0, np.abs(change) < 0.5, False)
             transition = np.where(near_one, 1 + change, transition)
             change = np.where(near_one, change, transition - np.eye(d))
-        return np.array([transition, integral, (cov + cov.T) / 2])
+        return np.stack([transition, integral, (cov + cov.T) / 2])
 
 
 @dataclass

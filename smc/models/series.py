@@ -147,6 +147,9 @@ class Seasonal(_Term):
 
     Its vector state holds each wave's value, then each one's value a quarter of its cycle later. A wave of period 2
     has no such partner, and needs whole gaps.
+
+    If it is `summed`, the state of that `name` is the sum of the waves, so that estimates and plots show the season
+    itself. The state ``<name>_waves`` then holds the vector without its first item. The likelihood is the same.
     """
 
     period: float
@@ -154,6 +157,7 @@ class Seasonal(_Term):
     sigma: float = 0.0
     _: KW_ONLY
     name: str = "season"
+    summed: bool | None = None
 
     def __post_init__(self) -> None:
         self.n_harmonics = check_count("n_harmonics", self.n_harmonics)
@@ -161,14 +165,24 @@ class Seasonal(_Term):
         check_sizes(self, "sigma")
 
     def _initial(self) -> dict[str, Any]:
-        return {self.name: Diffuse(2 * self.n_harmonics - self._alternates())}
+        size = 2 * self.n_harmonics - self._alternates()
+        if not self.summed:
+            return {self.name: Diffuse(size)}
+        return ({f"{self.name}_waves": Diffuse(size - 1)} if size > 1 else {}) | {self.name: Diffuse()}
 
     def _effect(self, x: States, step: Step) -> Array:
-        return np.sum(x[self.name][:, : self.n_harmonics], axis=1)
+        return x[self.name] if self.summed else np.sum(x[self.name][:, : self.n_harmonics], axis=1)
+
+    def _waves(self, x: States) -> Array:
+        if not self.summed:
+            return x[self.name]
+        listed = np.column_stack([x[name] for name in self._initial()])
+        first = listed[:, -1] - sum(listed[:, k] for k in range(self.n_harmonics - 1))
+        return np.column_stack([first, listed[:, :-1]])
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         k = self.n_harmonics
-        state = x[self.name]
+        state = self._waves(x)
         gap = step.evaluate(_whole_gap) if self._alternates() else step.dt
         angles = math.tau * np.arange(1, k + 1) * (np.remainder(gap, self.period) / self.period)
         now = state[:, :k]
@@ -177,11 +191,19 @@ class Seasonal(_Term):
         # At a half turn the sine must be zero, or its rounding would seem to reveal a wave's partner.
         sin = np.where(np.abs(np.sin(angles)) < 1e-9, 0.0, np.sin(angles))
         turned = [cos * now + sin * later, cos * later - sin * now]
-        return {self.name: Normal(np.concatenate(turned, axis=1)[:, : state.shape[1]], self.sigma * np.sqrt(gap))}
+        size = state.shape[1]
+        mean, std = np.concatenate(turned, axis=1)[:, :size], self.sigma * np.sqrt(gap)
+        if not self.summed:
+            return {self.name: Normal(mean, std)}
+        mixing = np.eye(size)  # The first wave goes last, and the others are added to it.
+        mixing[-1, : k - 1] = 1.0
+        with sparse_algebra(graph_of(std)):
+            factor = std * mixing
+        return {tuple(self._initial()): MultivariateNormal(np.roll(mean, -1, axis=1) @ mixing.T, factor=factor)}
 
     def _alternates(self) -> bool:
         """Return whether the last wave has a period of 2."""
-        return 2 * self.n_harmonics == self.period
+        return not isinstance(self.period, Symbol) and 2 * self.n_harmonics == self.period
 
 
 @dataclass

@@ -48,9 +48,11 @@ def pair_parts(schedule: Schedule, is_twisted: bool = False) -> tuple[list[Part]
         log_density = evaluate(transition, x, inputs).log_density(moved)
         return {DENSITY: log_density - x[LOOK_AHEAD] if is_twisted else log_density}
 
-    parts = []
+    parts, timeline = [], schedule.timeline
+    if timeline.pieces and timeline.events.n_sub_steps[timeline.first_rows].any():
+        raise NoDensityError("a move comes before the first row of one of several series")
     for part in schedule.parts:
-        if part.role == "move":
+        if part.role == "move" or (part.role == "start" and timeline.pieces):
             if not part.component.has_distribution:
                 raise NoDensityError("it defines only sample")
             if not np.diff(part.steps.rows).all():

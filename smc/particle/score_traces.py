@@ -23,7 +23,7 @@ from smc.tracing.ufuncs import FLOAT
 COMPARISONS = np.less, np.less_equal
 # The derivative of each draw's log-probability in its last parameter. For a gamma draw g of shape a, this is what is
 # left once g has been given the slope g / a. That is little, unless a is small.
-_SCORES = {
+_SCORES: dict[str, Any] = {
     "poisson": lambda k, mean: np.where(k == 0, 0.0, k / mean) - 1,
     "binomial": lambda k, n, p: np.where(k == 0, 0.0, k / p) - np.where(k == n, 0.0, (n - k) / (1 - p)),
     "von_mises": lambda angle, kappa: np.cos(angle) - special.i1e(kappa) / special.i0e(kappa),

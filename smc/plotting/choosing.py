@@ -8,10 +8,11 @@ from typing import Any
 import pandas as pd
 
 from smc.errors import check_choice, suggest
-from smc.plotting import chains, diagnostics, states
+from smc.plotting import chains, diagnostics, profiles, states
 from smc.plotting.style import Target
 from smc.results.checks import Checks
 from smc.results.estimate import Estimate, ParticleEstimate
+from smc.results.fit import Profile
 from smc.results.posterior import Posterior
 
 MOST_PANELS = 6
@@ -33,8 +34,8 @@ def plot(
     kind : str, optional
         The first of each list is the default. For estimates and forecasts: "states", "track", "ess" or "particles".
         For posteriors: "density", "trace" or "pairs". For checks: "pit" or "residuals". For a comparison:
-        "differences", or any kind that its results have. For a study of filters: "error" or "time". A ranking has
-        one figure.
+        "differences", or any kind that its results have. For a study of filters: "error" or "time". A ranking and a
+        profile have one figure each.
     names : str or list, optional
         The states, parameters or columns to draw. By default the first six; the first alone, on one given Axes; or,
         for a track or a cloud, ``x`` and ``y`` if there are such.
@@ -60,6 +61,9 @@ def plot(
     if hasattr(type(result), "table") and hasattr(result, "criterion"):
         check_choice("kind", kind or "ranking", ["ranking"])
         return diagnostics.ranking(result.table, result.criterion, ax)
+    if isinstance(result, Profile):
+        check_choice("kind", kind or "profile", ["profile"])
+        return profiles.profile(result, ax)
     if isinstance(result, Checks):
         kind = kind or "pit"
         check_choice("kind", kind, ["pit", "residuals"])

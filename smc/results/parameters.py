@@ -1,19 +1,17 @@
-"""What is learnt of a model's static parameters: a posterior, or a maximum of the likelihood."""
+"""What is learnt of a model's static parameters by sampling their posterior."""
 
 from __future__ import annotations
 
-import copy
-import html
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from smc.angles import whole_turns
+from smc.results import fit
 from smc.results.estimate import Estimate, check_level
 from smc.results.posterior import Posterior
-from smc.results.provenance import Evidence, Provenance
+from smc.results.provenance import Evidence
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,6 +53,8 @@ class ModelPosterior(Posterior):
     n_particles : int or None
     log_likelihood_std : float or None
         For PMMH, the standard deviation of the filter's log-likelihood, measured near the posterior's centre.
+    n_overflows : int
+        How many of this call's likelihoods gave some particle zero weight, or were rejected, for an overflow.
     states : Estimate or None
         The paths, if any were asked for, with bands that include the parameters' uncertainty.
     """
@@ -66,6 +66,7 @@ class ModelPosterior(Posterior):
     n_particles: int | None = None
     log_likelihood_std: float | None = None
     _history: pd.DataFrame | None = None
+    n_overflows: int = 0
 
     @property
     def history(self) -> pd.DataFrame | None:
@@ -88,76 +89,12 @@ class ModelPosterior(Posterior):
             details.append(f"log-likelihood standard deviation {self.log_likelihood_std:.2f}")
         if self._history is not None:
             details.append(f"log-evidence {self.log_evidence:.2f} ± {self.log_evidence_se:.2f}")
+        if self.n_overflows:
+            details.append(f"overflows in {self.n_overflows:,} runs")
         if self.engine_reason:
             details.append(f"{self.engine} engine ({self.engine_reason})")
         return "\n".join(filter(None, [super()._headline(), ", ".join(details)]))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Fit:
-    """A maximum of the likelihood.
-
-    Attributes
-    ----------
-    method : str
-    log_likelihood, log_likelihood_se : float
-        The log-likelihood at the estimate, and its Monte Carlo standard error, which is zero for the Kalman filter.
-    """
-
-    method: str
-    log_likelihood: float
-    log_likelihood_se: float
-    _arguments: dict[str, Any]
-    _table: pd.DataFrame
-    _cov: np.ndarray | None
-    _starts: pd.DataFrame
-    _history: pd.DataFrame
-    _evidence: Evidence
-    provenance: Provenance | None = None
-
-    @property
-    def parameters(self) -> pd.Series:
-        """The estimate. A vector parameter has the labels ``name[0]``, ``name[1]``, ..."""
-        return self._table.estimate.copy()
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        """The estimate as `build` takes it: ``build(**fit.arguments)``."""
-        return copy.deepcopy(self._arguments)
-
-    @property
-    def cov(self) -> pd.DataFrame | None:
-        """The inverse of the observed information, from the Kalman method. It is NaN where the likelihood is flat."""
-        return None if self._cov is None else pd.DataFrame(self._cov, self._table.index, self._table.index, copy=True)
-
-    @property
-    def standard_errors(self) -> pd.Series | None:
-        """The square roots of the diagonal of `cov`."""
-        return None if self._cov is None else pd.Series(np.sqrt(self._cov.diagonal()), self._table.index, name="se")
-
-    @property
-    def starts(self) -> pd.DataFrame:
-        """Where each search ended, and the log-likelihood there. If they differ, there may be higher peaks."""
-        return self._starts.copy()
-
-    @property
-    def history(self) -> pd.DataFrame:
-        """The points that the best search went through."""
-        return self._history.copy()
-
-    def summary(self) -> pd.DataFrame:
-        """Return each parameter's estimate, its standard error if it has one, and the bounds that it was kept in."""
-        table = self._table.copy()
-        if self._cov is not None:
-            table.insert(1, "se", self.standard_errors)
-        return table
-
-    def __repr__(self) -> str:
-        return f"{self._headline()}\n{self.summary().to_string(float_format='{:.6g}'.format)}"
-
-    def _repr_html_(self) -> str:
-        return f"<p>{html.escape(self._headline())}</p>{self.summary().to_html()}"
-
-    def _headline(self) -> str:
-        error = f" ± {self.log_likelihood_se:.4f}" if self.log_likelihood_se else ""
-        return f"{self.method}: log-likelihood {self.log_likelihood:.4f}{error}"
+# A result that was pickled in the first release names this module.
+Fit = fit.Fit

@@ -27,13 +27,14 @@ from smc.schedule.steps import COVARIATE, DT, Key, Steps
 from smc.schedule.timeline import Timeline
 from smc.ssm import operations
 from smc.ssm.assumptions import UNCLEAR_DIVISIBILITY
+from smc.ssm.bound import Component
 from smc.ssm.dependencies import examples_from, rules_of
 from smc.ssm.layout import Layout
 from smc.ssm.meaning import MeaningReview
-from smc.ssm.parts import Part
+from smc.ssm.parts import Operation, Part
 from smc.ssm.sensor_calls import Purpose, sensor_parts
 from smc.ssm.specification import Specification
-from smc.ssm.start import drawing_the_start
+from smc.ssm.start import Start
 from smc.typing import Data
 
 LONG_FIRST_GAP = 1.5  # A gap from t0 that is this many times the others cannot pass for one of them.
@@ -51,12 +52,19 @@ def timeline_of(rules: Rules, frames: Sequence[pd.DataFrame], *, observed: bool)
     return Timeline(rules, rows, *schedule(rules, Cursor(), rows))
 
 
+def series_of(model: Specification, data: Data, by: Hashable) -> dict[Hashable, list[pd.DataFrame]]:
+    """Return the frames of each series in some data."""
+    return split_series(
+        as_frames(data, model.columns), by, rules_of(model, None) if model.covariates else None, model
+    ).frames
+
+
 def observed_timeline(model: Specification, rules: Rules, frames: Sequence[pd.DataFrame], by: Hashable) -> Timeline:
     """Schedule some data. If `by` names a column or a level of the index, each series in it starts afresh."""
     if by is None:
         return timeline_of(rules, frames, observed=True)
     pieces = {}
-    for name, own in split_series(frames, by, rules if model.covariates else None, model).frames.items():
+    for name, own in series_of(model, list(frames), by).items():
         try:
             pieces[name] = timeline_of(rules, own, observed=True)
         except DataError as error:
@@ -291,3 +299,19 @@ def _withheld_from_moves(timeline: Timeline) -> dict[Key, str]:
     if not timeline.rules.dependencies.divisible and timeline.events.rests_on_guess.any():
         withheld[DT] = UNCLEAR_DIVISIBILITY
     return withheld
+
+
+def drawing_the_start(schedule: Schedule, operation: Operation = operations.move) -> Part:
+    """Return a move, ahead of all others in its series, that draws the start."""
+    model, timeline = schedule.model, schedule.timeline
+    start = Component.of(Start(model.initial), model.layout)
+    start.resolve = model.resolve_start
+    is_first = np.diff(timeline.series, prepend=-1) != 0
+    return Part(start, operation, Steps.at_rows(timeline, is_first, 0), schedule.layout, "start")
+
+
+def with_start_part(schedule: Schedule, operation: Operation = operations.move) -> Schedule:
+    """Return a schedule in which a part draws the start, if none does yet."""
+    if schedule.has_start_part:
+        return schedule
+    return schedule.revise([drawing_the_start(schedule, operation), *schedule.parts])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
 import numpy as np
@@ -29,6 +29,17 @@ LOG_DENSITY = Rule(-math.inf, _LARGEST, "neither NaN nor +inf (a density of zero
 _NO_FRACTION = Rule(0.0, 0.0, "zero")
 
 _checking: ContextVar[bool] = ContextVar("checking", default=True)
+_excuse: ContextVar[Callable[[np.ndarray, np.ndarray], bool] | None] = ContextVar("excuse", default=None)
+
+
+@contextlib.contextmanager
+def excusing(excuse: Callable[[np.ndarray, np.ndarray], bool]) -> Iterator[None]:
+    """Have `require` pass real values for which a function, given them and which of them are bad, returns True."""
+    token = _excuse.set(excuse)
+    try:
+        yield
+    finally:
+        _excuse.reset(token)
 
 
 @contextlib.contextmanager
@@ -54,7 +65,10 @@ def require(value: Array, rule: Rule, subject: str) -> None:
         return
     array = np.asarray(value)
     if not _all_obey(array, rule):
-        bad = array[~obeys(array, rule)]
+        is_bad = ~obeys(array, rule)
+        if (excuse := _excuse.get()) is not None and excuse(array, is_bad):
+            return
+        bad = array[is_bad]
         raise out_of_range(violation(subject, rule, bad[0], len(bad), array.size), bad[0])
 
 

@@ -166,6 +166,7 @@ def test_a_standard_error_near_a_bound(excess):
     assert fit.standard_errors.q == pytest.approx((1 + excess) * math.sqrt(2 / 20), rel=0.005)
 
 
+@pytest.mark.filterwarnings("ignore:The likelihood has no peak")
 def test_a_noisy_likelihood_is_measured_with_more_particles():
     options = {"bounds": {"drift": (38, 39), "noise": (120, 121)}, "n_particles": 2, "n_iterations": 1, "n_starts": 1}
     fit = smc.maximum_likelihood(level, {"drift": 38.5, "noise": 120.5}, NILE, method="if2", rng=0, **options)

@@ -7,8 +7,10 @@ an ordinary negative value, such as a negative scale, is never excused. The part
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,11 +22,43 @@ from smc.ssm.dry_run import Arrays
 from smc.ssm.operations import DENSITY
 from smc.ssm.parts import Part
 from smc.ssm.traces import Trace
-from smc.tracing.checks import HUGE
+from smc.tracing.checks import HUGE, excusing
 from smc.tracing.derivatives import rebuilt
 from smc.tracing.graph import STATE, WHERE, Check, Graph, Node, Term, ancestry
 
+T = TypeVar("T")
+_LARGEST_COUNT = 2.0**52
+_LARGEST_EXPONENT = 350.0  # On real arrays exponentials cannot be seen, so a state beyond this stands for a huge one.
 _EXPONENTIALS = np.exp, np.expm1, np.sinh, np.cosh
+
+
+class OverflowRule:
+    """Runs something on a back end, and again on its `forgiving` form if a value is out of range.
+
+    Attributes
+    ----------
+    has_overflowed : bool
+        Whether some particle overflowed in the latest run.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.has_overflowed = False
+
+    def __call__(self, run: Callable[[Backend], T]) -> T:
+        self.has_overflowed = False
+        try:
+            return run(self._backend)
+        except InvalidValueError as error:
+            if error.example < 0 and not isinstance(error, StateOverflowError):
+                raise
+        self.has_overflowed = True
+        self._forgiving.call_table.take_inputs()
+        return run(self._forgiving)
+
+    @functools.cached_property
+    def _forgiving(self) -> Backend:
+        return forgiving(self._backend)
 
 
 def forgiving(backend: Backend) -> Backend:
@@ -37,7 +71,8 @@ def forgiving(backend: Backend) -> Backend:
 
 def _forgiving(trace: Trace) -> Trace:
     """Return a trace in which a harmless number takes the place of each value that has overflowed."""
-    graph, new = trace.graph, {}
+    graph = trace.graph
+    new: dict[Any, Any] = {}
     checks: list[Check] = []
     largest: Term = 0.0
     is_dead: Term = 0.0
@@ -57,7 +92,7 @@ def _forgiving(trace: Trace) -> Trace:
                 harmless = float(np.clip(1.0, check.rule.low, check.rule.high))
                 value = new[node] = graph.apply(WHERE, has_overflowed, harmless, value)
                 is_dead = graph.apply(np.maximum, is_dead, has_overflowed)
-            checks.append(check._replace(node=value))
+            checks.append(check._replace(node=new[node]))
     outputs = [
         graph.apply(WHERE, is_dead, graph.node(STATE, detail=column), new.get(term, term))
         for column, term in enumerate(trace.outputs)
@@ -79,31 +114,37 @@ def _has_overflowed(graph: Graph, value: Term, check: Check, largest: Term) -> T
 
 
 class _ForgivingNumPyBackend(NumPyBackend):
-    """It finds the particles that overflow by halving the cloud, since an error does not say which they are."""
-
     def _run(self, part: Part, member: int, states: Arrays, rng: np.random.Generator) -> dict[str, Any]:
-        n = len(next(iter(states.values())))
-        result: dict[str, Any] = {DENSITY: np.full(n, -math.inf)}
-        waiting = [np.arange(n)]
-        while waiting:
-            chosen = waiting.pop()
-            copies = np.resize(chosen, max(len(chosen), min(n, 131)))  # Few particles might be taken for a dimension.
-            try:
-                found = part.run(member, {name: values[copies] for name, values in states.items()}, rng)
-            except InvalidValueError as error:
-                if len(chosen) > 1:
-                    waiting += np.array_split(chosen, 2)
-                elif not isinstance(error, StateOverflowError) and not _is_extreme(error, states, chosen):
-                    raise
-                continue
-            for name, values in ({DENSITY: np.zeros(len(copies))} | found).items():
-                earlier = result[name] if name in result else states[name]
-                result[name] = earlier.astype(np.promote_types(earlier.dtype, values.dtype))
-                result[name][chosen] = values[: len(chosen)]
-        return result
+        overflows = _Overflows(states, rng)
+        with excusing(overflows._excuse):
+            result = part.run(member, states, overflows)
+        is_dead = overflows._is_dead
+        for name in result.keys() & states.keys():
+            result[name] = np.where(is_dead, states[name].T, result[name].T).T
+        return result | {DENSITY: np.where(is_dead, -math.inf, result.get(DENSITY, 0.0))}
 
 
-def _is_extreme(error: InvalidValueError, states: Arrays, particle: np.ndarray) -> bool:
-    """Return whether a failure may come of a state whose exponential overflows, or underflows to zero."""
-    is_far_out = any(np.abs(values[particle]).max(initial=0) > math.log(HUGE) * 10 for values in states.values())
-    return is_far_out and not error.example < 0
+class _Overflows(np.random.Generator):
+    """The particles that overflow in one call on real arrays. It is the call's generator too, to see Poisson means."""
+
+    def __init__(self, states: Arrays, rng: np.random.Generator) -> None:
+        super().__init__(rng.bit_generator)
+        sizes = np.column_stack([np.abs(values.reshape(len(values), -1) * 1.0) for values in states.values()])
+        self._is_far_out = (sizes > _LARGEST_EXPONENT).any(axis=1)
+        self._is_dead = np.zeros(len(sizes), bool)
+
+    def _excuse(self, values: np.ndarray, is_bad: np.ndarray) -> bool:
+        """Return whether all the bad values, of which there is a row for each particle, have overflowed."""
+        if values.shape[:1] != self._is_dead.shape:
+            return False
+        is_huge = (np.abs(values) > HUGE).T | self._is_far_out | self._is_dead
+        is_excused = is_huge.T & ~((values > -HUGE) & (values < 0))
+        if (is_bad & ~is_excused).any():
+            return False
+        self._is_dead |= is_bad.reshape(len(values), -1).any(axis=1)
+        return True
+
+    def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
+        is_bad = ~(np.asarray(lam) <= _LARGEST_COUNT)
+        is_excused = is_bad.any() and self._excuse(np.asarray(lam), is_bad)
+        return super().poisson(np.where(is_bad, 1.0, lam) if is_excused else lam, size)
