@@ -193,7 +193,7 @@ def dhaka(n_particles=2000):
 def cholera():
     (build, data), began = real.dhaka_family(), time.perf_counter()
     bounds = dict.fromkeys(["gamma", "eps", "m", "sd", "tau", "shares"], (0, None))
-    options = {"method": "gradient", "bounds": bounds, "n_particles": 2000, "n_iterations": 400, "rng": 0}
+    options = {"method": "gradient", "bounds": bounds, "n_particles": 2000, "n_iterations": 180, "rng": 0}
     fit = smc.maximum_likelihood(build, real.PUBLISHED_CHOLERA, data, **options)
     print(fit, f"\n{time.perf_counter() - began:.0f} s")
     require(fit.log_likelihood > -3747, f"The cholera fit reaches {fit.log_likelihood:.1f}.")

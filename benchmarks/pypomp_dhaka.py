@@ -21,7 +21,7 @@ def trained(n_steps):
     def call(seed):
         copy = pypomp.models.dacca()
         rates = pypomp.LearningRate(dict.fromkeys(copy.canonical_param_names, 1e-9))
-        copy.train(n_particles, n_steps, rates, key=jax.random.key(seed), optimizer=pypomp.SGD(), n_monitors=0)
+        copy.train(n_particles, n_steps, rates, key=jax.random.key(seed), n_monitors=0)
 
     return timed(call, 1)[0]
 

@@ -26,6 +26,7 @@ from smc.typing import Seed
 Kept = Literal["likelihood", "filtered", "predicted", "links"]
 _WORK_PER_CHUNK = 200_000_000  # in rows times states cubed, since compiled code hears Ctrl-C only when it returns
 _LARGEST_TRUNCATION_ERROR = 0.1
+_INVOLVED = 1e-6  # A smaller share in a direction that the data leave open is taken for rounding.
 _RESTARTED = "sizes", "status", "mean", "peaks", "factor", "diffuse"
 
 
@@ -236,8 +237,15 @@ class Recursion:
         if not g.sizes[N_DIFFUSE] or OPEN not in g.status:
             return
         labels = model.layout.labels
-        loadings = g.diffuse[: len(labels), np.flatnonzero(g.status == OPEN)]
-        still_open = [label for label, row in zip(labels, loadings, strict=True) if row.any()]
+        # The open directions are the null space of the equations, which may mix in variables that seem determined.
+        free = np.flatnonzero(g.status != FIXED)
+        equations, loadings = g.diffuse[g.first_equation + free][:, free], g.diffuse[: len(labels), free]
+        sizes = np.abs(equations).max(axis=0)
+        sizes[sizes == 0] = 1.0
+        directions = np.linalg.svd(equations / sizes)[2][-np.count_nonzero(g.status == OPEN) :]
+        directions = (np.where(np.abs(directions) > _INVOLVED, directions, 0.0) / sizes).T
+        is_open = np.abs(loadings @ directions) > _INVOLVED * np.abs(loadings) @ np.abs(directions)
+        still_open = [label for label, row in zip(labels, is_open, strict=True) if row.any()]
         diffuse = [labels[column] for name in model.diffuse for column in model.layout.columns[name]]
         raise ModelError(
             f"The data never determine the diffuse start of {still_open or diffuse}, to working precision. Give it a "

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from smc.errors import ModelError, StateOverflowError, ZeroLikelihoodError, suggest
+from smc.errors import ModelError, StateOverflowError, ZeroLikelihoodError, collected_warnings, suggest
 from smc.inference.series_space import SeriesSpace
 from smc.mcmc.parameters import Named, Space, show
 from smc.schedule.cells import as_frames
@@ -66,7 +66,8 @@ class Family:
 
     def model(self, values: np.ndarray, series: int = 0) -> Specification:
         """Return the model at a flat array of parameters, for the series at some place."""
-        with np.errstate(all="ignore"):
+        # Only the reference may warn. Any other point is a trial, which may well be rejected.
+        with np.errstate(all="ignore"), collected_warnings(quiet=values is not self.reference):
             return self.built(self.space.arguments(values, series))
 
     def built(self, parameters: dict[str, Any]) -> Specification:

@@ -15,6 +15,7 @@ from smc.inference.objective import Objective
 _DROP = 1e-3
 _LINEAR_STEP = 0.02  # A bounded value is nearly linear over this step in z.
 _LONGEST_BOUNDED_STEP = 1.5  # A longer one may land on the plateau beside a bound.
+_SHARE_FOR_GRADIENTS = 0.02  # Their differences are precise over far shorter steps.
 _LEAST_GAIN = 1e-10
 _MOST_ITERATIONS, _MOST_ATTEMPTS = 1000, 10
 
@@ -117,9 +118,7 @@ def covariance(objective: Objective, z: np.ndarray) -> np.ndarray:
         (curved,) = np.nonzero(lengths)
         shares = np.where(objective.bounds.is_bounded, np.minimum(_LINEAR_STEP / lengths, 1.0), 1.0)
         steps = np.diag(lengths * shares)[curved]
-        # Richardson's extrapolation: the error of one length alone would make a bent ridge look like a peak.
-        fine, coarse = (_hessian(objective, z, part * steps) / part**2 for part in (0.5, 1.0))
-        hessian = (4 * fine - coarse) / 3 / np.outer(shares[curved], shares[curved])
+        hessian = _hessian(objective, z, steps) / np.outer(shares[curved], shares[curved])
     flat = np.setdiff1d(objective.free, curved)
     if len(curved) and np.isfinite(hessian).all() and np.linalg.eigvalsh(hessian)[0] > 1e-4 * _DROP:
         cov[np.ix_(curved, curved)] = np.linalg.inv(hessian) * np.outer(lengths[curved], lengths[curved])
@@ -132,10 +131,16 @@ def covariance(objective: Objective, z: np.ndarray) -> np.ndarray:
 def _hessian(objective: Objective, z: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """Return the negative Hessian by central differences, in units of some steps."""
     if len(steps) and objective.has_gradient(z):
-        changes = np.array([objective.score(z - step)[1][0] - objective.score(z + step)[1][0] for step in steps])
-        used = steps.any(axis=0)
-        hessian = changes[:, used] @ steps[:, used].T / 2
+        short, used = _SHARE_FOR_GRADIENTS * steps, steps.any(axis=0)
+        changes = np.array([objective.score(z - step)[1][0] - objective.score(z + step)[1][0] for step in short])
+        hessian = changes[:, used] @ steps[:, used].T / (2 * _SHARE_FOR_GRADIENTS)
         return (hessian + hessian.T) / 2
+    # Richardson's extrapolation: the error of one length alone would make a bent ridge look like a peak.
+    fine, coarse = (_second_differences(objective, z, part * steps) / part**2 for part in (0.5, 1.0))
+    return (4 * fine - coarse) / 3
+
+
+def _second_differences(objective: Objective, z: np.ndarray, steps: np.ndarray) -> np.ndarray:
     top, hessian = objective.value(z), np.empty((len(steps), len(steps)))
     for (i, a), (j, b) in itertools.combinations_with_replacement(enumerate(steps), 2):
         corners = [top - objective.value(z + s * a + t * b) for s in (1, -1) for t in (1, -1)]
@@ -146,7 +151,7 @@ def _hessian(objective: Objective, z: np.ndarray, steps: np.ndarray) -> np.ndarr
 def _step_length(objective: Objective, z: np.ndarray, k: int) -> float:
     """Return a step along axis `k` over which the log-likelihood falls by about `_DROP` on both sides, or zero."""
     top, axis = objective.value(z), np.arange(len(z)) == k
-    step = 1e-3 * objective.scales[k]
+    step = 1e-2 * objective.scales[k]
     longest = 1.0 if objective.bounds.is_bounded[k] else 1e6 * objective.scales[k]
     for _ in range(60):
         falls = [top - objective.value_if_valid(z + sign * step * axis) for sign in (1, -1)]

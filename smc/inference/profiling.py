@@ -17,11 +17,12 @@ from smc.inference.gradient_ascent import GradientAscent
 from smc.inference.if2 import IteratedFilter, Perturbations
 from smc.inference.iterating import IterativeSearch, Running, iterate
 from smc.inference.likelihood import Likelihood
-from smc.inference.objective import Objective
+from smc.inference.objective import N_FRESH_RUNS, Objective
 from smc.inference.optimisation import climb
 from smc.inference.priors import Bounds
 from smc.inference.routes import laplace_objective
 from smc.inference.series_space import SeriesSpace
+from smc.inference.surface import MOST_FOR_VALUES, Surface
 from smc.particle.options import LIKELIHOOD_METHODS, METHODS, TWISTED, Options
 from smc.results.estimate import check_level
 from smc.results.fit import Fit, Profile
@@ -32,6 +33,7 @@ from smc.typing import Data, Seed
 _STEP = 0.4  # in standard errors
 _N_EVEN_STEPS, _MOST_STEPS, _GROWTH = 7, 24, 1.5
 _BEYOND = 1.5  # The points go on until the profile has fallen this much further than the cutoff.
+_MOST_ROUNDS = 3
 _BANDWIDTH = 3.0  # of the smoother, in points
 
 
@@ -70,7 +72,7 @@ def profile(
     n_particles : int, optional
         By default that of the fit.
     n_iterations : int
-        The gradient steps, or passes of IF2, at each point of a particle fit.
+        The gradient steps, or passes of IF2, at each point of a particle fit that has over six other parameters.
 
     Warns
     -----
@@ -147,7 +149,7 @@ class _Profiler:
         self._step = cov[k] / math.sqrt(cov[k, k]) if cov[k, k] else (np.arange(len(values)) == k) * 1.0
         self._step *= _STEP / max(abs(self._step[k]) * bounds.is_bounded[k], 1.0)
         self._search: IterativeSearch | None = None
-        if settings.filter in METHODS and scales.any():
+        if settings.filter in METHODS and np.count_nonzero(scales) > MOST_FOR_VALUES:
             self._search = self._noisy_search(
                 options, check_count("n_iterations", n_iterations), cov, settings.is_initial
             )
@@ -182,10 +184,29 @@ class _Profiler:
             points += own[1:]
         return sorted((point for point in points if point.log_likelihood > -math.inf), key=lambda p: p.z[self.k])
 
+    def _improved(self, z: np.ndarray) -> np.ndarray:
+        """Return a better point, if one is found. A point that is short of its best would narrow the interval.
+
+        A few parameters go to the peak of a `Surface`, which has none of the discounted score's bias.
+        """
+        objective, rng, n_particles = self.objective, self._rng, self.objective.n_particles
+        best = objective.measure(z, n_particles, rng)
+        for _ in range(_MOST_ROUNDS):
+            if self._search is None:
+                trial = z + Surface(objective, z, n_particles, best.error * N_FRESH_RUNS**0.5, rng).newton_step
+            else:
+                trial = iterate(self._search, z[None], rng, Running())[0][-1]
+            reached = objective.measure(trial, n_particles, rng)
+            gain = reached.log_likelihood - best.log_likelihood
+            z, best = (trial, reached) if gain > 0 else (z, best)
+            if not gain > 0.5:
+                break
+        return z
+
     def _fit(self, z: np.ndarray) -> _Point:
         objective = self.objective
         if objective.likelihood.method in METHODS:
-            z = z if self._search is None else iterate(self._search, z[None], self._rng, Running())[0][-1]
+            z = self._improved(z) if len(objective.free) else z
             return _Point(z, *objective.measure(z, 2 * objective.n_particles, self._rng), 0.0)
         z = climb(self._exact, z)
         return _Point(z, *objective.measure(z, objective.n_particles, self._rng, 3), self._exact.value(z))

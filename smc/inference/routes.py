@@ -171,9 +171,12 @@ class Routes:
             halfway = further[len(further) // 2]
             if (reached := self._height(further[-1], n_particles)) > height:
                 track, ends[best], heights[best] = np.vstack([track, further[1:]]), further[-1], reached
-        measure, cov = self._measure_peak(track[-1], n_particles)
+        measure, surface = self._measure_peak(track[-1], n_particles)
+        peak = track[-1] + surface.newton_step  # The surface has none of the bias that the searches have.
+        if takes_steps and self._height(peak, n_particles) > measure.log_likelihood + 2 * measure.error:
+            track, measure = np.vstack([track, peak]), objective.measure(peak, n_particles, self.rng)
         has_warned = _review_convergence(*measure, *objective.measure(halfway, n_particles, self.rng))
-        return Found(name, objective, track, measure, cov, ends, heights, has_warned)
+        return Found(name, objective, track, measure, surface.cov, ends, heights, has_warned)
 
     def _first_search(self, method: str, z: np.ndarray, takes_steps: bool) -> IterativeSearch:
         objective = self.objective
@@ -206,7 +209,7 @@ class Routes:
     def _height(self, z: np.ndarray, n_particles: int) -> float:
         return self.objective.measure(z, n_particles, self.rng).log_likelihood
 
-    def _measure_peak(self, z: np.ndarray, n_particles: int) -> tuple[Measure, np.ndarray]:
+    def _measure_peak(self, z: np.ndarray, n_particles: int) -> tuple[Measure, Surface]:
         """The best of several noisy log-likelihoods is biased upwards, so it is measured again."""
         objective, used = self.objective, n_particles
         measure = objective.measure(z, n_particles, self.rng)
@@ -216,7 +219,7 @@ class Routes:
         self._require_explained(objective, z, measure.log_likelihood)
         variance = measure.error**2 * N_FRESH_RUNS * used  # that of a run, times its particles
         count = int(np.clip(np.nan_to_num(variance / _TARGET_NOISE**2, nan=used), objective.n_particles, used))
-        return measure, Surface(objective, z, count, math.sqrt(variance / count), self.rng).cov
+        return measure, Surface(objective, z, count, math.sqrt(variance / count), self.rng)
 
     def _require_explained(self, objective: Objective, z: np.ndarray, log_likelihood: float) -> None:
         if log_likelihood == -math.inf:

@@ -14,7 +14,7 @@ import numpy as np
 from smc.inference.likelihood import storable_key
 from smc.inference.objective import Objective
 
-_MOST_FOR_VALUES = 6
+MOST_FOR_VALUES = 6
 _LEAST_FALL, _FALL_PER_NOISE = 1.0, 3.0
 _FLAT, _STEEP = 0.3, 3.0  # An ellipsoid fits if the eigenvalues of the curvature on it lie between these.
 _LONGEST_BOUNDED_STEP = 3.0
@@ -48,7 +48,7 @@ class Surface:
 
     def _fit(self, root: np.ndarray) -> np.ndarray:
         """Fit on ellipsoids in turn, from one with the axes `root`. Return which components are found to be flat."""
-        uses_gradients = root.shape[1] > _MOST_FOR_VALUES and self._objective.has_gradient(self._z)
+        uses_gradients = root.shape[1] > MOST_FOR_VALUES and self._objective.has_gradient(self._z)
         regress = self._regress_gradients if uses_gradients else self._regress_values
         for _ in range(1 if uses_gradients else 4):
             eigenvalues, vectors = np.linalg.eigh(regress(root, False)[1])

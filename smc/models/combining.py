@@ -10,14 +10,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from smc.distributions import Categorical, Mixture
+from smc.distributions.parameters import matrix
 from smc.errors import ModelError
 from smc.models.arguments import each
-from smc.models.differential import halvings, short_exponential
+from smc.models.differential import series_plan, short_exponential
 from smc.models.inheriting import inherit, inherits
 from smc.models.regrouping import are_grouped_alike, regroup
 from smc.ssm.components import Transition, defining_method
 from smc.ssm.layout import names_in
 from smc.ssm.views import States, Step, WatchedStep
+from smc.tracing.checks import NOT_NEGATIVE, require
+from smc.tracing.symbol import Symbol
 
 
 class Combined(Transition):
@@ -153,15 +156,17 @@ class Switching(Combined):
     def _rates_of(self, durations: Any) -> np.ndarray:
         n_modes = len(self.motions)
         with np.errstate(divide="ignore"):
-            return 1 / np.outer(each(durations, n_modes, "durations"), [n_modes - 1.0] * n_modes)
+            return 1 / (np.stack(each(durations, n_modes, "durations"))[:, None] * np.full(n_modes, n_modes - 1.0))
 
     def _checked(self, given: ArrayLike) -> np.ndarray:
         n_modes = len(self.motions)
-        rates = np.array(given, float)
+        rates = matrix(given, "rates of Switching").astype(float)
         is_square = rates.shape == (n_modes, n_modes)
         if is_square:
             rates = np.where(np.eye(n_modes), 0.0, rates)
-        if not is_square or not np.all((rates >= 0) & (rates < math.inf)):
+        if is_square and isinstance(rates, Symbol):  # static parameters, while the model is traced
+            require(rates, NOT_NEGATIVE, "each rate of Switching")
+        elif not is_square or not np.all((rates >= 0) & (rates < math.inf)):
             raise ModelError(
                 f"Switching needs positive durations, or {n_modes} by {n_modes} rates that are not negative."
             )
@@ -187,10 +192,10 @@ class Switching(Combined):
 
     def _probabilities(self, step: Step) -> np.ndarray:
         """Return the modes' transition matrix over the gap, by scaling and squaring."""
-        generator = self.rates - np.diag(np.sum(self.rates, axis=1))
-        n_halvings = halvings(generator, step.dt)
-        matrix = np.clip(short_exponential(generator * math.ldexp(step.dt, -n_halvings)), 0, 1)
+        generator = self.rates - np.where(np.eye(len(self.rates)), np.sum(self.rates, axis=1), 0.0)
+        n_halvings, n_terms = series_plan(generator, step.dt)
+        chances = np.clip(short_exponential(generator * (step.dt * 0.5**n_halvings), n_terms), 0, 1)
         for _ in range(n_halvings):
-            matrix = matrix @ matrix
-            matrix /= matrix.sum(axis=1, keepdims=True)
-        return matrix
+            chances = chances @ chances
+            chances = chances / chances.sum(axis=1, keepdims=True)
+        return chances

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from smc.distributions import MultivariateNormal, Normal
-from smc.distributions.parameters import numeric
+from smc.distributions.parameters import matrix
 from smc.errors import ModelError, suggest, warn
 from smc.models.arguments import names
 from smc.ssm.components import Transition
@@ -21,12 +21,18 @@ from smc.tracing.symbol import Symbol, graph_of
 from smc.typing import Array
 
 _TRACED_HALVINGS, _TRACED_TERMS = 30, 8
-_TRACED_RANGE = Rule(0.0, 1e8, "at most 1e8, while A is being fitted")
+_TRACED_RANGE = Rule(0.0, 1e8, "at most 1e8, while they are being fitted")
 
 
-def halvings(matrix: np.ndarray, dt: float) -> int:
-    """Return how many times `dt` must be halved for ``matrix * dt`` to be small enough for `short_exponential`."""
-    return max(0, math.frexp(np.abs(matrix).sum(axis=1).max() * dt)[1] + 1)
+def series_plan(sizes: Array, dt: Array, is_traced: bool = False) -> tuple[int, int | None]:
+    """Return how often to halve `dt` for `short_exponential`, and its count of terms, given a matrix's entries' sizes.
+
+    One trace must serve all the values of static parameters, so it halves a fixed number of times.
+    """
+    if is_traced or isinstance(sizes, Symbol):
+        require(np.sum(np.abs(sizes)) * dt, _TRACED_RANGE, "the sum of the rates' sizes, times the gap,")
+        return _TRACED_HALVINGS, _TRACED_TERMS
+    return max(0, math.frexp(np.abs(sizes).sum(axis=1).max() * dt)[1] + 1), None
 
 
 def short_exponential(matrix: np.ndarray, n_terms: int | None = None) -> np.ndarray:
@@ -42,7 +48,7 @@ def short_exponential(matrix: np.ndarray, n_terms: int | None = None) -> np.ndar
 
 
 def _as_matrix(given: Array, name: str) -> Array:
-    array = numeric(given, f"{name} of LinearSDE").astype(float)
+    array = matrix(given, f"{name} of LinearSDE").astype(float)
     return array.reshape(1, -1) if array.ndim < 2 else array
 
 
@@ -108,13 +114,7 @@ class LinearSDE(Transition):
     def _integrate(self, dt: Array) -> Array:
         A = self.A
         d = len(A)
-        if graph_of(A) or graph_of(
-            self.B
-        ):  # One trace must serve all the parameters, so it halves a fixed number of times.
-            n_halvings, n_terms = _TRACED_HALVINGS, _TRACED_TERMS
-            require(np.sum(np.abs(A)) * dt, _TRACED_RANGE, "the sum of the sizes of A's entries, times the gap")
-        else:
-            n_halvings, n_terms = halvings(np.abs(A) + np.abs(A.T), dt), None
+        n_halvings, n_terms = series_plan(np.abs(A) + np.abs(A.T), dt, isinstance(self.B, Symbol))
         zero = np.zeros((d, d))
         rows = [A, self.B @ self.B.T, np.eye(d)], [zero, -A.T, zero], [zero] * 3
         blocks = np.concatenate([np.concatenate(row, axis=1) for row in rows])

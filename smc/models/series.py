@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from smc.distributions import MultivariateNormal, Normal
-from smc.errors import ModelError, check_count, suggest
+from smc.errors import ModelError, check_count, suggest, warn
 from smc.models.arguments import check_sizes, names, number_or_column
 from smc.models.combining import Combined
 from smc.models.inheriting import start_of
@@ -82,6 +82,12 @@ def structural(
     for name in initial or ():
         if name not in start:
             raise ModelError(f"initial names {name!r}, which no term has. {suggest(name, start)}")
+    for name in (term.name for term in terms if isinstance(term, Autoregression)):
+        if isinstance(start[name], Diffuse) and name not in (initial or ()):
+            warn(
+                f"The autoregression {name!r} is not stationary, so it starts diffuse. Its log-likelihood cannot be "
+                f"compared with that of a stationary one. Give it a start of your own, as initial={{{name!r}: ...}}."
+            )
     sensor = _Sum(list(terms), noise, [column])
     check_sizes(sensor, "noise", column=True)
     return StateSpaceModel(start | dict(initial or {}), Combined(terms), sensor, time_unit=time_unit, t0=t0)

@@ -123,7 +123,7 @@ def test_a_profile_by_the_twisted_filter():
 def test_a_noisy_profile_is_near_the_exact_one_and_allows_for_its_noise(exact):
     fit = smc.maximum_likelihood(level, START, NILE, method="gradient", **QUICK)
     noisy, truth = (
-        smc.profile(level, fit, NILE, "noise", n_iterations=20, rng=0),
+        smc.profile(level, fit, NILE, "noise", rng=0),
         smc.profile(level, exact, NILE, "noise"),
     )
     assert noisy.interval == pytest.approx(truth.interval, abs=0.4 * exact.standard_errors.noise)

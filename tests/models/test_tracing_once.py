@@ -25,6 +25,11 @@ BUILDS = {
     "velocity": lambda a: tracked(models.ConstantVelocity(a), models.Position(a, df=8 * a)),
     "acceleration": lambda a: tracked(models.ConstantAcceleration(a), ax=0.0, ay=0.0),
     "correlated": lambda a: tracked(models.CorrelatedRandomWalk(a, a), models.RangeBearing(a, a / 10)),
+    "switching": lambda a: tracked(
+        models.Switching([models.ConstantVelocity(a), models.ConstantVelocity(1.0)], [a, 5]),
+        mode=smc.Categorical([0.5, 0.5]),
+    ),
+    "epidemic": lambda a: models.sir(a, a / 2, a, population=100, dispersion=a, t0=-1),
     "volatility": lambda a: models.stochastic_volatility(a, a, a),
     "reverting": lambda a: smc.StateSpaceModel(
         {"x": smc.Normal(0, 1)},
@@ -64,3 +69,17 @@ def test_a_summed_season_is_the_sum_of_the_waves(period, n_harmonics):
     assert summed.log_likelihood == pytest.approx(plain.log_likelihood)
     np.testing.assert_allclose(summed.mean.season, plain.mean.iloc[:, :n_harmonics].sum(axis=1), atol=1e-9)
     np.testing.assert_allclose(summed.std.season**2, plain.cov[:, :n_harmonics, :n_harmonics].sum(axis=(1, 2)))
+
+
+def test_an_autoregression_that_turns_diffuse_says_so():
+    with pytest.warns(UserWarning, match="not stationary.*cannot be compared"):
+        series(models.Autoregression([1.02], 1))
+    assert np.isfinite(
+        smc.kalman_filter(series(models.Autoregression([1.02], 1), initial={"ar": smc.Diffuse(1)}), Y).log_likelihood
+    )
+
+
+def test_the_states_that_the_data_cannot_tell_apart_are_named():
+    terms = models.LocalLevel(0.1), models.Seasonal(4, 1), models.Seasonal(8, 2, name="long")
+    with pytest.raises(smc.ModelError, match=r"of \['season\[0\]', 'season\[1\]', 'long\[1\]', 'long\[3\]'\]"):
+        smc.kalman_filter(series(*terms), Y)
