@@ -21,7 +21,7 @@ from smc.inference.mcem import MonteCarloEM
 from smc.inference.objective import N_FRESH_RUNS, Measure, Objective
 from smc.inference.optimisation import climb, covariance
 from smc.inference.particle_estimator import ParticleEstimator
-from smc.inference.surface import Surface
+from smc.inference.surface import MOST_FOR_VALUES, Surface
 from smc.mcmc.parameters import show
 from smc.parallel import workers
 from smc.particle.options import LIKELIHOOD_METHODS, TWISTED, Options
@@ -219,6 +219,7 @@ class Routes:
         self._require_explained(objective, z, measure.log_likelihood)
         variance = measure.error**2 * N_FRESH_RUNS * used  # that of a run, times its particles
         count = int(np.clip(np.nan_to_num(variance / _TARGET_NOISE**2, nan=used), objective.n_particles, used))
+        count = objective.n_particles if len(objective.free) > MOST_FOR_VALUES else count  # It takes many runs.
         return measure, Surface(objective, z, count, math.sqrt(variance / count), self.rng)
 
     def _require_explained(self, objective: Objective, z: np.ndarray, log_likelihood: float) -> None:
