@@ -22,7 +22,7 @@ class RowGradient:
         graph, steps = trace.graph, trace.part.steps
         self._rows = steps.rows
         parameters = [node for node in ancestry(terms) if is_parameter(node)]
-        adjoints = [graph.input((_ADJOINT, k), np.zeros(len(steps))) for k in range(len(terms))]
+        adjoints = [graph.input((_ADJOINT, (id(self), k)), np.zeros(len(steps))) for k in range(len(terms))]
         slopes = pull_back(graph, list(zip(terms, adjoints, strict=True)), parameters)
         self._table = np.zeros((len(steps), len(parameters)))
         self._adjoints = np.zeros((len(terms), len(steps)))

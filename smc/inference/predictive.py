@@ -74,6 +74,8 @@ def forecast_posterior(
     """
     if not isinstance(posterior, Posterior):
         raise ValueError(f"The second argument must be a posterior, got {type(posterior).__name__}. Or use forecast.")
+    if own_names := getattr(posterior, "_per_series", ()):
+        raise ValueError(f"Each series has its own {own_names[0]!r}, and forecast_posterior takes only shared ones.")
     draws, levels, generator = posterior.draws, check_levels(quantiles), np.random.default_rng(rng)
     n_draws = min(max(check_count("n_draws", n_draws), 2), len(draws))
     space = _space_of(draws.columns)
@@ -112,8 +114,6 @@ def _space_of(labels: Sequence[str]) -> Space:
     shapes = {}
     for label in labels:
         name, _, place = label.partition("[")
-        if not re.fullmatch(r"([\d,]+\])?", place):
-            raise ValueError(f"{label!r} belongs to one series, and forecast_posterior takes only shared parameters.")
         shapes[name] = [1 + int(k) for k in re.findall(r"\d+", place)]
     return Space({name: np.zeros(shape) for name, shape in shapes.items()})
 

@@ -149,6 +149,7 @@ class Problem:
             engine_reason=estimators.reason,
             states=self._states(np.array(paths)) if len(paths) else None,
             n_overflows=self.likelihood.n_overflows,
+            _per_series=tuple(self.prior.space.per_series),
             _evidence=self.schedule.evidence(),
             **fields,
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -34,6 +35,7 @@ _STEP = 0.4  # in standard errors
 _N_EVEN_STEPS, _MOST_STEPS, _GROWTH = 7, 24, 1.5
 _BEYOND = 1.5  # The points go on until the profile has fallen this much further than the cutoff.
 _MOST_ROUNDS = 3
+_STEEPEST, _MOST_HALVINGS = 0.35, 40
 _BANDWIDTH = 3.0  # of the smoother, in points
 
 
@@ -182,7 +184,25 @@ class _Profiler:
                 if len(own) > _N_EVEN_STEPS:  # It is far from quadratic, so only the one parameter is moved.
                     step = _GROWTH * step * (np.arange(len(step)) == self.k)
             points += own[1:]
-        return sorted((point for point in points if point.log_likelihood > -math.inf), key=lambda p: p.z[self.k])
+        points = [point for point in points if point.log_likelihood > -math.inf]
+        return self._filled_in(sorted(points, key=lambda point: point.z[self.k]), fall)
+
+    def _filled_in(self, points: list[_Point], fall: float) -> list[_Point]:
+        """Halve each step over which the profile changes too much to be interpolated, and drop the far points."""
+        floor = max((point.log_likelihood for point in points), default=0.0) - fall
+
+        def is_steep(left: _Point, right: _Point) -> bool:
+            change = abs(left.log_likelihood - right.log_likelihood) - 3 * (left.error + right.error)
+            depth = floor + fall - max(left.log_likelihood, right.log_likelihood)
+            return depth < fall and change > _STEEPEST + depth / 2
+
+        for _ in range(_MOST_HALVINGS):
+            place = next((k for k, pair in enumerate(itertools.pairwise(points)) if is_steep(*pair)), None)
+            if place is None:
+                break
+            points.insert(place + 1, self._fit((points[place].z + points[place + 1].z) / 2))
+        near = [k for k, point in enumerate(points) if point.log_likelihood > floor]
+        return points[max(near[0] - 1, 0) : near[-1] + 2] if near else points
 
     def _improved(self, z: np.ndarray) -> np.ndarray:
         """Return a better point, if one is found. A point that is short of its best would narrow the interval.
@@ -225,7 +245,8 @@ def _smooth(
         raise ModelError("The model explains nothing, or is not valid, a little way from the estimate on either side.")
     places = np.linspace(0, len(x) - 1, 60 * len(x))
     grid = np.interp(places, np.arange(len(x)), x)
-    curve = interpolate.CubicSpline(x, exact)(grid)
+    is_even = np.diff(x).max() < 6 * np.diff(x).min()  # Otherwise a spline would swing about on the long steps.
+    curve = (interpolate.CubicSpline if is_even else interpolate.PchipInterpolator)(x, exact)(grid)
     if not errors.any():
         return grid, curve, 0.0
 

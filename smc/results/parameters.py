@@ -67,6 +67,7 @@ class ModelPosterior(Posterior):
     log_likelihood_std: float | None = None
     _history: pd.DataFrame | None = None
     n_overflows: int = 0
+    _per_series: tuple[str, ...] = ()
 
     @property
     def history(self) -> pd.DataFrame | None:

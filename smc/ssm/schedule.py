@@ -106,6 +106,8 @@ class Schedule:
         self.moves = Steps.of_moves(timeline, _withheld_from_moves(timeline))
         move = operations.move_unwrapped if purpose == "linear" else operations.move
         parts = [drawing_the_start(self, move)] if timeline.pieces else []
+        for component in model.components if timeline.pieces else ():
+            component.why_stateless = component.why_stateless or "each of several series must start afresh"
         for name, rows in zip(model.accumulators, timeline.events.resets, strict=True):
             reset = functools.partial(operations.reset, name)
             parts.append(Part(model.transition, reset, Steps.at_rows(timeline, rows, 0), self.layout, "reset"))

@@ -1,6 +1,7 @@
 """The routes of `maximum_likelihood`, what a fit reports, profiles, and the rule for overflow."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -131,14 +132,16 @@ def test_a_noisy_profile_is_near_the_exact_one_and_allows_for_its_noise(exact):
     assert smc.plot(noisy, Figure().subplots()).get_xlabel() == "noise"
 
 
-def test_a_profile_that_reaches_a_bound():
-    y = np.array([1.0, -1.0] * 10) * 1.1
+@pytest.mark.parametrize("square", [1.21, 0.8], ids=["inside", "at the bound"])
+def test_a_profile_that_reaches_a_bound(square):
+    y, best = np.array([1.0, -1.0] * 10) * square**0.5, max(square, 1)
 
     def build(q):
         return walk(q, start=smc.Normal(0, np.sqrt(q)), F=0.0)
 
-    fit = smc.maximum_likelihood(build, {"q": 1.0}, y)
-    high = optimize.brentq(lambda v: 10 * (np.log(v / 1.21) + 1.21 / v - 1) - 1.9207, 1.21, 9) - 1
+    with warnings.catch_warnings(action="ignore"):
+        fit = smc.maximum_likelihood(build, {"q": 1.0}, y)
+    high = optimize.brentq(lambda v: 10 * (np.log(v / best) + square / v - square / best) - 1.9207, best, 9) - 1
     assert smc.profile(build, fit, y, "q").interval == pytest.approx((0, high), rel=0.01)
     with pytest.raises(ValueError, match="not those of the fit"):
         smc.profile(build, fit, 2 * y, "q")

@@ -82,6 +82,8 @@ def test_each_series_has_the_prior_for_its_own_value():
     prior = {"mu": smc.Normal(0, 1)}
     posterior = smc.kalman_mcmc(shifted, prior, SERIES, by="id", per_series=["mu"], n_draws=1000, n_paths=4, rng=0)
     assert list(posterior.draws) == ["mu[a]", "mu[b]", "mu[c]"] and posterior.states.mean.index[3] == ("b", 0)
+    with pytest.raises(ValueError, match="its own 'mu'"):
+        smc.forecast_posterior(shifted, posterior, SERIES[:3], 1)
     assert_means(posterior, posterior.draws, [conjugate([rows.y])[0] for _, rows in SERIES.groupby("id")])
 
 

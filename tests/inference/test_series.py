@@ -6,6 +6,7 @@ import pytest
 
 import smc
 from smc import models
+from tests.automatic.test_routines import Ageing
 from tests.builders import custom, opaque, transition
 from tests.inference.test_gradients import REGIMES, differences, regimes
 from tests.oracles import assert_mean
@@ -127,3 +128,14 @@ def test_a_series_that_leaves_its_start_open_is_named():
 def test_refusals(options, message):
     with pytest.raises(ValueError, match=message):
         smc.Likelihood(**{"build": drifting, "parameters": EXAMPLE, "data": DATA} | options)
+
+
+def test_a_component_that_keeps_state_cannot_carry_it_into_the_next_series():
+    with pytest.raises(smc.ModelError, match="start afresh"):
+        smc.log_likelihood(custom(Ageing(), time_unit="row"), DATA, by="id")
+
+
+def test_check_with_a_diffuse_start():
+    model = drifting(start=smc.Diffuse(), **EXAMPLE)
+    apart = [smc.check(model, rows).residuals for _, rows in DATA.groupby("id", sort=False)]
+    np.testing.assert_allclose(smc.check(model, DATA, by="id").residuals, pd.concat(apart))
