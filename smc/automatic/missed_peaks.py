@@ -33,6 +33,7 @@ _FEWEST_PARTICLES, _MOST_PARTICLES = 300, 10_000
 _SURPRISE = 10.0  # A long series is searched only if some stretch of it is this much less likely than is usual there.
 _STRETCH, _NEIGHBOURHOOD = 5, 51
 _LAG = 0.7  # Runs whose log-likelihood of the rows nearby is this much lower have themselves missed something.
+_LEAST_SEEN = 0.03  # Small runs cannot tell a lesser error from their own.
 _NOISE_MARGIN = 2.0
 
 
@@ -99,6 +100,8 @@ class PeakSearch:
             return None, None
         n_particles = min(int(np.clip(affordable, _FEWEST_PARTICLES, _MOST_PARTICLES)), self._max_particles)
         is_thorough = self.first_surprise is not None and affordable > _MOST_PARTICLES / 2
+        own_error = largest_rms(squared_ratios(estimate._mcse, estimate._mean, estimate._std))
+        limit = max(plain.task.tolerance if own_error <= plain.task.tolerance else 2 * own_error, _LEAST_SEEN)
         runs: list[ParticleEstimate] = []
         try:
             with collected_warnings(quiet=True):
@@ -106,7 +109,7 @@ class PeakSearch:
                 for n_runs in [N_RUNS] if is_thorough else [2, N_RUNS]:
                     runs += [candidate.run_once(n_particles, np.zeros(0)) for _ in range(n_runs - len(runs))]
                     error = _error_seen_by(runs, estimate)
-                    if not (is_wrong := error > plain.task.tolerance):
+                    if not (is_wrong := error > limit):
                         break
         except (ModelError, ZeroLikelihoodError) as refusal:  # A wide draw may go where the model is not valid.
             return Trial(f"{plain.method}, defensive", 0, 0, 0, math.nan, f"does not apply: {refusal}"), None

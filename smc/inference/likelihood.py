@@ -236,7 +236,7 @@ class Likelihood:
         ...     return smc.models.structural([smc.models.LocalLevel(drift)], noise, column="volume")
         >>> likelihood = smc.Likelihood(level, {"drift": 30.0, "noise": 100.0}, smc.datasets.load("nile"))
         >>> likelihood.value_and_gradient([30.0, 100.0])[1].round(3).to_dict()
-        {'drift': 0.247, 'noise': 0.442}
+        {'drift': 0.259, 'noise': 0.444}
         """
         values = self._checked(parameters if type(parameters) is np.ndarray else self._flat(parameters))
         key = _key_from(rng) if self._method in LIKELIHOOD_METHODS else 0

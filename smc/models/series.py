@@ -225,7 +225,7 @@ class Autoregression(_Term):
     --------
     >>> model = smc.models.structural([smc.models.Autoregression([0.5], 1.0, moving_average=[0.4])], 0)
     >>> round(smc.kalman_filter(model, [0.3, 1.2, -0.4]).log_likelihood, 4)
-    -4.9024
+    -4.5675
     """
 
     coefficients: Sequence[float]

@@ -101,7 +101,7 @@ def test_against_one_joint_gaussian(way, is_even, d, k, rank):
 def test_the_graph_grows_with_the_states_and_not_with_their_square(way, is_even):
     problem = Dense(100, rank=100, is_even=is_even)
     system = LinearSystem(Schedule.on_data(specify(getattr(problem, way)()), problem.data, "linear"))
-    assert max(len(ancestry(maps.trace.outputs)) for maps in system._maps) < 20 * 100
+    assert max(len(ancestry(maps.trace.outputs)) for maps in system.maps) < 20 * 100
 
 
 @pytest.mark.parametrize("case", ["plain", "known state", "vague start", "sharp sensor"])
@@ -138,7 +138,7 @@ def test_a_constant_noise_becomes_a_triangle_only_if_it_is_well_conditioned(smal
     problem.Q = problem.G @ problem.G.T
     model = problem.by_matrices()
     system = LinearSystem(Schedule.on_data(specify(model), problem.data, "linear"))
-    (noise_factor,) = (maps.matrices[0, 40:].T for maps in system._maps if maps.trace.part.moves)
+    (noise_factor,) = (maps.matrices[0, 40:].T for maps in system.maps if maps.trace.part.moves)
     assert np.triu(noise_factor, 1).any() == (smallest < 0.1)
     result = smc.kalman_smoother(model, problem.data)
     np.testing.assert_allclose([result.mean, result.std], problem.conditioned(problem.n_rows)[1:], atol=1e-8)

@@ -131,7 +131,7 @@ def test_an_autoregression_gains_nothing_by_turning_diffuse():
     data, grid = build(0.93).simulate(60, rng=0)[1], np.linspace(0.7, 0.99, 30)
     top = grid[np.argmax([smc.kalman_filter(build(phi), data).log_likelihood for phi in grid])]
     assert smc.maximum_likelihood(build, {"phi": 0.5}, data, n_starts=1).parameters.phi == pytest.approx(top, abs=0.01)
-    with pytest.raises(smc.ModelError, match="likelihoods cannot be compared"):
+    with pytest.raises(smc.ModelError, match="likelihoods cannot be compared"), pytest.warns(match="not stationary"):
         smc.maximum_likelihood(build, {"phi": 1.0}, data)
 
 

@@ -137,7 +137,7 @@ def test_pythons_own_errors_get_advice(value, words):
         (lambda: smc.ParticleFilter(walk(), 100), "n_particles="),
         (lambda: walk().simulate(3, 0), "rng="),
         (lambda: smc.Gamma(1, 2), "rate=, scale="),
-        (lambda: smc.kalman_mcmc(walk, {"Q": smc.HalfNormal(1)}, frame(Y, [0, 1, 0]), by="id"), "no option 'by'"),
+        (lambda: smc.kalman_mcmc(walk, {"Q": smc.HalfNormal(1)}, Y, seed=1), "no option 'seed'"),
         (lambda: smc.Exponential(2), "rate="),
     ],
 )

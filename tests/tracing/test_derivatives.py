@@ -11,11 +11,12 @@ from smc.tracing.symbol import graph_of
 from tests.oracles import on_tape
 
 POINTS = np.random.default_rng(0).uniform(0.2, 0.8, (50, 2))
-UFUNCS = [*derivatives._SLOPES, *derivatives._EXTREMES, *derivatives._STEPWISE, np.multiply, special.j0, special.beta]
+UFUNCS = [*derivatives._SLOPES, *derivatives.EXTREMES, *derivatives._STEPWISE, np.multiply, special.j0, special.beta]
 OTHERS = {
     "where": lambda a, b: np.where(a > b, np.sqrt(np.abs(a - b) + 0.1), -a * b),
     "interp": lambda a, b: np.interp(a, [0, 0.1, 0.9, 1], [1, 3, -2, 0]) * b,
     "lookup": lambda a, b: smc.lookup([2.0, 5.0], a > 0.5) * b,
+    "tails": lambda a, b: special.gammainc(2.5, a) + special.gammaincc(1.5, b) + special.stdtr(4.0, a - b),
     "expit": lambda a, b: special.expit(a - 3 * b),
     "negative side": lambda a, b: np.abs(-a) + np.copysign(b, -1.0) + np.arctan2(-a, -b),
 }
