@@ -7,6 +7,7 @@ on all of them at once.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -99,20 +100,15 @@ class Family:
         return Schedule(model, observed_timeline(model, rules, self.frames, self.space.by), purpose)
 
     def raise_unless_rejected(self, error: Exception, values: np.ndarray) -> None:
-        """Raise a trial point's error, with its parameters; unless it overflows, or has more diffuse states.
-
-        If `build` itself refuses the parameters, its message is the clearer one.
-        """
+        """Raise a trial point's error, with its parameters; unless it overflows, or has more diffuse states."""
         if isinstance(error, StateOverflowError | OverflowError):
             return
         assert isinstance(error, ModelError)
-        try:
+        with contextlib.suppress(ModelError):
             diffuse = set(self.model(self.reference).diffuse)
             if any(set(self.model(values, series).diffuse) > diffuse for series in range(len(self.space.series) or 1)):
                 return
-        except ModelError as own:
-            error = own
-        raise self.with_parameters(error, values) from None
+        raise self.explained(error, values) from None
 
     def explained(self, error: ModelError, values: np.ndarray) -> ModelError:
         """Return an error that names the parameters. If `build` itself refuses them, prefer its clearer message."""

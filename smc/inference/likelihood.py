@@ -207,7 +207,7 @@ class Likelihood:
             If the model is not valid at these parameters, as with a negative scale; or if "laplace" finds no path.
         """
         values = self._checked(parameters if type(parameters) is np.ndarray else self._flat(parameters))
-        if self._method in LIKELIHOOD_METHODS:
+        if self._is_random:
             return self._total(values, self._n_particles, _key_from(rng), self._needs_review)
         return self._total(values, reviews=self._needs_review)
 
@@ -239,7 +239,7 @@ class Likelihood:
         {'drift': 0.259, 'noise': 0.444}
         """
         values = self._checked(parameters if type(parameters) is np.ndarray else self._flat(parameters))
-        key = _key_from(rng) if self._method in LIKELIHOOD_METHODS else 0
+        key = _key_from(rng) if self._is_random else 0
         total, gradients = self._score(values, self._n_particles, key)
         if self._needs_review:
             self._total(values, self._n_particles, key, reviews=True)

@@ -101,8 +101,7 @@ class Routes:
             found = self._by_laplace(objective, starts, n_given, is_asked=True)
             assert found is not None
             return found
-        stds, cooling, is_initial = self.perturbations
-        steers_if2 = (cooling is not None and not np.all(np.isnan(stds) | (stds == 0))) or is_initial.any()
+        steers_if2 = np.any(self.perturbations.stds > 0) or self.perturbations.is_initial.any()
         if method == "auto" and not steers_if2 and is_smooth(likelihood):
             with contextlib.suppress(ModelError, ZeroLikelihoodError):
                 twisted = dataclasses.replace(objective, likelihood=_like(objective, TWISTED))

@@ -64,7 +64,6 @@ _SLOPES: dict[Any, Callable[..., tuple[Any, ...]]] = {
     special.gammaln: lambda y, a: (special.psi(a),),
     special.log_ndtr: lambda y, a: (np.exp(-a * a / 2 - y) / math.sqrt(math.tau),),
     special.ndtri: lambda y, a: (np.exp(y * y / 2) * math.sqrt(math.tau),),
-    special.expit: lambda y, a: (y * (1 - y),),
     special.i0e: lambda y, a: (special.i1e(a) - np.sign(a) * y,),
 }
 # These have a rule for their last argument alone.
