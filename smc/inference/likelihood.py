@@ -53,6 +53,7 @@ _SEARCHING = ("laplace", TWISTED)
 EXACT = ("kalman", "hmm")
 WITHOUT_PARTICLES = (*_APPROXIMATIONS, "hmm", "imm", "laplace")
 ALPHA = 0.97
+_MOST_BEND = 1e-4  # the largest second difference over a step from which a slope is taken
 
 
 def storable_key(rng: np.random.Generator) -> int:
@@ -360,14 +361,17 @@ class Likelihood:
                 return self._total(point)
             return -math.inf
 
-        sizes = np.where(values != 0, np.abs(values), 1.0)
-        sizes = np.maximum(sizes, 1e-2 * np.abs(self._family.reference))
-        slopes = np.array(
-            [[total_at(values + step) - total, total - total_at(values - step)] for step in np.diag(1e-5 * sizes)]
-        )
-        is_known = np.isfinite(slopes)
-        with np.errstate(invalid="ignore"):
-            return np.where(is_known, slopes, 0.0).sum(axis=1) / (1e-5 * sizes * is_known.sum(axis=1))
+        def slope(step: np.ndarray) -> float:
+            """A parameter may be large beside its own error, so the step shrinks until the likelihood is straight."""
+            for shorter in step, step / 30, step / 30**2, step / 30**3:
+                rises = [total_at(values + shorter) - total, total - total_at(values - shorter)]
+                if not _MOST_BEND < abs(rises[0] - rises[1]) < math.inf:
+                    break
+            known = [rise for rise in rises if math.isfinite(rise)]
+            return sum(known) / len(known) / shorter.sum() if known else math.nan
+
+        sizes = np.maximum(np.where(values != 0, np.abs(values), 1.0), 1e-2 * np.abs(self._family.reference))
+        return np.array([slope(step) for step in np.diag(1e-5 * sizes)])
 
     def _reject(self, error: Exception, values: np.ndarray) -> None:
         """Raise a run's error, unless it only shows that nothing is explained at these parameters."""

@@ -27,6 +27,7 @@ from smc.ssm.model import StateSpaceModel
 from smc.typing import Data, Seed
 
 _PILOT_SECTION = "survey"  # Checkpoints hold the pilot run under this name.
+_REDRAWN_SECTION = "redrawn"
 
 
 def count_or_auto(n_particles: int | str) -> int | None:
@@ -63,6 +64,7 @@ class Problem:
         self.schedule = self.likelihood._schedule
         self.settings: dict[str, Any] = {"rng": rng if isinstance(rng, numbers.Integral) else None}
         self.settings |= {"by": by, "per_series": list(per_series) or None}
+        self._filtering = filtering
         if isinstance(filtering, Options):
             self.settings |= {"filter": filtering.method, "proposal": filtering.proposal}
             self.settings |= {
@@ -122,6 +124,7 @@ class Problem:
             )
         if file is not None:
             file.keep(_PILOT_SECTION, pilot._asdict())
+            self._require_genealogy(file)
 
         def begin(values: dict[str, Any], n_warmup: int, rng: np.random.Generator) -> Chain:
             return make(pilot, point(values) if values else None, n_warmup, rng)
@@ -132,6 +135,17 @@ class Problem:
         self.count_overflows(chains)
         self.prior.review(posterior.draws.to_numpy())
         return posterior, pilot, chains
+
+    def _require_genealogy(self, file: RunFile) -> None:
+        """Refuse paths from a checkpoint whose filters have drawn the moves of empty rows again, and so have none."""
+        options = self._filtering
+        if not (isinstance(options, Options) and options.method in ("guided", "auxiliary")):
+            return
+        has_redrawn = file.section(_REDRAWN_SECTION).get("some", False)
+        if has_redrawn and options.keeps_paths:
+            raise ValueError("That checkpoint was made without n_paths, so it has no paths to give. Name a new file.")
+        if has_redrawn or (not options.keeps_paths and self.schedule.unweighed.size):
+            file.keep(_REDRAWN_SECTION, {"some": True})
 
     def count_overflows(self, runs: Iterable[Any]) -> None:
         """Take in the overflows that workers' own copies of the likelihood have counted."""

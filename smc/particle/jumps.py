@@ -44,6 +44,8 @@ def find_jump(traces: Sequence[Trace], states: np.ndarray) -> str | None:
             name = _ROUNDINGS.get(node.op)
             if node.op in COMPARISONS and node.per_particle and not _agrees_at_a_tie(trace, results, node, states):
                 name = "a comparison (less or greater)"
+            if node.op in (np.remainder, np.fmod) and node.per_particle and node.args[1] != math.tau:
+                name = "a remainder"
             if node.op is SEARCH and sum(node.args[0] in other.args for other in nodes) == 1:  # `interp` uses it again.
                 name = "searchsorted"
             if name is not None:

@@ -242,7 +242,13 @@ def test_a_missing_rule_is_named(function, name):
 
 
 @pytest.mark.parametrize(
-    ("function", "name"), [(np.rint, "round"), (np.floor, "floor"), (lambda x: np.where(x > 0, 1.0, x), "comparison")]
+    ("function", "name"),
+    [
+        (np.rint, "round"),
+        (np.floor, "floor"),
+        (lambda x: x % 1, "remainder"),
+        (lambda x: np.where(x > 0, 1.0, x), "comparison"),
+    ],
 )
 def test_a_jump_warns_once(function, name):
     likelihood = moving_by(function)
@@ -269,3 +275,11 @@ def test_nothing_explained_has_no_gradient():
     likelihood = smc.Likelihood(lambda phi: models.structural([models.Autoregression([phi], 1)], 0), {"phi": 0.5}, Y)
     value, gradient = likelihood.value_and_gradient([1.2])
     assert value == likelihood([1.2]) == -np.inf and gradient.isna().all()
+
+
+def test_differences_in_a_parameter_that_is_large_beside_its_error():
+    def build(mu):
+        return custom(observe=lambda x, step: {"y": smc.StudentT(4, mu, 1)})
+
+    gradient = smc.Likelihood(build, {"mu": 5e6}, [5e6 + 1], "laplace").value_and_gradient([5e6])[1]
+    assert gradient.mu == pytest.approx(1, rel=1e-4)  # (df + 1) z / (df + z²), at z = 1

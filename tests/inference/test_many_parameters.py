@@ -115,3 +115,13 @@ def test_a_forecast_includes_the_uncertainty_of_the_parameters(sensor):
     assert found == pytest.approx(
         [used.mean(), np.hypot(used.std(), 1.25), upper], abs=1e-6 if sensor is smc.Normal else 0.04
     )
+
+
+@pytest.mark.filterwarnings(unconverged)
+def test_a_guided_checkpoint_without_paths_gives_none_later(tmp_path):
+    problem = shifted, {"mu": smc.Normal(0, 1)}, [1.0, np.nan, 2.0]
+    options = {"method": "guided", "n_particles": 20, "n_warmup": 10, "checkpoint": tmp_path / "run.npz", "rng": 0}
+    smc.pmmh(*problem, n_draws=10, **options)
+    assert len(smc.pmmh(*problem, n_draws=20, **options).draws) == 80
+    with pytest.raises(ValueError, match="made without n_paths"):
+        smc.pmmh(*problem, n_draws=20, n_paths=2, **options)
