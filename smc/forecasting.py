@@ -20,6 +20,7 @@ from smc.errors import DataError, ModelError, NoColumnError, check_choice, optio
 from smc.gaussian.affine_form import NotLinearGaussianError
 from smc.gaussian.forecast import forecast_exactly
 from smc.gaussian.linear_system import LinearSystem
+from smc.live.base import LiveFilter
 from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate
 from smc.results.finite import FiniteEstimate
 from smc.results.mixture import MixtureEstimate
@@ -51,7 +52,7 @@ class Forecast(NamedTuple):
 @options_by_name
 def forecast(
     model: StateSpaceModel,
-    estimate: Estimate,
+    estimate: Estimate | LiveFilter,
     future: int | pd.Index | Data,
     *,
     quantiles: Sequence[float] | None = None,
@@ -66,8 +67,8 @@ def forecast(
     Parameters
     ----------
     model : StateSpaceModel
-    estimate : Estimate
-        An estimate of that model's states, by any filter or smoother.
+    estimate : Estimate, KalmanFilter or ParticleFilter
+        An estimate of that model's states, by any filter or smoother; or a live filter, which is left as it is.
     future : int, index or DataFrame
         A number of rows, if the data were evenly spaced; their times; or a frame of covariates, indexed by time.
     quantiles : list of float, optional
@@ -89,9 +90,12 @@ def forecast(
     """
     check_choice("engine", engine, ENGINES)
     specification = specify(model)
+    counts = None
+    if isinstance(estimate, LiveFilter):
+        estimate, counts = _latest_of(estimate)
     _check_estimate(estimate, specification)
     # The seed that made the estimate may be given again, and must not repeat the noise that its particles hold.
-    seed = [new_key(np.random.default_rng(rng)), len(estimate._past), len(estimate._index)]
+    seed = [new_key(np.random.default_rng(rng)), *(counts or (len(estimate._past), len(estimate._index)))]
     _resume_components(specification, estimate, seed)
     levels = check_levels((estimate._levels() or (0.05, 0.95)) if quantiles is None else quantiles)
     try:
@@ -111,10 +115,20 @@ def forecast(
         ) from None
 
 
+def _latest_of(live: LiveFilter) -> tuple[Estimate, tuple[int, int]]:
+    """Return a live filter's latest row as an estimate, and how many rows of moves and in all have led to it."""
+    estimate = live._estimate()
+    rules, cursor, *_ = estimate._ending
+    if not cursor.n_rows:
+        raise DataError("The filter has taken no row, so it has no time to forecast from. Call update({}, time=...).")
+    return estimate, (cursor.counts[rules.move_clock], cursor.n_rows)
+
+
 def _check_estimate(estimate: object, model: Specification) -> None:
     if not isinstance(estimate, Estimate):
         raise ValueError(
-            f"A forecast starts from one estimate, such as a batch result or tracks[name]; got {type(estimate)}."
+            f"A forecast starts from one estimate, such as a batch result, a live filter or tracks[name]; "
+            f"got {type(estimate)}."
         )
     if not isinstance(estimate, GaussianEstimate | ParticleEstimate | FiniteEstimate | MixtureEstimate):
         raise ValueError(

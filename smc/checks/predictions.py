@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from smc.gaussian.batch import Gaussians, update
+from smc.gaussian.batch import Gaussians, Innovations, update
 from smc.gaussian.linear_system import LinearSystem, linear_start
 from smc.gaussian.recursion import Recursion, angular_columns, summarise
 from smc.results.estimate import multiply_out
@@ -51,14 +51,7 @@ def by_kalman(schedule: Schedule) -> Predictions:
     run = Recursion(system, start, keeps="predicted")
     run.filter()
     run.review()
-
-    means, transposed_factors, _ = run.records.predicted
-    maps = system.observation_maps()
-    depends_on_diffuse = ((maps.matrices != 0) & np.isnan(means)[:, None]).any(axis=2)
-    readings = np.where(depends_on_diffuse, np.nan, schedule.timeline.rows.readings.T)
-    predicted = Gaussians(np.nan_to_num(means), transposed_factors.swapaxes(1, 2))
-    _, innovations = update(predicted, maps, readings, angular_columns(schedule.layout, schedule.model.columns))
-
+    innovations = innovations_of(system, run)
     residuals = innovations.values / np.where(innovations.stds > 0, innovations.stds, np.nan)
     counts = np.isfinite(innovations.standardised).sum(axis=1)
     nis, n_readings = np.where(counts > 0, [np.nansum(innovations.standardised**2, axis=1), counts], np.nan)
@@ -66,6 +59,17 @@ def by_kalman(schedule: Schedule) -> Predictions:
     covariances = multiply_out(run.moments.means, run.moments.factors)
     scores = nis, n_readings, run.records.log_likelihoods
     return Predictions(special.ndtr(residuals), residuals, *scores, filtered, covariances, np.ones(len(nis), bool))
+
+
+def innovations_of(system: LinearSystem, run: Recursion) -> Innovations:
+    """Compare a run's predictions with the readings. Those that depend on a state that is still diffuse are NaN."""
+    schedule = system.schedule
+    means, transposed_factors, _ = run.records.predicted
+    maps = system.observation_maps()
+    depends_on_diffuse = ((maps.matrices != 0) & np.isnan(means)[:, None]).any(axis=2)
+    readings = np.where(depends_on_diffuse, np.nan, schedule.timeline.rows.readings.T)
+    predicted = Gaussians(np.nan_to_num(means), transposed_factors.swapaxes(1, 2))
+    return update(predicted, maps, readings, angular_columns(schedule.layout, schedule.model.columns))[1]
 
 
 def squared_distance(offset: np.ndarray, cov: np.ndarray) -> tuple[float, float]:

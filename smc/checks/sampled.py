@@ -106,9 +106,7 @@ class _Predictor:
         self.run.advance(1)
         excess = np.full((len(row), n_particles), np.nan)
         excess[self._places] = cloud.latest[self._n_states :] - row[self._places, None]
-        # The circle is cut opposite the prediction. Cut opposite the reading, it would leave any reading in the middle.
-        heading = np.angle(np.exp(1j * excess[is_angle]) @ weights)[:, None]
-        excess[is_angle] -= whole_turns(excess[is_angle] - heading)
+        unwrap_excess(excess, is_angle, weights)
         self._pit[t] = _pit(excess, weights, self._rng)
         self._nis[:, t] = squared_distance(*_moments(excess, weights))
 
@@ -125,6 +123,15 @@ class _Predictor:
         return Predictions(self._pit, special.ndtri(self._pit), *scores, means, covariances, is_trusted, failure)
 
 
+def unwrap_excess(excess: np.ndarray, is_angle: np.ndarray, weights: np.ndarray) -> None:
+    """Put on one turn the angles among some draws less their readings, which have shape (columns, draws).
+
+    The circle is cut opposite the prediction. Cut opposite the reading, it would leave any reading in the middle.
+    """
+    heading = np.angle(np.exp(1j * excess[is_angle]) @ weights)[:, None]
+    excess[is_angle] -= whole_turns(excess[is_angle] - heading)
+
+
 def _pit(excess: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return the share of each column's draws that lie below its reading, given the draws less the reading.
 
@@ -136,13 +143,13 @@ def _pit(excess: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> n
     ties = (excess == 0) @ weights
     pit = (n_particles * below + rng.random(len(excess)) * (n_particles * ties + 1)) / (n_particles + 1)
     for k in np.flatnonzero(excess.max(axis=1) < 0):
-        pit[k] = 1 - _tail_probability(-centre[k], excess[k] - centre[k], weights, 1 - pit[k])
+        pit[k] = 1 - tail_probability(-centre[k], excess[k] - centre[k], weights, 1 - pit[k])
     for k in np.flatnonzero(excess.min(axis=1) > 0):
-        pit[k] = _tail_probability(centre[k], centre[k] - excess[k], weights, pit[k])
+        pit[k] = tail_probability(centre[k], centre[k] - excess[k], weights, pit[k])
     return np.where(np.isnan(centre), math.nan, pit)
 
 
-def _tail_probability(reading: float, draws: np.ndarray, weights: np.ndarray, most: float) -> float:
+def tail_probability(reading: float, draws: np.ndarray, weights: np.ndarray, most: float) -> float:
     """Estimate the probability, up to `most`, of a reading above all the draws. Both are measured from the mean.
 
     Counting can only say that it is under 1/N, which no test would take for an outlier. So the tail is carried on as a

@@ -71,10 +71,6 @@ class Backend(ABC):
         """How many columns each particle has."""
         return self.call_table.program.n_columns
 
-    def take_rows(self) -> bool:
-        """Take in the new rows of a reusable timeline. Returns whether this back end still holds for them."""
-        return self.call_table.take_rows()
-
     def take_parameters(self) -> None:
         """Take in the timeline's new parameters."""
         self.call_table.take_parameters()

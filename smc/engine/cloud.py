@@ -35,6 +35,14 @@ class Snapshot(NamedTuple):
     health: np.ndarray
     n_rows: int
 
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.health.item(HAS_FAILED))
+
+    def weights(self) -> np.ndarray:
+        """Return the normalised weights of the particles."""
+        return _normalised(self.log_weights, self.carry)
+
 
 @dataclass
 class Cloud:
@@ -53,10 +61,16 @@ class Cloud:
     @classmethod
     def start(cls, feynman_kac: FeynmanKac, n_columns: int, n_particles: int, key: int) -> Cloud:
         """Draw the first `n_particles` particles."""
+        cloud = cls.empty(len(feynman_kac.summarised_layout.labels), n_columns, n_particles, key)
+        cloud._draw(feynman_kac)
+        return cloud
+
+    @classmethod
+    def empty(cls, n_states: int, n_columns: int, n_particles: int, key: int) -> Cloud:
+        """Return a cloud that is yet to be filled, by `restore` or `replace`."""
         description = f"{n_particles:,} particles of {n_columns:,} columns"
         require_memory(8 * n_particles * (3 * n_columns + 8), description, "Use fewer particles.")
-        n_states = len(feynman_kac.summarised_layout.labels)
-        cloud = cls(
+        return cls(
             key,
             rng=np.random.default_rng(key),
             particles=aligned(2, n_columns, n_particles),
@@ -66,8 +80,6 @@ class Cloud:
             lineage=new_record(n_particles, n_states, collapse_threshold(n_particles)),
             health=new_health_record(n_states),
         )
-        cloud._draw(feynman_kac)
-        return cloud
 
     def restart(self, feynman_kac: FeynmanKac, key: int, needs_generator: bool) -> None:
         """Draw the first particles again, in the same arrays. Standard errors are void, as lineages are not reset.
@@ -147,5 +159,9 @@ class Cloud:
 
     def weights(self) -> np.ndarray:
         """Return the normalised weights of `latest`."""
-        relative = np.exp(self.log_weights - self.carry[jobs.TOP])
-        return relative / relative.sum()
+        return _normalised(self.log_weights, self.carry)
+
+
+def _normalised(log_weights: np.ndarray, carry: np.ndarray) -> np.ndarray:
+    relative = np.exp(log_weights - carry[jobs.TOP])
+    return relative / relative.sum()

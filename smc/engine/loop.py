@@ -49,6 +49,7 @@ class Run:
         self._schedule = schedule
         self.backend = backend
         self.cloud = cloud
+        self._history = history
         self._dtypes = backend.feynman_kac.summarised_layout.column_dtypes(backend.dtypes) if settings.tallies else []
         self._tallies = Tallies.of(self._dtypes, len(schedule.timeline))
         self._sweeper = Sweeper(
@@ -118,10 +119,15 @@ class Run:
             return
         stages_before = sweeper.rows_before * self._schedule.n_stages
         for stage in stages:
+            parents = None
             if cloud.is_resampled:
                 rng = np.random.default_rng([cloud.key, stages_before + stage, _JITTER_STREAM])
-                cloud.descend(jitter(cloud.latest, cloud.ancestors, rng))
+                parents = cloud.ancestors.copy()
+                cloud.descend(jitter(cloud.latest, parents, rng))
             self.backend.run_stages(sweeper, range(stage, stage + 1))
+            if parents is not None and self._history is not None:
+                row = (stages_before + stage) // self._schedule.n_stages
+                self._history.parents[row % len(self._history.parents)] = parents
 
     def _finish_likelihoods(self, first: int) -> None:
         """Put the log-likelihoods in the readings' own units, and make those of rows with no readings exactly zero."""

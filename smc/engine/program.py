@@ -112,8 +112,9 @@ class CallTable:
         for row_values, row_tape in zip(self._row_values, self._row_tapes, strict=True):
             if not row_values.trace.reread():
                 return False
-            row_tape.take_inputs()
-            row_tape()
+            if not row_tape.is_constant:
+                row_tape.take_inputs()
+                row_tape()
         return True
 
     def take_parameters(self) -> None:

@@ -37,6 +37,7 @@ class RowTape:
         self._own_parameters: list[tuple[int, np.ndarray]] = []  # each input that is one, and its place at each step
         graph, nodes, steps = values.trace.graph, values.order, values.trace.part.steps
         self._timeline = steps.timeline
+        self.is_constant = not any(node.op is kinds.INPUT for node in nodes)
         if len(nodes) > _MOST_REGISTERS or any(node.op is kinds.CALL for node in nodes):
             return
         inputs = [node for node in nodes if node.op is kinds.INPUT and not is_shared_parameter(node)]

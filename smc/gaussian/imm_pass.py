@@ -20,8 +20,8 @@ from smc.gaussian.nonlinear import EVALUATIONS, Evaluations
 from smc.gaussian.passes import COLUMN, MOVE, NOISES, OUTPUTS, PASS_ARGUMENTS, Rows
 from smc.gaussian.step import compress, new_column, predict, update
 from smc.gaussian.unscented import unscented_transform
-from smc.gaussian.workspace import HAS_MOVED, N_COLUMNS, WORKSPACE, Workspace
-from smc.kernels.compiler import entry, floats, integers, pasted, routine
+from smc.gaussian.workspace import HAS_MOVED, N_COLUMNS, N_STATES, WORKSPACE, Workspace
+from smc.kernels.compiler import Pointer, entry, floats, integers, pasted, routine
 from smc.kernels.elementary import wrap
 from smc.kernels.intrinsics import at
 
@@ -31,6 +31,10 @@ class Bank(NamedTuple):
 
     Attributes
     ----------
+    n_states : int
+        A filter may have further rows after the states. They never move, and so are smoothed by the later readings.
+    is_angle : array
+        For each of those rows.
     columns, values : array
         The columns of the whole-number states, and their values in each mode.
     log_weights : array of shape (modes,)
@@ -40,8 +44,12 @@ class Bank(NamedTuple):
         The weight of having been in one mode at the latest mixing, and being in another now.
     branch_means, branch_factors, truncation_errors : array
         What has become of each filter since. The second axis is the new mode, or has one item if no sensor reads that.
+    fits : array of shape (modes, branches, 3)
+        For the latest sensor: its log-density, its normalised innovation squared, and that one's degrees of freedom.
     """
 
+    n_states: int
+    is_angle: np.ndarray
     columns: np.ndarray
     values: np.ndarray
     log_weights: np.ndarray
@@ -51,6 +59,7 @@ class Bank(NamedTuple):
     branch_means: np.ndarray
     branch_factors: np.ndarray
     truncation_errors: np.ndarray
+    fits: np.ndarray
 
 
 class Mixtures(NamedTuple):
@@ -66,7 +75,11 @@ class Mixtures(NamedTuple):
 _ARGUMENTS = (
     *(EVALUATIONS, PASS_ARGUMENTS[0], WORKSPACE),
     types.NamedTuple(
-        [integers(), floats(2), floats(), floats(2), floats(3), floats(2), floats(3), floats(4), floats(2)], Bank
+        [
+            *(types.int64, integers(), integers(), floats(2), floats(), floats(2), floats(3)),
+            *(floats(2), floats(3), floats(4), floats(2), floats(3)),
+        ],
+        Bank,
     ),
     types.NamedTuple([floats(), floats(), floats(2), floats(3), floats(4)], Mixtures),
     *(types.int64, types.int64),
@@ -87,7 +100,7 @@ def _imm_pass(write_outputs: Callable[..., bool]) -> Callable[..., int]:
             for call in range(first_call[t], first_call[t + 1]):
                 column = calls[call, COLUMN]
                 if column == MOVE and call > first_call[t]:
-                    _mix(g, bank, model.is_angle_state)
+                    _mix(g, bank)
                     _branch(bank)
                 for mode in range(n_modes):
                     for branch in range(1 if column == MOVE else n_branches):
@@ -103,7 +116,8 @@ def _imm_pass(write_outputs: Callable[..., bool]) -> Callable[..., int]:
                             own = at(readings, t * readings.shape[1] + column), at(is_angle, column)
                             log_density = update(g, calls[call, OUTPUTS], calls[call, NOISES], *own, column)
                             _weigh(g, bank, mode, branch, log_density)
-            _mix(g, bank, model.is_angle_state)
+                            _note_fit(g, bank.fits[mode, branch], log_density, own[0], column, calls[call, OUTPUTS])
+            _mix(g, bank)
             if not _end_row(bank, kept, t):
                 return t
         return -1
@@ -137,6 +151,7 @@ def _copy(mean: np.ndarray, factor: np.ndarray, source_mean: np.ndarray, source_
 def _load(g: Workspace, bank: Bank, mode: int, branch: int, shown: int) -> None:
     """Load a filter, with the whole numbers of the mode that the model is to be `shown`."""
     load_filter(g, bank.branch_means[mode, branch], bank.branch_factors[mode, branch])
+    g.sizes[N_STATES] = bank.n_states
     for k in range(len(bank.columns)):
         g.mean[bank.columns[k]] = bank.values[shown, k]
 
@@ -144,10 +159,11 @@ def _load(g: Workspace, bank: Bank, mode: int, branch: int, shown: int) -> None:
 @routine
 def _predict(g: Workspace, bank: Bank, mode: int) -> None:
     """Take a move's outputs: the new states, and then the probability of switching to each mode."""
-    n_modes, n_branches, d = bank.branch_means.shape
+    n_modes, n_branches, n_kept = bank.branch_means.shape
     for later in range(n_modes):
-        bank.log_joint[mode, later] = bank.log_weights[mode] + np.log(max(g.mean[2 * d + later], 0.0))
-    predict(g, np.int64(0), d)
+        probability = g.mean[n_kept + bank.n_states + later]
+        bank.log_joint[mode, later] = bank.log_weights[mode] + np.log(max(probability, 0.0))
+    predict(g, np.int64(0), bank.n_states)
     for branch in range(n_branches):
         store_filter(g, bank.branch_means[mode, branch], bank.branch_factors[mode, branch])
 
@@ -165,6 +181,15 @@ def _weigh(g: Workspace, bank: Bank, mode: int, branch: int, log_density: float)
 
 
 @routine
+def _note_fit(g: Workspace, fit: np.ndarray, log_density: float, readings: Pointer, first: int, count: int) -> None:
+    fit[0], fit[1], fit[2] = log_density, 0.0, 0.0
+    for k in range(count):
+        if not math.isnan(readings[k]) and g.innovation_stds[first + k] > 0.0:
+            fit[1] += (g.innovations[first + k] / g.innovation_stds[first + k]) ** 2
+            fit[2] += 1.0
+
+
+@routine
 def _log_sum_exp(terms: np.ndarray) -> float:
     top, total = -math.inf, 0.0
     for k in range(len(terms)):
@@ -177,7 +202,7 @@ def _log_sum_exp(terms: np.ndarray) -> float:
 
 
 @routine
-def _mix(g: Workspace, bank: Bank, is_angle: np.ndarray) -> None:
+def _mix(g: Workspace, bank: Bank) -> None:
     """Give each mode the mean and the covariance of all the filters that lead to it.
 
     With weights w, the factor has the columns sqrt(w) L and sqrt(w) (m - mean) for each of them.
@@ -195,19 +220,19 @@ def _mix(g: Workspace, bank: Bank, is_angle: np.ndarray) -> None:
         for mode in range(n_modes):
             weight = math.exp(bank.log_joint[mode, later] - log_weight)
             for i in range(d if weight > 0.0 else 0):
-                g.mean[i] += weight * _offset(bank.branch_means[mode, branch, i], reference[i], is_angle[i])
+                g.mean[i] += weight * _offset(bank.branch_means[mode, branch, i], reference[i], bank.is_angle[i])
         g.sizes[N_COLUMNS] = 0
         for mode in range(n_modes):
             root = math.exp(0.5 * (bank.log_joint[mode, later] - log_weight))
             if root > 0.0:
-                _add_component(g, bank, mode, branch, root, is_angle)
+                _add_component(g, bank, mode, branch, root)
         store_filter(g, bank.means[later], bank.factors[later])
         for k in range(len(bank.columns)):
             bank.means[later, bank.columns[k]] = bank.values[later, k]
 
 
 @routine
-def _add_component(g: Workspace, bank: Bank, mode: int, branch: int, root: float, is_angle: np.ndarray) -> None:
+def _add_component(g: Workspace, bank: Bank, mode: int, branch: int, root: float) -> None:
     mean, factor = bank.branch_means[mode, branch], bank.branch_factors[mode, branch]
     d = len(mean)
     if g.sizes[N_COLUMNS] > d:
@@ -215,7 +240,7 @@ def _add_component(g: Workspace, bank: Bank, mode: int, branch: int, root: float
     for j in range(d + 1):
         column = new_column(g)
         for i in range(d):
-            column[i] = root * (factor[j, i] if j < d else _offset(mean[i], g.mean[i], is_angle[i]))
+            column[i] = root * (factor[j, i] if j < d else _offset(mean[i], g.mean[i], bank.is_angle[i]))
         for k in range(len(bank.columns)):
             column[bank.columns[k]] = 0.0
     g.sizes[HAS_MOVED] = True

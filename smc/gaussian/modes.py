@@ -32,6 +32,7 @@ class Modes(StandIns):
     """In a mode's filter, the whole-number states are columns with no variance.
 
     A move leaves them as they are. It gives the probability of each mode that may come next as further outputs.
+    A live filter passes the values of the modes that its earlier rows have made `known`.
 
     Attributes
     ----------
@@ -42,12 +43,14 @@ class Modes(StandIns):
         It is true if that cannot be told.
     """
 
-    def __init__(self, prepared: PreparedModel) -> None:
+    def __init__(self, prepared: PreparedModel, known: np.ndarray | None = None) -> None:
         self._trial = trial = prepared.trial
         self._layout = layout = prepared.schedule.layout
         self._names = [name for name in layout.shapes if trial.dtypes[name] != FLOAT]
         self.columns = [column for name in self._names for column in layout.columns[name]]
-        self.values = self._reachable([part for part in prepared.schedule.parts if part.moves])
+        if known is not None and known.shape[1] != len(self.columns):
+            raise NotFiniteError("A state that began as a whole number has become a fraction. Start it from a float.")
+        self.values = self._reachable([part for part in prepared.schedule.parts if part.moves], known)
         self.n_extras = len(self.values)
         self.are_read_by_sensors = prepared.traces is None or any(
             node.op is STATE and node.detail in self.columns
@@ -89,11 +92,14 @@ class Modes(StandIns):
         by_column = dict(item for factor in factors for item in outcomes_by_column(factor, self._layout, x))
         return [by_column[column] for column in self.columns]
 
-    def _reachable(self, moves: list[Part]) -> np.ndarray:
-        """List the modes that the start can give, which is the first of the moves, and all that can follow those."""
-        modes = sorted(self._next(moves[0], None)) if self._names else [()]
-        for mode in modes if self._names else ():
-            for part in moves[1:]:
+    def _reachable(self, moves: list[Part], known: np.ndarray | None) -> np.ndarray:
+        """List the modes that are known or that a start can give, and all that can follow those."""
+        if not self._names:
+            return np.zeros((1, 0))
+        first = set().union(*(self._next(part, None) for part in moves if part.role == "start"))
+        modes = sorted(first.union(() if known is None else map(tuple, known.tolist())))
+        for mode in modes:
+            for part in (part for part in moves if part.role != "start"):
                 modes += sorted(self._next(part, mode).difference(modes))
             self._require_few([len(set(values)) for values in zip(*modes, strict=True)], len(modes))
         return np.array(sorted(modes), float)

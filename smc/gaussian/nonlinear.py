@@ -7,8 +7,9 @@ no covariance is ever inverted.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,10 +19,11 @@ from smc.distributions.symmetric import gaussian_approximation
 from smc.engine.calling import CALLER, Arguments, Caller
 from smc.engine.feynman_kac import FeynmanKac
 from smc.engine.preparation import ENGINES, PreparedModel
+from smc.engine.reloading import Reloader
 from smc.errors import InvalidValueError, ModelError, check_choice
 from smc.gaussian.kalman import exact_recursion
 from smc.gaussian.passes import COLUMN, MOVE, NOISES, OUTPUTS
-from smc.gaussian.recursion import Kept, Linearisation, Recursion, angular_columns
+from smc.gaussian.recursion import Kept, Recursion, angular_columns
 from smc.gaussian.state import State
 from smc.gaussian.step import compress
 from smc.gaussian.suitability import ADVICE, refuse_whole_numbers, require_distributions, warn_of_blind_sensors
@@ -102,17 +104,24 @@ def approximate(
     check_choice("engine", engine, ENGINES)
     specification = specify(model)
     if specification.diffuse:
-        try:
+        with only_if_linear(specification):
             return exact_recursion(Schedule.on_data(specification, data, "linear"), keeps)
-        except ModelError as error:
-            raise ModelError(
-                f"{_no_point(specification)} Without one, the model must suit kalman_filter, which says: {error}"
-            ) from error
     require_means(specification)
     run = ApproximateRecursion(approximation, Schedule.on_data(specification, data, "linear"), engine, keeps)
     run.filter()
     run.review()
     return run
+
+
+@contextlib.contextmanager
+def only_if_linear(model: Specification) -> Iterator[None]:
+    """Explain the errors of the exact filter, which stands in for a nonlinear one when the start is diffuse."""
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(
+            f"{_no_point(model)} Without one, the model must suit kalman_filter, which says: {error}"
+        ) from error
 
 
 def require_means(model: Specification) -> None:
@@ -141,30 +150,39 @@ class ApproximateRecursion(Recursion):
         It is zero if a part of the schedule draws the start.
     """
 
-    def __init__(self, approximation: Approximation, schedule: Schedule, engine: str, keeps: Kept) -> None:
+    def __init__(
+        self, approximation: Approximation, schedule: Schedule, engine: str, keeps: Kept, start: State | None = None
+    ) -> None:
         model = schedule.model
         if not len(schedule.timeline.parameters):
             refuse_whole_numbers(schedule)
-        self._prepared = PreparedModel(schedule, engine, 1000, dict.fromkeys(model.layout.shapes, FLOAT))
+        prepared = PreparedModel(schedule, engine, 1000, dict.fromkeys(model.layout.shapes, FLOAT))
         if not len(schedule.timeline.parameters):
-            warn_of_blind_sensors(self._prepared)
-        mean, factor, is_gaussian = initial_moments(model.initial_distribution(1).map(matched))
-        if not is_gaussian.all():
-            raise ModelError(f"The start of {model.layout.labels[is_gaussian.argmin()]!r} draws labels. {ADVICE}")
-        is_drawn = any(part.role == "start" for part in schedule.parts)
-        self.start = State.of(0 * mean, 0 * factor) if is_drawn else State.of(mean, factor)
-        self._approximation = approximation
-        super().__init__(self._linearise(len(mean)), self.start, keeps)
+            warn_of_blind_sensors(prepared)
+        start = start or matched_start(model)
+        self.start = start.only_diffuse() if schedule.has_start_part else start
+        self.by_points = linearise(approximation, prepared, StandIns(), len(start.mean))
+        super().__init__(self.by_points, self.start, keeps)
+
+    def restart(self, state: State) -> None:
+        self.start = state
+        super().restart(state)
 
     def filter(self, n_rows: int | None = None) -> None:
         while True:
             try:
                 return super().filter(n_rows)
             except MoreDrawsError as error:
-                self._attach(self._linearise(error.n_draws), self.start)
+                self.by_points = self.by_points.with_room(error.n_draws)
+                self._attach(self.by_points, self.start)
 
-    def _linearise(self, n_draws: int) -> Linearisation:
-        return linearise(self._approximation, self._prepared, StandIns(), n_draws)
+
+def matched_start(model: Specification) -> State:
+    """Return the Gaussian with the moments of a model's start."""
+    mean, factor, is_gaussian = initial_moments(model.initial_distribution(1).map(matched))
+    if not is_gaussian.all():
+        raise ModelError(f"The start of {model.layout.labels[is_gaussian.argmin()]!r} draws labels. {ADVICE}")
+    return State.of(mean, factor)
 
 
 class StandIns:
@@ -189,18 +207,16 @@ class StandIns:
         return conditional.map(matched if part.moves else gaussian_approximation)
 
 
-def linearise(
-    approximation: Approximation, prepared: PreparedModel, stand_ins: StandIns, n_draws: int
-) -> Linearisation:
+def linearise(approximation: Approximation, prepared: PreparedModel, stand_ins: StandIns, n_draws: int) -> ByPoints:
     """Return a linearisation with room for at least so many draws in each move."""
     while True:
         try:
-            return _ByPoints(approximation, prepared, stand_ins, n_draws)
+            return ByPoints(approximation, prepared, stand_ins, n_draws)
         except MoreDrawsError as error:
             n_draws = error.n_draws
 
 
-class _ByPoints:
+class ByPoints:
     """The `Linearisation` of a nonlinear filter, with room for so many draws in each move."""
 
     def __init__(
@@ -209,6 +225,7 @@ class _ByPoints:
         self.schedule = schedule = prepared.schedule
         self.kernel = approximation.kernel
         self._where = approximation.where
+        self._made_from = approximation, prepared, stand_ins
         model, d = schedule.model, len(schedule.layout.labels)
         calls = np.zeros((len(schedule.parts), 5), np.int64)
         n_draws = np.zeros(len(calls), np.int64)
@@ -227,6 +244,8 @@ class _ByPoints:
             parts.append(dataclasses.replace(part, operation=operation, layout=layout, derived=True))
         self._caller = caller = Caller(prepared.backend(FeynmanKac(schedule.revise(parts, layout))))
         self.reason = caller.backend.reason
+        self.take_rows = Reloader(prepared, caller.backend).take_rows
+        self._first_spreads = np.zeros(len(model.columns))
         self.calls = calls[caller.owners]
         self.first_call = caller.first_call
         n_points = 3 * (d + most_draws) + 1
@@ -249,6 +268,16 @@ class _ByPoints:
     def take_parameters(self) -> None:
         self._caller.backend.take_parameters()
         self.model.spreads.fill(0.0)
+
+    def resume(self, spreads: np.ndarray) -> None:
+        """Go on from the `Evaluations.spreads` that earlier rows have left."""
+        self._first_spreads = self.model.spreads[:] = spreads
+
+    def with_room(self, n_draws: int) -> ByPoints:
+        """Return a linearisation that begins as this one did, and has room for more draws."""
+        larger = linearise(*self._made_from, n_draws)
+        larger.resume(self._first_spreads)
+        return larger
 
 
 @dataclasses.dataclass(frozen=True)

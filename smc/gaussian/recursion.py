@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -56,6 +56,9 @@ class Linearisation(Protocol):
     def take_parameters(self) -> None:
         """Take in the timeline's new parameters."""
 
+    def take_rows(self) -> bool:
+        """Take in the new rows of a reusable timeline, and return whether the traces still hold for them."""
+
 
 def angular_columns(layout: Layout, columns: Iterable[Hashable]) -> np.ndarray:
     """Return whether each of some observed columns is an angle."""
@@ -69,16 +72,44 @@ def summarise(layout: Layout, moments: Moments) -> tuple[np.ndarray, np.ndarray]
     return np.where(layout.angular(), wrap(means), means) if layout.angles else means.copy(), stds
 
 
+def doubt_about_angles(schedule: Schedule, errors: np.ndarray) -> str | None:
+    """Return a warning if the rows' truncation `errors` show that an angle's nearest turn was not enough."""
+    if not (total := errors.sum()) > _LARGEST_TRUNCATION_ERROR:
+        return None
+    return (
+        f"At {schedule.timeline.label(int(errors.argmax()))}, an angle is so uncertain that its "
+        "reading may lie a whole turn away. The Kalman filter takes only the nearest turn, so it is not exact: "
+        f"its log-likelihood is too low by about {total:.2g}. Use a particle method, with WrappedNormal or "
+        "VonMises for a sensor whose own noise is wide."
+    )
+
+
 def review_angles(schedule: Schedule, errors: np.ndarray) -> bool:
-    """Warn if the rows' truncation `errors` show that an angle's nearest turn was not enough. Return whether so."""
-    if is_doubtful := (total := errors.sum()) > _LARGEST_TRUNCATION_ERROR:
-        warn(
-            f"At {schedule.timeline.label(int(errors.argmax()))}, an angle is so uncertain that its "
-            "reading may lie a whole turn away. The Kalman filter takes only the nearest turn, so it is not exact: "
-            f"its log-likelihood is too low by about {total:.2g}. Use a particle method, with WrappedNormal or "
-            "VonMises for a sensor whose own noise is wide."
-        )
-    return bool(is_doubtful)
+    """Give any such warning, and return whether there was one."""
+    if (doubt := doubt_about_angles(schedule, errors)) is not None:
+        warn(doubt)
+    return doubt is not None
+
+
+def smooth_back(pieces: Sequence[tuple[Links, Moments]], mean: np.ndarray, factor: np.ndarray, chunk: int = 1) -> None:
+    """Fill the moments of some consecutive runs with the smoothed ones, given those of the last run's variables."""
+    n, (_, most, d) = len(mean), pieces[-1][1].factors.shape
+    g = new_workspace(most, d + most, most)
+    g.sizes[[N_STATES, N_KEPT, N_COLUMNS]] = n
+    g.mean[:n] = mean
+    g.factor[:n, :n] = factor
+    for links, moments in reversed(pieces):
+        for stop in range(len(moments.means), 0, -chunk):
+            passes.backward_pass(links, g, moments, max(stop - chunk, 0), stop)
+
+
+def gaussian_estimate(method: str, layout: Layout, moments: Moments, **fields: Any) -> GaussianEstimate:
+    """Return the result for a user, given the `fields` that place it in time and score it."""
+    mean, std = summarise(layout, moments)
+    labels = tuple(layout.labels)
+    return GaussianEstimate(
+        method, layout.angle_labels(), _labels=labels, _mean=mean, _std=std, _factors=moments.factors, **fields
+    )
 
 
 class Recursion:
@@ -138,6 +169,9 @@ class Recursion:
         self._workspace = new_workspace(self._n_kept, n_outputs, n_noises, len(start.flat), len(is_angle))
         self._kernel = (pass_over_series if self._restarts else linearisation.kernel).compiled
         self._start: State | None = None
+        self._held: State | None = None  # what the workspace is known to hold
+        d = self._n_states
+        self._carried = self._workspace.factor[:d, :d], self._workspace.mean[:d], self._workspace.peaks[:d]
         self.take_readings()
         self.restart(start)
         if self._restarts:
@@ -155,6 +189,18 @@ class Recursion:
         """Those of the latest reading in each column."""
         return self._workspace.innovation_stds
 
+    def squared_distance(self) -> tuple[float, int]:
+        """Return the normalised innovation squared of the latest row, and its degrees of freedom."""
+        g = self._workspace
+        cells = zip(self.rows.readings[-1].tolist(), g.innovations.tolist(), g.innovation_stds.tolist(), strict=True)
+        scores = [innovation / std for reading, innovation, std in cells if reading == reading and std > 0]
+        return sum(score * score for score in scores), len(scores)
+
+    def take_rows(self) -> bool:
+        """Take in the new rows of a reusable timeline, and return whether the traces still hold for them."""
+        self.take_readings()
+        return self.linearisation.take_rows()
+
     def take_readings(self) -> None:
         """Take in the timeline's present readings."""
         timeline = self.schedule.timeline
@@ -163,7 +209,11 @@ class Recursion:
 
     def restart(self, state: State) -> None:
         """Go back to before the first row, with some state."""
+        if state is self._held:
+            self.n_done = 0
+            return
         g, d, p = self._workspace, self._n_states, len(state.flat)
+        self._held = None
         if state is not self._start:
             self._start = state
             sizes = np.array([d, d, d, 0, False, False, False])
@@ -191,6 +241,10 @@ class Recursion:
     def state(self) -> State:
         """The state after the rows that have been filtered."""
         g, d, p = self._workspace, self._n_states, len(self._workspace.status)
+        if not p:
+            factor, mean, peaks = self._carried
+            self._held = State(factor.copy(), mean.copy(), peaks.copy(), g.status)
+            return self._held
         rows = [*range(d), *range(g.first_equation, g.first_equation + p)]
         W = np.zeros((d + p, p + d))
         W[:, :p] = g.diffuse[rows, :p]
@@ -200,6 +254,7 @@ class Recursion:
     def filter(self, n_rows: int | None = None) -> None:
         """Filter the first `n_rows` rows, or all of them."""
         n_rows = len(self.records.log_likelihoods) if n_rows is None else n_rows
+        self._held = None
         for first in range(0, n_rows, self._chunk):
             self._filter_rows(first, min(first + self._chunk, n_rows))
 
@@ -254,34 +309,26 @@ class Recursion:
 
     def smooth(self, n_paths: int | None = None, rng: Seed = None) -> None:
         """Fill `moments` with the smoothed ones, once all the rows are filtered. If asked, draw some paths too."""
-        mean, factor = self._last_variables()
+        mean, factor = self.last_variables()
         if n_paths is not None:
             self.paths = self._draw_paths(mean, factor, check_count("n_paths", n_paths), np.random.default_rng(rng))
-        n, most = len(mean), self.moments.factors.shape[1]
-        g = new_workspace(most, self._n_states + most, most)
-        g.sizes[[N_STATES, N_KEPT, N_COLUMNS]] = n
-        g.mean[:n] = mean
-        g.factor[:n, :n] = factor
-        for stop in range(self.n_done, 0, -self._chunk):
-            passes.backward_pass(self.records.links, g, self.moments, max(stop - self._chunk, 0), stop)
+        smooth_back(
+            [(self.records.links, Moments(*(array[: self.n_done] for array in self.moments)))],
+            mean,
+            factor,
+            self._chunk,
+        )
 
     def estimate(self, method: str) -> GaussianEstimate:
         """Return the result for a user, under the name of a method."""
         layout = self.schedule.model.layout
-        mean, std = summarise(layout, self.moments)
-        return GaussianEstimate(
-            method=method,
-            angles=layout.angle_labels(),
-            **self.schedule.placement(),
-            _labels=tuple(layout.labels),
-            _mean=mean,
-            _std=std,
-            _log_likelihoods=self.records.log_likelihoods.copy(),
-            _paths=None if self.paths is None else dict(zip(layout.labels, self.paths, strict=True)),
-            _factors=self.moments.factors,
+        paths = None if self.paths is None else dict(zip(layout.labels, self.paths, strict=True))
+        scores = self.records.log_likelihoods.copy()
+        return gaussian_estimate(
+            method, layout, self.moments, _log_likelihoods=scores, _paths=paths, **self.schedule.placement()
         )
 
-    def _last_variables(self) -> tuple[np.ndarray, np.ndarray]:
+    def last_variables(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the factor, given all the data, of the variables behind the last row's states."""
         g, d = self._workspace, self._n_states
         n = d + g.sizes[N_DIFFUSE]

@@ -129,7 +129,7 @@ class InteractingEstimator:
     """The interacting multiple model filter."""
 
     def __init__(self, schedule: Schedule, engine: str) -> None:
-        self._run = InteractingFilters(drawing_parametric_start(schedule), engine, keeps_mixtures=False)
+        self._run = InteractingFilters(with_start_part(schedule), engine, keeps_mixtures=False)
         self.reason = self._run.linearisation.reason
 
     def take_parameters(self) -> None:

@@ -76,7 +76,7 @@ def iterate(
     ]
     for place, state in enumerate(states if file is not None else ()):
         if file is not None and (section := file.section(f"{search.name} {place}")):
-            state.restore(section)
+            file.restore(state, f"{search.name} {place}")
             file.keep(f"{search.name} {place}", section)
     n_overflows, size = likelihood._n_overflows, 1
     try:

@@ -122,7 +122,7 @@ def smc2(
     ]
     if file is not None and file.stored:
         for place, run in enumerate(runs):
-            run.restore(file.section(f"population {place}"))
+            file.restore(run, f"population {place}")
     try:
         _advance_all(runs, problem, file, n_jobs, progress)
     except KeyboardInterrupt:

@@ -1,100 +1,119 @@
-"""What the live filters share: reading an update, making it all or nothing, and checkpoints."""
+"""What the live filters offer: updates in any order, estimates, gates, copies and checkpoints."""
 
 from __future__ import annotations
 
-import hashlib
-import itertools
+import copy
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from smc.errors import DataError
+from smc.errors import DataError, DegeneracyWarning, ModelError, warn
 from smc.io import checkpoints
-from smc.live.feed import Feed, Worker
-from smc.live.storing import read_cursor, stored_cursor
-from smc.live.time_history import TimeHistory
-from smc.live.watching import Watch
-from smc.schedule.clock import DURATION, LOCAL_DATE, NUMBER, ROW, Time, parse_date, read_time
-from smc.schedule.cursor import Cursor
-from smc.schedule.records import Record, RecordRows
-from smc.schedule.rules import EVERY_ROW
-from smc.schedule.scheduler import add_table
-from smc.ssm.bound import Component
-from smc.ssm.fingerprint import fingerprint, require_same
-from smc.ssm.meaning import MeaningReview
-from smc.ssm.schedule import Schedule
-from smc.ssm.sensor_calls import Purpose
-from smc.ssm.specification import Specification
+from smc.live import saving
+from smc.live.gating import NO_DISTRIBUTION, least_surprise
+from smc.live.handling import Handling
+from smc.live.messages import Entry, Message, Restart, entries_of, time_of
+from smc.live.method import Method, Turn
+from smc.live.progress import Progress, Rejections, Step
+from smc.live.stepping import take
+from smc.live.window import Window
+from smc.results.estimate import Estimate
+from smc.results.provenance import Evidence
+from smc.schedule.cells import as_number
+from smc.schedule.records import is_empty
+from smc.ssm.fingerprint import require_same
+from smc.ssm.schedule import ending_of
 
-
-class Progress(NamedTuple):
-    """What a live filter knows after its latest row.
-
-    `ids` holds digests of the ids seen at the latest time. `moments` has a row of means, one of standard deviations,
-    and, for a particle filter, one of Monte Carlo standard errors.
-    """
-
-    cursor: Cursor
-    ids: tuple[str, ...]
-    log_likelihood: float
-    moments: np.ndarray
+Row = Mapping[Any, Any] | pd.Series | pd.DataFrame
 
 
 class LiveFilter(ABC):
-    """The base class of `ParticleFilter` and `KalmanFilter`."""
+    """The base class of `ParticleFilter` and `KalmanFilter`.
 
-    _progress: Progress
+    All that a filter knows is in one immutable window, which an update replaces as its last act. So a failed update
+    changes nothing, and another thread reads either the old numbers or the new.
+    """
 
-    def __init__(self, model: Specification, purpose: Purpose, proposal: Component | None = None) -> None:
-        self._model = model
-        self._fingerprint = fingerprint(model, proposal=proposal and proposal.definition)
-        self._components = model.components if proposal is None else [*model.components, proposal]
-        self._feed = Feed(model, purpose, self._make_worker)
-        self._labels = pd.Index(model.layout.labels)
-        self._watch = Watch(self._components)
-        self._time_history = TimeHistory()
-        self._meaning = MeaningReview(model)
+    def __init__(self, method: Method, handling: Handling) -> None:
+        sensors = method.model.sensors
+        if handling.gate is not None and not any(sensor.has_distribution for sensor in sensors):
+            raise ModelError(f"The filter can have no gate, since {NO_DISTRIBUTION.format(sensors[0].name)}.")
+        self._method = method
+        self._handling = handling
+        self._labels = pd.Index(method.model.layout.labels)
+        self._window = Window(Progress(method.start(), Rejections(0, (0,) * len(sensors))))
 
     @property
     def log_likelihood(self) -> float:
-        """The log-density of all the readings so far."""
-        return self._progress.log_likelihood
+        """The log-density of all the readings so far, less those that the gate has rejected."""
+        return self._window.latest.log_likelihood
 
     @property
     def mean(self) -> pd.Series:
         """The mean of each state, given the readings so far."""
-        return pd.Series(self._progress.moments[0], self._labels.view(), name="mean", copy=True)
+        return self._by_state(self._method.moments(self._belief)[0], "mean")
 
     @property
     def std(self) -> pd.Series:
         """The standard deviation of each state."""
-        return pd.Series(self._progress.moments[1], self._labels.view(), name="std", copy=True)
+        return self._by_state(self._method.moments(self._belief)[1], "std")
 
     @property
     def n_rows(self) -> int:
         """How many rows it has taken."""
-        return self._progress.cursor.n_rows
+        return self._window.latest.cursor.n_rows
 
     @property
     def time(self) -> Any:
         """The time of the latest row, in UTC if it had a zone; or None before the first."""
-        cursor = self._progress.cursor
-        if not cursor.n_rows:
-            return None
-        latest = cursor.latest[EVERY_ROW]
-        if cursor.kind == NUMBER:
-            return latest
-        ticks, unit = (latest, "ns") if latest % 1000 else (latest // 1000, "us")
-        if cursor.kind == DURATION:
-            return pd.Timedelta(np.timedelta64(int(ticks), unit))  # type: ignore[call-overload]
-        return pd.Timestamp(np.datetime64(int(ticks), unit), tz=None if cursor.kind == LOCAL_DATE else "UTC")  # type: ignore[call-overload]
+        latest = self._window.latest
+        return time_of(latest.tick, latest.cursor.kind) if latest.cursor.n_rows else None
 
-    def update(
-        self, row: Mapping[Any, Any] | pd.Series | pd.DataFrame, *, time: Any = None, id: Hashable = None
-    ) -> Self:
+    @property
+    def n_rejected(self) -> int:
+        """How many readings the gate has rejected."""
+        return self._window.latest.rejections.total
+
+    @property
+    def reliable(self) -> bool:
+        """False once the filter has given a `DegeneracyWarning`, until it is `reset`."""
+        return not self._window.latest.rejections.n_losses
+
+    @property
+    def smoothed(self) -> Estimate:
+        """The estimate of the latest ``lag + 1`` rows, given all so far. It goes back no further than a `reset`.
+
+        Each access filters those rows again, and goes back over them.
+        """
+        if self._handling.lag is None:
+            raise ValueError("The filter keeps no earlier rows to smooth. Make it with a lag, such as lag=10.")
+        method = self._method
+        with self._turn():
+            window = self._window
+            path = window.last_messages(self._handling.lag + 1)
+            if not path:
+                raise DataError("The filter has taken no row since it started, so it has nothing to smooth.")
+            steps = [step for _, step in path]
+            messages = [step.entry._replace(records=step.taken) for step in steps if isinstance(step.entry, Message)]
+            reads = (method.feed.read(before.cursor, own) for (before, _), own in zip(path, messages, strict=True))
+            n_rows = sum(len(step.taken) for step in steps)
+            fields = self._fields(window.latest, steps, self._handling.lag + 1)
+            return method.smooth(path[0][0].belief, reads, n_rows, window.latest.belief, fields)
+
+    def quantile(self, q: float) -> pd.Series:
+        """Return the quantile of each state at level `q`, from 0 to 1."""
+        latest = self._window.latest
+        return self._by_state(self._method.quantile(latest.belief, q, self._fields(latest)), q)
+
+    def probabilities(self, name: str) -> pd.Series:
+        """Return the probability of each value of a whole-number state, such as the mode of `Switching`."""
+        return self._estimate().probabilities(name).iloc[0].rename("probability")
+
+    def update(self, row: Row, *, time: Any = None, id: Hashable = None) -> Self:
         """Take in a row. If that fails, for whatever reason, the filter is left as it was.
 
         Parameters
@@ -107,143 +126,138 @@ class LiveFilter(ABC):
             A row of nothing but linear covariates belongs to a look-up table, and may lie ahead of the others.
             An empty frame with a time is a scan that saw nothing; with none, it changes nothing.
         id : optional
-            A row at the latest time whose id has been seen at that time is ignored, so a feed may replay it.
+            A row whose id has been seen at its own time is ignored, so a feed may send it again.
 
         Raises
         ------
         DataError
-            If the row is earlier than the latest, or cannot be read.
+            If the row is earlier than the latest by more than `max_delay`, or cannot be read.
         """
-        if time is None and isinstance(row, pd.DataFrame) and not len(row):
-            return self
-        groups = self._groups(row, time)
-        before = self._progress
-        history = self._time_history
-        counted = time is None and not (isinstance(row, pd.DataFrame) and row.index.name is not None)
-        ids = () if id is None else (hashlib.sha256(str(id).encode()).hexdigest()[:16],)
-        if ids and ids[0] in before.ids and self._is_latest(read_time(groups[-1][0])):
-            return self
-        if self._watch.before_update():
-            self._feed.forget_workers()
-        state = self._copy_state()
-        try:
-            for when, records in groups:
-                self._take(records, when, counted)
-            if ids:
-                self._progress = self._progress._replace(ids=self._progress.ids + ids)
-        except BaseException:
-            self._progress, self._time_history = before, history
-            self._restore_state(state)
-            raise
-        finally:
-            self._watch.after_update()
+        method = self._method
+        with self._turn():
+            window = self._window
+            entries = entries_of(row, time, id, method.feed.rules, window.latest.cursor)
+            if id is None or (entries and not window.has_seen(entries[-1])):
+                self._commit(window, entries)
         return self
 
+    def surprise(self, row: Row, *, time: Any = None) -> float:
+        """Return the probability of a reading at least this far from the prediction. It changes nothing.
+
+        Each of the row's sensors is judged by itself, given the earlier rows, and the least of their probabilities is
+        returned. It is 1 for a row with no readings. The arguments are those of `update`, for one time.
+        """
+        method, rules = self._method, self._method.feed.rules
+        with self._turn():
+            window = self._window
+            entries = entries_of(row, time, None, rules, window.latest.cursor)
+            messages = [entry for entry in entries if isinstance(entry, Message)]
+            if len({message.now for message in messages}) > 1:
+                raise DataError("The frame has several times, and a surprise belongs to one. Pass one row at a time.")
+            earlier = [window.before(window.place_of(message, self._handling, rules)) for message in messages]
+            return min(map(functools.partial(least_surprise, method), earlier, messages), default=1.0)
+
+    def reset(self, initial: Mapping[Any, Any] | None = None) -> Self:
+        """Start again at the latest time, as when the track has been lost.
+
+        `initial` replaces the model's start, for all the states or for some. The time, the held covariates, `n_rows`,
+        `n_rejected` and `log_likelihood` go on as they were.
+        """
+        method = self._method
+        with self._turn():
+            window = self._window
+            model = method.model if initial is None else method.model.starting_from(initial)
+            self._commit(window, [Restart(method.restart(window.latest.belief, model, window.latest.cursor.n_rows))])
+        return self
+
+    def copy(self) -> Self:
+        """Return an independent filter, which goes on as this one would. The model is not traced again."""
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self), _method=copy.deepcopy(self._method))
+        return copied
+
+    __copy__ = copy
+
     def save(self, path: checkpoints.FilePath) -> None:
-        """Write a checkpoint, whole or not at all. Its size does not grow with the rows."""
-        cursor, ids, log_likelihood, moments = self._progress
-        header, arrays = self._stored()
-        header |= {"model": self._fingerprint, "cursor": stored_cursor(cursor, self._feed.rules), "ids": ids}
-        checkpoints.write(path, self._kind(), header, arrays | {"log_likelihood": log_likelihood, "moments": moments})
+        """Write a checkpoint, whole or not at all. Its size grows with the window, and not with the rows before it."""
+        header, arrays = saving.stored_window(self._method, self._handling, self._window)
+        checkpoints.write(path, self._kind(), header | self._stored_options(), arrays)
 
     def __repr__(self) -> str:
         headline = f"{self._kind()} after {self.n_rows:,} rows: log-likelihood {self.log_likelihood:.4f}"
         return f"{headline}\n{pd.concat([self.mean, self.std], axis=1).to_string(max_rows=12)}"
 
-    def _take(self, records: list[Record], time: Any, is_counted: bool) -> None:
-        """Take in the rows of one time."""
-        feed = self._feed
-        progress = self._progress
-        now = read_time(time)
-        feed.spelling.check(records[0], time)
-        time_column = None
-        if is_counted and type(now.tick) is int and now.kind == NUMBER:
-            self._time_history, time_column = self._time_history.take_counted(records[0], now.tick)
-        rows = RecordRows(records, time, now, feed.rules, time_column)
-        if feed.rules.covariates and feed.rules.is_table(records[0]):
-            self._progress = progress._replace(cursor=add_table(feed.rules, progress.cursor, rows))
-            self._take_table(rows)
-            return
-        worker, cursor = feed.prepare(progress.cursor, rows)
-        increments, moments = self._advance(worker)
-        log_likelihood = progress.log_likelihood
-        for increment in increments.tolist():
-            log_likelihood += increment
-        if feed.rules.covariates:
-            cursor = feed.note_borrowed(worker, records[0], cursor)
-        ids = progress.ids if progress.ids and self._is_latest(now) else ()
-        self._progress = Progress(cursor, ids, log_likelihood, moments)
-        self._time_history = self._time_history.judge(worker.schedule, time)
-        self._meaning.review(worker.schedule.moves)
+    @property
+    def _belief(self) -> Any:
+        return self._window.latest.belief
 
-    def _take_table(self, rows: RecordRows) -> None:  # noqa: B027 (most filters have nothing to do)
-        """Take in a look-up table, which the cursor already has."""
+    def _turn(self) -> Turn:
+        window = self._window
+        return Turn(self._method, is_new=not (window.steps or window.base.cursor.kind))
 
-    def _resume(self, path: checkpoints.FilePath, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        require_same(header["model"], self._fingerprint, path)
-        cursor = read_cursor(header, self._feed.rules)
-        self._progress = Progress(cursor, tuple(header["ids"]), float(arrays["log_likelihood"]), arrays["moments"])
+    def _by_state(self, values: np.ndarray, name: Hashable) -> pd.Series:
+        return pd.Series(values, self._labels.view(), name=name, copy=True)
 
-    def _is_latest(self, time: Time) -> bool:
-        cursor = self._progress.cursor
-        return cursor.n_rows > 0 and time == (cursor.latest[EVERY_ROW], cursor.kind)
+    def _commit(self, before: Window, entries: Sequence[Entry]) -> None:
+        """Take some entries, give their warnings, and only then keep the result."""
+        method, handling, window = self._method, self._handling, before
+        taking = functools.partial(take, method, handling.gate)
+        for entry in entries:
+            window = window.with_entry(entry, handling, method.feed.rules, taking)
+        old, new = before.latest, window.latest
+        if new.belief.warning and not old.belief.warning:
+            warn(*new.belief.warning)
+        if new.rejections.n_losses > old.rejections.n_losses:
+            warn(new.rejections.warning, DegeneracyWarning)
+        if handling.max_delay is not None:  # A gap in the window may yet be filled.
+            old, new = before.base, window.base
+        if new.time_history.warning and not old.time_history.warning:
+            warn(new.time_history.warning)
+        self._window = window
 
-    def _groups(self, row: Any, time: Any) -> list[tuple[Any, list[Record]]]:
-        """Return the rows of each time in turn."""
-        if type(row) is dict and time is not None:  # the commonest case, made quick
-            return [(parse_date(time), [row])]
-        if isinstance(row, pd.DataFrame | pd.Series):
-            names = row.columns if isinstance(row, pd.DataFrame) else row.index
-            if not names.is_unique:
-                raise DataError(f"The row has two columns named {names[names.duplicated()][0]!r}. Keep one.")
-        if isinstance(row, pd.DataFrame) and len(row):
-            rows = row.to_dict("records")
-            if time is None and row.index.name is None and row.index.equals(pd.RangeIndex(len(row))):
-                raise DataError(
-                    "The frame has a default index, so its time is not known. Pass time=, or name its index."
-                )
-            times = list(row.index.array) if time is None else [time] * len(row)
-        elif isinstance(row, pd.DataFrame | pd.Series | Mapping):
-            time = row.name if time is None and isinstance(row, pd.Series) else time
-            rows = [dict.fromkeys(row) if isinstance(row, pd.DataFrame) else dict(row.items())]
-            times = [self._next_time() if time is None else time]
-        else:
-            raise DataError(
-                f"A row is a mapping, a Series or a frame, such as {{{self._model.columns[0]!r}: {row!r:.40}}}."
-            )
-        times = [parse_date(when) for when in times]
-        if len(rows) == 1 or self._model.time_unit == ROW:
-            return [(when, [one]) for when, one in zip(times, rows, strict=True)]
-        # Python's own datetimes compare equal in the hour that a change of the clocks repeats.
-        runs = [list(run) for _, run in itertools.groupby(range(len(rows)), key=lambda k: read_time(times[k]))]
-        return [(times[run[0]], [rows[k] for k in run]) for run in runs]
+    def _estimate(self) -> Estimate:
+        """Return the latest belief as an estimate of one row."""
+        latest = self._window.latest
+        return self._method.estimate(latest.belief, self._fields(latest))
 
-    def _next_time(self) -> Any:
-        cursor = self._progress.cursor
-        t0 = None if self._model.time_unit == ROW else self._model.t0
-        if cursor.kind not in (None, NUMBER) or (t0 is not None and read_time(t0).kind != NUMBER):
-            raise DataError("The row has no time. Pass time=.")
-        if cursor.n_rows:
-            return cursor.latest[EVERY_ROW] + 1
-        return 0 if t0 is None else t0 + 1
+    def _fields(self, latest: Progress, steps: Sequence[Step] = (), n_rows: int = 1) -> dict[str, Any]:
+        """Return the fields that place an estimate in time: of the last rows of some steps, or else of a belief."""
+        model, cursor = self._method.model, latest.cursor
+
+        def index_of(ticks: Sequence[float]) -> pd.Index:
+            return pd.Index([time_of(tick, cursor.kind) for tick in ticks] if cursor.n_rows else [0])
+
+        ticks = [step.progress.tick for step in steps for _ in step.taken][-n_rows:] or [latest.tick]
+        records = [record for step in steps for record in step.taken][-n_rows:]
+        scores = [score for step in steps for score in step.log_likelihoods][-n_rows:] or [latest.log_likelihood]
+        readings = {
+            name: np.array([np.nan if is_empty(own.get(name)) else as_number(own[name]) for own in records])
+            for name in (model.columns if records else ())
+        }
+        return {
+            "_index": index_of(ticks),
+            "_past": index_of(latest.recent_moves),
+            "_ending": ending_of(model, self._method.feed.rules, cursor),
+            "_evidence": Evidence(index_of(ticks), readings, {}, 0),
+            "_log_likelihoods": np.array(scores),
+            "_paths": None,
+        }
+
+    def _resume(self, section: checkpoints.Section) -> Progress:
+        """Check a checkpoint's model, and take its options. Return the progress from before its window."""
+        require_same(section.value("model", dict), self._method.fingerprint, section.path, section.version)
+        self._handling = saving.read_handling(section)
+        return saving.read_base(section, self._method)
+
+    @classmethod
+    def _open(cls, path: checkpoints.FilePath) -> checkpoints.Section:
+        header, arrays = checkpoints.read(path, cls._kind())
+        return checkpoints.Section(path, header["format"], header, arrays)
 
     @classmethod
     @abstractmethod
     def _kind(cls) -> str: ...
 
     @abstractmethod
-    def _make_worker(self, schedule: Schedule) -> Worker: ...
-
-    @abstractmethod
-    def _advance(self, worker: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Filter a worker's rows, and return each row's log-likelihood increment and the last row's moments."""
-
-    @abstractmethod
-    def _copy_state(self) -> Any: ...
-
-    @abstractmethod
-    def _restore_state(self, state: Any) -> None: ...
-
-    @abstractmethod
-    def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Return what a checkpoint holds of the subclass's state: values for JSON, and arrays."""
+    def _stored_options(self) -> dict[str, Any]:
+        """Return the items of a checkpoint's header from which `load` makes the method."""

@@ -10,16 +10,18 @@ import copy
 import dataclasses
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from smc.errors import warn
+from smc.live.messages import Message
 from smc.live.spelling import Spelling
 from smc.schedule.clock import NUMBER, Time
 from smc.schedule.cursor import Cursor
 from smc.schedule.joined import JoinedRows
 from smc.schedule.records import Record, RecordRows
+from smc.schedule.repeats import RepeatedRow, likeness, may_repeat
 from smc.schedule.rules import EVERY_ROW, TRANSITION
 from smc.schedule.scheduler import Events, schedule
 from smc.schedule.steps import COVARIATE
@@ -40,8 +42,21 @@ class Worker(Protocol):
     @property
     def schedule(self) -> Schedule: ...
 
-    def refresh(self) -> bool:
+    def take_rows(self) -> bool:
         """Take in the timeline's new values, and return whether the worker still holds for them."""
+
+
+W = TypeVar("W", bound=Worker)
+
+
+class Scheduled(NamedTuple):
+    """Some rows and their events, between two cursors. The next `Feed.read` may write over the rows and the events."""
+
+    before: Cursor
+    rows: RecordRows | JoinedRows
+    events: Events
+    after: Cursor
+    pattern: Hashable
 
 
 class _MadeUp(dict[Hashable, Any]):
@@ -57,13 +72,14 @@ class _MadeUp(dict[Hashable, Any]):
 class Feed:
     """A live filter's scheduler, with a cache of workers by their patterns of events."""
 
-    def __init__(self, model: Specification, purpose: Purpose, make: Callable[[Schedule], Worker]) -> None:
+    def __init__(self, model: Specification, purpose: Purpose) -> None:
         self.model = model
         self._purpose = purpose
-        self._make = make
         self.rules = rules_of(model, lambda _: np.int64(1))
         self.spelling = Spelling(self.rules)
         self._workers: collections.OrderedDict[Hashable, list[Worker]] = collections.OrderedDict()
+        self._repeats: dict[Hashable, RepeatedRow] = {}
+        self._may_repeat = may_repeat(self.rules)
         self._covariates: list[Hashable] = []  # those that any worker has read
         self._may_warn_of_moves = not self.rules.dependencies.divisible
         # The places of the observed angles that may yet turn out to be in degrees.
@@ -72,47 +88,91 @@ class Feed:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the workers out of a copy. Their arrays are views of one another, which copying would pull apart."""
-        return vars(self) | {"_workers": collections.OrderedDict()}
+        return vars(self) | {"_workers": collections.OrderedDict(), "_repeats": {}}
 
     def trial(self) -> Schedule:
         """Return the schedule of a move and of a reading by every sensor, with made-up values."""
-        rules = dataclasses.replace(self.rules, t0=0, covariates={})
-        gap = self.model.max_dt or 1.0
-        rows = RecordRows([_MadeUp()], "made up", Time(gap, NUMBER), rules)
-        events, cursor = schedule(rules, Cursor(), rows)
-        return Schedule(self.model, Timeline(rules, rows, events, cursor, reusable=True), self._purpose)
+        return self._made_up(self.model, _MadeUp(), t0=0)
 
-    def prepare(self, cursor: Cursor, rows: RecordRows) -> tuple[Any, Cursor]:
-        """Return the worker for some rows at one time, and the cursor after them."""
+    def empty(self, model: Specification) -> Schedule:
+        """Return a model's schedule for a row in which nothing happens."""
+        return self._made_up(model, {}, t0=None)
+
+    def read(self, cursor: Cursor, message: Message, time_column: Hashable | None = None) -> Scheduled:
+        """Schedule a message's rows. If its time was only counted, a `time_column` may seem to hold the real one."""
+        rules = self.rules
+        records, time, now, _, _ = message
+        key = None
+        if self._may_repeat and time_column is None:
+            key, readings = likeness(rules, cursor, records[0], now)
+            if (repeat := self._repeats.get(key)) is not None:
+                after = repeat.take(cursor, records[0], readings, time, now.tick)
+                return Scheduled(cursor, repeat.rows, repeat.events, after, repeat.pattern)
+        self.spelling.check(records[0], time)
+        rows = RecordRows(records, time, now, rules, time_column)
+        events, after = schedule(rules, cursor, rows)
+        if key is not None and not rows.clocks(rules).has_parts:
+            if len(self._repeats) > _MOST_PATTERNS:
+                self._repeats.clear()
+            self._repeats[key] = RepeatedRow(rules, rows, events)
+        return Scheduled(cursor, rows, events, after, events.pattern())
+
+    def read_together(self, cursor: Cursor, pieces: Sequence[RecordRows]) -> Scheduled:
+        """Schedule as one the rows of several messages, each of which has been read on its own."""
+        rows = JoinedRows(pieces)
         events, after = schedule(self.rules, cursor, rows)
-        if self._may_warn_of_moves and (warning := self._warning_about_moves(cursor, events, after)):
+        return Scheduled(cursor, rows, events, after, events.pattern())
+
+    def worker(self, scheduled: Scheduled, task: Hashable, make: Callable[[Schedule], W]) -> W:
+        """Return a cached worker that does some task on the rows, or else `make` one.
+
+        Code that needs real values from `step` has a separate worker for each of those values.
+        """
+        _, rows, events, after, _ = scheduled
+        key = self._key(scheduled, task)
+        for cached in self._workers.get(key, ()):
+            cached.schedule.timeline.load(rows, events, after)
+            if cached.take_rows():
+                self._workers.move_to_end(key)
+                return cached  # type: ignore[return-value]
+        worker = make(Schedule(self.model, Timeline(self.rules, rows, events, after, reusable=True), self._purpose))
+        read = {key[1] for part in worker.schedule.parts for key in part.steps.read if key[0] == COVARIATE}
+        if new := read.difference(self._covariates):
+            self._covariates += new
+            self._workers.clear()
+            key = self._key(scheduled, task)
+        self._workers[key] = [worker, *self._workers.pop(key, [])[: _MOST_VARIANTS - 1]]
+        if len(self._workers) > _MOST_PATTERNS:
+            self._workers.popitem(last=False)
+        return worker
+
+    def review_moves(self, scheduled: Scheduled) -> None:
+        """Warn once if rows that are about to be taken move the transition otherwise than frames of them would."""
+        before, rows, events, after, _ = scheduled
+        if self._may_warn_of_moves and (warning := self._warning_about_moves(before, events, after)):
             self._may_warn_of_moves = False
             warn(f"At {rows.label(0)}, {self.model.transition.name} {warning}")
-        worker = self._worker(rows, events, after)
         for place in self._in_radians:
-            if abs(rows.readings.item(place, 0)) > LARGEST_RADIANS or len(rows) > 1:
-                self._review_units(worker.schedule.timeline)
+            if abs(rows.readings.item(place, 0)) > LARGEST_RADIANS or rows.readings.shape[1] > 1:
+                self._review_units(Timeline(self.rules, rows, events, after))
                 break
-        return worker, after
 
-    def prepare_again(self, cursor: Cursor, pieces: Sequence[RecordRows]) -> Any:
-        """Return one worker for the rows of several updates, each of which has been prepared on its own."""
-        rows = JoinedRows(pieces)
-        return self._worker(rows, *schedule(self.rules, cursor, rows))
+    def needed_columns(self) -> list[Hashable]:
+        """Return the columns that the model is known to have a use for."""
+        return list(dict.fromkeys([*self.rules.known_columns, *self._covariates]))
 
     def kept(self, rows: RecordRows) -> RecordRows:
         """Return a copy of some rows that have been prepared, with only the columns that the model has a use for."""
-        rules = self.rules
-        names = dict.fromkeys([*rules.columns, *rules.covariates, *rules.move_columns, *self._covariates])
+        rules, names = self.rules, self.needed_columns()
         records = [{name: copy.copy(record[name]) for name in names if name in record} for record in rows.records]
         return RecordRows(records, rows.time, Time(rows.times.ticks[0], rows.times.kind), rules)
 
     def forget_workers(self) -> None:
         self._workers.clear()
 
-    def note_borrowed(self, worker: Worker, record: Record, cursor: Cursor) -> Cursor:
+    def note_borrowed(self, taken: Schedule, record: Record, cursor: Cursor) -> Cursor:
         """Return the cursor, with the covariates that the sensors have just taken from other rows."""
-        sensors = [part for part in worker.schedule.parts if not part.moves]
+        sensors = [part for part in taken.parts if not part.moves]
         borrowed = [
             name
             for name in self.rules.covariates
@@ -128,38 +188,22 @@ class Feed:
             if not set(places).isdisjoint(self._in_radians) and review_units(sensor, timeline):
                 self._in_radians = [place for place in self._in_radians if place not in places]
 
-    def _worker(self, rows: RecordRows | JoinedRows, events: Events, after: Cursor) -> Worker:
-        """Return a cached worker that fits the rows, or a new one.
+    def _made_up(self, model: Specification, record: Record, t0: int | None) -> Schedule:
+        rules = dataclasses.replace(self.rules, t0=t0, covariates={})
+        rows = RecordRows([record], "made up", Time(self.model.max_dt or 1.0, NUMBER), rules)
+        events, cursor = schedule(rules, Cursor(), rows)
+        return Schedule(model, Timeline(rules, rows, events, cursor, reusable=True), self._purpose)
 
-        Code that needs real values from `step` has a separate worker for each of those values.
-        """
-        pattern = self._pattern(rows, events)
-        for worker in self._workers.get(pattern, ()):
-            worker.schedule.timeline.load(rows, events, after)
-            if worker.refresh():
-                self._workers.move_to_end(pattern)
-                return worker
-        timeline = Timeline(self.rules, rows, events, after, reusable=True)
-        worker = self._make(Schedule(self.model, timeline, self._purpose))
-        read = {key[1] for part in worker.schedule.parts for key in part.steps.read if key[0] == COVARIATE}
-        if new := read.difference(self._covariates):
-            self._covariates += new
-            self._workers.clear()
-            pattern = self._pattern(rows, events)
-        self._workers[pattern] = [worker, *self._workers.pop(pattern, [])[: _MOST_VARIANTS - 1]]
-        if len(self._workers) > _MOST_PATTERNS:
-            self._workers.popitem(last=False)
-        return worker
-
-    def _pattern(self, rows: RecordRows | JoinedRows, events: Events) -> Hashable:
-        """Return all that a trace may rest on, apart from the real values that it was given."""
+    def _key(self, scheduled: Scheduled, task: Hashable) -> Hashable:
+        """Return all that a worker may rest on, apart from the real values that it was given."""
+        _, rows, events, _, pattern = scheduled
         kinds: list[Hashable] = []
         for name in self._covariates:
             if (curve := events.curves.get(name)) is None:
                 kinds.append(rows.kinds(name))
             else:
                 kinds.append((curve.values.dtype, curve.at_rows(slice(None)).missing.tobytes()))
-        return events.pattern(), rows.empty_cells, events.time_error is None, *kinds
+        return task, pattern, rows.empty_cells, events.time_error is None, *kinds
 
     def _warning_about_moves(self, before: Cursor, events: Events, after: Cursor) -> str | None:
         """Return a warning if the rows may move an indivisible transition otherwise than frames of them would."""

@@ -4,92 +4,93 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from smc.gaussian.linear_system import LinearSystem, linear_start
-from smc.gaussian.passes import Moments
-from smc.gaussian.recursion import Recursion, summarise
-from smc.gaussian.state import State
+from smc.engine.preparation import ENGINES
+from smc.errors import check_choice, options_by_name
 from smc.io import checkpoints
-from smc.live.base import LiveFilter, Progress
-from smc.results.estimate import multiply_out
-from smc.schedule.cursor import Cursor
+from smc.live import saving
+from smc.live.base import LiveFilter
+from smc.live.gaussian_method import APPROXIMATIONS, GaussianMethod
+from smc.live.handling import Handling
+from smc.live.imm_method import InteractingMethod
 from smc.ssm.model import StateSpaceModel, specify
-from smc.ssm.schedule import Schedule
 
 
 class KalmanFilter(LiveFilter):
-    """A Kalman filter that takes one row at a time, in constant memory. It gives the numbers of `kalman_filter`.
+    """A Kalman filter that takes one row at a time, in constant memory. It gives the bits of its batch routine.
 
     Until the rows determine a diffuse state, its mean is NaN and its standard deviation infinite.
 
+    Parameters
+    ----------
+    model : StateSpaceModel
+    method : {"exact", "extended", "unscented", "imm"}
+        That of `kalman_filter`, `extended_kalman_filter`, `unscented_kalman_filter` or `imm_filter`.
+    linearisation : {"extended", "unscented"}
+        For "imm", how each mode's filter treats what is not linear.
+    engine : {"auto", "compiled", "numpy"}
+        For any method but "exact".
+    max_delay : number or duration, optional
+        A row that is so late is put in its place, and the later ones are taken again. A number is in the model's unit.
+    lag : int, optional
+        How many rows before the latest `smoothed` covers.
+    gate : float, optional
+        A sensor's reading whose `surprise` is under ``1 - gate`` counts as missing.
+
     Examples
     --------
-    >>> live = smc.KalmanFilter(smc.models.structural([smc.models.LocalLevel(1.0)], 1.0))
-    >>> print(live.update({"y": 1.0}, time=0).update({"y": 4.0}, time=1).mean["level"].round(6))
+    >>> live = smc.KalmanFilter(smc.models.structural([smc.models.LocalLevel(1.0)], 1.0), max_delay=5)
+    >>> print(live.update({"y": 4.0}, time=1).update({"y": 1.0}, time=0).mean["level"].round(6))
     3.0
     """
 
-    _warned = False
+    _method: GaussianMethod | InteractingMethod
 
-    def __init__(self, model: StateSpaceModel) -> None:
-        super().__init__(specify(model), "linear")
-        self._state = linear_start(self._model)
-        moments = self._state.moments()
-        self._progress = Progress(Cursor(), (), 0.0, np.concatenate(summarise(self._model.layout, moments)))
-        self._cov = multiply_out(moments.means, moments.factors)[0]
+    @options_by_name
+    def __init__(
+        self,
+        model: StateSpaceModel,
+        method: str = "exact",
+        *,
+        linearisation: str = "extended",
+        engine: str = "auto",
+        max_delay: Any = None,
+        lag: int | None = None,
+        gate: float | None = None,
+    ) -> None:
+        check_choice("method", method, ["exact", *APPROXIMATIONS, "imm"])
+        check_choice("linearisation", linearisation, APPROXIMATIONS)
+        check_choice("engine", engine, ENGINES)
+        if linearisation != "extended" and method != "imm":
+            raise ValueError(f"linearisation is for method='imm'. For one filter, pass method={linearisation!r}.")
+        handling = Handling.of(max_delay, lag, gate)
+        self._options = {"method": method, "linearisation": linearisation, "engine": engine}
+        if method == "imm":
+            super().__init__(InteractingMethod(specify(model), linearisation, engine), handling)
+        else:
+            super().__init__(GaussianMethod(specify(model), method, engine), handling)
 
     @classmethod
     def load(cls, path: checkpoints.FilePath, model: StateSpaceModel) -> KalmanFilter:
         """Resume from a checkpoint, exactly. A damaged file, a newer format or another model is a `ValueError`."""
-        header, arrays = checkpoints.read(path, cls._kind())
-        live = cls(model)
-        live._resume(path, header, arrays)
-        live._state = State(*(arrays[name] for name in State._fields))
-        live._cov = arrays["cov"]
+        section, options = cls._open(path), {}
+        if section.version > 1:
+            stored = section.part(section.value("options", dict))
+            options = {name: stored.value(name, str) for name in ("method", "linearisation", "engine")}
+        live = cls(model) if options.get("method", "exact") == "exact" else cls(model, **options)
+        base = live._resume(section)
+        live._window = saving.replayed(section, live._method, live._handling, base)
         return live
 
     @property
     def cov(self) -> pd.DataFrame:
         """The covariance of the states."""
-        return pd.DataFrame(self._cov, self._labels.view(), self._labels.view(), copy=True)
+        return pd.DataFrame(self._method.cov(self._belief), self._labels.view(), self._labels.view(), copy=True)
 
     @classmethod
     def _kind(cls) -> str:
         return "KalmanFilter"
 
-    def _make_worker(self, schedule: Schedule) -> _Worker:
-        return _Worker(schedule, self._state)
-
-    def _advance(self, worker: _Worker) -> tuple[np.ndarray, np.ndarray]:
-        run = worker.run
-        run.take_readings()
-        run.restart(self._state)
-        run.filter()
-        moments = Moments(*(array[-1:] for array in run.moments))
-        self._warned = self._warned or run.review_angles()
-        self._state = run.state
-        self._cov = multiply_out(moments.means, moments.factors)[0]
-        return run.records.log_likelihoods, np.concatenate(summarise(self._model.layout, moments))
-
-    def _copy_state(self) -> Any:
-        return self._state, self._cov
-
-    def _restore_state(self, state: Any) -> None:
-        self._state, self._cov = state
-
-    def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        return {}, self._state._asdict() | {"cov": self._cov}
-
-
-class _Worker:
-    """The matrices and the memory for one pattern of events."""
-
-    def __init__(self, schedule: Schedule, state: State) -> None:
-        self.schedule = schedule
-        self._system = LinearSystem(schedule)
-        self.run = Recursion(self._system, state, keeps="filtered")
-
-    def refresh(self) -> bool:
-        return self._system.take_rows()
+    def _stored_options(self) -> dict[str, Any]:
+        return {"options": self._options}

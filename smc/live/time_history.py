@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from smc.errors import warn
 from smc.schedule.cells import named_times
 from smc.schedule.clock import is_uneven, read_time
 from smc.schedule.records import Record, date_in
@@ -27,11 +26,13 @@ class TimeHistory(NamedTuple):
         The first time, and then those of the latest moves.
     counted : tuple of triples
         For the latest row whose time was only counted, each column that is named as a time, its cell, and the count.
+    warning : str or None
+        The first doubt that the times have raised.
     """
 
     recent: tuple[Any, ...] = ()
     counted: tuple[tuple[Hashable, float, int], ...] = ()
-    has_warned: bool = False
+    warning: str | None = None
 
     def take_counted(self, record: Record, count: int) -> tuple[TimeHistory, Hashable | None]:
         """Return the history after a row whose time was only counted, and any column that seems to be its time."""
@@ -43,16 +44,14 @@ class TimeHistory(NamedTuple):
         return history, date_in(record)
 
     def judge(self, schedule: Schedule, time: Any) -> TimeHistory:
-        """Return the history after rows at some time. Warn once if steps of unequal lengths have counted alike."""
-        if self.has_warned or (self.recent and schedule.motion_without_dt is None):
+        """Return the history after rows at some time. It has a warning if unequal steps have counted alike."""
+        if self.warning or (self.recent and schedule.motion_without_dt is None):
             return self
         recent = (*self.recent[1 - _TIMES_JUDGED :], time)
         message = schedule.doubt_about_pieces()
         if message is None and schedule.counts_gaps_as_steps and _is_uneven(recent, schedule.model.t0):
             message = ignored_time(schedule.motion_without_dt)
-        if message is not None:
-            warn(message)
-        return TimeHistory(recent, self.counted, message is not None)
+        return TimeHistory(recent, self.counted, message)
 
 
 def _is_uneven(times: tuple[Any, ...], t0: Any) -> bool:

@@ -66,7 +66,7 @@ class Watch:
         copied._records = {variable: copy.copy(record) for variable, record in self._records.items()}
         return copied
 
-    def before_update(self) -> bool:
+    def before_update(self, is_first: bool) -> bool:
         """Give the components the old values of any changed variables, and return whether they were replaced.
 
         A change before the first update is that of a loop which makes several filters. One between two updates looks
@@ -75,7 +75,7 @@ class Watch:
         """
         if not self._records:
             return False
-        self._n_updates += 1
+        self._n_updates = 1 if is_first else max(self._n_updates, 1) + 1
         earlier = self._old_values
         changes = self._note_changes()
         if self._old_values.keys() != earlier.keys():

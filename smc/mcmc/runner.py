@@ -138,7 +138,7 @@ def run_chains(
     kept: list[np.ndarray] = []  # each round's draws, with shape (chains, draws, values)
     if file is not None and file.stored:
         for index, run in enumerate(runs):
-            run.restore(file.section(f"chain {index}"))
+            file.restore(run, f"chain {index}")
         kept += file.section("draws").values()
     interrupted = False
     try:

@@ -13,11 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from smc.errors import warn
 from smc.io import checkpoints
 from smc.io.files import check_target
 
 _SECONDS_BETWEEN_SAVES = 5.0
 _ADVICE = "To go on with that run, repeat its call; to begin another, name a new file."
+_GROWING = ("totals",)
 State = Mapping[str, Any]
 
 
@@ -58,6 +60,15 @@ def _flatten(holder: Any, prefix: str) -> dict[str, Any]:
     return state
 
 
+def _fits(stored: Any, own: Any, grows: bool) -> bool:
+    """Return whether a stored value can stand for an object's own. Only an array that `grows` may differ in shape."""
+    if own is None or isinstance(own, list):
+        return True
+    if isinstance(own, str) or isinstance(stored, str):
+        return isinstance(own, str) and isinstance(stored, str)
+    return np.ndim(stored) == np.ndim(own) and (grows or np.shape(stored) == np.shape(own))
+
+
 def _restore(holder: Any, prefix: str, state: State) -> None:
     for name in _stored_names(holder):
         value = getattr(holder, name)
@@ -89,6 +100,7 @@ class RunFile:
         self._sections: dict[str, State] = {}
         self._saved_at = -math.inf
         self._has_unsaved = False
+        self._is_failing = False
 
     def require(self, **settings: int) -> None:
         """Record further settings of the run, and refuse a file that was saved with different ones."""
@@ -96,8 +108,21 @@ class RunFile:
         self._compare("settings", self._settings)
 
     def _compare(self, part: str, given: Mapping[str, str]) -> None:
-        if self.stored and (change := checkpoints.difference(self._header[part], given)):
+        if self.stored and (change := checkpoints.difference(self._recorded(part), given, self._header["format"])):
             raise ValueError(f"{self._path} was saved by another run: {change}. {_ADVICE}")
+
+    def _recorded(self, part: str) -> dict[str, str]:
+        return checkpoints.Section(self._path, self._header["format"], self._header, self.stored).value(part, dict)
+
+    def restore(self, holder: Stored, name: str) -> None:
+        """Give an object the state in one section of the file. Raises `ValueError` if that does not fit it."""
+        state = self.section(name)
+        section = checkpoints.Section(self._path, self._header["format"], self._header, self.stored)
+        for key, own in holder.state().items():
+            section.require(key in state, f"it lacks the array '{name}/{key}'")
+            fits = _fits(state[key], own, grows=key.rpartition(".")[2] in _GROWING)
+            section.require(fits, f"the array '{name}/{key}' has another shape or type than this run's")
+        holder.restore(state)
 
     def section(self, name: str) -> dict[str, Any]:
         """Return one section of the file as it was when opened, with scalars as Python values."""
@@ -116,8 +141,19 @@ class RunFile:
             self.flush()
 
     def flush(self) -> None:
-        if self._has_unsaved:
-            arrays = {f"{name}/{key}": value for name, state in self._sections.items() for key, value in state.items()}
+        """Save what has been offered. If that fails, the run goes on, and the next save tries again."""
+        if not self._has_unsaved:
+            return
+        arrays = {f"{name}/{key}": value for name, state in self._sections.items() for key, value in state.items()}
+        try:
             checkpoints.write(self._path, self._kind, {"identity": self._identity, "settings": self._settings}, arrays)
-            self._saved_at = time.monotonic()
-            self._has_unsaved = False
+        except OSError as error:
+            if not self._is_failing:
+                warn(
+                    f"The checkpoint {self._path} could not be saved ({error}). The run goes on, and will try again "
+                    "every few seconds. Until it succeeds, the file holds no more than it did."
+                )
+            self._is_failing = True
+        else:
+            self._has_unsaved = self._is_failing = False
+        self._saved_at = time.monotonic()

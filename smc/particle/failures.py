@@ -76,7 +76,7 @@ def _remedies(cause: int, state: str, options: Options, prepared: PreparedModel 
     linear = tried(likely_linear_states) or []
     if prepared is not None and _are_all_but_angles(linear, prepared) and tried(_linear_system):
         yield f"{'smc.KalmanFilter' if is_live else 'the Kalman routines'}, since this model is linear-Gaussian"
-    elif state in linear and options.method != "rao_blackwell" and not is_live:
+    elif state in linear and options.method != "rao_blackwell":
         yield f"{'filter' if options.keeps_paths else 'method'}='rao_blackwell', which integrates out {state!r}"
     if cause in (health.COLLAPSED, health.HEAVY_TAILED):
         if options.method == "bootstrap" and tried(can_be_guided):

@@ -37,6 +37,18 @@ def smooth_with_lag(run: Run, history: History, lag: int, summaries: Summaries) 
     np.minimum(summaries.effective, n_families, out=summaries.effective)
 
 
+def smooth_by_descendants(history: History, summaries: Summaries) -> None:
+    """Summarise all the rows of a history, by the weights of their descendants in the last."""
+    n_rows, n_particles = history.weights.shape
+    families = _Families(n_particles)
+    n_families = [families.follow(history, row) for row in range(n_rows)]
+    weights = history.weights[-1]
+    for row in reversed(range(n_rows)):
+        summaries.add(row, history.particles[None, row], weights[None])
+        weights = np.bincount(history.parents[row], weights, n_particles)
+    np.minimum(summaries.effective, n_families, out=summaries.effective)
+
+
 class _Families:
     """The particles, grouped by an ancestor that the states still remember.
 

@@ -168,6 +168,14 @@ class Marginal:
         require(log_density, LOG_DENSITY, "the log-density")
         return result | {DENSITY: log_density}
 
+    def realise(self, table: np.ndarray, shared_factor: Any, rng: np.random.Generator) -> np.ndarray:
+        """Return the states in a table of particles, with the linear ones drawn from each particle's Gaussian."""
+        first, n_linear = self.extended().columns[FACTOR].start, len(self.linear)
+        factors = (table[first:] if len(table) > first else shared_factor).reshape(n_linear, n_linear, -1)
+        states = table[: len(self.layout.labels)].copy()
+        states[self.linear] += np.sum(factors * rng.standard_normal((n_linear, table.shape[1])), axis=1)
+        return states
+
     def _require_affine(self, affine: bool) -> None:
         if not affine:
             raise ModelError(

@@ -20,7 +20,6 @@ from smc.engine.history import History
 from smc.kernels.compiler import entry, floats, integers, routine
 from smc.kernels.elementary import wrap
 from smc.particle.marginal_links import MEAN_ROUNDING, SPREAD_ROUNDING, LinkedMarginal
-from smc.ssm.schedule import Schedule
 
 _SLACK = 1000.0  # A state that a link fixes exactly may be off by this many times its rounding.
 _IMPOSSIBLE = -1  # in place of a rank
@@ -51,7 +50,7 @@ class _Mixture(NamedTuple):
 
 def draw_marginal_paths(
     marginal: LinkedMarginal,
-    schedule: Schedule,
+    has_moved: np.ndarray,
     history: History,
     last: np.ndarray,
     last_states: np.ndarray,
@@ -60,13 +59,10 @@ def draw_marginal_paths(
 ) -> np.ndarray:
     """Draw paths of shape (rows, states, paths) backwards, from the indices and the states of their final particles.
 
-    Each component is chosen by `n_steps` Metropolis steps, or exactly if that is None. The history's weights become
-    those that the paths give its particles.
+    `has_moved` marks the rows that have a move. Each component is chosen by `n_steps` Metropolis steps, or exactly if
+    that is None. The history's weights become those that the paths give its particles.
     """
     n_rows, _, n_particles = history.particles.shape
-    has_moved = np.zeros(n_rows, bool)
-    for part in schedule.parts:
-        has_moved[part.steps.rows] |= part.moves
     n_states, reals = len(last_states), marginal.sampled + marginal.linear
     whole = [column for column in range(n_states) if column not in reals]
     is_angle = marginal.layout.wrapped()[reals].astype(np.int64)

@@ -14,7 +14,7 @@ from smc.engine.preparation import PreparedModel
 from smc.errors import ModelError, suggest
 from smc.particle.marginal import FACTOR, VARIANCES, Marginal, means_and_fixed
 from smc.particle.marginal_links import LinkedMarginal
-from smc.particle.shared_covariance import are_shared, share
+from smc.particle.shared_covariance import SharedColumns, are_shared
 from smc.ssm.bound import Component
 from smc.ssm.error_context import describe
 from smc.ssm.inputs import Inputs
@@ -35,14 +35,16 @@ _ADVICE = "Use method='guided' or 'bootstrap'."
 class RaoBlackwell:
     """The maker of the Rao-Blackwellised filter's `feynman_kac` model.
 
-    If all particles have the same covariance, compiling that model sets `shared` to its factor at each row.
+    If all particles have the same covariance, and it `may_share` that, compiling the model sets `shared`.
     If it `keeps_paths`, its `marginal` is a `LinkedMarginal`.
     """
 
-    def __init__(self, prepared: PreparedModel, named: Sequence[str] | None, keeps_paths: bool = False) -> None:
+    def __init__(
+        self, prepared: PreparedModel, named: Sequence[str] | None, keeps_paths: bool, may_share: bool
+    ) -> None:
         schedule, model = prepared.schedule, prepared.schedule.model
         self._prepared = prepared
-        self.shared: Any = None
+        self.shared: SharedColumns | None = None
         require_stateless(model.components)
         unwrapped = schedule.unwrapped().parts
         candidates = _candidates(model.layout, prepared.trial.dtypes, named)
@@ -65,7 +67,7 @@ class RaoBlackwell:
         variances = dict(zip(linear, layout.columns[VARIANCES], strict=True))
         start = None if schedule.has_start_part else functools.partial(marginal.start, model)
         # A shared covariance is worked out only once, so it cannot follow new parameters.
-        may_share = proven and not keeps_paths and not len(schedule.timeline.parameters)
+        may_share &= proven and not keeps_paths and not len(schedule.timeline.parameters)
         self.feynman_kac = FeynmanKac(
             self._schedule, start, variances, self._share if may_share else None, self._realise
         )
@@ -144,21 +146,16 @@ class RaoBlackwell:
         """Take the factor out of the particles if all have the same. Return the traces and their count of columns."""
         columns = self._schedule.layout.columns[FACTOR]
         n_linear = len(self.marginal.linear)
-        if not traces or not are_shared(traces, columns.start):
+        if not are_shared(traces, columns.start):
             return traces, columns.stop
         with np.errstate(all="ignore"):
             start = self.marginal.start_factor(self._schedule.model)[-n_linear:, -n_linear:]
-        traces, self.shared = share(self._schedule, traces, columns.start, start.ravel())
-        return traces, columns.start
+        self.shared = SharedColumns(self._schedule, traces, columns.start, start.ravel())
+        return self.shared.traces, columns.start
 
     def _realise(self, table: np.ndarray, row: int, rng: np.random.Generator) -> np.ndarray:
         """Return the particles' states, with the linear ones drawn from each particle's Gaussian."""
-        linear = self.marginal.linear
-        first = self._schedule.layout.columns[FACTOR].start
-        factors = (table[first:] if len(table) > first else self.shared[row]).reshape(len(linear), len(linear), -1)
-        states = table[: len(self.marginal.layout.labels)].copy()
-        states[linear] += np.sum(factors * rng.standard_normal((len(linear), table.shape[1])), axis=1)
-        return states
+        return self.marginal.realise(table, self.shared and self.shared.at_rows[row], rng)
 
 
 def likely_linear_states(prepared: PreparedModel) -> list[str]:

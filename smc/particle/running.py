@@ -27,6 +27,7 @@ from smc.particle.marginal import Marginal
 from smc.particle.options import LIKELIHOOD_METHODS, TWISTED, Options
 from smc.particle.rao_blackwell import RaoBlackwell
 from smc.particle.regularisation import Jitter
+from smc.particle.shared_covariance import SharedColumns
 from smc.particle.twist_fit import Twist
 from smc.particle.twist_review import review_twist
 from smc.ssm.schedule import Schedule
@@ -35,7 +36,8 @@ from smc.ssm.schedule import Schedule
 class Filter:
     """A particle method, made ready for a model and its data.
 
-    A live filter sees few rows at a time, so it passes the `dtypes` and the `jitter` that hold for all of them.
+    A live filter sees few rows at a time, so it passes the `dtypes` and the `jitter` that hold for all of them. It also
+    says whether the particles `may_share` one covariance.
 
     Attributes
     ----------
@@ -43,6 +45,7 @@ class Filter:
     backend : Backend
     twist : Twist or None
     marginal : Marginal or None
+    shared : SharedColumns or None
     name : str
         The method, as a result reports it.
     linear_states : tuple of str
@@ -55,6 +58,7 @@ class Filter:
         options: Options,
         dtypes: dict[str, np.dtype] | None = None,
         jitter: Jitter | None = None,
+        may_share: bool = True,
     ) -> None:
         schedule.model.require_proper_start("a particle filter")
         self.options = options
@@ -62,6 +66,7 @@ class Filter:
         self.linear_states: tuple[str, ...] = ()
         self.twist: Twist | None = None
         self.marginal: Marginal | None = None
+        self.shared: SharedColumns | None = None
         self.backend: Backend
         self._shortfall = 0.0  # of the log-likelihood, by the latest review of a twist
         if options.method == TWISTED:
@@ -71,9 +76,9 @@ class Filter:
             self.backend = self.twist.backend
         else:
             self.prepared = PreparedModel(schedule, options.engine, options.n_particles, dtypes)
-            self.backend = self._filtering_backend(jitter)
+            self.backend = self._filtering_backend(jitter, may_share)
 
-    def _filtering_backend(self, jitter: Jitter | None) -> Backend:
+    def _filtering_backend(self, jitter: Jitter | None, may_share: bool) -> Backend:
         options, schedule = self.options, self.prepared.schedule
         rao_blackwell = None
         if options.method == "bootstrap":
@@ -85,14 +90,15 @@ class Filter:
             if not has_look_ahead(feynman_kac):
                 self.name += " with no look-ahead"
         else:
-            rao_blackwell = RaoBlackwell(self.prepared, options.linear_states, options.keeps_paths)
+            rao_blackwell = RaoBlackwell(self.prepared, options.linear_states, options.keeps_paths, may_share)
             self.marginal = rao_blackwell.marginal
             feynman_kac = rao_blackwell.feynman_kac
             self.linear_states = tuple(schedule.layout.labels[k] for k in rao_blackwell.marginal.linear)
         if options.regularize:
             feynman_kac = dataclasses.replace(feynman_kac, jitter=jitter or Jitter(self.prepared))
         backend = self.prepared.backend(feynman_kac)
-        if rao_blackwell is not None and rao_blackwell.shared is not None:
+        if rao_blackwell is not None and rao_blackwell.shared is not None and backend.reason is None:
+            self.shared = rao_blackwell.shared
             self.name += " with a shared covariance"
         if options.regularize:
             self.name += ", regularised"

@@ -2,27 +2,40 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from smc.errors import DegeneracyWarning, warn
 from smc.kernels.summaries import summarise_rows, workspace
 from smc.kernels.tallies import Tallies, tally_rows
-from smc.ssm.schedule import Schedule
+from smc.ssm.layout import Layout
 
 # The middle 90% of k independent draws covers about 0.9 (k - 1) / (k + 1) of their distribution: 85% at k = 35.
 _ENOUGH_PATHS = 35
 
 
 class Summaries:
-    """For each row, the moments and quantiles of the states, and how many particles they rest on."""
+    """For each row, the moments and quantiles of the states, and how many particles they rest on.
 
-    def __init__(self, schedule: Schedule, levels: np.ndarray, n_particles: int, dtypes: list[np.dtype]) -> None:
-        self._timeline = schedule.timeline
+    `label` returns the name of a row, for a message.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        n_rows: int,
+        label: Callable[[int], str],
+        levels: np.ndarray,
+        n_particles: int,
+        dtypes: dict[str, np.dtype],
+    ) -> None:
+        self._label = label
         self.levels = levels
         self._work = workspace(n_particles)
-        self._angular = schedule.model.layout.angular().astype(np.int64)
-        self.table = np.empty((len(self._timeline), len(self._angular), 2 + len(levels)))
-        self.tallies = Tallies.of(dtypes, len(self.table))
+        self._angular = layout.angular().astype(np.int64)
+        self.table = np.empty((n_rows, len(self._angular), 2 + len(levels)))
+        self.tallies = Tallies.of(layout.column_dtypes(dtypes), n_rows)
         self.n_distinct = np.empty(len(self.table), np.int64)
         self.effective = np.empty(len(self.table))
 
@@ -50,7 +63,7 @@ class Summaries:
             worst = few[self.effective[few].argmin()]
             warn(
                 f"The smoother collapsed at {len(few):,} of {len(self.table):,} rows, so its bands there are too "
-                f"narrow. At {self._timeline.label(worst)} it has {self.n_distinct[worst]:,} distinct paths of "
+                f"narrow. At {self._label(worst)} it has {self.n_distinct[worst]:,} distinct paths of "
                 f"{most:,}, worth {self.effective[worst]:.1f} independent ones. {advice}",
                 DegeneracyWarning,
             )

@@ -211,7 +211,9 @@ class Smoother:
         settings = forward.options.settings(None, errors=True, monitored="weights" if self._is_twisted else "states")
         run = forward.start(key, settings, history)
         n_summarised = n_particles if self._linked is None else n_drawn
-        summaries = Summaries(self._schedule, levels, n_summarised, layout.column_dtypes(forward.backend.dtypes))
+        summaries = Summaries(
+            layout, self.extent.n_rows, self._schedule.timeline.label, levels, n_summarised, forward.backend.dtypes
+        )
         paths, method = None, self._method
         if self._lag is not None:
             smooth_with_lag(run, history, self._lag, summaries)
@@ -244,7 +246,9 @@ class Smoother:
             assert realise is not None
             states = realise(cloud.latest[:, last], self.extent.n_rows - 1, cloud.rng)
             n_steps = {"metropolis": self._n_steps, "exact": None, "genealogy": 0}[method]
-            return draw_marginal_paths(self._linked, self._schedule, history, last, states, n_steps, cloud.rng), method
+            return draw_marginal_paths(
+                self._linked, self._schedule.moved, history, last, states, n_steps, cloud.rng
+            ), method
         if (scorer := self.scorer) is not None:
             steps = 0 if method == "exact" else self._n_steps
             if (

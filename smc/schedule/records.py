@@ -92,6 +92,10 @@ def column_of(cells: Sequence[Any]) -> Column:
     return Column(values, np.array([not kind for kind in kinds]))
 
 
+def is_empty(cell: Any) -> bool:
+    return not _kind_of(cell)
+
+
 def date_in(record: Record) -> Hashable | None:
     """Return a column that holds a date. Beside a time that was only counted, it is probably the forgotten time."""
     if _NO_DATES.issuperset(map(type, record.values())):

@@ -5,6 +5,7 @@ Checkpoints store fingerprints, so what they hold is part of the checkpoint form
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import logging
@@ -18,13 +19,15 @@ import pandas as pd
 
 from smc.distributions import Distribution
 from smc.errors import ModelError
-from smc.io.checkpoints import difference
+from smc.io.checkpoints import SINCE_FORMAT_2, difference
 from smc.io.files import FilePath
 from smc.schedule.clock import ROW, unit_length
 from smc.ssm.specification import Specification
 from smc.ssm.variables import closure_of, constants, globals_of
 
 _LONGEST = 60
+_LEVELS = 0.001, 0.1, 0.3, 0.5, 0.7, 0.9, 0.999
+_PARAMETERS = "rowcov", "colcov", "weights", "scale"  # which some of SciPy's distributions keep as properties
 
 
 def fingerprint(model: Specification, **extras: Any) -> dict[str, str]:
@@ -43,9 +46,9 @@ def fingerprint_of(values: Mapping[str, Any]) -> dict[str, str]:
     return {path: text if len(text) <= _LONGEST else _digest(text.encode()) for path, text in found}
 
 
-def require_same(stored: Mapping[str, str], given: Mapping[str, str], path: FilePath) -> None:
+def require_same(stored: Mapping[str, str], given: Mapping[str, str], path: FilePath, version: int) -> None:
     """Refuse a checkpoint whose stored fingerprint differs from that of the given model."""
-    if change := difference(stored, given):
+    if change := difference(stored, given, version):
         raise ModelError(f"{path} was saved with another model: {change}. Load it with the model that made it.")
 
 
@@ -107,8 +110,31 @@ def _contents(value: Any) -> list[tuple[str, Any]]:
     if type(value).__module__.startswith("scipy.stats"):
         family = getattr(getattr(value, "dist", None), "name", type(value).__name__)
         known = (getattr(value, name, None) for name in ("args", "kwds", "mean", "cov", "loc", "shape", "df", "alpha"))
-        return [("", family), (".parameters", [item for item in known if not callable(item)])]
+        parameters = [item for item in known if not callable(item)]
+        return [("", family), (".parameters", parameters), (SINCE_FORMAT_2, _of_scipy(value))]
     return _attributes(value)
+
+
+def _of_scipy(distribution: Any) -> dict[str, Any]:
+    """Return the rest of what defines a SciPy distribution, without the private attributes that its releases change.
+
+    That is its public numbers, and those of its family. A family that was made from data, or that has no such numbers,
+    shows them in its quantiles and its distribution function.
+    """
+    from scipy import stats  # It is slow to load, and a user who has such a distribution has loaded it.
+
+    family = getattr(distribution, "dist", distribution)
+    if type(family) is type(getattr(stats, str(getattr(family, "name", "")), None)):
+        return {}  # Its arguments say all.
+    settings = vars(stats.rv_continuous()).keys() | vars(stats.rv_discrete()).keys()
+    names = [*vars(family), *(name for name in _PARAMETERS if hasattr(type(family), name))]
+    numbers = {name: getattr(family, name) for name in names if not name.startswith("_") and name not in settings}
+    found = {name: item for name, item in sorted(numbers.items()) if _is_table(item)}
+    if (quantile := getattr(distribution, "ppf", None) or getattr(distribution, "icdf", None)) is not None:
+        with contextlib.suppress(TypeError, ValueError, NotImplementedError):  # as for a family that is not frozen
+            points = [quantile(level) for level in _LEVELS]
+            found["quantiles"] = [f"{item:.9g}" for item in np.ravel([points, [*map(distribution.cdf, points)]])]
+    return found
 
 
 def _captured(function: types.FunctionType) -> list[tuple[str, Any]]:

@@ -67,7 +67,10 @@ def initial_moments(initial: Conditional) -> tuple[np.ndarray, np.ndarray, np.nd
         gaussian: Any = distribution if is_gaussian(distribution) else Normal(0.0, 0.0)
         means.append(np.broadcast_to(gaussian.mean, size))
         roots.append(gaussian._root if gaussian.event_ndim else np.diag(np.broadcast_to(gaussian.scale, size)))
-    return np.concatenate(means), linalg.block_diag(*roots), np.array(covered)
+    ranks = {name: rank for rank, name in enumerate(initial.shapes)}
+    names = [name for factor in initial.factors for name in factor.names]
+    order = np.argsort([ranks[name] for name in names for _ in range(math.prod(initial.shapes[name]))], kind="stable")
+    return np.concatenate(means)[order], linalg.block_diag(*roots)[order], np.array(covered)[order]
 
 
 class GaussianReading(NamedTuple):

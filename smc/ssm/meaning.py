@@ -7,7 +7,7 @@ them otherwise. Where the rows would make that matter, an experiment on the mode
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,12 +28,18 @@ _INSTANTS = 1e-7, 1e-9  # Moves of these shares of a real one's length leave onl
 
 
 class MeaningReview:
-    """Reviews a batch run's timeline, or a live filter's timelines in turn. Each question is put to the model once."""
+    """Reviews a batch run's timeline, or a live filter's timelines in turn. Each question is put to the model once.
+
+    Attributes
+    ----------
+    latest : dict
+        Each plain covariate's last tick and value. It is replaced and never changed, so a live filter can rewind it.
+    """
 
     def __init__(self, model: Specification) -> None:
         self._model = model
         self._asked: set[Hashable] = set()
-        self._latest: dict[Hashable, tuple[Any, Any]] = {}  # each plain covariate's last tick and value
+        self.latest: Mapping[Hashable, tuple[Any, Any]] = {}
         self._angles = [name for name in model.layout.shapes if name in model.layout.angles]
         starts = model.initial.items()
         self._circular_starts = [key for key, start in starts if getattr(as_distribution(start), "_circular", False)]
@@ -43,7 +49,7 @@ class MeaningReview:
         """Issue any warnings. Call it after the moves have been run or traced, so that their reads are known."""
         timeline = moves.timeline
         names = [key[1] for key in moves.read if key[0] == COVARIATE] or timeline.rules.dependencies.move_covariates
-        for name in sorted(names, key=str):
+        for name in names and sorted(names, key=str):
             self._review_cut_amount(moves, name)
             self._review_lost_amount(timeline, name)
         for name in self._linear:
@@ -90,8 +96,8 @@ class MeaningReview:
             return
         ticks = timeline.rows.times.ticks[own]
         cells = timeline.rows.cells(name)
-        latest_tick, latest_value = self._latest.get(name, (None, None))
-        self._latest[name] = ticks[-1], cells.values[own[-1]]
+        latest_tick, latest_value = self.latest.get(name, (None, None))
+        self.latest = {**self.latest, name: (ticks[-1], cells.values[own[-1]])}
         if ticks[0] != latest_tick and (len(own) == 1 or (ticks[1:] != ticks[:-1]).all()):
             return
         is_lost = np.append(ticks[0] == latest_tick, ticks[1:] == ticks[:-1]) & _is_nonzero(cells)[own]

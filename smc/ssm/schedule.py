@@ -154,19 +154,24 @@ class Schedule:
         return sum(len(self.layout.columns[name]) for name in self.window)
 
     @property
+    def moved(self) -> np.ndarray:
+        """Whether some part moves the states in each row."""
+        has_moved = np.zeros(len(self.timeline), bool)
+        for part in self.parts:
+            has_moved[part.steps.rows] |= part.moves
+        return has_moved
+
+    @property
     def has_start_part(self) -> bool:
         """Whether a part draws the initial states, so that their parameters are inputs of its trace."""
         return any(part.role == "start" for part in self.parts)
 
     def placement(self) -> dict[str, Any]:
         """Return the fields that place an estimate in time."""
-        behaviour = [((component.kind, component.name), component.behaviour) for component in self.model.components]
-        states = {key: own.state for key, own in behaviour if own.state}
-        counters = {key: own.change for key, own in behaviour if own.change and own.builds_up and not own.state}
         return {
             "_index": self.index.copy(),
             "_past": self._times_of_moves().copy(),
-            "_ending": ResumePoint(self.timeline.rules, self.timeline.cursor, states, counters),
+            "_ending": ending_of(self.model, self.timeline.rules, self.timeline.cursor),
             "_evidence": self.evidence(),
         }
 
@@ -279,6 +284,14 @@ class Schedule:
         is_own = timeline.rows.clocks(timeline.rules).present[timeline.rules.move_clock]
         own = self.index if is_own.all() else self.index[is_own]
         return own if self.past is None or not len(self.past) else self.past.append(own)
+
+
+def ending_of(model: Specification, rules: Rules, cursor: Cursor) -> ResumePoint:
+    """Return what a forecast needs, to go on from a run that has reached a cursor."""
+    behaviour = [((component.kind, component.name), component.behaviour) for component in model.components]
+    states = {key: own.state for key, own in behaviour if own.state}
+    counters = {key: own.change for key, own in behaviour if own.change and own.builds_up and not own.state}
+    return ResumePoint(rules, cursor, states, counters)
 
 
 def ignored_time(name: str | None) -> str:

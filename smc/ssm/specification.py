@@ -76,9 +76,7 @@ class Specification:
         self.accumulators = list(dict.fromkeys(accumulators))
         divisible = getattr(transition, "divisible", None)
         self.divisible = None if divisible is None else bool(divisible)
-        self.diffuse = [
-            name for key, start in self.initial.items() if isinstance(start, Diffuse) for name in names_in(key)
-        ]
+        self.diffuse = _diffuse_states(self.initial)
         self.max_dt: Any = getattr(transition, "max_dt", None)
         if self.max_dt is not None and not (isinstance(self.max_dt, numbers.Real) and float(self.max_dt) > 0):
             raise ModelError(f"max_dt must be a positive number, in the model's time unit; got {self.max_dt!r}.")
@@ -95,6 +93,21 @@ class Specification:
             dataclasses.replace(component, definition=definition)
             for component, definition in zip(self.components, definitions, strict=True)
         )
+        return copied
+
+    def starting_from(self, initial: Any) -> Specification:
+        """Return the same model, with another start for all its states or for some."""
+        if not isinstance(initial, Mapping):
+            raise ModelError(f"`initial` must map states' names to distributions or constants, got {initial!r:.80}.")
+        given = {name for key in initial for name in names_in(key)}
+        for key in self.initial:
+            if len({name in given for name in names_in(key)}) > 1:
+                raise ModelError(f"The model starts {key!r} together, so give a new start to all of them, or to none.")
+        copied = copy.copy(self)
+        copied.initial = {key: start for key, start in self.initial.items() if names_in(key)[0] not in given}
+        copied.initial |= initial
+        copied.diffuse = _diffuse_states(copied.initial)
+        copied.initial_distribution(2)  # It refuses an unknown name or a wrong shape.
         return copied
 
     def initial_distribution(self, n: int) -> Conditional:
@@ -124,6 +137,10 @@ class Specification:
                 f"The state {self.diffuse[0]!r} starts from Diffuse(), which only the Kalman routines can use. "
                 f"For {purpose}, give it a proper distribution, such as a Normal that covers its likely values."
             )
+
+
+def _diffuse_states(initial: Mapping[Any, Any]) -> list[str]:
+    return [name for key, start in initial.items() if isinstance(start, Diffuse) for name in names_in(key)]
 
 
 def _checked_covariates(rules: Any, observed: list[Any]) -> dict[Hashable, str]:

@@ -18,6 +18,7 @@ from smc.tracing.checks import out_of_range, violation
 from smc.tracing.evaluate import evaluate
 from smc.tracing.graph import PARAMETER, Check, Graph, Node, StepMatrices, Term, ancestry
 
+SHARED = "shared"  # An input under (SHARED, a place) comes from the algorithm, and not from the timeline.
 _ROWS_AT_ONCE = 8192
 
 
@@ -72,7 +73,7 @@ class Trace:
             if any(cell_key(cell) != cell_key(value) for cell in steps.values(key)):
                 return False
         for key in inputs:
-            if type(key[0]) is not Tabulated:
+            if type(key[0]) is not Tabulated and key[0] != SHARED:
                 inputs[key] = steps.values(key)
         for function in self.tables:
             table = self.tables[function] = function.table(self.part)

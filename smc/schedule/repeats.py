@@ -1,0 +1,70 @@
+"""Schedules a live feed's commonest row quickly: one that differs from an earlier row only in its time and its values.
+
+Such a row has the earlier one's events, so its numbers are written over that one's. They are those that `schedule`
+would give, without the cost of its array operations.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from smc.schedule.clock import NUMBER, Time
+from smc.schedule.cursor import Cursor
+from smc.schedule.records import Record, RecordRows
+from smc.schedule.rows import in_radians
+from smc.schedule.rules import EVERY_ROW, TRANSITION, Rules
+from smc.schedule.scheduler import Events
+
+_NUMBERS = frozenset([float, int, np.float64])
+
+
+def may_repeat(rules: Rules) -> bool:
+    """Return whether a row's events follow from its columns alone, once it is known to come at a new time."""
+    has_memory = rules.covariates or rules.accumulators or rules.has_grouped_sensor
+    return not (has_memory or rules.by_row or rules.max_dt is not None)
+
+
+def likeness(rules: Rules, cursor: Cursor, record: Record, now: Time) -> tuple[Hashable, list[float]]:
+    """Return a key that is equal for rows with the same events, and the row's readings. It is None for a rare row."""
+    latest = cursor.latest
+    readings = [record.get(name, math.nan) for name in rules.columns]
+    if not latest or now.kind != cursor.kind or now.tick <= latest[EVERY_ROW] or cursor.weighed_apart:
+        return None, readings
+    if not _NUMBERS.issuperset(map(type, readings)) or math.inf in map(abs, readings):
+        return None, readings
+    return (now.kind, latest[TRANSITION] == latest[EVERY_ROW], *record, *map(math.isnan, readings)), readings
+
+
+class RepeatedRow:
+    """One row and its events, which are rewritten for each later row that is like it. No sensor may get it in parts."""
+
+    def __init__(self, rules: Rules, rows: RecordRows, events: Events) -> None:
+        self.rows = rows
+        self.events = events
+        self.pattern = events.pattern()
+        self._rules = rules
+        self._counts = rows.clocks(rules).counts
+        self._n_moves = events.n_sub_steps.item()
+        self._unit = 1.0 if rows.times.kind == NUMBER else rules.unit or 1.0
+        self._readings = rows.readings[:, 0]
+        self._gaps = events.gaps[:, 0]
+
+    def take(self, cursor: Cursor, record: Record, readings: list[float], time: Any, tick: float) -> Cursor:
+        """Become the row that follows a cursor, and return the cursor after it."""
+        rows, unit = self.rows, self._unit
+        rows.records = (record,)
+        rows.time = time
+        rows.times.ticks[0] = tick
+        self._readings[:] = readings
+        if self._rules.degrees:
+            in_radians(rows.readings, self._rules)
+        self._gaps[:] = [float(tick - start) / unit for start in cursor.latest]
+        self.events.t[0] = float(tick - cursor.origin) / unit
+        latest = tuple([tick if count else start for start, count in zip(cursor.latest, self._counts)])  # noqa: B905
+        counts = tuple(map(operator.add, cursor.counts, self._counts))
+        return Cursor(cursor.kind, cursor.origin, latest, counts, cursor.n_moves + self._n_moves)
