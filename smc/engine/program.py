@@ -109,12 +109,9 @@ class CallTable:
 
     def take_rows(self) -> bool:
         """Take in the new rows of a reusable timeline. Returns whether the program still holds for them."""
-        for row_values, row_tape in zip(self._row_values, self._row_tapes, strict=True):
-            if not row_values.trace.reread():
-                return False
-            if not row_tape.is_constant:
-                row_tape.take_inputs()
-                row_tape()
+        if not all(map(Trace.reread, self.traces)):
+            return False
+        self.take_inputs()
         return True
 
     def take_parameters(self) -> None:
@@ -125,8 +122,9 @@ class CallTable:
     def take_inputs(self) -> None:
         """Take in the timeline's new parameters, and whatever has been written into the graphs' inputs."""
         for row_tape in self._row_tapes:
-            row_tape.take_inputs()
-            row_tape()
+            if not row_tape.is_constant:
+                row_tape.take_inputs()
+                row_tape()
 
     def failure(self, faults: np.ndarray, row: int, n_particles: int = 1) -> InvalidValueError:
         """Return the error for the earliest check that stopped any block of particles."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,12 @@ class Reloader:
         if self._backend.reason is not None:
             self._review_new_values()
         return self._backend.call_table.take_rows() and all(map(Trace.reread, self._underlying))
+
+    def time_reloader(self) -> Callable[[], None] | None:
+        """Return a quicker `take_rows`, for when new times have been written over the old, if the traces allow one."""
+        table = self._backend.call_table
+        is_plain = self._backend.reason is None and not self._underlying
+        return table.take_inputs if is_plain and all(trace.reads_only_time for trace in table.traces) else None
 
     def _review_new_values(self) -> None:
         """Review untraced code again when a covariate has a new label, sign or magnitude, as it may branch."""

@@ -266,7 +266,7 @@ class InteractingFilters:
 
     def estimate(self) -> MixtureEstimate:
         self.require_bounded()
-        fields = self.schedule.placement() | {"_log_likelihoods": self.kept.log_likelihoods}
+        fields = self.schedule.placement() | {"_log_likelihoods": self.kept.log_likelihoods, "_paths": None}
         return mixture_estimate(NAME, self.schedule.layout, self.dtypes, *self.kept[2:], **fields)
 
     def _failure(self, row: int) -> ValueError:

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.linalg import lapack
@@ -110,10 +110,16 @@ class LinearSystem:
         """Take in the new rows of a reusable timeline. Returns whether the traces still hold for them."""
         if not all(maps.trace.reread() for maps in self.maps):
             return False
-        for maps in self.maps:
-            maps.row_tape.take_inputs()
-        self.take_parameters()
+        self._take_inputs()
         return True
+
+    def time_reloader(self) -> Callable[[], None] | None:
+        return self._take_inputs if all(maps.trace.reads_only_time for maps in self.maps) else None
+
+    def _take_inputs(self) -> None:
+        for maps in self._varying_maps:
+            maps.row_tape.take_inputs()
+            maps.refill()
 
     def take_parameters(self) -> None:
         for maps in self._varying_maps:

@@ -244,7 +244,9 @@ class ByPoints:
             parts.append(dataclasses.replace(part, operation=operation, layout=layout, derived=True))
         self._caller = caller = Caller(prepared.backend(FeynmanKac(schedule.revise(parts, layout))))
         self.reason = caller.backend.reason
-        self.take_rows = Reloader(prepared, caller.backend).take_rows
+        reloader = Reloader(prepared, caller.backend)
+        self.take_rows = reloader.take_rows
+        self.time_reloader = reloader.time_reloader
         self._first_spreads = np.zeros(len(model.columns))
         self.calls = calls[caller.owners]
         self.first_call = caller.first_call

@@ -59,6 +59,9 @@ class Linearisation(Protocol):
     def take_rows(self) -> bool:
         """Take in the new rows of a reusable timeline, and return whether the traces still hold for them."""
 
+    def time_reloader(self) -> Callable[[], None] | None:
+        """Return a quicker `take_rows`, for when new times have been written over the old, if the traces allow one."""
+
 
 def angular_columns(layout: Layout, columns: Iterable[Hashable]) -> np.ndarray:
     """Return whether each of some observed columns is an angle."""
@@ -207,9 +210,27 @@ class Recursion:
         self.rows.readings[:] = timeline.rows.readings.T
         self._log_unit_jacobians = timeline.log_unit_jacobians() if self.schedule.model.degrees else None
 
+    def holds(self, state: State) -> bool:
+        """Return whether a state is the one that the latest rows ended in, so that it need not be loaded."""
+        return state is self._held
+
+    def try_one_row(self) -> float | None:
+        """Filter the new readings of a timeline of one row, and return their log-density.
+
+        Return None if anything calls for an error or a warning, which `filter` would then give.
+        """
+        self._held = None
+        self.rows.readings[0] = self.schedule.timeline.rows.readings[:, 0]
+        records = self.records
+        has_failed = self._kernel(self.linearisation.model, self.rows, self._workspace, records, 0, 1) >= 0
+        if has_failed or records.truncation_errors.item() > _LARGEST_TRUNCATION_ERROR:
+            return None
+        jacobians = self._log_unit_jacobians
+        return records.log_likelihoods.item() + (0.0 if jacobians is None else jacobians.item())
+
     def restart(self, state: State) -> None:
         """Go back to before the first row, with some state."""
-        if state is self._held:
+        if self.holds(state):
             self.n_done = 0
             return
         g, d, p = self._workspace, self._n_states, len(state.flat)

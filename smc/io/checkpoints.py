@@ -12,7 +12,7 @@ import numpy as np
 from smc.io.files import FilePath, atomic_write
 
 FORMAT = 2
-SINCE_FORMAT_2 = ".contents"  # It marks the items of a fingerprint that format 1 lacks.
+SINCE_FORMAT_2 = ".<contents>"  # It marks the items of a fingerprint that format 1 lacks.
 _HEADER = "header"
 _PAGE = 4096  # The header is padded to whole pages, so that growing counters do not grow the file.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import datetime
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
@@ -24,11 +25,13 @@ from smc.live.window import Window
 from smc.results.estimate import Estimate
 from smc.results.provenance import Evidence
 from smc.schedule.cells import as_number
+from smc.schedule.clock import read_time
 from smc.schedule.records import is_empty
 from smc.ssm.fingerprint import require_same
 from smc.ssm.schedule import ending_of
 
 Row = Mapping[Any, Any] | pd.Series | pd.DataFrame
+_PLAIN_TIMES = frozenset([int, float, np.int64, np.float64, datetime.datetime, pd.Timestamp])
 
 
 class LiveFilter(ABC):
@@ -44,6 +47,7 @@ class LiveFilter(ABC):
             raise ModelError(f"The filter can have no gate, since {NO_DISTRIBUTION.format(sensors[0].name)}.")
         self._method = method
         self._handling = handling
+        self._is_plain = handling == Handling()
         self._labels = pd.Index(method.model.layout.labels)
         self._window = Window(Progress(method.start(), Rejections(0, (0,) * len(sensors))))
 
@@ -136,6 +140,11 @@ class LiveFilter(ABC):
         method = self._method
         with self._turn():
             window = self._window
+            if self._is_plain and id is None and type(row) is dict and type(time) in _PLAIN_TIMES:
+                shortcut = method.feed.shortcuts.get(tuple(row))
+                if shortcut and (progress := shortcut.take(window.base, row, time, read_time(time))):
+                    self._window = Window(progress)
+                    return self
             entries = entries_of(row, time, id, method.feed.rules, window.latest.cursor)
             if id is None or (entries and not window.has_seen(entries[-1])):
                 self._commit(window, entries)
@@ -192,11 +201,11 @@ class LiveFilter(ABC):
         return self._window.latest.belief
 
     def _turn(self) -> Turn:
-        window = self._window
-        return Turn(self._method, is_new=not (window.steps or window.base.cursor.kind))
+        base, steps = self._window
+        return Turn(self._method, not (base.cursor.kind or steps))
 
     def _by_state(self, values: np.ndarray, name: Hashable) -> pd.Series:
-        return pd.Series(values, self._labels.view(), name=name, copy=True)
+        return pd.Series(values.copy(), self._labels.view(), name=name, copy=False)
 
     def _commit(self, before: Window, entries: Sequence[Entry]) -> None:
         """Take some entries, give their warnings, and only then keep the result."""
@@ -247,6 +256,7 @@ class LiveFilter(ABC):
         """Check a checkpoint's model, and take its options. Return the progress from before its window."""
         require_same(section.value("model", dict), self._method.fingerprint, section.path, section.version)
         self._handling = saving.read_handling(section)
+        self._is_plain = self._handling == Handling()
         return saving.read_base(section, self._method)
 
     @classmethod

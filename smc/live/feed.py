@@ -16,6 +16,7 @@ import numpy as np
 
 from smc.errors import warn
 from smc.live.messages import Message
+from smc.live.shortcut import Shortcut
 from smc.live.spelling import Spelling
 from smc.schedule.clock import NUMBER, Time
 from smc.schedule.cursor import Cursor
@@ -57,6 +58,7 @@ class Scheduled(NamedTuple):
     events: Events
     after: Cursor
     pattern: Hashable
+    repeat: RepeatedRow | None = None
 
 
 class _MadeUp(dict[Hashable, Any]):
@@ -79,6 +81,7 @@ class Feed:
         self.spelling = Spelling(self.rules)
         self._workers: collections.OrderedDict[Hashable, list[Worker]] = collections.OrderedDict()
         self._repeats: dict[Hashable, RepeatedRow] = {}
+        self.shortcuts: dict[Hashable, Shortcut] = {}  # by the columns of their rows
         self._may_repeat = may_repeat(self.rules)
         self._covariates: list[Hashable] = []  # those that any worker has read
         self._may_warn_of_moves = not self.rules.dependencies.divisible
@@ -88,7 +91,7 @@ class Feed:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the workers out of a copy. Their arrays are views of one another, which copying would pull apart."""
-        return vars(self) | {"_workers": collections.OrderedDict(), "_repeats": {}}
+        return vars(self) | {"_workers": collections.OrderedDict(), "_repeats": {}, "shortcuts": {}}
 
     def trial(self) -> Schedule:
         """Return the schedule of a move and of a reading by every sensor, with made-up values."""
@@ -107,13 +110,14 @@ class Feed:
             key, readings = likeness(rules, cursor, records[0], now)
             if (repeat := self._repeats.get(key)) is not None:
                 after = repeat.take(cursor, records[0], readings, time, now.tick)
-                return Scheduled(cursor, repeat.rows, repeat.events, after, repeat.pattern)
+                return Scheduled(cursor, repeat.rows, repeat.events, after, repeat.pattern, repeat)
         self.spelling.check(records[0], time)
         rows = RecordRows(records, time, now, rules, time_column)
         events, after = schedule(rules, cursor, rows)
         if key is not None and not rows.clocks(rules).has_parts:
             if len(self._repeats) > _MOST_PATTERNS:
                 self._repeats.clear()
+                self.shortcuts.clear()
             self._repeats[key] = RepeatedRow(rules, rows, events)
         return Scheduled(cursor, rows, events, after, events.pattern())
 
@@ -128,7 +132,7 @@ class Feed:
 
         Code that needs real values from `step` has a separate worker for each of those values.
         """
-        _, rows, events, after, _ = scheduled
+        _, rows, events, after, *_ = scheduled
         key = self._key(scheduled, task)
         for cached in self._workers.get(key, ()):
             cached.schedule.timeline.load(rows, events, after)
@@ -148,7 +152,7 @@ class Feed:
 
     def review_moves(self, scheduled: Scheduled) -> None:
         """Warn once if rows that are about to be taken move the transition otherwise than frames of them would."""
-        before, rows, events, after, _ = scheduled
+        before, rows, events, after, *_ = scheduled
         if self._may_warn_of_moves and (warning := self._warning_about_moves(before, events, after)):
             self._may_warn_of_moves = False
             warn(f"At {rows.label(0)}, {self.model.transition.name} {warning}")
@@ -156,6 +160,17 @@ class Feed:
             if abs(rows.readings.item(place, 0)) > LARGEST_RADIANS or rows.readings.shape[1] > 1:
                 self._review_units(Timeline(self.rules, rows, events, after))
                 break
+
+    def offer_shortcut(self, scheduled: Scheduled, taken: Schedule, advance: Callable[[Any], Any]) -> None:
+        """Let later rows like one that has just been taken go straight to `advance`, if they will need no review."""
+        repeat, cursor = scheduled.repeat, scheduled.before
+        if repeat is None or not repeat.is_whole or cursor.latest[TRANSITION] != cursor.latest[EVERY_ROW]:
+            return
+        if self._covariates or self.rules.dependencies.covariates:
+            return
+        record = repeat.rows.records[0]
+        angles = [name for place in self._in_radians if (name := self.model.columns[place]) in record]
+        self.shortcuts[tuple(record)] = Shortcut(repeat, taken, advance, angles, taken.motion_without_dt is not None)
 
     def needed_columns(self) -> list[Hashable]:
         """Return the columns that the model is known to have a use for."""
@@ -169,6 +184,7 @@ class Feed:
 
     def forget_workers(self) -> None:
         self._workers.clear()
+        self.shortcuts.clear()
 
     def note_borrowed(self, taken: Schedule, record: Record, cursor: Cursor) -> Cursor:
         """Return the cursor, with the covariates that the sensors have just taken from other rows."""
@@ -196,7 +212,7 @@ class Feed:
 
     def _key(self, scheduled: Scheduled, task: Hashable) -> Hashable:
         """Return all that a worker may rest on, apart from the real values that it was given."""
-        _, rows, events, _, pattern = scheduled
+        _, rows, events, _, pattern, _ = scheduled
         kinds: list[Hashable] = []
         for name in self._covariates:
             if (curve := events.curves.get(name)) is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -33,12 +34,25 @@ _LIVE_ADVICE = "Give the KalmanFilter method='extended' or 'unscented', or use s
 
 
 class GaussianBelief(NamedTuple):
-    """A `State`, its moments as a record of one row, and a nonlinear filter's `Evaluations.spreads`."""
+    """A `State`, its variances, and a nonlinear filter's `Evaluations.spreads`.
+
+    With diffuse variables, the state does not show the moments, and they are `recorded` beside it.
+    """
 
     state: State
-    moments: Moments
+    variances: np.ndarray
     spreads: np.ndarray
+    recorded: Moments | None = None
     warning: tuple[str, type[Warning]] | None = None
+
+    @classmethod
+    def of(cls, state: State, moments: Moments, spreads: np.ndarray) -> GaussianBelief:
+        return cls(state, moments.variances, spreads, moments)
+
+    @property
+    def moments(self) -> Moments:
+        """A record of one row."""
+        return self.recorded or Moments(self.state.mean[None], self.state.W.T.copy()[None], self.variances)
 
 
 class GaussianMethod(Method):
@@ -61,15 +75,18 @@ class GaussianMethod(Method):
         if not self._is_exact:
             require_means(model)
         state = linear_start(model) if self._is_exact else matched_start(model)
-        return GaussianBelief(state, state.moments(), np.zeros(len(model.columns)))
+        return GaussianBelief.of(state, state.moments(), np.zeros(len(model.columns)))
 
     def advance(self, belief: GaussianBelief, scheduled: Scheduled) -> tuple[GaussianBelief, list[float], Schedule]:
         run = self._filter(belief, scheduled, "filtered")
-        means, factors, variances = run.moments
         warning = belief.warning or warning_about_angles(run.schedule, run.records.truncation_errors)
-        moments = Moments(means.copy(), factors.copy(), variances.copy())
-        after = GaussianBelief(run.state, moments, self._spreads(run, belief), warning)
-        return after, run.records.log_likelihoods.tolist(), run.schedule
+        if (
+            scheduled.repeat is not None
+            and not len(belief.state.flat)
+            and (reload := run.linearisation.time_reloader())
+        ):
+            self.feed.offer_shortcut(scheduled, run.schedule, functools.partial(self._advance_again, run, reload))
+        return self._belief_after(run, belief, warning), run.records.log_likelihoods.tolist(), run.schedule
 
     def surprise(self, belief: GaussianBelief, scheduled: Scheduled) -> float:
         """Return the tail of the chi-squared distribution beyond the normalised innovation squared."""
@@ -91,7 +108,8 @@ class GaussianMethod(Method):
         return means[0], stds[0]
 
     def cov(self, belief: GaussianBelief) -> np.ndarray:
-        return multiply_out(belief.moments.means, belief.moments.factors)[0]
+        means, factors, _ = belief.moments
+        return multiply_out(means, factors)[0]
 
     def estimate(self, belief: GaussianBelief, fields: dict[str, Any]) -> Estimate:
         return gaussian_estimate(f"{self._title} filter", self.model.layout, belief.moments, **fields)
@@ -123,21 +141,42 @@ class GaussianMethod(Method):
         W, mean, peaks = section.array("W", (d + p, p + d)), *(section.array(k, (d + p,)) for k in ("mean", "peaks"))
         state = State(W, mean, peaks, flat)
         if section.version == 1:
-            return GaussianBelief(state, _moments_of_format_1(section, d), np.zeros(len(self.model.columns)))
+            return GaussianBelief.of(state, _moments_of_format_1(section, d), np.zeros(len(self.model.columns)))
         factors = section.array("factors", (1, None, d), finite=not p)
         moments = Moments(
             section.array("means", (1, d), finite=not p), factors, section.array("variances", (1, d), finite=not p)
         )
-        return GaussianBelief(state, moments, section.array("spreads", (len(self.model.columns),)))
+        return GaussianBelief.of(state, moments, section.array("spreads", (len(self.model.columns),)))
 
     def _filter(self, belief: GaussianBelief, scheduled: Scheduled, keeps: Kept) -> Recursion:
         task = keeps, len(belief.state.flat)
         run = self.feed.worker(scheduled, task, lambda schedule: self._make(schedule, belief, keeps))
+        self._restart(run, belief)
+        run.filter()
+        return run
+
+    def _advance_again(
+        self, run: Recursion, reload: Callable[[], None], belief: GaussianBelief
+    ) -> tuple[GaussianBelief, float] | None:
+        """Take a run's row again, now that it has a new time and new readings. See `Shortcut.advance`."""
+        if len(belief.state.flat):
+            return None
+        reload()
+        if not run.holds(belief.state):
+            self._restart(run, belief)
+        if (log_likelihood := run.try_one_row()) is None:
+            return None
+        return self._belief_after(run, belief, belief.warning), log_likelihood
+
+    def _restart(self, run: Recursion, belief: GaussianBelief) -> None:
         run.restart(belief.state)
         if isinstance(run, ApproximateRecursion):
             run.by_points.resume(belief.spreads)
-        run.filter()
-        return run
+
+    def _belief_after(self, run: Recursion, before: GaussianBelief, warning: Any) -> GaussianBelief:
+        state = run.state
+        recorded = Moments(*map(np.copy, run.moments)) if len(state.flat) else None
+        return GaussianBelief(state, run.moments.variances.copy(), self._spreads(run, before), recorded, warning)
 
     def _spreads(self, run: Recursion, before: GaussianBelief) -> np.ndarray:
         return before.spreads if self._is_exact else run.linearisation.model.spreads.copy()

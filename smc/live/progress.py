@@ -12,6 +12,8 @@ from smc.schedule.cursor import Cursor
 from smc.schedule.records import Record
 from smc.schedule.rules import EVERY_ROW
 
+RECENT_MOVES = 8  # A calendar's frequency is inferred from so many.
+
 
 class Rejections(NamedTuple):
     """What the gate has rejected.

@@ -5,12 +5,10 @@ from __future__ import annotations
 from smc.live.gating import screen
 from smc.live.messages import Entry, Message, Table
 from smc.live.method import Method
-from smc.live.progress import Progress, Rejections, Step
+from smc.live.progress import RECENT_MOVES, Progress, Rejections, Step
 from smc.schedule.clock import NUMBER
 from smc.schedule.records import RecordRows
 from smc.schedule.scheduler import add_table
-
-_RECENT_MOVES = 8  # A calendar's frequency is inferred from so many.
 
 
 def take(method: Method, gate: float | None, progress: Progress, entry: Entry) -> Step:
@@ -47,7 +45,7 @@ def _take_message(method: Method, gate: float | None, progress: Progress, messag
         log_likelihood += increment
     ids = ids + message.ids if ids and tick == progress.tick else message.ids
     if cursor.n_moves != before.n_moves or not before.latest:
-        recent_moves = (*recent_moves[1 - _RECENT_MOVES :], tick)
+        recent_moves = (*recent_moves[1 - RECENT_MOVES :], tick)
     time_history = time_history.judge(schedule, message.time)
     after = Progress(belief, rejections, cursor, log_likelihood, ids, recent_moves, time_history, method.meaning.latest)
     return Step(message, after, taken.records, log_likelihoods)

@@ -53,7 +53,7 @@ class Combined(Transition):
 
     def _inherit(self) -> None:
         for motion in self.motions:
-            if isinstance(motion, Combined):
+            if hasattr(motion, "_refresh_declarations"):
                 motion._refresh_declarations()
         limits = [self.__max_dt__, *(getattr(motion, "max_dt", None) for motion in self.motions)]
         max_dt = min((limit for limit in limits if limit is not None), default=None)

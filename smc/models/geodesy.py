@@ -71,6 +71,17 @@ class LocalPlane:
         lon, lat = self._project(x, y, inverse=True)
         return _with_columns(frame, into, lat, lon)
 
+    def true_north(self, frame: Any, *, columns: Sequence[Hashable] = ("lat", "lon")) -> Any:
+        """Return the direction of true north at each fix of a frame, or at one row, in degrees clockwise from y.
+
+        It is zero only on the centre's meridian. Give it as `north` to a sensor of bearings or of error ellipses.
+        """
+        table = _as_frame(frame)
+        lat, lon = _read_degrees(table, columns)
+        south, north = (self._project(lon, np.clip(lat + shift, -90, 90), inverse=False) for shift in (-1e-3, 1e-3))
+        directions = np.degrees(np.arctan2(*(north - south)))
+        return pd.Series(directions, table.index, name="north") if table is frame else directions.item()
+
     def _project(self, a: np.ndarray, b: np.ndarray, inverse: bool) -> np.ndarray:
         try:
             import pyproj

@@ -7,6 +7,7 @@ value for each axis.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -15,17 +16,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from smc.distributions import MultivariateNormal, Normal
+from smc.models.arcs import SMALL, sinc, sine_deficit, white_noise_cov
 from smc.models.arguments import check_numbers, check_sizes, each, names, number_or_column
+from smc.models.inheriting import inherit, inherits
 from smc.ssm.components import Transition
 from smc.ssm.views import States, Step, deviation
 from smc.typing import Array
 
 Rows = list[list[Array]]
 _PREFIXES = ("", "v", "a")
-# Power series, highest term first, for ratios whose closed forms cancel below _SMALL.
-_SMALL = 0.25
+# A power series, highest term first, for a ratio whose closed form cancels below SMALL.
 _INTEGRATED_DECAY = [(-1) ** (k + 1) * (2 ** (k - 1) - 2) / math.factorial(k) for k in range(16, 2, -1)]
-_SINE_DEFICIT = [(-1) ** k / math.factorial(2 * k + 3) for k in range(5, -1, -1)]
+_MOST_STRAYING = 0.1
 
 
 @dataclass
@@ -154,7 +156,7 @@ class CorrelatedRandomWalk(_AxisMotion):
         root = np.sqrt(dt)
         once, twice = _mean_decay(z), _mean_decay(2 * z)
         # `position` is the position's standard deviation over dt ** 1.5. `shared` is the velocity's part in that noise.
-        position = np.sqrt(np.where(z < _SMALL, np.polyval(_INTEGRATED_DECAY, z), (1 - 2 * once + twice) / z / z))
+        position = np.sqrt(np.where(z < SMALL, np.polyval(_INTEGRATED_DECAY, z), (1 - 2 * once + twice) / z / z))
         shared = once * once / 2 / position
         roots = [[dt * root * position], [root * shared, root * np.sqrt(twice - shared * shared)]]
         return [[1.0, dt * once], [np.exp(-z)]], roots
@@ -165,7 +167,7 @@ class CoordinatedTurn(Transition):
     """Motion in the plane along an arc, with white-noise acceleration. The states are x, y, vx, vy and turn_rate.
 
     The turn rate is in radians a unit of time, anticlockwise. It holds over a gap, and then takes a random-walk step
-    of `turn_sigma`. Give a `max_dt` if gaps are long enough for it to change much within one.
+    of `turn_sigma`. So the spread after a long time depends on how that is cut into gaps, unlike in `ContinuousTurn`.
     """
 
     sigma: float
@@ -179,12 +181,19 @@ class CoordinatedTurn(Transition):
         check_sizes(self, "sigma", "turn_sigma")
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        states, mean, factor = self._arc(x, step.dt)
+        return {
+            states: MultivariateNormal(mean, factor=factor),
+            "turn_rate": Normal(x.turn_rate, self.turn_sigma * np.sqrt(step.dt)),
+        }
+
+    def _arc(self, x: States, dt: Array) -> tuple[tuple[str, ...], list[Array], Rows]:
+        """Return the positions' and velocities' names, their means, and the factor of the acceleration's noise."""
         states = (*self.axes, *("v" + axis for axis in self.axes))
-        dt = step.dt
         angle = x.turn_rate * dt
         east, north, u, v = (x[name] for name in states)
-        half = _sinc(angle / 2)
-        deficit = _sine_deficit(angle)
+        half = sinc(angle / 2)
+        deficit = sine_deficit(angle)
         bend = half * half / 2  # (1 - cos(angle)) / angle ** 2
         along, across = dt * (1 - angle * angle * deficit), dt * angle * bend
         cos, sin = np.cos(angle), np.sin(angle)
@@ -195,10 +204,55 @@ class CoordinatedTurn(Transition):
         real, imaginary = bend / position, angle * deficit / position
         own, a, b, rest = (scale * k for k in (dt * position, real, imaginary, np.sqrt(1 - real**2 - imaginary**2)))
         factor = [[own, 0.0, 0.0, 0.0], [0.0, own, 0.0, 0.0], [a, -b, rest, 0.0], [b, a, 0.0, rest]]
-        return {
-            states: MultivariateNormal(mean, factor=factor),
-            "turn_rate": Normal(x.turn_rate, self.turn_sigma * np.sqrt(dt)),
-        }
+        return states, mean, factor
+
+
+@dataclass
+class ContinuousTurn(CoordinatedTurn):
+    """A `CoordinatedTurn` whose turn rate wanders all the time, so that no forecast depends on the times asked for.
+
+    Within a move, that noise bends the path to first order. By default, `max_dt` is the time in which it makes the
+    heading stray by 0.1 radians.
+
+    Examples
+    --------
+    >>> round(smc.models.ContinuousTurn(0.5, 0.002).max_dt, 1)
+    19.6
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_dt is None:
+            self._limit_moves()
+
+    def _refresh_declarations(self) -> None:
+        """Work out the default `max_dt` again at the start of a run, in case `turn_sigma` has changed."""
+        if inherits(self):
+            self._limit_moves()
+
+    def _limit_moves(self) -> None:
+        turn_sigma = float(self.turn_sigma)
+        inherit(self, max_dt=(3 * _MOST_STRAYING**2 / turn_sigma**2) ** (1 / 3) if turn_sigma else None)
+
+    def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
+        states, (east, north, u, v), factor = self._arc(x, step.dt)
+
+        def response(time: Array) -> list[Array]:
+            """An impulse in the turn rate turns the velocity, and all the path that follows."""
+            angle = x.turn_rate * time
+            half = sinc(angle / 2)
+            across, along = time * time * half * half / 2, time * time * angle * sine_deficit(angle)
+            return [along * u - across * v, along * v + across * u, -time * v, time * u, 1.0]
+
+        cov = white_noise_cov(response, self.turn_sigma, step.dt)
+        for i, j in itertools.product(range(4), repeat=2):
+            cov[i][j] = cov[i][j] + sum(factor[i][k] * factor[j][k] for k in range(min(i, j) + 1))
+        # A heading that strays shortens the mean velocity. Otherwise, noise across it would raise the speed each move.
+        straying = self.turn_sigma**2 * step.dt**3 / 3
+        shares = np.exp(-straying / 8), np.exp(-straying / 2)
+        start_east, start_north = (x[axis] for axis in self.axes)
+        mean = [start_east + shares[0] * (east - start_east), start_north + shares[0] * (north - start_north)]
+        return {(*states, "turn_rate"): MultivariateNormal([*mean, shares[1] * u, shares[1] * v, x.turn_rate], cov)}
 
 
 @dataclass
@@ -227,7 +281,7 @@ class Odometry(Transition):
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
         turn = step[self.turn]
         east, north = self.axes
-        chord = step[self.distance] * _sinc(turn / 2)
+        chord = step[self.distance] * sinc(turn / 2)
         direction = x.heading + turn / 2
         position_noise = number_or_column(self.position_noise, step)
         heading_noise = number_or_column(self.heading_noise, step)
@@ -241,14 +295,3 @@ class Odometry(Transition):
 def _mean_decay(z: Array) -> Array:
     """Return ``(1 - exp(-z)) / z``."""
     return np.where(z == 0, 1.0, -np.expm1(-z) / z)
-
-
-def _sine_deficit(angle: Array) -> Array:
-    """Return ``(angle - sin(angle)) / angle ** 3``."""
-    return np.where(
-        np.abs(angle) < _SMALL, np.polyval(_SINE_DEFICIT, angle * angle), (angle - np.sin(angle)) / angle**3
-    )
-
-
-def _sinc(angle: Array) -> Array:
-    return 1 - angle * angle * _sine_deficit(angle)

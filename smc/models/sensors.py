@@ -7,6 +7,9 @@ freedom and that scale, which forgives outliers.
 A bearing is ``arctan2(y, x)`` of the line from the sensor to the target: radians, anticlockwise from the first axis,
 east. With ``compass=True`` it runs clockwise from the second axis, north. With ``degrees=True``, the column and its
 noise are in degrees. Its residuals wrap without being named in the model's `angles`.
+
+Away from a map's centre, true north is not along its second axis. `north` says where it lies, in degrees clockwise from
+that axis, as `LocalPlane.true_north` gives it. The sensor's directions are then measured from true north, or true east.
 """
 
 from __future__ import annotations
@@ -31,7 +34,7 @@ from smc.typing import Array
 _AXES = ("x", "y", "z")
 
 
-def _noisy(mean: Array, scale: Array, df: float | None) -> Distribution:
+def noisy(mean: Array, scale: Array, df: float | None) -> Distribution:
     return Normal(mean, scale) if df is None else StudentT(df, mean, scale)
 
 
@@ -40,14 +43,14 @@ def _in_order(place: Any, axes: Sequence[str]) -> Any:
     return place[list(axes)] if isinstance(place, pd.Series) and set(place.index) == set(axes) else place
 
 
-def _offsets(x: States, step: Step, axes: Sequence[str], at: Any) -> list[Array]:
+def offsets_from(x: States, step: Step, axes: Sequence[str], at: Any) -> list[Array]:
     """Return the target's position relative to the sensor, along each axis."""
     if at is None:
         return [x[axis] for axis in axes]
     return [x[axis] - number_or_column(origin, step) for axis, origin in zip(axes, _in_order(at, axes), strict=True)]
 
 
-def _check_df(sensor: Any) -> None:
+def check_df(sensor: Any) -> None:
     if sensor.df is not None:
         check_sizes(sensor, "df", positive=True)
 
@@ -55,6 +58,11 @@ def _check_df(sensor: Any) -> None:
 def _check_place(at: Any, axes: Sequence[str]) -> None:
     if at is not None and (isinstance(at, str) or np.ndim(at) != 1 or len(at) != len(axes)):
         raise ModelError(f"at must list a number or a column for each of the axes {list(axes)}, got {at!r}.")
+
+
+def check_north(sensor: Any) -> None:
+    if sensor.north is not None:
+        check_numbers(sensor, "north", column=True)
 
 
 @dataclass
@@ -79,13 +87,13 @@ class Position(Observation):
         self.axes = names(self.axes or default_axes, "axes", [len(self.columns)])
         each(self.noise, len(self.columns), "noise")
         check_sizes(self, "noise", per_axis=True, column=True)
-        _check_df(self)
+        check_df(self)
         _check_place(self.at, self.axes)
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        offsets = _offsets(x, step, self.axes, self.at)
+        offsets = offsets_from(x, step, self.axes, self.at)
         parts = zip(self.columns, offsets, each(self.noise, len(self.axes), "noise"), strict=True)
-        return {column: _noisy(mean, number_or_column(noise, step), self.df) for column, mean, noise in parts}
+        return {column: noisy(mean, number_or_column(noise, step), self.df) for column, mean, noise in parts}
 
 
 class Bearing(Observation):
@@ -95,6 +103,8 @@ class Bearing(Observation):
     --------
     >>> sonar = smc.models.Bearing(0.5, at=["own_x", "own_y"], compass=True, degrees=True)
     """
+
+    north: float | str | None = None
 
     def __init__(
         self,
@@ -106,6 +116,7 @@ class Bearing(Observation):
         compass: bool = False,
         degrees: bool = False,
         df: float | None = None,
+        north: float | str | None = None,
     ) -> None:
         if not isinstance(column, str):
             raise ModelError(f"The column of bearings must be named by a string, got {column!r}. Rename it.")
@@ -114,12 +125,14 @@ class Bearing(Observation):
         self.at = at
         self.compass = bool(compass)
         self.df = df
+        self.north = north
         self.columns = [column]
         self.angles = [column]
         self.degrees = [column] if degrees else []
         check_sizes(self, "noise", column=True)
-        _check_df(self)
+        check_df(self)
         _check_place(at, self.axes)
+        check_north(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Let any of the constructor's arguments be set later. The bearing's column is named in three lists."""
@@ -138,10 +151,12 @@ class Bearing(Observation):
         super().__setattr__(name, value)
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        east, north, *_ = _offsets(x, step, self.axes, self.at)
+        east, north, *_ = offsets_from(x, step, self.axes, self.at)
         direction = np.arctan2(east, north) if self.compass else np.arctan2(north, east)
+        if self.north is not None:
+            direction = direction + np.radians(number_or_column(self.north, step)) * (-1 if self.compass else 1)
         noise = number_or_column(self.noise, step)
-        return {self.angles[0]: _noisy(direction, np.radians(noise) if self.degrees else noise, self.df)}
+        return {self.angles[0]: noisy(direction, np.radians(noise) if self.degrees else noise, self.df)}
 
 
 class RangeBearing(Bearing):
@@ -163,17 +178,20 @@ class RangeBearing(Bearing):
         compass: bool = False,
         degrees: bool = False,
         df: float | None = None,
+        north: float | str | None = None,
     ) -> None:
         listed = names(columns, "columns", [2])
-        super().__init__(bearing_noise, column=listed[1], axes=axes, at=at, compass=compass, degrees=degrees, df=df)
+        super().__init__(
+            bearing_noise, column=listed[1], axes=axes, at=at, compass=compass, degrees=degrees, df=df, north=north
+        )
         self.range_noise = range_noise
         self.columns = list(listed)
         check_sizes(self, "range_noise", column=True)
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        distance = functools.reduce(np.hypot, _offsets(x, step, self.axes, self.at))
+        distance = functools.reduce(np.hypot, offsets_from(x, step, self.axes, self.at))
         return {
-            self.columns[0]: _noisy(distance, number_or_column(self.range_noise, step), self.df),
+            self.columns[0]: noisy(distance, number_or_column(self.range_noise, step), self.df),
             **super().distribution(x, step),
         }
 
@@ -201,7 +219,7 @@ class BeaconRange(Observation):
         df: float | None = None,
     ) -> None:
         self.axes = names(axes, "axes")
-        self.beacons = _positions(beacons, self.axes)
+        self.beacons = positions_by_name(beacons, self.axes, "beacon")
         self.noise = noise
         self.columns = [column]
         self.beacon = beacon
@@ -209,31 +227,34 @@ class BeaconRange(Observation):
         self.df = df
         check_sizes(self, "noise", column=True)
         check_sizes(self, "gain")
-        _check_df(self)
+        check_df(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Let any of the constructor's arguments be set later."""
         if name == "column":
             self.columns = [value]
         elif name == "beacons" and isinstance(value, pd.DataFrame):
-            value = _positions(value, self.axes)
+            value = positions_by_name(value, self.axes, "beacon")
         super().__setattr__(name, value)
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        offsets = _offsets(x, step, self.axes, list(step.evaluate(self._position)))
+        offsets = offsets_from(x, step, self.axes, list(step.evaluate(self._position)))
         distance = functools.reduce(np.hypot, offsets[1:], np.abs(offsets[0]))
-        return {self.columns[0]: _noisy(self.gain * distance, number_or_column(self.noise, step), self.df)}
+        return {self.columns[0]: noisy(self.gain * distance, number_or_column(self.noise, step), self.df)}
 
     def _position(self, step: Step) -> np.ndarray:
-        name = step[self.beacon]
-        if name not in self.beacons:
-            raise DataError(f"There is no beacon {np.asarray(name).item()!r} among {list(self.beacons)!r:.200}.")
-        return self.beacons[name]
+        return named_position(self.beacons, step[self.beacon], "beacon")
 
 
-def _positions(beacons: Any, axes: Sequence[str]) -> dict[Any, np.ndarray]:
+def named_position(positions: Any, name: Any, noun: str) -> np.ndarray:
+    if name not in positions:
+        raise DataError(f"There is no {noun} {np.asarray(name).item()!r} among {list(positions)!r:.200}.")
+    return positions[name]
+
+
+def positions_by_name(beacons: Any, axes: Sequence[str], noun: str) -> dict[Any, np.ndarray]:
     if not hasattr(beacons, "items"):
-        raise ModelError(f"beacons must map names to positions, as dict(enumerate(places)) does; got {beacons!r:.80}.")
+        raise ModelError(f"{noun}s must map names to positions, as dict(enumerate(places)) does; got {beacons!r:.80}.")
     if isinstance(beacons, pd.DataFrame):
         table = beacons[list(axes)] if set(axes) <= set(beacons.columns) else beacons
         pairs = list(zip(table.index, table.to_numpy(), strict=True))
@@ -241,7 +262,7 @@ def _positions(beacons: Any, axes: Sequence[str]) -> dict[Any, np.ndarray]:
         pairs = list(beacons.items())
     positions = {name: np.array(_in_order(position, axes), float) for name, position in pairs}
     if len(positions) < len(pairs) or {position.shape for position in positions.values()} != {(len(axes),)}:
-        raise ModelError(f"Each beacon needs a name of its own, and a coordinate for each of the axes {list(axes)}.")
+        raise ModelError(f"Each {noun} needs a name of its own, and a coordinate for each of the axes {list(axes)}.")
     return positions
 
 

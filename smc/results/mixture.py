@@ -80,7 +80,7 @@ class MixtureEstimate(Estimate):
     ) -> Self:
         mean, std, means = mixture_moments(weights, means, factors, dtypes.index.isin(angles))
         mixture = {"_dtypes": dtypes, "_weights": weights, "_means": means, "_factors": factors}
-        return cls(method, angles, _labels=tuple(dtypes.index), _mean=mean, _std=std, _paths=None, **mixture, **fields)
+        return cls(method, angles, _labels=tuple(dtypes.index), _mean=mean, _std=std, **mixture, **fields)
 
     @property
     def cov(self) -> np.ndarray:

@@ -51,20 +51,40 @@ class RepeatedRow:
         self._counts = rows.clocks(rules).counts
         self._n_moves = events.n_sub_steps.item()
         self._unit = 1.0 if rows.times.kind == NUMBER else rules.unit or 1.0
+        self._is_on_every_clock = all(self._counts)
         self._readings = rows.readings[:, 0]
         self._gaps = events.gaps[:, 0]
+        self._own_columns = [name for name in rules.columns if name in rows.records[0]]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the row is the transition's own, and has a reading in each observed column that it has."""
+        return bool(self._counts[TRANSITION]) and self.rows.empty_cells.count(False) == len(self._own_columns)
+
+    def whole_readings(self, record: Record) -> list[float] | None:
+        """Return the readings of a row with the same columns, or None unless all that it has are finite numbers."""
+        own = [record[name] for name in self._own_columns]
+        if not (_NUMBERS.issuperset(map(type, own)) and math.isfinite(sum(own))):
+            return None
+        return own if self._is_on_every_clock else [record.get(name, math.nan) for name in self._rules.columns]
 
     def take(self, cursor: Cursor, record: Record, readings: list[float], time: Any, tick: float) -> Cursor:
         """Become the row that follows a cursor, and return the cursor after it."""
-        rows, unit = self.rows, self._unit
+        rows, unit, gaps = self.rows, self._unit, self._gaps
+        kind, origin, latest, counts, n_moves, _, _, _, _ = cursor
         rows.records = (record,)
         rows.time = time
         rows.times.ticks[0] = tick
         self._readings[:] = readings
         if self._rules.degrees:
             in_radians(rows.readings, self._rules)
-        self._gaps[:] = [float(tick - start) / unit for start in cursor.latest]
-        self.events.t[0] = float(tick - cursor.origin) / unit
-        latest = tuple([tick if count else start for start, count in zip(cursor.latest, self._counts)])  # noqa: B905
-        counts = tuple(map(operator.add, cursor.counts, self._counts))
-        return Cursor(cursor.kind, cursor.origin, latest, counts, cursor.n_moves + self._n_moves)
+        if latest.count(latest[0]) == len(latest):
+            gaps.fill(float(tick - latest[0]) / unit)
+        else:
+            gaps[:] = [float(tick - start) / unit for start in latest]
+        self.events.t[0] = float(tick - origin) / unit
+        if self._is_on_every_clock:
+            latest = (tick,) * len(latest)
+        else:
+            latest = tuple([tick if count else start for start, count in zip(latest, self._counts, strict=True)])
+        return Cursor(kind, origin, latest, tuple(map(operator.add, counts, self._counts)), n_moves + self._n_moves)

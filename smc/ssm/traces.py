@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from smc.schedule.cells import cell_key
-from smc.schedule.steps import Key
+from smc.schedule.steps import TIME, Key
 from smc.ssm.error_context import ErrorContext, located
 from smc.ssm.evaluation import Table, tabulate
 from smc.ssm.parts import Part
@@ -64,6 +64,11 @@ class Trace:
     @property
     def results(self) -> list[Term]:
         return self.outputs if self.density is None else [*self.outputs, self.density]
+
+    @functools.cached_property
+    def reads_only_time(self) -> bool:
+        """Whether it holds for any step, and its inputs are times. For one row, those are views of the events'."""
+        return not (self.real or self.tables or self.recheck) and all(key[0] == TIME for key in self.graph.inputs)
 
     def reread(self) -> bool:
         """Take the inputs again from a timeline with new values, and return whether the graph still holds."""

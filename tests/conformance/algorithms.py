@@ -63,7 +63,7 @@ def frames_and_tables(model, data):
     return (frames[:-1], frames[-1:]) if has_table else (frames, [])
 
 
-def live(kind, model, data, **options):
+def live(kind, model, data, then=None, **options):
     """Any look-up table, and then the rows of all the frames, one at a time."""
     frames, tables = frames_and_tables(model, data)
     rows = [(time, row) for frame in frames for time, row in zip(frame.index, frame.to_dict("records"), strict=True)]
@@ -74,7 +74,11 @@ def live(kind, model, data, **options):
         running.update(row, time=time)
         means.append(running.mean)
         stds.append(running.std)
-    return Answer(running.log_likelihood, pd.DataFrame(means), pd.DataFrame(stds))
+    return then(running) if then else Answer(running.log_likelihood, pd.DataFrame(means), pd.DataFrame(stds))
+
+
+def live_smoother(model, data):
+    return live(smc.KalmanFilter, model, data, lambda running: running.smoothed, lag=1000)
 
 
 def as_a_track(routine, model, data, **options):
@@ -173,6 +177,12 @@ ALGORITHMS = {
     "Kalman forecast": Algorithm(_kalman_forecast, False, all_but_two, (), _runs_out_of_controls),
     "Kalman check": Algorithm(functools.partial(checked, "kalman"), engines=()),
     "live Kalman": Algorithm(_live_kalman, engines=(), refusal=_looks_ahead),
+    "live extended": Algorithm(
+        functools.partial(_live_kalman, method="extended"), refusal=_looks_ahead, takes_slopes=True
+    ),
+    "live unscented": Algorithm(functools.partial(_live_kalman, method="unscented"), refusal=_looks_ahead),
+    "live IMM": Algorithm(functools.partial(_live_kalman, method="imm"), refusal=_looks_ahead, takes_slopes=True),
+    "live smoother": Algorithm(live_smoother, last_row_seen=smoothed, engines=(), refusal=_looks_ahead),
     "extended filter": Algorithm(smc.extended_kalman_filter, takes_slopes=True),
     "extended smoother": Algorithm(smc.extended_kalman_smoother, last_row_seen=smoothed, takes_slopes=True),
     "unscented filter": Algorithm(smc.unscented_kalman_filter),
@@ -215,6 +225,7 @@ ALGORITHMS = {
     "guided check": _particles(functools.partial(checked, "guided")),
     "live bootstrap": _particles(_live_particles, refusal=_looks_ahead),
     "live guided": _particles(_live_particles, refusal=_looks_ahead, method="guided"),
+    "live Rao-Blackwell": _particles(_live_particles, refusal=_looks_ahead, method="rao_blackwell"),
     "Metropolis smoother": _particles(smc.particle_smoother, smoothed),
     "guided smoother": _particles(smc.particle_smoother, smoothed, filter="guided"),
     "Rao-Blackwell smoother": _particles(smc.particle_smoother, smoothed, filter="rao_blackwell"),

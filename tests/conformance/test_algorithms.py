@@ -82,7 +82,7 @@ def test_monte_carlo_algorithms(name, engine, key):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("method", ["bootstrap", "guided", "auxiliary"])
+@pytest.mark.parametrize("method", ["bootstrap", "guided", "auxiliary", "rao_blackwell"])
 @pytest.mark.parametrize("key", [*CHOSEN, *range(8)])
 def test_a_live_filter_gives_the_bits_of_the_batch_run(key, method, engine):
     problem, options = problem_of(key), {"method": method, "engine": engine, "n_particles": 300, "rng": 0}

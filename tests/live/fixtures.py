@@ -27,6 +27,23 @@ def begun(kind):
     return live.update(ROWS[:3], id="third")
 
 
+# These came with format 2. Each has a window that holds a late row, a rejected one and a reset.
+WINDOWED = {
+    "extended": (smc.KalmanFilter, {"method": "extended"}),
+    "imm": (smc.KalmanFilter, {"method": "imm"}),
+    "rao_blackwell": (smc.ParticleFilter, {"method": "rao_blackwell", "n_particles": 20, "rng": 0}),
+}
+
+
+def windowed(name):
+    kind, options = WINDOWED[name]
+    live = kind(model(smc.ParticleFilter), max_delay="2s", lag=1, gate=0.999, **options).update(ROWS[:1])
+    live.update({"speed": 1.0}, time=ROWS.index[0]).update(ROWS[2:3], id="third").update(ROWS[1:2])
+    return live.reset({"x": smc.Normal(2, 1)}).update({"speed": 90.0}, time=ROWS.index[2])
+
+
 if __name__ == "__main__":
     for kind in (smc.ParticleFilter, smc.KalmanFilter):
         begun(kind).save(FOLDER / f"{kind.__name__}_{checkpoints.FORMAT}.npz")
+    for name in WINDOWED:
+        windowed(name).save(FOLDER / f"{name}_{checkpoints.FORMAT}.npz")

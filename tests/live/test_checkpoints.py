@@ -1,6 +1,8 @@
 """Checkpoints are whole or absent, say what is wrong with them, and open in every later release."""
 
+import json
 import logging
+import re
 import subprocess
 import sys
 import time
@@ -14,7 +16,7 @@ from scipy import stats
 import smc
 from smc.io import checkpoints
 from tests.builders import custom, walk
-from tests.live.fixtures import FOLDER, ROWS, begun, model
+from tests.live.fixtures import FOLDER, ROWS, WINDOWED, begun, model, windowed
 
 KINDS = [smc.ParticleFilter, smc.KalmanFilter]
 
@@ -46,6 +48,131 @@ def test_damage_is_named_or_harmless(kind, tmp_path):
             assert kind.load(path, model(kind)).update(ROWS[3:]).log_likelihood == expected
         except ValueError as error:
             assert "damaged" in str(error)
+
+
+@pytest.mark.parametrize("name", WINDOWED)
+@pytest.mark.parametrize("version", range(2, checkpoints.FORMAT + 1))
+def test_a_stored_window_opens_and_goes_on(name, version):
+    stored, fresh = WINDOWED[name][0].load(FOLDER / f"{name}_{version}.npz", model(smc.ParticleFilter)), windowed(name)
+    for live in stored, fresh:
+        live.update(ROWS[2:3], id="third").update({"x": 1.5}, time=ROWS.index[1]).update(ROWS[3:])
+    assert (stored.n_rows, stored.n_rejected) == (7, 1)
+    assert [stored.log_likelihood, *stored.mean] == pytest.approx([fresh.log_likelihood, *fresh.mean], rel=1e-9)
+
+
+def spoilt_headers(item):
+    """Each copy of a header in which one item is missing, or is of another type, or is far out of range."""
+    yield from (wrong for wrong in (None, "text", -(2**70), [[]]) if wrong != item)
+    for key in item if isinstance(item, dict) else range(len(item)) if isinstance(item, list) else ():
+        if key in ("model", "arrays"):
+            continue
+        shorter = item.copy()
+        del shorter[key]
+        yield shorter
+        for wrong in spoilt_headers(item[key]):
+            changed = item.copy()
+            changed[key] = wrong
+            yield changed
+
+
+def spoilt_arrays(array):
+    yield from (
+        array[None],
+        array.astype(str),
+        np.tile(array, 50),
+        array.astype(np.int64 if array.dtype == float else float),
+    )
+    for value in (np.nan, 1e9, -1.0) if array.size else ():
+        yield np.full_like(array, value) if array.dtype == float or value == value else array[:0]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow_where("header-(imm|extended|.*_2)")
+@pytest.mark.parametrize(
+    "name", ["KalmanFilter_1", "KalmanFilter_2", "ParticleFilter_1", "ParticleFilter_2", *WINDOWED]
+)
+@pytest.mark.parametrize("part", ["arrays", "header"])
+def test_a_file_that_was_tampered_with_is_refused_or_runs(part, name, tmp_path):
+    """Kernels check no bounds, so a file that got through would crash the interpreter or raise some other error."""
+    kind = WINDOWED[name][0] if name in WINDOWED else getattr(smc, name[:-2])
+    own_model = model(smc.ParticleFilter if name in WINDOWED else kind)
+    arrays = dict(np.load(FOLDER / f"{name}{'_2' * (name in WINDOWED)}.npz"))
+    header = json.loads(arrays["header"].tobytes())
+    if part == "header":
+        changes = [{"header": np.frombuffer(json.dumps(wrong).encode(), np.uint8)} for wrong in spoilt_headers(header)]
+    else:
+        changes = [{key: wrong} for key, array in arrays.items() if key != "header" for wrong in spoilt_arrays(array)]
+    n_refused = 0
+    for change in changes:
+        np.savez(tmp_path / "state.npz", **arrays | change)
+        try:
+            kind.load(tmp_path / "state.npz", own_model).update(ROWS[3:])
+        except ValueError as error:
+            assert type(error) is not ValueError or re.search(
+                "damaged|holds a|must be|not available|gate is", str(error)
+            )
+            n_refused += 1
+    assert n_refused > len(changes) / 2
+
+
+@pytest.mark.parametrize(
+    ("key", "wrong"),
+    [
+        ("ancestors", lambda a: a + 200),
+        ("carry", lambda a: a + 2),
+        ("lineage", lambda a: a * 2),
+        ("particles", lambda a: a[:1]),
+    ],
+)
+def test_what_a_kernel_would_index_by_is_checked(key, wrong, tmp_path):
+    arrays = dict(np.load(FOLDER / "ParticleFilter_2.npz"))
+    np.savez(tmp_path / "state.npz", **arrays | {key: wrong(arrays[key])})
+    with pytest.raises(ValueError, match=r"state\.npz is damaged"):
+        smc.ParticleFilter.load(tmp_path / "state.npz", model(smc.ParticleFilter))
+
+
+class Triangle(stats.rv_continuous):
+    def _cdf(self, x):
+        return (x / self.b) ** 2
+
+
+SCIPY = {
+    "values": lambda k: stats.rv_discrete(values=([-1, 1], [0.1 * k, 1 - 0.1 * k])),
+    "frozen values": lambda k: stats.rv_discrete(values=([-1, 1, 2 + k], [0.5, 0.5 - 1e-6, 1e-6]))(),
+    "histogram": lambda k: stats.rv_histogram(([1, k, 1], [0, 1, 2, 3]), density=False),
+    "subclass": lambda k: Triangle(a=0, b=k)(),
+    "multinomial": lambda k: stats.multinomial(5, [0.1 * k, 1 - 0.1 * k]),
+    "dirichlet": lambda k: stats.dirichlet([1, k]),
+    "wishart": lambda k: stats.wishart(3, k * np.eye(2)),
+    "matrix": lambda k: stats.matrix_normal(np.zeros((2, 2)), colcov=k),
+    "sphere": lambda k: stats.vonmises_fisher([0, 1], k),
+    "urn": lambda k: stats.multivariate_hypergeom([3, k], 2),
+    "kernels": lambda k: stats.gaussian_kde([0, 1, 2], weights=[1, k, 1]),
+    "variable": lambda k: stats.Normal(mu=0, sigma=k),
+    "transformed": lambda k: stats.exp(stats.Uniform(a=0, b=1)) + k,
+}
+
+
+@pytest.mark.parametrize("name", SCIPY)
+def test_the_parameters_of_any_scipy_distribution_are_noticed(name, tmp_path):
+    def build(k):
+        built = walk()
+        built.transition.noise = SCIPY[name](k)
+        return built
+
+    smc.KalmanFilter(build(1)).save(tmp_path / "state")
+    used = build(1)
+    noise = used.transition.noise
+    (getattr(noise, "rvs", None) or getattr(noise, "sample", None) or noise.resample)()
+    assert smc.KalmanFilter.load(tmp_path / "state", used).n_rows == 0
+    with pytest.raises(smc.ModelError, match=r"transition\.noise"):
+        smc.KalmanFilter.load(tmp_path / "state", build(2))
+
+
+def test_format_1_is_not_asked_for_what_it_never_held():
+    given = {"jump": "'rv_sample'", "jump.<contents>['pk']": "[0.5, 0.5]"}
+    assert checkpoints.difference({"jump": "'rv_sample'"}, given, 1) is None
+    assert "absent" in checkpoints.difference({"jump": "'rv_sample'"}, given, 2)
 
 
 def test_other_files(tmp_path, monkeypatch):
