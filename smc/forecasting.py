@@ -21,7 +21,7 @@ from smc.gaussian.affine_form import NotLinearGaussianError
 from smc.gaussian.forecast import forecast_exactly
 from smc.gaussian.linear_system import LinearSystem
 from smc.live.base import LiveFilter
-from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate
+from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate, ResumePoint
 from smc.results.finite import FiniteEstimate
 from smc.results.mixture import MixtureEstimate
 from smc.ssm.factors import wrap_angles
@@ -118,6 +118,7 @@ def forecast(
 def _latest_of(live: LiveFilter) -> tuple[Estimate, tuple[int, int]]:
     """Return a live filter's latest row as an estimate, and how many rows of moves and in all have led to it."""
     estimate = live._estimate()
+    assert isinstance(estimate._ending, ResumePoint)
     rules, cursor, *_ = estimate._ending
     if not cursor.n_rows:
         raise DataError("The filter has taken no row, so it has no time to forecast from. Call update({}, time=...).")

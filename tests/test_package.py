@@ -15,6 +15,7 @@ import pytest
 from scipy import special
 
 import smc
+from tests.oracles import reference_file
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -109,6 +110,21 @@ def test_the_robot_example_finds_itself(example):
     run = example("robot")
     assert run.estimate.engine == "compiled" and deviations(run.estimate, run.truth) < 4
     assert run.spread.iloc[-1] < run.spread.iloc[0] / 10
+
+
+def test_the_kidnapped_robot_example_recovers(example):
+    run = example("kidnapped")
+    assert len(run.resets) == 1 and run.KIDNAPPED < run.resets[0] < run.KIDNAPPED + 5
+    assert run.error[run.KIDNAPPED :].max() > 10 and run.error.iloc[-100:].max() < 0.5
+
+
+def test_the_late_feed_example_is_short_and_follows_the_plaza_robot(monkeypatch):
+    code = (ROOT / "examples/late_feed.py").read_text("utf-8").split('"""')[-1]
+    assert sum(bool(line.strip()) for line in code.splitlines()) < 20
+    monkeypatch.setattr(sys, "argv", ["late_feed.py", str(reference_file("plaza2_truth.csv").parent)])
+    run = runpy.run_path(ROOT / "examples/late_feed.py")
+    batch = smc.extended_kalman_filter(run["model"], [run["odometry"], run["ranges"]])
+    assert run["live"].mean.equals(batch.mean.iloc[-1]) and run["n_late"] > 1000
 
 
 def test_the_storm_example_forecasts_regions_that_hold_the_storm(example):

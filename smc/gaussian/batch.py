@@ -139,6 +139,8 @@ def load_filter(g: Workspace, mean: np.ndarray, factor: np.ndarray) -> None:
 def store_filter(g: Workspace, mean: np.ndarray, factor: np.ndarray) -> None:
     """Copy out the workspace's mean, and its transposed factor, which is made triangular."""
     step.compress(g)
+    while g.sizes[N_COLUMNS] < len(mean):
+        step.new_column(g)
     copy(at(mean, 0), at(g.mean, 0), len(mean))
     for j in range(len(mean)):
         copy(at(factor, j * len(mean)), column_of(g.factor, j), len(mean))

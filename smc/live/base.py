@@ -7,7 +7,7 @@ import datetime
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ from smc.schedule.records import is_empty
 from smc.ssm.fingerprint import require_same
 from smc.ssm.schedule import ending_of
 
-Row = Mapping[Any, Any] | pd.Series | pd.DataFrame
+Row: TypeAlias = Mapping[Any, Any] | pd.Series | pd.DataFrame
 _PLAIN_TIMES = frozenset([int, float, np.int64, np.float64, datetime.datetime, pd.Timestamp])
 
 

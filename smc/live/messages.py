@@ -77,7 +77,7 @@ def time_of(tick: Any, kind: str | None) -> Any:
     """Return a tick as a number, a duration or a date. A date with a zone is in UTC."""
     if kind == NUMBER:
         return tick
-    ticks, unit = (tick, "ns") if tick % 1000 else (tick // 1000, "us")
+    ticks, unit = (tick, "ns") if tick % 1000 and abs(tick) < 2**63 else (tick // 1000, "us")
     if kind == DURATION:
         return pd.Timedelta(np.timedelta64(int(ticks), unit))  # type: ignore[call-overload]
     return pd.Timestamp(np.datetime64(int(ticks), unit), tz=None if kind == LOCAL_DATE else "UTC")  # type: ignore[call-overload]

@@ -85,7 +85,7 @@ class ParticleBelief(NamedTuple):
 
 
 def stored_belief(belief: ParticleBelief, feed: Feed) -> Stored:
-    header = {"ess": belief.ess, "reason": belief.reason, "dtypes": stored_dtypes(belief.dtypes)}
+    header: dict[str, Any] = {"ess": belief.ess, "reason": belief.reason, "dtypes": stored_dtypes(belief.dtypes)}
     arrays: dict[str, Any] = {"log_likelihood_se": belief.log_likelihood_se, "moments": belief.moments}
     if belief.shared is not None:
         arrays["shared"] = belief.shared

@@ -102,7 +102,7 @@ def smoothed(
         smooth_by_descendants(history, summaries)
     else:
         assert refiltered.cloud is not None
-        last = rng.choice(n_particles, n_paths, p=history.weights[-1])
+        last = np.asarray(rng.choice(n_particles, n_paths, p=history.weights[-1]))
         states = linked.realise(refiltered.cloud.particles[:, last], None, rng)
         paths = draw_marginal_paths(linked, has_moved[-n_rows:], history, last, states, _METROPOLIS_STEPS, rng)
         summaries.add(0, history.particles, history.weights, paths)

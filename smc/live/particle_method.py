@@ -36,6 +36,7 @@ from smc.particle.running import Filter
 from smc.results.estimate import Estimate, evenly_spread
 from smc.schedule.records import RecordRows
 from smc.schedule.scheduler import add_table
+from smc.ssm.parts import Part
 from smc.ssm.schedule import Schedule
 from smc.ssm.specification import Specification
 
@@ -214,7 +215,7 @@ class ParticleMethod(Method):
     def _whole_model(self) -> PreparedModel:
         """Return the model prepared for a made-up row, without any parts that refuse such a row."""
         options, schedule = self.options, self.feed.empty(self.model)
-        accepted = []
+        accepted: list[Part] = []
         with caught_warnings():
             with contextlib.suppress(Exception):
                 schedule = self.feed.trial()

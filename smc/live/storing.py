@@ -19,7 +19,8 @@ from smc.ssm.layout import Layout
 _KINDS = NUMBER, DURATION, LOCAL_DATE, ZONED_DATE
 _PLAIN = bool, int, float, str, type(None)
 _STATE_TYPES = "bool", "int64", "float64"
-_FLOAT_TIMES = {"float16": np.float16, "float32": np.float32}  # Their rounding decides the count of sub-steps.
+_NARROW_FLOATS = "float16", "float32"  # The rounding of such times decides the count of sub-steps.
+_LAST_DATE = 2**62 * 1000
 
 
 class NotStorableError(ValueError):
@@ -67,8 +68,10 @@ def read_message(section: Section) -> Message:
     section.require(records and are_cells, "a row is not a list of cells")
     kind = _read_kind(section)
     now = Time(section.value("tick", *_tick_types(kind)), kind or "")
-    section.require(kind and math.isfinite(now.tick), "a row has no time")
-    time = _FLOAT_TIMES.get(section.value("precision", str), lambda time: time)(time_of(*now))
+    section.require(kind and abs(now.tick) < (math.inf if kind == NUMBER else _LAST_DATE), "a row has no time")
+    time = time_of(*now)
+    if (precision := section.value("precision", str)) in _NARROW_FLOATS:
+        time = np.dtype(precision).type(time)
     ids = section.values("ids", str)
     return Message([dict(record) for record in records], time, now, section.value("is_counted", bool), ids)
 

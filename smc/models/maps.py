@@ -37,7 +37,7 @@ class GridMap:
 
     def __init__(self, x: ArrayLike, y: ArrayLike, values: ArrayLike, *, outside: str | float = "error") -> None:
         axes = [np.array(axis, float) for axis in (x, y)]
-        table = np.ma.filled(np.ma.array(values, float), np.nan)
+        table: np.ndarray = np.ma.filled(np.ma.array(values, float), np.nan)
         if any(axis.ndim != 1 for axis in axes) or table.shape != (axes[0].size, axes[1].size):
             raise ModelError(
                 f"GridMap needs values of shape (len(x), len(y)), and x and y of one dimension; got {table.shape}, "

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import copyreg
+import sys
 from typing import Any, TypeVar
 
 from smc.ssm.components import Observation, Proposal, Transition
@@ -17,6 +19,7 @@ def private_copy(value: T, memo: dict[int, Any] | None = None) -> T:
     NumPy's global generator, which a SciPy distribution holds, is shared too: each copy would repeat the same noise.
     `memo` maps the ids of objects to their replacements, as in `copy.deepcopy`.
     """
+    _mend_copies_of_scipys_normal()
     try:
         return copy.deepcopy(value, {id(GLOBAL_GENERATOR): GLOBAL_GENERATOR} | (memo or {}))
     except TypeError:
@@ -27,3 +30,9 @@ def private_copy(value: T, memo: dict[int, Any] | None = None) -> T:
         copied = copy.copy(value)
         vars(copied).update({name: private_copy(item, memo) for name, item in vars(value).items()})
         return copied
+
+
+def _mend_copies_of_scipys_normal() -> None:
+    """SciPy makes a copy or a pickle of ``stats.Normal(mu=, sigma=)`` into a standard normal, without a word."""
+    if (normal := getattr(sys.modules.get("scipy.stats"), "Normal", None)) is not None:
+        copyreg.pickle(normal, lambda variable: (object.__new__, (normal,), vars(variable)))

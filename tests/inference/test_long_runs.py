@@ -15,6 +15,7 @@ import smc
 from smc.inference.likelihood import Likelihood
 from smc.inference.metropolis import SurrogateMetropolis
 from smc.inference.paths import PathSampler
+from smc.io import checkpoints
 from tests.inference.problems import NILE, PRIOR, level, unconverged
 
 pytestmark = pytest.mark.filterwarnings(unconverged)
@@ -174,3 +175,29 @@ if __name__ == "__main__":
     for name in RUNS:
         shorter = {} if name == "smc2" else {"n_draws": 30, "n_paths": 3}
         run(name, prior=FIXED, checkpoint=FIXTURES / f"{name}-{smc.io.checkpoints.FORMAT}.npz", **shorter)
+
+
+def test_a_save_that_fails_does_not_end_the_run(tmp_path, monkeypatch):
+    write, calls = checkpoints.write, itertools.count()
+
+    def full_at_first(*arguments):
+        if next(calls) < 3:
+            raise OSError("No space left on device")
+        write(*arguments)
+
+    monkeypatch.setattr(checkpoints, "write", full_at_first)
+    monkeypatch.setattr("smc.mcmc.saving._SECONDS_BETWEEN_SAVES", 0.0)
+    monkeypatch.setattr("smc.mcmc.runner.time.perf_counter", itertools.count().__next__)  # rounds of one step
+    with pytest.warns(UserWarning) as caught:
+        saved = run("kalman_mcmc", checkpoint=tmp_path / "chains.npz")
+    assert sum("chains.npz could not be saved (No space" in str(warning.message) for warning in caught) == 1
+    assert same(saved, run("kalman_mcmc")) and same(saved, run("kalman_mcmc", checkpoint=tmp_path / "chains.npz"))
+
+
+@pytest.mark.parametrize(("name", "key"), [("particle_gibbs", "chain 0/chain.path"), ("smc2", "population 1/crowd.z")])
+def test_a_stored_array_of_another_shape_is_refused(name, key, tmp_path):
+    run(name, checkpoint=tmp_path / "run.npz")
+    arrays = dict(np.load(tmp_path / "run.npz"))
+    np.savez(tmp_path / "run.npz", **arrays | {key: arrays[key][:3]})
+    with pytest.raises(ValueError, match=r"damaged.*another shape"):
+        run(name, checkpoint=tmp_path / "run.npz")

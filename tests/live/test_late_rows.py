@@ -182,4 +182,4 @@ def test_the_plaza_robot_as_a_feed_with_delays():
         live.update(row, time=time)
     assert_same_bits(live, smc.extended_kalman_filter(model, frames))
     last = reference_frame("plaza2_truth", index_col=0).iloc[-1]
-    assert np.hypot(live.mean.x - last.x_m, live.mean.y - last.y_m) < 3 * np.hypot(live.std.x, live.std.y) + 1
+    assert np.hypot(live.mean.x - last.x_m, live.mean.y - last.y_m) < 3.17  # a tenth of the odometry's error

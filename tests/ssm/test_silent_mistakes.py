@@ -1,5 +1,7 @@
 """Ordinary ways of writing a model, each of which must give the right number or say why it may not."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -163,3 +165,16 @@ def test_a_guided_simulator_may_choose():
     )
     expected = np.log(stats.norm.pdf(1, [-1, 2], np.sqrt(2)) @ [0.25, 0.75])
     assert result.log_likelihood == pytest.approx(expected, abs=4 * result.log_likelihood_se)
+
+
+def test_a_scipy_random_variable_keeps_its_parameters_in_a_copy():
+    class Jumps(smc.Transition):
+        def __init__(self):
+            self.jump = stats.Normal(mu=5, sigma=0.01)
+
+        def sample(self, x, step, rng):
+            return {"x": x.x + self.jump.sample(len(x), rng=rng)}
+
+    model = custom(Jumps(), initial={"x": 0.0})
+    assert model.simulate(2, rng=0)[0].x[1] == pytest.approx(5, abs=0.05)
+    assert pickle.loads(pickle.dumps(model.transition.jump)).mean() == 5
