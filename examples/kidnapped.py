@@ -19,7 +19,7 @@ def robot(x, y, heading):
 
 rng, times = np.random.default_rng(0), pd.Index(np.arange(600) / 10, name="second")
 plan = pd.DataFrame({"speed": 0.6, "turn_rate": 0.08, "landmark": rng.choice(list(LANDMARKS), 600)}, times)
-legs = robot(8.0, 4.0, 0.0).simulate(plan[:300], rng=rng), robot(14.0, 8.0, -0.9).simulate(plan[300:], rng=rng)
+legs = robot(8.0, 4.0, 0.0).simulate(plan[:300], rng=rng), robot(20.0, 5.0, 0.0).simulate(plan[300:], rng=rng)
 truth, feed = map(pd.concat, zip(*legs, strict=True))
 feed.loc[rng.random(600) < 0.02, "range"] += 8  # echoes, which the gate should drop
 
@@ -50,6 +50,6 @@ chart.plot(*zip(*LANDMARKS.values(), strict=True), "s", color=GREY, label="landm
 chart.set(title="Carried off after 30 seconds", xlabel="east (m)", ylabel="north (m)", aspect="equal")
 errors.semilogy(error, color=BLUE, label="distance from the truth")
 errors.semilogy(error[rejected], "x", color=ORANGE, label="reading rejected")
-errors.set(title="Lost, and found again", xlabel="second", ylabel="metres")
+errors.set(title="Lost, and found again", xlabel="second", ylabel="metres", ylim=(0.003, 100))
 errors.yaxis.set_major_formatter("{x:g}")
 save(figure, "kidnapped")

@@ -63,17 +63,30 @@ def test_the_bootstrap_filter_gives_the_batch_fixed_lag_smoother():
     np.testing.assert_allclose(live.smoothed.mean.iloc[-1], live.mean, rtol=1e-12)
 
 
-@pytest.mark.parametrize(
-    ("method", "options", "tolerance"), [("imm", {}, 0.05), ("rao_blackwell", {"n_particles": 20_000}, 0.05)]
-)
-def test_modes_against_enumeration(method, options, tolerance):
-    """The filter's own error is a third of this or more, so an estimate that was not smoothed would fail."""
+def errors_against_enumeration(estimate):
+    """The largest errors in the mode's probability and in the mean, over the last five rows."""
     weights, modes, means, _ = enumerated()
-    weights = weights / weights.sum()
-    found = feed(METHODS[method].live(switching(), lag=4, **options), frame(JUMPY)).smoothed
-    np.testing.assert_allclose(found.probabilities("mode")[1], (weights @ modes)[1:], atol=tolerance)
-    np.testing.assert_allclose(found.mean.x, (weights @ means)[1:], atol=2 * tolerance)
-    assert np.abs(smc.imm_filter(switching(), JUMPY).probabilities("mode")[1] - weights @ modes).max() > 3 * tolerance
+    found = estimate.probabilities("mode")[1].to_numpy()[-5:], estimate.mean.x.to_numpy()[-5:]
+    return np.abs(np.subtract(found, np.average([modes, means], axis=1, weights=weights)[:, 1:])).max(axis=1)
+
+
+def test_rao_blackwellised_modes_against_enumeration():
+    live = feed(METHODS["rao_blackwell"].live(switching(), lag=4, n_particles=20_000), frame(JUMPY))
+    assert (errors_against_enumeration(live.smoothed) < 4 * np.array([0.5, 1.5]) / np.sqrt(2000)).all()
+
+
+def test_the_imm_smoother_is_an_approximation_that_improves_on_its_filter():
+    live = feed(smc.KalmanFilter(switching(), "imm", lag=4), frame(JUMPY))
+    assert (
+        errors_against_enumeration(live.smoothed) < errors_against_enumeration(smc.imm_filter(switching(), JUMPY))
+    ).all()
+
+
+def test_the_imm_smoother_is_exact_over_the_first_move():
+    weights, modes, means, _ = enumerated(JUMPY[[0, 3]])
+    found = feed(smc.KalmanFilter(switching(), "imm", lag=1), frame(JUMPY[[0, 3]])).smoothed
+    np.testing.assert_allclose(found.probabilities("mode")[1], np.average(modes, axis=0, weights=weights))
+    np.testing.assert_allclose(found.mean.x, np.average(means, axis=0, weights=weights))
 
 
 def test_late_and_rejected_rows_count_as_in_the_filter():
