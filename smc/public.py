@@ -1,6 +1,6 @@
 """The names that `smc` offers."""
 
-from smc import datasets, diagnostics, markov, mcmc, models, resampling, sampling, weights
+from smc import datasets, diagnostics, markov, mcmc, metrics, models, resampling, sampling, weights
 from smc.automatic.routines import auto_filter, auto_smoother
 from smc.checks import check
 from smc.comparison import (
@@ -59,6 +59,9 @@ from smc.inference.tuning import ParticleCount, choose_n_particles
 from smc.io.tables import read_table
 from smc.io.writing import write_table
 from smc.live import KalmanFilter, ParticleFilter
+from smc.multitarget.model import MultiTargetModel
+from smc.multitarget.tracker import MultiTargetTracker
+from smc.multitarget.tracking import track_targets
 from smc.particle.filtering import log_likelihood, particle_filter
 from smc.particle.smoothing import particle_smoother
 from smc.plotting import plot
@@ -80,6 +83,7 @@ from smc.results.mixture import MixtureEstimate
 from smc.results.parameters import ModelPosterior
 from smc.results.posterior import Posterior
 from smc.results.provenance import Provenance
+from smc.results.targets import TargetTracks
 from smc.results.tracks import Tracks
 from smc.sampling.sample import Sample
 from smc.ssm.components import Diffuse, Observation, Proposal, Transition
@@ -124,6 +128,8 @@ __all__ = [
     "MixtureEstimate",
     "ModelError",
     "ModelPosterior",
+    "MultiTargetModel",
+    "MultiTargetTracker",
     "MultivariateNormal",
     "MultivariateStudentT",
     "NegativeBinomial",
@@ -147,6 +153,7 @@ __all__ = [
     "States",
     "Step",
     "StudentT",
+    "TargetTracks",
     "Tracks",
     "Transition",
     "TruncatedNormal",
@@ -180,6 +187,7 @@ __all__ = [
     "markov",
     "maximum_likelihood",
     "mcmc",
+    "metrics",
     "models",
     "particle_filter",
     "particle_gibbs",
@@ -194,6 +202,7 @@ __all__ = [
     "resampling",
     "sampling",
     "smc2",
+    "track_targets",
     "unscented_kalman_filter",
     "unscented_kalman_smoother",
     "weights",

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
+from smc import angles
 from smc.gaussian import step
 from smc.gaussian.rotations import column_of, copy
 from smc.gaussian.workspace import HAS_MOVED, N_COLUMNS, N_KEPT, N_STATES, WORKSPACE, Workspace, new_workspace
@@ -95,12 +96,20 @@ def smooth(filtered: Gaussians, transitions: AffineMaps, later: Gaussians) -> Ga
     unmoved = np.broadcast_to(np.eye(d), matrices.shape)
     both = (offsets, np.zeros_like(offsets)), (matrices, unmoved), (noise_factors, np.zeros_like(noise_factors))
     joint = predict(filtered, AffineMaps(*(np.concatenate(pair, axis=1) for pair in both)))
+    return smooth_jointly(joint, later)
+
+
+def smooth_jointly(joint: Gaussians, later: Gaussians, is_angle: np.ndarray | None = None) -> Gaussians:
+    """Do as `smooth` does, given the joint distribution of the later states and then the earlier ones."""
+    d = later.means.shape[1]
     predicted, earlier = joint.factors[:, :d], joint.factors[:, d:]
     stds = np.linalg.norm(predicted, axis=2, keepdims=True)
     stds[stds == 0] = 1.0  # Dividing by these keeps the pseudo-inverse free of the states' units.
     gains = earlier @ np.linalg.pinv(predicted / stds, 1e-13) / stds.swapaxes(1, 2)
-    offsets = filtered.means - (gains @ joint.means[:, :d, None])[..., 0]
-    return predict(later, AffineMaps(offsets, gains, earlier - gains @ predicted))
+    shifts = later.means - joint.means[:, :d]
+    if is_angle is not None:
+        shifts = np.where(is_angle, angles.wrap(shifts), shifts)
+    return predict(Gaussians(shifts, later.factors), AffineMaps(joint.means[:, d:], gains, earlier - gains @ predicted))
 
 
 def _arguments(prior: Gaussians, maps: AffineMaps) -> tuple[Workspace, np.ndarray, np.ndarray, np.ndarray, int]:
@@ -147,10 +156,28 @@ def store_filter(g: Workspace, mean: np.ndarray, factor: np.ndarray) -> None:
 
 
 @routine
-def _begin(g: Workspace, mean: np.ndarray, factor: np.ndarray, offset: Pointer, n_outputs: int, n_noises: int) -> None:
+def add_component(g: Workspace, mean: np.ndarray, factor: np.ndarray, root: float, is_angle: np.ndarray) -> None:
+    """Add to the factor the spread of one Gaussian about the workspace's mean, times the `root` of its weight."""
+    d = len(mean)
+    if g.sizes[N_COLUMNS] > d:
+        step.compress(g)
+    for j in range(d + 1):
+        column = step.new_column(g)
+        for i in range(d):
+            column[i] = root * (factor[j, i] if j < d else offset(mean[i], g.mean[i], is_angle[i]))
+    g.sizes[HAS_MOVED] = True
+
+
+@routine
+def offset(value: float, reference: float, is_angle: int) -> float:
+    return wrap(value - reference) if is_angle else value - reference
+
+
+@routine
+def _begin(g: Workspace, mean: np.ndarray, factor: np.ndarray, own_map: Pointer, n_outputs: int, n_noises: int) -> None:
     """Load one filter, and apply its map."""
     load_filter(g, mean, factor)
-    step.apply_affine(g, offset, at(offset, n_outputs), n_outputs, n_noises)
+    step.apply_affine(g, own_map, at(own_map, n_outputs), n_outputs, n_noises)
 
 
 _BATCH = WORKSPACE, floats(2), floats(3), floats(2), types.int64

@@ -14,15 +14,14 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from smc.gaussian.batch import load_filter, store_filter
+from smc.gaussian.batch import add_component, load_filter, offset, store_filter
 from smc.gaussian.extended import first_order_outputs
 from smc.gaussian.nonlinear import EVALUATIONS, Evaluations
 from smc.gaussian.passes import COLUMN, MOVE, NOISES, OUTPUTS, PASS_ARGUMENTS, Rows
-from smc.gaussian.step import compress, new_column, predict, update
+from smc.gaussian.step import predict, update
 from smc.gaussian.unscented import unscented_transform
-from smc.gaussian.workspace import HAS_MOVED, N_COLUMNS, N_STATES, WORKSPACE, Workspace
+from smc.gaussian.workspace import N_COLUMNS, N_STATES, WORKSPACE, Workspace
 from smc.kernels.compiler import Pointer, entry, floats, integers, pasted, routine
-from smc.kernels.elementary import wrap
 from smc.kernels.intrinsics import at
 
 
@@ -220,35 +219,20 @@ def _mix(g: Workspace, bank: Bank) -> None:
         for mode in range(n_modes):
             weight = math.exp(bank.log_joint[mode, later] - log_weight)
             for i in range(d if weight > 0.0 else 0):
-                g.mean[i] += weight * _offset(bank.branch_means[mode, branch, i], reference[i], bank.is_angle[i])
+                g.mean[i] += weight * offset(bank.branch_means[mode, branch, i], reference[i], bank.is_angle[i])
         g.sizes[N_COLUMNS] = 0
         for mode in range(n_modes):
             root = math.exp(0.5 * (bank.log_joint[mode, later] - log_weight))
             if root > 0.0:
-                _add_component(g, bank, mode, branch, root)
+                add_component(
+                    g, bank.branch_means[mode, branch], bank.branch_factors[mode, branch], root, bank.is_angle
+                )
+                for k in range(len(bank.columns)):
+                    for j in range(g.sizes[N_COLUMNS]):
+                        g.factor[bank.columns[k], j] = 0.0
         store_filter(g, bank.means[later], bank.factors[later])
         for k in range(len(bank.columns)):
             bank.means[later, bank.columns[k]] = bank.values[later, k]
-
-
-@routine
-def _add_component(g: Workspace, bank: Bank, mode: int, branch: int, root: float) -> None:
-    mean, factor = bank.branch_means[mode, branch], bank.branch_factors[mode, branch]
-    d = len(mean)
-    if g.sizes[N_COLUMNS] > d:
-        compress(g)
-    for j in range(d + 1):
-        column = new_column(g)
-        for i in range(d):
-            column[i] = root * (factor[j, i] if j < d else _offset(mean[i], g.mean[i], bank.is_angle[i]))
-        for k in range(len(bank.columns)):
-            column[bank.columns[k]] = 0.0
-    g.sizes[HAS_MOVED] = True
-
-
-@routine
-def _offset(value: float, reference: float, is_angle: int) -> float:
-    return wrap(value - reference) if is_angle else value - reference
 
 
 @routine

@@ -57,14 +57,14 @@ _MOST_FACTORED = 4_000
 
 
 @inlined
-def _write_outputs(pool: np.ndarray, calls: np.ndarray, call: int, g: Workspace) -> bool:
+def affine_outputs(pool: np.ndarray, calls: np.ndarray, call: int, g: Workspace) -> bool:
     apply_affine(
         g, at(pool, calls[call, OFFSET]), at(pool, calls[call, MATRIX]), calls[call, OUTPUTS], calls[call, NOISES]
     )
     return True
 
 
-_filter_rows = forward_pass(_write_outputs, is_linear=True)
+_filter_rows = forward_pass(affine_outputs, is_linear=True)
 
 
 @entry(floats(), *PASS_ARGUMENTS)

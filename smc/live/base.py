@@ -17,8 +17,9 @@ from smc.io import checkpoints
 from smc.live import saving
 from smc.live.gating import NO_DISTRIBUTION, least_surprise
 from smc.live.handling import Handling
+from smc.live.machinery import Turn
 from smc.live.messages import Entry, Message, Restart, entries_of, time_of
-from smc.live.method import Method, Turn
+from smc.live.method import Method
 from smc.live.progress import Progress, Rejections, Step
 from smc.live.stepping import take
 from smc.live.window import Window

@@ -74,7 +74,7 @@ class ParticleMethod(Method):
         model.require_proper_start("a particle filter")
         # All the workers share one copy of the proposal, which may keep state.
         proposal = None if options.proposal is None else bind_proposal(options.proposal, model)
-        super().__init__(model, "filter", proposal)
+        super().__init__(model, "filter", [proposal] if proposal else [], proposal=proposal and proposal.definition)
         self.options = dataclasses.replace(options, proposal=proposal)
         self.key = key
         self.marginal: Marginal | None = None

@@ -10,8 +10,9 @@ from typing import Any
 from smc.errors import collected_warnings
 from smc.io.checkpoints import Section
 from smc.live.handling import Handling
+from smc.live.machinery import Turn
 from smc.live.messages import Entry, Message, Restart, Table
-from smc.live.method import Method, Stored, Turn
+from smc.live.method import Method, Stored
 from smc.live.progress import Progress, Rejections
 from smc.live.stepping import take
 from smc.live.storing import read_cursor, read_message, stored_cursor, stored_message

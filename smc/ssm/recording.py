@@ -52,8 +52,11 @@ def recorded(routine: Routine) -> Routine:
 
 def _in_words(routine: str, given: dict[str, Any]) -> tuple[str, str]:
     """Return a text for the call, and one for the model."""
-    shown = [name if name in ("model", "build", "data") else f"{name}={_text(value)}" for name, value in given.items()]
-    parts = (part for name in ("model", "build", "proposal", "update") for part in _describe(given.get(name)))
+    shown = [
+        name if name in ("model", "build", "data", "scene", "detections") else f"{name}={_text(value)}"
+        for name, value in given.items()
+    ]
+    parts = (part for name in ("model", "scene", "build", "proposal", "update") for part in _describe(given.get(name)))
     return f"smc.{routine}({', '.join(shown)})", "\n\n".join(dict.fromkeys(parts))
 
 
@@ -73,8 +76,11 @@ def _describe(subject: Any, seen: tuple[Any, ...] = ()) -> Iterator[str]:
     if any(subject is earlier for earlier in seen):
         return
     inner: list[Any] = []
+    is_scene = type(subject).__module__ == "smc.multitarget.model"  # which lies above this package
     if isinstance(subject, StateSpaceModel):
         inner = [subject.transition, subject.observation]
+    elif is_scene:
+        inner = [subject.target.transition, subject.target.observation, subject.detection]
     elif isinstance(subject, list | tuple) and len(subject) < 100:
         inner = list(subject)
     elif isinstance(subject, _COMPONENTS):
@@ -92,7 +98,7 @@ def _describe(subject: Any, seen: tuple[Any, ...] = ()) -> Iterator[str]:
             yield from _describe_class(subject)
     for item in inner:
         yield from _describe(item, (*seen, subject))
-    if isinstance(subject, StateSpaceModel):
+    if is_scene or isinstance(subject, StateSpaceModel):
         with contextlib.suppress(TypeError):  # a part is no component, and the routine will say so
             yield repr(subject)
 

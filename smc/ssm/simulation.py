@@ -32,7 +32,7 @@ def simulate(model: Specification, times: Any, seed: Seed) -> tuple[pd.DataFrame
     model.require_proper_start("simulation")
     layout = model.layout
     rng = np.random.default_rng(seed)
-    frame, tables = _frame_and_tables(model, times)
+    frame, tables = frame_and_tables(model, times)
     frames = [frame, *tables]
     schedule = Schedule(model, timeline_of(rules_for(model, frames), frames, observed=False), "simulate")
     dtypes = dry_run(schedule).dtypes
@@ -75,7 +75,7 @@ def _require_readings_unread(schedule: Schedule) -> None:
             )
 
 
-def _frame_and_tables(model: Specification, times: Any) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
+def frame_and_tables(model: Specification, times: Any) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
     if not isinstance(times, list | tuple) or not times or not all(isinstance(item, pd.DataFrame) for item in times):
         return _frame(model, times), []
     rules = rules_for(model, times)

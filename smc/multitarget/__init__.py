@@ -1,0 +1,1 @@
+"""Tracking many targets from unlabelled detections, by the Poisson multi-Bernoulli filter."""
