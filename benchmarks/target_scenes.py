@@ -58,7 +58,12 @@ def stone_soup(detections):
     associator = Associator(hypothesiser=hypothesiser, predictor=predictor, updater=updater, max_distance=40)
     prior = GaussianState(np.zeros(4), np.diag([0, SPEED**2, 0, SPEED**2]))
     initiator = MultiMeasurementInitiator(
-        prior_state=prior, deleter=deleter, data_associator=associator, updater=updater, min_points=4, measurement_model=sensor
+        prior_state=prior,
+        deleter=deleter,
+        data_associator=associator,
+        updater=updater,
+        min_points=4,
+        measurement_model=sensor,
     )
 
     def scans():

@@ -17,11 +17,11 @@ from smc.io import checkpoints
 from smc.live import saving
 from smc.live.gating import NO_DISTRIBUTION, least_surprise
 from smc.live.handling import Handling
-from smc.live.machinery import Turn
-from smc.live.messages import Entry, Message, Restart, entries_of, time_of
+from smc.live.machinery import ExclusiveUse
+from smc.live.messages import Entry, Message, Restart, Table, entries_of, time_of
 from smc.live.method import Method
-from smc.live.progress import Progress, Rejections, Step
-from smc.live.stepping import take
+from smc.live.progress import Progress, Rejections, Update
+from smc.live.stepping import take, take_table
 from smc.live.window import Window
 from smc.results.estimate import Estimate
 from smc.results.provenance import Evidence
@@ -97,7 +97,7 @@ class LiveFilter(ABC):
         if self._handling.lag is None:
             raise ValueError("The filter keeps no earlier rows to smooth. Make it with a lag, such as lag=10.")
         method = self._method
-        with self._turn():
+        with self._exclusively():
             window = self._window
             path = window.last_messages(self._handling.lag + 1)
             if not path:
@@ -139,7 +139,7 @@ class LiveFilter(ABC):
             If the row is earlier than the latest by more than `max_delay`, or cannot be read.
         """
         method = self._method
-        with self._turn():
+        with self._exclusively():
             window = self._window
             if self._is_plain and id is None and type(row) is dict and type(time) in _PLAIN_TIMES:
                 shortcut = method.feed.shortcuts.get(tuple(row))
@@ -147,8 +147,7 @@ class LiveFilter(ABC):
                     self._window = Window(progress)
                     return self
             entries = entries_of(row, time, id, method.feed.rules, window.latest.cursor)
-            if id is None or (entries and not window.has_seen(entries[-1])):
-                self._commit(window, entries)
+            self._commit(window, entries if id is None else _unseen(window, entries))
         return self
 
     def surprise(self, row: Row, *, time: Any = None) -> float:
@@ -158,7 +157,7 @@ class LiveFilter(ABC):
         returned. It is 1 for a row with no readings. The arguments are those of `update`, for one time.
         """
         method, rules = self._method, self._method.feed.rules
-        with self._turn():
+        with self._exclusively():
             window = self._window
             entries = entries_of(row, time, None, rules, window.latest.cursor)
             messages = [entry for entry in entries if isinstance(entry, Message)]
@@ -174,7 +173,7 @@ class LiveFilter(ABC):
         `n_rejected` and `log_likelihood` go on as they were.
         """
         method = self._method
-        with self._turn():
+        with self._exclusively():
             window = self._window
             model = method.model if initial is None else method.model.starting_from(initial)
             self._commit(window, [Restart(method.restart(window.latest.belief, model, window.latest.cursor.n_rows))])
@@ -201,20 +200,25 @@ class LiveFilter(ABC):
     def _belief(self) -> Any:
         return self._window.latest.belief
 
-    def _turn(self) -> Turn:
+    def _exclusively(self) -> ExclusiveUse:
         base, steps = self._window
-        return Turn(self._method, not (base.cursor.kind or steps))
+        return ExclusiveUse(self._method, not (base.cursor.kind or steps))
 
     def _by_state(self, values: np.ndarray, name: Hashable) -> pd.Series:
         return pd.Series(values.copy(), self._labels.view(), name=name, copy=False)
 
-    def _commit(self, before: Window, entries: Sequence[Entry]) -> None:
+    def _commit(self, before: Window, entries: Sequence[Entry | Table]) -> None:
         """Take some entries, give their warnings, and only then keep the result."""
         method, handling, window = self._method, self._handling, before
         taking = functools.partial(take, method, handling.gate)
         for entry in entries:
-            window = window.with_entry(entry, handling, method.feed.rules, taking)
+            if isinstance(entry, Table):
+                window = window.with_base(take_table(method, window.base, entry), taking)
+            else:
+                window = window.with_entry(entry, handling, method.feed.rules, taking)
         old, new = before.latest, window.latest
+        for warning in new.review.warnings[len(old.review.warnings) :]:
+            warn(warning)
         if new.belief.warning and not old.belief.warning:
             warn(*new.belief.warning)
         if new.rejections.n_losses > old.rejections.n_losses:
@@ -230,12 +234,13 @@ class LiveFilter(ABC):
         latest = self._window.latest
         return self._method.estimate(latest.belief, self._fields(latest))
 
-    def _fields(self, latest: Progress, steps: Sequence[Step] = (), n_rows: int = 1) -> dict[str, Any]:
+    def _fields(self, latest: Progress, steps: Sequence[Update] = (), n_rows: int = 1) -> dict[str, Any]:
         """Return the fields that place an estimate in time: of the last rows of some steps, or else of a belief."""
         model, cursor = self._method.model, latest.cursor
 
         def index_of(ticks: Sequence[float]) -> pd.Index:
-            return pd.Index([time_of(tick, cursor.kind) for tick in ticks] if cursor.n_rows else [0])
+            index = pd.Index([time_of(tick, cursor.kind) for tick in ticks] if cursor.n_rows else [0])
+            return index if latest.zone is None else index.tz_convert(latest.zone)
 
         ticks = [step.progress.tick for step in steps for _ in step.taken][-n_rows:] or [latest.tick]
         records = [record for step in steps for record in step.taken][-n_rows:]
@@ -272,3 +277,12 @@ class LiveFilter(ABC):
     @abstractmethod
     def _stored_options(self) -> dict[str, Any]:
         """Return the items of a checkpoint's header from which `load` makes the method."""
+
+
+def _unseen(window: Window, entries: Sequence[Message | Table]) -> Sequence[Message | Table]:
+    """Return the entries whose id has not come before. If the last has, so have the others, however long ago."""
+    if not entries or window.has_seen(last := entries[-1]):
+        return []
+    if isinstance(last, Message) and last.is_counted and last.ids[0] in window.latest.ids:
+        warn("This row has the id of the one before. With no time, it counts as the next row and not as a repeat.")
+    return [entry for entry in entries if not window.has_seen(entry)]

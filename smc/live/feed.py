@@ -28,6 +28,7 @@ from smc.schedule.scheduler import Events, schedule
 from smc.schedule.steps import COVARIATE
 from smc.schedule.timeline import Timeline
 from smc.ssm.dependencies import rules_of
+from smc.ssm.meaning import MeaningReview
 from smc.ssm.schedule import Schedule
 from smc.ssm.sensor_calls import LARGEST_RADIANS, Purpose, review_units
 from smc.ssm.specification import Specification
@@ -84,10 +85,15 @@ class Feed:
         self.shortcuts: dict[Hashable, Shortcut] = {}  # by the columns of their rows
         self._may_repeat = may_repeat(self.rules)
         self._covariates: list[Hashable] = []  # those that any worker has read
-        self._may_warn_of_moves = not self.rules.dependencies.divisible
-        # The places of the observed angles that may yet turn out to be in degrees.
+        self._sensed: set[Hashable] = set()  # those that any sensor has read
+        # The sensor of each observed angle that may turn out to be in degrees, by the place of its column.
         in_radians = model.layout.angles.difference(model.degrees)
-        self._in_radians = [place for place, column in enumerate(model.columns) if column in in_radians]
+        self._in_radians = {
+            model.columns.index(name): sensor
+            for sensor in model.sensors
+            for name in sensor.columns
+            if name in in_radians
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the workers out of a copy. Their arrays are views of one another, which copying would pull apart."""
@@ -141,6 +147,7 @@ class Feed:
                 return cached  # type: ignore[return-value]
         worker = make(Schedule(self.model, Timeline(self.rules, rows, events, after, reusable=True), self._purpose))
         read = {key[1] for part in worker.schedule.parts for key in part.steps.read if key[0] == COVARIATE}
+        self._sensed |= _read_by_sensors(worker.schedule)
         if new := read.difference(self._covariates):
             self._covariates += new
             self._workers.clear()
@@ -150,16 +157,16 @@ class Feed:
             self._workers.popitem(last=False)
         return worker
 
-    def review_moves(self, scheduled: Scheduled) -> None:
-        """Warn once if rows that are about to be taken move the transition otherwise than frames of them would."""
+    def review(self, scheduled: Scheduled, meaning: MeaningReview) -> None:
+        """Warn once of moves that frames of the rows would not make, and once a sensor of angles that seem degrees."""
         before, rows, events, after, *_ = scheduled
-        if self._may_warn_of_moves and (warning := self._warning_about_moves(before, events, after)):
-            self._may_warn_of_moves = False
-            warn(f"At {rows.label(0)}, {self.model.transition.name} {warning}")
-        for place in self._in_radians:
-            if abs(rows.readings.item(place, 0)) > LARGEST_RADIANS or rows.readings.shape[1] > 1:
-                self._review_units(Timeline(self.rules, rows, events, after))
-                break
+        doubt = None if self.rules.dependencies.divisible else self._warning_about_moves(before, events, after)
+        if doubt and meaning.is_new("moves"):
+            warn(f"At {rows.label(0)}, {self.model.transition.name} {doubt}")
+        for place, sensor in self._in_radians.items():
+            is_large = any(abs(reading) > LARGEST_RADIANS for reading in rows.readings[place].tolist())
+            if is_large and meaning.is_new("units", sensor.columns):
+                review_units(sensor, Timeline(self.rules, rows, events, after))
 
     def offer_shortcut(self, scheduled: Scheduled, taken: Schedule, advance: Callable[[Any], Any]) -> None:
         """Let later rows like one that has just been taken go straight to `advance`, if they will need no review."""
@@ -186,23 +193,16 @@ class Feed:
         self._workers.clear()
         self.shortcuts.clear()
 
-    def note_borrowed(self, taken: Schedule, record: Record, cursor: Cursor) -> Cursor:
-        """Return the cursor, with the covariates that the sensors have just taken from other rows."""
-        sensors = [part for part in taken.parts if not part.moves]
-        borrowed = [
-            name
-            for name in self.rules.covariates
-            if name in cursor.borrowed
-            or (name not in record and any((COVARIATE, name) in part.steps.read for part in sensors))
-        ]
-        return cursor._replace(borrowed=tuple(borrowed))
+    def note_borrowed(self, taken: Schedule, record: Record, cursor: Cursor, has_rejected: bool) -> Cursor:
+        """Return the cursor, with the covariates that the sensors have just taken from other rows.
 
-    def _review_units(self, timeline: Timeline) -> None:
-        """Warn, once for each sensor, of angles that seem to be in degrees."""
-        for sensor in self.model.sensors:
-            places = timeline.places(sensor.columns)
-            if not set(places).isdisjoint(self._in_radians) and review_units(sensor, timeline):
-                self._in_radians = [place for place in self._in_radians if place not in places]
+        A later row of the same time may not change those. A sensor that the gate has rejected has read them too.
+        """
+        read = self._sensed if has_rejected else _read_by_sensors(taken)
+        names = self.rules.covariates
+        return cursor._replace(
+            borrowed=tuple(n for n in names if n in cursor.borrowed or (n in read and n not in record))
+        )
 
     def _made_up(self, model: Specification, record: Record, t0: int | None) -> Schedule:
         rules = dataclasses.replace(self.rules, t0=t0, covariates={})
@@ -241,6 +241,10 @@ class Feed:
         elif not after.counts[TRANSITION] and (self.model.divisible is None or before.n_rows >= _MOST_UNMOVED):
             return f"has not moved yet, since it moves only on rows that have {own}, and none has come."
         return None
+
+
+def _read_by_sensors(taken: Schedule) -> set[Hashable]:
+    return {key[1] for part in taken.parts if not part.moves for key in part.steps.read if key[0] == COVARIATE}
 
 
 def _is_same_time(first: float, second: float) -> bool:

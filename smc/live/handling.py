@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import math
 import numbers
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ class Handling(NamedTuple):
             )
         return cls(
             None if max_delay is None else _checked_delay(max_delay),
-            lag if lag is None or (type(lag) is int and lag == 0) else check_count("lag", lag),
+            None if lag is None else 0 if isinstance(lag, numbers.Integral) and not lag else check_count("lag", lag),
             None if gate is None else float(gate),
         )
 
@@ -53,7 +54,7 @@ class Handling(NamedTuple):
 def _checked_delay(delay: Any) -> Time:
     try:
         if isinstance(delay, str):
-            delay = pd.Timedelta(0 if delay == "0s" else round(unit_length(delay)), "ns")
+            delay = pd.Timedelta(0 if re.fullmatch("0 ?[a-zA-Z]+", delay) else round(unit_length(delay)), "ns")
         is_length = isinstance(delay, numbers.Real | datetime.timedelta | np.timedelta64) and not isinstance(
             delay, bool
         )

@@ -27,7 +27,7 @@ _PICKLED: weakref.WeakValueDictionary[str, Machinery] = weakref.WeakValueDiction
 
 
 class Machinery:
-    """A model and its traces. Whatever calls the model must be done within a `Turn`.
+    """A model and its traces. Whatever calls the model must be done within an `ExclusiveUse`.
 
     Attributes
     ----------
@@ -77,7 +77,7 @@ class Machinery:
         return {name: value for name, value in vars(self).items() if name not in ("lock", "_token")}
 
 
-class Turn:
+class ExclusiveUse:
     """A context in which one filter has some machinery to itself. The filter `is_new` if it has taken no row."""
 
     __slots__ = ("_is_new", "_machinery")

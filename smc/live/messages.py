@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from smc.errors import DataError
+from smc.errors import DataError, warn
 from smc.schedule.clock import DURATION, LOCAL_DATE, NUMBER, Time, parse_date, read_time
 from smc.schedule.cursor import Cursor
 from smc.schedule.records import Record
@@ -53,11 +53,11 @@ class Restart(NamedTuple):
     belief: Any
 
 
-Entry = Message | Table | Restart
+Entry = Message | Restart
 
 
 def entries_of(row: Any, time: Any, id: Hashable, rules: Rules, cursor: Cursor) -> Sequence[Message | Table]:
-    """Return the entries of an update, in turn. The last one carries the id."""
+    """Return the entries of an update, in turn. Each carries the id."""
     ids = () if id is None else (hashlib.sha256(str(id).encode()).hexdigest()[:16],)
     if type(row) is dict and time is not None:  # the commonest case, made quick
         time = parse_date(time)
@@ -68,8 +68,9 @@ def entries_of(row: Any, time: Any, id: Hashable, rules: Rules, cursor: Cursor) 
         is_counted = time is None and not (isinstance(row, pd.DataFrame) and row.index.name is not None)
         records, times = _records_and_times(row, time, rules, cursor)
         rows = zip(records, map(parse_date, times), strict=True)
-        messages = _by_scan([Message((record,), when, read_time(when), is_counted) for record, when in rows], rules)
-        messages[-1] = messages[-1]._replace(ids=ids)
+        messages = _by_scan(
+            [Message((record,), when, read_time(when), is_counted, ids) for record, when in rows], rules
+        )
     return [Table(messages)] if rules.covariates and rules.is_table(messages[0].records[0]) else messages
 
 
@@ -89,14 +90,30 @@ def _records_and_times(row: Any, time: Any, rules: Rules, cursor: Cursor) -> tup
         if not names.is_unique:
             raise DataError(f"The row has two columns named {names[names.duplicated()][0]!r}. Keep one.")
     if isinstance(row, pd.DataFrame) and len(row):
+        if time is None and row.index.nlevels > 1:
+            raise DataError(
+                f"The index has {row.index.nlevels} levels. Keep only the time as the index, or pass time=."
+            )
         if time is None and row.index.name is None and row.index.equals(pd.RangeIndex(len(row))):
             raise DataError("The frame has a default index, so its time is not known. Pass time=, or name its index.")
         return row.to_dict("records"), list(row.index.array) if time is None else [time] * len(row)
     if not isinstance(row, pd.DataFrame | pd.Series | Mapping):
         raise DataError(f"A row is a mapping, a Series or a frame, such as {{{rules.columns[0]!r}: {row!r:.40}}}.")
     time = row.name if time is None and isinstance(row, pd.Series) else time
-    record = dict.fromkeys(row) if isinstance(row, pd.DataFrame) else dict(row.items())
+    record = _empty_scan(row, rules) if isinstance(row, pd.DataFrame) else dict(row.items())
     return [record], [_next_time(rules, cursor) if time is None else time]
+
+
+def _empty_scan(frame: pd.DataFrame, rules: Rules) -> Record:
+    """Return the row of a frame that has none. One that is made from an empty list has no columns either."""
+    if len(frame.columns) or not rules.has_grouped_sensor:
+        return dict.fromkeys(frame)
+    if len(rules.sensors) == 1:
+        return dict.fromkeys(rules.columns)
+    warn(
+        "An empty frame with no columns only predicts. If it is a scan that saw nothing, give it its sensor's columns."
+    )
+    return {}
 
 
 def _by_scan(messages: list[Message], rules: Rules) -> list[Message]:

@@ -12,7 +12,7 @@ from smc.io.checkpoints import Section
 from smc.live.feed import Scheduled
 from smc.live.machinery import Machinery
 from smc.results.estimate import Estimate
-from smc.schedule.records import RecordRows
+from smc.schedule.rows import Rows
 from smc.ssm.schedule import Schedule
 from smc.ssm.specification import Specification
 
@@ -34,8 +34,8 @@ class Method(Machinery, ABC):
     def advance(self, belief: Any, scheduled: Scheduled) -> tuple[Any, list[float], Schedule]:
         """Return the belief after some rows, the log-likelihood of each, and the schedule of their worker."""
 
-    def with_table(self, belief: Any, rows: RecordRows) -> Any:
-        """Return the belief after a row of a look-up table."""
+    def with_table(self, belief: Any, rows: Rows) -> Any:
+        """Return the belief after a look-up table."""
         return belief
 
     @abstractmethod

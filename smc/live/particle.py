@@ -153,7 +153,7 @@ class ParticleFilter(LiveFilter):
     def _stored_options(self) -> dict[str, Any]:
         method, belief = self._method, self._belief
         if belief.reason is not None:
-            with self._turn():
+            with self._exclusively():
                 method.states.recall(belief.memory)
                 method.states.warn_of_loss()
         options = {name: kind(getattr(method.options, name)) for name, kind in _STORED_OPTIONS.items()}

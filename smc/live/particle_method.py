@@ -35,7 +35,8 @@ from smc.particle.regularisation import Jitter
 from smc.particle.running import Filter
 from smc.results.estimate import Estimate, evenly_spread
 from smc.schedule.records import RecordRows
-from smc.schedule.scheduler import add_table
+from smc.schedule.rows import Rows
+from smc.schedule.scheduler import add_live_table
 from smc.ssm.parts import Part
 from smc.ssm.schedule import Schedule
 from smc.ssm.specification import Specification
@@ -143,10 +144,12 @@ class ParticleMethod(Method):
             after = after._replace(warning=(message, DegeneracyWarning))
         return after, run.results.log_likelihoods[-n_rows:].tolist(), schedule
 
-    def with_table(self, belief: ParticleBelief, rows: RecordRows) -> ParticleBelief:
+    def with_table(self, belief: ParticleBelief, rows: Rows) -> ParticleBelief:
         if (pending := belief.pending) is None:
             return belief
-        return belief._replace(pending=pending._replace(cursor=add_table(self.feed.rules, pending.cursor, rows)))
+        return belief._replace(
+            pending=pending._replace(cursor=add_live_table(self.feed.rules, pending.cursor, rows)[0])
+        )
 
     def surprise(self, belief: ParticleBelief, scheduled: Scheduled) -> float:
         n_draws = min(max(self.options.n_particles, FEWEST_DRAWS), MOST_DRAWS)

@@ -33,6 +33,14 @@ class Rejections(NamedTuple):
     warning: str = ""
 
 
+class Review(NamedTuple):
+    """What a `MeaningReview` remembers of one filter's rows, and the warnings that they have raised."""
+
+    latest: Mapping[Hashable, Any] = {}
+    asked: frozenset[Hashable] = frozenset()
+    warnings: tuple[str, ...] = ()
+
+
 class Progress(NamedTuple):
     """All that passes from one row to the next.
 
@@ -44,8 +52,8 @@ class Progress(NamedTuple):
         Digests of the ids that have been seen at the latest time.
     recent_moves : tuple
         The ticks of the latest moves, from which a forecast takes its spacing.
-    covariates : mapping
-        As in `MeaningReview.latest`.
+    zone : tzinfo or None
+        That of the first row. Estimates are dated in it, and a forecast counts days in it.
     """
 
     belief: Any
@@ -54,8 +62,9 @@ class Progress(NamedTuple):
     log_likelihood: float = 0.0
     ids: tuple[str, ...] = ()
     recent_moves: tuple[float, ...] = ()
+    zone: Any = None
     time_history: TimeHistory = TimeHistory()
-    covariates: Mapping[Hashable, Any] = {}
+    review: Review = Review()
 
     @property
     def tick(self) -> float:
@@ -63,7 +72,7 @@ class Progress(NamedTuple):
         return self.cursor.latest[EVERY_ROW] if self.cursor.latest else -math.inf
 
 
-class Step(NamedTuple):
+class Update(NamedTuple):
     """An entry and the progress after it. For a message, `taken` holds its rows less what the gate has rejected."""
 
     entry: Entry

@@ -5,15 +5,18 @@ Loading takes those entries again, so the file holds one belief however long the
 
 from __future__ import annotations
 
+import functools
 from typing import Any
+
+import pandas as pd
 
 from smc.errors import collected_warnings
 from smc.io.checkpoints import Section
 from smc.live.handling import Handling
-from smc.live.machinery import Turn
-from smc.live.messages import Entry, Message, Restart, Table
+from smc.live.machinery import ExclusiveUse
+from smc.live.messages import Entry, Message, Restart
 from smc.live.method import Method, Stored
-from smc.live.progress import Progress, Rejections
+from smc.live.progress import Progress, Rejections, Update
 from smc.live.stepping import take
 from smc.live.storing import read_cursor, read_message, stored_cursor, stored_message
 from smc.live.window import Window
@@ -28,8 +31,6 @@ def stored_window(method: Method, handling: Handling, window: Window) -> Stored:
     for place, (entry, *_) in enumerate(window.steps):
         if isinstance(entry, Message):
             entries.append({"message": stored_message(entry, needed)})
-        elif isinstance(entry, Table):
-            entries.append({"table": [stored_message(knot, needed) for knot in entry.knots]})
         else:
             own_header, own_arrays = method.stored(entry.belief)
             entries.append({"reset": own_header})
@@ -40,6 +41,7 @@ def stored_window(method: Method, handling: Handling, window: Window) -> Stored:
         "cursor": stored_cursor(base.cursor, method.feed.rules),
         "ids": base.ids,
         "recent_moves": base.recent_moves,
+        "zone": _name_of(window.latest.zone),
         "rejections": base.rejections._asdict(),
         "window": entries,
     }
@@ -65,34 +67,41 @@ def read_base(section: Section, method: Method) -> Progress:
     cursor = read_cursor(section, method.feed.rules)
     log_likelihood = float(section.array("log_likelihood", (), finite=False))
     section.require(log_likelihood == log_likelihood, "the log-likelihood is NaN")
-    rejections, recent_moves = Rejections(0, (0,) * n_sensors), cursor.latest[:1]
+    rejections, recent_moves, zone = Rejections(0, (0,) * n_sensors), cursor.latest[:1], None
     if section.version > 1:
         own = section.part(section.value("rejections", dict))
         streaks = own.values("streaks", int, length=n_sensors)
         rejections = Rejections(own.count("total"), streaks, own.count("n_losses"), own.value("warning", str))
         recent_moves = section.values("recent_moves", int, float)
-    return Progress(method.read(section), rejections, cursor, log_likelihood, section.values("ids", str), recent_moves)
+        zone = section.value("zone", str, type(None))
+        section.require(_name_of(zone) == zone, f"'zone' is {zone!r:.60}")
+    ids = section.values("ids", str)
+    return Progress(method.read(section), rejections, cursor, log_likelihood, ids, recent_moves, zone)
 
 
 def replayed(section: Section, method: Method, handling: Handling, base: Progress) -> Window:
     """Return the window, by taking its entries again. Their warnings were given when they first came."""
     stored = section.values("window", dict) if section.version > 1 else ()
     entries = [_read_entry(section.part(item), place, method) for place, item in enumerate(stored)]
-    steps, progress = [], base
     if not entries:
         return Window(base)
-    with Turn(method, is_new=True), collected_warnings(quiet=True):
-        for entry in entries:
-            steps.append(take(method, handling.gate, progress, entry))
-            progress = steps[-1].progress
-    return Window(base, tuple(steps))
+    unmade = Window(base, tuple(Update(entry, base) for entry in entries))
+    with ExclusiveUse(method, is_new=True), collected_warnings(quiet=True):
+        return unmade.with_base(base, functools.partial(take, method, handling.gate))
+
+
+def _name_of(zone: Any) -> str | None:
+    """Return the name of a time zone, or None if it has none that pandas reads."""
+    if zone is None:
+        return None
+    try:
+        pd.Timestamp(0, tz=str(zone))
+    except (KeyError, ValueError, OSError):
+        return None
+    return str(zone)
 
 
 def _read_entry(section: Section, place: int, method: Method) -> Entry:
-    if "table" in section:
-        knots = section.values("table", dict)
-        section.require(knots, "a table is empty")
-        return Table([read_message(section.part(knot)) for knot in knots])
     if "reset" in section:
         return Restart(method.read(section.part(section.value("reset", dict), f"reset {place}/")))
     message = read_message(section.part(section.value("message", dict)))

@@ -40,7 +40,7 @@ class Shortcut(NamedTuple):
     def take(self, progress: Progress, record: Record, time: Any, now: Time) -> Progress | None:
         """Return the progress after a row that has the same columns, or None if it must go the long way."""
         repeat, schedule, advance, angles, judges_time = self
-        belief, rejections, cursor, log_likelihood, _, recent_moves, time_history, covariates = progress
+        belief, rejections, cursor, log_likelihood, _, recent_moves, zone, time_history, review = progress
         tick, kind = now
         latest = cursor.latest
         if kind != cursor.kind or not latest or not latest[TRANSITION] == latest[EVERY_ROW] < tick:
@@ -60,5 +60,5 @@ class Shortcut(NamedTuple):
         belief, increment = advanced
         recent_moves = (*recent_moves[1 - RECENT_MOVES :], tick)
         return Progress(
-            belief, rejections, cursor, log_likelihood + increment, (), recent_moves, time_history, covariates
+            belief, rejections, cursor, log_likelihood + increment, (), recent_moves, zone, time_history, review
         )

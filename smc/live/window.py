@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from smc.errors import DataError
 from smc.live.handling import Handling
 from smc.live.messages import Entry, Message, Restart, Table, time_of
-from smc.live.progress import Progress, Step
+from smc.live.progress import Progress, Update
 from smc.schedule.clock import Time
 from smc.schedule.rules import Rules
 
@@ -18,7 +18,7 @@ class Window(NamedTuple):
     """Some steps in the order of time, and the progress from before them. It is immutable."""
 
     base: Progress
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Update, ...] = ()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Window:
         return self
@@ -30,7 +30,7 @@ class Window(NamedTuple):
     def before(self, place: int) -> Progress:
         return self.steps[place - 1].progress if place else self.base
 
-    def has_seen(self, entry: Entry) -> bool:
+    def has_seen(self, entry: Message | Table) -> bool:
         """Return whether a message's id has come before, at the same time."""
         if not isinstance(entry, Message) or not entry.ids or entry.now.kind != self.latest.cursor.kind:
             return False
@@ -40,9 +40,6 @@ class Window(NamedTuple):
     def place_of(self, entry: Entry, handling: Handling, rules: Rules) -> int:
         """Return how many of the steps come before an entry. Raises `DataError` if it is too late."""
         steps, latest = self.steps, self.latest
-        if isinstance(entry, Table) and handling.max_delay is not None:
-            tables = ((place, step.entry) for place, step in enumerate(steps) if isinstance(step.entry, Table))
-            return next((place for place, table in tables if table.knots[0].now > entry.knots[-1].now), len(steps))
         if not isinstance(entry, Message) or entry.now.kind != latest.cursor.kind or entry.now.tick > latest.tick:
             return len(steps)
         tick, kind = entry.now
@@ -55,7 +52,7 @@ class Window(NamedTuple):
         return len(steps) if handling.max_delay is None else self._among_equals(entry, rules)
 
     def with_entry(
-        self, entry: Entry, handling: Handling, rules: Rules, take: Callable[[Progress, Entry], Step]
+        self, entry: Entry, handling: Handling, rules: Rules, take: Callable[[Progress, Entry], Update]
     ) -> Window:
         """Rewind to an entry's place, take it and then the later ones again, and drop what is no longer needed."""
         place = self.place_of(entry, handling, rules)
@@ -63,16 +60,15 @@ class Window(NamedTuple):
             return Window(take(self.base, entry).progress)
         if isinstance(entry, Message):
             entry = entry.detached()
-        elif isinstance(entry, Table):
-            entry = Table([knot.detached() for knot in entry.knots])
-        replayed = [take(self.before(place), entry)]
-        for step in self.steps[place:]:
-            replayed.append(take(replayed[-1].progress, step.entry))
-        return Window(self.base, self.steps[:place] + tuple(replayed))._trimmed(handling, rules)
+        return self._replayed(place, [entry], take)._trimmed(handling, rules)
 
-    def last_messages(self, n_rows: int) -> list[tuple[Progress, Step]]:
+    def with_base(self, base: Progress, take: Callable[[Progress, Entry], Update]) -> Window:
+        """Take all the entries again, from another start. A look-up table comes so, as it holds for all of them."""
+        return Window(base, self.steps)._replayed(0, [], take)
+
+    def last_messages(self, n_rows: int) -> list[tuple[Progress, Update]]:
         """Return the messages of the latest rows, each with the progress before it. None is older than a reset."""
-        found: list[tuple[Progress, Step]] = []
+        found: list[tuple[Progress, Update]] = []
         for place in reversed(range(len(self.steps))):
             step = self.steps[place]
             if isinstance(step.entry, Restart) or n_rows <= 0:
@@ -81,6 +77,13 @@ class Window(NamedTuple):
                 found.append((self.before(place), step))
                 n_rows -= len(step.taken)
         return found[::-1]
+
+    def _replayed(self, place: int, new: list[Entry], take: Callable[[Progress, Entry], Update]) -> Window:
+        progress, replayed = self.before(place), []
+        for entry in [*new, *(step.entry for step in self.steps[place:])]:
+            replayed.append(take(progress, entry))
+            progress = replayed[-1].progress
+        return Window(self.base, self.steps[:place] + tuple(replayed))
 
     def _after(self, tick: float) -> int:
         return bisect.bisect_right(self.steps, tick, key=lambda step: step.progress.tick)

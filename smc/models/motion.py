@@ -244,7 +244,7 @@ class ContinuousTurn(CoordinatedTurn):
             across, along = time * time * half * half / 2, time * time * angle * sine_deficit(angle)
             return [along * u - across * v, along * v + across * u, -time * v, time * u, 1.0]
 
-        cov = white_noise_cov(response, self.turn_sigma, step.dt)
+        cov = white_noise_cov(response, self.turn_sigma, step.dt, x.turn_rate)
         for i, j in itertools.product(range(4), repeat=2):
             cov[i][j] = cov[i][j] + sum(factor[i][k] * factor[j][k] for k in range(min(i, j) + 1))
         # A heading that strays shortens the mean velocity. Otherwise, noise across it would raise the speed each move.

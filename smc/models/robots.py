@@ -18,6 +18,7 @@ from smc.models.arguments import check_sizes, names, number_or_column
 from smc.models.sensors import check_df, named_position, noisy, offsets_from, positions_by_name
 from smc.ssm.components import Observation, Transition
 from smc.ssm.views import States, Step
+from smc.tracing.checks import NOT_NEGATIVE, require
 from smc.typing import Array
 
 
@@ -62,9 +63,13 @@ class Unicycle(Transition):
             east, north = last_chord(time)
             return [-north, east, 1.0]
 
-        cov = white_noise_cov(response, number_or_column(self.heading_noise, step), dt)
+        position_noise, heading_noise = (
+            number_or_column(own, step) for own in (self.position_noise, self.heading_noise)
+        )
+        require(np.minimum(position_noise, heading_noise), NOT_NEGATIVE, "each noise of Unicycle")
+        cov = white_noise_cov(response, heading_noise, dt, rate)
         for axis in range(2):
-            cov[axis][axis] = cov[axis][axis] + number_or_column(self.position_noise, step) ** 2 * dt
+            cov[axis][axis] = cov[axis][axis] + position_noise**2 * dt
         mean = [x[axis] + shift for axis, shift in zip(self.axes, last_chord(dt), strict=True)]
         return {(*self.axes, "heading"): MultivariateNormal([*mean, heading], cov)}
 

@@ -62,8 +62,8 @@ def frames_of(detections: Any) -> list[pd.DataFrame]:
     frames = list(detections) if isinstance(detections, list | tuple) else [detections]
     if not frames or not all(isinstance(frame, pd.DataFrame) for frame in frames):
         raise DataError(
-            "The detections must be a DataFrame that is indexed by time, with a row for each; or a list of such frames, "
-            f"one for each sensor. Got a {type(detections).__name__}."
+            "The detections must be a DataFrame that is indexed by time, with a row for each; or a list of such "
+            f"frames, one for each sensor. Got a {type(detections).__name__}."
         )
     return frames
 

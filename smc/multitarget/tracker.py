@@ -11,7 +11,7 @@ import pandas as pd
 from smc.engine.cloud import new_key
 from smc.errors import DataError, options_by_name
 from smc.io import checkpoints
-from smc.live.machinery import Turn
+from smc.live.machinery import ExclusiveUse
 from smc.live.messages import time_of
 from smc.multitarget import reporting
 from smc.multitarget.filtering import Progress, SceneFilter
@@ -140,7 +140,7 @@ class MultiTargetTracker:
             )
             detections = [_at_time(one, time, run) for one in (detections if is_listed else [detections])]
         scans = scans_of(run.scene, frames_of(detections))
-        with Turn(run, is_new=not self.n_scans):
+        with ExclusiveUse(run, is_new=not self.n_scans):
             progress, outcomes = self._latest.progress, []
             for scan in scans:
                 progress, outcome = run.advance(progress, scan)

@@ -76,7 +76,7 @@ class Curve(NamedTuple):
 def add_knots(cursor: Cursor, name: Hashable, rule: str, rows: Rows) -> tuple[Knots, np.ndarray]:
     """Return the cursor's knots followed by those of some rows; and whether each row brought one.
 
-    An empty cell brings none. Old knots that lie later than the first new one give way to the new.
+    An empty cell brings none. Old knots that lie later than the first new one give way, if the rows supersede them.
     """
     old = cursor.knots.get(name, _NO_KNOTS)
     has_knot = rows.has(name)
@@ -91,8 +91,28 @@ def add_knots(cursor: Cursor, name: Hashable, rule: str, rows: Rows) -> tuple[Kn
     n_kept = np.searchsorted(old.ticks, ticks[0], side="right")
     if name in cursor.borrowed and ticks[0] == cursor.latest[EVERY_ROW] and n_kept:
         _require_unchanged(name, old.values[n_kept - 1], values[ticks == ticks[0]], rows)
-    knots = Knots(np.concatenate([old.ticks[:n_kept], ticks]), np.concatenate([old.values[:n_kept], values]))
-    return knots, has_knot
+    later = slice(len(old.ticks) if rows.supersede_knots else np.searchsorted(old.ticks, ticks[-1], side="right"), None)
+    pieces = zip(old, (ticks, values), strict=True)
+    return Knots(*(np.concatenate([own[:n_kept], new, own[later]]) for own, new in pieces)), has_knot
+
+
+def with_live_table(cursor: Cursor, name: Hashable, rows: Rows) -> tuple[Knots, bool]:
+    """Return the cursor's knots among those of a live feed's table, which replace only any at their own times.
+
+    Also return whether that changes, or may change, a value that the rows before the cursor have used.
+    """
+    old = cursor.knots.get(name, _NO_KNOTS)
+    new, _ = add_knots(Cursor(), name, LINEAR, rows)
+    is_kept = ~np.isin(old.ticks, new.ticks)
+    ticks, values = (np.concatenate([own[is_kept], given]) for own, given in zip(old, new, strict=True))
+    order = ticks.argsort(kind="stable")
+    knots = Knots(ticks[order], values[order].astype(float))
+    if not (cursor.n_rows and len(old.ticks) and len(new.ticks)) or old.ticks[0] > cursor.latest[EVERY_ROW]:
+        return knots, False
+    used = np.array([old.ticks[0], min(cursor.latest[EVERY_ROW], old.ticks[-1])], object)
+    times = [(own - cursor.origin).astype(float) for own in (used, old.ticks, knots.ticks)]
+    before, after = np.interp(times[0], times[1], old.values), np.interp(times[0], times[2], knots.values)
+    return knots, new.ticks[-1] < old.ticks[0] or not np.allclose(before, after, rtol=1e-12, atol=0)
 
 
 def follow(

@@ -16,6 +16,8 @@ from smc.schedule.rules import Rules
 class JoinedRows(Rows):
     """Consecutive `RecordRows`. Each has been scheduled on its own, so none lacks a covariate that it needs."""
 
+    supersede_knots = False
+
     def __init__(self, pieces: Sequence[RecordRows]) -> None:
         self._pieces = pieces
         self.times = pieces[-1].times._replace(ticks=np.concatenate([piece.times.ticks for piece in pieces]))

@@ -27,6 +27,8 @@ class RecordRows(Rows):
     `time` is as the user gave it, and `now` as `read_time` reads it. If the user gave none, `date_column` may hold it.
     """
 
+    supersede_knots = False
+
     def __init__(
         self, records: Sequence[Record], time: Any, now: Time, rules: Rules, date_column: Hashable | None = None
     ) -> None:

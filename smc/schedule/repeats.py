@@ -21,6 +21,7 @@ from smc.schedule.rules import EVERY_ROW, TRANSITION, Rules
 from smc.schedule.scheduler import Events
 
 _NUMBERS = frozenset([float, int, np.float64])
+_HUGE = 1e300
 
 
 def may_repeat(rules: Rules) -> bool:
@@ -35,7 +36,7 @@ def likeness(rules: Rules, cursor: Cursor, record: Record, now: Time) -> tuple[H
     readings = [record.get(name, math.nan) for name in rules.columns]
     if not latest or now.kind != cursor.kind or now.tick <= latest[EVERY_ROW] or cursor.weighed_apart:
         return None, readings
-    if not _NUMBERS.issuperset(map(type, readings)) or math.inf in map(abs, readings):
+    if not _NUMBERS.issuperset(map(type, readings)) or any(abs(reading) > _HUGE for reading in readings):
         return None, readings
     return (now.kind, latest[TRANSITION] == latest[EVERY_ROW], *record, *map(math.isnan, readings)), readings
 
@@ -64,7 +65,7 @@ class RepeatedRow:
     def whole_readings(self, record: Record) -> list[float] | None:
         """Return the readings of a row with the same columns, or None unless all that it has are finite numbers."""
         own = [record[name] for name in self._own_columns]
-        if not (_NUMBERS.issuperset(map(type, own)) and math.isfinite(sum(own))):
+        if not (_NUMBERS.issuperset(map(type, own)) and max(map(abs, own), default=0) < _HUGE) or math.isnan(sum(own)):
             return None
         return own if self._is_on_every_clock else [record.get(name, math.nan) for name in self._rules.columns]
 

@@ -48,6 +48,8 @@ class Rows(ABC):
         Angles are in radians, and a missing cell is NaN.
     observed : bool
         False for the rows of a simulation or a forecast, which have no readings.
+    supersede_knots : bool
+        Whether their linear covariates replace all that a cursor holds for later times, as those of a forecast do.
     tables : sequence of Rows
         The look-up tables that come with these rows.
     time_error : DataError or None
@@ -57,6 +59,7 @@ class Rows(ABC):
     times: Times
     readings: np.ndarray
     observed = True
+    supersede_knots = True
     tables: Sequence[Rows] = ()
     time_error: DataError | None = None
 

@@ -172,6 +172,15 @@ def add_table(rules: Rules, cursor: Cursor, table: Rows) -> Cursor:
     return cursor._replace(kind=table.times.kind, knots={**cursor.knots, **knots})
 
 
+def add_live_table(rules: Rules, cursor: Cursor, table: Rows) -> tuple[Cursor, list[Hashable]]:
+    """Return the cursor with a live feed's table among its knots, and the covariates whose used values that changes."""
+    _check_kind(cursor, table)
+    linear = [name for name, rule in rules.covariates.items() if rule == LINEAR]
+    merged = {name: covariates.with_live_table(cursor, name, table) for name in linear}
+    knots = {**cursor.knots, **{name: own for name, (own, _) in merged.items()}}
+    return cursor._replace(kind=table.times.kind, knots=knots), [name for name in linear if merged[name][1]]
+
+
 def _start(rules: Rules, cursor: Cursor, rows: Rows) -> Cursor:
     """Return the cursor before the first row. Every clock starts at `t0`, or else at that row."""
     origin = first = rows.times.ticks.item(0)

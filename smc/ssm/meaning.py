@@ -33,12 +33,14 @@ class MeaningReview:
     Attributes
     ----------
     latest : dict
-        Each plain covariate's last tick and value. It is replaced and never changed, so a live filter can rewind it.
+        Each plain covariate's last tick and value.
+    asked : frozenset
+        The questions so far. Both are replaced and never changed, so each live filter can keep its own.
     """
 
     def __init__(self, model: Specification) -> None:
         self._model = model
-        self._asked: set[Hashable] = set()
+        self.asked: frozenset[Hashable] = frozenset()
         self.latest: Mapping[Hashable, tuple[Any, Any]] = {}
         self._angles = [name for name in model.layout.shapes if name in model.layout.angles]
         starts = model.initial.items()
@@ -60,15 +62,16 @@ class MeaningReview:
         while self._circular_starts and len(moves):
             self._review_circular_start(self._circular_starts.pop())
 
-    def _is_new(self, *question: Hashable) -> bool:
-        is_new = question not in self._asked
-        self._asked.add(question)
+    def is_new(self, *question: Hashable) -> bool:
+        """Return whether a question has not been asked before, and note that it has now."""
+        is_new = question not in self.asked
+        self.asked |= {question}
         return is_new
 
     def _review_cut_amount(self, moves: Steps, name: Hashable) -> None:
         """Warn of an amount, such as a dose, that each piece of a gap applies in full."""
         timeline = moves.timeline
-        if DT not in moves.read or self._model.divisible or ("cut", name) in self._asked:
+        if DT not in moves.read or self._model.divisible or ("cut", name) in self.asked:
             return
         is_cut = moves.counts > 1
         if name not in timeline.rules.covariates and timeline.rules.dependencies.divisible:
@@ -77,7 +80,7 @@ class MeaningReview:
             return
         column = Column(*moves.column((COVARIATE, name)))
         is_cut &= _is_nonzero(column)
-        if not is_cut.any() or not self._is_new("cut", name):
+        if not is_cut.any() or not self.is_new("cut", name):
             return
         member = int(is_cut.argmax())
         if _is_amount(Experiment(self._model, timeline, moves.rows[member]), name, column.values[member]):
@@ -89,7 +92,7 @@ class MeaningReview:
 
     def _review_lost_amount(self, timeline: Timeline, name: Hashable) -> None:
         """Warn of an amount, such as a distance travelled, in a row that repeats a time and so has no move."""
-        if timeline.rules.by_row or name in timeline.rules.covariates or ("lost", name) in self._asked:
+        if timeline.rules.by_row or name in timeline.rules.covariates or ("lost", name) in self.asked:
             return
         own = np.flatnonzero(timeline.rows.has(name))
         if not len(own):
@@ -106,7 +109,7 @@ class MeaningReview:
             # Unless each move belongs to its row, a copy of the value before is taken for one fact, stated twice.
             values = cells.values[own]
             is_lost &= np.append(values[0] != latest_value, values[1:] != values[:-1])
-        if not is_lost.any() or not self._is_new("lost", name):
+        if not is_lost.any() or not self.is_new("lost", name):
             return
         row = own[is_lost.argmax()]
         if _is_amount(Experiment(self._model, timeline, row), name, cells.values[row]):
@@ -122,13 +125,13 @@ class MeaningReview:
         curve = timeline.events.curves[name]
         span = np.ptp(curve.values) if len(curve.values) else 0.0
         for period, spelling in _PERIODS.items():
-            if not period / 2 < span <= period * (1 + 1e-3) or ("turn", name, period) in self._asked:
+            if not period / 2 < span <= period * (1 + 1e-3) or ("turn", name, period) in self.asked:
                 continue
             rows = np.append(np.arange(len(timeline)), moves.rows)
             starts = curve.starts_of_moves(moves.rows, (moves.places - 1) / moves.counts)
             before, after = curve.knots_around(np.append(curve.row_times, starts))
             is_long_way = np.abs(after - before) > period / 2
-            if not is_long_way.any() or not self._is_new("turn", name, period):
+            if not is_long_way.any() or not self.is_new("turn", name, period):
                 continue
             first = is_long_way.argmax()
             if self._is_periodic(Experiment(self._model, timeline, rows[first]), name, before[first], period):

@@ -60,6 +60,19 @@ def test_a_component_whose_state_shows_only_later(way):
     assert_same_bits(feed(live, data[3:]), pair.batch(custom(Tiring()), data))
 
 
+def test_each_copy_gives_its_own_warnings():
+    start = dict.fromkeys(["x", "y", "heading"], smc.Normal(0, 0.01))
+    first = smc.KalmanFilter(
+        smc.StateSpaceModel(start, smc.models.Odometry(0.1, 0.01), smc.models.Position(0.5)), "extended"
+    )
+    for _ in range(2):
+        live = first.copy().update({"distance": 0.0, "turn": 0.0}, time=0).update({"x": 1.0, "y": 0.0}, time=1)
+        with pytest.warns(UserWarning, match="moves after the readings"):
+            live.update({"distance": 1.0, "turn": 0.0}, time=1)
+        with pytest.warns(UserWarning, match="never applies it"):
+            live.update({"distance": 1.0, "turn": 0.0}, time=1)
+
+
 def test_a_filter_is_unpickled_in_another_process(tmp_path):
     model = walk(Q=lambda step: 2 * step.dt)
     filters = [feed(pair.live(model, max_delay=3), frame([1.0, 2.0], [0, 2])) for pair in METHODS.values()]

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import smc
 from smc import models
 from tests.builders import custom, frame, transition, walk
-from tests.live.methods import METHODS, assert_same_bits, feed, manoeuvres, reloaded, vessel, voyage
+from tests.live.methods import LOG, METHODS, assert_same_bits, feed, manoeuvres, reloaded, vessel, voyage
 from tests.live.test_updates import rows_of
 from tests.oracles import reference_frame
 from tests.real_models import plaza
@@ -125,6 +125,67 @@ def test_late_commands_and_late_knots(tmp_path):
     for time, row in [first, *shuffled(rest, 3, seed=1)]:
         live = reloaded(live.update(row, time=time), model, tmp_path)
     assert_same_bits(live, smc.kalman_filter(model, [commands, readings, table]))
+
+
+WINDY = custom(
+    models.RandomWalk(1.0, axes="x"),
+    lambda x, step: {"y": smc.Normal(x.x + step["w"], 1.0)},
+    covariates={"w": "linear"},
+)
+
+
+def table_of(knots):
+    return pd.DataFrame({"w": knots}, dtype=float).rename_axis("t")
+
+
+@pytest.mark.parametrize("max_delay", [None, 2, 100])
+def test_a_table_that_is_sent_again_or_filled_in_keeps_the_later_knots(max_delay):
+    live = smc.KalmanFilter(WINDY, max_delay=max_delay).update(table_of({0: 0, 5: 0})).update(table_of({10: 100}))
+    feed(live, frame([0.0, 0.0], [0, 3])).update(table_of({0: 0, 5: 0})).update(table_of({20: 0})).update(
+        table_of({9: 7})
+    )
+    expected = smc.kalman_filter(
+        WINDY, [frame([0.0, 0, 3, 100], [0, 3, 8, 10]), table_of({0: 0, 5: 0, 9: 7, 10: 100, 20: 0})]
+    )
+    assert_same_bits(feed(live, frame([3.0, 100], [8, 10])), expected)
+
+
+def test_a_late_knot_is_put_under_the_rows_in_the_window_or_warned_of():
+    def run(max_delay):
+        live = smc.KalmanFilter(WINDY, max_delay=max_delay).update(table_of({0: 0, 10: 0}))
+        return live.update({"y": 10.0}, time=2).update({"w": 15.0}, time=3)
+
+    assert_same_bits(run(5), smc.kalman_filter(WINDY, [frame([10.0], [2]), table_of({0: 0, 3: 15, 10: 0})]))
+    with pytest.warns(UserWarning, match="too late for rows that have already used 'w'"):
+        run(None)
+    live = smc.KalmanFilter(WINDY, max_delay=5).update({"w": 0.0}, time=0).update({}, time=0).update({}, time=4)
+    assert live.update({"w": 10.0}, time=10).update({"y": 2.0}, time=2).mean.x == 0
+
+
+def test_a_reading_that_was_rejected_for_a_stale_place_is_judged_again():
+    model = vessel([models.Position(1.0, columns="x", at=["own"])], covariates={"own": "hold"})
+    first, second = (
+        smc.KalmanFilter(model, max_delay=delay, gate=0.999).update({"own": 0.0}, time=0) for delay in (5, None)
+    )
+    assert first.update({"x": -49.0}, time=1).n_rejected == 1 and first.update({"own": 50.0}, time=1).n_rejected == 0
+    with pytest.raises(smc.DataError, match="'own' changes in row 1"):
+        second.update({"x": -49.0}, time=1).update({"own": 50.0}, time=1)
+
+
+def test_ids_of_frames_and_of_counted_rows():
+    live = smc.KalmanFilter(vessel(), max_delay=10).update(DATA[:3], id="a").update(DATA[:2], id="a")
+    assert_same_bits(live.update(DATA[1:4], id="a"), smc.kalman_filter(vessel(), DATA[:4]))
+    with pytest.warns(UserWarning, match="not as a repeat"):
+        smc.KalmanFilter(walk()).update({"y": 3.0}, id="a").update({"y": 3.0}, id="a")
+
+
+def test_an_empty_list_of_returns_is_a_scan_that_saw_nothing():
+    sonar = models.Clutter(models.Position(1.0, columns="x"), detection=0.9, rate=2, volume=50)
+    assert smc.ParticleFilter(vessel([sonar])).update(pd.DataFrame([]), time=0).log_likelihood == pytest.approx(
+        np.log(0.1) - 2
+    )
+    with pytest.warns(UserWarning, match="only predicts"):
+        smc.ParticleFilter(vessel([sonar, LOG])).update(pd.DataFrame([]), time=0)
 
 
 def test_late_scans(tmp_path):

@@ -107,7 +107,7 @@ def test_the_shortcut_misses_no_error_and_no_warning():
     model = radar()
     data = model.simulate(12, rng=0)[1]
     live = feed(smc.KalmanFilter(model, method="extended"), data[:10])
-    for cell in (np.inf, "far"):
+    for cell in (np.inf, "far", 10**400):
         with pytest.raises(smc.DataError, match="'range'"):
             live.update({"range": cell, "bearing": 0.5}, time=10)
     with pytest.warns(UserWarning, match="takes for radians"):
@@ -145,6 +145,15 @@ def test_a_forecast_keeps_held_commands_and_dates():
         live.update({"u": 2.0}, time=day)
     ahead = smc.forecast(model, live, 2).states
     assert ahead.mean.x.to_dict() == {pd.Timestamp("2024-01-04"): 6.0, pd.Timestamp("2024-01-05"): 8.0}
+
+
+@pytest.mark.parametrize("first_day", ["2021-03-15", "2021-03-20"])
+def test_a_forecast_counts_days_in_the_zone_of_the_rows(first_day, tmp_path):
+    model = walk(Q=lambda step: step.dt, time_unit="1D")
+    data = frame(np.arange(12.0), pd.date_range(first_day, periods=12, tz="Europe/Paris"))
+    live = reloaded(smc.KalmanFilter(model, max_delay=2).update(data), model, tmp_path)
+    mine, theirs = (smc.forecast(model, start, 4).states.std for start in (live, smc.kalman_filter(model, data)))
+    assert mine.index.tolist() == theirs.index.tolist() and mine.x.tolist() == pytest.approx(theirs.x.tolist())
 
 
 @pytest.mark.parametrize("method", METHODS)

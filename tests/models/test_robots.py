@@ -49,6 +49,27 @@ def test_a_unicycle_against_its_differential_equation(rate, times, engine):
     assert_same_moments(estimate, [position.real, position.imag, np.angle(velocity)], 0.03)
 
 
+@pytest.mark.parametrize("rate", [0.0, 0.06, -0.07, 1.0])
+@pytest.mark.parametrize("is_unicycle", [True, False])
+def test_one_move_equals_many_however_far_it_turns(rate, is_unicycle):
+    start = {"x": 0.0, "y": 0.0} | ({"heading": 0.0} if is_unicycle else {"vx": 5.0, "vy": 0.0, "turn_rate": rate})
+    motion = models.Unicycle(1e-6, 1e-5, turn_rate="rate") if is_unicycle else models.ContinuousTurn(1e-6, 1e-7)
+    model = smc.StateSpaceModel(start, motion, models.Position(1.0))
+    one, many = (
+        smc.extended_kalman_filter(model, empty(times).assign(speed=5.0, rate=rate)) for times in ([0, 30], range(31))
+    )
+    stds = many.std.iloc[-1].to_numpy()
+    assert np.abs((one.cov[-1] - many.cov[-1]) / np.outer(stds, stds)).max() < 1e-6
+
+
+def test_a_negative_noise_in_a_column():
+    model = smc.StateSpaceModel(
+        dict.fromkeys(["x", "y", "heading"], 0.0), models.Unicycle("sd", 0.1), models.Position(1.0)
+    )
+    with pytest.raises(smc.ModelError, match="each noise of Unicycle"):
+        smc.extended_kalman_filter(model, empty([0, 1]).assign(speed=1.0, turn_rate=0.0, sd=-999.0))
+
+
 def aircraft(motion):
     start = {("x", "y", "vx", "vy", "turn_rate"): smc.Normal([0, 0, 200, 0, 0.02], 0)}
     return smc.StateSpaceModel(start, motion, models.Position(1.0))
