@@ -119,13 +119,12 @@ def clear_mot(
         )
         i, j, lengths = pairs
         (kept,) = (last_tracks[targets[mine[i]]] == tracks[theirs[j]]).nonzero()
-        kept = kept[
-            np.unique(j[kept], return_index=True)[1]
-        ]  # Of two targets that last had one track, the first keeps it.
+        # Of two targets that last had one track, the first keeps it.
+        kept = kept[np.unique(j[kept], return_index=True)[1]]
         is_free = ~np.isin(i, i[kept]) & ~np.isin(j, j[kept])
         # So high a cutoff makes as many matches as it can.
         i, j, new_lengths = _matched(i[is_free], j[is_free], lengths[is_free], (distance or 1.0) * (len(mine) + 1), 1.0)
-        n_switches += np.count_nonzero(last_tracks[targets[mine[i]]] >= 0)
+        n_switches += int(np.count_nonzero(last_tracks[targets[mine[i]]] >= 0))
         last_tracks[targets[mine[i]]] = tracks[theirs[j]]
         errors += [lengths[kept], new_lengths]
     matched = np.concatenate(errors)

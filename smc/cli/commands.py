@@ -1,5 +1,6 @@
 """The commands. Each reads its options, and hands over to `work`."""
 
+import functools
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -97,6 +98,26 @@ def compare(
     If the model's file defines a prior, PMMH is judged too.
     """
     _work().compare(shared, method, particles)
+
+
+@app.command(epilog="Example: smc track radar.csv --time time --lat lat --lon lon --smooth --report tracks.html")
+@functools.partial(with_shared, model="constant-velocity")
+def track(
+    shared: Shared,
+    region: Annotated[list[str] | None, option("By default, that of the data.", metavar="COLUMN=LOW:HIGH")] = None,
+    smooth: Annotated[bool, option("Use the whole record for each estimate.", "--smooth")] = False,
+    coasting: Annotated[bool, typer.Option(help="Report a target at a scan that missed it.")] = True,
+    method: Annotated[str, typer.Option(help="Or kalman, extended, unscented, imm or particle.")] = "auto",
+    particles: Annotated[int | None, option("How many each track has, for --method particle.")] = None,
+) -> None:
+    """Track many targets, from a row for each unlabelled detection.
+
+    The model is constant-velocity by default. --set also takes speed, detection, survival, birth_rate, clutter_rate
+    and initial_count.
+    """
+    from smc.cli import tracking
+
+    tracking.track(shared, region, smooth=smooth, coasting=coasting, method=method, n_particles=particles)
 
 
 @app.command(epilog="Example: smc simulate --model local-level --set sigma=38 --set noise=123 --rows 100 --seed 0")

@@ -44,8 +44,9 @@ class Job:
         The maximum of the likelihood, once `parameters` has found it.
     """
 
-    def __init__(self, shared: Shared, own_file: Path | None) -> None:
+    def __init__(self, shared: Shared, own_file: Path | None, are_scans: bool = False) -> None:
         self.shared = shared
+        self._are_scans = are_scans
         self.seed = seed_of(shared.seed)
         self.fit: Fit | None = None
         self.plane: Any = None
@@ -102,13 +103,13 @@ class Job:
         index = self.data.index
         span = "one step apart" if index.name is None else f"from {index.name} {index[0]} to {index[-1]}"
         say(f"Read {len(index):,} rows, {span}.")
-        if n_repeats := index.duplicated().sum():
+        if not self._are_scans and (n_repeats := index.duplicated().sum()):
             say(f"Rows that repeat a time are further readings of the same state: {n_repeats:,} of them.")
 
-    def _parse_values(self, names: Collection[str], numeric: Collection[str]) -> dict[str, float]:
-        """Keep the values of ``--set`` as `fixed`, and return those of ``--start``."""
+    def _parse_values(self, names: Collection[str], numeric: Collection[str]) -> None:
+        """Keep the values of ``--set`` as `fixed`, and those of ``--start`` as `starts`."""
         self.fixed = values_of(self.shared.settings, "--set", names, numeric)
-        return values_of(self.shared.start, "--start", numeric, numeric)
+        self.starts = values_of(self.shared.start, "--start", numeric, numeric)
 
     def _set_up_ready_made(self) -> dict[str, float]:
         """Read the data for a model from the catalogue, and return first guesses at its parameters."""
@@ -116,12 +117,15 @@ class Job:
         entry = CATALOGUE[shared.model]
         columns = split(shared.columns)
         names = entry.guess(Setting([], None, []))
-        starts = self._parse_values(names, names)
+        self._parse_values(names, names)
         self._build = entry.build
         self.prior = None
         if shared.lat and columns:
             raise ValueError("A ready-made model sees --lat and --lon, or else --columns. Give one or the other.")
         self._load_data(columns, others=not columns and not shared.lat)
+        if self._are_scans and not columns and {"x", "y"} <= set(self.data):
+            columns = ["x", "y"]
+            self.data = self.data if shared.lat else self.read(shared.file, columns, others=False)
         if not columns and not shared.lat:
             if self.data.shape[1] != 1:
                 raise DataError(f"Say which columns are observed, with --columns. The file has {list(self.data)}.")
@@ -138,7 +142,7 @@ class Job:
         self.setting = Setting.of(self.data, columns, unit)
         if unit is not None and shared.model != "stochastic-volatility":
             say(f"The unit of time is {unit}.")
-        return entry.guess(self.setting) | starts
+        return entry.guess(self.setting) | self.starts
 
     def _set_up_own(self, path: Path) -> dict[str, float]:
         """Load the user's model, read the columns that it observes, and return first guesses at its parameters."""
@@ -151,7 +155,8 @@ class Job:
         marginals = Prior(own.prior).distributions if own.prior else {}
         medians = {name: distribution.icdf(0.5) for name, distribution in marginals.items()}
         guesses = own.guesses | {name: medians[name] for name in own.required if name in medians}
-        guesses |= self._parse_values(own.names, own.guesses)
+        self._parse_values(own.names, own.guesses)
+        guesses |= self.starts
         try:
             observed = specify(own.build(**guesses | self.fixed)).columns
         except InvalidValueError as error:

@@ -65,9 +65,10 @@ class Shared:
         return {name: getattr(self, name) for name in names} | {"missing": self.missing or ()}
 
 
-def with_shared(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of `Shared` in place of a command's first parameter."""
-    shared = inspect.signature(Shared).parameters
+def with_shared(command: Callable[..., None], **defaults: Any) -> Callable[..., None]:
+    """Show Typer the fields of `Shared` in place of a command's first parameter, with any other defaults."""
+    shared = dict(inspect.signature(Shared).parameters)
+    shared |= {name: shared[name].replace(default=default) for name, default in defaults.items()}
     _, *own = inspect.signature(command).parameters.values()
 
     @functools.wraps(command)

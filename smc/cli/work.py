@@ -32,20 +32,25 @@ from smc.ssm.model import StateSpaceModel
 
 
 @contextlib.contextmanager
-def _job(shared: Shared, *inputs: Path | None) -> Iterator[tuple[Job, Output]]:
+def started(shared: Shared, *inputs: Path | None, are_scans: bool = False) -> Iterator[tuple[Job, Output]]:
     """Set up a job and its output. Anything that the user's code prints goes to standard error, not the table."""
     own_file = choosing.file_of(shared.model)
     output = Output(shared.out, shared.report, [shared.file, own_file, *inputs])
     with contextlib.redirect_stdout(sys.stderr):
-        yield Job(shared, own_file), output
+        yield Job(shared, own_file, are_scans), output
+
+
+def with_degrees(job: Job, table: pd.DataFrame, means: pd.DataFrame, place: int = 0) -> pd.DataFrame:
+    """Put the latitudes and longitudes of some means into a table, if the data had such."""
+    if job.plane is not None and {"x", "y"} <= set(means):
+        degrees = job.plane.to_degrees(means[["x", "y"]])
+        table.insert(place, "lon", degrees.lon.to_numpy())
+        table.insert(place, "lat", degrees.lat.to_numpy())
+    return table
 
 
 def _table(job: Job, result: Estimate) -> pd.DataFrame:
-    table = result.to_frame()
-    if job.plane is not None and {"x", "y"} <= set(result.mean):
-        degrees = job.plane.to_degrees(result.mean[["x", "y"]])
-        table.insert(0, "lon", degrees.lon.to_numpy())
-        table.insert(0, "lat", degrees.lat.to_numpy())
+    table = with_degrees(job, result.to_frame(), result.mean)
     return table.rename_axis(table.index.name or "row")
 
 
@@ -59,7 +64,7 @@ def _sections(job: Job, model: StateSpaceModel, first: dict[str, Any]) -> dict[s
 
 def estimate(shared: Shared, routine: str, method: str, n_particles: int | None, tolerance: float | None) -> None:
     request = Request(routine, method, n_particles, tolerance)
-    with _job(shared) as (job, output):
+    with started(shared) as (job, output):
         model, result = request.run(job)
         if output.page is not None:
             output.report(_sections(job, model, {"The states": result}), shared.file.name)
@@ -70,7 +75,7 @@ def forecast(
     shared: Shared, steps: int, future: Path | None, method: str, n_particles: int | None, tolerance: float | None
 ) -> None:
     request = Request("filter", method, n_particles, tolerance)
-    with _job(shared, future) as (job, output):
+    with started(shared, future) as (job, output):
         times = steps if future is None else job.read(future, [], others=True)
         model, result = request.run(job)
         try:
@@ -97,7 +102,7 @@ def fit(shared: Shared, method: str, filter: str | None) -> None:
         check_choice("filter", filter, LIKELIHOOD_METHODS)
         if method != "mcmc":
             raise ValueError("--filter chooses the particle filter of --method mcmc. Give that too, or leave it out.")
-    with _job(shared) as (job, output):
+    with started(shared) as (job, output):
         if not job.guesses:
             raise ValueError("There is no parameter left to estimate. Leave one out of --set.")
         result: Any = _posterior(job, filter) if method == "mcmc" else job.maximise(job.data, method)
@@ -143,7 +148,7 @@ def compare(shared: Shared, methods: str, n_particles: int) -> None:
     for method in choosing.split(methods):
         check_choice("method", method, [*METHODS, *LOOKING_AHEAD])
     Options(n_particles)
-    with _job(shared) as (job, output):
+    with started(shared) as (job, output):
         model = job.build(proper=True)(**job.parameters())
         counts = [math.ceil(n_particles / divisor) for divisor in (100, 10, 1)]
         study = smc.compare_filters(model, job.data, method=choosing.split(methods), n_particles=counts, rng=job.seed)

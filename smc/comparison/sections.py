@@ -7,6 +7,7 @@ from collections.abc import Callable, Sized
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
+import numpy as np
 import pandas as pd
 
 from smc.plotting import plot
@@ -16,6 +17,7 @@ from smc.results.estimate import Estimate, ParticleEstimate
 from smc.results.fit import Fit
 from smc.results.parameters import ModelPosterior
 from smc.results.posterior import Posterior
+from smc.results.targets import TargetTracks
 from smc.results.tracks import Tracks
 
 # By caption, functions that each draw on an empty Matplotlib figure.
@@ -52,6 +54,8 @@ def section_of(result: object, truth: pd.DataFrame | None) -> Section:
     if isinstance(result, Fit):
         tables = {"The estimate": result._shown(), "Where each search ended": result.starts}
         return Section(None, _as_sentence(result), {result.method: result}, tables)
+    if isinstance(result, TargetTracks):
+        return _targets_section(result, truth)
     if isinstance(result, Tracks):
         first_track = dict(list(result.items())[:1])
         figures = estimate_figures(dict(result), truth)
@@ -120,6 +124,19 @@ def _posterior_section(posterior: Posterior, truth: pd.DataFrame | None) -> Sect
     return Section(verdict, _as_sentence(posterior), results, {"The posterior": posterior.summary()}, figures)
 
 
+def _targets_section(result: TargetTracks, truth: pd.DataFrame | None) -> Section:
+    rates = {
+        name: (", ".join("a function" if callable(own) else number(own) for own in np.ravel(rate)), source)
+        for name, rate in result.rates.items()
+        for source in ["estimated" if name in result._estimated else "given"]
+    }
+    tables = {"The rates": pd.DataFrame(rates, ["value", "source"]).T, "The tracks": result.summary()}
+    kinds = {"The tracks, over the detections": "track"} if {"x", "y"} <= set(result._labels) else {}
+    kinds["The states of each track" + truncation_note(result._labels)] = "states"
+    figures: Figures = {words: functools.partial(plot, result, kind=kind, truth=truth) for words, kind in kinds.items()}
+    return Section(None, _as_sentence(result), {result.method: result}, tables, figures)
+
+
 def _checks_section(checks: Checks) -> Section:
     tables = {
         "Residuals should have mean 0, RMS 1 and no autocorrelation": checks.summary(),
@@ -140,7 +157,7 @@ def _checks_section(checks: Checks) -> Section:
     return Section(verdict, checks.reason, {checks.method: checks}, tables, figures)
 
 
-def _as_sentence(result: Estimate | Posterior | Fit | Tracks) -> str:
+def _as_sentence(result: Estimate | Posterior | Fit | Tracks | TargetTracks) -> str:
     """Join the lines of a result's headline into one sentence."""
     first, *rest = result._headline().splitlines()
     return "; ".join([first, *(line[0].lower() + line[1:] for line in rest)]) + "."

@@ -38,7 +38,7 @@ class Densities(NamedTuple):
         columns = np.concatenate([self.factors, (means - mean[:, None])[:, :, None]], axis=2)
         columns *= np.sqrt(self.weights)[:, :, None, None]
         stacked = np.concatenate([columns.reshape(n, math.prod(columns.shape[1:3]), d), np.zeros((n, d, d))], axis=1)
-        return Gaussians(mean, np.linalg.qr(stacked, "r").swapaxes(1, 2))
+        return Gaussians(mean, np.swapaxes(np.linalg.qr(stacked, "r"), 1, 2))
 
 
 class Gates(NamedTuple):

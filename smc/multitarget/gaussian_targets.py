@@ -131,8 +131,8 @@ class GaussianTargets(Method):
         chosen, *updated = weighed
         weights = np.concatenate([missed.ravel(), taken.ravel()])
         groups = np.concatenate([np.arange(missed.size), chosen])
-        components = (np.concatenate(both) for both in zip(_filters(densities), updated, strict=True))
-        means, factors = worker.merge(weights, *components, groups, missed.size)
+        means, factors = (np.concatenate(both) for both in zip(_filters(densities), updated, strict=True))
+        means, factors = worker.merge(weights, means, factors, groups, missed.size)
         weights = densities.weights if self.n_components == 1 else np.bincount(groups, weights).reshape(missed.shape)
         return Densities(weights, means.reshape(densities.means.shape), factors.reshape(densities.factors.shape)), None
 

@@ -114,7 +114,7 @@ class Counts(NamedTuple):
         survival = max(math.exp(-found.survival), 1e-300)
         found = found._replace(survival=survival)
         errors = errors._replace(
-            survival=survival * errors.survival, detection=errors.detection * np.sqrt(1 - found.detection)
+            survival=survival * errors.survival, detection=errors.detection * np.sqrt(1 - np.array(found.detection))
         )
         return Rates(*map(_unless_given, given, found)), errors
 

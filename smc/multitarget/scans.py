@@ -105,10 +105,8 @@ def _scans_of_sensor(scene: Scene, place: int, source: int, frame: pd.DataFrame)
             f"Some of {list(sensor.columns)} are missing in {row_label(frame.index, int(is_partial.argmax()))}, and a "
             "detection needs them all. Fill them in, or drop the row."
         )
-    for name, cells in zip(
-        np.compress(coverage.is_angle, sensor.columns), readings.T[coverage.is_angle > 0], strict=True
-    ):
-        if (np.abs(cells) > LARGEST_RADIANS).any():
+    for name, cells, is_angle in zip(sensor.columns, readings.T, coverage.is_angle, strict=True):
+        if is_angle and (np.abs(cells) > LARGEST_RADIANS).any():
             raise DataError(
                 f"Column '{name}' holds angles of over two turns. If they are degrees, tell {sensor.name} so."
             )

@@ -104,9 +104,8 @@ def _estimated_rates(run: SceneFilter, scans: list[Scan]) -> Rates:
             for scan in scans:
                 progress, _ = run.advance(progress, scan, rates)
         for note in notes if rates is None else ():
-            if (
-                note.category is UserWarning and note != progress.time_history.warning
-            ):  # The last pass gives the others.
+            # The last pass gives the others.
+            if note.category is UserWarning and note != progress.time_history.warning:
                 warn(note)
         earlier, (rates, errors) = rates, run.estimates(progress.belief)
         if earlier is not None and have_settled(earlier, rates, errors, share):

@@ -8,12 +8,13 @@ from typing import Any
 import pandas as pd
 
 from smc.errors import check_choice, suggest
-from smc.plotting import chains, diagnostics, profiles, states
+from smc.plotting import chains, diagnostics, profiles, states, targets
 from smc.plotting.style import Target
 from smc.results.checks import Checks
 from smc.results.estimate import Estimate, ParticleEstimate
 from smc.results.fit import Profile
 from smc.results.posterior import Posterior
+from smc.results.targets import TargetTracks
 
 MOST_PANELS = 6
 
@@ -33,9 +34,9 @@ def plot(
     ax : Axes, an array of them, or a Figure, optional
     kind : str, optional
         The first of each list is the default. For estimates and forecasts: "states", "track", "ess" or "particles".
-        For posteriors: "density", "trace" or "pairs". For checks: "pit" or "residuals". For a comparison:
-        "differences", or any kind that its results have. For a study of filters: "error" or "time". A ranking and a
-        profile have one figure each.
+        For many targets: "track", if there are such states as ``x`` and ``y``, or "states". For posteriors: "density",
+        "trace" or "pairs". For checks: "pit" or "residuals". For a comparison: "differences", or any kind that its
+        results have. For a study of filters: "error" or "time". A ranking and a profile have one figure each.
     names : str or list, optional
         The states, parameters or columns to draw. By default the first six; the first alone, on one given Axes; or,
         for a track or a cloud, ``x`` and ``y`` if there are such.
@@ -64,6 +65,8 @@ def plot(
     if isinstance(result, Profile):
         check_choice("kind", kind or "profile", ["profile"])
         return profiles.profile(result, ax)
+    if isinstance(result, TargetTracks):
+        return _plot_targets(result, ax, kind, names, truth)
     if isinstance(result, Checks):
         kind = kind or "pit"
         check_choice("kind", kind, ["pit", "residuals"])
@@ -104,22 +107,40 @@ def _plot_posteriors(results: dict[Any, Posterior], ax: Target, kind: str, names
 def _plot_estimates(results: dict[Any, Estimate], ax: Target, kind: str, names: Any, truth: pd.DataFrame | None) -> Any:
     check_choice("kind", kind, ["states", "track", "ess", "particles"])
     labels = list(dict.fromkeys(label for one in results.values() for label in one._labels))
-    truth = truth.to_frame() if isinstance(truth, pd.Series) else truth
-    if truth is not None and not isinstance(truth, pd.DataFrame):
-        raise ValueError(f"truth must be a frame with a column for some of {labels}, got {type(truth).__name__}.")
+    truth = _as_frame(truth, labels)
     if kind == "states":
         return states.states(results, choose(names, labels, ax), ax, truth)
-    default_plane = ["x", "y"] if {"x", "y"} <= set(labels) else labels[:2]
-    plane = choose(names or default_plane, labels, None)
+    plane = _plane(names, labels, kind)
     if kind == "track":
-        if len(plane) != 2:
-            raise ValueError(f"A track needs the names of two states, got {plane}.")
         return states.track(results, plane, ax, truth)
     sampled = {name: one for name, one in results.items() if isinstance(one, ParticleEstimate)}
     if not sampled:
         first = next(iter(results.values()))
         raise ValueError(f"kind={kind!r} needs the estimate of a particle method, not of the {first.method}.")
     return states.ess(sampled, ax) if kind == "ess" else states.particles(_only(sampled, kind), plane[:2], ax)
+
+
+def _plot_targets(result: TargetTracks, ax: Target, kind: str | None, names: Any, truth: pd.DataFrame | None) -> Any:
+    labels = list(result._labels)
+    is_plane = {"x", "y"} <= set(labels) if names is None else len(choose(names, labels, ax)) == 2
+    kind = kind or ("track" if is_plane else "states")
+    check_choice("kind", kind, ["track", "states"])
+    if kind == "track":
+        return targets.in_the_plane(result, _plane(names, labels, kind), ax, _as_frame(truth, labels))
+    return targets.against_time(result, choose(names, labels, ax), ax, _as_frame(truth, labels))
+
+
+def _as_frame(truth: Any, labels: list[Any]) -> pd.DataFrame | None:
+    if not isinstance(truth, pd.DataFrame | pd.Series | None):
+        raise ValueError(f"truth must be a frame with a column for some of {labels}, got {type(truth).__name__}.")
+    return truth.to_frame() if isinstance(truth, pd.Series) else truth
+
+
+def _plane(names: Any, labels: list[Any], kind: str) -> list[Any]:
+    plane = choose(names or (["x", "y"] if {"x", "y"} <= set(labels) else labels[:2]), labels, None)
+    if kind == "track" and len(plane) != 2:
+        raise ValueError(f"A track needs the names of two states, got {plane}.")
+    return plane
 
 
 def choose(names: Any, known: list[Any], ax: Target) -> list[Any]:

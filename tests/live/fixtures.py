@@ -42,7 +42,19 @@ def windowed(name):
     return live.reset({"x": smc.Normal(2, 1)}).update({"speed": 90.0}, time=ROWS.index[2])
 
 
+def tracker():
+    """A tracker of two targets, which estimates its rates; and its scene."""
+    start = {("x", "y"): smc.Uniform([0, 0], 500), ("vx", "vy"): smc.Normal([0, 0], 2)}
+    target = smc.StateSpaceModel(start, models.ConstantVelocity(0.3), models.Position(2.0))
+    scene = smc.MultiTargetModel(target, {"x": (0, 500), "y": (0, 500)})
+    detections = pd.DataFrame(
+        {"x": [100, 300, 102, 301, 104, 302], "y": [100, 50, 101, 48, 102, 46]}, [0, 0, 1, 1, 2, 2]
+    )
+    return smc.MultiTargetTracker(scene, rng=0).update(detections), scene
+
+
 if __name__ == "__main__":
+    tracker()[0].save(FOLDER / f"MultiTargetTracker_{checkpoints.FORMAT}.npz")
     for kind in (smc.ParticleFilter, smc.KalmanFilter):
         begun(kind).save(FOLDER / f"{kind.__name__}_{checkpoints.FORMAT}.npz")
     for name in WINDOWED:
