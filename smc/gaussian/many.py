@@ -5,6 +5,8 @@ Means have shape (filters, states). Factors are transposed, with shape (filters,
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from smc.errors import StateOverflowError
@@ -33,6 +35,7 @@ class ManyFilters:
         self.schedule = linearisation.schedule
         self.is_linear = kernel is many_pass.exact_pass
         self._pass = kernel
+        self._merge: Any = many_pass.merge
         self._n_states = len(self.schedule.layout.labels)
         is_angle = angular_columns(self.schedule.layout, self.schedule.model.columns)
         self._is_angle = np.array([is_angle, 0 * is_angle], np.int64)
@@ -60,6 +63,11 @@ class ManyFilters:
         expected = np.empty((len(chosen), 3 * n_columns))
         self._run(EXPECT, means, factors, chosen, calls, _NO_READINGS, *_NO_FILTERS, expected)
         return expected.reshape(len(chosen), 3, n_columns)
+
+    def readings_of(self, points: np.ndarray, calls: np.ndarray) -> np.ndarray:
+        """Return the mean that a sensor would read at each of some points."""
+        n, d = points.shape
+        return self.expect(points, np.zeros((n, d, d)), np.arange(n), calls)[:, 0]
 
     def condition(
         self,
@@ -91,7 +99,8 @@ class ManyFilters:
         merged = np.empty((n_groups, size)), np.empty((n_groups, size, size))
         is_angle = self._is_angle_state if size == self._n_states else np.tile(self._is_angle_state, 2)
         order = groups.argsort(kind="stable")
-        many_pass.merge(self._workspace, is_angle, weights, means, factors, groups, order, *merged)
+        self._merge(self._workspace, is_angle, weights, means, factors, groups, order, *merged)
+        self._merge = many_pass.merge.unchecked
         return merged
 
     def _attach(self, linearisation: Linearisation) -> None:

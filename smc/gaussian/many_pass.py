@@ -16,7 +16,7 @@ from smc.gaussian.nonlinear import EVALUATIONS
 from smc.gaussian.passes import COLUMN, LARGEST_VARIANCE, NOISES, OUTPUTS
 from smc.gaussian.step import compress, predict, update
 from smc.gaussian.unscented import unscented_transform
-from smc.gaussian.workspace import N_COLUMNS, N_KEPT, N_STATES, WORKSPACE, Workspace
+from smc.gaussian.workspace import HAS_MOVED, N_COLUMNS, N_KEPT, N_STATES, WORKSPACE, Workspace
 from smc.kernels.compiler import entry, floats, integers, pasted, routine
 from smc.kernels.elementary import wrap
 from smc.kernels.intrinsics import at
@@ -26,6 +26,7 @@ DONE = -1  # Any other result is a failure. If no call was its cause, it is the 
 _MOST_ITERATIONS = 20
 _CLOSE = 0.01  # A search ends when no state moves by more than this share of its standard deviation.
 _SHRINK = 2.0**-13  # A factor that is so much smaller makes even sigma points give the slopes at the mean.
+_NEGLIGIBLE = 1e-12  # of the weight of a mixture
 _ARGUMENTS = (
     *(integers(2), WORKSPACE, integers(2), types.int64, types.int64),
     types.Tuple([floats(2), floats(3), integers(), integers(), floats(2), floats(2), floats(3), floats(2)]),
@@ -186,12 +187,13 @@ def merge(
             heaviest = order[stop] if weights[order[stop]] > weights[heaviest] else heaviest
             stop += 1
         load_filter(g, means[heaviest], factors[heaviest])
-        if total > weights[heaviest]:
+        g.sizes[HAS_MOVED] = False  # Its factor is triangular already.
+        if total * (1 - _NEGLIGIBLE) > weights[heaviest]:
             for member in order[first:stop]:
                 for i in range(d):
                     g.mean[i] += weights[member] / total * offset(means[member, i], means[heaviest, i], is_angle[i])
             g.sizes[N_COLUMNS] = 0
             for member in order[first:stop]:
-                if weights[member] > 0.0:
+                if weights[member] > _NEGLIGIBLE * total:
                     add_component(g, means[member], factors[member], math.sqrt(weights[member] / total), is_angle)
         store_filter(g, new_means[group], new_factors[group])

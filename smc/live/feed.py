@@ -112,7 +112,7 @@ class Feed:
         rules = self.rules
         records, time, now, _, _ = message
         key = None
-        if self._may_repeat and time_column is None:
+        if self._may_repeat and time_column is None and len(records) == 1:
             key, readings = likeness(rules, cursor, records[0], now)
             if (repeat := self._repeats.get(key)) is not None:
                 after = repeat.take(cursor, records[0], readings, time, now.tick)

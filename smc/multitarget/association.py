@@ -64,9 +64,9 @@ def marginals(pairs: Pairs, weights: np.ndarray, n_tracks: int, n_detections: in
 
     A pair's weight is the odds of that detection's coming from that track, against their both being left alone.
     """
-    found = Marginals(np.ones(len(weights)), np.ones(n_tracks), np.ones(n_detections))
+    found = Marginals(np.empty(len(weights)), np.empty(n_tracks), np.empty(n_detections))
     by_detection = pairs.detections.argsort(kind="stable")
-    _propagate(*pairs, weights, by_detection, np.empty((2, len(weights))), np.ones(n_tracks, np.int64), *found)
+    _propagate(*pairs, weights, by_detection, np.empty((2, len(weights))), np.empty(n_tracks, np.int64), *found)
     return found
 
 
@@ -77,7 +77,9 @@ def without_swaps(pairs: Pairs, probabilities: np.ndarray, n_tracks: int, n_dete
     Each track keeps its total, so its existence is as it was. Detections are owned in the order of probability.
     """
     kept = probabilities.copy()
-    _undo_swaps(*pairs, kept, (-probabilities).argsort(kind="stable"), np.full(n_tracks + n_detections, -1), n_tracks)
+    _undo_swaps(
+        *pairs, kept, (-probabilities).argsort(kind="stable"), np.empty(n_tracks + n_detections, np.int64), n_tracks
+    )
     return kept
 
 
@@ -150,6 +152,7 @@ def _propagate(
     A detection sends a track 1 / (1 + the sum of its messages from other tracks).
     """
     products, to_detections, by_track, n = work[0], work[1], np.arange(len(weights)), len(weights)
+    to_tracks[:], missed[:], unclaimed[:], is_stale[:] = 1.0, 1.0, 1.0, True
     for _ in range(_MOST_ITERATIONS):
         first, has_changed = 0, False
         while first < n:
@@ -192,6 +195,7 @@ def _undo_swaps(
     n_tracks: int,
 ) -> None:
     """`own_pairs` gets the pair that each track owns, and then that which owns each detection."""
+    own_pairs[:] = -1
     for pair in order:
         track, detection = tracks[pair], n_tracks + detections[pair]
         if probabilities[pair] > _CONTESTED and own_pairs[track] < 0 and own_pairs[detection] < 0:

@@ -16,6 +16,8 @@ from smc.multitarget.scene import Scene
 from smc.results.mixture import mixture_moments
 from smc.ssm.schedule import Schedule
 
+_POOL = 256
+
 
 class Densities(NamedTuple):
     """A mixture for each track. Its components are the modes' Gaussians, or else particles, whose factors are empty.
@@ -69,6 +71,8 @@ class Method(ABC):
     ----------
     n_components : int
     dtypes : dict
+    pool : array of shape (draws, states)
+        Some fixed draws of a new target.
     """
 
     n_components: int
@@ -79,6 +83,7 @@ class Method(ABC):
         self.scene = scene
         self.layout = scene.model.layout
         self.is_angle = self.layout.angular()
+        self.pool = self.layout.join(scene.model.start(_POOL, np.random.default_rng(0)))
 
     @property
     @abstractmethod
@@ -97,11 +102,12 @@ class Method(ABC):
         """Return the densities after a worker's moves. Any columns after the states are carried along unchanged."""
 
     @abstractmethod
-    def points(self, densities: Densities | None, rng: Any) -> np.ndarray:
-        """Return equally weighted states that stand for each component, with shape (tracks, components, any, states).
+    def points(self, densities: Densities) -> np.ndarray:
+        """Return equally weighted states for each component, with shape (tracks, components, any, states)."""
 
-        Without `densities`, they stand for a new target.
-        """
+    @abstractmethod
+    def readings_of_pool(self, worker: Any) -> np.ndarray:
+        """Return the mean that a worker's sensor would read of each draw of the pool."""
 
     @abstractmethod
     def gates(self, worker: Any, densities: Densities, scan: Scan, rows: np.ndarray, rng: Any) -> Gates: ...

@@ -17,14 +17,16 @@ from smc.live.time_history import TimeHistory
 from smc.multitarget.densities import Method
 from smc.multitarget.gaussian_targets import NAMES, GaussianTargets
 from smc.multitarget.particle_targets import ParticleTargets
-from smc.multitarget.pmb import EXISTENCE, Belief, Outcome, ScanUpdate, first_belief
+from smc.multitarget.pmb import Belief, Outcome, ScanUpdate, first_belief
 from smc.multitarget.scans import Scan
 from smc.multitarget.scene import Rates, Scene
+from smc.multitarget.sensing import chance_inside
+from smc.multitarget.table import EXISTENCE
 from smc.schedule.cursor import Cursor
 from smc.schedule.rules import EVERY_ROW, FIRST_SENSOR
 
 METHODS = ("auto", *NAMES, "particle")
-_N_PARTICLES = 1000
+_N_PARTICLES = 2000
 
 
 class Progress(NamedTuple):
@@ -60,6 +62,8 @@ class SceneFilter(Machinery):
             self.method = GaussianTargets(scene, method, self.feed.trial())
         rules = self.feed.rules
         self._reads_covariates = bool(rules.dependencies.covariates or rules.covariates or scene.functions)
+        self._everywhere = np.ones(len(self.method.pool))
+        self._seeing_all = {place for place, sensor in enumerate(model.sensors) if not sensor.has_distribution}
 
     def start(self) -> Progress:
         return Progress(first_belief(self.method, keeps_counts=not self.scene.rates.are_known))
@@ -86,7 +90,8 @@ class SceneFilter(Machinery):
         n = len(scan.readings)
         rows = np.arange(n) if len(worker.sensor_calls) > 1 else np.zeros(n, np.int64)
         rng = np.random.default_rng([self.key, n_scans]) if self.method.needs_generator else None
-        belief, outcome = ScanUpdate(self.method, worker, scan, rows, gap, rates, rng)(belief, keeps_links)
+        update = ScanUpdate(self.method, worker, scan, rows, gap, rates, rng)
+        belief, outcome = update(belief, keeps_links, self._new_in_view(worker, scan))
 
         if outcome.doubt and reliable:
             warn(f"At {scan.time}, {outcome.doubt}.", DegeneracyWarning)
@@ -95,6 +100,15 @@ class SceneFilter(Machinery):
                 warn(judged.warning)
             time_history = judged
         return Progress(belief, scheduled.after, n_scans + 1, time_history, reliable and not outcome.doubt), outcome
+
+    def _new_in_view(self, worker: Any, scan: Scan) -> np.ndarray:
+        """Return which draws of a new target are in a scan's region. If none is, the pool is no guide, so all count."""
+        if scan.sensor in self._seeing_all or not len(worker.sensor_calls):
+            return self._everywhere
+        in_view = chance_inside(self.scene.coverages[scan.sensor], self.method.readings_of_pool(worker)).round()
+        if in_view.all() and not self._reads_covariates:
+            self._seeing_all.add(scan.sensor)
+        return in_view if in_view.any() else self._everywhere
 
     def _require_later(self, cursor: Cursor, scan: Scan) -> None:
         tick, kind = scan.now

@@ -55,7 +55,7 @@ class GaussianTargets(Method):
                 state = matched_start(scene.model)
                 start = Densities(np.ones((1, 1)), state.mean[None, None], state.W.T.copy()[None, None])
         self.n_components = start.weights.shape[1]
-        self._births = GaussianBirths(scene, start)
+        self._births = GaussianBirths(scene, start, self.pool)
 
     @property
     def name(self) -> str:
@@ -85,12 +85,13 @@ class GaussianTargets(Method):
                 weights, means, factors = self._mixed(worker, weights, means, factors, switches)
         return Densities(weights, means.reshape(densities.means.shape), factors.reshape(densities.factors.shape))
 
-    def points(self, densities: Densities | None, rng: Any) -> np.ndarray:
-        if densities is None:
-            return self._births.pool[None, None]
+    def points(self, densities: Densities) -> np.ndarray:
         offsets = math.sqrt(densities.means.shape[2]) * np.concatenate([densities.factors, -densities.factors], axis=2)
         points = densities.means[:, :, None] + offsets
         return np.where(self.is_angle, wrap(points), points)
+
+    def readings_of_pool(self, worker: ManyFilters) -> np.ndarray:
+        return worker.readings_of(self.pool, worker.sensor_calls[:1])
 
     def gates(self, worker: ManyFilters, densities: Densities, scan: Scan, rows: np.ndarray, rng: Any) -> Gates:
         coverage, (means, factors) = self.scene.coverages[scan.sensor], _filters(densities)
@@ -128,7 +129,7 @@ class GaussianTargets(Method):
         weighed: Any,
         rng: Any,
     ) -> tuple[Densities, None]:
-        chosen, *updated = weighed
+        chosen, *updated = weighed or (pairs.tracks, *_filters(self.empty()))
         weights = np.concatenate([missed.ravel(), taken.ravel()])
         groups = np.concatenate([np.arange(missed.size), chosen])
         means, factors = (np.concatenate(both) for both in zip(_filters(densities), updated, strict=True))
@@ -177,7 +178,7 @@ class GaussianTargets(Method):
 
     def _noisiest(self, worker: ManyFilters, scan: Scan, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the call of the scan's noisiest detection, and the largest noise in each column."""
-        point, calls = self._births.pool[:1], worker.sensor_calls[rows]
+        point, calls = self.pool[:1], worker.sensor_calls[rows]
         factor = np.zeros((1, *point.shape[1:] * 2))
         means, _, noises = worker.expect(point, factor, np.zeros(len(rows), np.int64), calls).swapaxes(0, 1)
         require_one_view(np.abs(means - means[0]) > 1e-9 * noises + 1e-12 * np.abs(means), scan, self.scene)

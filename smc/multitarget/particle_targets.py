@@ -83,10 +83,11 @@ class ParticleTargets(Method):
         table[:, :d] = self.layout.join(states)
         return densities._replace(means=table.reshape(densities.means.shape))
 
-    def points(self, densities: Densities | None, rng: Any) -> np.ndarray:
-        if densities is None:
-            return self.layout.join(self.scene.model.start(self.n_components, rng))[None, None]
+    def points(self, densities: Densities) -> np.ndarray:
         return densities.means[:, :, None]
+
+    def readings_of_pool(self, worker: _Worker) -> np.ndarray:
+        return self._call(worker, 0, means_and_draws, self.pool, np.random.default_rng(0))[0]
 
     def gates(self, worker: _Worker, densities: Densities, scan: Scan, rows: np.ndarray, rng: Any) -> Gates:
         """A box is twice as wide as the particles' own readings reach, so that it follows heavy tails."""

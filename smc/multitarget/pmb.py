@@ -17,30 +17,18 @@ import numpy as np
 
 from smc.errors import DataError
 from smc.gaussian.batch import Gaussians
-from smc.multitarget import association
+from smc.multitarget import association, table
 from smc.multitarget.association import Marginals, Pairs
 from smc.multitarget.densities import Births, Densities, Gates, Method
+from smc.multitarget.hypotheses import LEAST, TINY, Hypotheses, weigh_hypotheses
 from smc.multitarget.rates import Counts, surviving_births
 from smc.multitarget.scans import Scan
 from smc.multitarget.scene import Rates
-
-# The columns of a belief's table. From INSIDE on, there is one for each sensor.
-EXISTENCE = 0
-SERIAL = 1  # Tracks are counted as they begin, and stay in that order.
-NUMBER = 2  # They are counted again as their existence first passes one half. Until then, this is -1.
-FLOOR = 3  # The track is dropped when its existence falls below this.
-DETECTED = 4  # the probability that it was detected at the latest time, if it exists
-INSIDE = 5  # the probability that it was in the sensor's region, when that last scanned
+from smc.multitarget.table import EXISTENCE, INSIDE, REPORTED, SERIAL
 
 MOST_PAIRS = 1_000_000
 _MOST_COMPONENTS = 10_000_000  # pairs times modes, or times particles
-REPORTED = 0.5
-_FLOOR = 1e-3
-_FLOOR_SHARE = 0.1  # In heavy clutter, even a true track begins under `_FLOOR`. Its own is this share of its start.
-_TINY = 1e-12  # No miss and no false detection is quite impossible, so that any scan can be explained.
 _NO_TRACKS = np.zeros(0)
-_LEAST = 1e-300
-_MOST_LOG_ODDS = 200.0
 
 
 class Belief(NamedTuple):
@@ -49,8 +37,9 @@ class Belief(NamedTuple):
     Attributes
     ----------
     table : array of shape (tracks, columns)
-    undetected : pair of floats
-        Their mean number, for a birth rate of one and for an initial count of one.
+    undetected : array of shape (2, draws)
+        Their mean number, for a birth rate of one and for an initial count of one, if all were like each draw of the
+        method's pool.
     counts : Counts or None
         It is kept only while some rate is being estimated.
     """
@@ -58,7 +47,7 @@ class Belief(NamedTuple):
     table: np.ndarray
     densities: Densities
     counts: Counts | None
-    undetected: tuple[float, float] = (0.0, 1.0)
+    undetected: np.ndarray
     n_begun: int = 0
     n_numbered: int = 0
 
@@ -93,7 +82,11 @@ class Outcome(NamedTuple):
 
 def first_belief(method: Method, keeps_counts: bool) -> Belief:
     n_sensors = len(method.scene.coverages)
-    return Belief(np.zeros((0, INSIDE + n_sensors)), method.empty(), Counts.none(n_sensors) if keeps_counts else None)
+    counts, undetected = (
+        Counts.none(n_sensors) if keeps_counts else None,
+        np.outer([0.0, 1.0], np.ones(len(method.pool))),
+    )
+    return Belief(np.zeros((0, INSIDE + n_sensors)), method.empty(), counts, undetected)
 
 
 class ScanUpdate:
@@ -114,64 +107,54 @@ class ScanUpdate:
         self._rng = rng
         self._ess = _NO_TRACKS
 
-    def __call__(self, belief: Belief, keeps_links: bool) -> tuple[Belief, Outcome]:
-        scan, rates, gap = self._scan, self._rates, self._gap
-        table, counts = belief.table.copy(), belief.counts
+    def __call__(self, belief: Belief, keeps_links: bool, new_in_view: np.ndarray) -> tuple[Belief, Outcome]:
+        """`new_in_view` has, for each draw of the method's pool, a one if it is in the sensor's region."""
+        scan, rates, gap, counts = self._scan, self._rates, self._gap, belief.counts
+        n_tracks, tracks = len(belief.table), table.with_room(belief.table, len(scan.readings))
 
         densities, link = self._moved(belief.densities, keeps_links)
         gates = self._gates(densities)
-        stays, in_view = _placed(table, scan.sensor, gates)
-        lasts = rates.survival**gap
-        existence = table[:, EXISTENCE] * (lasts * stays)
-        born, initial = belief.undetected
-        born, initial = born * lasts + surviving_births(rates.survival, gap), initial * lasts
-        n_undetected = rates.birth_rate * born + rates.initial_count * initial
+        stays, in_view = table.place(tracks[:n_tracks], scan.sensor, gates)
+        lasting = rates.survival**gap * stays
+        undetected = belief.undetected * rates.survival**gap
+        undetected[0] += surviving_births(rates.survival, gap)
+        born, initial = (undetected @ new_in_view).tolist()
+        born, initial = rates.birth_rate * born, rates.initial_count * initial
 
         # A detection that is no track's is false, or is the first of a target that has not been detected yet.
-        births, new = self._first_detections(n_undetected)
-        coverage = self._method.scene.coverages[scan.sensor]
-        unexplained = new + max(rates.clutter_rate[scan.sensor], _TINY) / coverage.volume
-        detectable = self._detection(densities) * (densities.weights * in_view[:, None])
-        pairs = self._pairs(gates)
-        marginals, posterior, detected, densities = self._updated(existence, densities, detectable, pairs, unexplained)
-        share_found = (
-            float(np.mean(self._detection(None)))
-            if callable(rates.detection[scan.sensor])
-            else rates.detection[scan.sensor]
+        births, new = self._first_detections((born + initial) / new_in_view.sum())
+        unexplained = (
+            new + max(rates.clutter_rate[scan.sensor], TINY) / self._method.scene.coverages[scan.sensor].volume
         )
+        detectable = densities.weights * (self._detection(densities) * np.asarray(in_view)[..., None])
+        pairs, existence = self._pairs(gates), tracks[:n_tracks, EXISTENCE] * lasting
+        found, densities = self._updated(existence, densities, detectable, pairs, unexplained)
+        first_found = undetected * (new_in_view * self._detection(None))
 
-        if counts is not None:
-            counts = counts.predicted(table[:, EXISTENCE], rates.survival, gap, stays)
-            detection = detectable.sum(axis=1)
-            was_in_view = detected + (1 - detected) * (in_view - detection) / np.maximum(1 - detection, _TINY)
-            counts = counts.updated(scan.sensor, detected, was_in_view, np.array([born, initial]) * share_found)
-        table[:, EXISTENCE] = posterior
-        table[:, DETECTED] = detected if gap else 1 - (1 - table[:, DETECTED]) * (1 - detected)
-
-        n_tracks = len(table)
-        table = np.concatenate([table, _new_tracks(new / unexplained, marginals.unclaimed, scan.sensor, belief)])
-        outcome = Outcome(
-            lasts * stays,
-            link,
-            table[:, SERIAL],
-            table[:, EXISTENCE],
-            pairs,
-            marginals,
-            births.means,
-            self._method.doubt(self._ess, births),
+        kept, n_numbered = table.renew(
+            tracks, found, new / unexplained, scan.sensor, gap > 0, belief.n_begun, belief.n_numbered
         )
-        is_kept = table[:, EXISTENCE] > table[:, FLOOR]
-        (kept,), (begun,) = is_kept[:n_tracks].nonzero(), is_kept[n_tracks:].nonzero()
-        densities = densities.take(kept)
-        if len(begun):
-            densities = Densities(*map(np.concatenate, zip(densities, births.densities(begun), strict=True)))
+        n_old = kept.searchsorted(n_tracks)
+        densities = densities.take(kept[:n_old])
+        if len(kept) > n_old:
+            begun = births.densities(kept[n_old:] - n_tracks)
+            densities = Densities(*map(np.concatenate, zip(densities, begun, strict=True)))
         if counts is not None:
-            born_share = rates.birth_rate * born / max(n_undetected, _LEAST)
-            counts = counts.renewed(posterior, is_kept[:n_tracks], scan.sensor, len(begun), born_share)
-        table = table.compress(is_kept, axis=0)
-        n_numbered = _number(table, belief.n_numbered)
-        undetected = born * (1 - share_found), initial * (1 - share_found)
-        return Belief(table, densities, counts, undetected, belief.n_begun + len(new), n_numbered), outcome
+            detection, detected = detectable.sum(axis=1), found.detected
+            was_in_view = detected + (1 - detected) * (in_view - detection) / np.maximum(1 - detection, TINY)
+            counts = counts.predicted(belief.table[:, EXISTENCE], rates.survival, gap, stays)
+            counts = counts.updated(scan.sensor, detected, was_in_view, first_found.mean(axis=1))
+            born_share = born / max(born + initial, LEAST)
+            counts = counts.renewed(found.existence, kept[:n_old], scan.sensor, len(kept) - n_old, born_share)
+        doubt = self._method.doubt(self._ess, births)
+        return (
+            Belief(
+                tracks.take(kept, 0), densities, counts, undetected - first_found, belief.n_begun + len(new), n_numbered
+            ),
+            Outcome(
+                lasting, link, tracks[:, SERIAL], tracks[:, EXISTENCE], pairs, found.marginals, births.means, doubt
+            ),
+        )
 
     def _moved(self, densities: Densities, keeps_links: bool) -> tuple[Densities, Gaussians | None]:
         method = self._method
@@ -210,11 +193,11 @@ class ScanUpdate:
         return pairs
 
     def _detection(self, densities: Densities | None) -> Any:
-        """Return the probability of detecting each component, or without `densities` a new target."""
+        """Return the probability of detecting each component, or without `densities` each draw of the pool."""
         method, detection = self._method, self._rates.detection[self._scan.sensor]
         if not callable(detection):
             return detection
-        points = method.points(densities, self._rng)
+        points = method.pool[None, :, None] if densities is None else method.points(densities)
         if not points.size:
             return np.zeros(points.shape[:2])
         states = method.layout.split(points.reshape(-1, points.shape[3]), method.dtypes)
@@ -236,62 +219,16 @@ class ScanUpdate:
 
     def _updated(
         self, existence: np.ndarray, densities: Densities, detectable: np.ndarray, pairs: Pairs, unexplained: np.ndarray
-    ) -> tuple[Marginals, np.ndarray, np.ndarray, Densities]:
-        """Return the associations, each track's existence, its chance of detection if it exists, and its states.
-
-        With existence r, detection probability d and likelihood L, a pair's odds are r d L / (1 - r d), over the
-        intensity of the detection's other explanations.
-        """
-        method, tracks, counts = self._method, pairs.tracks, (len(existence), len(unexplained))
-        likelihoods, weighed = detectable.take(tracks, 0), None
-        if len(tracks):
+    ) -> tuple[Hypotheses, Densities]:
+        """Return the weights of each track's hypotheses, and its states as the mixture over those."""
+        method, has_pairs = self._method, len(pairs.tracks) > 0
+        log_densities, weighed = detectable[:0], None
+        if has_pairs:
             log_densities, weighed = method.weigh(self._worker, densities, pairs, self._scan, self._rows)
-            log_densities -= np.log(unexplained).take(pairs.detections)[:, None]
-            likelihoods *= np.exp(np.minimum(log_densities, _MOST_LOG_ODDS))
-        totals, detection = likelihoods.sum(axis=1), detectable.sum(axis=1)
-        odds = existence / np.maximum(1 - existence * detection, _TINY)
-        marginals = association.marginals(pairs, totals * odds.take(tracks), *counts)
-
-        missed, taken = marginals.missed * odds, np.bincount(tracks, marginals.pairs, len(existence))
-        undetectable = np.maximum(densities.weights - detectable, _TINY * densities.weights) * missed[:, None]
-        posterior = undetectable.sum(axis=1) + taken
-        scales = 1 / np.maximum(posterior, _LEAST)
-        if len(tracks) or (method.n_components > 1 and len(existence)):
-            shares = association.without_swaps(pairs, marginals.pairs, *counts) * scales.take(tracks)
-            likelihoods *= (shares / np.maximum(totals, _LEAST))[:, None]
-            as_they_are = np.where((posterior > _LEAST)[:, None], undetectable * scales[:, None], densities.weights)
+        found = weigh_hypotheses(existence, densities.weights, detectable, pairs, log_densities, unexplained)
+        if has_pairs or (method.n_components > 1 and len(existence)):
             densities, ess = method.combine(
-                self._worker, densities, as_they_are, pairs, likelihoods, weighed, self._rng
+                self._worker, densities, found.missed, pairs, found.taken, weighed, self._rng
             )
-            self._ess = self._ess if ess is None else ess[np.minimum(existence, posterior) > REPORTED]
-        return marginals, np.minimum(posterior, 1.0), taken * scales, densities
-
-
-def _placed(table: np.ndarray, sensor: int, gates: Gates | None) -> tuple[Any, np.ndarray]:
-    """Note where the tracks are. Return the chance that each is in some sensor's region, and if so in this one's."""
-    if gates is not None:
-        table[:, INSIDE + sensor] = gates.inside
-    if table.shape[1] == INSIDE + 1:
-        return 1.0 if gates is None else gates.inside, np.ones(len(table))
-    anywhere = table[:, INSIDE:].max(axis=1)
-    return 1.0 if gates is None else anywhere, table[:, INSIDE + sensor] / np.maximum(anywhere, _LEAST)
-
-
-def _new_tracks(is_new: np.ndarray, is_unclaimed: np.ndarray, sensor: int, belief: Belief) -> np.ndarray:
-    """Return a row for each detection, given the chance that it is no track's, and that if so it is a new target's."""
-    table = np.zeros((len(is_new), belief.table.shape[1]))
-    table[:, EXISTENCE] = is_unclaimed * is_new
-    table[:, SERIAL] = np.arange(belief.n_begun, belief.n_begun + len(table))
-    table[:, NUMBER] = -1
-    table[:, FLOOR] = np.minimum(_FLOOR_SHARE * is_new, _FLOOR)
-    table[:, DETECTED] = table[:, INSIDE + sensor] = 1.0
-    return table
-
-
-def _number(table: np.ndarray, n_numbered: int) -> int:
-    """Number the tracks that are reported for the first time, and return the new count of such."""
-    (rows,) = ((table[:, EXISTENCE] > REPORTED) & (table[:, NUMBER] < 0)).nonzero()
-    if len(rows):
-        table[rows, NUMBER] = np.arange(n_numbered, n_numbered + len(rows))
-        table[rows, FLOOR] = _FLOOR
-    return n_numbered + len(rows)
+            self._ess = self._ess if ess is None else ess[np.minimum(existence, found.existence) > REPORTED]
+        return found, densities

@@ -83,12 +83,12 @@ class Counts(NamedTuple):
         by_track[:, EXISTS, column(sensor, CHANCES)] += in_view
         return self._replace(by_track=by_track, exposures=self.exposures + exposures)
 
-    def renewed(self, existence: np.ndarray, is_kept: np.ndarray, sensor: int, n_new: int, born_share: float) -> Counts:
+    def renewed(self, existence: np.ndarray, kept: np.ndarray, sensor: int, n_new: int, born_share: float) -> Counts:
         """Return the counts of the tracks that are kept, and then of new ones."""
         new = np.zeros((n_new, *self.by_track.shape[1:]))
         new[:, EXISTS, [BORN, INITIAL, column(sensor, FIRST_DETECTIONS)]] = born_share, 1 - born_share, 1.0
-        ended = self.ended + _expected(self.by_track[~is_kept], existence[~is_kept])
-        return self._replace(by_track=np.concatenate([self.by_track[is_kept], new]), ended=ended)
+        ended = self.ended + _expected(np.delete(self.by_track, kept, axis=0), np.delete(existence, kept))
+        return self._replace(by_track=np.concatenate([self.by_track[kept], new]), ended=ended)
 
     def estimates(self, existence: np.ndarray, given: Rates) -> tuple[Rates, Rates]:
         """Return the rates, with an estimate for each that is not `given`; and rough standard errors of those.

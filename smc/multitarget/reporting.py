@@ -11,8 +11,9 @@ import pandas as pd
 from smc.angles import wrap
 from smc.gaussian.batch import Gaussians
 from smc.multitarget.densities import Method
-from smc.multitarget.pmb import DETECTED, EXISTENCE, NUMBER, REPORTED, Belief, Outcome
+from smc.multitarget.pmb import Belief, Outcome
 from smc.multitarget.scans import Scan
+from smc.multitarget.table import DETECTED, EXISTENCE, NUMBER, REPORTED
 
 
 class Reported(NamedTuple):

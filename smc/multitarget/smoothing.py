@@ -12,8 +12,9 @@ import numpy as np
 
 from smc.gaussian.batch import Gaussians, smooth_jointly
 from smc.multitarget.densities import Method
-from smc.multitarget.pmb import DETECTED, EXISTENCE, REPORTED, SERIAL, Outcome
+from smc.multitarget.pmb import Outcome
 from smc.multitarget.reporting import Reported, looked_up
+from smc.multitarget.table import DETECTED, EXISTENCE, REPORTED, SERIAL
 from smc.tracing.ufuncs import FLOAT
 
 

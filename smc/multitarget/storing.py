@@ -10,8 +10,9 @@ from smc.io.checkpoints import Section
 from smc.live.storing import read_cursor, read_dtypes, stored_cursor, stored_dtypes
 from smc.multitarget.densities import Densities
 from smc.multitarget.filtering import Progress, SceneFilter
-from smc.multitarget.pmb import DETECTED, EXISTENCE, NUMBER, SERIAL, Belief
+from smc.multitarget.pmb import Belief
 from smc.multitarget.rates import Counts
+from smc.multitarget.table import DETECTED, EXISTENCE, NUMBER, SERIAL
 
 
 def stored_progress(progress: Progress, run: SceneFilter) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -25,7 +26,7 @@ def stored_progress(progress: Progress, run: SceneFilter) -> tuple[dict[str, Any
         "n_begun": belief.n_begun,
         "n_numbered": belief.n_numbered,
     }
-    arrays = {"table": belief.table, "undetected": np.array(belief.undetected), **belief.densities._asdict()}
+    arrays = {"table": belief.table, "undetected": belief.undetected, **belief.densities._asdict()}
     return header, arrays | ({} if belief.counts is None else belief.counts._asdict())
 
 
@@ -46,12 +47,10 @@ def read_progress(section: Section, run: SceneFilter) -> Progress:
     are_weights = (densities.weights >= 0).all() and np.allclose(densities.weights.sum(axis=1), 1.0)
     section.require(are_weights, "a track's weights do not sum to one")
     counts = None if first.counts is None else Counts(*arrays_like(first.counts, ("by_track",)))
-    born, initial = section.array("undetected", (2,)).tolist()
-    section.require(
-        min(born, initial, *(array.min(initial=0) for array in counts or ())) > -1e-6, "a count is negative"
-    )
+    undetected = section.array("undetected", first.undetected.shape)
+    section.require(min(array.min(initial=0) for array in (undetected, *(counts or ()))) > -1e-6, "a count is negative")
     if run.method.needs_generator:  # Particles find out the states' types as they go.
         run.method.dtypes = read_dtypes(section, run.model.layout)
-    belief = Belief(table, densities, counts, (born, initial), n_begun, n_numbered)
+    belief = Belief(table, densities, counts, undetected, n_begun, n_numbered)
     cursor = read_cursor(section, run.feed.rules)
     return Progress(belief, cursor, section.count("n_scans"), reliable=section.value("reliable", bool))

@@ -16,10 +16,11 @@ from smc.live.messages import time_of
 from smc.multitarget import reporting
 from smc.multitarget.filtering import Progress, SceneFilter
 from smc.multitarget.model import MultiTargetModel
-from smc.multitarget.pmb import NUMBER, SERIAL, Outcome
+from smc.multitarget.pmb import Outcome
 from smc.multitarget.scans import Scan, frames_of, scans_of
 from smc.multitarget.scene import Scene
 from smc.multitarget.storing import read_progress, stored_progress
+from smc.multitarget.table import NUMBER, SERIAL
 from smc.multitarget.tracking import times_of
 from smc.schedule.clock import parse_date
 from smc.schedule.rules import EVERY_ROW

@@ -15,11 +15,12 @@ from smc.memory import require_memory
 from smc.multitarget import reporting
 from smc.multitarget.filtering import SceneFilter
 from smc.multitarget.model import MultiTargetModel
-from smc.multitarget.pmb import NUMBER, SERIAL, Outcome
+from smc.multitarget.pmb import Outcome
 from smc.multitarget.rates import have_settled
 from smc.multitarget.scans import Scan, frames_of, scans_of
 from smc.multitarget.scene import Rates, Scene
 from smc.multitarget.smoothing import Filtered, smooth_tracks
+from smc.multitarget.table import NUMBER, SERIAL
 from smc.results.targets import TargetTracks
 from smc.ssm.recording import recorded
 from smc.typing import Seed
@@ -58,7 +59,7 @@ def track_targets(
         How each track's states are filtered. "auto" is the first of "kalman", "extended" and "imm" that suits the
         target, or else "particle" if a sensor has only a `log_likelihood`.
     n_particles : int, optional
-        For "particle", how many each track has: 1,000 by default.
+        For "particle", how many each track has: 2,000 by default.
     rng : seed or numpy.random.Generator, optional
         Only "particle" draws random numbers.
 

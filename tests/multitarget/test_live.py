@@ -99,7 +99,7 @@ DENSE = pd.DataFrame(np.random.default_rng(0).normal(110, 0.1, (1200, 2)), [6] *
         ({"x": [1.0], "y": [1.0]}, 2, "backwards"),
         ({"x": [1.0], "y": [1.0]}, 4, "has had its scan"),
         ({"x": [1.0], "y": [1.0]}, "2024-01-01", "date"),
-        ({"x": [1.0], "y": [1.0]}, np.nan, "missing|finite"),
+        ({"x": [1.0], "y": [1.0]}, np.nan, "Give that row a time"),
         ({"x": [1.0], "y": [1.0]}, None, "must be a DataFrame"),
         (pd.DataFrame({"x": [1.0, 2.0], "y": 1.0}), None, "default index"),
         (pd.concat([DENSE + 100, DENSE.set_axis([7] * 1200) + 100]), None, "1,000,000 pairs, which is the limit"),

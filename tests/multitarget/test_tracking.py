@@ -12,7 +12,7 @@ from tests.multitarget import scenes
 from tests.multitarget.scenes import in_order, mota, scene_of, straight
 from tests.oracles import assert_mean, reference_file
 
-PARTICLES = {"method": "particle", "n_particles": 500, "rng": 0}
+PARTICLES = {"method": "particle", "rng": 0}
 CASES = {
     "linear": (scene_of, {}, "with Kalman"),
     "unscented linear": (scene_of, {"method": "unscented"}, "unscented"),
@@ -173,9 +173,9 @@ def test_a_target_is_kept_through_a_zone_where_it_cannot_be_detected(options):
     detections = straight(range(30), (100, 100), (2, 0))[["x", "y"]].astype(float)
     detections[detections.x.between(121, 139)] = np.nan
     motion = models.ConstantVelocity(0.1)
-    assert smc.track_targets(
-        scene_of(motion=motion, detection=detection), detections, **options
-    ).summary().scans.tolist() == [30]
+    assert smc.track_targets(scene_of(motion=motion, detection=detection), detections, **options).summary()[
+        "last"
+    ].tolist() == [29]
     assert len(smc.track_targets(scene_of(motion=motion), detections, **options).tracks) < 26
 
 
@@ -258,12 +258,12 @@ def test_the_pedestrians_of_tud_campus():
     start[tuple(f"v{axis}" for axis in axes)] = smc.Normal(0, [5, 1, 1, 1])
     motion = models.ConstantVelocity(np.sqrt([0.1, 0.02, 0.02, 0.02]), axes=axes)
     sensor = models.Position([10, 10, 15, 20], columns=axes, axes=axes)
-    scene = smc.MultiTargetModel(smc.StateSpaceModel(start, motion, sensor), region)
+    scene = smc.MultiTargetModel(smc.StateSpaceModel(start, motion, sensor), region, detection=0.8, survival=0.99)
 
     def score(**options):
         tracks = smc.track_targets(scene, detections, **options).tracks
         found = tracks.assign(left=tracks.x - tracks.width / 2, top=tracks.y - tracks.height / 2)
-        return 100 * smc.metrics.clear_mot(truth, found, overlap=0.5, identities=(truth.columns[0], "track")).mota
+        return 100 * smc.metrics.clear_mot(truth, found, overlap=0.5, identities=("target", "track")).mota
 
     print(score(smooth=True), score(coasting=False), score())
     assert score(smooth=True) >= 66 and score(coasting=False) > score() > 45
