@@ -78,8 +78,17 @@ def vessel():
     return {"vessel_radar": radar.round(2), "vessel_gps": gps.round(1), "vessel_truth": truth.round(3)}
 
 
+def many_targets():
+    start = {("x", "y"): smc.Uniform([0, 0], 1000), ("vx", "vy"): smc.Normal([0, 0], 5)}
+    target = smc.StateSpaceModel(start, smc.models.ConstantVelocity(0.4), smc.models.Position(5.0))
+    rates = {"detection": 0.9, "survival": 0.99, "birth_rate": 0.15, "clutter_rate": 10, "initial_count": 8}
+    scene = smc.MultiTargetModel(target, {"x": (0, 1000), "y": (0, 1000)}, **rates)
+    truth, detections = scene.simulate(pd.RangeIndex(60, name="scan"), rng=0)
+    return {"detections": detections.round(1), "detections_truth": truth.round(2)}
+
+
 if __name__ == "__main__":
-    frames = vessel()
+    frames = vessel() | many_targets()
     for make in (radar, outbreak):
         frames[f"{make.__name__}_truth"], frames[make.__name__] = make()
     for name, frame in frames.items():

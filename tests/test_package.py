@@ -106,6 +106,13 @@ def test_the_clutter_example_keeps_to_its_target(example):
     assert rms_distance(run.track, run.truth) < 5 * np.sqrt(2)  # the error of a true return
 
 
+def test_the_example_of_many_targets_is_short_and_finds_them(example):
+    code = (ROOT / "examples/many_targets.py").read_text("utf-8").split('"""')[-1]
+    assert sum(bool(line.strip()) for line in code.splitlines()) < 15
+    truth = smc.datasets.load("detections_truth")
+    assert smc.metrics.clear_mot(truth, example("many_targets").result, distance=20).mota > 0.95
+
+
 def test_the_robot_example_finds_itself(example):
     run = example("robot")
     assert run.estimate.engine == "compiled" and deviations(run.estimate, run.truth) < 4

@@ -14,9 +14,10 @@ from smc.gaussian.extended import first_order_outputs
 from smc.gaussian.linear_system import affine_outputs
 from smc.gaussian.nonlinear import EVALUATIONS
 from smc.gaussian.passes import COLUMN, LARGEST_VARIANCE, NOISES, OUTPUTS
+from smc.gaussian.rotations import copy
 from smc.gaussian.step import compress, predict, update
 from smc.gaussian.unscented import unscented_transform
-from smc.gaussian.workspace import HAS_MOVED, N_COLUMNS, N_KEPT, N_STATES, WORKSPACE, Workspace
+from smc.gaussian.workspace import N_COLUMNS, N_KEPT, N_STATES, WORKSPACE, Workspace
 from smc.kernels.compiler import entry, floats, integers, pasted, routine
 from smc.kernels.elementary import wrap
 from smc.kernels.intrinsics import at
@@ -186,14 +187,16 @@ def merge(
             total += weights[order[stop]]
             heaviest = order[stop] if weights[order[stop]] > weights[heaviest] else heaviest
             stop += 1
+        if total * (1 - _NEGLIGIBLE) <= weights[heaviest]:
+            copy(at(new_means[group], 0), at(means[heaviest], 0), d)
+            copy(at(new_factors[group], 0), at(factors[heaviest], 0), d * d)
+            continue
         load_filter(g, means[heaviest], factors[heaviest])
-        g.sizes[HAS_MOVED] = False  # Its factor is triangular already.
-        if total * (1 - _NEGLIGIBLE) > weights[heaviest]:
-            for member in order[first:stop]:
-                for i in range(d):
-                    g.mean[i] += weights[member] / total * offset(means[member, i], means[heaviest, i], is_angle[i])
-            g.sizes[N_COLUMNS] = 0
-            for member in order[first:stop]:
-                if weights[member] > _NEGLIGIBLE * total:
-                    add_component(g, means[member], factors[member], math.sqrt(weights[member] / total), is_angle)
+        for member in order[first:stop]:
+            for i in range(d):
+                g.mean[i] += weights[member] / total * offset(means[member, i], means[heaviest, i], is_angle[i])
+        g.sizes[N_COLUMNS] = 0
+        for member in order[first:stop]:
+            if weights[member] > _NEGLIGIBLE * total:
+                add_component(g, means[member], factors[member], math.sqrt(weights[member] / total), is_angle)
         store_filter(g, new_means[group], new_factors[group])

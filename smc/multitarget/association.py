@@ -65,8 +65,7 @@ def marginals(pairs: Pairs, weights: np.ndarray, n_tracks: int, n_detections: in
     A pair's weight is the odds of that detection's coming from that track, against their both being left alone.
     """
     found = Marginals(np.empty(len(weights)), np.empty(n_tracks), np.empty(n_detections))
-    by_detection = pairs.detections.argsort(kind="stable")
-    _propagate(*pairs, weights, by_detection, np.empty((2, len(weights))), np.empty(n_tracks, np.int64), *found)
+    _propagate(*pairs, weights, *found)
     return found
 
 
@@ -123,25 +122,33 @@ def _sweep(
 
 
 @routine
-def _one_plus_the_others(terms: np.ndarray, members: np.ndarray, first: int, stop: int) -> tuple[float, int, float]:
+def _group(owners: np.ndarray, firsts: np.ndarray, members: np.ndarray) -> None:
+    """List the pairs by their owners, by counting. Those of owner k are at ``firsts[k] : firsts[k + 1]``."""
+    for owner in owners:
+        firsts[owner] += 1
+    for owner in range(1, len(firsts)):
+        firsts[owner] += firsts[owner - 1]
+    for pair in range(len(owners) - 1, -1, -1):
+        firsts[owners[pair]] -= 1
+        members[firsts[owners[pair]]] = pair
+
+
+@routine
+def _one_plus_the_others(terms: np.ndarray, members: np.ndarray) -> tuple[float, int, float]:
     """Return one plus the sum of some terms; the member with the largest; and the same without that, unrounded."""
-    largest, rest = members[first], 1.0
-    for member in members[first + 1 : stop]:
-        rest += min(terms[member], terms[largest])
-        largest = member if terms[member] > terms[largest] else largest
-    return rest + terms[largest], largest, rest
+    largest, top, rest = -1, 0.0, 1.0
+    for member in members:
+        rest += min(terms[member], top)
+        if terms[member] > top:
+            largest, top = member, terms[member]
+    return rest + top, largest, rest
 
 
-@entry(
-    integers(), integers(), floats(), integers(), floats(2), integers(), floats(), floats(), floats(), allocates=True
-)
+@entry(integers(), integers(), floats(), floats(), floats(), floats(), allocates=True)
 def _propagate(
     tracks: np.ndarray,
     detections: np.ndarray,
     weights: np.ndarray,
-    by_detection: np.ndarray,
-    work: np.ndarray,
-    is_stale: np.ndarray,
     to_tracks: np.ndarray,
     missed: np.ndarray,
     unclaimed: np.ndarray,
@@ -149,36 +156,37 @@ def _propagate(
     """Pass the messages until they settle, and leave the pairs' probabilities in `to_tracks`.
 
     A track sends a detection w / (1 + the sum of w m over its other pairs), where m are the messages that it has had.
-    A detection sends a track 1 / (1 + the sum of its messages from other tracks).
+    A detection sends a track 1 / (1 + the sum of its messages from other tracks). Only a node with news sends any.
     """
-    products, to_detections, by_track, n = work[0], work[1], np.arange(len(weights)), len(weights)
-    to_tracks[:], missed[:], unclaimed[:], is_stale[:] = 1.0, 1.0, 1.0, True
+    n, n_tracks, n_detections = len(weights), len(missed), len(unclaimed)
+    products, to_detections = np.zeros(n), np.zeros(n)
+    by_track, track_firsts = np.zeros(n, np.int64), np.zeros(n_tracks + 1, np.int64)
+    by_detection, detection_firsts = np.zeros(n, np.int64), np.zeros(n_detections + 1, np.int64)
+    _group(tracks, track_firsts, by_track)
+    _group(detections, detection_firsts, by_detection)
+    has_sent, has_answered = np.zeros(n_tracks, np.int64), np.zeros(n_detections, np.int64)
+    to_tracks[:] = 1.0
     for _ in range(_MOST_ITERATIONS):
-        first, has_changed = 0, False
-        while first < n:
-            track, stop = tracks[first], first + 1
-            while stop < n and tracks[stop] == track:
-                stop += 1
-            if is_stale[track]:
-                for pair in range(first, stop):
+        for track in range(n_tracks):
+            if not has_sent[track]:
+                own = by_track[track_firsts[track] : track_firsts[track + 1]]
+                for pair in own:
                     products[pair] = weights[pair] * to_tracks[pair]
-                total, largest, rest = _one_plus_the_others(products, by_track, first, stop)
-                for pair in range(first, stop):
+                total, largest, rest = _one_plus_the_others(products, own)
+                for pair in own:
                     to_detections[pair] = weights[pair] / (rest if pair == largest else total - products[pair])
-                missed[track], is_stale[track] = 1 / total, False
-            first = stop
-        first = 0
-        while first < n:
-            detection, stop = detections[by_detection[first]], first + 1
-            while stop < n and detections[by_detection[stop]] == detection:
-                stop += 1
-            total, largest, rest = _one_plus_the_others(to_detections, by_detection, first, stop)
-            unclaimed[detection] = 1 / total
-            for pair in by_detection[first:stop]:
-                message = 1 / (rest if pair == largest else total - to_detections[pair])
-                if abs(message - to_tracks[pair]) > _SETTLED * message:
-                    to_tracks[pair], is_stale[tracks[pair]], has_changed = message, True, True
-            first = stop
+                    has_answered[detections[pair]] = False
+                missed[track], has_sent[track] = 1 / total, True
+        has_changed = False
+        for detection in range(n_detections):
+            if not has_answered[detection]:
+                own = by_detection[detection_firsts[detection] : detection_firsts[detection + 1]]
+                total, largest, rest = _one_plus_the_others(to_detections, own)
+                for pair in own:
+                    message = 1 / (rest if pair == largest else total - to_detections[pair])
+                    if abs(message - to_tracks[pair]) > _SETTLED * message:
+                        to_tracks[pair], has_sent[tracks[pair]], has_changed = message, False, True
+                unclaimed[detection], has_answered[detection] = 1 / total, True
         if not has_changed:
             break
     for pair in range(n):

@@ -99,6 +99,7 @@ def track_targets(
 def _estimated_rates(run: SceneFilter, scans: list[Scan]) -> Rates:
     """Maximise the likelihood by EM. The first pass changes the rates as it goes, which gives a good start."""
     rates, share = None, _SETTLED_BY_PARTICLES if run.method.needs_generator else _SETTLED
+    tried: list[Rates] = []
     for _ in range(_MOST_PASSES):
         progress = run.start()
         with collected_warnings(quiet=True) as notes:
@@ -108,9 +109,11 @@ def _estimated_rates(run: SceneFilter, scans: list[Scan]) -> Rates:
             # The last pass gives the others.
             if note.category is UserWarning and note != progress.time_history.warning:
                 warn(note)
-        earlier, (rates, errors) = rates, run.estimates(progress.belief)
-        if earlier is not None and have_settled(earlier, rates, errors, share):
+        rates, errors = run.estimates(progress.belief)
+        # A doubtful track that comes and goes can make the passes go round in a cycle, which ends them too.
+        if any(have_settled(earlier, rates, errors, share) for earlier in tried):
             return rates
+        tried.append(rates)
     warn(f"The rates were still changing after {_MOST_PASSES} passes. Give the model some of them.", ConvergenceWarning)
     assert rates is not None
     return rates

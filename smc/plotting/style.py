@@ -134,8 +134,8 @@ def band(axes: Any, t: np.ndarray, low: np.ndarray, high: np.ndarray, colour: st
     axes.fill_between(t[firsts], low, high, known, color=colour, alpha=0.18, linewidth=0, **style)
 
 
-def dots(axes: Any, x: np.ndarray, y: np.ndarray, label: str) -> None:
+def dots(axes: Any, x: np.ndarray, y: np.ndarray, label: str, **changes: Any) -> None:
     """Draw readings behind all else. Many are drawn as an image, which keeps a vector file small."""
     many = len(x) > _MOST_POINTS
     style = {"color": GREY, "markersize": 1 if many else 3.5, "markeredgewidth": 0, "rasterized": many, "zorder": 0.5}
-    axes.plot(x, y, "o", label=label, **style)
+    axes.plot(x, y, "o", label=label, **style | changes)

@@ -11,7 +11,8 @@ from smc.plotting import style
 from smc.plotting.style import BLACK, COLOURS, Y_LABEL_WIDTH, Target, text
 from smc.results.targets import TargetTracks
 
-_MOST_NUMBERED = 50
+_MOST_NUMBERED = 40
+_FAINT = {"markersize": 2.2, "alpha": 0.6}
 
 
 def in_the_plane(result: TargetTracks, names: list[Any], ax: Target, truth: pd.DataFrame | None) -> Any:
@@ -19,7 +20,7 @@ def in_the_plane(result: TargetTracks, names: list[Any], ax: Target, truth: pd.D
     (panel,) = axes = style.panels(ax, 1, height=4.6)
     (x, y), tracks = names, result._tracks
     if _is_detected(result, x) and _is_detected(result, y):
-        style.dots(panel, *(result._places[:, result._labels.index(name)] for name in names), "detections")
+        style.dots(panel, _detected(result, x), _detected(result, y), "detections", **_FAINT)
     if truth is not None and x in truth and y in truth:
         _draw_truth(panel, truth[x].to_numpy(), truth[y].to_numpy(), truth)
     _draw_tracks(panel, tracks[x].to_numpy(), tracks[y].to_numpy(), tracks.track.to_numpy())
@@ -34,8 +35,7 @@ def against_time(result: TargetTracks, names: list[Any], ax: Target, truth: pd.D
     axes, tracks = style.panels(ax, len(names), height=3.0 if len(names) < 3 else 1.6), result._tracks
     for panel, name in zip(axes, names, strict=True):
         if _is_detected(result, name):
-            places = result._places[:, result._labels.index(name)]
-            style.dots(panel, style.times(result._assignments.index), places, "detections")
+            style.dots(panel, style.times(result._assignments.index), _detected(result, name), "detections", **_FAINT)
         if truth is not None and name in truth:
             _draw_truth(panel, style.times(truth.index), truth[name].to_numpy(), truth)
         _draw_tracks(panel, style.times(tracks.index), tracks[name].to_numpy(), tracks.track.to_numpy())
@@ -44,9 +44,13 @@ def against_time(result: TargetTracks, names: list[Any], ax: Target, truth: pd.D
     return style.finish(axes)
 
 
+def _detected(result: TargetTracks, name: Any) -> np.ndarray:
+    return result._places[:, result._labels.index(name)]
+
+
 def _is_detected(result: TargetTracks, name: Any) -> bool:
     """Return whether one detection says much of a state. If it does not, they all give much the same mean."""
-    places, values = result._places[:, result._labels.index(name)], result._tracks[name].to_numpy()
+    places, values = _detected(result, name), result._tracks[name].to_numpy()
     return len(places) > 0 and places.std() > (0.5 * values.std() if len(values) else 0.0)
 
 

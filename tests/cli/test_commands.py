@@ -19,7 +19,7 @@ from smc.cli.catalogue import CATALOGUE
 from tests.oracles import reference_file
 
 ROOT = Path(__file__).parents[2]
-COMMANDS = ["filter", "smooth", "forecast", "fit", "compare", "simulate", "models", "demo"]
+COMMANDS = ["filter", "smooth", "forecast", "fit", "compare", "track", "simulate", "models", "demo"]
 NILE, SET = "nile.csv --model local-level", "--set sigma=38 --set noise=123"
 OWN = """
 import smc

@@ -130,6 +130,29 @@ def test_modes(key, engine):
     check(Algorithm(functools.partial(without_the_coin, smc.imm_filter), takes_slopes=True), engine, problem)
 
 
+@pytest.mark.parametrize("method", ["kalman", "extended", "unscented", "imm", "particle"])
+@pytest.mark.parametrize("smooth", [False, True])
+@pytest.mark.parametrize("key", ["density", "singular"])
+def test_one_target_among_many(key, smooth, method):
+    """Nothing is missed and nothing is false, so there is one certain target. A detection must be whole, and alone."""
+    problem = Problem(0, dataclasses.replace(CHOSEN[key], missing=False, equal_times=False, late_branches=False))
+    data, sensors = problem.data, problem.model.observation
+    angles = {"bearing": (-180, 180) if key == "density" else (-np.pi, np.pi)}
+    reach = 1e3 * problem.features.unit
+    region = {name: (data[name].min() - reach, data[name].max() + reach) for one in sensors for name in one.columns}
+    rates = {"detection": 1, "survival": 1, "birth_rate": 0, "clutter_rate": 0, "initial_count": 1}
+    scene = smc.MultiTargetModel(problem.model, region | angles, **rates)
+    is_random = method == "particle"
+    runs = [
+        smc.track_targets(scene, data, smooth=smooth, method=method, rng=seed).tracks
+        for seed in range(N_RUNS if is_random else 1)
+    ]
+    labels = [name for name in runs[0] if f"{name}_std" in runs[0]]
+    found = [problem.in_plain_units(run[labels], run.filter(like="_std").set_axis(labels, axis=1)) for run in runs]
+    exact = problem.oracle.moments(lambda row: len(data) if smooth else row)
+    agree(found, exact, 1e-10 + 1e-14 * problem.features.origin)
+
+
 def test_the_generator_mixes_every_pair_of_features():
     table = pd.DataFrame([dataclasses.asdict(Features.draw(np.random.default_rng(seed))) for seed in range(200)])
     table = table.astype(str).fillna("None")

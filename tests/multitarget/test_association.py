@@ -55,8 +55,7 @@ def test_probabilities_are_exact_on_a_tree(seed):
 def test_the_error_in_a_crowd_is_as_the_manual_gives_it():
     crowds = [a_crowd(np.random.default_rng(seed), 4) for seed in range(100)]
     errors = np.array([np.abs(propagated(weights) - enumerated(weights)).max() for weights in crowds])
-    print(np.median(errors), errors.max())
-    assert np.median(errors) < 0.15 and errors.max() < 0.35
+    assert (round(np.median(errors), 2), round(errors.max(), 2)) == (0.07, 0.25)
 
 
 @pytest.mark.parametrize("is_angle", [(0, 0), (0, 1), (1, 0), (1, 1)])

@@ -32,12 +32,16 @@ CASES = {
 def test_targets_are_found_with_honest_errors(name):
     make, options, words = CASES[name]
     scene = make()
-    truth, detections = scene.simulate(40, rng=0)
-    online, smoothed = (smc.track_targets(scene, detections, smooth=smooth, **options) for smooth in (False, True))
-    assert words in online.method and mota(truth, online) > 0.85 and mota(truth, smoothed) > 0.95
-    for result in online, smoothed:
-        assert 0.75 < np.sqrt(np.mean(scenes.standardised_errors(truth, result.tracks) ** 2)) < 1.3
-    assert smoothed.tracks.x_std.mean() < 0.8 * online.tracks.x_std.mean()
+    scores = []
+    for seed in range(3):
+        truth, detections = scene.simulate(40, rng=seed)
+        for smooth in False, True:
+            result = smc.track_targets(scene, detections, smooth=smooth, **options)
+            errors = scenes.standardised_errors(truth, result.tracks)
+            scores.append([mota(truth, result), np.sqrt(np.mean(errors**2)), result.tracks.x_std.mean()])
+    motas, errors, stds = np.reshape(scores, (3, 2, 3)).mean(axis=0).T
+    assert words in result.method and motas[0] > 0.85 and motas[1] > 0.95
+    assert errors.min() > 0.75 and errors.max() < 1.3 and stds[1] < 0.8 * stds[0]
 
 
 def test_the_first_scan_follows_from_the_intensities():
@@ -263,7 +267,7 @@ def test_the_pedestrians_of_tud_campus():
     def score(**options):
         tracks = smc.track_targets(scene, detections, **options).tracks
         found = tracks.assign(left=tracks.x - tracks.width / 2, top=tracks.y - tracks.height / 2)
-        return 100 * smc.metrics.clear_mot(truth, found, overlap=0.5, identities=("target", "track")).mota
+        return 100 * smc.metrics.clear_mot(truth, found, overlap=0.5).mota
 
     print(score(smooth=True), score(coasting=False), score())
     assert score(smooth=True) >= 66 and score(coasting=False) > score() > 45
