@@ -44,9 +44,10 @@ class Job:
         The maximum of the likelihood, once `parameters` has found it.
     """
 
-    def __init__(self, shared: Shared, own_file: Path | None, are_scans: bool = False) -> None:
+    def __init__(self, shared: Shared, own_file: Path | None, scene_names: Collection[str] = ()) -> None:
+        """For a scene of many targets, `scene_names` are the further numbers that ``--set`` may give."""
         self.shared = shared
-        self._are_scans = are_scans
+        self._scene_names = scene_names
         self.seed = seed_of(shared.seed)
         self.fit: Fit | None = None
         self.plane: Any = None
@@ -103,12 +104,14 @@ class Job:
         index = self.data.index
         span = "one step apart" if index.name is None else f"from {index.name} {index[0]} to {index[-1]}"
         say(f"Read {len(index):,} rows, {span}.")
-        if not self._are_scans and (n_repeats := index.duplicated().sum()):
+        if not self._scene_names and (n_repeats := index.duplicated().sum()):
             say(f"Rows that repeat a time are further readings of the same state: {n_repeats:,} of them.")
 
     def _parse_values(self, names: Collection[str], numeric: Collection[str]) -> None:
         """Keep the values of ``--set`` as `fixed`, and those of ``--start`` as `starts`."""
-        self.fixed = values_of(self.shared.settings, "--set", names, numeric)
+        self.fixed = values_of(
+            self.shared.settings, "--set", [*names, *self._scene_names], [*numeric, *self._scene_names]
+        )
         self.starts = values_of(self.shared.start, "--start", numeric, numeric)
 
     def _set_up_ready_made(self) -> dict[str, float]:
@@ -123,7 +126,7 @@ class Job:
         if shared.lat and columns:
             raise ValueError("A ready-made model sees --lat and --lon, or else --columns. Give one or the other.")
         self._load_data(columns, others=not columns and not shared.lat)
-        if self._are_scans and not columns and {"x", "y"} <= set(self.data):
+        if self._scene_names and not columns and {"x", "y"} <= set(self.data):
             columns = ["x", "y"]
             self.data = self.data if shared.lat else self.read(shared.file, columns, others=False)
         if not columns and not shared.lat:
@@ -150,6 +153,8 @@ class Job:
         own = choosing.load(shared.model, path)
         if shared.time_unit is not None:
             raise ValueError("--time-unit is for ready-made models. Give time_unit to your own StateSpaceModel.")
+        if shared_names := [name for name in own.names if name in self._scene_names]:
+            raise ModelError(f"The model's parameter {shared_names[0]!r} has the name of one of the rates. Rename it.")
         self._build = own.build
         self.prior = own.prior
         marginals = Prior(own.prior).distributions if own.prior else {}
@@ -157,8 +162,9 @@ class Job:
         guesses = own.guesses | {name: medians[name] for name in own.required if name in medians}
         self._parse_values(own.names, own.guesses)
         guesses |= self.starts
+        own_fixed = {name: value for name, value in self.fixed.items() if name not in self._scene_names}
         try:
-            observed = specify(own.build(**guesses | self.fixed)).columns
+            observed = specify(own.build(**guesses | own_fixed)).columns
         except InvalidValueError as error:
             error.add_note(f"The parameters were {guesses | self.fixed}. Give others, with --start or --set.")
             raise

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import math
 from typing import Any
@@ -12,7 +11,6 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 import smc
-from smc.cli import choosing
 from smc.cli.catalogue import CATALOGUE
 from smc.cli.jobs import Job
 from smc.cli.messages import say
@@ -36,13 +34,11 @@ def track(shared: Shared, ends: list[str] | None, **options: Any) -> None:
         raise ModelError(f"{shared.model} describes one series. For targets, use one of {moving}.")
     has_speed = shared.model in CATALOGUE and CATALOGUE[shared.model].moved != "position"
     names = [*Rates._fields, *[_SPEED] * has_speed]
-    own = [pair for pair in shared.settings or () if pair.partition("=")[0].strip() in names]
-    rates = choosing.values_of(own, "--set", names, names)
-    shared = dataclasses.replace(shared, settings=[pair for pair in shared.settings or () if pair not in own])
 
-    with started(shared, are_scans=True) as (job, output):
+    with started(shared, scene_names=names) as (job, output):
         if job.data.index.name is None:
             raise DataError(f"Say which column holds each detection's time or scan, with --time: {list(job.data)}.")
+        rates = {name: job.fixed.pop(name) for name in names if name in job.fixed}
         scenes = _Scenes(job, ends, rates, has_speed)
         parameters = scenes.estimated_parameters()
         result = smc.track_targets(scenes.scene(parameters), job.data, rng=job.seed, **options)

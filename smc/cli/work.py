@@ -6,7 +6,7 @@ import contextlib
 import functools
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,12 +32,12 @@ from smc.ssm.model import StateSpaceModel
 
 
 @contextlib.contextmanager
-def started(shared: Shared, *inputs: Path | None, are_scans: bool = False) -> Iterator[tuple[Job, Output]]:
+def started(shared: Shared, *inputs: Path | None, scene_names: Sequence[str] = ()) -> Iterator[tuple[Job, Output]]:
     """Set up a job and its output. Anything that the user's code prints goes to standard error, not the table."""
     own_file = choosing.file_of(shared.model)
     output = Output(shared.out, shared.report, [shared.file, own_file, *inputs])
     with contextlib.redirect_stdout(sys.stderr):
-        yield Job(shared, own_file, are_scans), output
+        yield Job(shared, own_file, scene_names), output
 
 
 def with_degrees(job: Job, table: pd.DataFrame, means: pd.DataFrame, place: int = 0) -> pd.DataFrame:

@@ -106,17 +106,28 @@ class Method(ABC):
         """Return equally weighted states for each component, with shape (tracks, components, any, states)."""
 
     @abstractmethod
-    def readings_of_pool(self, worker: Any) -> np.ndarray:
-        """Return the mean that a worker's sensor would read of each draw of the pool."""
+    def start(self, rng: Any) -> Densities:
+        """Return the one density of a new target."""
+
+    @abstractmethod
+    def moved_pool(self, worker: Any) -> np.ndarray:
+        """Return where a worker's moves might take each draw of the pool."""
+
+    @abstractmethod
+    def readings_at(self, worker: Any, points: np.ndarray) -> np.ndarray:
+        """Return the mean that a worker's sensor would read at each of some states."""
 
     @abstractmethod
     def gates(self, worker: Any, densities: Densities, scan: Scan, rows: np.ndarray, rng: Any) -> Gates: ...
 
     @abstractmethod
     def weigh(
-        self, worker: Any, densities: Densities, pairs: Pairs, scan: Scan, rows: np.ndarray
+        self, worker: Any, densities: Densities, pairs: Pairs, scan: Scan, rows: np.ndarray, are_wide: bool = False
     ) -> tuple[np.ndarray, Any]:
-        """Return each pair's log-density under each component, and whatever `combine` will need."""
+        """Return each pair's log-density under each component, and whatever `combine` will need.
+
+        Densities that `are_wide` may be too wide for one linearisation.
+        """
 
     @abstractmethod
     def combine(
@@ -137,6 +148,6 @@ class Method(ABC):
     @abstractmethod
     def births(self, worker: Any, scan: Scan, rows: np.ndarray, rng: Any) -> Births: ...
 
-    def doubt(self, ess: np.ndarray, births: Births) -> str | None:
-        """Return words for a failure of particles, given the effective sample sizes of the reported tracks."""
+    def doubt(self, ess: np.ndarray, intensities: np.ndarray) -> str | None:
+        """Return words for a failure of particles, given their effective sizes, and first detections' intensities."""
         return None

@@ -17,7 +17,8 @@ from smc.live.time_history import TimeHistory
 from smc.multitarget.densities import Method
 from smc.multitarget.gaussian_targets import NAMES, GaussianTargets
 from smc.multitarget.particle_targets import ParticleTargets
-from smc.multitarget.pmb import Belief, Outcome, ScanUpdate, first_belief
+from smc.multitarget.pmb import Belief, Outcome, first_belief, update
+from smc.multitarget.scan_work import ScanWork
 from smc.multitarget.scans import Scan
 from smc.multitarget.scene import Rates, Scene
 from smc.multitarget.sensing import chance_inside
@@ -90,8 +91,8 @@ class SceneFilter(Machinery):
         n = len(scan.readings)
         rows = np.arange(n) if len(worker.sensor_calls) > 1 else np.zeros(n, np.int64)
         rng = np.random.default_rng([self.key, n_scans]) if self.method.needs_generator else None
-        update = ScanUpdate(self.method, worker, scan, rows, gap, rates, rng)
-        belief, outcome = update(belief, keeps_links, self._new_in_view(worker, scan))
+        work = ScanWork(self.method, worker, scan, rows, gap, rates, rng)
+        belief, outcome = update(work, belief, keeps_links, self._new_in_view(work))
 
         if outcome.doubt and reliable:
             warn(f"At {scan.time}, {outcome.doubt}.", DegeneracyWarning)
@@ -101,13 +102,13 @@ class SceneFilter(Machinery):
             time_history = judged
         return Progress(belief, scheduled.after, n_scans + 1, time_history, reliable and not outcome.doubt), outcome
 
-    def _new_in_view(self, worker: Any, scan: Scan) -> np.ndarray:
+    def _new_in_view(self, work: ScanWork) -> np.ndarray:
         """Return which draws of a new target are in a scan's region. If none is, the pool is no guide, so all count."""
-        if scan.sensor in self._seeing_all or not len(worker.sensor_calls):
+        if work.scan.sensor in self._seeing_all or not len(work.worker.sensor_calls):
             return self._everywhere
-        in_view = chance_inside(self.scene.coverages[scan.sensor], self.method.readings_of_pool(worker)).round()
+        in_view = chance_inside(work.coverage, self.method.readings_at(work.worker, self.method.pool)).round()
         if in_view.all() and not self._reads_covariates:
-            self._seeing_all.add(scan.sensor)
+            self._seeing_all.add(work.scan.sensor)
         return in_view if in_view.any() else self._everywhere
 
     def _require_later(self, cursor: Cursor, scan: Scan) -> None:

@@ -90,8 +90,20 @@ class GaussianTargets(Method):
         points = densities.means[:, :, None] + offsets
         return np.where(self.is_angle, wrap(points), points)
 
-    def readings_of_pool(self, worker: ManyFilters) -> np.ndarray:
-        return worker.readings_of(self.pool, worker.sensor_calls[:1])
+    def start(self, rng: Any) -> Densities:
+        return self._births.start
+
+    def moved_pool(self, worker: ManyFilters) -> np.ndarray:
+        points, (n, d), rng = self.pool, self.pool.shape, np.random.default_rng(1)
+        for call in worker.moves.tolist():
+            means, factors, _ = worker.move(points, np.zeros((n, d, d)), call)
+            points = means + np.einsum("ij,ijk->ik", rng.standard_normal((n, d)), factors)
+            if self._modes is not None:
+                points[:, self._whole] = self.pool[:, self._whole]
+        return points
+
+    def readings_at(self, worker: ManyFilters, points: np.ndarray) -> np.ndarray:
+        return worker.readings_of(points, worker.sensor_calls[:1])
 
     def gates(self, worker: ManyFilters, densities: Densities, scan: Scan, rows: np.ndarray, rng: Any) -> Gates:
         coverage, (means, factors) = self.scene.coverages[scan.sensor], _filters(densities)
@@ -112,11 +124,19 @@ class GaussianTargets(Method):
         return Gates(likeliest, widest, np.sum(weights * inside.reshape(weights.shape), axis=1))
 
     def weigh(
-        self, worker: ManyFilters, densities: Densities, pairs: Pairs, scan: Scan, rows: np.ndarray
+        self,
+        worker: ManyFilters,
+        densities: Densities,
+        pairs: Pairs,
+        scan: Scan,
+        rows: np.ndarray,
+        are_wide: bool = False,
     ) -> tuple[np.ndarray, Any]:
         chosen, detections = self._by_mode(pairs)
         calls, readings = worker.sensor_calls[rows[detections]], scan.readings.take(detections, 0)
-        means, factors, log_densities = worker.condition(*_filters(densities), chosen, calls, readings)
+        means, factors = _filters(densities)
+        starts = means[chosen] if are_wide and not worker.is_linear else None
+        means, factors, log_densities = worker.condition(means, factors, chosen, calls, readings, starts)
         return log_densities.reshape(-1, self.n_components), (chosen, means, factors)
 
     def combine(

@@ -86,8 +86,14 @@ class ParticleTargets(Method):
     def points(self, densities: Densities) -> np.ndarray:
         return densities.means[:, :, None]
 
-    def readings_of_pool(self, worker: _Worker) -> np.ndarray:
-        return self._call(worker, 0, means_and_draws, self.pool, np.random.default_rng(0))[0]
+    def start(self, rng: Any) -> Densities:
+        return _of_particles(self.layout.join(self.scene.model.start(self.n_components, rng))[None])
+
+    def moved_pool(self, worker: _Worker) -> np.ndarray:
+        return self.move(worker, _of_particles(self.pool[None]), np.random.default_rng(1)).means[0]
+
+    def readings_at(self, worker: _Worker, points: np.ndarray) -> np.ndarray:
+        return self._call(worker, 0, means_and_draws, points, np.random.default_rng(0))[0]
 
     def gates(self, worker: _Worker, densities: Densities, scan: Scan, rows: np.ndarray, rng: Any) -> Gates:
         """A box is twice as wide as the particles' own readings reach, so that it follows heavy tails."""
@@ -106,7 +112,7 @@ class ParticleTargets(Method):
         return Gates(means[:, 0] + (low + high) / 2, np.maximum(high - low, least_reach), inside)
 
     def weigh(
-        self, worker: _Worker, densities: Densities, pairs: Pairs, scan: Scan, rows: np.ndarray
+        self, worker: _Worker, densities: Densities, pairs: Pairs, scan: Scan, rows: np.ndarray, are_wide: bool = False
     ) -> tuple[np.ndarray, Any]:
         size = 8 * len(pairs.tracks) * self.n_components * (4 * len(self.is_angle) + 8)
         require_memory(size, f"Weighing {len(pairs.tracks):,} pairs of a track and a detection", "Use fewer particles.")
@@ -142,8 +148,8 @@ class ParticleTargets(Method):
 
         return Births(log_densities, _of_particles(draws).gaussians(self.is_angle).means, densities)
 
-    def doubt(self, ess: np.ndarray, births: Births) -> str | None:
-        if len(births.log_densities) >= _FEWEST_JUDGED and np.isneginf(births.log_densities).all():
+    def doubt(self, ess: np.ndarray, intensities: np.ndarray) -> str | None:
+        if len(intensities) >= _FEWEST_JUDGED and self.scene.rates.birth_rate != 0 and not intensities.any():
             return "no draw of a new target explains any of the detections, so none can begin a track"
         if len(ess) and ess.min() < collapse_threshold(self.n_components):
             return f"a track collapsed to {ess.min():.1f} effective particles. Use more, or give the motion more noise"

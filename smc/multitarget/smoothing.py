@@ -79,5 +79,5 @@ def smooth_tracks(
         means = np.where(is_whole, filtered.means[rows[shown]], states.means[shown])
         factors = np.where(is_whole[:, None], filtered.factors[rows[shown]], states.factors[shown])
         report = Reported(own_numbers[rows[shown]], existence[shown], Gaussians(means, factors))
-        found.append(Smoothed(own_serials, existence / prior, report))
+        found.append(Smoothed(own_serials, existence / np.maximum(prior, 1e-300), report))
     return found[::-1]

@@ -13,12 +13,15 @@ from smc.multitarget.filtering import Progress, SceneFilter
 from smc.multitarget.pmb import Belief
 from smc.multitarget.rates import Counts
 from smc.multitarget.table import DETECTED, EXISTENCE, NUMBER, SERIAL
+from smc.multitarget.undetected import Undetected
 
 
 def stored_progress(progress: Progress, run: SceneFilter) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return values for a checkpoint's header, and arrays."""
     belief = progress.belief
+    as_new, cohorts, cohort_counts, still_for = belief.undetected
     header = {
+        "still_for": still_for,
         "cursor": stored_cursor(progress.cursor, run.feed.rules),
         "dtypes": stored_dtypes(run.method.dtypes),
         "n_scans": progress.n_scans,
@@ -26,7 +29,8 @@ def stored_progress(progress: Progress, run: SceneFilter) -> tuple[dict[str, Any
         "n_begun": belief.n_begun,
         "n_numbered": belief.n_numbered,
     }
-    arrays = {"table": belief.table, "undetected": belief.undetected, **belief.densities._asdict()}
+    arrays = {"table": belief.table, "as_new": as_new, "cohort_counts": cohort_counts, **belief.densities._asdict()}
+    arrays |= {f"cohort_{name}": array for name, array in cohorts._asdict().items()}
     return header, arrays | ({} if belief.counts is None else belief.counts._asdict())
 
 
@@ -38,19 +42,28 @@ def read_progress(section: Section, run: SceneFilter) -> Progress:
     probabilities = np.column_stack([table[:, EXISTENCE], table[:, DETECTED:]])
     section.require(are_in_order and (abs(probabilities - 0.5) < 0.5 + 1e-9).all(), "the tracks are out of range")
 
-    def arrays_like(empty: Any, of_tracks: tuple[str, ...]) -> list[np.ndarray]:
-        shapes = {name: array.shape for name, array in empty._asdict().items()}
-        shapes |= {name: (len(table), *shapes[name][1:]) for name in of_tracks}
-        return [section.array(name, shape) for name, shape in shapes.items()]
+    def densities_of(count: int, prefix: str = "") -> Densities:
+        shapes = {name: (count, *array.shape[1:]) for name, array in first.densities._asdict().items()}
+        found = Densities(*(section.array(prefix + name, shape) for name, shape in shapes.items()))
+        are_weights = (found.weights >= 0).all() and np.allclose(found.weights.sum(axis=1), 1.0)
+        section.require(are_weights, "a track's weights do not sum to one")
+        return found
 
-    densities = Densities(*arrays_like(first.densities, Densities._fields))
-    are_weights = (densities.weights >= 0).all() and np.allclose(densities.weights.sum(axis=1), 1.0)
-    section.require(are_weights, "a track's weights do not sum to one")
-    counts = None if first.counts is None else Counts(*arrays_like(first.counts, ("by_track",)))
-    undetected = section.array("undetected", first.undetected.shape)
-    section.require(min(array.min(initial=0) for array in (undetected, *(counts or ()))) > -1e-6, "a count is negative")
+    counts = None
+    if first.counts is not None:
+        shapes = {name: array.shape for name, array in first.counts._asdict().items()}
+        shapes["by_track"] = (len(table), *shapes["by_track"][1:])
+        counts = Counts(*(section.array(name, shape) for name, shape in shapes.items()))
+    as_new, cohort_counts = (
+        section.array("as_new", first.undetected.as_new.shape),
+        section.array("cohort_counts", (2, None)),
+    )
+    least = min(array.min(initial=0) for array in (as_new, cohort_counts, *(counts or ())))
+    section.require(least > -1e-6, "a count is negative")
+    cohorts = densities_of(cohort_counts.shape[1], "cohort_")
+    undetected = Undetected(as_new, cohorts, cohort_counts, section.value("still_for", float))
     if run.method.needs_generator:  # Particles find out the states' types as they go.
         run.method.dtypes = read_dtypes(section, run.model.layout)
-    belief = Belief(table, densities, counts, undetected, n_begun, n_numbered)
+    belief = Belief(table, densities_of(len(table)), counts, undetected, n_begun, n_numbered)
     cursor = read_cursor(section, run.feed.rules)
     return Progress(belief, cursor, section.count("n_scans"), reliable=section.value("reliable", bool))

@@ -150,7 +150,8 @@ def test_one_target_among_many(key, smooth, method):
     labels = [name for name in runs[0] if f"{name}_std" in runs[0]]
     found = [problem.in_plain_units(run[labels], run.filter(like="_std").set_axis(labels, axis=1)) for run in runs]
     exact = problem.oracle.moments(lambda row: len(data) if smooth else row)
-    agree(found, exact, 1e-10 + 1e-14 * problem.features.origin)
+    by_differences = method == "unscented"  # in its search for a new target
+    agree(found, exact, 1e-10 + 1e-14 * problem.features.origin / (COARSE_STEP if by_differences else 1))
 
 
 def test_the_generator_mixes_every_pair_of_features():

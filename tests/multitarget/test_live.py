@@ -19,6 +19,7 @@ CASES = [
     (scenes.radar_scene, {"coasting": False}),
     (scenes.switching_scene, {}),
     (scenes.two_sensor_scene, {}),
+    (lambda: scene_of(start={("x", "y", "vx", "vy"): smc.Normal([100, 250, 12, 0], 3)}, birth_rate=0.5), {}),
     (scenes.switching_scene, PARTICLES),
 ]
 pytestmark = pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")

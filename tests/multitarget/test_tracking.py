@@ -123,6 +123,15 @@ def test_a_smoothed_track_runs_from_its_first_detection_to_its_last():
     assert 14 in smc.track_targets(scene_of(), detections).tracks.index
 
 
+@pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
+@pytest.mark.parametrize(("make", "options"), [(scene_of, {}), (scene_of, PARTICLES), (scenes.radar_scene, {})])
+def test_a_target_that_is_missed_as_it_leaves_a_gate_is_found_further_on(make, options):
+    start = {("x", "y", "vx", "vy"): smc.Normal([100, 250, 12, 0], [2, 2, 2, 3])}
+    scene = make(start=start, detection=0.6, birth_rate=0.2, initial_count=0, clutter_rate=2)
+    truth, detections = scene.simulate(80, rng=0)
+    assert mota(truth, smc.track_targets(scene, detections, smooth=True, **options)) > 0.85
+
+
 def test_an_empty_scan_lowers_existence_as_bayes_rule_does():
     detections = straight(range(6), (100, 100), (2, 1))[["x", "y"]].reindex([0, 1, 2, 3, 4, 5, 8])
     before, after = smc.track_targets(scene_of(), detections).tracks.existence.iloc[-2:]
@@ -269,5 +278,4 @@ def test_the_pedestrians_of_tud_campus():
         found = tracks.assign(left=tracks.x - tracks.width / 2, top=tracks.y - tracks.height / 2)
         return 100 * smc.metrics.clear_mot(truth, found, overlap=0.5).mota
 
-    print(score(smooth=True), score(coasting=False), score())
     assert score(smooth=True) >= 66 and score(coasting=False) > score() > 45
