@@ -32,9 +32,9 @@ def with_room(table: np.ndarray, n_detections: int) -> np.ndarray:
 def place(table: np.ndarray, sensor: int, gates: Gates | None) -> tuple[Any, Any]:
     """Note where the tracks are. Return the chance that each is in some sensor's region, and if so in this one's."""
     if gates is not None:
-        table[:, INSIDE + sensor] = gates.inside
+        table[:, INSIDE + sensor] = np.minimum(gates.inside, 1.0)  # A sum of weights may be rounded to over one.
     if table.shape[1] == INSIDE + 1:
-        return 1.0 if gates is None else gates.inside, 1.0
+        return 1.0 if gates is None else table[:, INSIDE].copy(), 1.0
     anywhere = table[:, INSIDE:].max(axis=1)
     return 1.0 if gates is None else anywhere, table[:, INSIDE + sensor] / np.maximum(anywhere, LEAST)
 
