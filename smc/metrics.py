@@ -139,16 +139,34 @@ def _rows_by_time(truth: Any, estimates: Any) -> tuple[pd.Index, Iterator[tuple[
     """Return the times that either frame has, and the rows of both at each."""
     if not (isinstance(truth, pd.DataFrame) and isinstance(estimates, pd.DataFrame)):
         raise DataError("The truth and the estimates must be frames that are indexed by time.")
-    if len(truth) and len(estimates) and not truth.index.isin(estimates.index).any():
+    for frame in truth, estimates:
+        _require_times(frame)
+    every_time = truth.index.unique().union(estimates.index.unique()).sort_values()
+    is_new = np.ones(len(every_time), bool)
+    if every_time.dtype.kind == "f" and truth.index.nunique() > 1:  # Times that differ only by rounding are one.
+        is_new[1:] = np.diff(every_time) > 1e-6 * np.diff(np.unique(truth.index)).min()
+    times, places = (
+        every_time[is_new],
+        [(is_new.cumsum() - 1)[every_time.get_indexer(one.index)] for one in (truth, estimates)],
+    )
+    if len(truth) and len(estimates) and not np.isin(*places).any():
         raise DataError(
             f"The truth and the estimates share no time: they begin at {truth.index[0]!r} and {estimates.index[0]!r}."
         )
-    times = truth.index.unique().union(estimates.index.unique()).sort_values()
-    by_time = []
-    for frame in truth, estimates:
-        places = times.get_indexer(frame.index)
-        by_time.append(np.split(places.argsort(kind="stable"), np.bincount(places, minlength=len(times)).cumsum())[:-1])
+    by_time = [
+        np.split(own.argsort(kind="stable"), np.bincount(own, minlength=len(times)).cumsum())[:-1] for own in places
+    ]
     return times, zip(*by_time, strict=True)
+
+
+def _require_times(frame: pd.DataFrame) -> None:
+    index = frame.index
+    is_alone = any(name in frame and frame[name].nunique() == 1 for name in ("target", "track"))
+    is_default = isinstance(index, pd.RangeIndex) and index.name is None and index.start == 0 and len(index) > 1
+    if isinstance(index, pd.MultiIndex) or (is_default and not is_alone):
+        raise DataError(
+            "Both frames must be indexed by time alone. Use set_index; or if 0, 1, 2 are times, name the index."
+        )
 
 
 def _column(frame: pd.DataFrame, name: Hashable) -> pd.Series:

@@ -83,7 +83,14 @@ class Method(ABC):
         self.scene = scene
         self.layout = scene.model.layout
         self.is_angle = self.layout.angular()
-        self.pool = self.layout.join(scene.model.start(_POOL, np.random.default_rng(0)))
+        self._draws: dict[int, np.ndarray] = {}
+        self.pool = self.draws(_POOL)
+
+    def draws(self, count: int) -> np.ndarray:
+        """Return some draws of a new target, which are the same at each call."""
+        if count not in self._draws:
+            self._draws[count] = self.layout.join(self.scene.model.start(count, np.random.default_rng(0)))
+        return self._draws[count]
 
     @property
     @abstractmethod

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from smc.errors import DataError, DegeneracyWarning, check_choice, check_count, warn
 from smc.live.feed import Scheduled
@@ -24,10 +25,13 @@ from smc.multitarget.scene import Rates, Scene
 from smc.multitarget.sensing import chance_inside
 from smc.multitarget.table import EXISTENCE
 from smc.schedule.cursor import Cursor
+from smc.schedule.records import Record
 from smc.schedule.rules import EVERY_ROW, FIRST_SENSOR
 
 METHODS = ("auto", *NAMES, "particle")
 _N_PARTICLES = 2000
+# Draws of a new target record where the sensors have looked. Their number is raised until a region holds enough.
+_FEWEST_IN_VIEW, _MOST_DRAWS = 32, 2**18
 
 
 class Progress(NamedTuple):
@@ -63,8 +67,7 @@ class SceneFilter(Machinery):
             self.method = GaussianTargets(scene, method, self.feed.trial())
         rules = self.feed.rules
         self._reads_covariates = bool(rules.dependencies.covariates or rules.covariates or scene.functions)
-        self._everywhere = np.ones(len(self.method.pool))
-        self._seeing_all = {place for place, sensor in enumerate(model.sensors) if not sensor.has_distribution}
+        self._seeing_all: set[tuple[int, int]] = set()  # a sensor, and a count of draws
 
     def start(self) -> Progress:
         return Progress(first_belief(self.method, keeps_counts=not self.scene.rates.are_known))
@@ -92,7 +95,9 @@ class SceneFilter(Machinery):
         rows = np.arange(n) if len(worker.sensor_calls) > 1 else np.zeros(n, np.int64)
         rng = np.random.default_rng([self.key, n_scans]) if self.method.needs_generator else None
         work = ScanWork(self.method, worker, scan, rows, gap, rates, rng)
-        belief, outcome = update(work, belief, keeps_links, self._new_in_view(work))
+        if not (cursor.latest and cursor.counts[FIRST_SENSOR + scan.sensor]):
+            belief = self._with_enough_draws(work, belief)
+        belief, outcome = update(work, belief, keeps_links, self._new_in_view(work, belief.undetected.as_new.shape[1]))
 
         if outcome.doubt and reliable:
             warn(f"At {scan.time}, {outcome.doubt}.", DegeneracyWarning)
@@ -102,14 +107,31 @@ class SceneFilter(Machinery):
             time_history = judged
         return Progress(belief, scheduled.after, n_scans + 1, time_history, reliable and not outcome.doubt), outcome
 
-    def _new_in_view(self, work: ScanWork) -> np.ndarray:
-        """Return which draws of a new target are in a scan's region. If none is, the pool is no guide, so all count."""
-        if work.scan.sensor in self._seeing_all or not len(work.worker.sensor_calls):
-            return self._everywhere
-        in_view = chance_inside(work.coverage, self.method.readings_at(work.worker, self.method.pool)).round()
+    def _with_enough_draws(self, work: ScanWork, belief: Belief) -> Belief:
+        count = before = belief.undetected.as_new.shape[1]
+        while (n_in_view := self._new_in_view(work, count).sum()) < _FEWEST_IN_VIEW and count < _MOST_DRAWS:
+            count *= 4
+        if n_in_view < _FEWEST_IN_VIEW / 8:
+            warn(
+                f"At {work.scan.time}, only {n_in_view:.0f} of {count:,} new targets would be in the sensor's region. "
+                "If that is its usual share, where it has looked cannot be followed. Narrow the target's `initial`."
+            )
+        return belief if count == before else belief._replace(undetected=belief.undetected.with_draws(count))
+
+    def _new_in_view(self, work: ScanWork, count: int) -> np.ndarray:
+        """Return a one for each of so many draws of a new target that is in a scan's region.
+
+        If the scan cannot say what its sensor would read, it is taken to have seen all of a wide view, and none of a
+        narrow one.
+        """
+        if (work.scan.sensor, count) in self._seeing_all or not self.model.sensors[work.scan.sensor].has_distribution:
+            return np.ones(count)
+        if not len(work.worker.sensor_calls):
+            return np.full(count, float(count == len(self.method.pool)))
+        in_view = chance_inside(work.coverage, self.method.readings_at(work.worker, self.method.draws(count))).round()
         if in_view.all() and not self._reads_covariates:
-            self._seeing_all.add(work.scan.sensor)
-        return in_view if in_view.any() else self._everywhere
+            self._seeing_all.add((work.scan.sensor, count))
+        return in_view
 
     def _require_later(self, cursor: Cursor, scan: Scan) -> None:
         tick, kind = scan.now
@@ -128,6 +150,9 @@ class SceneFilter(Machinery):
         is_detailed = self._reads_covariates or not sensor.has_distribution
         others = [name for name in self.model.columns if name not in sensor.columns] if is_detailed else None
         records = scan.records(sensor.columns, self.scene.coverages[scan.sensor].units, others)
+        if is_detailed and not len(scan.readings) and sensor.has_distribution and self._has_covariates(records[0]):
+            # The made-up readings are never weighed. They make the sensor say which tracks are in its region.
+            records = [{**records[0], **dict.fromkeys(sensor.columns, 0.0)}]
         scheduled = self.feed.read(cursor, Message(records, scan.time, scan.now))
         try:
             return scheduled, self.feed.worker(scheduled, "scan", self.method.make_worker)
@@ -136,3 +161,8 @@ class SceneFilter(Machinery):
                 raise
         self._reads_covariates = True  # It does so only in some rows, which a trial did not show.
         return self._prepare(cursor, scan)
+
+    def _has_covariates(self, record: Record) -> bool:
+        rules = self.feed.rules
+        needed = set(rules.dependencies.covariates).difference(rules.dependencies.move_covariates, rules.covariates)
+        return all(pd.notna(record.get(name)) for name in needed)

@@ -201,7 +201,11 @@ class GaussianTargets(Method):
         point, calls = self.pool[:1], worker.sensor_calls[rows]
         factor = np.zeros((1, *point.shape[1:] * 2))
         means, _, noises = worker.expect(point, factor, np.zeros(len(rows), np.int64), calls).swapaxes(0, 1)
-        require_one_view(np.abs(means - means[0]) > 1e-9 * noises + 1e-12 * np.abs(means), scan, self.scene)
+        require_one_view(
+            np.abs(means - means[0]) > 1e-9 * noises + 1e-12 * np.abs(means),
+            scan.time,
+            self.scene.model.sensors[scan.sensor],
+        )
         return calls[[noises.prod(axis=1).argmax()]], noises.max(axis=0)
 
 

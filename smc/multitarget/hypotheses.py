@@ -21,6 +21,8 @@ class Hypotheses(NamedTuple):
 
     Attributes
     ----------
+    shares : array of shape (pairs,)
+        The pairs' probabilities without swaps.
     existence, detected : array of shape (tracks,)
         The probability that each one's target exists; and that it was detected, if it does.
     missed, taken : array of shape (tracks, components), and (pairs, components)
@@ -28,6 +30,7 @@ class Hypotheses(NamedTuple):
     """
 
     marginals: Marginals
+    shares: np.ndarray
     existence: np.ndarray
     detected: np.ndarray
     missed: np.ndarray
@@ -52,8 +55,10 @@ def weigh_hypotheses(
     _find_odds(existence, detectable, *pairs, log_densities, unexplained, odds, pair_odds, taken)
     marginals = association.marginals(pairs, pair_odds, *counts)
     shares = association.without_swaps(pairs, marginals.pairs, *counts)
-    found = Hypotheses(marginals, np.empty(len(existence)), np.zeros(len(existence)), np.empty(weights.shape), taken)
-    _normalise(weights, detectable, marginals.missed * odds, pairs.tracks, shares, *found[1:])
+    found = Hypotheses(
+        marginals, shares, np.empty(len(existence)), np.zeros(len(existence)), np.empty(weights.shape), taken
+    )
+    _normalise(weights, detectable, marginals.missed * odds, pairs.tracks, *found[1:])
     return found
 
 

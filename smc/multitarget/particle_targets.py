@@ -186,7 +186,11 @@ class ParticleTargets(Method):
         tried = np.array([self._call(worker, row, means_and_draws, states, np.random.default_rng(0)) for row in rows])
         means, spans = tried[:, 0, 0], np.ptp(tried[:, 1], axis=1)
         has_mean = means != tried[:, 1, 0]
-        require_one_view(has_mean & (np.abs(means - means[0]) > 1e-9 * spans + 1e-12 * np.abs(means)), scan, self.scene)
+        require_one_view(
+            has_mean & (np.abs(means - means[0]) > 1e-9 * spans + 1e-12 * np.abs(means)),
+            scan.time,
+            self.scene.model.sensors[scan.sensor],
+        )
         return rows[spans.prod(axis=1).argmax()], spans.max(axis=0)
 
 

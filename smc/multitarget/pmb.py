@@ -21,7 +21,7 @@ from smc.multitarget.densities import Densities, Method
 from smc.multitarget.hypotheses import TINY, Hypotheses, weigh_hypotheses
 from smc.multitarget.rates import Counts
 from smc.multitarget.scan_work import ScanWork
-from smc.multitarget.table import EXISTENCE, INSIDE, REPORTED, SERIAL
+from smc.multitarget.table import EXISTENCE, REPORTED, SERIAL
 from smc.multitarget.undetected import FirstDetections, Undetected
 
 
@@ -55,7 +55,8 @@ class Outcome(NamedTuple):
         The joint distribution of each one's states at the scan and before it, if they moved and that was asked for.
     serials, existence : array
         Those of the same tracks after the scan, and then of a new track for each detection.
-    pairs, marginals
+    pairs, marginals, shares
+        As in `Hypotheses`.
     places : array of shape (detections, states)
         The mean of the target that each detection would begin.
     doubt : str or None
@@ -68,6 +69,7 @@ class Outcome(NamedTuple):
     existence: np.ndarray
     pairs: Pairs
     marginals: Marginals
+    shares: np.ndarray
     places: np.ndarray
     doubt: str | None
 
@@ -75,11 +77,11 @@ class Outcome(NamedTuple):
 def first_belief(method: Method, keeps_counts: bool) -> Belief:
     n_sensors = len(method.scene.coverages)
     counts = Counts.none(n_sensors) if keeps_counts else None
-    return Belief(np.zeros((0, INSIDE + n_sensors)), method.empty(), counts, Undetected.at_first(method))
+    return Belief(table.no_tracks(n_sensors), method.empty(), counts, Undetected.at_first(method))
 
 
 def update(work: ScanWork, belief: Belief, keeps_links: bool, new_in_view: np.ndarray) -> tuple[Belief, Outcome]:
-    """Take a scan. `new_in_view` has a one for each draw of the method's pool that is in the sensor's region."""
+    """Take a scan. `new_in_view` has a one for each draw of a new target that is in the sensor's region."""
     method, _, scan, _, gap, rates, _ = work
     n_tracks, tracks = len(belief.table), table.with_room(belief.table, len(scan.readings))
 
@@ -114,7 +116,7 @@ def update(work: ScanWork, belief: Belief, keeps_links: bool, new_in_view: np.nd
     places, doubt = firsts.births.means, method.doubt(ess, firsts.intensities)
     return (
         Belief(tracks.take(kept, 0), densities, counts, firsts.left, belief.n_begun + len(is_new), n_numbered),
-        Outcome(lasting, link, tracks[:, SERIAL], tracks[:, EXISTENCE], pairs, found.marginals, places, doubt),
+        Outcome(lasting, link, tracks[:, SERIAL], tracks[:, EXISTENCE], pairs, *found[:2], places, doubt),
     )
 
 

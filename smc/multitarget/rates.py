@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from smc.errors import ModelError
 from smc.multitarget.scene import Rates
 
 # The columns of a track's counts. From _BY_SENSOR on, each sensor has the three below.
@@ -20,6 +21,7 @@ FIRST_DETECTIONS, DETECTIONS, CHANCES = range(3)
 EXISTS, ENDED = range(2)
 # First guesses. Half the detections are false, and a target lasts for fifty scans.
 _DETECTION, _TRUE_SHARE, _LIFE = 0.8, 0.5, 50.0
+_LEAST_HAZARD, _MOST_HAZARD = 1e-13, 700.0
 
 
 def surviving_births(survival: float, gap: float) -> float:
@@ -111,7 +113,12 @@ class Counts(NamedTuple):
         )
         found = Rates(*(events / exposure for events, exposure in events_and_exposures))
         errors = Rates(*(np.sqrt(events) / exposure for events, exposure in events_and_exposures))
-        survival = max(math.exp(-found.survival), 1e-300)
+        if given.survival is None and not _LEAST_HAZARD < found.survival < _MOST_HAZARD:
+            raise ModelError(
+                f"A target seems to last for {1 / found.survival:.3g} units of time, so its survival for one unit "
+                f"cannot be held as a number. Use a unit nearer to the gap between scans, which is {gap:.3g} units."
+            )
+        survival = math.exp(-found.survival)
         found = found._replace(survival=survival)
         errors = errors._replace(
             survival=survival * errors.survival, detection=errors.detection * np.sqrt(1 - np.array(found.detection))

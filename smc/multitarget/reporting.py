@@ -66,18 +66,22 @@ def candidates_of(outcomes: Sequence[Outcome]) -> Candidates:
     sizes = np.array([(len(own.serials), len(own.places), len(own.pairs.tracks)) for own in outcomes])
     n_rows, n_detections, n_pairs = sizes.T
     first_rows, first_detections = np.cumsum(n_rows) - n_rows, np.cumsum(n_detections) - n_detections
-    listed = [
-        (*own.pairs, own.marginals.pairs, own.marginals.unclaimed, own.serials, own.existence) for own in outcomes
-    ]
-    tracks, detections, probabilities, unclaimed, serials, existence = map(np.concatenate, zip(*listed, strict=True))
+    listed = [(*own.pairs, own.shares, *own.marginals[::2], own.serials, own.existence) for own in outcomes]
+    tracks, detections, shares, probabilities, unclaimed, serials, existence = map(
+        np.concatenate, zip(*listed, strict=True)
+    )
     tracks, detections = tracks + first_rows.repeat(n_pairs), detections + first_detections.repeat(n_pairs)
 
     new = np.arange(len(unclaimed)) + (first_rows + n_rows - n_detections - first_detections).repeat(n_detections)
     found = Candidates(np.full((len(new), 2), -1.0), np.zeros((len(new), 2)), unclaimed - existence[new])
     found.serials[:, 1], found.probabilities[:, 1] = serials[new], existence[new]
-    np.maximum.at(found.probabilities[:, 0], detections, probabilities)
-    is_best = probabilities == found.probabilities[detections, 0]
-    found.serials[detections[is_best], 0] = serials[tracks[is_best]]
+    most = np.zeros(len(new))
+    np.maximum.at(most, detections, shares)
+    (best,) = (shares == most[detections]).nonzero()
+    found.serials[detections[best], 0], found.probabilities[detections[best], 0] = (
+        serials[tracks[best]],
+        probabilities[best],
+    )
     return found
 
 
@@ -100,7 +104,12 @@ def assignments_frame(
     best = np.arange(len(numbers)), probabilities.argmax(axis=1)
     is_none = probabilities[best] <= none
 
+    # A track has at most one detection in a scan, so it keeps only its likeliest.
     counts = [len(scan.readings) for scan in scans]
+    claims = np.where(is_none, -1, numbers[best] * len(scans) + np.repeat(np.arange(len(scans)), counts))
+    order = np.lexsort((-probabilities[best], claims))
+    is_none[order[1:][np.diff(claims[order]) == 0]] = True
+
     sensors = np.repeat([scan.sensor for scan in scans], counts)
     sources, rows = (
         np.repeat([scan.source for scan in scans], counts),

@@ -73,14 +73,23 @@ class ScanWork(NamedTuple):
             )
         return pairs
 
-    def detection(self, densities: Densities | None) -> Any:
-        """Return the probability of detecting each component, or without `densities` each draw of the pool."""
-        method, detection = self.method, self.rates.detection[self.scan.sensor]
+    def detection(self, densities: Densities) -> Any:
+        """Return the probability of detecting each component."""
+        detection = self.rates.detection[self.scan.sensor]
+        return self.detection_at(self.method.points(densities)).mean(axis=2) if callable(detection) else detection
+
+    def detection_at(self, points: np.ndarray) -> Any:
+        """Return the probability of detecting a target at each of some states, which fill the last axis."""
+        method, scan, detection = self.method, self.scan, self.rates.detection[self.scan.sensor]
         if not callable(detection):
             return detection
-        points = method.pool[None, :, None] if densities is None else method.points(densities)
         if not points.size:
-            return np.zeros(points.shape[:2])
-        states = method.layout.split(points.reshape(-1, points.shape[3]), method.dtypes)
-        found = method.scene.detection_of(self.scan.sensor, states, self.worker.schedule.timeline)
-        return found.reshape(points.shape[:3]).mean(axis=2)
+            return np.zeros(points.shape[:-1])
+        states = method.layout.split(points.reshape(-1, points.shape[-1]), method.dtypes)
+        found, read = method.scene.detection_of(scan.sensor, states, self.worker.schedule.timeline)
+        for name in read:
+            if name in scan.frame and scan.frame[name].iloc[scan.rows].nunique(dropna=False) > 1:
+                raise DataError(
+                    f"`detection` reads {name!r}, which must be the same throughout the scan of {scan.time}."
+                )
+        return found.reshape(points.shape[:-1])

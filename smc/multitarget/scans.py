@@ -10,12 +10,14 @@ import pandas as pd
 
 from smc.errors import DataError, suggest, warn
 from smc.multitarget.scene import Scene
+from smc.multitarget.sensing import chance_inside
 from smc.schedule.cells import date_column, read_numbers, row_label
 from smc.schedule.clock import Time, advise_set_index, read_times
 from smc.schedule.records import Record
 from smc.ssm.sensor_calls import LARGEST_RADIANS
 
-_FEWEST_JUDGED = 10  # times, before sensors that never report together are taken to be on clocks of their own
+_FEWEST_JUDGED = 10  # times or detections, before a warning
+_BURST = 30
 
 
 class Scan(NamedTuple):
@@ -89,9 +91,10 @@ def scans_of(scene: Scene, frames: Sequence[pd.DataFrame]) -> list[Scan]:
 
 
 def _require_times(frame: pd.DataFrame) -> None:
-    if frame.index.name is None and len(frame) > 1 and frame.index.equals(pd.RangeIndex(len(frame))):
+    index = frame.index
+    if index.name is None and index.dtype.kind == "i" and len(index) > 1 and index.equals(pd.RangeIndex(len(index))):
         name = date_column(frame)
-        advice = "Index them by time, or by the number of the scan." if name is None else advise_set_index(name)
+        advice = "Index them by time, or give the index a name if it is so." if name is None else advise_set_index(name)
         raise DataError(f"The detections have a default index, so each would be a scan of its own. {advice}")
 
 
@@ -113,11 +116,21 @@ def _scans_of_sensor(scene: Scene, place: int, source: int, frame: pd.DataFrame)
     firsts = np.flatnonzero(np.append(True, times.ticks[1:] != times.ticks[:-1]))
     rows = np.flatnonzero(n_empty == 0)
     detections, ends = readings[rows], np.searchsorted(rows, [*firsts, len(frame)]).tolist()
+    if len(detections) >= _FEWEST_JUDGED and chance_inside(coverage, detections).mean() < 0.5:
+        warn(f"Most detections of {sensor.name} are outside the region, where no target lasts. Check it and its units.")
+    gaps = np.diff(times.ticks[firsts]).astype(float)
+    if len(gaps) >= max(2 * _FEWEST_JUDGED, 0.8 * len(rows)) and _are_bursts(gaps):
+        warn("Detections come in bursts, but each time is a scan of its own. If a burst is one scan, round its times.")
     spans = zip(frame.index[firsts], times.ticks[firsts].tolist(), firsts[:, None], ends, ends[1:], strict=False)
     return [
         Scan(place, time, Time(tick, times.kind), detections[a:b], source, frame, rows[a:b] if b > a else first)
         for time, tick, first, a, b in spans
     ]
+
+
+def _are_bursts(gaps: np.ndarray) -> bool:
+    """Return whether most gaps are tiny beside several others."""
+    return np.count_nonzero(gaps > _BURST * np.median(gaps)) >= max(3, 0.01 * len(gaps))
 
 
 def _review_clocks(by_sensor: list[list[Scan]]) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from smc.errors import ModelError, suggest
 from smc.schedule.clock import ROW
 from smc.schedule.rules import FIRST_SENSOR
-from smc.schedule.steps import Steps
+from smc.schedule.steps import COVARIATE, Steps
 from smc.schedule.timeline import Timeline
 from smc.ssm.bound import Component
 from smc.ssm.components import Observation
@@ -96,14 +96,20 @@ class Scene:
         """The detection probabilities that are functions."""
         return [component for component in self._detections if component is not None]
 
-    def detection_of(self, place: int, states: dict[str, np.ndarray], timeline: Timeline, row: int = 0) -> np.ndarray:
-        """Return the probability that a sensor, whose own is a function, detects each of some states in some row."""
+    def detection_of(
+        self, place: int, states: dict[str, np.ndarray], timeline: Timeline, row: int = 0
+    ) -> tuple[np.ndarray, list[Hashable]]:
+        """Return the probability that a sensor, whose own is a function, detects each of some states in some row.
+
+        The covariates that the function read come with it.
+        """
         component = self._detections[place]
         assert component is not None
         steps = Steps.at_rows(timeline, np.arange(len(timeline)) == row, 0, FIRST_SENSOR + place)
         with ErrorContext("`detection`", lambda: timeline.label(row)):
             x = States(states, len(next(iter(states.values()))))
-            return evaluate(component, x, Inputs.at(steps, 0)).log_likelihood().astype(float)
+            found = evaluate(component, x, Inputs.at(steps, 0)).log_likelihood().astype(float)
+        return found, [key[1] for key in steps.read if key[0] == COVARIATE]
 
 
 class DetectionProbability(Observation):

@@ -10,8 +10,7 @@ import numpy as np
 from smc.errors import DataError
 from smc.kernels.compiler import entry, floats, integers
 from smc.kernels.elementary import wrap
-from smc.multitarget.scans import Scan
-from smc.multitarget.scene import Coverage, Scene
+from smc.multitarget.scene import Coverage
 from smc.ssm.bound import Component
 from smc.ssm.evaluation import evaluate
 from smc.ssm.factors import Factor
@@ -44,11 +43,11 @@ def chance_inside(coverage: Coverage, means: np.ndarray, stds: np.ndarray | None
     return chances
 
 
-def require_one_view(differs: np.ndarray, scan: Scan, scene: Scene) -> None:
+def require_one_view(differs: np.ndarray, time: Any, sensor: Component) -> None:
     """Refuse a scan whose covariates give its detections different means."""
     if differs.any():
         raise DataError(
-            f"The detections at {scan.time} differ in a column that sets what {scene.model.sensors[scan.sensor].name} "
+            f"The detections at {time} differ in a column that sets what {sensor.name} "
             "would read, such as its place. Only the noise may differ within a scan. Give each view its own sensor."
         )
 

@@ -102,7 +102,7 @@ class _World:
             is_anywhere |= is_inside
             detection = scene.rates.detection[place]
             if callable(detection):
-                detection = scene.detection_of(place, self._states(), self._timeline, row)[1:]
+                detection = scene.detection_of(place, self._states(), self._timeline, row)[0][1:]
             shape = rng.poisson(scene.rates.clutter_rate[place]), len(coverage.centres)
             true = draws[is_inside & (rng.random(len(draws)) < detection)] - coverage.centres
             offsets = np.vstack(

@@ -55,11 +55,11 @@ def read_progress(section: Section, run: SceneFilter) -> Progress:
         shapes["by_track"] = (len(table), *shapes["by_track"][1:])
         counts = Counts(*(section.array(name, shape) for name, shape in shapes.items()))
     as_new, cohort_counts = (
-        section.array("as_new", first.undetected.as_new.shape),
+        section.array("as_new", (2, None)),
         section.array("cohort_counts", (2, None)),
     )
     least = min(array.min(initial=0) for array in (as_new, cohort_counts, *(counts or ())))
-    section.require(least > -1e-6, "a count is negative")
+    section.require(least > -1e-6 and as_new.size > 0, "a count is negative")
     cohorts = densities_of(cohort_counts.shape[1], "cohort_")
     undetected = Undetected(as_new, cohorts, cohort_counts, section.value("still_for", float))
     if run.method.needs_generator:  # Particles find out the states' types as they go.

@@ -11,17 +11,24 @@ from smc.kernels.compiler import entry, floats, integers
 from smc.multitarget.densities import Gates
 from smc.multitarget.hypotheses import LEAST, Hypotheses
 
-# The columns. From INSIDE on, there is one for each sensor.
+# The columns. From INSIDE on, there are two for each sensor.
 EXISTENCE = 0
 SERIAL = 1  # Tracks are counted as they begin, and stay in that order.
 NUMBER = 2  # They are counted again as their existence first passes one half. Until then, this is -1.
 FLOOR = 3  # The track is dropped when its existence falls below this.
 DETECTED = 4  # the probability that it was detected at the latest time, if it exists
 INSIDE = 5  # the probability that it was in the sensor's region, when that last scanned
+MAYBE = 6  # the same; or if more, the probability that it has since left another sensor's region for this one's
 
 REPORTED = 0.5
 _FLOOR = 1e-3
 _FLOOR_SHARE = 0.1  # In heavy clutter, even a true track begins under `_FLOOR`. Its own is this share of its start.
+_FLOOR_ONCE_REPORTED = 1e-8  # Even after many misses, a known target can be likelier than a new one.
+_INSIDE_AT_FIRST = 0.5  # At least so much of a new track is inside, even at an edge.
+
+
+def no_tracks(n_sensors: int) -> np.ndarray:
+    return np.zeros((0, INSIDE + 2 * n_sensors))
 
 
 def with_room(table: np.ndarray, n_detections: int) -> np.ndarray:
@@ -30,13 +37,24 @@ def with_room(table: np.ndarray, n_detections: int) -> np.ndarray:
 
 
 def place(table: np.ndarray, sensor: int, gates: Gates | None) -> tuple[Any, Any]:
-    """Note where the tracks are. Return the chance that each is in some sensor's region, and if so in this one's."""
+    """Note where the tracks are. Return the chance that each is still in some region, and if so in this sensor's.
+
+    A track's states are not cut off at an edge, so only a fall in its chance of being inside counts as leaving.
+    One that leaves a sensor's region ends only when all the others have looked for it.
+    """
+    inside, maybe = table[:, INSIDE::2], table[:, MAYBE::2]
+    if inside.shape[1] == 1:
+        if gates is None:
+            return 1.0, 1.0
+        stays = np.minimum(gates.inside / np.maximum(inside[:, 0], LEAST), 1.0)
+        inside[:, 0] = gates.inside
+        return stays, 1.0
+    before = maybe.max(axis=1)
     if gates is not None:
-        table[:, INSIDE + sensor] = np.minimum(gates.inside, 1.0)  # A sum of weights may be rounded to over one.
-    if table.shape[1] == INSIDE + 1:
-        return 1.0 if gates is None else table[:, INSIDE].copy(), 1.0
-    anywhere = table[:, INSIDE:].max(axis=1)
-    return 1.0 if gates is None else anywhere, table[:, INSIDE + sensor] / np.maximum(anywhere, LEAST)
+        np.maximum(maybe, inside[:, [sensor]], out=maybe)
+        inside[:, sensor] = maybe[:, sensor] = gates.inside
+    anywhere = maybe.max(axis=1)
+    return np.minimum(anywhere / np.maximum(before, LEAST), 1.0), inside[:, sensor] / np.maximum(anywhere, LEAST)
 
 
 def renew(
@@ -76,9 +94,10 @@ def _renew(
             row[EXISTENCE] = unclaimed[detection] * is_new[detection]
             row[SERIAL], row[NUMBER] = n_begun + detection, -1
             row[FLOOR] = min(_FLOOR_SHARE * is_new[detection], _FLOOR)
-            row[DETECTED] = row[INSIDE + sensor] = 1.0
+            row[DETECTED] = 1.0
+            row[INSIDE + 2 * sensor] = row[MAYBE + 2 * sensor] = _INSIDE_AT_FIRST
         if row[NUMBER] < 0 and row[EXISTENCE] > REPORTED:
-            row[NUMBER] = n_numbered
+            row[NUMBER], row[FLOOR] = n_numbered, _FLOOR_ONCE_REPORTED
             n_numbered += 1
         is_kept[track] = row[EXISTENCE] > row[FLOOR]
     return n_numbered

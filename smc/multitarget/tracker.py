@@ -190,4 +190,6 @@ def _at_time(detections: Any, time: Any, run: SceneFilter) -> pd.DataFrame:
         frame = pd.DataFrame(columns=columns)
     if not len(frame):
         frame = frame.reset_index(drop=True).reindex([0])
+        for name, cell in detections.items() if isinstance(detections, Mapping) else ():
+            frame[name] = frame[name] if np.ndim(cell) else cell
     return frame.set_axis(pd.Index([parse_date(time)] * len(frame), name=frame.index.name or "time"))

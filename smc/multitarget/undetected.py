@@ -32,7 +32,7 @@ class Undetected(NamedTuple):
     Attributes
     ----------
     as_new : array of shape (2, draws)
-        The count of those that are spread as new targets, if all were like each draw of the method's pool.
+        The count of those that are spread as new targets, if all were like each of the method's `draws`.
     cohorts : Densities
     cohort_counts : array of shape (2, cohorts)
     still_for : float
@@ -48,9 +48,13 @@ class Undetected(NamedTuple):
     def at_first(cls, method: Method) -> Undetected:
         return cls(np.outer([0.0, 1.0], np.ones(len(method.pool))), method.empty(), np.zeros((2, 0)), 0.0)
 
+    def with_draws(self, count: int) -> Undetected:
+        """Return the same counts, spread evenly over so many other draws."""
+        return self._replace(as_new=self.as_new.mean(axis=1, keepdims=True).repeat(count, axis=1))
+
 
 class FirstDetections:
-    """What a scan makes of the undetected. `in_view` has a one for each draw of the pool in the sensor's region.
+    """What a scan makes of the undetected. `in_view` has a one for each of the draws in the sensor's region.
 
     Attributes
     ----------
@@ -67,8 +71,9 @@ class FirstDetections:
         self._rates = np.array([work.rates.birth_rate, work.rates.initial_count])
         self._origins: np.ndarray | None = None  # for each detection, its likeliest cohort; or -1 for a new target
         as_new, self._cohorts, counts, still_for = self._predicted(before)
-        self.births, self.intensities = self._as_new(self._rates @ as_new @ in_view / in_view.sum())
-        found = as_new * (in_view * work.detection(None))
+        count = self._rates @ (as_new @ in_view / n_in_view if (n_in_view := in_view.sum()) else as_new.mean(axis=1))
+        self.births, self.intensities = self._as_new(count)
+        found = as_new * (in_view * work.detection_at(work.method.draws(len(in_view))))
         self.n_found = found.sum(axis=1) / len(in_view)
         cohorts = self._cohorts
         if counts.size:

@@ -57,6 +57,12 @@ def test_clear_mot_is_motmetrics(seed, boxes):
     )
 
 
+def test_times_that_differ_by_rounding_are_one():
+    truth, tracks = a_case(0)
+    rounded = smc.metrics.clear_mot(truth.set_axis(truth.index * 0.1), tracks.set_axis(tracks.index / 10), distance=5)
+    assert rounded.equals(smc.metrics.clear_mot(truth, tracks, distance=5))
+
+
 def test_with_no_estimates_every_target_is_missed():
     truth, tracks = a_case(0)
     assert smc.metrics.gospa(truth, tracks[:0], 6).missed.sum() == len(truth)
@@ -67,6 +73,8 @@ def test_with_no_estimates_every_target_is_missed():
     ("change", "words"),
     [
         (lambda tracks: tracks.set_axis(tracks.index + 0.5), "share no time"),
+        (lambda tracks: tracks.reset_index(), "by time alone"),
+        (lambda tracks: tracks.set_index("track", append=True, drop=False), "by time alone"),
         (lambda tracks: tracks.drop(columns="y"), "no column 'y'"),
         (lambda tracks: tracks.assign(x=np.nan), "missing"),
         (lambda tracks: tracks.assign(track=0), "the same 'track'"),

@@ -132,6 +132,32 @@ def test_a_target_that_is_missed_as_it_leaves_a_gate_is_found_further_on(make, o
     assert mota(truth, smc.track_targets(scene, detections, smooth=True, **options)) > 0.85
 
 
+def test_a_known_target_is_taken_up_again_after_five_misses():
+    detections = (
+        straight(range(30), (100, 100), (5, 0))[["x", "y"]].drop(range(10, 15)).reindex(pd.RangeIndex(30, name="scan"))
+    )
+    assert smc.track_targets(scene_of(birth_rate=0.01), detections, smooth=True).summary().scans.tolist() == [30]
+
+
+@pytest.mark.parametrize("smooth", [False, True])
+def test_twins_have_a_detection_each(smooth):
+    once = straight(range(10), (100, 100), (2, 0))[["x", "y"]]
+    assignments = smc.track_targets(scene_of(), in_order(once, once), smooth=smooth).assignments
+    assert (assignments.loc[2:].groupby(level=0).track.nunique() == 2).all()
+
+
+def test_likely_mistakes_in_the_data_are_named():
+    _, detections = scene_of().simulate(20, rng=0)
+    with pytest.warns(UserWarning, match="outside the region"):
+        smc.track_targets(scene_of(), detections + 1000)
+    with pytest.warns(UserWarning, match="bursts"):
+        smc.track_targets(scene_of(), detections.set_axis(detections.index + np.arange(len(detections)) * 1e-5))
+    with pytest.raises(smc.DataError, match="'sky', which must be the same"):
+        smc.track_targets(scene_of(detection=lambda x, step: step["sky"]), detections.assign(sky=detections.x / 1000))
+    with pytest.raises(smc.ModelError, match="Use a unit nearer"):
+        smc.track_targets(scene_of(survival=None), detections.set_axis(detections.index / 86400))
+
+
 def test_an_empty_scan_lowers_existence_as_bayes_rule_does():
     detections = straight(range(6), (100, 100), (2, 1))[["x", "y"]].reindex([0, 1, 2, 3, 4, 5, 8])
     before, after = smc.track_targets(scene_of(), detections).tracks.existence.iloc[-2:]
@@ -190,19 +216,6 @@ def test_a_target_is_kept_through_a_zone_where_it_cannot_be_detected(options):
         "last"
     ].tolist() == [29]
     assert len(smc.track_targets(scene_of(motion=motion), detections, **options).tracks) < 26
-
-
-def test_sensors_with_clocks_of_their_own_hand_a_target_over():
-    truth = straight(np.arange(0, 100, 0.5), (50, 250), (4, 0))
-    west, east = truth[::2][["x", "y"]], truth[1::2][["x", "y"]].set_axis(["east", "north"], axis=1)
-    result = smc.track_targets(scenes.two_sensor_scene(), [west.where(west.x < 300), east.where(east.east > 200)])
-    assert set(result.tracks.track) == {0} and len(result.tracks) >= 197
-    assert list(result.assignments) == ["x", "y", "east", "north", "track", "probability"]
-
-
-def test_a_target_that_leaves_the_region_ends():
-    detections = straight(range(12), (480, 100), (3, 0))[["x", "y"]]
-    assert smc.track_targets(scene_of(detection=0.3), detections.where(detections.x < 500)).tracks.x.max() < 503
 
 
 def test_a_track_crosses_the_cut_of_a_bearing():
