@@ -141,6 +141,18 @@ def models() -> None:
         _work().list_models()
 
 
+@app.command("compile", epilog="Example: smc compile")
+def compile_() -> None:
+    """Compile every kernel now, as for a container image.
+
+    The cache is NUMBA_CACHE_DIR if that is set. It may be made read-only afterwards.
+    """
+    from smc.cli import compiling
+
+    with plainly():
+        compiling.compile_all()
+
+
 @app.command(epilog="Example: smc demo --report nile.html")
 def demo(
     report: Annotated[Path, typer.Option(help="Where to write it.")] = Path("smc-demo.html"), seed: Seed = 0

@@ -95,9 +95,16 @@ def _metropolis(
 
 @routine
 def _exact(
-    caller: Arguments, calls: Span, rows: Rows, weights: np.ndarray, earlier: np.ndarray, stream: Stream, work: Work
+    caller: Arguments,
+    calls: Span,
+    rows: Rows,
+    weights: np.ndarray,
+    earlier: np.ndarray,
+    own: Span,
+    stream: Stream,
+    work: Work,
 ) -> bool:
-    """Draw each path's earlier particle from the exact backward weights, for a batch of paths at a time."""
+    """Draw the earlier particles of some `own` paths from the exact backward weights, a batch at a time."""
     numbers, indices, repeated = work
     n_particles = len(weights)
     batch = numbers.shape[1] // n_particles
@@ -106,8 +113,8 @@ def _exact(
     for j in range(n_particles):
         log_weights[j] = log(weights[j])
     fill_uniform(uniforms, stream, np.int64(0), np.int64(0), len(earlier))
-    for first in range(0, len(earlier), batch):
-        size = min(batch, len(earlier) - first)
+    for first in range(own[0], own[1], batch):
+        size = min(batch, own[1] - first)
         for i in range(size):
             for j in range(n_particles):
                 candidates[i * n_particles + j] = j
@@ -133,7 +140,7 @@ def _exact(
     return True
 
 
-@entry(CALLER, integers(), floats(3), floats(2), integers(2), integers(), floats(3), *[types.int64] * 4, allocates=True)
+@entry(CALLER, integers(), floats(3), floats(2), integers(2), integers(), floats(3), *[types.int64] * 6, allocates=True)
 def sample_backward(
     caller: Arguments,
     first_call: np.ndarray,
@@ -146,11 +153,14 @@ def sample_backward(
     n_steps: int,
     first_row: int,
     stop_row: int,
+    first_path: int,
+    stop_path: int,
 ) -> int:
     """Take paths back through some rows, from their `places` in the last. Return a row whose call failed, or -1.
 
     Each row's states go into `paths`, and its `weights` become the share of the paths at each particle. A row with no
-    calls leads back to the parents. With no Metropolis steps, the choices are exact.
+    calls leads back to the parents. With no Metropolis steps, the choices are exact; and a row may be done in
+    several calls, each for the next span of its paths.
     """
     n_particles, n_paths = weights.shape[1], len(places)
     room = max(n_paths, 0 if n_steps else max(n_particles, lanes_of(caller)[1])) + _PAD
@@ -159,14 +169,14 @@ def sample_backward(
     later, chosen = at(places, 0), at(earlier, 0)
     for t in range(stop_row - 1, first_row - 1, -1):
         shares, own_parents = at(weights, t * n_particles), at(parents, t * n_particles)
-        for j in range(n_particles):
+        for j in range(0 if first_path else n_particles):
             shares[j] = 0.0
-        for i in range(n_paths):
+        for i in range(first_path, stop_path):
             shares[later[i]] += 1.0 / n_paths
             chosen[i] = own_parents[later[i]]
         for column in range(paths.shape[1]):
             target, source = at(paths[t, column], 0), at(particles[t, column], 0)
-            for i in range(n_paths):
+            for i in range(first_path, stop_path):
                 target[i] = source[later[i]]
         calls = first_call[t], first_call[t + 1]
         stream = key, t, np.int64(1), RESAMPLING_ORDINAL
@@ -174,9 +184,11 @@ def sample_backward(
             rows = particles[t - 1], paths[t]
             if n_steps and not _metropolis(caller, calls, rows, weights[t - 1], earlier, stream, n_steps, work):
                 return t
-            if not n_steps and not _exact(caller, calls, rows, weights[t - 1], earlier, stream, work):
+            if not n_steps and not _exact(
+                caller, calls, rows, weights[t - 1], earlier, (first_path, stop_path), stream, work
+            ):
                 return t
-        for i in range(n_paths):
+        for i in range(first_path, stop_path):
             later[i] = chosen[i]
     return -1
 

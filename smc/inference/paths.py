@@ -74,8 +74,9 @@ class PathSampler:
         n_rows, n_states = self._pinned.shape
         indices = run.cloud.rng.choice(self._options.n_particles, n_paths, p=self._history.weights[-1])
         paths = np.empty((1 + n_rows, n_states, n_paths))
+        spans = 0, n_rows, 0, n_paths
         row = sample_backward(
-            caller.arguments, caller.first_call, *self._history, indices, paths[1:], key, n_steps, 0, n_rows
+            caller.arguments, caller.first_call, *self._history, indices, paths[1:], key, n_steps, *spans
         )
         _raise_if_stopped(caller, row)
         paths[0] = start[:, indices]

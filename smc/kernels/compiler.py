@@ -7,6 +7,7 @@ are grouped by hand. Routines do not count references, so they may neither alloc
 from __future__ import annotations
 
 import collections
+import contextlib
 import ctypes
 import functools
 import hashlib
@@ -20,7 +21,10 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
-from numba.core import event
+from numba.core import caching, event
+
+from smc.kernels.linking import RoutineCompiler
+from smc.kernels.read_only import reading_any_cache
 
 Pointer = Any  # a raw pointer inside a kernel; it indexes like a one-dimensional array
 
@@ -29,7 +33,9 @@ _INTERNAL: dict[str, Any] = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
     "_nrt": False,
+    "pipeline_class": RoutineCompiler,
 }
+KERNELS: dict[str, list[Kernel]] = {}  # by module, as those are imported
 _lock = threading.RLock()
 _names: collections.Counter[tuple[str, str]] = collections.Counter()
 
@@ -104,6 +110,10 @@ class _Notice(event.Listener):
         pass
 
 
+class _NoCacheError(Exception):
+    """Numba has found no folder to write to."""
+
+
 class Kernel:
     """A function that is compiled, or loaded from the cache, when it is first needed."""
 
@@ -112,6 +122,8 @@ class Kernel:
         self._decorator = decorator
         self._compiled: Any = None
         self.__doc__ = function.__doc__
+        self._name = function.__qualname__
+        KERNELS.setdefault(function.__module__, []).append(self)
 
     def __call__(self, *arguments: Any) -> Any:
         return self.compiled(*arguments)
@@ -130,18 +142,30 @@ class Kernel:
         """The compiled function without Numba's check of argument types, which takes longer than a small row does."""
         return self.compiled.get_overload(self.compiled.signatures[0])
 
+    @property
+    def can_be_cached(self) -> bool:
+        source = self._function.__code__.co_filename
+        return any(kind.from_function(self._function, source) for kind in caching.CacheImpl._locator_classes)
+
     def _build(self) -> Any:
         # Numba's cache watches only the file that defines a function, not those inlined into it.
         # Its entries are named after the function, so a digest in the name retires stale ones.
         package = Path(self._function.__code__.co_filename).parent.name
-        self._function.__qualname__ = f"{self._function.__qualname__}_{_source_digest(package)}"
+        self._function.__qualname__ = f"{self._name}_{_source_digest(package)}"
+        with contextlib.suppress(OSError, _NoCacheError), reading_any_cache(self._function):
+            return self._cached()
+        with contextlib.suppress(_NoCacheError):
+            return self._cached()
+        _tell_once("no cache folder is writable; set NUMBA_CACHE_DIR to keep compiled kernels.")
+        return self._decorator(cache=False)(self._function)
+
+    def _cached(self) -> Any:
         try:
             return self._decorator(cache=True)(self._function)
         except RuntimeError as error:
             if "cannot cache" not in str(error):
                 raise
-            _tell_once("no cache folder is writable; set NUMBA_CACHE_DIR to keep compiled kernels.")
-            return self._decorator(cache=False)(self._function)
+            raise _NoCacheError from error
 
 
 def entry(*parameters: Any, allocates: bool = False) -> Callable[[Callable[..., Any]], Kernel]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from typing import Any
 
 import numpy as np
@@ -89,10 +90,11 @@ def draw_paths(caller: Caller, history: History, last: np.ndarray, key: int, n_s
     indices = last.copy()
     paths = np.empty((n_rows, n_states, len(last)))
     size = max(1, _PAIRS_PER_CHUNK // (n_particles + (n_steps or n_particles) * len(last)))
-    for stop in range(n_rows, 0, -size):
-        rows = max(0, stop - size), stop
+    width = len(last) if n_steps else max(1, _PAIRS_PER_CHUNK // n_particles)
+    for stop, first in itertools.product(range(n_rows, 0, -size), range(0, len(last), width)):
+        spans = max(0, stop - size), stop, first, min(first + width, len(last))
         row = backward.sample_backward(
-            caller.arguments, caller.first_call, *history, indices, paths, key, n_steps, *rows
+            caller.arguments, caller.first_call, *history, indices, paths, key, n_steps, *spans
         )
         if row >= 0 and (error := caller.failure(row)) is not None:
             if isinstance(error, InvalidValueError):

@@ -1,5 +1,6 @@
 """Each command, run as a user runs it."""
 
+import importlib
 import io
 import re
 import shlex
@@ -16,10 +17,11 @@ from typer.testing import CliRunner
 import smc
 from smc.cli import app
 from smc.cli.catalogue import CATALOGUE
+from smc.kernels import compiler
 from tests.oracles import reference_file
 
 ROOT = Path(__file__).parents[2]
-COMMANDS = ["filter", "smooth", "forecast", "fit", "compare", "track", "simulate", "models", "demo"]
+COMMANDS = ["filter", "smooth", "forecast", "fit", "compare", "track", "simulate", "models", "compile", "demo"]
 NILE, SET = "nile.csv --model local-level", "--set sigma=38 --set noise=123"
 OWN = """
 import smc
@@ -322,3 +324,10 @@ def test_the_method_is_that_of_the_automatic_routines(command, routine):
 )
 def test_further_methods_can_be_named(line, name):
     assert name in run(f"{line} {NILE} {SET}").stderr
+
+
+def test_compile_builds_the_kernels_of_each_module(monkeypatch):
+    monkeypatch.setattr("smc.cli.compiling.pkgutil.walk_packages", lambda *_: [])
+    importlib.import_module("smc.kernels.weights")
+    monkeypatch.setattr(compiler, "KERNELS", {"smc.kernels.weights": compiler.KERNELS["smc.kernels.weights"]})
+    assert "All 2 kernels are in the cache" in run("compile").stderr

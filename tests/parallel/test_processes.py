@@ -127,6 +127,31 @@ def test_two_processes_fill_the_cache_at_once_and_an_edit_retires_it(tmp_path):
     assert run() == ("False", True)
 
 
+READ_ONLY = """
+import errno, sys, tempfile, smc.weights
+def refuse(dir):  # Permissions would not stop the superuser.
+    if any(folder in dir for folder in sys.argv[1:]):
+        raise OSError(errno.EROFS, "Read-only file system")
+    return open(dir + "/probe", "w")
+tempfile.TemporaryFile = refuse
+print(smc.weights.normalize([0.0, 0.0]).weights[0])
+"""
+
+
+def test_a_filled_cache_serves_when_it_is_read_only(tmp_path):
+    shutil.copytree(ROOT / "smc", tmp_path / "smc", ignore=shutil.ignore_patterns("__pycache__"))
+    places = {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": str(tmp_path / "filled")}
+
+    def compiles(*read_only, **variables):
+        done = python("-c", READ_ONLY, *read_only, cwd=tmp_path, **places | variables)
+        assert done.stdout == "0.5\n"
+        return "compiling" in done.stderr
+
+    assert compiles() and not compiles("/")
+    # What was compiled for another processor is of no use, so the next folder that can be written to takes over.
+    assert [compiles(places["NUMBA_CACHE_DIR"], NUMBA_CPU_NAME="generic") for _ in range(2)] == [True, False]
+
+
 SAMPLERS_IN_TURN = """
 import sys, smc
 from smc.kernels.variates import SAMPLERS

@@ -71,6 +71,15 @@ def test_paths_have_the_joint_distribution(method):
     assert pickle.loads(pickle.dumps(runs[0])).to_frame().equals(runs[0].to_frame())
 
 
+def test_cutting_a_row_into_pieces_for_ctrl_c_changes_nothing(monkeypatch):
+    def smoothed():
+        return smc.particle_smoother(walk(), [1.0, 2.0, 0.0], method="exact", n_particles=300, n_paths=100, rng=0)
+
+    whole = smoothed()
+    monkeypatch.setattr("smc.particle.backward_sampling._PAIRS_PER_CHUNK", 300 * 7)
+    assert smoothed().paths.equals(whole.paths) and smoothed().to_frame().equals(whole.to_frame())
+
+
 @pytest.mark.parametrize("method", ["metropolis", "exact"])
 def test_an_angle_with_wide_noise(method, engine):
     gauge = lambda x, step: {"y": smc.VonMises(x.x, 4.0)}  # noqa: E731
