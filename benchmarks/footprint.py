@@ -1,10 +1,11 @@
-"""Measures memory, the one-time compile and start-up, each in a new process. It needs Linux or macOS."""
+"""Measures memory, the first run, start-up and the sharing of cores, each in a new process. It needs Linux or macOS."""
 
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 TRACK = """
@@ -18,35 +19,54 @@ gauge = smc.LinearGaussianObservation(1, 15099, columns=["volume"])
 model = smc.StateSpaceModel({"level": smc.Normal(1000, 300)}, smc.LinearGaussianTransition(1, 1469.1), gauge)
 smc.particle_filter(model, smc.datasets.load("nile"), rng=0)
 """
-EVERY_KERNEL = """
-smc.kalman_smoother(model, smc.datasets.load("nile"))
-smc.resampling.systematic(smc.weights.normalize([0, 1]).weights)
-smc.weights.quantiles([0, 1], [1, 1], 0.5)
+ROOT = Path(__file__).parents[1]
+FIRST_RELEASE = "ccb0881"
+README = (ROOT / "README.md").read_text("utf-8").split("```python")[1].split("```")[0]
+BUSY = """
+import smc, time
+model = smc.models.stochastic_volatility(mu=-1, rho=0.95, sigma=0.2, column="y")
+_, data = model.simulate(1000, rng=0)
+smc.log_likelihood(model, data, n_particles=20_000)
+time.sleep(-time.time() % 10)  # so that two programs start together
+start = time.perf_counter()
+for n_particles in [10_000] * 20 + [100_000] * 2:
+    smc.log_likelihood(model, data, n_particles=n_particles)
+print(time.perf_counter() - start)
 """
 
 
-def run(code, cache):
+def run(code, cache, source=ROOT):
     """The seconds that a new process takes, and what it prints."""
-    start, environment = time.perf_counter(), os.environ | {"NUMBA_CACHE_DIR": cache}
+    start, environment = time.perf_counter(), os.environ | {"NUMBA_CACHE_DIR": cache, "PYTHONPATH": str(source)}
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=Path(__file__).parent, env=environment, capture_output=True, check=True
     )
     return time.perf_counter() - start, done.stdout
 
 
+def first_releases_start():
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=ROOT)
+        subprocess.run(["tar", "-x"], cwd=folder, input=archive, check=True)
+        return run(README, f"{folder}/cache", folder)[0]
+
+
 def main():
-    with tempfile.TemporaryDirectory() as cache:
-        compile_seconds, _ = run(NILE + EVERY_KERNEL, cache)
+    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(2) as pool:
+        compile_seconds, _ = run(README, cache)
         start_seconds = sorted(run(NILE, cache)[0] for _ in range(5))[2]
         small, large = (float(run(TRACK.format(n=n), cache)[1]) for n in (1_000, 1_000_000))
+        alone = float(run(BUSY, cache)[1])
+        together = max(float(printed) for _, printed in pool.map(run, [BUSY] * 2, [cache] * 2))
     figures = [
-        ("Compiling every kernel, once (s)", compile_seconds, 30),
+        ("The README's example, with an empty cache (s)", compile_seconds, 0.4 * first_releases_start()),
         ("A new process imports smc and filters the Nile (s)", start_seconds, 2.5),
         ("A million 4-state particles, beyond a thousand (MB)", large - small, 200),
+        ("Two programs together, each with a thread for every core (s)", together, 2 * alone),
     ]
     print("\n| Cost | Measured | Limit |\n|---|--:|--:|")
     for name, value, limit in figures:
-        print(f"| {name} | {value:.1f} | {limit} |")
+        print(f"| {name} | {value:.1f} | {limit:.1f} |")
     sys.exit(any(value > limit for _, value, limit in figures))
 
 

@@ -23,7 +23,9 @@ MAYBE = 6  # the same; or if more, the probability that it has since left anothe
 REPORTED = 0.5
 _FLOOR = 1e-3
 _FLOOR_SHARE = 0.1  # In heavy clutter, even a true track begins under `_FLOOR`. Its own is this share of its start.
-_FLOOR_ONCE_REPORTED = 1e-8  # Even after many misses, a known target can be likelier than a new one.
+# Even after many misses, a known target can be likelier than a new one, so its floor is lower. That rises with each
+# scan that it spends under `_FLOOR`, since a lost track spreads over the clutter, and then hardly fades any further.
+_FLOOR_ONCE_REPORTED, _RISE = 1e-8, 4.0
 _INSIDE_AT_FIRST = 0.5  # At least so much of a new track is inside, even at an edge.
 
 
@@ -97,7 +99,9 @@ def _renew(
             row[DETECTED] = 1.0
             row[INSIDE + 2 * sensor] = row[MAYBE + 2 * sensor] = _INSIDE_AT_FIRST
         if row[NUMBER] < 0 and row[EXISTENCE] > REPORTED:
-            row[NUMBER], row[FLOOR] = n_numbered, _FLOOR_ONCE_REPORTED
+            row[NUMBER] = n_numbered
             n_numbered += 1
+        if row[NUMBER] >= 0:
+            row[FLOOR] = _FLOOR_ONCE_REPORTED if row[EXISTENCE] > _FLOOR else _RISE * row[FLOOR]
         is_kept[track] = row[EXISTENCE] > row[FLOOR]
     return n_numbered

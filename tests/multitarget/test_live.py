@@ -133,3 +133,13 @@ def test_a_bad_scan_leaves_it_as_it_was(scan, time, words):
 def test_a_bad_scene_is_refused_at_once(change, words):
     with pytest.raises(smc.ModelError, match=words):
         scene_of(**change)
+
+
+def test_lost_tracks_do_not_pile_up():
+    scene = scene_of(survival=0.9, birth_rate=3, initial_count=30, clutter_rate=40)
+    _, detections = scene.simulate(300, rng=0)
+    live = smc.MultiTargetTracker(scene)
+    early, late = (
+        len(live.update(part)._latest.progress.belief.table) for part in (detections.loc[:29], detections.loc[30:])
+    )
+    assert late < 1.5 * early
