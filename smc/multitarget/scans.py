@@ -130,7 +130,7 @@ def _scans_of_sensor(scene: Scene, place: int, source: int, frame: pd.DataFrame)
 
 def _are_bursts(gaps: np.ndarray) -> bool:
     """Return whether most gaps are tiny beside several others."""
-    return np.count_nonzero(gaps > _BURST * np.median(gaps)) >= max(3, 0.01 * len(gaps))
+    return int(np.count_nonzero(gaps > _BURST * np.median(gaps))) >= max(3, 0.01 * len(gaps))
 
 
 def _review_clocks(by_sensor: list[list[Scan]]) -> None:

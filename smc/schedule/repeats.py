@@ -65,7 +65,10 @@ class RepeatedRow:
     def whole_readings(self, record: Record) -> list[float] | None:
         """Return the readings of a row with the same columns, or None unless all that it has are finite numbers."""
         own = [record[name] for name in self._own_columns]
-        if not (_NUMBERS.issuperset(map(type, own)) and max(map(abs, own), default=0) < _HUGE) or math.isnan(sum(own)):
+        try:
+            if not (_NUMBERS.issuperset(map(type, own)) and math.hypot(*own) < _HUGE):
+                return None
+        except OverflowError:  # An integer may be too large for a float.
             return None
         return own if self._is_on_every_clock else [record.get(name, math.nan) for name in self._rules.columns]
 
