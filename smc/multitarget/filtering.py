@@ -22,16 +22,14 @@ from smc.multitarget.pmb import Belief, Outcome, first_belief, update
 from smc.multitarget.scan_work import ScanWork
 from smc.multitarget.scans import Scan
 from smc.multitarget.scene import Rates, Scene
-from smc.multitarget.sensing import chance_inside
 from smc.multitarget.table import EXISTENCE
+from smc.multitarget.views import Views
 from smc.schedule.cursor import Cursor
 from smc.schedule.records import Record
 from smc.schedule.rules import EVERY_ROW, FIRST_SENSOR
 
 METHODS = ("auto", *NAMES, "particle")
 _N_PARTICLES = 2000
-# Draws of a new target record where the sensors have looked. Their number is raised until a region holds enough.
-_FEWEST_IN_VIEW, _MOST_DRAWS = 32, 2**18
 
 
 class Progress(NamedTuple):
@@ -61,13 +59,14 @@ class SceneFilter(Machinery):
         self.options: dict[str, Any] = {"method": method, "n_particles": None}
         self.method: Method
         if method == "particle":
-            self.options["n_particles"] = count = check_count("n_particles", n_particles or _N_PARTICLES)
+            count = _N_PARTICLES if n_particles is None else check_count("n_particles", n_particles)
+            self.options["n_particles"] = count
             self.method = ParticleTargets(scene, count)
         else:
             self.method = GaussianTargets(scene, method, self.feed.trial())
         rules = self.feed.rules
         self._reads_covariates = bool(rules.dependencies.covariates or rules.covariates or scene.functions)
-        self._seeing_all: set[tuple[int, int]] = set()  # a sensor, and a count of draws
+        self._views = Views()
 
     def start(self) -> Progress:
         return Progress(first_belief(self.method, keeps_counts=not self.scene.rates.are_known))
@@ -96,8 +95,9 @@ class SceneFilter(Machinery):
         rng = np.random.default_rng([self.key, n_scans]) if self.method.needs_generator else None
         work = ScanWork(self.method, worker, scan, rows, gap, rates, rng)
         if not (cursor.latest and cursor.counts[FIRST_SENSOR + scan.sensor]):
-            belief = self._with_enough_draws(work, belief)
-        belief, outcome = update(work, belief, keeps_links, self._new_in_view(work, belief.undetected.as_new.shape[1]))
+            belief = belief._replace(undetected=self._views.with_enough_draws(work, belief.undetected))
+        new_in_view = self._views.of(work, belief.undetected.n_draws, may_move=self._reads_covariates)
+        belief, outcome = update(work, belief, keeps_links, new_in_view)
 
         if outcome.doubt and reliable:
             warn(f"At {scan.time}, {outcome.doubt}.", DegeneracyWarning)
@@ -106,32 +106,6 @@ class SceneFilter(Machinery):
                 warn(judged.warning)
             time_history = judged
         return Progress(belief, scheduled.after, n_scans + 1, time_history, reliable and not outcome.doubt), outcome
-
-    def _with_enough_draws(self, work: ScanWork, belief: Belief) -> Belief:
-        count = before = belief.undetected.as_new.shape[1]
-        while (n_in_view := self._new_in_view(work, count).sum()) < _FEWEST_IN_VIEW and count < _MOST_DRAWS:
-            count *= 4
-        if n_in_view < _FEWEST_IN_VIEW / 8:
-            warn(
-                f"At {work.scan.time}, only {n_in_view:.0f} of {count:,} new targets would be in the sensor's region. "
-                "If that is its usual share, where it has looked cannot be followed. Narrow the target's `initial`."
-            )
-        return belief if count == before else belief._replace(undetected=belief.undetected.with_draws(count))
-
-    def _new_in_view(self, work: ScanWork, count: int) -> np.ndarray:
-        """Return a one for each of so many draws of a new target that is in a scan's region.
-
-        If the scan cannot say what its sensor would read, it is taken to have seen all of a wide view, and none of a
-        narrow one.
-        """
-        if (work.scan.sensor, count) in self._seeing_all or not self.model.sensors[work.scan.sensor].has_distribution:
-            return np.ones(count)
-        if not len(work.worker.sensor_calls):
-            return np.full(count, float(count == len(self.method.pool)))
-        in_view = chance_inside(work.coverage, self.method.readings_at(work.worker, self.method.draws(count))).round()
-        if in_view.all() and not self._reads_covariates:
-            self._seeing_all.add((work.scan.sensor, count))
-        return in_view
 
     def _require_later(self, cursor: Cursor, scan: Scan) -> None:
         tick, kind = scan.now

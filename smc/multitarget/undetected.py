@@ -48,6 +48,10 @@ class Undetected(NamedTuple):
     def at_first(cls, method: Method) -> Undetected:
         return cls(np.outer([0.0, 1.0], np.ones(len(method.pool))), method.empty(), np.zeros((2, 0)), 0.0)
 
+    @property
+    def n_draws(self) -> int:
+        return self.as_new.shape[1]
+
     def with_draws(self, count: int) -> Undetected:
         """Return the same counts, spread evenly over so many other draws."""
         return self._replace(as_new=self.as_new.mean(axis=1, keepdims=True).repeat(count, axis=1))

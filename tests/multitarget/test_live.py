@@ -143,3 +143,9 @@ def test_lost_tracks_do_not_pile_up():
         len(live.update(part)._latest.progress.belief.table) for part in (detections.loc[:29], detections.loc[30:])
     )
     assert late < 1.5 * early
+
+
+@pytest.mark.parametrize("options", [{"method": "particle", "n_particles": 0}, {"n_particles": 100}])
+def test_a_count_of_particles_is_never_ignored(options):
+    with pytest.raises(ValueError, match="n_particles"):
+        smc.MultiTargetTracker(scene_of(), **options)

@@ -132,6 +132,19 @@ def test_a_target_that_is_missed_as_it_leaves_a_gate_is_found_further_on(make, o
     assert mota(truth, smc.track_targets(scene, detections, smooth=True, **options)) > 0.85
 
 
+@pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
+def test_a_sensor_with_only_a_log_likelihood_is_given_particles():
+    class Laplacian(smc.Observation):
+        columns = ["x", "y"]
+
+        def log_likelihood(self, y, x, step):
+            return -(np.abs(y["x"] - x.x) + np.abs(y["y"] - x.y)) / 2 - np.log(16)
+
+    truth = in_order(straight(range(8), (100, 100), (2, 0)), straight(range(8), (300, 200), (0, -1), target=1))
+    result = smc.track_targets(scene_of(Laplacian()), truth[["x", "y"]], smooth=True, rng=0)
+    assert "particles" in result.method and mota(truth, result) == 1
+
+
 def test_a_known_target_is_taken_up_again_after_five_misses():
     detections = (
         straight(range(30), (100, 100), (5, 0))[["x", "y"]].drop(range(10, 15)).reindex(pd.RangeIndex(30, name="scan"))
