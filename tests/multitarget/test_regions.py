@@ -14,7 +14,7 @@ STILL = {"motion": models.RandomWalk(1e-6), "survival": 1, "birth_rate": 0}
 
 def test_sensors_with_clocks_of_their_own_hand_a_target_over():
     truth = straight(np.arange(0, 100, 0.5), (50, 250), (4, 0))
-    west, east = truth[::2][["x", "y"]], truth[1::2][["x", "y"]].set_axis(["east", "north"], axis=1)
+    west, east = truth.iloc[::2][["x", "y"]], truth.iloc[1::2][["x", "y"]].set_axis(["east", "north"], axis=1)
     result = smc.track_targets(scenes.two_sensor_scene(), [west.where(west.x < 300), east.where(east.east > 200)])
     assert set(result.tracks.track) == {0} and len(result.tracks) >= 197
     assert list(result.assignments) == ["x", "y", "east", "north", "track", "probability"]
