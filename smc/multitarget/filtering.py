@@ -86,17 +86,16 @@ class SceneFilter(Machinery):
         if scheduled.events.time_error is not None:
             raise scheduled.events.time_error
         gap = scheduled.events.gaps.item(EVERY_ROW, 0)
-        if belief.counts is not None:
-            belief = belief._replace(counts=belief.counts.with_scan(scan.sensor, len(scan.readings), gap))
-        if rates is None:
-            rates = self.scene.rates if belief.counts is None else self.estimates(belief)[0]
         n = len(scan.readings)
         rows = np.arange(n) if len(worker.sensor_calls) > 1 else np.zeros(n, np.int64)
         rng = np.random.default_rng([self.key, n_scans]) if self.method.needs_generator else None
-        work = ScanWork(self.method, worker, scan, rows, gap, rates, rng)
+        work = ScanWork(self.method, worker, scan, rows, gap, rates or self.scene.rates, rng)
         if not (cursor.latest and cursor.counts[FIRST_SENSOR + scan.sensor]):
             belief = belief._replace(undetected=self._views.with_enough_draws(work, belief.undetected))
         new_in_view = self._views.of(work, belief.undetected.n_draws, may_move=self._reads_covariates)
+        if belief.counts is not None:
+            belief = belief._replace(counts=belief.counts.with_scan(scan.sensor, n, gap, new_in_view.mean()))
+            work = work._replace(rates=rates or self.estimates(belief)[0])
         belief, outcome = update(work, belief, keeps_links, new_in_view)
 
         if outcome.doubt and reliable:

@@ -47,6 +47,8 @@ class Counts(NamedTuple):
         Each sensor's scans and detections.
     gaps : array of shape (2,)
         How many gaps there have been between scans, and their total length.
+    widest_view : array of shape (1,)
+        The largest share of new targets that any scan has had in its region.
     """
 
     by_track: np.ndarray
@@ -54,16 +56,18 @@ class Counts(NamedTuple):
     exposures: np.ndarray
     scans: np.ndarray
     gaps: np.ndarray
+    widest_view: np.ndarray
 
     @classmethod
     def none(cls, n_sensors: int) -> Counts:
         n = column(n_sensors, 0)
-        return cls(np.zeros((0, 2, n)), np.zeros(n), np.zeros(2), np.zeros((n_sensors, 2)), np.zeros(2))
+        return cls(np.zeros((0, 2, n)), np.zeros(n), np.zeros(2), np.zeros((n_sensors, 2)), np.zeros(2), np.zeros(1))
 
-    def with_scan(self, sensor: int, n_detections: int, gap: float) -> Counts:
+    def with_scan(self, sensor: int, n_detections: int, gap: float, view: float) -> Counts:
         scans = self.scans.copy()
         scans[sensor] += 1, n_detections
-        return self._replace(scans=scans, gaps=self.gaps + np.array([gap > 0, gap]))
+        gaps = self.gaps + np.array([gap > 0, gap])
+        return self._replace(scans=scans, gaps=gaps, widest_view=np.maximum(self.widest_view, view))
 
     def predicted(self, existence: np.ndarray, survival: float, gap: float, stays: Any) -> Counts:
         """Return the counts after a gap, at whose end each target that has survived `stays` in the region or not."""
@@ -102,14 +106,15 @@ class Counts(NamedTuple):
         n_scans, n_detections = self.scans.T
         per_scan = np.maximum(n_detections, 1) / np.maximum(n_scans, 1)
         n_targets, fading = _TRUE_SHARE * per_scan.max(), 1 / (1 + n_scans)
+        view = self.widest_view.item() or 1.0  # The guesses are of the targets in view, but the rates are of them all.
         firsts, detections, chances = total[_BY_SENSOR:].reshape(-1, 3).T
         false = np.maximum(n_detections - firsts - detections, 0.0)
         events_and_exposures = Rates(
             detection=(detections + 2 * _DETECTION, chances + 2),
             survival=(total[DEATHS] + 0.5, total[TIME_AT_RISK] + 0.5 * _LIFE * gap),
-            birth_rate=(total[BORN] + 0.5, self.exposures[0] + 0.5 * _LIFE * gap / n_targets),
+            birth_rate=(total[BORN] + 0.5, self.exposures[0] + 0.5 * view * _LIFE * gap / n_targets),
             clutter_rate=(false + 0.5 + fading * (1 - _TRUE_SHARE) * per_scan, n_scans + fading),
-            initial_count=(total[INITIAL] + 0.5 + fading.min() * n_targets, self.exposures[1] + fading.min()),
+            initial_count=(total[INITIAL] + 0.5 + fading.min() * n_targets, self.exposures[1] + view * fading.min()),
         )
         found = Rates(*(events / exposure for events, exposure in events_and_exposures))
         errors = Rates(*(np.sqrt(events) / exposure for events, exposure in events_and_exposures))

@@ -8,6 +8,7 @@ import smc
 from smc import models
 from tests.multitarget import scenes
 from tests.multitarget.scenes import scene_of, straight
+from tests.oracles import assert_mean
 
 STILL = {"motion": models.RandomWalk(1e-6), "survival": 1, "birth_rate": 0}
 
@@ -60,3 +61,12 @@ def test_a_narrow_moving_view_remembers_where_it_has_looked():
     for east, found in (3000.0, 12 * 0.9), (200.0, 1.2 * 0.9):
         seen = live.copy().update({"dx": [0.0], "dy": [0.0], "east": east, "north": 200.0}, time=5)
         assert seen.tracks.existence.item() == pytest.approx(found / (found + 0.5), rel=1e-3)
+
+
+def test_the_rates_of_a_wide_world_are_estimated_through_a_narrow_view():
+    start = scenes.START | {("x", "y"): smc.Uniform([0, 0], 5000)}
+    scene = scene_of(start=start, survival=0.95, birth_rate=50, initial_count=1000)
+    left_out = scenes.with_rates_left_out(scene)
+    found = [smc.track_targets(left_out, scene.simulate(60, rng=seed)[1]).rates for seed in range(8)]
+    for name in "birth_rate", "initial_count":
+        assert_mean([rates[name] for rates in found], getattr(scene, name))
