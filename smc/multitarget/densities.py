@@ -32,6 +32,9 @@ class Densities(NamedTuple):
     def take(self, tracks: np.ndarray) -> Densities:
         return Densities(self.weights.take(tracks, 0), self.means.take(tracks, 0), self.factors.take(tracks, 0))
 
+    def followed_by(self, others: Densities) -> Densities:
+        return Densities(*map(np.concatenate, zip(self, others, strict=True)))
+
     def gaussians(self, is_angle: np.ndarray) -> Gaussians:
         """Return the Gaussian with each track's moments."""
         if self.weights.shape[1] == 1 and self.factors.shape[2]:

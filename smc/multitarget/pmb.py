@@ -104,7 +104,7 @@ def update(work: ScanWork, belief: Belief, keeps_links: bool, new_in_view: np.nd
     densities = densities.take(kept[:n_old])
     if len(kept) > n_old:
         begun, own_ess = firsts.tracks(kept[n_old:] - n_tracks)
-        densities = Densities(*map(np.concatenate, zip(densities, begun, strict=True)))
+        densities = densities.followed_by(begun)
         ess = ess if own_ess is None else np.append(ess, own_ess[tracks[kept[n_old:], EXISTENCE] > REPORTED])
 
     if (counts := belief.counts) is not None:
@@ -114,9 +114,10 @@ def update(work: ScanWork, belief: Belief, keeps_links: bool, new_in_view: np.nd
         counts = counts.updated(scan.sensor, detected, was_in_view, firsts.n_found)
         counts = counts.renewed(found.existence, kept[:n_old], scan.sensor, len(kept) - n_old, firsts.born_share)
     places, doubt = firsts.births.means, method.doubt(ess, firsts.intensities)
+    serials, posterior = tracks[:, SERIAL], tracks[:, EXISTENCE]
     return (
         Belief(tracks.take(kept, 0), densities, counts, firsts.left, belief.n_begun + len(is_new), n_numbered),
-        Outcome(lasting, link, tracks[:, SERIAL], tracks[:, EXISTENCE], pairs, *found[:2], places, doubt),
+        Outcome(lasting, link, serials, posterior, pairs, found.marginals, found.shares, places, doubt),
     )
 
 

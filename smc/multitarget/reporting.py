@@ -66,7 +66,10 @@ def candidates_of(outcomes: Sequence[Outcome]) -> Candidates:
     sizes = np.array([(len(own.serials), len(own.places), len(own.pairs.tracks)) for own in outcomes])
     n_rows, n_detections, n_pairs = sizes.T
     first_rows, first_detections = np.cumsum(n_rows) - n_rows, np.cumsum(n_detections) - n_detections
-    listed = [(*own.pairs, own.shares, *own.marginals[::2], own.serials, own.existence) for own in outcomes]
+    listed = [
+        (*own.pairs, own.shares, own.marginals.pairs, own.marginals.unclaimed, own.serials, own.existence)
+        for own in outcomes
+    ]
     tracks, detections, shares, probabilities, unclaimed, serials, existence = map(
         np.concatenate, zip(*listed, strict=True)
     )
@@ -78,10 +81,8 @@ def candidates_of(outcomes: Sequence[Outcome]) -> Candidates:
     most = np.zeros(len(new))
     np.maximum.at(most, detections, shares)
     (best,) = (shares == most[detections]).nonzero()
-    found.serials[detections[best], 0], found.probabilities[detections[best], 0] = (
-        serials[tracks[best]],
-        probabilities[best],
-    )
+    found.serials[detections[best], 0] = serials[tracks[best]]
+    found.probabilities[detections[best], 0] = probabilities[best]
     return found
 
 

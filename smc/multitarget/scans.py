@@ -17,7 +17,7 @@ from smc.schedule.records import Record
 from smc.ssm.sensor_calls import LARGEST_RADIANS
 
 _FEWEST_JUDGED = 10  # times or detections, before a warning
-_BURST = 30
+_BURST = 30  # A gap of so many times the median is a pause between bursts.
 
 
 class Scan(NamedTuple):

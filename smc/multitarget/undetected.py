@@ -19,9 +19,8 @@ from smc.multitarget.rates import surviving_births
 from smc.multitarget.scan_work import ScanWork
 
 ROAMING = -1.0
-_STILL = (
-    0.1  # A move is negligible if it changes a reading by less than this share of the distance between new targets.
-)
+# A move is negligible if it changes a reading by less than this share of the distance between new targets.
+_STILL = 0.1
 _FEWEST = 1e-5  # A cohort is dropped when its mean count falls below this.
 _MOST_COHORTS = 20
 
@@ -117,9 +116,7 @@ class FirstDetections:
         if still_for != ROAMING and work.gap > still_for and len(work.worker.sensor_calls):
             still_for = 2 * work.gap if self._is_move_negligible() else ROAMING
         if still_for == ROAMING:
-            cohorts = work.moved(
-                Densities(*map(np.concatenate, zip(cohorts, work.method.start(work.rng), strict=True)))
-            )[0]
+            cohorts, _ = work.moved(cohorts.followed_by(work.method.start(work.rng)))
             counts, as_new = np.column_stack([counts, as_new.mean(axis=1)]), 0 * as_new
         lasts = work.rates.survival**work.gap
         as_new = as_new * lasts
