@@ -8,7 +8,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from smc.errors import DataError, DegeneracyWarning, check_choice, check_count, warn
 from smc.live.feed import Scheduled
@@ -25,7 +24,6 @@ from smc.multitarget.scene import Rates, Scene
 from smc.multitarget.table import EXISTENCE
 from smc.multitarget.views import Views
 from smc.schedule.cursor import Cursor
-from smc.schedule.records import Record
 from smc.schedule.rules import EVERY_ROW, FIRST_SENSOR
 
 METHODS = ("auto", *NAMES, "particle")
@@ -67,6 +65,12 @@ class SceneFilter(Machinery):
         rules = self.feed.rules
         self._reads_covariates = bool(rules.dependencies.covariates or rules.covariates or scene.functions)
         self._views = Views()
+        for sensor in model.sensors:
+            if not sensor.has_distribution:
+                warn(
+                    f"{sensor.name} has only log_likelihood, so a target that leaves its region is not ended, and is "
+                    "reported until it has been missed for long enough. Give it a distribution method to end such."
+                )
 
     def start(self) -> Progress:
         return Progress(first_belief(self.method, keeps_counts=not self.scene.rates.are_known))
@@ -123,19 +127,16 @@ class SceneFilter(Machinery):
         is_detailed = self._reads_covariates or not sensor.has_distribution
         others = [name for name in self.model.columns if name not in sensor.columns] if is_detailed else None
         records = scan.records(sensor.columns, self.scene.coverages[scan.sensor].units, others)
-        if is_detailed and not len(scan.readings) and sensor.has_distribution and self._has_covariates(records[0]):
+        if is_detailed and not len(scan.readings) and sensor.has_distribution:
             # The made-up readings are never weighed. They make the sensor say which tracks are in its region.
             records = [{**records[0], **dict.fromkeys(sensor.columns, 0.0)}]
         scheduled = self.feed.read(cursor, Message(records, scan.time, scan.now))
         try:
             return scheduled, self.feed.worker(scheduled, "scan", self.method.make_worker)
-        except DataError:
+        except DataError as error:
+            if not len(scan.readings):
+                error.add_note("Even an empty scan needs its sensor's covariates, to say which targets were in view.")
             if is_detailed:
                 raise
         self._reads_covariates = True  # It does so only in some rows, which a trial did not show.
         return self._prepare(cursor, scan)
-
-    def _has_covariates(self, record: Record) -> bool:
-        rules = self.feed.rules
-        needed = set(rules.dependencies.covariates).difference(rules.dependencies.move_covariates, rules.covariates)
-        return all(pd.notna(record.get(name)) for name in needed)

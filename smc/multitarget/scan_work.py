@@ -53,7 +53,7 @@ class ScanWork(NamedTuple):
         return moved, joint.gaussians(np.tile(method.is_angle, 2))
 
     def gates(self, densities: Densities) -> Gates | None:
-        """Return None if there is no track; or if the sensor reads covariates, which an empty scan may lack."""
+        """Return None if there is no track; or at an empty scan of a sensor that has only `log_likelihood`."""
         if not (len(densities.weights) and len(self.worker.sensor_calls)):
             return None
         return self.method.gates(self.worker, densities, self.scan, self.rows, self.rng)

@@ -113,7 +113,7 @@ class FirstDetections:
         work, (as_new, cohorts, counts, still_for) = self._work, before
         if not work.gap:
             return before
-        if still_for != ROAMING and work.gap > still_for and len(work.worker.sensor_calls):
+        if still_for != ROAMING and work.gap > still_for:
             still_for = 2 * work.gap if self._is_move_negligible() else ROAMING
         if still_for == ROAMING:
             cohorts, _ = work.moved(cohorts.followed_by(work.method.start(work.rng)))

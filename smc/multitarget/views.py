@@ -21,16 +21,10 @@ class Views:
         self._seeing_all: set[tuple[int, int]] = set()  # a sensor, and a count of draws
 
     def of(self, work: ScanWork, count: int, may_move: bool) -> np.ndarray:
-        """Return a one for each of so many draws that is in a scan's region.
-
-        If the scan cannot say what its sensor would read, it is taken to have seen all of a wide view, and none of a
-        narrow one.
-        """
+        """Return a one for each of so many draws that is in a scan's region."""
         method, sensor = work.method, work.scan.sensor
         if (sensor, count) in self._seeing_all or not method.scene.model.sensors[sensor].has_distribution:
             return np.ones(count)
-        if not len(work.worker.sensor_calls):
-            return np.full(count, float(count == len(method.pool)))
         in_view = chance_inside(work.coverage, method.readings_at(work.worker, method.draws(count))).round()
         if in_view.all() and not may_move:
             self._seeing_all.add((sensor, count))

@@ -45,6 +45,23 @@ def test_an_empty_scan_sees_a_target_leave_even_if_the_model_reads_covariates(ch
     np.testing.assert_allclose(smc.track_targets(scene_of(**{"detection": 0.3} | change), detections).tracks, plain)
 
 
+@pytest.mark.parametrize("method", ["kalman", "extended", "particle"])
+def test_an_empty_scan_without_the_sensors_covariate_is_refused(method):
+    detections = straight(range(12), (480, 100), (3, 0))[["x", "y"]].assign(accuracy=2.0)
+    with pytest.raises(smc.DataError, match="'accuracy' is missing"):
+        smc.track_targets(
+            scene_of(models.Position("accuracy")), detections.where(detections.x < 500), method=method, rng=0
+        )
+
+
+def test_an_empty_scan_does_not_need_another_sensors_covariate():
+    sensors = [models.Position(2.0), models.Position("accuracy", columns=["east", "north"])]
+    scene = scene_of(sensors, scenes.SQUARE | {"east": (0, 500), "north": (0, 500)})
+    first = straight(range(6), (100, 100), (2, 0))[["x", "y"]]
+    second = first.set_axis(["east", "north"], axis=1).assign(accuracy=2.0)
+    assert smc.track_targets(scene, [first.where(first.x != 106), second]).summary().detections.tolist() == [11]
+
+
 def test_a_target_that_stands_near_an_edge_does_not_fade():
     scene = scene_of(start={("x", "y"): smc.Uniform([0, 0], 500)}, detection=0.01, clutter_rate=0, **STILL)
     detections = pd.DataFrame({"x": [1.0], "y": 250}).reindex(pd.RangeIndex(10, name="scan"))

@@ -141,7 +141,8 @@ def test_a_sensor_with_only_a_log_likelihood_is_given_particles():
             return -(np.abs(y["x"] - x.x) + np.abs(y["y"] - x.y)) / 2 - np.log(16)
 
     truth = in_order(straight(range(8), (100, 100), (2, 0)), straight(range(8), (300, 200), (0, -1), target=1))
-    result = smc.track_targets(scene_of(Laplacian()), truth[["x", "y"]], smooth=True, rng=0)
+    with pytest.warns(UserWarning, match="leaves its region is not ended"):
+        result = smc.track_targets(scene_of(Laplacian()), truth[["x", "y"]], smooth=True, rng=0)
     assert "particles" in result.method and mota(truth, result) == 1
 
 
