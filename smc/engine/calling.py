@@ -8,7 +8,7 @@ from numba import types
 from smc.engine import jobs
 from smc.engine.backend import Backend
 from smc.engine.opcodes import WIDTH
-from smc.kernels.compiler import entry, floats, integers, pasted, routine
+from smc.kernels.compiler import entry, floats, inlined, integers, routine
 from smc.kernels.intrinsics import at, call_address
 
 # What a kernel is given: the interpreter's address and lanes, the program, the calls, the registers and the faults.
@@ -50,7 +50,7 @@ class Caller:
         )
 
 
-@pasted
+@inlined
 def lanes_of(caller: Arguments) -> tuple[np.ndarray, int]:
     """Return the registers, and how many points fit in one."""
     return caller[5], caller[0][1]

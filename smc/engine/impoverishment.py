@@ -20,7 +20,7 @@ from smc.engine.health import (
     sample_row,
 )
 from smc.kernels import subsample
-from smc.kernels.compiler import Pointer, pasted, routine
+from smc.kernels.compiler import Pointer, inlined, routine
 from smc.kernels.intrinsics import at, on_stack
 from smc.kernels.subsample import LAGS, MOST_DIRECTIONS, WIDTH
 
@@ -29,7 +29,7 @@ LARGE_CLOUD, _MORE_LOOKS = 4096, 3
 _states = on_stack(types.int64, MOST_DIRECTIONS)
 
 
-@pasted
+@inlined
 def impoverishment_risk(health: Health, particles: Pointer, n: int, harmless: float) -> tuple[float, int, int, float]:
     """Return the risk, its cause and its state; and the largest share of an earlier error that any direction keeps.
 

@@ -15,11 +15,12 @@ from smc.engine.health import HEALTH, Health
 from smc.engine.opcodes import STRIDE, WIDTH
 from smc.kernels import lineage
 from smc.kernels import weights as sums
-from smc.kernels.compiler import Pointer, callback, floats, inlined, integers, pasted, routine
+from smc.kernels.compiler import Pointer, callback, floats, inlined, integers, routine
 from smc.kernels.intrinsics import at, call_address
 from smc.kernels.lanes import LANES, load, load_up_to, spread, store, store_up_to
 from smc.kernels.philox import MAX_SUB_STEPS
 from smc.kernels.quantiles import weighted_quantiles
+from smc.kernels.references import Reference
 from smc.kernels.resampling import SYSTEMATIC, stratify
 from smc.kernels.summaries import summarise, summarise_mixture
 from smc.kernels.tallies import TALLIES, Tallies
@@ -92,8 +93,8 @@ LOOP = types.NamedTuple(
     ],
     Loop,
 )
-# A thread's registers and workspace; the key, and the rows before this run; and a pointer to the `Loop`.
-Own = tuple[Pointer, Pointer, int, int, Pointer]
+# A thread's registers and workspace; the key, and the rows before this run; and the `Loop`.
+Own = tuple[Pointer, Pointer, int, int, Loop]
 _FLOATS = types.CPointer(types.float64)
 
 
@@ -109,7 +110,7 @@ def looks_ahead(loop: Loop, stage: int) -> bool:
     return loop.n_stages > 1 and stage % 2 == 0
 
 
-@pasted
+@inlined
 def _gather(loop: Loop, registers: Pointer, first: int, size: int) -> None:
     """Load a block into the registers, from its ancestors if it was resampled.
 
@@ -154,7 +155,7 @@ def _copy_registers(target: Pointer, source: Pointer, n_registers: int, size: in
             store(target, i, load(source, i))
 
 
-@pasted
+@inlined
 def _propagate(loop: Loop, own: Own, stage: int, block: int, size: int) -> None:
     registers, _, key, rows_before, _ = own
     calls = loop.calls
@@ -185,7 +186,7 @@ def _propagate(loop: Loop, own: Own, stage: int, block: int, size: int) -> None:
     _put_back(at(loop.log_weights, first), at(registers, n_columns * STRIDE), size)
 
 
-@pasted
+@inlined
 def _weigh(loop: Loop, stage: int, block: int, size: int) -> None:
     weights, summary = at(loop.weights, block * BLOCK), at(loop.blocks, block * loop.blocks.shape[1])
     sums.weigh_block(at(loop.log_weights, block * BLOCK), weights, size, summary)
@@ -196,7 +197,7 @@ def _weigh(loop: Loop, stage: int, block: int, size: int) -> None:
         summary[place], summary[place + 1] = sums.block_moments(weights, x, size, summary[sums.TOTAL], x[heavy])
 
 
-@pasted
+@inlined
 def _summarise(loop: Loop, work: Pointer, row: int, item: int) -> None:
     """Compute one item of a column's summary: its standard error, or a quantile.
 
@@ -224,7 +225,7 @@ def _summarise(loop: Loop, work: Pointer, row: int, item: int) -> None:
         loop.errors[row, 1 + column] = lineage.mean_error(weights, x, n, mean, out[1], squares, wait)
 
 
-@pasted
+@inlined
 def _stratify(loop: Loop, b: int, size: int) -> None:
     kept = min(len(loop.pinned), 1)  # A pinned particle is its own child.
     points = at(loop.shared, UNIFORMS), loop.scheme - SYSTEMATIC, len(loop.weights) - kept
@@ -232,21 +233,20 @@ def _stratify(loop: Loop, b: int, size: int) -> None:
     stratify(at(loop.weights, b * BLOCK), b * BLOCK, size, loop.scales[b], span, points, at(loop.ancestors, kept))
 
 
-@callback(types.int64(_FLOATS, _FLOATS, types.int64, types.int64, types.CPointer(LOOP), *[types.int64] * 4))
+@callback(types.int64(_FLOATS, _FLOATS, types.int64, types.int64, Reference(LOOP), *[types.int64] * 4))
 def do(
     registers: Pointer,
     work: Pointer,
     key: int,
     rows_before: int,
-    common: Pointer,
+    loop: Loop,
     job: int,
     stage: int,
     first: int,
     stop: int,
 ) -> int:
     """Do the items of a job from `first` to `stop`. The first five arguments are a thread's `Own`."""
-    loop = common[0]
-    own = registers, work, key, rows_before, common
+    own = registers, work, key, rows_before, loop
     if job == RESCALE:
         sums.rescale(at(loop.weights, 0), len(loop.weights), loop.scales, first, stop)
         return 0

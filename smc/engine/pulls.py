@@ -25,7 +25,7 @@ from smc.engine.health import (
     sample_row,
 )
 from smc.kernels import subsample
-from smc.kernels.compiler import Pointer, inlined, pasted
+from smc.kernels.compiler import Pointer, inlined
 from smc.kernels.intrinsics import at
 from smc.kernels.weights import weighted_sum
 
@@ -36,7 +36,7 @@ _SLIGHT_PULL = 0.05
 _SURPRISE = 3.0  # Readings are surprising if their log-likelihood is this far below the usual one.
 
 
-@pasted
+@inlined
 def pull_risk(
     health: Health, particles: Pointer, n: int, log_likelihood: float, is_pending: bool
 ) -> tuple[float, int, float]:
@@ -96,7 +96,7 @@ def _add_pull(own: Pointer, pull: float, fading: float, is_surprised: bool, was_
         own[LATEST_PULL] = pull
 
 
-@pasted
+@inlined
 def _follow(health: Health, state: int, particles: Pointer, n: int, typical: int) -> tuple[float, float, float]:
     """Return the pull on a state, and the shares that the stage leaves of its earlier pulls and of an earlier error.
 

@@ -15,14 +15,14 @@ from smc.engine import health, jobs, monitor
 from smc.engine.jobs import ESS, LOG_LIKELIHOOD, LOG_TOTAL, RESAMPLED, SIDE, SUMMARIES, TOP, Loop, Own
 from smc.kernels import lineage, team
 from smc.kernels import weights as sums
-from smc.kernels.compiler import Pointer, entry, floats, integers, pasted, routine
-from smc.kernels.intrinsics import at, call_address, on_stack
+from smc.kernels.compiler import Pointer, entry, floats, inlined, integers, routine
+from smc.kernels.intrinsics import at, call_address
 from smc.kernels.philox import RESAMPLING_ORDINAL, Stream, fill_uniform, one_uniform
+from smc.kernels.references import reference
 from smc.kernels.resampling import STRATIFIED, SYSTEMATIC, draw_ancestors
 from smc.kernels.tallies import tally
 
 SETTLE = 32  # the task that ends a stage, after the jobs on blocks: normalise, summarise and resample
-_one_loop = on_stack(jobs.LOOP, 1)
 
 
 @routine
@@ -33,7 +33,7 @@ def _take_part(own: Own, board: Pointer, member: int) -> bool:
         job, stage, first, stop = team.claim(board, member, member == 0 or n_done > 0)
         if first == stop:
             break
-        call_address(own[4][0].worker, (*own, job, stage, first, stop))
+        call_address(own[4].worker, (*own, job, stage, first, stop))
         n_done += stop - first
     if n_done:
         team.report(board, n_done)
@@ -44,14 +44,14 @@ def _take_part(own: Own, board: Pointer, member: int) -> bool:
 def _share(own: Own, board: Pointer, job: int, stage: int, first: int, stop: int) -> None:
     """Do the items of a job, with the team if there is one, and return when all are done."""
     if board[team.SIZE] == 1 or stop - first < 2:
-        call_address(own[4][0].worker, (*own, job, stage, first, stop))
+        call_address(own[4].worker, (*own, job, stage, first, stop))
     else:
         team.post(board, job, stage, first, stop)
         _take_part(own, board, np.int64(0))
         team.await_reports(board, stop - first)
 
 
-@pasted
+@inlined
 def _record(loop: Loop, row: int) -> None:
     particles, weights, parents = loop.history
     n_rows, n_columns, n = particles.shape
@@ -68,7 +68,7 @@ def _record(loop: Loop, row: int) -> None:
         places[i] = ancestors[i] if resampled else i
 
 
-@pasted
+@inlined
 def _tally(loop: Loop, place: int, row: int) -> None:
     for block in range(len(loop.blocks)):
         if loop.tallies.columns[place] >= 0:
@@ -80,7 +80,7 @@ def _tally(loop: Loop, place: int, row: int) -> None:
             tally(loop.tallies, place, row, x, at(loop.weights, first), size, loop.scales[block])
 
 
-@pasted
+@inlined
 def _resample(loop: Loop, own: Own, board: Pointer, stream: Stream, rescaled: bool) -> None:
     n, n_blocks = len(loop.weights), len(loop.blocks)
     kept = min(len(loop.pinned), 1)  # A pinned particle is kept, as its own child.
@@ -105,7 +105,7 @@ def _resample(loop: Loop, own: Own, board: Pointer, stream: Stream, rescaled: bo
     _share(own, board, np.int64(jobs.STRATIFY), zero, zero, n_blocks)
 
 
-@pasted
+@inlined
 def _widen_errors(loop: Loop, row: int, n_summaries: int) -> None:
     """Add to a row's standard errors what the monitor has found, and batches of relatives cannot show."""
     if loop.health.record[health.HAS_FAILED]:
@@ -115,7 +115,7 @@ def _widen_errors(loop: Loop, row: int, n_summaries: int) -> None:
         loop.errors[row, 1 + column] = monitor.widened(loop.health.record, loop.errors[row, 1 + column], std)
 
 
-@pasted
+@inlined
 def _settle(loop: Loop, own: Own, board: Pointer, stage: int, summarised_apart: bool) -> bool:
     """End a stage whose blocks are weighed: normalise, summarise and resample. Return whether any weight is left."""
     out, errors, carry = loop.out, loop.errors, loop.carry
@@ -172,7 +172,7 @@ def _settle(loop: Loop, own: Own, board: Pointer, stage: int, summarised_apart: 
 
 @entry(jobs.LOOP, floats(), floats(), integers(), *[types.int64] * 8)
 def sweep(
-    loop: Loop,
+    fields: Loop,
     registers: np.ndarray,
     work: np.ndarray,
     team_board: np.ndarray,
@@ -189,9 +189,8 @@ def sweep(
 
     Any `member` but the first only helps, until it is dismissed.
     """
-    common = _one_loop()
-    common[0] = loop
-    own = at(registers, 0), at(work, 0), key, rows_before, common
+    loop = reference(fields)
+    own = at(registers, 0), at(work, 0), key, rows_before, loop
     board = at(team_board, 0)
     n_looks = np.int64(0)
     while member and not team.read(at(board, team.DISMISSED)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Literal, NamedTuple, NoReturn
 
 import numpy as np
@@ -21,6 +22,7 @@ from smc.engine.threads import ALONE
 from smc.errors import ZeroLikelihoodError
 from smc.kernels.compiler import aligned
 from smc.kernels.lanes import LANES
+from smc.kernels.meanwhile import compiling_meanwhile
 from smc.kernels.resampling import uniforms_needed
 from smc.kernels.summaries import workspace
 from smc.kernels.tallies import Tallies
@@ -42,6 +44,13 @@ class Settings(NamedTuple):
     errors: bool = False
     monitored: Monitored = "nothing"
     tallies: bool = False  # whether to keep the weight of each value of a whole-number state
+
+
+@functools.cache
+def _load_kernels(has_tapes: bool) -> tuple[int, int]:
+    """Return the addresses of the jobs and of the interpreter, if that is needed."""
+    with compiling_meanwhile(sweep):
+        return jobs.do.compiled.address, interpret.compiled.address if has_tapes else 0
 
 
 def loop_cost(n_passes: int) -> float:
@@ -93,9 +102,10 @@ class Sweeper:
         watched = slice(None if settings.monitored == "states" else 0)
         n_passes = program.n_columns + n_summarised * (len(levels) + settings.errors)
         self.work = n * (call_table.costs + loop_cost(n_passes) * np.arange(len(call_table.costs)))
+        worker, interpreter = _load_kernels(bool(program.tapes))
         self._loop = jobs.Loop(
-            worker=jobs.do.compiled.address,
-            interpreter=interpret.compiled.address if program.tapes else 0,
+            worker=worker,
+            interpreter=interpreter,
             instructions=program.instructions,
             constants=program.constants,
             values=call_table.inputs,

@@ -23,8 +23,9 @@ from numba import types
 from smc.distributions.special import LOG_ROOT_TWO_PI
 from smc.gaussian.passes import COLUMN, MATRIX, MOVE, OFFSET, OUTPUTS, PASS_ARGUMENTS, Rows
 from smc.gaussian.series_pass import TRAIL, Trail
-from smc.kernels.compiler import Pointer, entry, floats, inlined, integers, pasted
+from smc.kernels.compiler import Pointer, entry, floats, inlined, integers
 from smc.kernels.intrinsics import at
+from smc.kernels.references import reference
 
 _SETTLED = 1e-15
 
@@ -103,7 +104,7 @@ def _is_used(rows: Rows, trail: Trail, t: int, column: int) -> bool:
     return not math.isnan(rows.readings[t, column]) and trail.stds[t, column] > 0.0
 
 
-@pasted
+@inlined
 def _follow_delta(pool: np.ndarray, rows: Rows, trail: Trail, b: Adjoint, first_row: int, stop_row: int) -> None:
     """Write the slopes in delta of a series' innovations and means, and the sums of their standardised products."""
     d, q, A = trail.means.shape[1], b.r.shape[1], at(b.r, 0)
@@ -138,7 +139,7 @@ def _follow_delta(pool: np.ndarray, rows: Rows, trail: Trail, b: Adjoint, first_
                         _add(at(b.information, k * q), v[k] / trail.stds[t, first + i] ** 2, v, k + 1)
 
 
-@pasted
+@inlined
 def _solve_for_delta(information: np.ndarray) -> float:
     """Factor delta's information S as L L', and solve L h = S[:, 0], in place. Return what integrating delta adds."""
     q, gain = len(information), 0.0
@@ -164,7 +165,7 @@ def _standardise(columns: Pointer, value: float, information: np.ndarray) -> Non
     columns[0] = value
 
 
-@pasted
+@inlined
 def _back_through_readings(rows: Rows, trail: Trail, b: Adjoint, t: int, call: int, is_settled: bool) -> None:
     """For each reading, with gain K: r += e (v / s² - K'r), and N = (I - e K') N (I - K e') + e e' / s²."""
     d, (m, q) = trail.means.shape[1], b.r.shape
@@ -194,7 +195,7 @@ def _back_through_readings(rows: Rows, trail: Trail, b: Adjoint, t: int, call: i
             N[(d + i) * (m + 1)] += _dot(gain, w, d + n) + precision
 
 
-@pasted
+@inlined
 def _back_through_map(pool: np.ndarray, rows: Rows, b: Adjoint, call: int, d: int, is_settled: bool) -> None:
     """Take r and N back to the states before a call, and leave X = [I M'] N. The outputs' own rows are kept."""
     (m, q), n, is_move = b.r.shape, rows.calls[call, OUTPUTS], rows.calls[call, COLUMN] == MOVE
@@ -230,7 +231,7 @@ def _back_through_map(pool: np.ndarray, rows: Rows, b: Adjoint, call: int, d: in
             N[k * m + j] = N[j * m + k]
 
 
-@pasted
+@inlined
 def _add_slopes(pool: np.ndarray, rows: Rows, trail: Trail, b: Adjoint, t: int, call: int, is_settled: bool) -> None:
     d, (m, q), n = trail.means.shape[1], b.r.shape, rows.calls[call, OUTPUTS]
     r, M, smoothed = at(b.r, 0), at(pool, rows.calls[call, MATRIX]), at(b.spare[0], 0)
@@ -275,6 +276,7 @@ def _has_settled(b: Adjoint, d: int) -> bool:
 @entry(floats(), PASS_ARGUMENTS[0], TRAIL, _ADJOINT, integers())
 def go_back(pool: np.ndarray, rows: Rows, trail: Trail, b: Adjoint, ends: np.ndarray) -> float:
     """Fill the `slopes`, for the series between some `ends`. Return what their diffuse starts add to the likelihood."""
+    rows, trail, b = reference(rows), reference(trail), reference(b)
     d, (m, q), added = trail.means.shape[1], b.r.shape, 0.0
     _zero(at(b.slopes, 0), len(b.slopes))
     for series in range(len(ends) - 1):

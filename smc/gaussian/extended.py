@@ -25,6 +25,7 @@ from smc.gaussian.recursion import angular_columns
 from smc.gaussian.step import new_column
 from smc.gaussian.workspace import N_COLUMNS, N_KEPT, N_STATES, Workspace
 from smc.kernels.compiler import entry, inlined
+from smc.kernels.references import reference
 from smc.results.estimate import GaussianEstimate
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.parts import Part
@@ -159,7 +160,7 @@ _filter_rows = forward_pass(first_order_outputs, is_linear=False)
 def _extended_pass(
     evaluations: Evaluations, rows: Rows, g: Workspace, records: Records, first_row: int, stop_row: int
 ) -> int:
-    return _filter_rows(evaluations, rows, g, records, first_row, stop_row)
+    return _filter_rows(evaluations, rows, reference(g), reference(records), first_row, stop_row)
 
 
 EXTENDED = Approximation(_extended_pass, _values_and_slopes, lambda n_states, n_draws: n_draws, "at the mean")

@@ -21,8 +21,9 @@ from smc.gaussian.passes import COLUMN, MOVE, NOISES, OUTPUTS, PASS_ARGUMENTS, R
 from smc.gaussian.step import predict, update
 from smc.gaussian.unscented import unscented_transform
 from smc.gaussian.workspace import N_COLUMNS, N_STATES, WORKSPACE, Workspace
-from smc.kernels.compiler import Pointer, entry, floats, integers, pasted, routine
+from smc.kernels.compiler import Pointer, entry, floats, inlined, integers, routine
 from smc.kernels.intrinsics import at
+from smc.kernels.references import reference
 
 
 class Bank(NamedTuple):
@@ -88,7 +89,7 @@ _ARGUMENTS = (
 def _imm_pass(write_outputs: Callable[..., bool]) -> Callable[..., int]:
     """Return the loop, for one way of finding the affine maps. It returns the row that it could not finish, or -1."""
 
-    @pasted
+    @inlined
     def filter_rows(
         model: Evaluations, rows: Rows, g: Workspace, bank: Bank, kept: Mixtures, first_row: int, stop_row: int
     ) -> int:
@@ -262,11 +263,11 @@ _unscented_rows = _imm_pass(unscented_transform)
 def extended_imm_pass(
     model: Evaluations, rows: Rows, g: Workspace, bank: Bank, kept: Mixtures, first_row: int, stop_row: int
 ) -> int:
-    return _extended_rows(model, rows, g, bank, kept, first_row, stop_row)
+    return _extended_rows(model, rows, reference(g), reference(bank), reference(kept), first_row, stop_row)
 
 
 @entry(*_ARGUMENTS)
 def unscented_imm_pass(
     model: Evaluations, rows: Rows, g: Workspace, bank: Bank, kept: Mixtures, first_row: int, stop_row: int
 ) -> int:
-    return _unscented_rows(model, rows, g, bank, kept, first_row, stop_row)
+    return _unscented_rows(model, rows, reference(g), reference(bank), reference(kept), first_row, stop_row)

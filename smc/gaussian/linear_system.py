@@ -25,6 +25,7 @@ from smc.gaussian.workspace import Workspace
 from smc.kernels.compiler import entry, floats, inlined
 from smc.kernels.intrinsics import at
 from smc.kernels.lanes import LANES
+from smc.kernels.references import reference
 from smc.ssm.dry_run import dry_run
 from smc.ssm.error_context import describe, located
 from smc.ssm.operations import NoDistributionError
@@ -69,7 +70,7 @@ _filter_rows = forward_pass(affine_outputs, is_linear=True)
 
 @entry(floats(), *PASS_ARGUMENTS)
 def _kalman_pass(pool: np.ndarray, rows: Rows, g: Workspace, records: Records, first_row: int, stop_row: int) -> int:
-    return _filter_rows(pool, rows, g, records, first_row, stop_row)
+    return _filter_rows(pool, rows, reference(g), reference(records), first_row, stop_row)
 
 
 class LinearSystem:

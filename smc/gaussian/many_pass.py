@@ -18,9 +18,10 @@ from smc.gaussian.rotations import copy
 from smc.gaussian.step import compress, predict, update
 from smc.gaussian.unscented import unscented_transform
 from smc.gaussian.workspace import N_COLUMNS, N_KEPT, N_STATES, WORKSPACE, Workspace
-from smc.kernels.compiler import entry, floats, integers, pasted, routine
+from smc.kernels.compiler import entry, floats, inlined, integers, routine
 from smc.kernels.elementary import wrap
 from smc.kernels.intrinsics import at
+from smc.kernels.references import reference
 
 MOVE_ALL, EXPECT, CONDITION, SEARCH = range(4)
 DONE = -1  # Any other result is a failure. If no call was its cause, it is the row of a state that has overflowed.
@@ -40,7 +41,7 @@ def _each_filter(write_outputs: Callable[..., bool]) -> Callable[..., int]:
     `is_angle` marks the observed columns. Its second row is all zeros, for a search, which wraps the angles itself.
     """
 
-    @pasted
+    @inlined
     def loop(model: Any, calls: np.ndarray, g: Workspace, is_angle: np.ndarray, d: int, task: int, arrays: Any) -> int:
         means, factors, chosen, own_calls, readings, new_means, new_factors, numbers = arrays
         for k in range(len(chosen)):
@@ -147,21 +148,21 @@ _unscented_loop = _each_filter(unscented_transform)
 def exact_pass(
     model: Any, calls: np.ndarray, g: Workspace, is_angle: np.ndarray, d: int, task: int, arrays: Any
 ) -> int:
-    return _exact_loop(model, calls, g, is_angle, d, task, arrays)
+    return _exact_loop(model, calls, reference(g), is_angle, d, task, arrays)
 
 
 @entry(EVALUATIONS, *_ARGUMENTS)
 def extended_pass(
     model: Any, calls: np.ndarray, g: Workspace, is_angle: np.ndarray, d: int, task: int, arrays: Any
 ) -> int:
-    return _extended_loop(model, calls, g, is_angle, d, task, arrays)
+    return _extended_loop(model, calls, reference(g), is_angle, d, task, arrays)
 
 
 @entry(EVALUATIONS, *_ARGUMENTS)
 def unscented_pass(
     model: Any, calls: np.ndarray, g: Workspace, is_angle: np.ndarray, d: int, task: int, arrays: Any
 ) -> int:
-    return _unscented_loop(model, calls, g, is_angle, d, task, arrays)
+    return _unscented_loop(model, calls, reference(g), is_angle, d, task, arrays)
 
 
 @entry(WORKSPACE, integers(), floats(), floats(2), floats(3), integers(), integers(), floats(2), floats(3))
@@ -180,6 +181,7 @@ def merge(
 
     With weights w that sum to one, the factor has the columns sqrt(w) L and sqrt(w) (m - mean) for each of them.
     """
+    g = reference(g)
     d, stop = means.shape[1], 0
     for group in range(len(new_means)):
         first, heaviest, total = stop, order[stop], 0.0

@@ -13,9 +13,10 @@ from smc.gaussian import diffuse, steady
 from smc.gaussian.rotations import clear, column_of, copy, sum_squares
 from smc.gaussian.step import compress, predict, smooth, update
 from smc.gaussian.workspace import HAS_SETTLED, IS_STEADY, N_COLUMNS, N_DIFFUSE, N_KEPT, N_STATES, WORKSPACE, Workspace
-from smc.kernels.compiler import entry, floats, inlined, integers, pasted, routine
+from smc.kernels.compiler import entry, floats, inlined, integers, routine
 from smc.kernels.intrinsics import at
 from smc.kernels.lanes import LANES, fma, load_up_to, spread, store_up_to
+from smc.kernels.references import reference
 
 # A call applies one affine map. Its items are where its offset and its matrix begin in a pool of numbers, how many
 # outputs and noises it has, and the first column of the readings that it predicts. That is MOVE for a transition.
@@ -81,7 +82,7 @@ def forward_pass(write_outputs: Callable[..., bool], is_linear: bool) -> Callabl
     The loop returns the row that it could not finish, or -1.
     """
 
-    @pasted
+    @inlined
     def filter_rows(model: Any, rows: Rows, g: Workspace, records: Records, first_row: int, stop_row: int) -> int:
         calls, first_call, readings, is_angle = rows
         keeps_predictions = len(records.predicted.means) > 0
@@ -130,6 +131,7 @@ def forward_pass(write_outputs: Callable[..., bool], is_linear: bool) -> Callabl
 @entry(_LINKS, WORKSPACE, _MOMENTS, types.int64, types.int64)
 def backward_pass(links: Links, g: Workspace, smoothed: Moments, first_row: int, stop_row: int) -> None:
     """Smooth some rows, the last one first."""
+    g = reference(g)
     for t in range(stop_row - 1, first_row - 1, -1):
         link = at(links.pool, links.calls[t, OFFSET]), at(links.pool, links.calls[t, MATRIX])
         smooth(g, link, links.calls[t, OUTPUTS], links.calls[t, NOISES], smoothed.means[t], smoothed.factors[t])

@@ -13,6 +13,7 @@ from smc.gaussian.step import apply_affine
 from smc.gaussian.workspace import IS_STEADY, N_COLUMNS, N_DIFFUSE, N_STATES, OPEN, WORKSPACE, Workspace
 from smc.kernels.compiler import entry, floats, inlined, integers, routine
 from smc.kernels.intrinsics import at
+from smc.kernels.references import reference
 
 
 class Trail(NamedTuple):
@@ -123,6 +124,7 @@ def pass_over_series(
 
     A series fails at its last row if it has left a diffuse variable open.
     """
+    g, fresh, records = reference(g), reference(fresh), reference(records)
     for t in range(first_row, stop_row):
         if t == 0 or series[t] != series[t - 1]:
             _restart(g, fresh)

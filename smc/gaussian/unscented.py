@@ -28,6 +28,7 @@ from smc.gaussian.step import new_column
 from smc.gaussian.workspace import N_COLUMNS, N_KEPT, N_STATES, Workspace
 from smc.kernels.compiler import entry, inlined, routine
 from smc.kernels.elementary import wrap
+from smc.kernels.references import reference
 from smc.results.estimate import GaussianEstimate
 from smc.ssm.model import StateSpaceModel
 from smc.ssm.parts import Part
@@ -167,7 +168,7 @@ _filter_rows = forward_pass(unscented_transform, is_linear=False)
 def _unscented_pass(
     evaluations: Evaluations, rows: Rows, g: Workspace, records: Records, first_row: int, stop_row: int
 ) -> int:
-    return _filter_rows(evaluations, rows, g, records, first_row, stop_row)
+    return _filter_rows(evaluations, rows, reference(g), reference(records), first_row, stop_row)
 
 
 UNSCENTED = Approximation(

@@ -10,11 +10,12 @@ import collections
 import contextlib
 import ctypes
 import functools
+import gc
 import hashlib
 import math
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ import numpy as np
 from numba import types
 from numba.core import caching, event
 
-from smc.kernels.linking import RoutineCompiler
+from smc.kernels.linking import KernelCompiler, RoutineCompiler
 from smc.kernels.read_only import reading_any_cache
 
 Pointer = Any  # a raw pointer inside a kernel; it indexes like a one-dimensional array
@@ -56,11 +57,6 @@ def _with_unique_name(function: Callable[..., Any]) -> Callable[..., Any]:
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a scalar formula that LLVM inlines into the loop that calls it, so that the loop vectorises."""
     return numba.njit(forceinline=True, **_INTERNAL)(_with_unique_name(function))
-
-
-def pasted(function: Callable[..., Any]) -> Any:
-    """Have Numba inline a step of a long kernel. If it were compiled apart, all it calls would be optimised again."""
-    return numba.njit(inline="always", **_INTERNAL)(function)
 
 
 def routine(function: Callable[..., Any]) -> Any:
@@ -110,6 +106,18 @@ class _Notice(event.Listener):
         pass
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Pause the garbage collector, which would spend a tenth of the compile time on objects that are still in use."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class _NoCacheError(Exception):
     """Numba has found no folder to write to."""
 
@@ -123,6 +131,7 @@ class Kernel:
         self._compiled: Any = None
         self.__doc__ = function.__doc__
         self._name = function.__qualname__
+        self.source = function.__module__, function.__name__
         KERNELS.setdefault(function.__module__, []).append(self)
 
     def __call__(self, *arguments: Any) -> Any:
@@ -132,7 +141,7 @@ class Kernel:
     def compiled(self) -> Any:
         """Numba's object for the function."""
         if self._compiled is None:
-            with _lock, event.install_listener("numba:compile", _Notice()):
+            with _lock, event.install_listener("numba:compile", _Notice()), _without_collection():
                 if self._compiled is None:
                     self._compiled = self._build()
         return self._compiled
@@ -171,10 +180,15 @@ class Kernel:
 def entry(*parameters: Any, allocates: bool = False) -> Callable[[Callable[..., Any]], Kernel]:
     """Return a decorator for a kernel that Python calls, with parameters of these types. It releases the GIL."""
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": allocates}
+    if not allocates:
+        options["pipeline_class"] = KernelCompiler
     decorator = functools.partial(numba.njit, [parameters], **options)
     return lambda function: Kernel(function, decorator)
 
 
 def callback(signature: Any) -> Callable[[Callable[..., Any]], Kernel]:
     """Return a decorator for a kernel that others call by ``compiled.address``, so that they need not compile it."""
-    return lambda function: Kernel(function, functools.partial(numba.cfunc, signature, error_model="numpy", _nrt=False))
+    decorator = functools.partial(
+        numba.cfunc, signature, pipeline_class=KernelCompiler, error_model="numpy", _nrt=False
+    )
+    return lambda function: Kernel(function, decorator)

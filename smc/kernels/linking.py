@@ -1,18 +1,54 @@
-"""Compiles a routine only as far as LLVM's intermediate code, which each kernel that calls it links in and optimises.
+"""Spares Numba the work that our kernels do not need, which is about a third of its time.
 
-Numba would also optimise the routine on its own and make machine code of it, with all that it calls, though that copy
-never runs. The two methods here are private to Numba. If it renames them, they go unused, and compiling is only slower.
+The methods that are overridden here are private to Numba. If it renames them, they go unused, and compiling is only
+slower.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
+from llvmlite import binding as llvm
 from numba.core import codegen, compiler
 
+# These passes serve `with` blocks, closures, array expressions, literal types and branches on types. Kernels have none.
+_UNUSED_PASSES = {
+    *("WithLifting", "InlineClosureLikes", "RewriteDynamicRaises", "MakeFunctionToJitFunction", "DeadBranchPrune"),
+    *("FindLiterallyCalls", "LiteralUnroll", "LiteralPropagationSubPipelinePass", "InlineOverloads"),
+    *("NopythonRewrites", "RewriteSemanticConstants"),
+}
 
-class _ForLinking(codegen.JITCodeLibrary):
+
+class _KernelLibrary(codegen.JITCodeLibrary):
+    """Numba optimises each function three times, so as to prune reference counts. Here once is enough."""
+
     _final_module: Any
+
+    def _optimize_functions(self, module: Any) -> None:
+        """Only shrink the code, so that it is quick to copy into its callers."""
+        module.data_layout = self._codegen._data_layout
+        manager = llvm.create_new_module_pass_manager()
+        manager.add_sroa_pass()
+        manager.add_instruction_combine_pass()
+        manager.add_simplify_cfg_pass()
+        manager.run(module, self._pass_builder())
+
+    def _optimize_final_module(self) -> None:
+        builder = self._pass_builder()
+        builder.getModulePassManager().run(self._final_module, builder)
+
+    def _pass_builder(self) -> Any:
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_unrolling = options.loop_interleaving = False  # Lanes do both by hand.
+        options.loop_vectorization = True
+        return llvm.create_pass_builder(self._codegen._tm, options)
+
+
+class _RoutineLibrary(_KernelLibrary):
+    """Holds a routine as LLVM's intermediate code, which each kernel that calls it links in and optimises.
+
+    Numba would also optimise it on its own and make machine code of it, with all that it calls, though that never runs.
+    """
 
     def _optimize_final_module(self) -> None:
         pass
@@ -28,7 +64,20 @@ class _ForLinking(codegen.JITCodeLibrary):
         super()._finalize_final_module()
 
 
-class RoutineCompiler(compiler.Compiler):
+class KernelCompiler(compiler.Compiler):
+    library_class = _KernelLibrary
+
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes[:] = [entry for entry in pipeline.passes if entry[0].__name__ not in _UNUSED_PASSES]
+        pipeline.finalize()
+        return [pipeline]
+
     def compile_extra(self, function: Any) -> Any:
-        self.state.library = _ForLinking(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library = self.library_class(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
         return super().compile_extra(function)
+
+
+class RoutineCompiler(KernelCompiler):
+    library_class = _RoutineLibrary
