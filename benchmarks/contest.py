@@ -1,24 +1,18 @@
 """Runs a library on a problem in its own environment, and checks its answers."""
 
-import json
-import subprocess
-import sys
 import warnings
 
 import numpy as np
 import smc_models
 from problems import readings_for
-from timing import HERE, in_peer
+from timing import Peer
 
-ENVIRONMENTS = {"particles": "particles", "cuthbert": "jax", "jax": "jax", "pypomp": "jax"}
+ENVIRONMENTS = {"particles": "particles", "numpy": "particles", "cuthbert": "jax", "jax": "jax", "pypomp": "jax"}
 PILOT_RUNS = 30
 
 
-def measure(library, problem, n_particles, n_runs):
-    arguments = library, problem, n_particles, n_runs
-    if library in ENVIRONMENTS:
-        return in_peer(ENVIRONMENTS[library], "worker.py", *arguments)
-    return json.loads(subprocess.check_output([sys.executable, HERE / "worker.py", *map(str, arguments)]))
+def peer(library, problem, n_particles):
+    return Peer(ENVIRONMENTS[library], "worker.py", library, problem, n_particles)
 
 
 class Reference:
@@ -38,12 +32,16 @@ class Reference:
         moments = np.stack([means, stds], axis=1).reshape(PILOT_RUNS, 2, -1)
         self.moments, self.spread = moments.mean(axis=0), moments.std(axis=0, ddof=1)
 
-    def agrees(self, result):
-        estimates = result["log_likelihoods"]
+    def agrees(self, results):
+        """Each result is a log-likelihood; or that, the means and the standard deviations, which may be None."""
+        results = [one if isinstance(one, list | tuple) else (one, None, None) for one in results]
+        estimates, last_moments = [one[0] for one in results], results[-1][1:]
         error = np.sqrt(self.variance * (self.scale / len(estimates) + 1 / PILOT_RUNS))
         if not abs(np.mean(estimates) - self.log_likelihood) < 4.5 * error:
             return False
-        if result["moments"] is None:
+        if last_moments[0] is None:
             return True
-        errors = (result["moments"] - self.moments) / (self.spread * np.sqrt(self.scale + 1 / PILOT_RUNS))
+        errors = (np.reshape(last_moments, (2, -1)) - self.moments) / (
+            self.spread * np.sqrt(self.scale + 1 / PILOT_RUNS)
+        )
         return np.sqrt(np.mean(errors**2)) < 2

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 from scipy import signal
-from timing import in_peer, in_turn, table, timed
+from timing import Peer, in_turn, table, timed
 
 import smc
 from smc import models
@@ -182,8 +182,11 @@ def real_fits():
 def dhaka(n_particles=2000):
     (build, data), point = real.dhaka_family(), real.PUBLISHED_CHOLERA
     likelihood = smc.Likelihood(build, point, data, "bootstrap", n_particles=n_particles)
-    ours = [timed(functools.partial(call, point), 3)[0] for call in (likelihood, likelihood.value_and_gradient)]
-    peer, rows = in_peer("jax", "pypomp_dhaka.py", n_particles), []
+    ours = [functools.partial(call, point) for call in (likelihood, likelihood.value_and_gradient)]
+    with Peer("jax", "pypomp_dhaka.py", n_particles) as pypomp:
+        (*ours, filtered, one, three), _ = in_turn([*ours, pypomp.filter, pypomp.one_step, pypomp.three_steps], 3)
+    # The difference between training for three steps and for one leaves out the setting up.
+    peer, rows = {"filter": filtered, "gradient": (three - one) / 2}, []
     for name, own in zip(["filter", "gradient"], ours, strict=True):
         require(peer[name] >= 2 * own, f"Dhaka's {name} has {peer[name] / own:.1f} times pypomp's speed.")
         rows.append([name, f"{own:.2f}", f"{peer[name]:.2f}", f"{peer[name] / own:.1f}"])

@@ -22,7 +22,7 @@ from stonesoup.types.detection import Detection
 from stonesoup.types.hypothesis import SingleHypothesis
 from stonesoup.types.state import ParticleState
 from stonesoup.updater.particle import ParticleUpdater
-from timing import in_turn, table, timed
+from timing import in_turn, once, table
 
 import smc
 
@@ -65,10 +65,16 @@ class Theirs:
         return np.ravel(self.state.mean).astype(float)
 
 
-def measure(tracker):
-    tracker.begin()
-    seconds, means = timed(lambda _: tracker.take(range(2, 300)), 5, prepare=tracker.begin)
-    return seconds / 298, means[0]
+def updates(tracker):
+    """A call that starts the tracker afresh, and times its further updates."""
+
+    def call(seed):
+        tracker.begin()
+        seconds, mean = once(lambda _: tracker.take(range(2, 300)), seed)
+        return seconds / 298, mean
+
+    call.is_timed = True
+    return call
 
 
 def extended(seconds, readings, **options):
@@ -141,7 +147,7 @@ def a_million_rows():
 
 
 def main():
-    (ours, mean), (theirs, other) = measure(Ours()), measure(tracker := Theirs())
+    (ours, theirs), (mean, other) = in_turn([updates(Ours()), updates(tracker := Theirs())], 5)
     agree = np.all(np.abs(mean - other) < np.sqrt(np.diag(tracker.state.covar).astype(float)))
     results = [
         ("1,000 particles, beside Stone Soup", ours, theirs, TARGET, agree),

@@ -7,11 +7,12 @@ import sys
 from dataclasses import dataclass
 
 import numpy as np
-from timing import in_peer, table, timed
+from timing import Peer, race, table
 
 import smc
 
-N_PARTICLES, TARGET, ITERATIONS = 200, 100, 4 * 7500
+N_PARTICLES, TARGET = 200, 150
+ITERATIONS, PEERS_ITERATIONS = 4 * 7500, 200
 PRIOR = {"drift": smc.LogNormal(4, 1), "noise": smc.LogNormal(5, 1)}
 
 
@@ -38,10 +39,12 @@ def build(drift, noise):
 
 def main():
     nile = smc.datasets.load("nile")
-    seconds, posteriors = timed(lambda seed: smc.pmmh(build, PRIOR, nile, n_particles=N_PARTICLES, rng=seed), 3)
-    ours, peer = seconds / ITERATIONS, in_peer("particles", "particles_pmmh.py", N_PARTICLES)
-    ratio, chains = peer["seconds"] / ours, np.array(peer["noise"])
-    row = ["PMMH iteration", f"{ours * 1e6:,.0f}", f"{peer['seconds'] * 1e6:,.0f}", f"{ratio:.0f}", str(TARGET)]
+    with Peer("particles", "particles_pmmh.py", N_PARTICLES, PEERS_ITERATIONS) as peer:
+        calls = [lambda seed: smc.pmmh(build, PRIOR, nile, n_particles=N_PARTICLES, rng=seed), peer.chain]
+        seconds, (posteriors, chains) = race(calls, 4)
+    ours, theirs = seconds / [ITERATIONS, PEERS_ITERATIONS]
+    ratio, chains = theirs / ours, np.array(chains)
+    row = ["PMMH iteration", f"{ours * 1e6:,.0f}", f"{theirs * 1e6:,.0f}", f"{ratio:.0f}", str(TARGET)]
     table(["Work", "smc (µs)", "particles (µs)", "Ratio", "Target"], [row])
     agree = abs(chains.mean() - posteriors[0].draws.noise.mean()) < 5 * smc.diagnostics.mcse(chains)
     sys.exit(None if agree and ratio >= TARGET else "Too slow, or off.")

@@ -1,14 +1,12 @@
-"""Times PMMH on the Nile in `particles`, and prints the result as JSON."""
+"""Serves PMMH on the Nile in `particles`."""
 
-import json
 import sys
 
 import numpy as np
 from particles import distributions, mcmc
 from particles import state_space_models as ssm
-from timing import HERE, timed
+from timing import HERE, serve
 
-N_ITERATIONS = 400
 volume = np.loadtxt(HERE.parent / "datasets/nile.csv", delimiter=",", skiprows=1)[:, 1]
 
 
@@ -27,11 +25,10 @@ def run(seed):
     np.random.seed(seed)  # noqa: NPY002 (particles has no other way)
     prior = distributions.StructDist({"drift": distributions.Normal(4, 1), "noise": distributions.Normal(5, 1)})
     start = np.array([(3.7, 4.8)], prior.dtype)
-    options = {"Nx": int(sys.argv[1]), "niter": N_ITERATIONS, "theta0": start, "rw_cov": np.diag([0.3, 0.02])}
+    options = {"Nx": int(sys.argv[1]), "niter": int(sys.argv[2]), "theta0": start, "rw_cov": np.diag([0.3, 0.02])}
     sampler = mcmc.PMMH(ssm_cls=Level, prior=prior, data=volume, adaptive=False, **options)
     sampler.run()
     return np.exp(sampler.chain.theta["noise"]).tolist()
 
 
-seconds, chains = timed(run, 4)
-print(json.dumps({"seconds": seconds / N_ITERATIONS, "noise": chains}))
+serve(chain=run)

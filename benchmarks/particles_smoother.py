@@ -1,6 +1,5 @@
-"""Times backward sampling with one Metropolis step in `particles`, and prints the result as JSON."""
+"""Serves backward sampling with one Metropolis step in `particles`."""
 
-import json
 import sys
 
 import numpy as np
@@ -8,7 +7,7 @@ import particles
 import problems
 from particles import state_space_models as ssm
 from particles_models import Volatility
-from timing import timed
+from timing import serve
 
 n, readings = int(sys.argv[1]), list(problems.volatility())
 
@@ -20,7 +19,8 @@ def forward(seed):
     return run.hist
 
 
-whole, means = timed(lambda seed: [row.mean() for row in forward(seed).backward_sampling_mcmc(n, nsteps=1)], 3)
 history = forward(0)
-backward, _ = timed(lambda seed: len(history.backward_sampling_mcmc(n, nsteps=1)), 3)
-print(json.dumps({"whole": whole, "backward": backward, "mean": means[-1]}))
+serve(
+    whole=lambda seed: [row.mean() for row in forward(seed).backward_sampling_mcmc(n, nsteps=1)],
+    backward=lambda seed: len(history.backward_sampling_mcmc(n, nsteps=1)),
+)

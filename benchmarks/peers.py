@@ -8,7 +8,7 @@ import pandas as pd
 import problems as p
 import smc_models
 from filterpy.kalman import JulierSigmaPoints, UnscentedKalmanFilter
-from timing import in_peer, table, timed
+from timing import Peer, in_turn, once, race, table
 
 import smc
 from smc.engine.history import History
@@ -20,7 +20,7 @@ from smc.ssm.schedule import Schedule
 
 
 def backward_pass(model, frame, n):
-    """Times the part of `particle_smoother` that `backward_sampling_mcmc` does: from a history to the paths' states."""
+    """The part of `particle_smoother` that `backward_sampling_mcmc` does: from a history to the paths' states."""
     options = Options(n, "bootstrap", "systematic", 0.5, "compiled", 1)
     forward, history = (
         Filter(Schedule.on_data(specify(model), frame, "filter"), options),
@@ -34,18 +34,23 @@ def backward_pass(model, frame, n):
     def draw(seed):
         draw_paths(transition_density_caller(forward.prepared), history, cloud.rng.choice(n, n, p=weights[-1]), seed, 1)
 
-    return timed(draw, 9, prepare=lambda: np.copyto(history.weights, weights))[0]  # each call overwrites them
+    def afresh(seed):
+        np.copyto(history.weights, weights)  # each draw overwrites them
+        return once(draw, seed)
+
+    afresh.is_timed = True
+    return afresh
 
 
 def smoothing(n):
     model, frame = smc_models.volatility(), pd.DataFrame({"ret": p.volatility()})
     options = {"n_particles": n, "n_paths": n, "n_steps": 1, "quantiles": (), "n_threads": 1}
-    whole, results = timed(lambda seed: smc.particle_smoother(model, frame, rng=seed, **options).mean.h, 9)
-    backward = backward_pass(model, frame, n)
-    peer = in_peer("particles", "particles_smoother.py", n)
-    agree = np.sqrt(np.mean(((peer["mean"] - np.mean(results, axis=0)) / np.std(results, axis=0, ddof=1)) ** 2)) < 2
-    yield f"Backward sampling, {n:,} particles and paths", "particles", backward, peer["backward"], 10, agree
-    yield "The same, with its filter and summaries", "particles", whole, peer["whole"], None, agree
+    with Peer("particles", "particles_smoother.py", n) as peer:
+        whole = [lambda seed: smc.particle_smoother(model, frame, rng=seed, **options).mean.h, peer.whole]
+        seconds, (*_, ours, theirs) = race([backward_pass(model, frame, n), peer.backward, *whole], 9)
+    agree = np.sqrt(np.mean(((theirs[-1] - np.mean(ours, axis=0)) / np.std(ours, axis=0, ddof=1)) ** 2)) < 2
+    yield f"Backward sampling, {n:,} particles and paths", "particles", *seconds[:2], 10, agree
+    yield "The same, with its filter and summaries", "particles", *seconds[2:], None, agree
 
 
 def unscented(n_rows):
@@ -60,8 +65,8 @@ def unscented(n_rows):
         ukf.x, ukf.P, ukf.Q, ukf.R = p.START.copy(), p.START_COV, p.Q, np.diag([p.RANGE_SD, p.BEARING_SD]) ** 2
         return ukf.batch_filter(readings)[0]
 
-    ours, (result, *_) = timed(lambda _: smc.unscented_kalman_filter(smc_models.range_bearing(), frame), 9)
-    theirs, (means, *_) = timed(filterpy, 3)
+    calls = [lambda _: smc.unscented_kalman_filter(smc_models.range_bearing(), frame), filterpy]
+    (ours, theirs), (result, means) = in_turn(calls, 5)
     agree = (
         np.abs((result.mean - means) / result.std).iloc[50:].max().max() < 0.1
     )  # FilterPy moves before its first row

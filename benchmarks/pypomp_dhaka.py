@@ -1,12 +1,11 @@
-"""The seconds of pypomp's filter and of its gradient on its own Dhaka model, for `fits.py`."""
+"""Serves pypomp's filter and its training on its own Dhaka model, for `fits.py`."""
 
-import json
 import sys
 
 import jax
 import numpy as np
 import pypomp
-from timing import timed
+from timing import serve
 
 jax.config.update("jax_enable_x64", True)
 n_particles, model = int(sys.argv[1]), pypomp.models.dacca()
@@ -23,9 +22,7 @@ def trained(n_steps):
         rates = pypomp.LearningRate(dict.fromkeys(copy.canonical_param_names, 1e-9))
         copy.train(n_particles, n_steps, rates, key=jax.random.key(seed), n_monitors=0)
 
-    return timed(call, 1)[0]
+    return call
 
 
-seconds, values = timed(filtered, 3)
-# A gradient takes the difference between training for three steps and for one, which leaves out the setting up.
-print(json.dumps({"filter": seconds, "gradient": (trained(3) - trained(1)) / 2, "value": np.mean(values)}))
+serve(filter=filtered, one_step=trained(1), three_steps=trained(3))

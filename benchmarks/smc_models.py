@@ -26,13 +26,16 @@ class Returns(smc.Observation):
         return {"ret": smc.Normal(0.0, np.exp(x.h / 2))}
 
 
+@dataclass
 class Radar(smc.Observation):
+    range_sd: float = p.RANGE_SD
+    bearing_sd: float = p.BEARING_SD
     columns = ["range", "bearing"]
 
     def distribution(self, x, step):
         return {
-            "range": smc.Normal(np.hypot(x.x, x.y), p.RANGE_SD),
-            "bearing": smc.Normal(np.arctan2(x.y, x.x), p.BEARING_SD),
+            "range": smc.Normal(np.hypot(x.x, x.y), self.range_sd),
+            "bearing": smc.Normal(np.arctan2(x.y, x.x), self.bearing_sd),
         }
 
 
@@ -107,6 +110,27 @@ def influenza():
 
 def lorenz():
     return smc.StateSpaceModel({"z": smc.Normal(p.LORENZ_START, p.LORENZ_NOISE)}, Lorenz(), Stations())
+
+
+def prepare_likelihood(problem, readings, n_particles):
+    """Each call takes new values of the model's parameters, as in a search."""
+
+    def with_volatility(mu, rho, sigma):
+        start = {"h": smc.Normal(mu, sigma / np.sqrt(1 - rho**2))}
+        return smc.StateSpaceModel(start, LogVolatility(mu, rho, sigma), Returns())
+
+    def with_radar(range_sd, bearing_sd):
+        model = range_bearing()
+        return smc.StateSpaceModel(model.initial, model.transition, Radar(range_sd, bearing_sd), angles=["bearing"])
+
+    build, values = {
+        "volatility": (with_volatility, {"mu": p.MU, "rho": p.RHO, "sigma": p.SIGMA}),
+        "range_bearing": (with_radar, {"range_sd": p.RANGE_SD, "bearing_sd": p.BEARING_SD}),
+    }[problem]
+    frame = pd.DataFrame(readings.reshape(len(readings), -1), columns=build(**values).observation.columns)
+    likelihood = smc.Likelihood(build, values, frame, "bootstrap", n_particles=n_particles)
+    assert likelihood.engine_reason is None
+    return lambda seed: likelihood(values, seed)
 
 
 def prepare(problem, readings, n_particles, **options):

@@ -4,11 +4,10 @@ import json
 import resource
 import subprocess
 import sys
-import time
 
 import numpy as np
 from target_scenes import draw, scene_of, stone_soup
-from timing import table, timed
+from timing import in_turn, table, timed
 
 import smc
 
@@ -20,19 +19,15 @@ RUNS = {
 RATIO, MOST_SECONDS, MOST_BYTES, N_SCANS = 200, 0.2, 1e9, 20
 
 
-def race(seed):
+def contest(seed):
     """The seconds and the mean GOSPA of Stone Soup, and then of each of `RUNS`."""
     truth, detections = draw(seed)
-    start = time.perf_counter()
-    found = stone_soup(detections)
-    scores = [(time.perf_counter() - start, smc.metrics.gospa(truth, found, 20).gospa.mean())]
-    for is_known, smooth, _ in RUNS.values():
-        seconds, results = timed(
-            lambda _, known=is_known, smooth=smooth: smc.track_targets(scene_of(20, known), detections, smooth=smooth),
-            5,
-        )
-        scores.append((seconds, smc.metrics.gospa(truth, results[0], 20).gospa.mean()))
-    return scores
+    ours = [
+        lambda _, known=is_known, smooth=smooth: smc.track_targets(scene_of(20, known), detections, smooth=smooth)
+        for is_known, smooth, _ in RUNS.values()
+    ]
+    seconds, found = in_turn([lambda _: stone_soup(detections), *ours], 3)
+    return [(own, smc.metrics.gospa(truth, one, 20).gospa.mean()) for own, one in zip(seconds, found, strict=True)]
 
 
 def at_scale(n_targets):
@@ -51,7 +46,7 @@ def main():
         is_met &= seconds < MOST_SECONDS and size < MOST_BYTES
     table(["Targets", "A scan (ms)", "For each target (µs)", "Peak memory (MB)"], rows, 0)
 
-    (theirs, their_score), *ours = np.mean([race(seed) for seed in range(3)], axis=0)
+    (theirs, their_score), *ours = np.mean([contest(seed) for seed in range(3)], axis=0)
     rows = [["Stone Soup's nearest neighbour", f"{their_score:.1f}", "", f"{theirs:.3f}", ""]]
     is_met &= theirs / ours[0][0] >= RATIO
     for (name, (*_, most)), (seconds, score) in zip(RUNS.items(), ours, strict=True):

@@ -4,6 +4,7 @@ The cost of a method is the variance of its log-likelihood times the time of one
 line, may be named in place of the simulated ones.
 """
 
+import contextlib
 import functools
 import sys
 import tempfile
@@ -15,7 +16,7 @@ import numpy as np
 import pandas as pd
 import problems as p
 import smc_models
-from timing import in_peer, table, timed
+from timing import Peer, race, table, timed
 
 import smc
 
@@ -41,21 +42,32 @@ def own(problem, readings, method, n_particles):
     model = getattr(smc_models, problem)()
     options = {"method": method, "n_particles": n_particles, "n_threads": 1}
     run = functools.partial(smc.log_likelihood, model, as_frame(model, readings), **options)
-    with warnings.catch_warnings(action="ignore" if method == "bootstrap" else "error"):
-        return timed(lambda seed: run(rng=seed), N_RUNS)
+
+    def call(seed):
+        with warnings.catch_warnings(action="ignore" if method == "bootstrap" else "error"):
+            return run(rng=seed)
+
+    return call
 
 
-def peers(problem, readings, method, n_particles):
-    with tempfile.TemporaryDirectory() as folder:
+def measure(problem, readings, n_particles):
+    """Each method's median seconds and its estimates. Ours make further runs, for a closer variance."""
+    calls = {method: own(problem, readings, method, n_particles) for method in ("twisted", "bootstrap")}
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         np.save(path := Path(folder) / "readings.npy", readings)
-        return in_peer(PEERS[method], "twisted_peers.py", method, problem, path, n_particles, N_PEER_RUNS)
+        for method, environment in PEERS.items():
+            peer = Peer(environment, "twisted_peers.py", method, problem, path, n_particles)
+            calls[method] = stack.enter_context(peer).likelihood
+        seconds, estimates = race(list(calls.values()), N_PEER_RUNS)
+    for call, runs in zip(calls.values(), estimates[:2], strict=False):
+        runs += [call(1 + seed) for seed in range(len(runs), N_RUNS)]
+    return dict(zip(calls, zip(seconds, estimates, strict=True), strict=True))
 
 
 def likelihoods(failures):
     for problem, (readings, target) in PROBLEMS.items():
         for n in COUNTS:
-            found = {method: own(problem, readings, method, n) for method in ("twisted", "bootstrap")}
-            found |= {method: peers(problem, readings, method, n) for method in PEERS}
+            found = measure(problem, readings, n)
             costs = {method: seconds * np.var(runs, ddof=1) for method, (seconds, runs) in found.items()}
             seconds, runs = found.pop("twisted")
             for method, (_, others) in found.items():  # A logarithm falls short by about half its variance.

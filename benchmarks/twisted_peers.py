@@ -1,10 +1,9 @@
-"""Times a peer's log-likelihood in that peer's own environment, and prints the seconds and the estimates as JSON."""
+"""Serves a peer's log-likelihood in that peer's own environment."""
 
-import json
 import sys
 
 import numpy as np
-from timing import timed
+from timing import serve
 
 
 def prepare(method, problem, readings, n_particles):
@@ -19,6 +18,5 @@ def prepare(method, problem, readings, n_particles):
 
 
 if __name__ == "__main__":
-    method, problem, path, n_particles, n_runs = sys.argv[1:]
-    seconds, estimates = timed(prepare(method, problem, np.load(path), int(n_particles)), int(n_runs))
-    print(json.dumps([seconds, list(map(float, estimates))]))
+    method, problem, path, n_particles = sys.argv[1:]
+    serve(likelihood=prepare(method, problem, np.load(path), int(n_particles)))
