@@ -111,7 +111,7 @@ class Distribution(ABC):
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Convert a parameter that is set later to an array of floats, as the constructor does."""
-        if name[0] != "_" and isinstance(self.__dict__.get(name), _NUMERIC) and name in dict(self._given):
+        if name in self.__dict__ and isinstance(self.__dict__[name], _NUMERIC) and name in dict(self._given):
             value = _plain(numeric(value, f"{name} of {type(self).__name__}").astype(float))
         object.__setattr__(self, name, value)
 
@@ -163,21 +163,22 @@ class Distribution(ABC):
 
     def _unwrapped(self, reading: Array, angular: np.ndarray) -> Array:
         """Return the reading, with each angle shifted by whole turns to lie nearest the centre."""
-        if not angular.any():
+        if not any(angular.flat):  # For a few flags, this is far quicker than the method.
             return reading
         turns = np.rint((reading - self._centre()) * (1 / math.tau))
         return np.where(angular, reading - math.tau * turns, reading)
 
     def _parameter(self, name: str, value: Array, rule: Rule) -> Array:
         """Check a parameter, broadcast `shape` against it, and return it as floats."""
-        subject = f"{name} of {type(self).__name__}"
-        if isinstance(value, float) and rule.low <= value <= rule.high:  # a fast path for the commonest case
-            self._given += ((name, np.array(value)),)
+        own = self.__dict__  # `__setattr__` is slow, and an untraced model makes distributions in every row.
+        if isinstance(value, float) and rule.low <= value <= rule.high:
+            own["_given"] = (*self._given, (name, np.array(value)))
             return np.float64(value)
+        subject = f"{name} of {type(self).__name__}"
         array = numeric(value, subject).astype(float)
         require(array, rule, subject)
         self._broadcast_shape(array.shape, subject)
-        self._given += ((name, array),)
+        own["_given"] = (*self._given, (name, array))
         return _plain(array)
 
     def _broadcast_shape(self, shape: Shape, subject: str) -> None:

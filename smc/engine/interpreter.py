@@ -102,6 +102,17 @@ def _with_scalars(code: int, out: Pointer, a: Pointer, b: float, c: float, added
 
 
 @routine
+def _fused(code: int, out: Pointer, a: Pointer, b: float, c: float, d: float, e: float, n: int) -> None:
+    if code == op.TWO_STEPS:
+        for i in range(0, n, LANES):
+            store(out, i, (load(a, i) * b + c) * d + e)
+    else:
+        for i in range(0, n, LANES):
+            z = load(a, i) * b + c
+            store(out, i, z * z * d + e)
+
+
+@routine
 def _function(code: int, out: Pointer, a: Pointer, b: Pointer, n: int) -> None:
     if code == op.EXP:
         elementary.exp_loop(out, a, n)
@@ -178,9 +189,13 @@ def interpret(
             _arithmetic(code, out, a, b, n)
         elif code < op.FILL:
             _choice(code, out, a, b, c, n)
-        elif code < op.EXP:
+        elif code < op.TWO_STEPS:
             shift = _scalar(words[4], constants, values) if code == op.UNIT_STEP else 0.0
             _with_scalars(code, out, a, _scalar(words[3], constants, values), shift, c, n)
+        elif code < op.EXP:
+            inner = _scalar(words[3], constants, values), _scalar(words[4], constants, values)
+            outer = _scalar(words[5], constants, values), _scalar(words[6], constants, values)
+            _fused(code, out, a, *inner, *outer, n)
         elif code < op.LOOKUP:
             _function(code, out, a, b, n)
         elif code < op.UFUNC:

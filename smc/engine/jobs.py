@@ -31,9 +31,9 @@ PROPAGATE, WEIGH, RESCALE, SUMMARISE, STRATIFY = 1, 2, 4, 8, 16
 # `carry`, from row to row: the half of `particles` to write, whether ancestors wait to be gathered from the
 # other half, the largest log-weight, and the logarithm of the weights' sum relative to that.
 SIDE, RESAMPLED, TOP, LOG_TOTAL = range(4)
-# A row of `calls` runs one tape, and a row of `faults` says which check stopped a block.
+# A row of `calls` runs one tape for REPEATS sub-steps, and a row of `faults` says which check stopped a block.
 # If SLOT is not zero, the last `n_window` columns are loaded from the registers there, and put back after the call.
-TAPE, CONSTANTS, VALUES, SUB_STEP, SLOT = range(5)
+TAPE, CONSTANTS, VALUES, SUB_STEP, SLOT, REPEATS = range(6)
 CALL, PLACE, COUNT, VALUE = range(4)
 # A row of `out` holds these, then for each summarised column its mean, standard deviation and quantiles.
 LOG_LIKELIHOOD, ESS, SUMMARIES = range(3)
@@ -172,7 +172,11 @@ def _propagate(loop: Loop, own: Own, stage: int, block: int, size: int) -> None:
         window, slot = at(registers, (n_columns - loop.n_window) * STRIDE), at(registers, calls[call, SLOT] * STRIDE)
         if calls[call, SLOT]:
             _copy_registers(window, slot, loop.n_window, size)
-        place = call_address(loop.interpreter, code + memory + (key, run_stage, calls[call, SUB_STEP], first, size))
+        place = -1
+        for sub_step in range(calls[call, SUB_STEP], calls[call, SUB_STEP] + calls[call, REPEATS]):
+            place = call_address(loop.interpreter, code + memory + (key, run_stage, sub_step, first, size))
+            if place >= 0:
+                break
         if calls[call, SLOT]:
             _copy_registers(slot, window, loop.n_window, size)
         if place >= 0:

@@ -27,14 +27,18 @@ SCALE_AND_ADD = 21  # a * b + register c
 OVER_SCALAR = 22  # a / b
 SCALAR_OVER = 23  # b / a
 
-EXP, EXPM1, LOG, LOG1P, SIN, COS, ARCTAN2, HYPOT = range(24, 32)
-LOOKUP = 32  # item a of the table of d constants that starts at c
-SEARCH = 33  # how many items of that table are at most a
-UFUNC = 34  # NumPy's inner loop at address d, with data e, on a, b, c and the output
+# Register a, with scalars b, c, d and e. Each does the work of several instructions, and rounds as they would.
+TWO_STEPS = 24  # (a * b + c) * d + e
+STEP_OF_SQUARE = 25  # (a * b + c)**2 * d + e, as in a normal log-density
+
+EXP, EXPM1, LOG, LOG1P, SIN, COS, ARCTAN2, HYPOT = range(26, 34)
+LOOKUP = 34  # item a of the table of d constants that starts at c
+SEARCH = 35  # how many items of that table are at most a
+UFUNC = 36  # NumPy's inner loop at address d, with data e, on a, b, c and the output
 
 # Draws, with parameters in registers a and b, and the draw's ordinal in d
-UNIFORM, NORMAL = 35, 36
-SAMPLE = 37  # by the sampler at address e
+UNIFORM, NORMAL = 37, 38
+SAMPLE = 39  # by the sampler at address e
 
 # Rough nanoseconds for one particle, to judge how many threads are worth having and how often to listen for Ctrl-C.
 COSTS = np.repeat([0.15, 1.3, 3.0, 20.0, 1.2, 15.0], np.diff([STOP, EXP, LOOKUP, UFUNC, UNIFORM, SAMPLE, SAMPLE + 1]))

@@ -68,8 +68,9 @@ class CallTable:
 
     Attributes
     ----------
-    calls : array of shape (calls, 5)
-        For each call, where its instructions, constants and inputs begin; its sub-step; and its slot's first register.
+    calls : array of shape (calls, 6)
+        For each call, where its instructions, constants and inputs begin; its sub-step; its slot's first register;
+        and how many times it is made.
     n_registers : int
         Those of the program, and then those of the slots.
     first_call : array
@@ -87,20 +88,21 @@ class CallTable:
         self.inputs = np.concatenate([np.zeros(0), *(table.ravel() for table in tables)])
         self._shapes = [table.shape for table in tables]
 
-        calls, costs, first_input = [np.zeros((0, 5), np.int64)], [np.zeros(0)], 0
+        calls, costs, first_input = [np.zeros((0, 6), np.int64)], [np.zeros(0)], 0
         for place, (trace, table) in enumerate(zip(traces, tables, strict=True)):
             n_steps, n_inputs = table.shape
             steps = trace.part.steps
-            own = np.zeros((n_steps, 5), np.int64)
+            own = np.zeros((n_steps, 6), np.int64)
             own[:, jobs.TAPE] = program.first_instructions[place]
             own[:, jobs.CONSTANTS] = program.first_constants[place]
             own[:, jobs.VALUES] = first_input + n_inputs * np.arange(n_steps)
             own[:, jobs.SUB_STEP] = steps.called_places
+            own[:, jobs.REPEATS] = steps.repeats
             if steps.replay is not None:
                 slots = steps.replay.slots
                 own[:, jobs.SLOT] = np.where(slots < 0, 0, program.n_registers + slots * schedule.n_window)
             calls.append(own)
-            costs.append(np.full(n_steps, COSTS[program.tapes[place].instructions[:, 0]].sum()))
+            costs.append(own[:, jobs.REPEATS] * COSTS[program.tapes[place].instructions[:, 0]].sum())
             first_input += table.size
         order, self.first_call = schedule.sequence([trace.part for trace in traces])
         self.calls = np.concatenate(calls).take(order, axis=0)

@@ -12,6 +12,7 @@ import numpy as np
 
 from smc.engine import opcodes as op
 from smc.engine.ufunc_loops import find_loop
+from smc.garbage import without_collection
 from smc.kernels.variates import SAMPLERS
 from smc.tracing import graph as kinds
 from smc.tracing.graph import Check, Graph, Node, Term, ancestry, identity, is_per_particle
@@ -58,7 +59,7 @@ class Tape:
     n_registers: int
 
 
-@dataclass
+@dataclass(slots=True)
 class _Instruction:
     """An instruction whose registers are still values: a word is a `_Value` or a literal integer."""
 
@@ -68,7 +69,7 @@ class _Instruction:
     check: Check | None = None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Value:
     """A virtual register. If it is `scaled`, it is a value times a scalar, and has not been computed yet."""
 
@@ -77,6 +78,7 @@ class _Value:
     scaled: tuple[_Value, Term] | None = field(default=None, repr=False)
 
 
+@without_collection()
 def lower(graph: Graph, outputs: Sequence[Term], density: Term | None, checks: Sequence[Check], n_columns: int) -> Tape:
     """Return a tape that writes the outputs to the first columns, and adds the density to the log-weight.
 
@@ -87,6 +89,7 @@ def lower(graph: Graph, outputs: Sequence[Term], density: Term | None, checks: S
     if density is not None:
         lowering.add_to(n_columns, density)
     lowering.write_back(outputs)
+    lowering.fuse()
     instructions, n_registers = _allocate([*lowering.instructions, _Instruction(op.STOP, None, [])], n_columns + 1)
     places = {place: item.check for place, item in enumerate(lowering.instructions) if item.check}
     return Tape(instructions, np.concatenate(lowering.constants), list(lowering.row_terms), places, n_registers)
@@ -216,6 +219,34 @@ class _Lowering:
                 value.register = column
             else:
                 self.instructions.append(_Instruction(op.COPY, _Value(column), [value]))
+
+    def fuse(self) -> None:
+        """Merge each `UNIT_STEP` with the step or the square just before it, if nothing else reads that."""
+        n_reads = collections.Counter(word for one in self.instructions for word in {*one.words})
+        fused: list[_Instruction] = []
+
+        def take_last(code: int, value: _Value) -> Sequence[Any] | None:
+            """Remove the latest instruction and return its words, if it has this code and only computes `value`."""
+            is_private = value.register is None and n_reads[value] == 1
+            return (
+                fused.pop().words if fused and is_private and (fused[-1].code, fused[-1].out) == (code, value) else None
+            )
+
+        for one in self.instructions:
+            if one.code == op.UNIT_STEP:
+                source, *outer = one.words
+                if inner := take_last(op.UNIT_STEP, source):
+                    one = _Instruction(op.TWO_STEPS, one.out, [*inner, *outer])
+                elif _ends_in_square(fused) and (square := take_last(op.MULTIPLY, source)):
+                    root = square[0]
+                    inner = take_last(op.UNIT_STEP, root) or [root, self._scalar(1.0), self._scalar(-0.0)]
+                    one = _Instruction(op.STEP_OF_SQUARE, one.out, [*inner, *outer])
+            fused.append(one)
+        self.instructions = fused
+
+
+def _ends_in_square(instructions: list[_Instruction]) -> bool:
+    return any(one.code == op.MULTIPLY and one.words[0] is one.words[1] for one in instructions[-1:])
 
 
 def _mark_last_uses(instructions: list[_Instruction]) -> None:

@@ -58,7 +58,8 @@ def kalman_filter(model: StateSpaceModel, data: Data, *, by: Hashable = None, n_
     >>> round(smc.kalman_filter(model, smc.datasets.load("nile")).log_likelihood, 4)
     -632.5456
     """
-    return exact_recursion(Schedule.on_data(specify(model), data, "linear"), keeps="filtered").estimate("Kalman filter")
+    schedule = Schedule.on_data(specify(model), data, "linear", may_fold=True)
+    return exact_recursion(schedule, keeps="filtered").estimate("Kalman filter")
 
 
 @per_track
@@ -76,7 +77,7 @@ def kalman_smoother(
 
     With `n_paths`, the result's `paths` holds that many independent draws of the whole path, made with `rng`.
     """
-    run = exact_recursion(Schedule.on_data(specify(model), data, "linear"), keeps="links")
+    run = exact_recursion(Schedule.on_data(specify(model), data, "linear", may_fold=True), keeps="links")
     run.smooth(n_paths, rng)
     return run.estimate("Kalman smoother")
 
@@ -84,7 +85,10 @@ def kalman_smoother(
 def exact_recursion(schedule: Schedule, keeps: Kept) -> Recursion:
     """Return the finished forward pass of a linear-Gaussian model."""
     start = linear_start(schedule.model)
-    run = Recursion(LinearSystem(schedule), start, keeps)
+    system = LinearSystem(schedule)
+    if schedule.moves.are_folded and schedule.moves.vary_within_gaps:
+        system = LinearSystem(schedule.unfolded())
+    run = Recursion(system, start, keeps)
     run.filter()
     run.review()
     return run

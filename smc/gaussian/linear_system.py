@@ -17,7 +17,18 @@ from smc.errors import InvalidValueError, ModelError
 from smc.gaussian.affine_form import ADVICE, AffineForm, Coefficients, NotLinearGaussianError
 from smc.gaussian.batch import AffineMaps
 from smc.gaussian.blas import one_thread
-from smc.gaussian.passes import MATRIX, MOVE, NOISES, OFFSET, OUTPUTS, PASS_ARGUMENTS, Records, Rows, forward_pass
+from smc.gaussian.passes import (
+    MATRIX,
+    MOVE,
+    NOISES,
+    OFFSET,
+    OUTPUTS,
+    PASS_ARGUMENTS,
+    REPEATS,
+    Records,
+    Rows,
+    forward_pass,
+)
 from smc.gaussian.recursion import angular_columns
 from smc.gaussian.state import State
 from smc.gaussian.step import apply_affine
@@ -101,7 +112,7 @@ class LinearSystem:
             calls = [maps.place(self.model, start) for maps, start in zip(self.maps, starts, strict=False)]
         self._varying_maps = [maps for maps in self.maps if maps.may_vary]
         order, self.first_call = schedule.sequence([trace.part for trace in traces])
-        self.calls = np.concatenate([np.zeros((0, 5), np.int64), *calls]).take(order, axis=0)
+        self.calls = np.concatenate([np.zeros((0, 6), np.int64), *calls]).take(order, axis=0)
         self.owners = np.repeat(np.arange(len(calls)), [len(own) for own in calls])[order]
 
     def failure(self, row: int) -> None:
@@ -281,8 +292,9 @@ class StepMaps:
         if form.has_constant_matrix and form.n_noises == form.n_outputs >= _FEWEST_TRIANGULAR:
             _triangularise(self.matrices[0, -form.n_noises :].T)
         self._check_angles()
-        calls = np.empty((n_steps, 5), np.int64)
-        calls[:] = start, start + n_offsets, form.n_outputs, form.n_noises, self.column
+        calls = np.empty((n_steps, 6), np.int64)
+        calls[:] = start, start + n_offsets, form.n_outputs, form.n_noises, self.column, 1
+        calls[:, REPEATS] = self.trace.part.steps.repeats
         for item, stack in (OFFSET, self.offsets), (MATRIX, self.matrices):
             if len(stack) > 1:
                 calls[:, item] += stack[0].size * np.arange(n_steps)

@@ -20,7 +20,8 @@ from smc.kernels.references import reference
 
 # A call applies one affine map. Its items are where its offset and its matrix begin in a pool of numbers, how many
 # outputs and noises it has, and the first column of the readings that it predicts. That is MOVE for a transition.
-OFFSET, MATRIX, OUTPUTS, NOISES, COLUMN = range(5)
+# A call of the exact filter has a further item, which is how many times it is made.
+OFFSET, MATRIX, OUTPUTS, NOISES, COLUMN, REPEATS = range(6)
 MOVE = -1
 LARGEST_VARIANCE = 1e300
 
@@ -100,13 +101,14 @@ def forward_pass(write_outputs: Callable[..., bool], is_linear: bool) -> Callabl
                     compress(g)
                     _record_moments(g, records.predicted, t)
                     is_predicted = True
-                if not g.sizes[IS_STEADY] and g.sizes[N_COLUMNS] > g.sizes[N_KEPT] * (1 if column == MOVE else 2):
-                    compress(g)
-                if not write_outputs(model, calls, call, g):
-                    return t
-                if column == MOVE:
-                    predict(g, np.int64(0), calls[call, OUTPUTS])
-                else:
+                for _ in range(calls[call, REPEATS] if is_linear else 1):
+                    if not g.sizes[IS_STEADY] and g.sizes[N_COLUMNS] > g.sizes[N_KEPT] * (1 if column == MOVE else 2):
+                        compress(g)
+                    if not write_outputs(model, calls, call, g):
+                        return t
+                    if column == MOVE:
+                        predict(g, np.int64(0), calls[call, OUTPUTS])
+                if column != MOVE:
                     own = at(readings, t * readings.shape[1] + column), at(is_angle, column)
                     log_likelihood += update(g, calls[call, OUTPUTS], calls[call, NOISES], *own, column)
             if not g.sizes[IS_STEADY]:

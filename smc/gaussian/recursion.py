@@ -155,7 +155,8 @@ class Recursion:
         self.n_done = 0
         self._n_states = d
         self._n_kept = n_kept
-        self._chunk = max(1, _WORK_PER_CHUNK // (n_kept + 8) ** 3)
+        most_sub_steps = max(1, int(schedule.timeline.events.n_sub_steps.max(initial=0)))
+        self._chunk = max(1, _WORK_PER_CHUNK // ((n_kept + 8) ** 3 * most_sub_steps))
         self._trail = trail
         # A part draws the proper start of each series, but a diffuse one must be put back between them.
         self._restarts = trail is not NO_TRAIL or bool(p and schedule.timeline.pieces)

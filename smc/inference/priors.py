@@ -17,6 +17,8 @@ from smc.errors import InvalidValueError, ModelError, warn
 from smc.inference.series_space import SeriesSpace
 from smc.typing import Array
 
+_IMPOSSIBLE: Any = np.float64(-math.inf)
+
 
 class Bounds:
     """An open range for each component of the parameters, and the map to them from an unconstrained point z.
@@ -137,6 +139,8 @@ class Prior:
                 own = values[..., first:stop].reshape(*z.shape[:-1], *shape)
                 log_density = log_density + np.reshape(prior._logpdf(own), (*z.shape[:-1], -1)).sum(axis=-1)
                 first = stop
+        if z.ndim == 1:  # A chain calls this at each step, and the array functions would take most of the time.
+            return values, log_density if log_density < math.inf and self.bounds.contains(values) else _IMPOSSIBLE
         return values, np.where(self.bounds.contains(values) & (log_density < math.inf), log_density, -math.inf)
 
     def score(self, z: np.ndarray) -> tuple[float, np.ndarray]:

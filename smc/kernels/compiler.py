@@ -10,12 +10,11 @@ import collections
 import contextlib
 import ctypes
 import functools
-import gc
 import hashlib
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +23,7 @@ import numpy as np
 from numba import types
 from numba.core import caching, event
 
+from smc.garbage import without_collection
 from smc.kernels.linking import KernelCompiler, RoutineCompiler
 from smc.kernels.read_only import reading_any_cache
 
@@ -106,18 +106,6 @@ class _Notice(event.Listener):
         pass
 
 
-@contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """Pause the garbage collector, which would spend a tenth of the compile time on objects that are still in use."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class _NoCacheError(Exception):
     """Numba has found no folder to write to."""
 
@@ -141,7 +129,7 @@ class Kernel:
     def compiled(self) -> Any:
         """Numba's object for the function."""
         if self._compiled is None:
-            with _lock, event.install_listener("numba:compile", _Notice()), _without_collection():
+            with _lock, event.install_listener("numba:compile", _Notice()), without_collection():
                 if self._compiled is None:
                     self._compiled = self._build()
         return self._compiled

@@ -90,7 +90,7 @@ def _remedies(cause: int, state: str, options: Options, prepared: PreparedModel 
 def _linear_system(prepared: PreparedModel) -> LinearSystem:
     model = prepared.schedule.model
     linear_start(model)
-    return LinearSystem(Schedule(model, prepared.schedule.timeline, "linear"))
+    return LinearSystem(Schedule(model, prepared.schedule.timeline, "linear", may_fold=True))
 
 
 def _are_all_but_angles(labels: list[str], prepared: PreparedModel) -> bool:

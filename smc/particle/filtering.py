@@ -189,7 +189,11 @@ def run_filter(
 ) -> tuple[Filter, Run]:
     """Take a particle method through all the rows, and give its warnings."""
     generator = np.random.default_rng(rng)
-    method = Filter(Schedule.on_data(specify(model), data, "filter", by), options)
+    may_fold = options.method == "bootstrap" and not options.regularize and options.engine != "numpy"
+    schedule = Schedule.on_data(specify(model), data, "filter", by, may_fold)
+    method = Filter(schedule, options)
+    if schedule.moves.are_folded and (schedule.moves.vary_within_gaps or method.backend.reason is not None):
+        method = Filter(schedule.unfolded(), options)
     run = method.start(new_key(generator), settings)
     run.advance()
     method.review(run)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from smc.errors import DataError
+from smc.memory import require_memory
 from smc.schedule.cells import Column, cell_key
 from smc.schedule.rules import EVERY_ROW, HOLD
 from smc.schedule.timeline import Timeline
@@ -28,6 +29,7 @@ NOW: Key = (TIME, "t")
 Members: TypeAlias = int | slice
 _ALL = slice(None)
 _MOST_PLACEHOLDERS = 8
+_BYTES_FOR_A_MOVE = 200  # with the tables of calls and inputs that an algorithm makes of it
 
 
 class Replay(NamedTuple):
@@ -53,7 +55,8 @@ class Steps:
         The row of each call, and what orders the calls within a row.
     counts, to_come : array
         How many sub-steps share each call's gap, and how many of those follow it.
-    are_moves : bool
+    are_moves, are_folded : bool
+        A folded move is the first of its gap, and stands for all of them. That holds unless they `vary_within_gaps`.
     partial : bool
         Whether some of a sensor's cells are missing at these steps.
     withheld : mapping
@@ -79,6 +82,7 @@ class Steps:
     real: set[Key] = field(default_factory=set)
     peers: tuple[Steps, ...] = ()
     replay: Replay | None = None
+    are_folded: bool = False
 
     @classmethod
     def at_rows(cls, timeline: Timeline, chosen: np.ndarray, place: int, clock: int = EVERY_ROW) -> Steps:
@@ -91,11 +95,31 @@ class Steps:
     def of_moves(cls, timeline: Timeline, withheld: Mapping[Key, str]) -> Steps:
         """Return one call for each sub-step."""
         counts = timeline.events.n_sub_steps
+        n_moves = int(counts.sum())
+        require_memory(_BYTES_FOR_A_MOVE * n_moves, f"{n_moves:,} sub-steps", "Raise max_dt, or use fewer rows.")
         rows = np.repeat(np.arange(len(counts)), counts)
         to_come = np.cumsum(counts)[rows] - np.arange(len(rows)) - 1
         places = counts[rows] - to_come
         clock = timeline.rules.move_clock
         return cls(timeline, clock, rows, places, counts[rows], to_come, are_moves=True, withheld=withheld)
+
+    @classmethod
+    def of_gaps(cls, timeline: Timeline, withheld: Mapping[Key, str]) -> Steps:
+        """Return one folded call for each gap, however many sub-steps it has."""
+        first = cls.at_rows(timeline, timeline.events.n_sub_steps > 0, 1, timeline.rules.move_clock)
+        counts = timeline.events.n_sub_steps[first.rows]
+        return replace(first, counts=counts, to_come=counts - 1, are_moves=True, withheld=withheld, are_folded=True)
+
+    @property
+    def repeats(self) -> np.ndarray | int:
+        """How many times each call is made, in consecutive places."""
+        return self.counts if self.are_folded else 1
+
+    @property
+    def vary_within_gaps(self) -> bool:
+        """Whether the part has read a value that may differ between the sub-steps of one gap."""
+        curves = self.timeline.events.curves
+        return NOW in self.read or any(kind == COVARIATE and name in curves for kind, name in self.read)
 
     def __len__(self) -> int:
         return len(self.rows)

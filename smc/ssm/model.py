@@ -10,7 +10,6 @@ import pandas as pd
 from smc.errors import ModelError, options_by_name
 from smc.ssm.components import Observation, Transition
 from smc.ssm.error_context import describe
-from smc.ssm.simulation import simulate
 from smc.ssm.specification import Specification
 from smc.ssm.validation import review
 from smc.typing import Seed
@@ -97,6 +96,8 @@ class StateSpaceModel:
         states, observations : DataFrame
             `observations` keeps the covariates, so it is valid input to every filter.
         """
+        from smc.simulation.paths import simulate  # It runs on the engine, which lies above this package.
+
         return simulate(specify(self), times, rng)
 
     def __repr__(self) -> str:

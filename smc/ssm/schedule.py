@@ -38,6 +38,7 @@ from smc.ssm.start import Start
 from smc.typing import Data
 
 LONG_FIRST_GAP = 1.5  # A gap from t0 that is this many times the others cannot pass for one of them.
+_FEWEST_FOLDED = 10_000  # Fewer sub-steps are not worth a trace that may have to be made again.
 _UNWRAPPED = {operations.move: operations.move_unwrapped, operations.observe: operations.observe_unwrapped}
 
 
@@ -81,6 +82,7 @@ class Schedule:
     that have readings, and angles are left unwrapped.
 
     An algorithm may `revise` the parts, and may give each row two stages, with resampling between them.
+    One that can repeat a call says that the schedule `may_fold`, and then many sub-steps take no memory (see `Steps`).
 
     Attributes
     ----------
@@ -95,7 +97,12 @@ class Schedule:
     """
 
     def __init__(
-        self, model: Specification, timeline: Timeline, purpose: Purpose, past: pd.Index | None = None
+        self,
+        model: Specification,
+        timeline: Timeline,
+        purpose: Purpose,
+        past: pd.Index | None = None,
+        may_fold: bool = False,
     ) -> None:
         self.model = model
         self.timeline = timeline
@@ -103,7 +110,9 @@ class Schedule:
         self.n_stages = 1
         self.window: tuple[str, ...] = ()
         self.past = past
-        self.moves = Steps.of_moves(timeline, _withheld_from_moves(timeline))
+        self._purpose = purpose
+        folds = may_fold and timeline.events.n_sub_steps.sum() > len(timeline) + _FEWEST_FOLDED
+        self.moves = (Steps.of_gaps if folds else Steps.of_moves)(timeline, _withheld_from_moves(timeline))
         move = operations.move_unwrapped if purpose == "linear" else operations.move
         parts = [drawing_the_start(self, move)] if timeline.pieces else []
         for component in model.components if timeline.pieces else ():
@@ -121,10 +130,16 @@ class Schedule:
         self.unweighed = np.flatnonzero(~self.weighed)
 
     @classmethod
-    def on_data(cls, model: Specification, data: Data, purpose: Purpose, by: Hashable = None) -> Schedule:
+    def on_data(
+        cls, model: Specification, data: Data, purpose: Purpose, by: Hashable = None, may_fold: bool = False
+    ) -> Schedule:
         """Schedule whatever a user passed as data."""
         frames = as_frames(data, model.columns)
-        return cls(model, observed_timeline(model, rules_for(model, frames), frames, by), purpose)
+        return cls(model, observed_timeline(model, rules_for(model, frames), frames, by), purpose, may_fold=may_fold)
+
+    def unfolded(self) -> Schedule:
+        """Return a new schedule with a call for each sub-step."""
+        return Schedule(self.model, self.timeline, self._purpose, self.past)
 
     def revise(
         self, parts: Sequence[Part], layout: Layout | None = None, n_stages: int = 1, window: tuple[str, ...] = ()
@@ -203,6 +218,7 @@ class Schedule:
 
     def calls(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return, for each call in turn, its part's place and which of its steps it is; and where each stage begins."""
+        assert not self.moves.are_folded, "its callers make each call once"
         order, first_call = self.sequence(self.parts)
         starts = np.cumsum([0] + [len(part.steps) for part in self.parts])
         owners = np.searchsorted(starts, order, side="right") - 1

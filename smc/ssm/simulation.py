@@ -1,78 +1,25 @@
-"""Draws one path from a model."""
+"""What simulations and forecasts share: the rows to fill, and parts that draw the readings."""
 
 from __future__ import annotations
 
 import dataclasses
 import datetime
-import itertools
 import numbers
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from smc.errors import DataError, ModelError, check_count, warn
+from smc.errors import DataError, check_count
 from smc.schedule.clock import ROW, unit_length
-from smc.schedule.steps import COVARIATE
 from smc.ssm import operations
 from smc.ssm.bound import Component
-from smc.ssm.dry_run import cast, dry_run, widen
 from smc.ssm.inputs import Inputs
 from smc.ssm.layout import Layout
 from smc.ssm.parts import Part
-from smc.ssm.schedule import Schedule, rules_for, timeline_of
+from smc.ssm.schedule import Schedule, rules_for
 from smc.ssm.specification import Specification
-from smc.ssm.statefulness import own_generators
 from smc.ssm.views import States
-from smc.typing import Seed
-
-
-def simulate(model: Specification, times: Any, seed: Seed) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Draw one path of states, and readings of it. See `StateSpaceModel.simulate`."""
-    model.require_proper_start("simulation")
-    layout = model.layout
-    rng = np.random.default_rng(seed)
-    frame, tables = frame_and_tables(model, times)
-    frames = [frame, *tables]
-    schedule = Schedule(model, timeline_of(rules_for(model, frames), frames, observed=False), "simulate")
-    dtypes = dry_run(schedule).dtypes
-    generators = own_generators(model.components)
-    # A second particle keeps `squeeze` and the like from dropping the axis.
-    states = cast(model.start(2, rng), dtypes)
-    path = np.empty((len(layout.labels), len(frame), 2))
-    readings: dict[Any, list[Any]] = {column: [] for column in model.columns}
-    for row, calls in enumerate(schedule.stages()):
-        for part, member in calls:
-            values = part.run(member, states, rng)
-            if part.moves:
-                widen(dtypes, values)
-                states = cast(values, dtypes)
-            else:
-                for column, value in values.items():
-                    readings[column].append(value[0])
-        layout.pack(states, path[:, row])
-    schedule.review_time()
-    if generators and own_generators(model.components) != generators:
-        warn(
-            "The model draws from a generator of its own. Each simulation starts from a copy of that, so all of them "
-            "have the same noise, whatever the seed. Draw from the rng that sample is given."
-        )
-    _require_readings_unread(schedule)
-    observations = frame.copy()
-    for column, drawn in readings.items():
-        cells = np.mod(drawn, 2 * np.pi) if column in model.compass else np.array(drawn)
-        observations[column] = np.degrees(cells) if column in model.degrees else cells
-    return layout.frame(path[:, :, 0], dtypes, frame.index), observations
-
-
-def _require_readings_unread(schedule: Schedule) -> None:
-    """Refuse a simulation in which a component has read an observed column as a covariate."""
-    for part, column in itertools.product(schedule.parts, schedule.model.columns):
-        if (COVARIATE, column) in part.steps.read:
-            raise ModelError(
-                f"{part.component.name} reads step[{column!r}], but that column is drawn anew, and the old "
-                "values would not belong with it. To simulate, let one sensor draw both, or make it a state."
-            )
 
 
 def frame_and_tables(model: Specification, times: Any) -> tuple[pd.DataFrame, list[pd.DataFrame]]:

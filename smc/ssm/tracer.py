@@ -16,6 +16,7 @@ import numpy as np
 
 from smc.distributions.generator import TracingGenerator, symbolic_source
 from smc.errors import DataError, InvalidValueError, ModelError, in_library
+from smc.garbage import without_collection
 from smc.schedule.steps import NOW, Key
 from smc.ssm.contents import Contents, change, contents
 from smc.ssm.dry_run import DryRun, cast, widen
@@ -52,6 +53,7 @@ class _WiderTypesError(Exception):
     """A trace has shown that a state is a float, so the traces must be made again."""
 
 
+@without_collection()
 def trace_parts(parts: Sequence[Part], trial: DryRun, most_groups: float) -> list[Trace]:
     """Return traces that cover every call of some parts. `UntraceableError` names the operation and the user's line."""
     while True:

@@ -1,0 +1,1 @@
+"""Draws one path from a model."""
