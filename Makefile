@@ -31,7 +31,7 @@ lint: $(VENV)/.lint
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/.benchmark .peers/particles/.ready .peers/jax/.ready
-	status=0; for name in speed workloads kalman likelihood scaling summaries footprint metropolis peers live targets parameters methods calibration twisted twisted_errors hmm automatic fits; do $(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
+	status=0; for name in speed small_calls workloads kalman likelihood scaling summaries footprint interrupts metropolis peers live targets parameters methods calibration twisted twisted_errors hmm automatic fits; do $(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -33,6 +33,19 @@ for n_particles in [10_000] * 20 + [100_000] * 2:
     smc.log_likelihood(model, data, n_particles=n_particles)
 print(time.perf_counter() - start)
 """
+SUB_STEPS = """
+import numpy as np, smc, tracemalloc
+class Drift(smc.Transition):
+    max_dt = {max_dt}
+    def distribution(self, x, step):
+        return {{"level": smc.Normal(x.level, 38 * np.sqrt(step.dt))}}
+gauge = smc.LinearGaussianObservation(1, 15099, columns=["volume"])
+model, nile = smc.StateSpaceModel({{"level": smc.Normal(1000, 300)}}, Drift(), gauge), smc.datasets.load("nile")
+smc.kalman_filter(model, nile[:1]), smc.log_likelihood(model, nile[:1])
+tracemalloc.start()
+smc.kalman_filter(model, nile), smc.log_likelihood(model, nile, n_particles=100)
+print(tracemalloc.get_traced_memory()[1] / 1e6)
+"""
 
 
 def run(code, cache, source=ROOT):
@@ -56,12 +69,14 @@ def main():
         compile_seconds, _ = run(README, cache)
         start_seconds = sorted(run(NILE, cache)[0] for _ in range(5))[2]
         small, large = (float(run(TRACK.format(n=n), cache)[1]) for n in (1_000, 1_000_000))
+        few, many = (float(run(SUB_STEPS.format(max_dt=max_dt), cache)[1]) for max_dt in (1e-3, 1e-5))
         alone = float(run(BUSY, cache)[1])
         together = max(float(printed) for _, printed in pool.map(run, [BUSY] * 2, [cache] * 2))
     figures = [
         ("The README's example, with an empty cache (s)", compile_seconds, 0.4 * first_releases_start()),
         ("A new process imports smc and filters the Nile (s)", start_seconds, 2.5),
         ("A million 4-state particles, beyond a thousand (MB)", large - small, 200),
+        ("Ten million sub-steps, beyond 100,000 (MB)", many - few, 1),
         ("Two programs together, each with a thread for every core (s)", together, 2 * alone),
     ]
     print("\n| Cost | Measured | Limit |\n|---|--:|--:|")

@@ -18,6 +18,8 @@ from timing import table
 import smc
 
 LIMIT, WATCHED = 1.0, 4.0  # seconds
+N_STATES = 200
+JUMPS = np.random.default_rng(0).dirichlet(np.ones(N_STATES), N_STATES)
 
 
 def longest_deafness(call):
@@ -49,6 +51,11 @@ class Diffusion(smc.Transition):
         return {"h": smc.Normal(x.h, np.sqrt(step.dt))}
 
 
+class Jump(smc.Transition):
+    def distribution(self, x, step):
+        return {"h": smc.Categorical(smc.lookup(JUMPS, x.h))}
+
+
 def routines():
     """Yield names, and calls that take a size from 0 to 1. A small size compiles whatever is needed."""
     volatility, (dense, _, dense_data) = smc_models.volatility(), dense_problem(100, 20, 5000, 0.1)
@@ -63,13 +70,16 @@ def routines():
     def of_particles(routine, **options):
         return lambda size: routine(volatility, rows(size, 200), n_particles=100 + int(size * 200_000), **options)
 
-    def scaled(noise):
-        sensor = smc.LinearGaussianObservation(dense.observation.H, noise * np.eye(20), columns=list(dense_data))
-        return smc.StateSpaceModel(dense.initial, dense.transition, sensor)
+    def seasonal(noise):
+        return smc.models.structural([smc.models.LocalLevel(1.0), smc.models.Seasonal(48, 24, 0.1)], noise)
 
     def gradient(size):
-        data = dense_data[: 3 + int(size * len(dense_data))]
-        smc.Likelihood(scaled, {"noise": 1.0}, data).value_and_gradient([1.0])
+        data = noise(200 + int(size * 30_000), "y").mask(lambda frame: frame > 1.5)
+        smc.Likelihood(seasonal, {"noise": 1.0}, data).value_and_gradient([1.0])
+
+    def many_states(size):
+        start = {"h": smc.Categorical(np.full(N_STATES, 1 / N_STATES))}
+        smc.hmm_smoother(smc.StateSpaceModel(start, Jump(), fine.observation), rows(size, 50_000))
 
     for method in "bootstrap", "guided", "auxiliary":
         yield f"particle_filter, {method}", of_particles(smc.particle_filter, method=method)
@@ -82,9 +92,10 @@ def routines():
         yield (
             name,
             lambda size, name=name: getattr(smc, name)(
-                smc_models.lorenz(), noise(3 + int(size * 20_000), *smc_models.Stations.columns)
+                smc_models.ring(), noise(3 + int(size * 500_000), *smc_models.Counts.columns).abs().round()
             ),
         )
+    yield "hmm_smoother, 200 states", many_states
     yield "A Kalman gradient", gradient
     for name in "hmm_smoother", "imm_filter":
         yield name, lambda size, name=name: getattr(smc, name)(regimes(**VALUES), rows(size, 3_000_000))

@@ -1,10 +1,8 @@
 """Measures what threads gain, how near the floor a run is, and how time and memory grow. It needs Linux or macOS."""
 
 import json
-import signal
 import subprocess
 import sys
-import time
 import warnings
 
 import numba
@@ -21,18 +19,13 @@ from smc.kernels.ziggurat import fill_normal
 THREADS_TARGET, NOISE = 1.7, 0.9  # at small sizes, a ratio above the second is no slower
 DRAWS_AND_EXPONENTIALS = {"volatility": (1, 2), "range_bearing": (4, 1)}
 ONE_RUN = """
-import json, resource, signal, sys, time, numpy, problems, smc_models
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
+import json, resource, sys, time, numpy, problems, smc_models
 smc_models.prepare("volatility", problems.volatility(), 100_000)(0)
 run = smc_models.prepare("volatility", numpy.resize(problems.volatility(), {n_rows}), {n})
 unit = 1e6 if sys.platform == "darwin" else 1e6 / 1024
 megabytes = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
 before, began = megabytes(), time.perf_counter()
-print(flush=True)
-try:
-    run(0)
-except KeyboardInterrupt:
-    pass
+run(0)
 print(json.dumps([time.perf_counter() - began, megabytes() - before]), flush=True)
 """
 
@@ -70,30 +63,20 @@ def threads(failures):
             ]
 
 
-def start(n, n_rows):
+def one_run(n, n_rows):
+    """The seconds and the added megabytes of a run in a new process."""
     command = [sys.executable, "-W", "ignore", "-c", ONE_RUN.format(n=n, n_rows=n_rows)]
-    child = subprocess.Popen(command, cwd=HERE, stdout=subprocess.PIPE, text=True)
-    child.stdout.readline()
-    return child
+    return json.loads(subprocess.check_output(command, cwd=HERE))
 
 
 def growth(failures):
     for sizes in ([(10**k, 100) for k in (5, 6, 7)], [(1000, 10**k) for k in (4, 5, 6)]):
         costs = []
         for n, n_rows in sizes:
-            seconds, megabytes = json.loads(start(n, n_rows).communicate()[0])
+            seconds, megabytes = one_run(n, n_rows)
             costs.append(seconds / n / n_rows * 1e9)
             yield [f"{n:,}", f"{n_rows:,}", f"{seconds:.2f}", f"{costs[-1]:.1f}", f"{megabytes:.0f}"]
         failures += [f"Time is not in proportion over {sizes}"] * (costs[-1] > 2 * costs[0])
-
-
-def seconds_to_stop():
-    with start(10**7, 10**4) as child:
-        time.sleep(3)
-        began = time.perf_counter()
-        child.send_signal(signal.SIGINT)
-        child.stdout.readline()
-        return time.perf_counter() - began
 
 
 def main():
@@ -102,8 +85,7 @@ def main():
     # A child's peak memory starts from that of its parent, so this comes before any large run here.
     table(["Particles", "Rows", "Seconds", "Nanoseconds each", "Added memory (MB)"], growth(failures), n_left=0)
     table(["Model", "Particles", "Floor", "One thread", "Two threads", "Gain"], threads(failures))
-    print(f"\nCtrl-C stops ten million particles in {(seconds := seconds_to_stop()):.2f} s.")
-    sys.exit("\n".join(failures + ["Ctrl-C is slow"] * (seconds > 1)) or None)
+    sys.exit("\n".join(failures) or None)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from smc.kernels import team
 from smc.parallel import in_worker
 
 # In nanoseconds of work. Each further thread makes a row's hand-overs dearer for all.
-_ROW_FOR_TWO, _RUN_FOR_TWO = 5_000, 2_000_000
+_ROW_FOR_TWO, _RUN_FOR_TWO = 10_000, 2_000_000
 ALONE = team.new_board(1, 0)
 
 

@@ -24,6 +24,7 @@ from smc.distributions.special import LOG_ROOT_TWO_PI
 from smc.gaussian.passes import COLUMN, MATRIX, MOVE, OFFSET, OUTPUTS, PASS_ARGUMENTS, Rows
 from smc.gaussian.series_pass import TRAIL, Trail
 from smc.kernels.compiler import Pointer, entry, floats, inlined, integers
+from smc.kernels.interrupts import hear_interrupts, rows_between_pauses
 from smc.kernels.intrinsics import at
 from smc.kernels.references import reference
 
@@ -113,7 +114,9 @@ def _follow_delta(pool: np.ndarray, rows: Rows, trail: Trail, b: Adjoint, first_
     _zero(at(b.information, 0), q * q)
     for k in range(q - 1):
         b.r[b.diffuse[k], 1 + k] = 1.0
+    mask = rows_between_pauses(m * m * q + 100)
     for t in range(first_row, stop_row):
+        hear_interrupts(t, mask)
         for call in range(rows.first_call[t], rows.first_call[t + 1]):
             M, n, first = at(pool, rows.calls[call, MATRIX]), rows.calls[call, OUTPUTS], rows.calls[call, COLUMN]
             if trail.places[call] >= 0:
@@ -279,6 +282,7 @@ def go_back(pool: np.ndarray, rows: Rows, trail: Trail, b: Adjoint, ends: np.nda
     rows, trail, b = reference(rows), reference(trail), reference(b)
     d, (m, q), added = trail.means.shape[1], b.r.shape, 0.0
     _zero(at(b.slopes, 0), len(b.slopes))
+    mask = rows_between_pauses(m**3 + 100)
     for series in range(len(ends) - 1):
         first_row, stop_row = ends[series], ends[series + 1]
         if q > 1:
@@ -288,6 +292,7 @@ def go_back(pool: np.ndarray, rows: Rows, trail: Trail, b: Adjoint, ends: np.nda
         _zero(at(b.N, 0), m * m)
         is_settled = False
         for t in range(stop_row - 1, first_row - 1, -1):
+            hear_interrupts(t, mask)
             is_alike = t + 1 < stop_row and trail.sources[t] == trail.sources[t + 1]
             if not (is_settled and is_alike):
                 is_settled = (is_alike or trail.sources[t] != t) and _has_settled(b, d) and is_alike

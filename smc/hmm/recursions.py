@@ -14,6 +14,7 @@ import numpy as np
 from numba import types
 
 from smc.kernels.compiler import Pointer, entry, floats, inlined, integers, routine
+from smc.kernels.interrupts import hear_interrupts, rows_between_pauses
 from smc.kernels.intrinsics import at
 
 TARGETS, PROBABILITIES, WIDTH = range(3)
@@ -49,7 +50,9 @@ def forward(moves: Moves, log_densities: np.ndarray, log_filtered: np.ndarray, l
     logs, plain, spare = at(work[0], 0), at(work[1], 0), at(work[2], 0)
     for k in range(n):
         logs[k], plain[k] = -math.log(n), 1 / n
+    mask = rows_between_pauses(n * (n + 20))
     for row in range(len(log_likelihoods)):
+        hear_interrupts(row, mask)
         for move in range(moves.first_move[row], moves.first_move[row + 1]):
             _apply(moves, move, logs, plain, spare, n, False)
         for k in range(n):
@@ -68,7 +71,9 @@ def scaled_forward(moves: Moves, densities: np.ndarray, filtered: np.ndarray, li
     n = len(densities)
     work = np.full((2, n), 1 / n)
     plain, sums = at(work[0], 0), at(work[1], 0)
+    mask = rows_between_pauses(n * (n + 20))
     for row in range(len(likelihoods)):
+        hear_interrupts(row, mask)
         for move in range(moves.first_move[row], moves.first_move[row + 1]):
             _multiply(moves, move, plain, sums, n, False)
             for k in range(n):
@@ -93,7 +98,9 @@ def backward(moves: Moves, log_densities: np.ndarray, log_filtered: np.ndarray, 
     n = len(log_densities)
     work = np.zeros((3, n))
     logs, plain, spare = at(work[0], 0), at(work[1], 0), at(work[2], 0)
+    mask = rows_between_pauses(n * (n + 20))
     for row in range(len(smoothed) - 1, -1, -1):
+        hear_interrupts(row, mask)
         for k in range(n):
             spare[k] = log_filtered[row, k] + logs[k]
             logs[k] += log_densities[k, row]
@@ -108,7 +115,9 @@ def scaled_backward(moves: Moves, densities: np.ndarray, filtered: np.ndarray, s
     n = len(densities)
     work = np.ones((2, n))
     later, sums = at(work[0], 0), at(work[1], 0)
+    mask = rows_between_pauses(n * (n + 20))
     for row in range(len(smoothed) - 1, -1, -1):
+        hear_interrupts(row, mask)
         total = 0.0
         for k in range(n):
             total += filtered[row, k] * later[k]
@@ -127,7 +136,9 @@ def viterbi(moves: Moves, log_densities: np.ndarray, log_filtered: np.ndarray, p
     n_rows, n = log_filtered.shape
     best, earlier = log_filtered[0].copy(), np.empty(n)
     parents, into, work = np.zeros((n_rows, n), np.int64), np.empty((n, n)), np.empty((2, n))
+    mask = rows_between_pauses(n * (n + 20))
     for row in range(1, n_rows):
+        hear_interrupts(row, mask)
         if row == 1 or not _repeats(moves, row):
             for k in range(n):
                 _log_probabilities_into(moves, row, k, at(into, k * n), work)
@@ -151,7 +162,9 @@ def sample_backward(moves: Moves, log_filtered: np.ndarray, uniforms: np.ndarray
     """Draw paths of shape (rows, paths) backwards, by p(x | x') proportional to p(x) p(x' | x)."""
     n_rows, n = log_filtered.shape
     kernels, logs, work, made_in = np.empty((n, n)), np.empty(n), np.empty((2, n)), np.full(n, -1)
+    mask = rows_between_pauses(n * (n + paths.shape[1]))
     for row in range(n_rows - 1, -1, -1):
+        hear_interrupts(row, mask)
         is_last = row == n_rows - 1
         for path in range(paths.shape[1]):
             later = 0 if is_last else paths[row + 1, path]

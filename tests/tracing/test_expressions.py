@@ -140,3 +140,20 @@ def test_random_models_agree_on_both_engines(program):
     )
     np.testing.assert_allclose(compiled.particles, plain.particles, rtol=1e-9, atol=1e-9)
     assert compiled.log_likelihood == pytest.approx(plain.log_likelihood, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda a: (a * 0.3 + 0.7) * 1.1 - 0.2,
+        lambda a: -0.5 * ((0.3 - a) * 1.7) ** 2 - 0.9,
+        lambda a: 3 * (a * a) + 1,
+        lambda a: (b := a * 0.3 + 0.7) * 1.1 + 0.2 - b,
+        lambda a: (b := (a + 0.1) ** 2) * 1.1 + 0.2 - b,
+    ],
+)
+def test_fused_instructions_round_as_numpy_does(formula):
+    values = np.random.default_rng(0).normal(size=50)
+    model = custom(lambda x, step: {"x": formula(x.x)}, initial={"x": Listed(*values)}, t0=-1)
+    found = smc.particle_filter(model, frame([np.nan]), n_particles=50, engine="compiled", rng=0).particles.x
+    assert np.array_equal(found, formula(values))
