@@ -13,6 +13,7 @@ import pandas as pd
 
 from smc.angles import whole_turns
 from smc.errors import check_count, collected_warnings, warn
+from smc.memory import require_memory
 from smc.parallel import workers
 from smc.particle.filtering import particle_filter
 from smc.results.estimate import ParticleEstimate, ReplicatedEstimate
@@ -22,6 +23,8 @@ from smc.ssm.schedule import Schedule
 from smc.ssm.statefulness import own_generators
 from smc.ssm.untraced import require_fresh_noise
 from smc.typing import Data, Seed
+
+_BYTES_FOR_A_RUN = 10_000  # at the least
 
 
 @recorded
@@ -83,9 +86,21 @@ def run_many(
     """Run a routine with `n_runs` different seeds. Warnings are not issued, but kept in each run's provenance."""
     if isinstance(model, StateSpaceModel):
         require_independent_runs(model, data, is_copied=n_jobs != 1)
+    what, advice = f"The results of {n_runs:,} runs", "Use fewer runs or fewer particles."
+    require_memory(_BYTES_FOR_A_RUN * n_runs, what, advice)
+    tasks = [(routine, model, data, options | {"rng": int(seed)}) for seed in rng.integers(2**63, size=n_runs)]
     with workers(n_jobs) as run:
-        seeds = rng.integers(2**63, size=n_runs)
-        return run(_quietly, [(routine, model, data, options | {"rng": int(seed)}) for seed in seeds])
+        n_first = 1 if n_jobs == 1 else 2
+        runs = run(_quietly, tasks[:n_first])
+        require_memory(3 * n_runs * _size_of(getattr(runs[0], "__dict__", {})), what, advice)  # Pooling makes copies.
+        return runs + run(_quietly, tasks[n_first:])
+
+
+def _size_of(value: Any) -> int:
+    """Return the bytes that the arrays and frames in some nested mappings take."""
+    if isinstance(value, dict):
+        return sum(map(_size_of, value.values()))
+    return 8 * value.size if isinstance(value, np.ndarray | pd.DataFrame) else 0
 
 
 def require_independent_runs(model: StateSpaceModel, data: Data, is_copied: bool = False) -> None:

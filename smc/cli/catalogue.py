@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +36,8 @@ class Setting(NamedTuple):
         The first reading of each column.
     change, gap : float
         The RMS change from one reading to the next, and the median time between rows.
+    spread : float
+        How far from the `origin` other tracks begin.
     mean_square : float
         The mean square of the readings.
     proper : bool
@@ -49,25 +51,35 @@ class Setting(NamedTuple):
     gap: float = 1.0
     mean_square: float = 1.0
     proper: bool = True
+    spread: float = 0.0
 
     @classmethod
-    def of(cls, data: pd.DataFrame, columns: list[str], time_unit: str | None) -> Setting:
+    def of(cls, tracks: Sequence[pd.DataFrame], columns: list[str], time_unit: str | None) -> Setting:
+        data = pd.concat(tracks)
         for name in columns:
-            if data[name].count() < 2:
-                raise DataError(f"Column {name!r} has {data[name].count()} readings, and a model needs at least 2.")
-        changes = np.concatenate([data[name].dropna().diff().to_numpy()[1:] for name in columns])
-        gaps = gaps_between(data.index, time_unit)
+            if (count := max(track[name].count() for track in tracks)) < 2:
+                raise DataError(f"Column {name!r} has {count} readings, and a model needs at least 2.")
+        changes = np.concatenate([np.diff(track[name].dropna()) for name in columns for track in tracks])
+        gaps = np.concatenate([gaps_between(track.index, time_unit) for track in tracks])
         gap = float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0
-        origin = [float(data[name].dropna().iloc[0]) for name in columns]
-        change = float(np.sqrt(np.mean(changes**2))) or max(map(abs, origin)) or 1.0
+        firsts = pd.DataFrame([track[columns].bfill().iloc[0] for track in tracks], dtype=float)
+        origin = firsts.mean().tolist()
+        change = float(np.sqrt(np.mean(changes.astype(float) ** 2))) or max(map(abs, origin)) or 1.0
         mean_square = float((data[columns] ** 2).mean().mean()) or 1.0
-        return cls(columns, time_unit, origin, change, gap, mean_square)
+        return cls(columns, time_unit, origin, change, gap, mean_square, spread=float(firsts.std(ddof=0).max()))
+
+    def for_track(self, track: pd.DataFrame) -> Setting:
+        """Return the setting with one track's own first readings, if it has any."""
+        firsts = track[self.columns].bfill().iloc[0]
+        return self if firsts.isna().any() else self._replace(origin=firsts.astype(float).tolist(), spread=0.0)
 
     def start(self, axis: int, order: int) -> Normal | Diffuse:
         """Return the initial distribution of a position, a velocity or an acceleration, for `order` 0, 1 or 2."""
         if not self.proper:
             return Diffuse()
-        return Normal(0.0 if order else self.origin[axis], 3 * self.change / self.gap**order)
+        if order:
+            return Normal(0.0, 3 * self.change / self.gap**order)
+        return Normal(self.origin[axis], 3 * self.change + 2 * self.spread)
 
     def sigma(self, order: int) -> float:
         """Return a first guess at the noise that drives the derivative of this `order`."""

@@ -15,6 +15,7 @@ from smc.errors import check_choice
 from smc.gaussian.affine_form import NotLinearGaussianError
 from smc.particle.options import LIKELIHOOD_METHODS, METHODS, Options
 from smc.results.estimate import EnsembleEstimate, Estimate, ParticleEstimate
+from smc.results.tracks import Tracks
 from smc.ssm.model import StateSpaceModel
 
 N_PARTICLES = 10_000  # for a particle method that is named
@@ -50,37 +51,35 @@ class Request:
                     "--tolerance chooses the method and the particles. Leave out --method and --particles."
                 )
 
-    def run(self, job: Job) -> tuple[StateSpaceModel, Estimate]:
+    def run(self, job: Job) -> tuple[StateSpaceModel, Estimate | Tracks]:
         """Return the model and its estimate, and say what was run."""
         model, result = self._estimate(job, job.parameters())
-        say(result._heading())
-        if isinstance(result, ParticleEstimate | EnsembleEstimate) or (
-            job.fit is not None and job.fit.log_likelihood_se
-        ):
+        say(result._headline() if isinstance(result, Tracks) else result._heading())
+        estimates = result.values() if isinstance(result, Tracks) else [result]
+        is_random = any(isinstance(one, ParticleEstimate | EnsembleEstimate) for one in estimates)
+        if is_random or (job.fit is not None and job.fit.log_likelihood_se):
             say(f"To repeat this run, give --seed {job.seed}.")
         return model, result
 
-    def _estimate(self, job: Job, parameters: dict[str, Any]) -> tuple[StateSpaceModel, Estimate]:
+    def _estimate(self, job: Job, parameters: dict[str, Any]) -> tuple[StateSpaceModel, Estimate | Tracks]:
         """A ready-made model has a diffuse start for the Kalman routines, and a proper one for the others."""
+
+        def run(name: str, proper: bool, **options: Any) -> tuple[StateSpaceModel, Any]:
+            model = job.build(proper)(**parameters)
+            given = model if job.by is None else lambda track: job.build(proper, track)(**parameters)
+            return model, getattr(smc, f"{name}_{self.routine}")(given, job.data, by=job.by, **options)
+
         method = self.method
+        automatic = {"tolerance": self.tolerance or TOLERANCE, "rng": job.seed}
         if method == "auto":
             with contextlib.suppress(NotLinearGaussianError):
-                model = job.build()(**parameters)
-                if self.n_particles is None:
-                    return model, self._automatically(job, model)
-                return model, getattr(smc, f"kalman_{self.routine}")(model, job.data)
-        model = job.build(proper=method not in _ROUTINES)(**parameters)
+                return run("auto", False, **automatic) if self.n_particles is None else run("kalman", False)
         if method == "auto" and self.n_particles is None:
-            return model, self._automatically(job, model)
+            return run("auto", True, **automatic)
         options: dict[str, Any] = {}
         if method == "auto" or method in LIKELIHOOD_METHODS:
             options = {"n_particles": self.n_particles or N_PARTICLES, "rng": job.seed}
             options["method" if self.routine == "filter" else "filter"] = "bootstrap" if method == "auto" else method
         elif method == "ensemble":
             options = {"rng": job.seed} | ({"n_members": self.n_particles} if self.n_particles else {})
-        name = (_ROUTINES | _ONLY_FOR[self.routine]).get(method, "particle")
-        return model, getattr(smc, f"{name}_{self.routine}")(model, job.data, **options)
-
-    def _automatically(self, job: Job, model: StateSpaceModel) -> Estimate:
-        routine = smc.auto_filter if self.routine == "filter" else smc.auto_smoother
-        return routine(model, job.data, tolerance=self.tolerance or TOLERANCE, rng=job.seed)
+        return run((_ROUTINES | _ONLY_FOR[self.routine]).get(method, "particle"), method not in _ROUTINES, **options)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import secrets
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +17,14 @@ from smc.cli.catalogue import CATALOGUE, Setting
 from smc.cli.choosing import split, values_of
 from smc.cli.messages import say
 from smc.cli.options import Shared
-from smc.errors import DataError, InvalidValueError, ModelError
+from smc.errors import DataError, InvalidValueError, ModelError, collected_warnings
 from smc.inference.priors import Prior
+from smc.io.tables import warn_of_tracks
 from smc.results.fit import Fit
 from smc.ssm.model import StateSpaceModel, specify
 
 _ROWS_FITTED = 20_000  # where the parameters are only a means to the states
+_FEWEST_READINGS = 4
 
 
 def seed_of(seed: int | None) -> int:
@@ -47,6 +49,7 @@ class Job:
     def __init__(self, shared: Shared, own_file: Path | None, scene_names: Collection[str] = ()) -> None:
         """For a scene of many targets, `scene_names` are the further numbers that ``--set`` may give."""
         self.shared = shared
+        self.by = shared.by
         self._scene_names = scene_names
         self.seed = seed_of(shared.seed)
         self.fit: Fit | None = None
@@ -54,16 +57,21 @@ class Job:
         self.setting: Setting | None = None
         if (shared.lat is None) != (shared.lon is None):
             raise ValueError("--lat and --lon go together. Give both.")
-        named = [*split(shared.time), *split(shared.columns), *filter(None, (shared.lat, shared.lon))]
+        named = [*split(shared.time), *split(shared.columns), *filter(None, (shared.lat, shared.lon, shared.by))]
         if twice := [name for name in named if named.count(name) > 1]:
-            raise ValueError(f"The column {twice[0]!r} is named twice among --time, --columns, --lat and --lon.")
+            raise ValueError(f"The column {twice[0]!r} is named twice among --time, --columns, --by, --lat and --lon.")
         self.guesses = self._set_up_ready_made() if own_file is None else self._set_up_own(own_file)
         self.guesses = {name: value for name, value in self.guesses.items() if name not in self.fixed}
 
-    def build(self, proper: bool = False) -> Callable[..., StateSpaceModel]:
-        """Return the model as a function of its free parameters. A ready-made one starts diffuse, unless `proper`."""
-        given = () if self.setting is None else (self.setting._replace(proper=proper),)
-        return functools.partial(self._build, *given, **self.fixed)
+    def build(self, proper: bool = False, track: pd.DataFrame | None = None) -> Callable[..., StateSpaceModel]:
+        """Return the model as a function of its free parameters.
+
+        A ready-made one starts diffuse, unless `proper`. Then it starts near one `track`, or else near them all.
+        """
+        if self.setting is None:
+            return functools.partial(self._build, **self.fixed)
+        setting = self.setting if track is None else self.setting.for_track(track)
+        return functools.partial(self._build, setting._replace(proper=proper), **self.fixed)
 
     def parameters(self) -> dict[str, Any]:
         """Estimate the free parameters by maximum likelihood, and return them. Print the fixed ones too."""
@@ -75,11 +83,31 @@ class Job:
         self.print_parameters(found)
         return found
 
+    def long_enough(self, data: pd.DataFrame) -> pd.DataFrame:
+        """Return the rows of the tracks that have enough readings to fix a ready-made model's diffuse start."""
+        if self.by is None or self.setting is None:
+            return data
+        seen = data.dropna(subset=self.setting.columns)
+        counts = pd.Series(seen.index, seen[self.by]).groupby(level=0).nunique()
+        kept = counts.index[counts >= _FEWEST_READINGS]
+        if not len(kept):
+            raise DataError(f"No track has {_FEWEST_READINGS} readings, so the parameters need values, by --set.")
+        if n_short := data[self.by].nunique() - len(kept):
+            say(f"Fits and checks leave out tracks with under {_FEWEST_READINGS} readings: {n_short:,} of them.")
+        return data[data[self.by].isin(kept)]
+
+    def joined(self, tables: dict[Hashable, pd.DataFrame]) -> pd.DataFrame:
+        """Return a table for each track as one, with a column of their names if there are any."""
+        if self.by is None:
+            return tables[None]
+        return pd.concat(tables, names=[self.by]).reset_index(0, allow_duplicates=True)
+
     def maximise(self, data: pd.DataFrame, method: str) -> Fit:
         build = self.build(proper=method in ("mcem", "if2"))
         n_starts = 1 if len(data) > 2000 else None
         try:
-            return smc.maximum_likelihood(build, self.guesses, data, method=method, n_starts=n_starts, rng=self.seed)
+            options: dict[str, Any] = {"method": method, "by": self.by, "n_starts": n_starts, "rng": self.seed}
+            return smc.maximum_likelihood(build, self.guesses, self.long_enough(data), **options)
         except InvalidValueError as error:
             error.args = (str(error).removesuffix(" If those parameters are out of range, pass bounds."),)
             error.add_note("Give the parameter a --start or --set within its range.")
@@ -90,22 +118,37 @@ class Job:
         listed += [f"{name}={value:.6g} (estimated)" for name, value in found.items()]
         say(f"Parameters: {', '.join(listed) or 'none'}")
 
-    def read(self, path: Path, columns: list[str], others: bool) -> pd.DataFrame:
+    def read(self, path: Path, columns: list[str], others: bool, by: str | None = None) -> pd.DataFrame:
         time = split(self.shared.time) or None
-        return smc.read_table(path, time, columns, others=others, **self.shared.reading_options())
+        return smc.read_table(path, time, columns, others=others, by=by, **self.shared.reading_options())
 
     def _load_data(self, columns: list[str], others: bool) -> None:
         lat_lon = [name for name in (self.shared.lat, self.shared.lon) if name is not None]
-        self.data = self.read(self.shared.file, lat_lon + columns, others)
+        observed = lat_lon + columns
+        # The detections of many targets are meant to alternate, so all the columns are kept, which gives no warning.
+        self.data = self.read(self.shared.file, observed, others or bool(self._scene_names), self.by)
+        if others and self.by is None and not self._scene_names:
+            warn_of_tracks(self.data.drop(columns=observed), self.data[observed])
+        if not others:
+            self.data = self.data[observed + [self.by] * (self.by is not None)]
         if lat_lon:
             self.plane = smc.models.LocalPlane.around(self.data, columns=lat_lon)
             self.data = self.plane.to_metres(self.data, columns=lat_lon)
             say(f"x and y are metres east and north of {self.plane.lat:.6f}, {self.plane.lon:.6f}.")
         index = self.data.index
-        span = "one step apart" if index.name is None else f"from {index.name} {index[0]} to {index[-1]}"
-        say(f"Read {len(index):,} rows, {span}.")
-        if not self._scene_names and (n_repeats := index.duplicated().sum()):
+        if self.by is not None and index.name is None:
+            self.data.index = index = pd.Index(self.data.groupby(self.by).cumcount(), name="row")
+        span = "one step apart" if index.name is None else f"from {index.name} {index.min()} to {index.max()}"
+        count = "" if self.by is None else f" of {len(self.tracks):,} values of {self.by}"
+        say(f"Read {len(index):,} rows{count}, {span}.")
+        n_repeats = sum(track.index.duplicated().sum() for track in self.tracks.values())
+        if n_repeats and not self._scene_names:
             say(f"Rows that repeat a time are further readings of the same state: {n_repeats:,} of them.")
+
+    @property
+    def tracks(self) -> dict[Hashable, pd.DataFrame]:
+        """The rows of each track that ``--by`` names. Without that option, all the rows are under None."""
+        return {None: self.data} if self.by is None else dict(list(self.data.groupby(self.by, sort=False)))
 
     def _parse_values(self, names: Collection[str], numeric: Collection[str]) -> None:
         """Keep the values of ``--set`` as `fixed`, and those of ``--start`` as `starts`."""
@@ -125,27 +168,30 @@ class Job:
         self.prior = None
         if shared.lat and columns:
             raise ValueError("A ready-made model sees --lat and --lon, or else --columns. Give one or the other.")
-        self._load_data(columns, others=not columns and not shared.lat)
-        if self._scene_names and not columns and {"x", "y"} <= set(self.data):
-            columns = ["x", "y"]
-            self.data = self.data if shared.lat else self.read(shared.file, columns, others=False)
         if not columns and not shared.lat:
-            if self.data.shape[1] != 1:
-                raise DataError(f"Say which columns are observed, with --columns. The file has {list(self.data)}.")
-            columns = list(self.data)
-            self.data = self.read(shared.file, columns, others=False)
+            columns = self._obvious_columns()
+        self._load_data(columns, others=False)
         columns = columns or ["x", "y"]
         if len(columns) > entry.most_columns:
             raise ModelError(
                 f"{shared.model} sees {entry.most_columns} column at most, not {columns}. See `smc models`."
             )
-        unit = shared.time_unit or _usual_unit(self.data.index)
+        unit = shared.time_unit or _usual_unit(max(self.tracks.values(), key=len).index)
         if unit not in (None, "row") and self.data.index.dtype.kind not in "Mm":
             raise ValueError(f"--time-unit {unit} is for dates, and the times are numbers, which are used as they are.")
-        self.setting = Setting.of(self.data, columns, unit)
+        self.setting = Setting.of(list(self.tracks.values()), columns, unit)
         if unit is not None and shared.model != "stochastic-volatility":
             say(f"The unit of time is {unit}.")
         return entry.guess(self.setting) | self.starts
+
+    def _obvious_columns(self) -> list[str]:
+        with collected_warnings(quiet=True):  # They will be given when the file is read again.
+            names = [name for name in self.read(self.shared.file, [], True, self.by) if name != self.by]
+        if self._scene_names and {"x", "y"} <= set(names):
+            return ["x", "y"]
+        if len(names) != 1:
+            raise DataError(f"Say which columns are observed, with --columns. The file has {names}.")
+        return names
 
     def _set_up_own(self, path: Path) -> dict[str, float]:
         """Load the user's model, read the columns that it observes, and return first guesses at its parameters."""

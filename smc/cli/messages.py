@@ -15,7 +15,7 @@ _SPELLINGS = {
     r"day_first=True": "--day-first",
     r"day_first=False": "--month-first",
     r"\bdate_format=": "--date-format ",
-    r"\b(separator|decimal|missing|timezone|encoding|sheet|method)=": r"--\1 ",
+    r"\b(separator|decimal|missing|timezone|encoding|sheet|method|by)=": r"--\1 ",
     r"^time_unit must": "--time-unit must",
     r"\bn_particles\b": "--particles",
     r"pass time_unit='row'( to the model)?": "pass --time-unit row",

@@ -15,7 +15,7 @@ from smc.cli.catalogue import CATALOGUE
 from smc.cli.jobs import Job
 from smc.cli.messages import say
 from smc.cli.options import Shared
-from smc.cli.work import started, with_degrees
+from smc.cli.work import headed, started, with_degrees
 from smc.errors import ConvergenceWarning, DataError, ModelError, collected_warnings, suggest, warn
 from smc.multitarget.scene import Rates
 from smc.results.targets import TargetTracks
@@ -36,20 +36,24 @@ def track(shared: Shared, ends: list[str] | None, **options: Any) -> None:
     names = [*Rates._fields, *[_SPEED] * has_speed]
 
     with started(shared, scene_names=names) as (job, output):
-        if job.data.index.name is None:
+        if job.data.index.name in (None, "row") and shared.time is None:
             raise DataError(f"Say which column holds each detection's time or scan, with --time: {list(job.data)}.")
         rates = {name: job.fixed.pop(name) for name in names if name in job.fixed}
         scenes = _Scenes(job, ends, rates, has_speed)
         parameters = scenes.estimated_parameters()
-        result = smc.track_targets(scenes.scene(parameters), job.data, rng=job.seed, **options)
-        found = {name: rate for name, rate in result.rates.items() if name not in rates}
+        scene, results = scenes.scene(parameters), {}
         job.fixed |= rates
-        job.print_parameters(parameters | found)
-        say(result._headline().splitlines()[0])
+        for name, detections in job.tracks.items():
+            result = results[name] = smc.track_targets(scene, detections, rng=job.seed, **options)
+            if name is not None:
+                say(f"{job.by} {name}:")
+            job.print_parameters(parameters | {key: rate for key, rate in result.rates.items() if key not in rates})
+            say(result._headline().splitlines()[0])
         if "particles" in result.method:
             say(f"To repeat this run, give --seed {job.seed}.")
-        output.report({"The targets": result}, shared.file.name)
-        output.table(with_degrees(job, result.tracks, result.tracks, place=1))
+        output.report(headed("The targets", results), shared.file.name)
+        tables = {name: with_degrees(job, one.tracks, one.tracks, place=1) for name, one in results.items()}
+        output.table(job.joined(tables))
 
 
 class _Scenes:
@@ -76,7 +80,8 @@ class _Scenes:
         job = self._job
         if job.setting is None or not (job.guesses or (self._has_speed and self._speed is None)):
             return {}
-        data = job.data.loc[: job.data.index[min(_MOST_FITTED, len(job.data)) - 1]]
+        longest = max(job.tracks.values(), key=len)
+        data = longest.loc[: longest.index[min(_MOST_FITTED, len(longest)) - 1]]
         setting = job.setting._replace(change=_usual_step(data[self._columns]))
         guesses = CATALOGUE[job.shared.model].guess(setting)
         guesses["sigma"] /= 3 if self._has_speed else 1

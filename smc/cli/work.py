@@ -6,7 +6,7 @@ import contextlib
 import functools
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +23,17 @@ from smc.cli.options import Shared
 from smc.cli.output import Output
 from smc.comparison.last_row import LOOKING_AHEAD
 from smc.distributions import Distribution
-from smc.errors import DataError, check_choice
+from smc.errors import DataError, check_choice, collected_warnings, warn
+from smc.forecasting import Forecast
 from smc.gaussian.affine_form import NotLinearGaussianError
+from smc.io.headers import plain
 from smc.particle.options import LIKELIHOOD_METHODS, METHODS, Options
 from smc.results.estimate import Estimate
 from smc.results.parameters import ModelPosterior
+from smc.results.tracks import Tracks
 from smc.ssm.model import StateSpaceModel
+
+_MOST_REPORTED = 6  # tracks
 
 
 @contextlib.contextmanager
@@ -49,14 +54,14 @@ def with_degrees(job: Job, table: pd.DataFrame, means: pd.DataFrame, place: int 
     return table
 
 
-def _table(job: Job, result: Estimate) -> pd.DataFrame:
-    table = with_degrees(job, result.to_frame(), result.mean)
+def _table(job: Job, result: Estimate | Tracks) -> pd.DataFrame:
+    table = with_degrees(job, result.to_frame(), result.mean, place=1 if isinstance(result, Tracks) else 0)
     return table.rename_axis(table.index.name or "row")
 
 
 def _sections(job: Job, model: StateSpaceModel, first: dict[str, Any]) -> dict[str, Any]:
     """Return the sections of a report: the `first` ones, then checks of the model and any fit."""
-    sections = first | {"The model's predictions": smc.check(model, job.data, rng=job.seed)}
+    sections = first | {"The model's predictions": smc.check(model, job.long_enough(job.data), by=job.by, rng=job.seed)}
     if job.fit is not None:
         sections["The parameters"] = job.fit
     return sections
@@ -76,24 +81,54 @@ def forecast(
 ) -> None:
     request = Request("filter", method, n_particles, tolerance)
     with started(shared, future) as (job, output):
-        times = steps if future is None else job.read(future, [], others=True)
+        ahead_by = job.by if future is not None and job.by is not None and _has_column(job, future) else None
+        times: Any = steps if future is None else job.read(future, [], True, ahead_by)
         model, result = request.run(job)
-        try:
-            ahead = smc.forecast(model, result, times, rng=job.seed)
-        except DataError:
-            gaps = pd.Series(job.data.index.unique()).diff().dropna()
-            if future is not None or gaps.nunique() < 2:
-                raise
-            say(f"The rows are unevenly spaced, so each step is their median gap, {gaps.median()}.")
-            times = pd.Index(job.data.index[-1] + np.arange(1, steps + 1) * gaps.median(), name=job.data.index.name)
-            ahead = smc.forecast(model, result, times, rng=job.seed)
-        tables = [_table(job, ahead.states)]
-        if ahead.observations is not None:
-            tables.append(ahead.observations.to_frame().add_prefix("reading_"))
-        table = pd.concat([one.set_axis(tables[0].index) for one in tables], axis=1)
+        estimates = dict(result) if isinstance(result, Tracks) else {None: result}
+        if ahead_by is None:
+            futures = dict.fromkeys(estimates, times)
+        else:
+            futures = dict(list(times.groupby(ahead_by, sort=False)))
+        if unknown := [name for name in futures if name not in estimates]:
+            raise DataError(f"{future} names {unknown[0]!r}, which has no estimate to go on from.")
+        forecasts = {name: _forecast(job, model, estimates[name], own) for name, own in futures.items()}
         if output.page is not None:
-            output.report(_sections(job, model, {"The forecast": ahead, "The states so far": result}), shared.file.name)
-        output.table(table.drop(columns=table.filter(regex="^(reading_)?(log_likelihood|ess)$").columns))
+            sections = {**headed("The forecast", forecasts), "The states so far": result}
+            output.report(_sections(job, model, sections), shared.file.name)
+        output.table(job.joined({name: _forecast_table(job, ahead) for name, ahead in forecasts.items()}))
+
+
+def _has_column(job: Job, path: Path) -> bool:
+    with collected_warnings(quiet=True):
+        return plain(job.by) in map(plain, job.read(path, [], others=True))
+
+
+def _forecast(job: Job, model: StateSpaceModel, estimate: Estimate, future: int | pd.DataFrame) -> Forecast:
+    try:
+        return smc.forecast(model, estimate, future, rng=job.seed)
+    except DataError:
+        past = estimate.mean.index
+        gaps = pd.concat([pd.Series(track.index.unique()).diff().dropna() for track in job.tracks.values()])
+        if not isinstance(future, int) or gaps.empty or (job.by is None and gaps.nunique() < 2):
+            raise
+        warn(f"The rows are unevenly spaced, so each step is their median gap, {gaps.median()}.")
+        times = pd.Index(past[-1] + np.arange(1, future + 1) * gaps.median(), name=past.name)
+        return smc.forecast(model, estimate, times, rng=job.seed)
+
+
+def _forecast_table(job: Job, ahead: Forecast) -> pd.DataFrame:
+    tables = [_table(job, ahead.states)]
+    if ahead.observations is not None:
+        tables.append(ahead.observations.to_frame().add_prefix("reading_"))
+    table = pd.concat([one.set_axis(tables[0].index) for one in tables], axis=1)
+    return table.drop(columns=table.filter(regex="^(reading_)?(log_likelihood|ess)$").columns)
+
+
+def headed(heading: str, results: dict[Hashable, Any]) -> dict[str, Any]:
+    """Return a report's sections for the results of the first few tracks."""
+    if len(results) > _MOST_REPORTED:
+        say(f"The report shows the first {_MOST_REPORTED} of {len(results):,}.")
+    return {heading if name is None else f"{heading}: {name}": results[name] for name in list(results)[:_MOST_REPORTED]}
 
 
 def fit(shared: Shared, method: str, filter: str | None) -> None:
@@ -140,8 +175,8 @@ def _posterior(job: Job, filter: str | None) -> ModelPosterior:
     prior = _prior(job)
     if filter is None:
         with contextlib.suppress(NotLinearGaussianError):
-            return smc.kalman_mcmc(job.build(), prior, job.data, rng=job.seed)
-    return smc.pmmh(job.build(proper=True), prior, job.data, method=filter or "bootstrap", rng=job.seed)
+            return smc.kalman_mcmc(job.build(), prior, job.long_enough(job.data), by=job.by, rng=job.seed)
+    return smc.pmmh(job.build(proper=True), prior, job.data, method=filter or "bootstrap", by=job.by, rng=job.seed)
 
 
 def compare(shared: Shared, methods: str, n_particles: int) -> None:
@@ -149,18 +184,25 @@ def compare(shared: Shared, methods: str, n_particles: int) -> None:
         check_choice("method", method, [*METHODS, *LOOKING_AHEAD])
     Options(n_particles)
     with started(shared) as (job, output):
-        model = job.build(proper=True)(**job.parameters())
+        parameters, chosen = job.parameters(), choosing.split(methods)
         counts = [math.ceil(n_particles / divisor) for divisor in (100, 10, 1)]
-        study = smc.compare_filters(model, job.data, method=choosing.split(methods), n_particles=counts, rng=job.seed)
-        findings: dict[str, Any] = {"Filters": study}
+        studies = {
+            name: smc.compare_filters(
+                job.build(True, track)(**parameters), track, method=chosen, n_particles=counts, rng=job.seed
+            )
+            for name, track in job.tracks.items()
+        }
+        findings = headed("Filters", studies)
         prior: dict[str, Any] = {} if job.prior is None else _prior(job)
-        if prior and study.comparison.reference == "Kalman":
-            findings["Parameters"] = smc.compare_samplers(job.build(), prior, job.data, rng=job.seed)
-        _print_verdicts(findings)
+        if prior and all(study.comparison.reference == "Kalman" for study in studies.values()):
+            data = max(job.tracks.values(), key=len)
+            heading = "Parameters" if job.by is None else "Parameters, from the longest track"
+            findings[heading] = smc.compare_samplers(job.build(), prior, data, rng=job.seed)
+        _print_verdicts({f"Filters: {name}": study for name, study in studies.items() if name is not None} | findings)
         say(f"To repeat this run, give --seed {job.seed}.")
         if output.page is not None:
-            output.report(_sections(job, model, findings), shared.file.name)
-        output.table(study.table)
+            output.report(_sections(job, job.build(proper=True)(**parameters), findings), shared.file.name)
+        output.table(job.joined({name: study.table for name, study in studies.items()}))
 
 
 def _print_verdicts(findings: dict[str, Any]) -> None:
@@ -207,7 +249,7 @@ def list_models() -> None:
 def demo(page: Path, seed: int | None) -> None:
     output = Output(None, page, [])
     nile = smc.datasets.load("nile")
-    build = functools.partial(CATALOGUE["local-level"].build, Setting.of(nile, ["volume"], None))
+    build = functools.partial(CATALOGUE["local-level"].build, Setting.of([nile], ["volume"], None))
     prior = {"sigma": smc.HalfNormal(100), "noise": smc.HalfNormal(300)}
     findings = {
         "Filters": smc.compare_filters(build(sigma=38.3, noise=122.9), nile, rng=seed),

@@ -13,7 +13,7 @@ import numpy as np
 from numba import types
 
 from smc.engine import jobs
-from smc.engine.calling import CALLER, Arguments, Caller, call, lanes_of
+from smc.engine.calling import CALLER, REGISTERS, Arguments, Caller, call, n_lanes_of
 from smc.engine.compiled_backend import CompiledBackend
 from smc.engine.feynman_kac import FeynmanKac
 from smc.engine.opcodes import STRIDE
@@ -66,7 +66,7 @@ def call_at_steps(
 
     Neighbouring calls of one tape are made together.
     """
-    registers, n_lanes = lanes_of(steps.caller)
+    registers, n_lanes = steps.caller[REGISTERS], n_lanes_of(steps.caller)
     values, calls = steps.caller[3], steps.caller[4]
     first = 0
     while first < len(chosen):

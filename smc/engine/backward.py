@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 from numba import types
 
-from smc.engine.calling import CALLER, Arguments, call, lanes_of
+from smc.engine.calling import CALLER, REGISTERS, Arguments, call, n_lanes_of
 from smc.kernels.compiler import Pointer, entry, floats, integers, routine
 from smc.kernels.elementary import log, log_of_normal
 from smc.kernels.intrinsics import at
@@ -27,7 +27,7 @@ _PAD = 32  # `fill_uniform` rounds its count up
 @routine
 def _score(caller: Arguments, calls: Span, rows: Rows, earlier: Pointer, count: int, out: Pointer) -> bool:
     """Write the log-density of the move from particle ``earlier[i]`` to path i. Return whether all calls succeeded."""
-    registers, n_lanes = lanes_of(caller)
+    registers, n_lanes = caller[REGISTERS], n_lanes_of(caller)
     before, after = rows
     d = len(before)
     for first in range(0, count, n_lanes):
@@ -163,7 +163,7 @@ def sample_backward(
     several calls, each for the next span of its paths.
     """
     n_particles, n_paths = weights.shape[1], len(places)
-    room = max(n_paths, 0 if n_steps else max(n_particles, lanes_of(caller)[1])) + _PAD
+    room = max(n_paths, 0 if n_steps else max(n_particles, n_lanes_of(caller))) + _PAD
     work = np.empty((4, room)), np.empty(2 * room, np.int64), np.empty((paths.shape[1], 0 if n_steps else room))
     earlier = np.empty(n_paths, np.int64)
     later, chosen = at(places, 0), at(earlier, 0)
@@ -199,7 +199,7 @@ def score_paths(caller: Arguments, first_call: np.ndarray, paths: np.ndarray, to
 
     `paths` has shape (1 + rows, states, paths), and begins with the states at the start.
     """
-    registers, n_lanes = lanes_of(caller)
+    registers, n_lanes = caller[REGISTERS], n_lanes_of(caller)
     _, d, n_paths = paths.shape
     for first in range(0, n_paths, n_lanes):
         n = min(n_lanes, n_paths - first)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Final
+
 import numpy as np
 from numba import types
 
@@ -15,6 +17,7 @@ from smc.kernels.intrinsics import at, call_address
 CALLER = types.Tuple(
     [types.UniTuple(types.int64, 2), integers(2), floats(), floats(), integers(2), floats(2), floats(2)]
 )
+REGISTERS: Final = 5
 Arguments = tuple[tuple[int, int], np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -51,9 +54,9 @@ class Caller:
 
 
 @inlined
-def lanes_of(caller: Arguments) -> tuple[np.ndarray, int]:
-    """Return the registers, and how many points fit in one."""
-    return caller[5], caller[0][1]
+def n_lanes_of(caller: Arguments) -> int:
+    """Return how many points fit in one register."""
+    return caller[0][1]
 
 
 @routine
@@ -72,7 +75,7 @@ def call(caller: Arguments, c: int, n: int) -> bool:
 @routine
 def call_on_points(caller: Arguments, c: int, points: np.ndarray, n_points: int, outputs: np.ndarray) -> bool:
     """Make call `c` on the first columns of `points`, and fill those of `outputs`. Return whether it succeeded."""
-    registers, n_lanes = lanes_of(caller)
+    registers, n_lanes = caller[REGISTERS], n_lanes_of(caller)
     for first in range(0, n_points, n_lanes):
         n = min(n_lanes, n_points - first)
         for i in range(len(points)):
@@ -94,7 +97,7 @@ def run_calls_on_one_point(caller: Arguments, first: int, values: np.ndarray) ->
 
     Row 0 holds their starting values.
     """
-    registers, _ = lanes_of(caller)
+    registers = caller[REGISTERS]
     for k in range(values.shape[1]):
         registers[first + k, 0] = values[0, k]
     for c in range(len(values) - 1):

@@ -24,6 +24,13 @@ def new_key(rng: np.random.Generator) -> int:
     return int(rng.integers(2**63))
 
 
+def require_particles(n_particles: int, n_columns: int, n_snapshots: int = 0) -> None:
+    """Refuse a cloud that would not fit in memory, together with some snapshots of it."""
+    size = 8 * n_particles * (3 * n_columns + 8 + n_snapshots * (n_columns + 2))
+    advice = "Use fewer particles, or a shorter lag." if n_snapshots > 2 else "Use fewer particles."
+    require_memory(size, f"{n_particles:,} particles of {n_columns:,} columns", advice)
+
+
 class Snapshot(NamedTuple):
     """A copy of a cloud between two rows. Of its `particles`, it has only the latest half."""
 
@@ -68,8 +75,7 @@ class Cloud:
     @classmethod
     def empty(cls, n_states: int, n_columns: int, n_particles: int, key: int) -> Cloud:
         """Return a cloud that is yet to be filled, by `restore` or `replace`."""
-        description = f"{n_particles:,} particles of {n_columns:,} columns"
-        require_memory(8 * n_particles * (3 * n_columns + 8), description, "Use fewer particles.")
+        require_particles(n_particles, n_columns)
         return cls(
             key,
             rng=np.random.default_rng(key),

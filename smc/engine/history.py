@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from smc.memory import require_memory
+
 
 class History(NamedTuple):
     """A ring buffer of rows: row t is at t modulo the length. `parents` index the previous row's particles."""
@@ -16,6 +18,8 @@ class History(NamedTuple):
 
     @classmethod
     def empty(cls, n_rows: int, n_columns: int, n_particles: int) -> History:
+        size = cls.size(n_rows, n_columns, n_particles)
+        require_memory(size, f"The history of {n_particles:,} particles", "Use fewer.")
         shape = n_rows, n_particles
         return cls(np.empty((n_rows, n_columns, n_particles)), np.empty(shape), np.empty(shape, np.int64))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from smc.engine import health, jobs
+from smc.memory import require_memory
 
 
 class RowResults:
@@ -26,6 +27,8 @@ class RowResults:
     """
 
     def __init__(self, n_rows: int, n_columns: int, n_levels: int, is_monitored: bool) -> None:
+        size = 16 * n_rows * (jobs.SUMMARIES + n_columns * (3 + n_levels))
+        require_memory(size, f"The summaries of {n_rows:,} rows", "Use fewer rows at a time, or fewer quantiles.")
         self.table = np.empty((n_rows, jobs.SUMMARIES + n_columns * (2 + n_levels)))
         self.log_likelihoods = self.table[:, jobs.LOG_LIKELIHOOD]
         self.ess = self.table[:, jobs.ESS]

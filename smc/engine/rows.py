@@ -20,7 +20,7 @@ from smc.kernels.intrinsics import at, call_address
 from smc.kernels.weights import BLOCK
 from smc.ssm.traces import RowValues
 from smc.tracing import graph as kinds
-from smc.tracing.graph import Graph, Node, Term, identity, is_parameter, is_shared_parameter
+from smc.tracing.graph import Graph, Node, Term, UntraceableError, identity, is_parameter, is_shared_parameter
 
 _MOST_REGISTERS = 20_000
 
@@ -53,7 +53,10 @@ class RowTape:
         register_of = {key: register for register, key in enumerate(distinct)}
         registers = np.empty((len(distinct) + 1, STRIDE))
         registers[:-1] = np.array([0.0 if isinstance(term, Node) else term for term in distinct.values()])[:, None]
-        tape = np.concatenate([_assemble(graph, once, register_of), _assemble(graph, per_row, register_of)])
+        try:
+            tape = np.concatenate([_assemble(graph, once, register_of), _assemble(graph, per_row, register_of)])
+        except UntraceableError:  # NumPy's loops cannot be found, so NumPy works out the values.
+            return
 
         self._keys = [node.detail for node in inputs]
         self._own_parameters = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import unicodedata
 from bisect import bisect
@@ -12,6 +13,8 @@ from smc.errors import DataError, suggest
 from smc.io.numbers import MISSING
 
 LINES_SEARCHED = 500
+MOST_FURTHER_LINES = 3  # of a header, such as tickers and units
+TIME_NAMES = ("time", "timestamp", "datetime", "date", "year")
 DIGIT = re.compile(r"\d")
 NUMBER = re.compile(r"[-+]?\.?\d[-+\d.,:/ eET]*Z?")  # This also matches dates and times.
 
@@ -24,6 +27,8 @@ class HeaderScore(NamedTuple):
     n_names_found: int
     is_not_comment: bool
     has_several_cells: bool
+    names_a_time: bool
+    ends_the_comments: bool
     fraction_fitting: float
     n_cells: int
 
@@ -46,8 +51,8 @@ def trimmed(cells: Sequence[str]) -> list[str]:
 
 def candidates(
     rows: Sequence[Sequence[str]], comments: set[int], wanted: Sequence[Any]
-) -> Iterator[tuple[HeaderScore, int]]:
-    """Yield the score and the index of each row that could be the header.
+) -> Iterator[tuple[HeaderScore, int, list[str]]]:
+    """Yield the score, the index and the names of each row that could be the header.
 
     The header has the names that are wanted, and is followed by rows of its own width that hold figures.
     """
@@ -57,25 +62,68 @@ def candidates(
     seen = set()
     for index in filled:
         cells = trimmed(rows[index])
-        found = len(names & set(map(plain, cells)))
-        words = re.split(r"[,;|\s]", " ".join(cells).lower())  # The separator may be the wrong one.
-        is_data = any(map(NUMBER.fullmatch, cells if len(cells) > 1 else [*cells, words[0]])) or set(words) <= MISSING
-        if (is_data and not found) or (index in comments, *cells) in seen:  # A repeat would hide the rows above it.
+        if (index in comments, *cells) in seen:  # A repeat would hide the rows above it.
             continue
         seen.add((index in comments, *cells))
-        later = [rows[other] for other in content[bisect(content, index) :][:4]]
-        fitting = [len(trimmed(row)) <= len(cells) <= len(row) and bool(DIGIT.search("".join(row))) for row in later]
-        fraction_fitting = sum(fitting) / max(len(fitting), 1)
+        below = [rows[other] for other in content[bisect(content, index) :][: MOST_FURTHER_LINES + 4]]
+        further = list(itertools.takewhile(lambda row: not _is_data(trimmed(row)), below[:MOST_FURTHER_LINES]))
+        is_data = _is_data(cells)
+        joined = None if is_data else _as_pandas_writes(cells, further, names)
+        cells = joined or cells
+        found = len(names & set(map(plain, cells)))
+        if is_data and not found:
+            continue
+        names_a_time = any(plain(cell) in (*TIME_NAMES, "t") for cell in cells)
+        is_last = index not in comments or comments.isdisjoint(filled[bisect(filled, index) :][:1])
+        has_evidence = bool(joined or names_a_time or (found and found == len(names)))
+        fraction_fitting = _fraction_fitting(cells, below[len(further) * bool(joined) :][:4])
         score = HeaderScore(
             has_all_names=found == len(names),
-            most_rows_fit=fraction_fitting > 0.5,
+            most_rows_fit=max(fraction_fitting, has_evidence * _fraction_fitting(cells, below[len(further) :][:4]))
+            > 0.5,
             n_names_found=found,
             is_not_comment=index not in comments,
             has_several_cells=len(cells) > 1,
+            names_a_time=names_a_time and len(cells) > 1,
+            ends_the_comments=is_last,
             fraction_fitting=fraction_fitting,
             n_cells=len(cells),
         )
-        yield score, index
+        if is_last or found or names_a_time:  # Any other comment is a title.
+            yield score, index, cells
+
+
+def _is_data(cells: list[str]) -> bool:
+    words = re.split(r"[,;|\s]", " ".join(cells).lower())  # The separator may be the wrong one.
+    return any(map(NUMBER.fullmatch, cells if len(cells) > 1 else [*cells, words[0]])) or set(words) <= MISSING
+
+
+def _fraction_fitting(header: list[str], rows: Sequence[Sequence[str]]) -> float:
+    fitting = [len(trimmed(row)) <= len(header) <= len(row) and bool(DIGIT.search("".join(row))) for row in rows]
+    return sum(fitting) / max(len(fitting), 1)
+
+
+def _as_pandas_writes(top: list[str], further: Sequence[Sequence[str]], wanted: set[str]) -> list[str] | None:
+    """Return the names of columns that have a line for each level, above one with only the name of the index.
+
+    A level that is the same in all the columns, as one ticker is, is left out.
+    """
+    if len(further) < 2 or len(index_name := trimmed(further[-1])) != 1 or len(top) < 2:
+        return None
+    if plain(index_name[0]) not in {*wanted, *TIME_NAMES} or plain(top[0]) in {*wanted, *TIME_NAMES}:
+        return None
+    lines = [top, *map(trimmed, further[:-1])]
+    width = max(map(len, lines))
+    levels = [_unmerged([*line, *[""] * width][1:width]) for line in lines]
+    telling = [level for level in levels if len(set(level)) > 1 or wanted & {*map(plain, level)}] or levels[:1]
+    return [*index_name, *map(" ".join, zip(*telling, strict=True))]
+
+
+def _unmerged(cells: list[str]) -> list[str]:
+    """Fill each empty cell from the one before it, with which a workbook has merged it."""
+    for index in range(1, len(cells)):
+        cells[index] = cells[index] or cells[index - 1]
+    return cells
 
 
 def column_index(name: Any, header: Sequence[str]) -> int:

@@ -7,6 +7,7 @@ import re
 import pandas as pd
 
 from smc.errors import warn
+from smc.io.headers import MOST_FURTHER_LINES
 from smc.io.numbers import as_text, is_number
 
 _FIGURE = re.compile(r"[-+.]?\d")
@@ -20,12 +21,12 @@ def warn_of_note(line: int, words: str) -> None:
 
 
 def without_notes(table: pd.DataFrame, key: int, wanted: list[int], is_time: bool) -> pd.DataFrame:
-    """Return the table without a note in its first row, or any notes in its last rows.
+    """Return the table without any notes in its first few rows or its last ones.
 
     A note is recognised by its cell in the column `key`, which holds the times if `is_time`, and is otherwise the
     first. Nothing is dropped unless that column mostly holds figures. `wanted` lists the columns of readings.
     """
-    sample = as_text(table[key][len(table) // 4 :][:50])
+    sample = as_text(table[key][max(len(table) // 4, min(len(table) // 2, MOST_FURTHER_LINES)) :][:50])
     if len(table) < 2 or not sample.str.contains(r"\d").mean() >= 0.5:
         return table
     usual_pattern = sample[sample.str.contains(r"\d")].map(_pattern_of).mode()[0]
@@ -53,7 +54,9 @@ def without_notes(table: pd.DataFrame, key: int, wanted: list[int], is_time: boo
     stop = len(table)
     while stop > 1 and is_note(table.iloc[stop - 1].astype(object)):
         stop -= 1
-    start = 1 if stop > 1 and is_note(table.iloc[0].astype(object)) else 0
+    start = 0
+    while start < min(stop - 1, MOST_FURTHER_LINES) and is_note(table.iloc[start].astype(object)):
+        start += 1
     return table.iloc[start:stop]
 
 

@@ -14,6 +14,7 @@ MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "nil", "missing", "\\n"}
     | {"-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", ".", "..", "...", "?"}
 )
+UNCALCULATED = "=uncalculated"  # It stands in a workbook's cell for a formula that has no stored value.
 _SPACES = "\xa0\u2009\u202f"
 _OTHER_MARK = {".": ",", ",": "."}
 
@@ -71,7 +72,7 @@ def read_numbers(
     only_fitting = marks[0] if len(marks) == 1 else None
     mark = decimal or only_fitting or usual or _likelier_mark(text, name, separator)
     digits = text.str.replace(f"[{_OTHER_MARK[mark]} '\u2019+]", "", regex=True).str.replace(",", ".")
-    whole = digits.str.fullmatch(r"-?[0-9]{1,18}|1[0-9]{18}").all()
+    whole = digits.str.fullmatch(r"-?(?:[0-9]{1,18}|(?:[1-8][0-9]|9[01])[0-9]{17})").all()  # These fit in 64 bits.
     values = pd.Series(digits.to_numpy(object).astype(np.int64 if whole else float), text.index)
     huge = text[np.isinf(values)]
     if len(huge):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import io
 import re
@@ -15,6 +16,7 @@ import pandas as pd
 from smc.errors import DataError, check_choice, warn
 from smc.io.headers import DIGIT, LINES_SEARCHED, NUMBER, candidates, column_index, trimmed
 from smc.io.notes import warn_of_note
+from smc.io.numbers import UNCALCULATED
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _ONE_COLUMN = "\x1f"  # a separator that no file has
@@ -22,6 +24,7 @@ _COMMENT = re.compile(r"\s*\"?(#(?!N/A|[A-Z/0]+[!?])|//|%)+")
 _DATE_AND_TIME = re.compile(r"(\d[-/.]\d+[-/.]\d+) +(\d\d?:\d\d)")
 _DECIMAL_POINT = re.compile(r",[-+ ]*\d*\.\d+ *,")
 _TWO_INTEGERS = re.compile(r", *([-+]?\d+,\d+) *,")
+_WIDE_GAP = re.compile(r"\s{2,}|\t")
 _WORD = re.compile(r"[^\W\d]{3}")
 _NO_HEADER = "No header was found. Put a line of names above the data."
 
@@ -95,16 +98,24 @@ def _find_header(lines: list[str], wanted: Sequence[Any], given: str | None) -> 
     found = []
     for order, separator in enumerate(separators):
         rows = [_split(_DATE_AND_TIME.sub(r"\1T\2", line), separator) for line in bare]
-        for score, index in candidates(rows, comments | broken, wanted):
+        layouts = [rows, list(map(_aligned_names, bare, rows))] if separator == " " else [rows]
+        for score, index, cells in (one for rows in layouts for one in candidates(rows, comments | broken, wanted)):
             has_separator = separator in bare[index] or (separator == " " and "\t" in bare[index])
             if has_separator or given or separator == _ONE_COLUMN:
                 # Spaces lose to any other separator before the weakest evidence counts. Ties go to the earlier line.
                 rank = (*score[:5], separator != " ", *score[5:], -index, -order)
-                found.append((rank, index, separator, rows[index]))
+                found.append((rank, index, separator, cells, score))
     if not found:
         raise DataError(_NO_HEADER if any(line.strip() for line in lines) else "The file is empty.")
-    _, index, separator, cells = max(found)
-    return index, separator, trimmed(cells)
+    _, index, separator, cells, score = max(found)
+    if index in comments and separator in (" ", _ONE_COLUMN) and not (score.n_names_found or score.names_a_time):
+        warn(f"Line {index + 1} is a comment, and was taken for the header. If it is a title, put the names below it.")
+    return index, separator, cells
+
+
+def _aligned_names(line: str, cells: list[str]) -> list[str]:
+    """Split a line of words only at its wider gaps, since a name such as "speed [m/s]" holds a space."""
+    return cells if _might_be_data(cells, " ") else _WIDE_GAP.split(line.strip())
 
 
 def _record_spans(body: list[str], first: int, separator: str, header: list[str], needed: int) -> list[tuple[int, int]]:
@@ -179,14 +190,14 @@ def from_workbook(path: Path, wanted: Sequence[Any], sheet: str | None) -> Cells
             check_choice("sheet", sheet, book.sheet_names)
         ranks, found = {}, {}
         for name in book.sheet_names if sheet is None else [sheet]:
-            grid = _read_sheet(book, name)
+            grid = _with_formulas(_read_sheet(book, name), book, path, name)
             rows = grid[:LINES_SEARCHED].astype(str).to_numpy().tolist()
             comments = {index for index, row in enumerate(rows) if _COMMENT.match(row[0])}
             # Of equal scores, `max` takes the first, which is the earliest row.
             if best := max(candidates(rows, comments, wanted), key=lambda candidate: candidate[0], default=None):
-                score, index = best
+                score, index, header = best
                 ranks[name] = score.has_all_names, score.most_rows_fit
-                found[name] = trimmed(rows[index]), grid.iloc[index + 1 :]
+                found[name] = header, grid.iloc[index + 1 :]
     if not found:
         raise DataError(_NO_HEADER)
     best_rank = max(ranks.values())
@@ -209,9 +220,27 @@ def _read_sheet(book: pd.ExcelFile, name: str) -> pd.DataFrame:
     return grid
 
 
+def _with_formulas(grid: pd.DataFrame, book: pd.ExcelFile, path: Path, name: str) -> pd.DataFrame:
+    """Put back each formula that no spreadsheet has worked out. Libraries store no value for those, or else zero."""
+    with contextlib.closing(pd.ExcelFile(path, "openpyxl", engine_kwargs={"data_only": False})) as source:
+        sheets = source.book[name], book.book[name]
+        sheets[0].reset_dimensions()
+        formulas = {(cell.row, cell.column) for row in sheets[0] for cell in row if cell.data_type == "f"}
+    if not formulas:
+        return grid
+    stored = [
+        cell for row in sheets[1] for cell in row if (getattr(cell, "row", 0), getattr(cell, "column", 0)) in formulas
+    ]
+    are_zeros = book.book.calculation.fullCalcOnLoad and all(cell.value == 0 for cell in stored)
+    for cell in stored:
+        if are_zeros or (cell.value is None and cell.data_type == "n"):  # A result of "" has the type of text.
+            grid.loc[cell.row - 1, cell.column - 1] = UNCALCULATED
+    return grid.where(grid.notna(), "").sort_index().sort_index(axis=1)
+
+
 def from_parquet(path: Path) -> Cells:
     table = pd.read_parquet(path)
     if any(table.index.names) or not pd.api.types.is_integer_dtype(table.index):
         table = table.reset_index(allow_duplicates=True)
-    header = [str(name).strip() for name in table]
+    header = [" ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name).strip() for name in table]
     return Cells(header, table.set_axis(range(len(header)), axis=1).set_axis(range(1, len(table) + 1)))

@@ -13,15 +13,15 @@ import numpy as np
 import pandas as pd
 
 from smc.errors import DataError, check_choice, warn
+from smc.identifiers import interleaving_column
 from smc.io import sources, times
 from smc.io.files import FilePath
-from smc.io.headers import column_index, plain
+from smc.io.headers import TIME_NAMES, column_index, plain
 from smc.io.notes import warn_of_totals, without_notes
-from smc.io.numbers import as_text, is_number, read_numbers, usual_mark
+from smc.io.numbers import UNCALCULATED, as_text, is_number, read_numbers, usual_mark
 from smc.memory import require_memory
 
 MAX_FILE_SIZE = 2 * 10**9
-_TIME_NAMES = ("time", "timestamp", "datetime", "date", "year")
 _MISSING_CODES = (-999, -9999, -99999, -999.9, -99.99, -9999.9)
 
 
@@ -31,6 +31,7 @@ def read_table(
     columns: Hashable | Iterable[Hashable] = None,
     *,
     others: bool = False,
+    by: Hashable = None,
     separator: str | None = None,
     decimal: str | None = None,
     missing: str | float | Iterable[str | float] | None = (),
@@ -55,6 +56,8 @@ def read_table(
         are kept, each as numbers if all its cells are, and otherwise as text.
     others : bool
         Keep the remaining columns too, in that way.
+    by : name, optional
+        The column that tells apart several tracks. It is kept as labels, and each track has its own order of time.
     separator, decimal : str, optional
         The character between cells, where " " stands for any run of spaces; and the decimal mark, "." or ",".
     missing : list
@@ -84,8 +87,8 @@ def read_table(
         raise DataError(f"{path} has {size / 1e9:.1f} GB, over the limit of {MAX_FILE_SIZE / 1e9:g} GB. Split it.")
     require_memory(12 * size, f"Reading {path}", "Split it, or drop some columns.")
     try:
-        cells = _cells(file, time_names + column_names, separator, encoding, sheet)
-        reader = _Reader(cells, _listed(missing), decimal, day_first, date_format, timezone)
+        cells = _cells(file, time_names + column_names + _listed(by), separator, encoding, sheet)
+        reader = _Reader(cells, _listed(missing), decimal, day_first, date_format, timezone, by)
         return reader.frame(time_names, column_names, others or columns is None)
     except DataError as error:
         error.args = (f"{path}: {error}",)
@@ -123,38 +126,52 @@ class _Reader:
     day_first: bool | None
     date_format: str | None
     timezone: str | None
+    by: Hashable
 
     def frame(self, time: list[Any], columns: list[Any], others: bool) -> pd.DataFrame:
         header = self.cells.header
         if not header[0] and "date" not in map(plain, header) and self._holds_dates(0):
             header[0] = "date"  # pandas and R write an index without a name.
         wanted = {name: column_index(name, header) for name in columns}
-        time = time or self._find_time_columns(set(wanted.values()))
+        by_columns = [] if self.by is None else [column_index(self.by, header)]
+        time = time or self._find_time_columns({*wanted.values(), *by_columns})
         time_columns = [column_index(name, header) for name in time]
         key = time_columns[0] if time_columns else 0
+        taken = [*time_columns, *wanted.values(), *by_columns]
+        self._require_calculated(range(len(header)) if others and not columns else taken)
         table = without_notes(self.cells.table, key, list(wanted.values()), bool(time_columns))
         if not len(table):
             raise DataError("There are no rows of data below the header.")
         self._usual_mark = usual_mark(self._split(table[index][:200])[1] for index in table)
         values = {name: self._numbers(table[index], name) for name, index in wanted.items()}
-        if others:
-            for index, name in enumerate(header):
-                if name and index not in (*time_columns, *wanted.values()):
-                    label = f"{name} ({index + 1})" if name in values else name
-                    values[label] = self._numbers_or_text(table[index], name, lenient=bool(columns))
+        if by_columns:
+            values[self.by] = self._labels(table[by_columns[0]])
+        rest = {index: name for index, name in enumerate(header) if name and index not in taken}
+        for index, name in rest.items() if others else ():
+            label = f"{name} ({index + 1})" if name in values else name
+            values[label] = self._numbers_or_text(table[index], name, lenient=bool(columns))
         frame = pd.DataFrame(values, table.index)
-        if not time_columns:
+        if time_columns:
+            stamps = self._times([table[index] for index in time_columns], time[0])
+            tracks = frame.groupby(self.by, sort=False, dropna=False) if by_columns else [(None, frame)]
+            stamps = pd.concat([self._oldest_first(stamps[own.index], time[0]) for _, own in tracks])
+            stamps = stamps.sort_values(kind="stable")
+            frame, new_index = frame.loc[stamps.index], pd.Index(stamps, name=time[0])
+        else:
             warn_of_totals(table)
-            return frame.reset_index(drop=True)
-        stamps = self._times([table[index] for index in time_columns], time[0])
-        return self._indexed_by_time(frame, stamps, time[0])
+            new_index = pd.RangeIndex(len(frame))
+        if not others and not by_columns:
+            warn_of_tracks(
+                table.loc[frame.index, list(rest)].infer_objects().set_axis(list(rest.values()), axis=1), frame
+            )
+        return frame.set_axis(new_index)
 
-    def _indexed_by_time(self, frame: pd.DataFrame, stamps: pd.Series, name: Hashable) -> pd.DataFrame:
-        """Return the frame with its times as the index, oldest first. Warn if rows were out of order."""
+    def _oldest_first(self, stamps: pd.Series, name: Hashable) -> pd.Series:
+        """Return one track's times in their zone, reversed if they run backwards. Warn if any are out of order."""
         earlier, later = pd.Index(stamps)[:-1], pd.Index(stamps)[1:]
         if np.count_nonzero(later < earlier) > np.count_nonzero(later > earlier):
             # The file runs newest first, and so do its rows of one time, which a stable sort would leave that way.
-            frame, stamps = frame[::-1], stamps[::-1]
+            stamps = stamps[::-1]
         if self.timezone is not None:
             stamps = times.localised(stamps, name, self.timezone)
         if not stamps.is_monotonic_increasing:
@@ -164,13 +181,29 @@ class _Reader:
                 f"Line {line}, column {name!r}, is out of order, so the rows were sorted by time."
                 + (advice if stamps.dtype.kind == "M" and stamps.dt.tz is None else "")
             )
-        return frame.set_axis(pd.Index(stamps, name=name)).sort_index(kind="stable")
+        return stamps
+
+    def _require_calculated(self, columns: Iterable[int]) -> None:
+        for index in columns:
+            cells = self.cells.table[index]
+            if cells.dtype == object and len(lines := cells.index[cells.isin([UNCALCULATED])]):
+                raise DataError(
+                    f"Line {lines[0]}, column {self.cells.header[index]!r}, holds a formula with no stored value "
+                    f"({len(lines):,} in all). Open the workbook in a spreadsheet program, and save it again."
+                )
+
+    def _labels(self, cells: pd.Series) -> pd.Series:
+        """Read the tracks' names: as integers if that loses nothing, as it would of 007, and otherwise as text."""
+        text = as_text(cells, self.missing).reindex(cells.index)
+        if text.isna().any():
+            raise DataError(f"Line {text.isna().idxmax()} has no {self.by!r}. Name its track, or drop the line.")
+        return text.astype(np.int64) if text.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all() else text
 
     def _find_time_columns(self, taken: set[int]) -> list[str]:
         """Return the names of the columns that seem to hold the time, among those that are not `taken`."""
         free = {index: name for index, name in enumerate(self.cells.header) if index not in taken and name}
         spelt = {plain(name): name for name in free.values()}
-        named = [spelt[word] for word in _TIME_NAMES if word in spelt]
+        named = [spelt[word] for word in TIME_NAMES if word in spelt]
         if "t" in free.values():  # The case matters, since T is a temperature.
             named.append("t")
         dated = [name for index, name in free.items() if self._holds_dates(index)]
@@ -228,6 +261,8 @@ class _Reader:
                 text = (text.str.removesuffix(" 00:00:00") + " " + as_text(part)).dropna()
             if self.date_format is None and len(parts) == 1 and is_number(text[:1000]).mean() > 0.5:
                 stamps = times.unpacked(self._numbers(cells, name))
+                if stamps.dtype.kind != "M" and stamps.notna().all():
+                    times.warn_if_packed(stamps, name)
             else:
                 stamps = times.read_times(text, name, self.day_first, self.date_format, self.timezone)
                 stamps = stamps.reindex(cells.index)
@@ -236,6 +271,15 @@ class _Reader:
                 f"Line {stamps.index[stamps.isna()][0]} has no time in column {name!r}. Fill it in, or drop the line."
             )
         return stamps
+
+
+def warn_of_tracks(labels: pd.DataFrame, readings: pd.DataFrame) -> None:
+    """Warn if one of some columns that will not be used seems to tell apart several tracks."""
+    if (name := interleaving_column(labels, readings)) is not None:
+        warn(
+            f"The column {name!r} seems to name several tracks, whose rows would be taken for one. "
+            f"To keep them apart, pass by={name!r}."
+        )
 
 
 def _warn_of_missing_codes(values: pd.Series, name: Hashable) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 import warnings
 from collections.abc import Hashable
 from typing import NoReturn
@@ -9,7 +11,7 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
-from smc.errors import DataError
+from smc.errors import DataError, warn
 
 _YEAR_LAST = r"^(\d\d?)[-/. ] ?(\d\d?)[-/. ] ?(\d{4}|\d\d)\b"
 # A date may come after a weekday or the hour, or before a T.
@@ -20,6 +22,8 @@ _ZONE = r":\d\d(?:[.,]\d+)? ?(?:[AaPp][Mm] ?)?(?:Z|UTC|GMT|[-+]\d\d:?(?:\d\d)?)"
 _ABBREVIATION = r":.* ([A-Z]{3,4})$"
 _RESPELT = {r"(:\d\d),(\d)": r"\1.\2", r" ?(UTC|GMT) ?([-+])": r"\2", r"(:\d\d ?[-+])(\d(:\d\d)?)$": r"\g<1>0\2"}
 _PACKED = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+# A field of a packed time counts up to its last value, and then jumps to the next multiple of its modulus.
+_FIELDS = {(100, 12): "%y%m", (100, 31): "%y%m%d", (100, 24): "%y%m%d%H", (100, 60): "%H%M%S", (1000, 366): "%Y%j"}
 
 
 def look_like_dates(text: pd.Series) -> bool:
@@ -42,6 +46,25 @@ def unpacked(numbers: pd.Series) -> pd.Series:
     return numbers
 
 
+def warn_if_packed(numbers: pd.Series, name: Hashable) -> None:
+    """Warn of times that seem to be packed into numbers, as 101559 and 101600 are. They may yet be plain numbers."""
+    times = np.unique(numbers)
+    gaps = np.diff(times)
+    for scale, ((modulus, last), form) in itertools.product(10 ** np.arange(8), _FIELDS.items()):
+        carries = np.diff(times // (scale * modulus)) > 0
+        if times[-1] < 10 * scale * modulus or carries.all() or not carries.any():
+            continue
+        jump, usual = (modulus - last) * scale, np.median(gaps[~carries])
+        is_in_range = (times // scale % modulus <= last).all()
+        if is_in_range and usual < jump and jump <= gaps[carries].min() <= jump + 2 * usual + 3 * scale:
+            before, after = times[np.argmax(carries) :][:2]
+            warn(
+                f"Column {name!r} goes from {before} to {after}, as a clock time or a date does if it is packed into a "
+                f"number. It was read as plain numbers. If it is packed, give its form, such as date_format={form!r}."
+            )
+            return
+
+
 def read_times(
     text: pd.Series, name: Hashable, day_first: bool | None, date_format: str | None, zone: str | None
 ) -> pd.Series:
@@ -50,8 +73,11 @@ def read_times(
     The index of `text` holds the line numbers, for messages.
     """
     given = text
-    if date_format is None and text.str.match(r"(\d+ days?,? )?\d+:\d\d:\d\d[.,\d]*$").all():
-        return _in_order(pd.to_timedelta(text.str.replace(r",(\d)", r".\1", regex=True)), given, name)
+    if date_format is not None and re.fullmatch(r"(%\w)+(\.%f)?", date_format):
+        text = _with_leading_zeros(text, date_format)
+    if date_format is None and text.str.match(r"-?\d+ days?$|(-?\d+ days?,? \+?)?\d+:\d\d:\d\d[.,\d]*$").all():
+        durations = pd.to_timedelta(text.str.replace(r",(\d)", r".\1", regex=True))
+        return durations if text.str.contains("day").all() else _in_order(durations, given, name)
     if date_format is None and not text.str.match(r"\d{4}-\d\d-\d\d(?:$|[T ][\d:.+-]+Z?$)").all():
         text = _year_first(_without_abbreviations(text, name, zone), name, day_first)
         for spelling, standard in _RESPELT.items():
@@ -81,6 +107,17 @@ def localised(times: pd.Series, name: Hashable, zone: str) -> pd.Series:
         return times.dt.tz_convert(zone) if times.dt.tz else times.dt.tz_localize(zone, ambiguous="infer")
     except Exception as error:  # Its class depends on the library of zones that pandas uses.
         raise DataError(f"Column {name!r} cannot be put in the zone {zone!r}: {error}.") from None
+
+
+def _with_leading_zeros(text: pd.Series, date_format: str) -> pd.Series:
+    """Restore the zeros that a packed time has lost as a number. Without them, 10203 would be read as 10:20:03."""
+    whole, _, fraction = (part for _, part in text.str.partition(".").items())
+    width = len(pd.Timestamp("2000-01-01").strftime(date_format.replace("%f", "").rstrip(".")))
+    if date_format.endswith(".%f"):
+        return whole.str.zfill(width) + "." + fraction.replace("", "0")
+    if "%f" in date_format:  # The fraction has three digits or six.
+        width += 3 if whole.str.len().max() <= width + 3 else 6
+    return text.mask(text.str.isdigit(), text.str.zfill(width))
 
 
 def _parsed(text: pd.Series, date_format: str | None, utc: bool) -> pd.Series:

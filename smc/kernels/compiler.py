@@ -21,11 +21,12 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
-from numba.core import caching, event
+from numba.core import event
 
 from smc.garbage import without_collection
-from smc.kernels.linking import KernelCompiler, RoutineCompiler
-from smc.kernels.read_only import reading_any_cache
+from smc.kernels.linking import kernel_compiler, routine_compiler
+from smc.kernels.read_only import LOCATORS, reading_any_cache
+from smc.kernels.releases import explaining_an_untested_numba
 
 Pointer = Any  # a raw pointer inside a kernel; it indexes like a one-dimensional array
 
@@ -34,7 +35,7 @@ _INTERNAL: dict[str, Any] = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
     "_nrt": False,
-    "pipeline_class": RoutineCompiler,
+    "pipeline_class": routine_compiler,
 }
 KERNELS: dict[str, list[Kernel]] = {}  # by module, as those are imported
 _lock = threading.RLock()
@@ -131,18 +132,20 @@ class Kernel:
         if self._compiled is None:
             with _lock, event.install_listener("numba:compile", _Notice()), without_collection():
                 if self._compiled is None:
-                    self._compiled = self._build()
+                    with explaining_an_untested_numba():
+                        self._compiled = self._build()
         return self._compiled
 
     @functools.cached_property
     def unchecked(self) -> Any:
         """The compiled function without Numba's check of argument types, which takes longer than a small row does."""
-        return self.compiled.get_overload(self.compiled.signatures[0])
+        get_overload = getattr(self.compiled, "get_overload", None)  # It is not documented.
+        return self.compiled if get_overload is None else get_overload(self.compiled.signatures[0])
 
     @property
     def can_be_cached(self) -> bool:
         source = self._function.__code__.co_filename
-        return any(kind.from_function(self._function, source) for kind in caching.CacheImpl._locator_classes)
+        return any(kind.from_function(self._function, source) for kind in LOCATORS) or not LOCATORS
 
     def _build(self) -> Any:
         # Numba's cache watches only the file that defines a function, not those inlined into it.
@@ -169,7 +172,7 @@ def entry(*parameters: Any, allocates: bool = False) -> Callable[[Callable[..., 
     """Return a decorator for a kernel that Python calls, with parameters of these types. It releases the GIL."""
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": allocates}
     if not allocates:
-        options["pipeline_class"] = KernelCompiler
+        options["pipeline_class"] = kernel_compiler
     decorator = functools.partial(numba.njit, [parameters], **options)
     return lambda function: Kernel(function, decorator)
 
@@ -177,6 +180,6 @@ def entry(*parameters: Any, allocates: bool = False) -> Callable[[Callable[..., 
 def callback(signature: Any) -> Callable[[Callable[..., Any]], Kernel]:
     """Return a decorator for a kernel that others call by ``compiled.address``, so that they need not compile it."""
     decorator = functools.partial(
-        numba.cfunc, signature, pipeline_class=KernelCompiler, error_model="numpy", _nrt=False
+        numba.cfunc, signature, pipeline_class=kernel_compiler, error_model="numpy", _nrt=False
     )
     return lambda function: Kernel(function, decorator)

@@ -1,14 +1,17 @@
 """Spares Numba the work that our kernels do not need, which is about a third of its time.
 
-The methods that are overridden here are private to Numba. If it renames them, they go unused, and compiling is only
-slower.
+The methods that are overridden here are private to Numba. They are tried on a tiny kernel before their first use. If
+that fails, Numba's own compiler is used, which is only slower.
 """
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
+import numba
 from llvmlite import binding as llvm
+from numba import types
 from numba.core import codegen, compiler
 
 # These passes serve `with` blocks, closures, array expressions, literal types and branches on types. Kernels have none.
@@ -64,7 +67,7 @@ class _RoutineLibrary(_KernelLibrary):
         super()._finalize_final_module()
 
 
-class KernelCompiler(compiler.Compiler):
+class _KernelCompiler(compiler.Compiler):
     library_class = _KernelLibrary
 
     def define_pipelines(self) -> list[Any]:
@@ -79,5 +82,27 @@ class KernelCompiler(compiler.Compiler):
         return super().compile_extra(function)
 
 
-class RoutineCompiler(KernelCompiler):
+class _RoutineCompiler(_KernelCompiler):
     library_class = _RoutineLibrary
+
+    def compile_extra(self, function: Any) -> Any:
+        result = super().compile_extra(function)
+        assert not isinstance(result.signature.return_type, types.Array), "its caller would free that array twice"
+        return result
+
+
+@functools.cache
+def _shortcuts_work() -> bool:
+    try:
+        routine = numba.njit(lambda x: x + 1, pipeline_class=_RoutineCompiler, no_cpython_wrapper=True)
+        return bool(numba.njit(lambda x: 2 * routine(x), pipeline_class=_KernelCompiler)(1) == 4)
+    except Exception:  # Another release may differ in any way.
+        return False
+
+
+def kernel_compiler(*arguments: Any) -> Any:
+    return (_KernelCompiler if _shortcuts_work() else compiler.Compiler)(*arguments)
+
+
+def routine_compiler(*arguments: Any) -> Any:
+    return (_RoutineCompiler if _shortcuts_work() else compiler.Compiler)(*arguments)

@@ -11,8 +11,8 @@ from typing import Any
 from numba import config
 from numba.core import caching
 
-_LOCATORS = caching.CacheImpl._locator_classes
-_IN_GIVEN_FOLDER, _BESIDE_THE_SOURCE, _IN_USERS_FOLDER = _LOCATORS[:3]
+# This list is private to Numba. Without it, a read-only cache is passed over, and the kernels are compiled again.
+LOCATORS = getattr(getattr(caching, "CacheImpl", None), "_locator_classes", [])
 
 
 class _ReadOnlyLocator:
@@ -27,7 +27,8 @@ class _ReadOnlyLocator:
             return None
         name = f"{Path(source).stem}.{function.__qualname__}".replace("<", "").replace(">", "")
         found = None
-        for kind in [_IN_GIVEN_FOLDER] * bool(config.CACHE_DIR) + [_BESIDE_THE_SOURCE, _IN_USERS_FOLDER]:
+        in_given_folder, beside_the_source, in_users_folder = LOCATORS[1:4]
+        for kind in [in_given_folder] * bool(config.CACHE_DIR) + [beside_the_source, in_users_folder]:
             place = kind(function, source)
             has_kernel = bool(glob.glob(f"{name}-*.nbi", root_dir=place.get_cache_path()))
             if kind.from_function(function, source) is not None:
@@ -39,8 +40,8 @@ class _ReadOnlyLocator:
 @contextlib.contextmanager
 def reading_any_cache(function: Callable[..., Any]) -> Iterator[None]:
     """Compiling within this raises `OSError` if a read-only cache has the function only for another processor."""
-    _LOCATORS.insert(0, locator := _ReadOnlyLocator(function))
+    LOCATORS.insert(0, locator := _ReadOnlyLocator(function))
     try:
         yield
     finally:
-        _LOCATORS.remove(locator)
+        LOCATORS.remove(locator)

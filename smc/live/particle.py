@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from smc.engine.cloud import new_key
+from smc.engine.cloud import new_key, require_particles
 from smc.errors import options_by_name
 from smc.io import checkpoints
 from smc.live import saving
@@ -65,7 +65,9 @@ class ParticleFilter(LiveFilter):
             n_particles, method, resampling, ess_threshold, engine, n_threads, proposal, linear_states, regularize
         )
         handling = Handling.of(max_delay, lag, gate)
-        super().__init__(ParticleMethod(specify(model), options, new_key(np.random.default_rng(rng))), handling)
+        specification = specify(model)
+        require_particles(options.n_particles, len(specification.layout.labels), 2 + 2 * (handling.lag or 0))
+        super().__init__(ParticleMethod(specification, options, new_key(np.random.default_rng(rng))), handling)
 
     @classmethod
     def load(

@@ -28,7 +28,6 @@ from smc.kernels.compiler import Pointer, aligned, entry, floats, inlined, integ
 from smc.kernels.intrinsics import at, call_address
 from smc.kernels.lanes import LANES, load, select, spread, store
 from smc.kernels.weights import BLOCK
-from smc.memory import require_memory
 from smc.particle.score_traces import reverse_traces
 
 # The items of a row of `ParticleScore`'s plan, for each call.
@@ -86,7 +85,6 @@ class ParticleScore:
     def _filter(self, n_particles: int, key: int) -> Run:
         if (run := self._run) is None or len(run.cloud.log_weights) != n_particles:
             shape = len(self.backend.schedule.timeline), self._n_states, n_particles
-            require_memory(History.size(*shape), f"The history of {n_particles:,} particles", "Use fewer.")
             self._history = History.empty(*shape)
             run = self._run = Run.start(self.backend, n_particles, key, self._settings, self._history)
         else:

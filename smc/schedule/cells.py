@@ -40,13 +40,21 @@ def as_frames(data: Any, columns: Sequence[Hashable]) -> list[pd.DataFrame]:
         raise DataError(f"A list of frames holds only frames and Series; got {[type(item).__name__ for item in data]}.")
     if not any(map(len, frames)):
         raise DataError("The data have no rows.")
-    return frames
+    return list(map(_without_constant_levels, frames))
+
+
+def _without_constant_levels(frame: pd.DataFrame) -> pd.DataFrame:
+    """Drop any level of the columns that is the same for all of several, as one ticker is."""
+    columns = frame.columns
+    if columns.nlevels == 1 or len(columns) < 2 or not columns.is_unique:
+        return frame
+    return frame.droplevel([k for k in range(columns.nlevels) if len(columns.unique(k)) == 1], axis=1)
 
 
 def _as_frame(data: Any, columns: Sequence[Hashable]) -> pd.DataFrame:
     """Return a frame as it is, and a Series or an array as a frame with the observed `columns`."""
     if isinstance(data, pd.DataFrame):
-        frame = data
+        frame = _without_constant_levels(data)
     else:
         frame = data.to_frame() if isinstance(data, pd.Series) else _frame_of_array(data)
         if frame.shape[1] != len(columns):
@@ -83,6 +91,13 @@ def read_column(frame: pd.DataFrame, name: Hashable) -> Column:
         hint = "It is the index; read step.t instead." if name == frame.index.name else suggest(name, frame.columns)
         raise NoColumnError(f"The data have no column {name!r}. {hint}", name)
     series = frame[name]
+    if isinstance(series, pd.DataFrame) and frame.columns.nlevels > 1:
+        if series.shape[1] > 1:
+            raise DataError(
+                f"The columns have several levels, and {name!r} has {list(series.columns)!r:.80} under it. "
+                f"Choose one, as by data.xs({series.columns[0]!r}, axis=1, level=1); or stack them, and pass by=."
+            )
+        series = series.iloc[:, 0]
     if isinstance(series, pd.DataFrame):
         raise DataError(f"The data have {series.shape[1]} columns named {name!r}. Keep one.")
     if series.dtype == np.float64:

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from smc.errors import DataError, ModelError
+from smc.identifiers import ordering_column
 from smc.schedule.cells import row_label
 
 ROW = "row"
@@ -119,8 +120,13 @@ def read_t0(t0: Any, kind: str) -> int | float | None:
     return None
 
 
-def read_times(index: pd.Index, by_row: bool = False, date_column: Hashable | None = None) -> Times:
-    """Read an index. If `by_row`, one that is not the time is taken for labels, and its rows are only counted."""
+def read_times(
+    index: pd.Index, by_row: bool = False, date_column: Hashable | None = None, frame: pd.DataFrame | None = None
+) -> Times:
+    """Read an index. If `by_row`, one that is not the time is taken for labels, and its rows are only counted.
+
+    If the times go backwards, the `frame` is searched for a column that names several tracks.
+    """
     times = as_times(index)
     if by_row and (times is None or date_column is not None):
         return Times(np.arange(len(index)), LABEL)
@@ -129,7 +135,7 @@ def read_times(index: pd.Index, by_row: bool = False, date_column: Hashable | No
             f"The index is the time, but it holds labels such as {index[0]!r}. Convert it with pd.to_datetime or "
             "pd.to_numeric, or pass time_unit='row' to the model to make each row one step."
         )
-    _check_order(index, times, date_column)
+    _check_order(index, times, date_column, frame)
     if times.dtype.kind == "f":
         return Times(times.to_numpy(float), NUMBER, times.dtype)
     is_number = times.dtype.kind in "iu"
@@ -157,14 +163,24 @@ def is_uneven(index: pd.Index) -> bool:
     if len(gaps) < 2 or np.ptp(gaps) <= 1e-3 * gaps.min() + 2 * np.max(times.rounding(times.ticks)):
         return False
     dates = as_times(index)
-    return not isinstance(dates, pd.DatetimeIndex) or pd.DatetimeIndex(dates.unique(), freq="infer").freq is None
+    if not isinstance(dates, pd.DatetimeIndex):
+        return True
+    return pd.DatetimeIndex(dates.unique(), freq="infer").freq is None and months_apart(dates.unique()) is None
+
+
+def months_apart(dates: pd.DatetimeIndex) -> int | None:
+    """Return the number of months between dates that lie on about the same day of theirs, such as the middle."""
+    gaps = set(np.diff(12 * dates.year + dates.month).tolist())
+    days = dates.day[dates.month != 2] if (dates.day > 27).all() else dates.day
+    is_monthly = len(dates) > 2 and len(gaps) == 1 and min(gaps) > 0 and len(days) and np.ptp(days) <= 2
+    return gaps.pop() if is_monthly else None
 
 
 def as_times(index: pd.Index) -> pd.Index | None:
     """Return the index as plain numbers, dates or durations, or None if it is none of these."""
     if isinstance(index, pd.MultiIndex):
         raise DataError(
-            f"The index has {index.nlevels} levels. Select one series, and keep only the time as its index."
+            f"The index has {index.nlevels} levels. Pass the one that names the tracks as by=, or select one track."
         )
     if isinstance(index, pd.PeriodIndex):
         return index.to_timestamp()
@@ -197,13 +213,17 @@ def advise_set_index(date_column: Hashable) -> str:
     return f"If column {date_column!r} is the time, use data.set_index({date_column!r})."
 
 
-def _check_order(index: pd.Index, times: pd.Index, date_column: Hashable | None) -> None:
+def _check_order(index: pd.Index, times: pd.Index, date_column: Hashable | None, frame: pd.DataFrame | None) -> None:
     unusable = ~np.isfinite(times) if times.dtype.kind == "f" else times.isna()
     if unusable.any():
         place = int(np.argmax(unusable))
         raise DataError(f"The time at position {place} is {index[place]}. Give that row a time, or drop it.")
     if not times.is_monotonic_increasing:
         row = int(np.argmax(times[1:] < times[:-1])) + 1
-        sort = "Sort the data with data.sort_index(kind='stable')."
-        advice = sort if date_column is None else advise_set_index(date_column)
+        if date_column is not None:
+            advice = advise_set_index(date_column)
+        elif frame is not None and (name := ordering_column(frame, times)) is not None:
+            advice = f"The column {name!r} seems to name several tracks. To keep them apart, pass by={name!r}."
+        else:
+            advice = "Sort the data with data.sort_index(kind='stable')."
         raise DataError(f"Time goes backwards at {row_label(index, row)}, which follows {index[row - 1]}. {advice}")

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from smc.errors import DataError, ModelError, NoColumnError, suggest
+from smc.memory import require_rows
 from smc.schedule.cells import Column, date_column, read_column, read_numbers, row_label
 from smc.schedule.clock import PLURALS, advise_set_index, as_times, kind_of_times, read_times
 from smc.schedule.rows import Clocks, Rows, in_radians
@@ -43,6 +44,7 @@ class FrameRows(Rows):
             self._take_one(frames[self._places[0]], rules.by_row)
         else:
             self._merge()
+        require_rows(len(self), 3 * len(rules.columns))
         self.readings = np.full((len(rules.columns), len(self)), np.nan)
         if observed:
             for cells, name in zip(self.readings, rules.columns, strict=False):
@@ -118,7 +120,7 @@ class FrameRows(Rows):
         time_column = date_column(frame)
         self.index = frame.index
         self.sources = np.full(len(frame), self._places[0])
-        self.times = read_times(frame.index, by_row, time_column)
+        self.times = read_times(frame.index, by_row, time_column, frame)
         if time_column is not None:
             advice = f"{advise_set_index(time_column)} If not, name the index."
             self.time_error = DataError(f"The model reads time, but the data have a default index. {advice}")
@@ -207,7 +209,7 @@ def _require_comparable(frames: Sequence[pd.DataFrame]) -> None:
             raise DataError(
                 f"Frames are merged by their index. If {time_column!r} is the time, use set_index({time_column!r})."
             )
-        read_times(frame.index)
+        read_times(frame.index, frame=frame)
     kinds = [PLURALS[kind_of_times(as_times(frame.index))] for frame in frames]
     if len(set(kinds)) > 1:
         raise DataError(

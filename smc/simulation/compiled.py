@@ -19,6 +19,7 @@ from smc.engine.calling import Caller, run_calls_on_one_point
 from smc.engine.compiled_backend import CompiledBackend
 from smc.engine.feynman_kac import FeynmanKac
 from smc.errors import ModelError
+from smc.memory import free_memory
 from smc.ssm.dry_run import Arrays, DryRun
 from smc.ssm.outer_state import undoing_writes
 from smc.ssm.schedule import Schedule
@@ -45,7 +46,9 @@ def try_compiled(schedule: Schedule, trial: DryRun, start: Arrays, rng: np.rando
 
     Any fault of the model gives None too, so that its own calls report it.
     """
-    if sum(len(part.steps) for part in schedule.parts) < _FEWEST_CALLS:
+    n_calls = sum(len(part.steps) for part in schedule.parts)
+    n_values = len(schedule.layout.labels) + len(schedule.model.columns)
+    if n_calls < _FEWEST_CALLS or n_calls * (200 + 48 * n_values) > free_memory():  # It keeps the values of each call.
         return None
     own_rng = copy.deepcopy(rng)
     with contextlib.suppress(UntraceableError, ModelError):

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from smc.errors import ModelError, warn
+from smc.memory import require_memory
 from smc.schedule.steps import COVARIATE
 from smc.simulation.compiled import Path, try_compiled
 from smc.ssm.dry_run import Arrays, cast, dry_run, widen
@@ -27,6 +28,10 @@ def simulate(model: Specification, times: Any, seed: Seed) -> tuple[pd.DataFrame
     frame, tables = frame_and_tables(model, times)
     frames = [frame, *tables]
     schedule = Schedule(model, timeline_of(rules_for(model, frames), frames, observed=False), "simulate")
+    n_values = len(layout.labels) + len(model.columns)
+    require_memory(
+        48 * len(frame) * n_values, f"{len(frame):,} rows of {n_values:,} values", "Use fewer rows at a time."
+    )
     trial = dry_run(schedule)
     generators = own_generators(model.components)
     # A second particle keeps `squeeze` and the like from dropping the axis.

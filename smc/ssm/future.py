@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from smc.errors import DataError, check_count
+from smc.memory import require_rows
 from smc.results.estimate import Estimate, ResumePoint
 from smc.schedule.cells import as_frames
-from smc.schedule.clock import PLURALS, ROW, as_times, is_uneven, kind_of_times
+from smc.schedule.clock import PLURALS, ROW, as_times, is_uneven, kind_of_times, months_apart
 from smc.schedule.cursor import Cursor, Knots
 from smc.schedule.frames import FrameRows
 from smc.schedule.rules import EVERY_ROW, HOLD, Rules
@@ -65,7 +66,7 @@ def _future_frames(past: pd.Index, future: Any, by_row: bool) -> tuple[list[pd.D
     if isinstance(future, str | datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64 | pd.Period):
         future = [future]
     elif not pd.api.types.is_list_like(future):
-        future = _next_times(past, check_count("future", future), by_row)
+        future = _next_times(past, require_rows(check_count("future", future)), by_row)
         if future.name == _STEPS_AHEAD:
             past = pd.RangeIndex(1 - len(past), 1)
     is_framed = isinstance(future, pd.DataFrame) or (
@@ -115,8 +116,15 @@ def _next_times(past: pd.Index, n_rows: int, by_row: bool) -> pd.Index:
     if isinstance(times, pd.PeriodIndex) and len(set(np.diff(times.asi8))) < 2:
         gap = times[-1] - times[-2] if len(times) > 1 else 1
         return pd.PeriodIndex([times[-1] + int(k) * gap for k in ahead], name=past.name)
-    if isinstance(times, pd.DatetimeIndex) and (freq := times.freq or pd.DatetimeIndex(times, freq="infer").freq):
-        return pd.date_range(times[-1], periods=n_rows + 1, freq=freq, name=past.name, unit=times.unit)[1:]
+    if isinstance(times, pd.DatetimeIndex):
+        freq = times.freq or pd.DatetimeIndex(times, freq="infer").freq
+        # July, August and September are 31 days apart only by chance.
+        if (freq is None or (freq.rule_code == "D" and times.day.nunique() == 1)) and (n_months := months_apart(times)):
+            day = int(np.median(times.day))
+            dates = [times[-1] + pd.DateOffset(months=n_months * int(k), day=day) for k in ahead]
+            return pd.DatetimeIndex(dates, name=past.name).as_unit(times.unit)
+        if freq is not None:
+            return pd.date_range(times[-1], periods=n_rows + 1, freq=freq, name=past.name, unit=times.unit)[1:]
     if times is not None and len(times) > 1 and times.is_monotonic_increasing and not is_uneven(times):
         span, count = times[-1] - times[0], len(times) - 1
         gap = span // count if times.dtype.kind in "iu" else span / count

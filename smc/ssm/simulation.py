@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from smc.errors import DataError, check_count
+from smc.memory import require_rows
 from smc.schedule.clock import ROW, unit_length
 from smc.ssm import operations
 from smc.ssm.bound import Component
@@ -37,7 +38,7 @@ def frame_and_tables(model: Specification, times: Any) -> tuple[pd.DataFrame, li
 
 def _frame(model: Specification, times: Any) -> pd.DataFrame:
     if isinstance(times, numbers.Real):
-        steps = pd.RangeIndex(check_count("The number of rows", times))
+        steps = pd.RangeIndex(require_rows(check_count("The number of rows", times)))
         if model.t0 is None or model.time_unit == ROW:
             times = steps
         elif isinstance(model.t0, numbers.Real):

@@ -85,9 +85,11 @@ def float_signature(ufunc: np.ufunc) -> str:
 @functools.cache
 def resolve(ufunc: np.ufunc, dtypes: tuple[np.dtype, ...]) -> tuple[Formula, np.dtype]:
     """Return the formula for a ufunc on arguments of these types, and the type of its result."""
-    dtype = ufunc.resolve_dtypes((*dtypes, *[None] * ufunc.nout))[-1]
+    *taken, dtype = ufunc.resolve_dtypes((*dtypes, *[None] * ufunc.nout))
     if dtype not in (BOOL, INT, FLOAT) or ufunc.nout != 1 or (ufunc is np.reciprocal and dtype != FLOAT):
         raise UntraceableError(f"{ufunc.__name__} of {', '.join(map(str, dtypes))}")
+    if dtype == FLOAT and set(taken) != {FLOAT}:  # SciPy has loops for integers, which differ from those for floats.
+        raise UntraceableError(f"{ufunc.__name__} of an integer (a float in its place can be traced)")
     if dtype == BOOL:
         ufunc = _ON_BOOLEANS.get(ufunc, ufunc)
     # A generalised ufunc, such as `vecdot`, lists the same types, but its loop works on whole axes.

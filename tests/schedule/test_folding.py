@@ -23,7 +23,7 @@ ROUTINES = {
 
 
 def time_of(step):
-    return step.t
+    return step.t / 10
 
 
 def diffusing(mean, max_dt=0.3, **options):
