@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-examples test-lowest lint benchmark reference
+.PHONY: demo test test-slow test-examples test-lowest lint benchmark docs
 
 demo: $(VENV)/.runtime
 	$(BIN)/python examples/demo.py
@@ -21,8 +21,9 @@ test-lowest: $(VENV)/.lowest
 	$(BIN)/uv pip install -q --python .peers/lowest --resolution lowest-direct -e ".[test]"
 	.peers/lowest/bin/python -m pytest -q -n auto
 
-reference: $(VENV)/.reference
-	$(BIN)/pdoc --docformat numpy --no-show-source -o output/reference smc
+docs: $(VENV)/.docs
+	$(BIN)/sphinx-build -q -W -c docs . output/site
+	@echo "Open output/site/docs/index.html"
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -40,7 +41,7 @@ $(VENV)/.runtime: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.benchmark $(VENV)/.lowest $(VENV)/.reference: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.test $(VENV)/.lint $(VENV)/.benchmark $(VENV)/.lowest $(VENV)/.docs: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[$*]"
 	touch $@
 

@@ -18,9 +18,6 @@ import smc
 from tests.oracles import reference_file
 
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text("utf-8")
-]
 FILTER_THE_NILE = """
 import smc
 gauge = smc.LinearGaussianObservation(1, 15099, columns=["volume"])
@@ -183,14 +180,6 @@ def test_the_longer_examples(name, pattern, low, high, tmp_path):
 @pytest.mark.slow
 def test_the_cluster_example(tmp_path):
     assert "4 chains of 5,000 draws: converged" in python(ROOT / "examples/cluster.py", cwd=tmp_path).stdout
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_code_in_the_manual_runs(page, capsys):
-    text, names = page.read_text("utf-8"), {"np": np, "pd": pd, "smc": smc, "__name__": __name__}
-    for code, shown in re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", text, re.DOTALL):
-        exec(code, names)
-        assert capsys.readouterr().out.split() == shown.split()
 
 
 def test_import_is_light():

@@ -41,7 +41,7 @@ def cases(random, quick, slow):
     return [pytest.param(*case, key, marks=mark) for key, mark in marks.items() for case in chosen]
 
 
-def check(algorithm, engine, problem):
+def check(algorithm, engine, problem, n_runs=N_RUNS):
     options = {"engine": engine} if engine else {}
     if pattern := algorithm.refusal(problem):
         with pytest.raises((smc.ModelError, smc.DataError, UserWarning), match=pattern):
@@ -49,7 +49,7 @@ def check(algorithm, engine, problem):
         return
     if algorithm.random:
         options |= {"n_particles": 1000, "ess_threshold": 0.8}
-        runs = [algorithm.run(problem.model, problem.data, rng=seed, **options) for seed in range(N_RUNS)]
+        runs = [algorithm.run(problem.model, problem.data, rng=seed, **options) for seed in range(n_runs)]
     else:
         runs = [algorithm.run(problem.model, problem.data, **options)]
     by_differences = engine == "numpy" and algorithm.takes_slopes

@@ -1,0 +1,5 @@
+from tests.conformance.compatibility import PAGE, page
+
+
+def test_the_manuals_table_is_what_the_methods_do():
+    assert PAGE.read_text("utf-8") == page()
