@@ -104,7 +104,13 @@ The conformance suite runs each pair below on a small model.
 These are judged by their log-likelihood. Where there is no exact one, a large bootstrap filter stands for it.
 `auto_filter` [chooses](choosing-a-method.md) among the methods that say yes.
 
-{kinds}
+Without particles:
+
+{gaussian}
+
+With particles:
+
+{particles}
 
 ## Features of a model and its data
 
@@ -164,7 +170,13 @@ def table(header, rows):
 
 
 def page():
-    return TEXT.format(kinds=table(["Model", *METHODS], kinds()), features=table(["Feature", *ROUTINES], features()))
+    header, *rows = ["Model", *METHODS], *kinds()
+    cut = header.index("Bootstrap")
+    return TEXT.format(
+        gaussian=table(header[:cut], [row[:cut] for row in rows]),
+        particles=table(["Model", *header[cut:]], [[row[0], *row[cut:]] for row in rows]),
+        features=table(["Feature", *ROUTINES], features()),
+    )
 
 
 if __name__ == "__main__":
