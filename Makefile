@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-examples test-lowest lint benchmark docs
+.PHONY: demo test test-thorough test-slow test-examples test-lowest lint benchmark docs
 
 demo: $(VENV)/.runtime
 	$(BIN)/python examples/demo.py
@@ -10,8 +10,11 @@ demo: $(VENV)/.runtime
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
+test-thorough: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -m "thorough and not slow"
+
 test-slow: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n auto --dist worksteal -m slow
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -m "slow or thorough"
 
 test-examples: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto -m slow -k example tests/test_package.py

@@ -24,12 +24,12 @@ from smc.live.base import LiveFilter
 from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate, ResumePoint
 from smc.results.finite import FiniteEstimate
 from smc.results.mixture import MixtureEstimate
+from smc.ssm.drawing import with_drawn_readings
 from smc.ssm.factors import wrap_angles
 from smc.ssm.future import future_schedule, resume_point
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.operations import DENSITY
 from smc.ssm.schedule import Schedule
-from smc.ssm.simulation import with_drawn_readings
 from smc.ssm.specification import Specification
 from smc.ssm.statefulness import resume_component
 from smc.typing import Data, Seed

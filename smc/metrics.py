@@ -38,8 +38,8 @@ def gospa(
     Returns
     -------
     DataFrame
-        ``gospa`` is the distance. Its p-th power is the sum of ``localisation``, which adds up the matched pairs'
-        distances to that power, and of half the cutoff's power for each of the ``missed`` and the ``false``.
+        ``gospa`` is the distance. Its p-th power is the sum of ``localization``, which adds up the matched pairs'
+        distances to that power, and of half the cutoff's power for each of the ``n_missed`` and the ``n_false``.
 
     References
     ----------
@@ -60,8 +60,8 @@ def gospa(
     for mine, theirs in rows:
         _, _, distances = _matched(*_near_pairs(true[mine], found[theirs], cutoff), cutoff, order)
         table.append((np.sum(distances**order), len(mine) - len(distances), len(theirs) - len(distances)))
-    frame = pd.DataFrame(table, times, ["localisation", "missed", "false"])
-    frame.insert(0, "gospa", (frame.localisation + cutoff**order / 2 * (frame.missed + frame.false)) ** (1 / order))
+    frame = pd.DataFrame(table, times, ["localization", "n_missed", "n_false"])
+    frame.insert(0, "gospa", (frame.localization + cutoff**order / 2 * (frame.n_missed + frame.n_false)) ** (1 / order))
     return frame
 
 
@@ -93,8 +93,8 @@ def clear_mot(
     Returns
     -------
     Series
-        ``mota`` is one less the ``missed``, ``false`` and ``switches`` over the count of true rows. ``motp`` is the
-        mean distance of the ``matches``, which for boxes is one less their overlap.
+        ``mota`` is one less the ``n_missed``, ``n_false`` and ``n_switches`` over the count of true rows.
+        ``motp`` is the mean distance of the ``n_matches``, which for boxes is one less their overlap.
 
     References
     ----------
@@ -128,10 +128,10 @@ def clear_mot(
         last_tracks[targets[mine[i]]] = tracks[theirs[j]]
         errors += [lengths[kept], new_lengths]
     matched = np.concatenate(errors)
-    counts = {"matches": len(matched), "missed": len(true) - len(matched), "false": len(found) - len(matched)}
-    mota = 1 - (counts["missed"] + counts["false"] + n_switches) / len(true) if len(true) else np.nan
+    counts = {"n_matches": len(matched), "n_missed": len(true) - len(matched), "n_false": len(found) - len(matched)}
+    mota = 1 - (counts["n_missed"] + counts["n_false"] + n_switches) / len(true) if len(true) else np.nan
     return pd.Series(
-        {"mota": mota, "motp": matched.mean() if len(matched) else np.nan, **counts, "switches": n_switches}
+        {"mota": mota, "motp": matched.mean() if len(matched) else np.nan, **counts, "n_switches": n_switches}
     )
 
 
@@ -141,7 +141,13 @@ def _rows_by_time(truth: Any, estimates: Any) -> tuple[pd.Index, Iterator[tuple[
         raise DataError("The truth and the estimates must be frames that are indexed by time.")
     for frame in truth, estimates:
         _require_times(frame)
-    every_time = truth.index.unique().union(estimates.index.unique()).sort_values()
+    try:
+        every_time = truth.index.unique().union(estimates.index.unique()).sort_values()
+    except TypeError:
+        raise DataError(
+            f"The truth and the estimates have times of different kinds, such as {truth.index[0]!r} and "
+            f"{estimates.index[0]!r}. Convert them to one kind, in one zone."
+        ) from None
     is_new = np.ones(len(every_time), bool)
     if every_time.dtype.kind == "f" and truth.index.nunique() > 1:  # Times that differ only by rounding are one.
         is_new[1:] = np.diff(every_time) > 1e-6 * np.diff(np.unique(truth.index)).min()
@@ -183,9 +189,13 @@ def _numbers(frame: pd.DataFrame, columns: Sequence[Hashable]) -> np.ndarray:
 
 
 def _identities(frame: pd.DataFrame, name: Hashable) -> np.ndarray:
+    if name not in frame.columns:
+        raise DataError(f"There is no column {name!r}. Name those of the identities by identities=: {list(frame)}.")
     codes = pd.factorize(_column(frame, name))[0]
     if (is_repeated := pd.MultiIndex.from_arrays([frame.index, codes]).duplicated()).any():
-        raise DataError(f"Two rows at {frame.index[is_repeated.argmax()]} have the same {name!r}.")
+        raise DataError(
+            f"Two rows at {frame.index[is_repeated.argmax()]} have the same {name!r}. Score each scene apart."
+        )
     return codes
 
 

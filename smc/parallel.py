@@ -39,6 +39,14 @@ def workers(n_jobs: int) -> Iterator[Mapper]:
         yield run
 
 
+def count_workers(n_jobs: int) -> int:
+    if n_jobs > 0:
+        return n_jobs
+    import joblib
+
+    return joblib.effective_n_jobs(n_jobs)
+
+
 def _with_warnings(function: Callable[..., Any], task: tuple[Any, ...]) -> tuple[Any, list[tuple[str, type[Warning]]]]:
     with caught_warnings() as caught:
         context = copy_context()

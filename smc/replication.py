@@ -14,7 +14,7 @@ import pandas as pd
 from smc.angles import whole_turns
 from smc.errors import check_count, collected_warnings, warn
 from smc.memory import require_memory
-from smc.parallel import workers
+from smc.parallel import count_workers, workers
 from smc.particle.filtering import particle_filter
 from smc.results.estimate import ParticleEstimate, ReplicatedEstimate
 from smc.ssm.model import StateSpaceModel, specify
@@ -90,7 +90,7 @@ def run_many(
     require_memory(_BYTES_FOR_A_RUN * n_runs, what, advice)
     tasks = [(routine, model, data, options | {"rng": int(seed)}) for seed in rng.integers(2**63, size=n_runs)]
     with workers(n_jobs) as run:
-        n_first = 1 if n_jobs == 1 else 2
+        n_first = count_workers(n_jobs)
         runs = run(_quietly, tasks[:n_first])
         require_memory(3 * n_runs * _size_of(getattr(runs[0], "__dict__", {})), what, advice)  # Pooling makes copies.
         return runs + run(_quietly, tasks[n_first:])

@@ -77,6 +77,7 @@ def test_kalman_values(name, routine):
         assert result.mean.iloc[-1, 0] - 5e6 == pytest.approx(0.023846, abs=1e-6)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", FOR_ALL)
 def test_particles_match_kalman(name, engine):
     assert_filter_matches(*FOR_ALL[name][:2], engine)

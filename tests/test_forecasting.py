@@ -24,6 +24,7 @@ def test_a_linear_model_is_forecast_exactly(routine):
     assert list(readings.mean) == ["a", "b", "y"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["bootstrap", "auxiliary", "rao_blackwell"])
 @pytest.mark.slow_where("auxiliary")
 def test_particles_match_kalman(method, engine):

@@ -83,6 +83,7 @@ def test_the_vessel_example_is_short():
     assert sum(bool(line.strip()) for line in code.splitlines()) < 20
 
 
+@pytest.mark.thorough
 def test_the_vessel_example_beats_its_radars_noise(example):
     run, truth = example("vessel"), smc.datasets.load("vessel_truth")
     assert run.track.mean.index.equals(truth.index) and deviations(run.track, truth, truth.columns) < 4
@@ -116,12 +117,14 @@ def test_the_robot_example_finds_itself(example):
     assert run.spread.iloc[-1] < run.spread.iloc[0] / 10
 
 
+@pytest.mark.thorough
 def test_the_kidnapped_robot_example_recovers(example):
     run = example("kidnapped")
     assert len(run.resets) == 1 and run.KIDNAPPED < run.resets[0] < run.KIDNAPPED + 5
     assert run.error[run.KIDNAPPED :].max() > 10 and run.error.iloc[-100:].max() < 0.5
 
 
+@pytest.mark.thorough
 def test_the_late_feed_example_is_short_and_follows_the_plaza_robot(monkeypatch):
     code = (ROOT / "examples/late_feed.py").read_text("utf-8").split('"""')[-1]
     assert sum(bool(line.strip()) for line in code.splitlines()) < 20
@@ -143,6 +146,7 @@ def test_the_outbreak_example_follows_and_forecasts_the_truth(example):
     assert deviations(run.ahead.states, run.truth, ["I"]) < 4
 
 
+@pytest.mark.thorough
 def test_the_likelihood_example_finds_the_published_maximum():
     run = SimpleNamespace(**runpy.run_path(ROOT / "examples/likelihood.py"))
     np.testing.assert_allclose(np.exp(2 * run.top.x), [1469.1, 15099], rtol=1e-3)
@@ -182,6 +186,7 @@ def test_the_cluster_example(tmp_path):
     assert "4 chains of 5,000 draws: converged" in python(ROOT / "examples/cluster.py", cwd=tmp_path).stdout
 
 
+@pytest.mark.thorough
 def test_import_is_light():
     """The package loads nothing until a name is used, and then nothing that only plots or foreign laws need."""
     script = "import sys, smc; print(*sys.modules); smc.particle_filter; print(*sys.modules)"

@@ -27,6 +27,7 @@ def test_macro_series_against_kfas():
     np.testing.assert_allclose(result.mean, reference_frame("macro_diffs_smoothed_kfas"), rtol=1e-8)
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")  # a few epidemics surprise the model
 def test_dhaka_cholera():
     model, data = dhaka()
@@ -91,6 +92,7 @@ def test_the_fur_seal_from_ready_made_parts():
         smc.log_likelihood(*fur_seal(df=4), method="twisted", rng=0)
 
 
+@pytest.mark.thorough
 def test_the_fur_seal_with_student_noise():
     model, seal = fur_seal(df=4)
     runs = [smc.log_likelihood(model, seal, method="rao_blackwell", n_particles=2000, rng=seed) for seed in range(10)]

@@ -30,6 +30,7 @@ def test_each_track_is_run_alone_and_put_back_in_its_rows(routine, data):
     assert "3 tracks, of which 0 failed" in repr(tracks)
 
 
+@pytest.mark.thorough
 def test_a_tracks_numbers_depend_on_neither_the_workers_nor_the_other_tracks():
     with_copy = pd.concat([FLEET, FLEET[FLEET.vessel == "a"].assign(vessel="twin")])
     serial, shared = (smc.particle_filter(MODEL, with_copy, by="vessel", n_jobs=n_jobs, rng=0) for n_jobs in (1, 2))

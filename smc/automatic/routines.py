@@ -11,6 +11,7 @@ import numpy as np
 
 from smc.automatic.candidates import FilterCandidate, SmootherCandidate, Task
 from smc.automatic.pilots import Pilots
+from smc.each_series import per_track
 from smc.engine.preparation import ENGINES
 from smc.errors import ModelError, check_choice, check_count, collected_warnings, warn
 from smc.gaussian.kalman import exact_recursion
@@ -20,8 +21,6 @@ from smc.results.choice import Choice
 from smc.results.estimate import Estimate
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
-from smc.ssm.schedule import Schedule
-from smc.tracks import per_track
 from smc.typing import Data, Seed
 from smc.weights import check_levels
 
@@ -165,7 +164,7 @@ def _by_kalman(task: Task, smooths: bool) -> Estimate | None:
     """An angle that is too uncertain makes the Kalman filter inexact. With a diffuse start, no other method applies."""
     model = specify(task.model)
     try:
-        run = exact_recursion(Schedule.on_data(model, task.data, "linear"), "links" if smooths else "filtered")
+        run = exact_recursion(model, task.data, "links" if smooths else "filtered")
     except ModelError:
         if model.diffuse:
             raise

@@ -217,7 +217,7 @@ def _problems(tests: pd.DataFrame) -> tuple[str, ...]:
         if row.p_spread < threshold:
             width = "too narrow" if row.rms > 1 else "too wide"
             found.append(
-                f"the predictions of {column!r} are {width}: its errors are {row.rms:.2g} times their deviation"
+                f"the predictions of {column!r} are {width}: its errors are {row.rms:.2g} times as large as predicted"
             )
         if row.p_memory < threshold:
             found.append(

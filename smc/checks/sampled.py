@@ -22,8 +22,8 @@ from smc.particle.failures import failure_message
 from smc.particle.options import Options
 from smc.particle.running import Filter
 from smc.results.estimate import Estimate
+from smc.ssm.drawing import with_drawn_readings
 from smc.ssm.schedule import Schedule
-from smc.ssm.simulation import with_drawn_readings
 
 _TAIL = 0.01  # This share of the draws tells how their distribution falls off.
 _LEAST_TAIL = 1e-15  # One less anything smaller would round to one.

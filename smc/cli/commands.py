@@ -69,7 +69,9 @@ def forecast(
     tolerance: Tolerance = None,
 ) -> None:
     """Predict the states and the readings after the last row."""
-    _work().forecast(shared, steps, future, method, particles, tolerance)
+    from smc.cli import forecasting
+
+    forecasting.forecast(shared, steps, future, method, particles, tolerance)
 
 
 @app.command(epilog=f"Example: smc fit {_NILE} --method mcmc")

@@ -73,9 +73,11 @@ class Request:
         automatic = {"tolerance": self.tolerance or TOLERANCE, "rng": job.seed}
         if method == "auto":
             with contextlib.suppress(NotLinearGaussianError):
-                return run("auto", False, **automatic) if self.n_particles is None else run("kalman", False)
+                return (
+                    run("auto", proper=False, **automatic) if self.n_particles is None else run("kalman", proper=False)
+                )
         if method == "auto" and self.n_particles is None:
-            return run("auto", True, **automatic)
+            return run("auto", proper=True, **automatic)
         options: dict[str, Any] = {}
         if method == "auto" or method in LIKELIHOOD_METHODS:
             options = {"n_particles": self.n_particles or N_PARTICLES, "rng": job.seed}

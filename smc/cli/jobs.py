@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import secrets
 from collections.abc import Callable, Collection, Hashable
 from pathlib import Path
@@ -17,14 +18,14 @@ from smc.cli.catalogue import CATALOGUE, Setting
 from smc.cli.choosing import split, values_of
 from smc.cli.messages import say
 from smc.cli.options import Shared
-from smc.errors import DataError, InvalidValueError, ModelError, collected_warnings
+from smc.errors import DataError, InvalidValueError, ModelError, collected_warnings, warn
 from smc.inference.priors import Prior
-from smc.io.tables import warn_of_tracks
 from smc.results.fit import Fit
 from smc.ssm.model import StateSpaceModel, specify
 
 _ROWS_FITTED = 20_000  # where the parameters are only a means to the states
 _FEWEST_READINGS = 4
+_ANGLE = re.compile(r"^(bearing|azimuth|lat|latitude|lon|longitude)(\b|_)", re.IGNORECASE)
 
 
 def seed_of(seed: int | None) -> int:
@@ -90,8 +91,6 @@ class Job:
         seen = data.dropna(subset=self.setting.columns)
         counts = pd.Series(seen.index, seen[self.by]).groupby(level=0).nunique()
         kept = counts.index[counts >= _FEWEST_READINGS]
-        if not len(kept):
-            raise DataError(f"No track has {_FEWEST_READINGS} readings, so the parameters need values, by --set.")
         if n_short := data[self.by].nunique() - len(kept):
             say(f"Fits and checks leave out tracks with under {_FEWEST_READINGS} readings: {n_short:,} of them.")
         return data[data[self.by].isin(kept)]
@@ -104,10 +103,12 @@ class Job:
 
     def maximise(self, data: pd.DataFrame, method: str) -> Fit:
         build = self.build(proper=method in ("mcem", "if2"))
+        if (data := self.long_enough(data)).empty:
+            raise DataError(f"No track has {_FEWEST_READINGS} readings, so the parameters need values, by --set.")
         n_starts = 1 if len(data) > 2000 else None
         try:
             options: dict[str, Any] = {"method": method, "by": self.by, "n_starts": n_starts, "rng": self.seed}
-            return smc.maximum_likelihood(build, self.guesses, self.long_enough(data), **options)
+            return smc.maximum_likelihood(build, self.guesses, data, **options)
         except InvalidValueError as error:
             error.args = (str(error).removesuffix(" If those parameters are out of range, pass bounds."),)
             error.add_note("Give the parameter a --start or --set within its range.")
@@ -125,12 +126,12 @@ class Job:
     def _load_data(self, columns: list[str], others: bool) -> None:
         lat_lon = [name for name in (self.shared.lat, self.shared.lon) if name is not None]
         observed = lat_lon + columns
+        kept = observed + [self.by] * (self.by is not None)
         # The detections of many targets are meant to alternate, so all the columns are kept, which gives no warning.
         self.data = self.read(self.shared.file, observed, others or bool(self._scene_names), self.by)
-        if others and self.by is None and not self._scene_names:
-            warn_of_tracks(self.data.drop(columns=observed), self.data[observed])
+        self.names = list(self.data)
         if not others:
-            self.data = self.data[observed + [self.by] * (self.by is not None)]
+            self.data = self.data[kept]
         if lat_lon:
             self.plane = smc.models.LocalPlane.around(self.data, columns=lat_lon)
             self.data = self.plane.to_metres(self.data, columns=lat_lon)
@@ -144,6 +145,8 @@ class Job:
         n_repeats = sum(track.index.duplicated().sum() for track in self.tracks.values())
         if n_repeats and not self._scene_names:
             say(f"Rows that repeat a time are further readings of the same state: {n_repeats:,} of them.")
+        if (n_copies := self.data[kept].dropna().reset_index().duplicated().sum()) and not self._scene_names:
+            warn(f"{n_copies:,} rows copy the time and the readings of another. If they were sent twice, remove them.")
 
     @property
     def tracks(self) -> dict[Hashable, pd.DataFrame]:
@@ -171,6 +174,11 @@ class Job:
         if not columns and not shared.lat:
             columns = self._obvious_columns()
         self._load_data(columns, others=False)
+        if len(columns) > 1 and (angles := [name for name in columns if _ANGLE.search(name)]):
+            warn(
+                f"A ready-made model takes its columns for distances along axes, and {angles[0]!r} seems to be an "
+                "angle. Give --lat and --lon, or for a radar, a model of your own."
+            )
         columns = columns or ["x", "y"]
         if len(columns) > entry.most_columns:
             raise ModelError(
@@ -187,7 +195,7 @@ class Job:
     def _obvious_columns(self) -> list[str]:
         with collected_warnings(quiet=True):  # They will be given when the file is read again.
             names = [name for name in self.read(self.shared.file, [], True, self.by) if name != self.by]
-        if self._scene_names and {"x", "y"} <= set(names):
+        if self._scene_names and {"x", "y"} <= set(map(str.lower, names)):
             return ["x", "y"]
         if len(names) != 1:
             raise DataError(f"Say which columns are observed, with --columns. The file has {names}.")

@@ -16,6 +16,7 @@ _SPELLINGS = {
     r"day_first=False": "--month-first",
     r"\bdate_format=": "--date-format ",
     r"\b(separator|decimal|missing|timezone|encoding|sheet|method|by)=": r"--\1 ",
+    r"; see \.errors": "",
     r"^time_unit must": "--time-unit must",
     r"\bn_particles\b": "--particles",
     r"pass time_unit='row'( to the model)?": "pass --time-unit row",

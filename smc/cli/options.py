@@ -42,7 +42,7 @@ class Shared:
     model: ModelName
     time: Annotated[str | None, option("The column of times; or those of the date and the time of day.")] = None
     columns: Columns = None
-    by: Annotated[str | None, option("The column that tells apart several tracks. They share the parameters.")] = None
+    by: Annotated[str | None, option("The column that tells apart several series or scenes.")] = None
     lat: Annotated[str | None, option("The column of latitudes, in degrees. The states are then in metres.")] = None
     lon: Annotated[str | None, option("The column of longitudes.")] = None
     settings: Settings = None

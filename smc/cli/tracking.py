@@ -37,7 +37,7 @@ def track(shared: Shared, ends: list[str] | None, **options: Any) -> None:
 
     with started(shared, scene_names=names) as (job, output):
         if job.data.index.name in (None, "row") and shared.time is None:
-            raise DataError(f"Say which column holds each detection's time or scan, with --time: {list(job.data)}.")
+            raise DataError(f"Say which column holds each detection's time or scan, with --time: {job.names}.")
         rates = {name: job.fixed.pop(name) for name in names if name in job.fixed}
         scenes = _Scenes(job, ends, rates, has_speed)
         parameters = scenes.estimated_parameters()
@@ -65,7 +65,10 @@ class _Scenes:
         self._speed = settings.get(_SPEED)
         self._has_speed = has_speed
         self._columns = job.setting.columns if job.setting else specify(job.build()()).columns
-        self._region = _region(job.data[self._columns], ends)
+        own = None if job.setting else specify(job.build()())
+        angles = [name for name in self._columns if own is not None and own.layout.is_direction(name)]
+        turns = {name: 360.0 if own is not None and name in own.degrees else math.tau for name in angles}
+        self._region = _region(job.data[self._columns], ends, turns)
         say("Region: " + ", ".join(f"{name}={low:.6g}:{high:.6g}" for name, (low, high) in self._region.items()))
 
     def scene(self, parameters: dict[str, float]) -> smc.MultiTargetModel:
@@ -126,10 +129,16 @@ class _Scenes:
         return StateSpaceModel(initial, motion, model.observation, time_unit=setting.time_unit)
 
 
-def _region(readings: pd.DataFrame, ends: list[str] | None) -> dict[Any, tuple[float, float]]:
-    """Return the ends that ``--region`` gives. Those of any other column are a little beyond its readings."""
+def _region(readings: pd.DataFrame, ends: list[str] | None, turns: dict[Any, float]) -> dict[Any, tuple[float, float]]:
+    """Return the ends that ``--region`` gives. Those of any other column are a little beyond its readings.
+
+    `turns` has the length of a whole turn in each column of angles, which its region may not pass.
+    """
     margins = (0.01 * (readings.max() - readings.min())).replace(0, 1)
     region = dict(zip(readings, zip(readings.min() - margins, readings.max() + margins, strict=True), strict=True))
+    for name, turn in turns.items():
+        excess = max(region[name][1] - region[name][0] - turn, 0.0)
+        region[name] = region[name][0] + excess / 2, region[name][1] - excess / 2
     for given in ends or ():
         name, _, span = given.rpartition("=")
         try:

@@ -10,7 +10,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 import smc
@@ -23,11 +22,10 @@ from smc.cli.options import Shared
 from smc.cli.output import Output
 from smc.comparison.last_row import LOOKING_AHEAD
 from smc.distributions import Distribution
-from smc.errors import DataError, check_choice, collected_warnings, warn
-from smc.forecasting import Forecast
+from smc.errors import check_choice, collected_warnings
 from smc.gaussian.affine_form import NotLinearGaussianError
-from smc.io.headers import plain
 from smc.particle.options import LIKELIHOOD_METHODS, METHODS, Options
+from smc.results.checks import Checks
 from smc.results.estimate import Estimate
 from smc.results.parameters import ModelPosterior
 from smc.results.tracks import Tracks
@@ -54,17 +52,30 @@ def with_degrees(job: Job, table: pd.DataFrame, means: pd.DataFrame, place: int 
     return table
 
 
-def _table(job: Job, result: Estimate | Tracks) -> pd.DataFrame:
+def states_table(job: Job, result: Estimate | Tracks) -> pd.DataFrame:
     table = with_degrees(job, result.to_frame(), result.mean, place=1 if isinstance(result, Tracks) else 0)
     return table.rename_axis(table.index.name or "row")
 
 
-def _sections(job: Job, model: StateSpaceModel, first: dict[str, Any]) -> dict[str, Any]:
+def report_sections(job: Job, model: StateSpaceModel, first: dict[str, Any]) -> dict[str, Any]:
     """Return the sections of a report: the `first` ones, then checks of the model and any fit."""
-    sections = first | {"The model's predictions": smc.check(model, job.long_enough(job.data), by=job.by, rng=job.seed)}
+    sections = dict(first)
+    if len(data := job.long_enough(job.data)):
+        sections["The model's predictions"] = _checked(job, model, data)
     if job.fit is not None:
         sections["The parameters"] = job.fit
     return sections
+
+
+def _is_exact(result: Estimate | Tracks) -> bool:
+    return all(one.method.startswith("Kalman") for one in (result.values() if isinstance(result, Tracks) else [result]))
+
+
+def _checked(job: Job, model: StateSpaceModel, data: pd.DataFrame) -> Checks:
+    checks = smc.check(model, data, by=job.by, rng=job.seed)
+    if checks.problems:
+        say(checks.reason)
+    return checks
 
 
 def estimate(shared: Shared, routine: str, method: str, n_particles: int | None, tolerance: float | None) -> None:
@@ -72,56 +83,11 @@ def estimate(shared: Shared, routine: str, method: str, n_particles: int | None,
     with started(shared) as (job, output):
         model, result = request.run(job)
         if output.page is not None:
-            output.report(_sections(job, model, {"The states": result}), shared.file.name)
-        output.table(_table(job, result))
-
-
-def forecast(
-    shared: Shared, steps: int, future: Path | None, method: str, n_particles: int | None, tolerance: float | None
-) -> None:
-    request = Request("filter", method, n_particles, tolerance)
-    with started(shared, future) as (job, output):
-        ahead_by = job.by if future is not None and job.by is not None and _has_column(job, future) else None
-        times: Any = steps if future is None else job.read(future, [], True, ahead_by)
-        model, result = request.run(job)
-        estimates = dict(result) if isinstance(result, Tracks) else {None: result}
-        if ahead_by is None:
-            futures = dict.fromkeys(estimates, times)
-        else:
-            futures = dict(list(times.groupby(ahead_by, sort=False)))
-        if unknown := [name for name in futures if name not in estimates]:
-            raise DataError(f"{future} names {unknown[0]!r}, which has no estimate to go on from.")
-        forecasts = {name: _forecast(job, model, estimates[name], own) for name, own in futures.items()}
-        if output.page is not None:
-            sections = {**headed("The forecast", forecasts), "The states so far": result}
-            output.report(_sections(job, model, sections), shared.file.name)
-        output.table(job.joined({name: _forecast_table(job, ahead) for name, ahead in forecasts.items()}))
-
-
-def _has_column(job: Job, path: Path) -> bool:
-    with collected_warnings(quiet=True):
-        return plain(job.by) in map(plain, job.read(path, [], others=True))
-
-
-def _forecast(job: Job, model: StateSpaceModel, estimate: Estimate, future: int | pd.DataFrame) -> Forecast:
-    try:
-        return smc.forecast(model, estimate, future, rng=job.seed)
-    except DataError:
-        past = estimate.mean.index
-        gaps = pd.concat([pd.Series(track.index.unique()).diff().dropna() for track in job.tracks.values()])
-        if not isinstance(future, int) or gaps.empty or (job.by is None and gaps.nunique() < 2):
-            raise
-        warn(f"The rows are unevenly spaced, so each step is their median gap, {gaps.median()}.")
-        times = pd.Index(past[-1] + np.arange(1, future + 1) * gaps.median(), name=past.name)
-        return smc.forecast(model, estimate, times, rng=job.seed)
-
-
-def _forecast_table(job: Job, ahead: Forecast) -> pd.DataFrame:
-    tables = [_table(job, ahead.states)]
-    if ahead.observations is not None:
-        tables.append(ahead.observations.to_frame().add_prefix("reading_"))
-    table = pd.concat([one.set_axis(tables[0].index) for one in tables], axis=1)
-    return table.drop(columns=table.filter(regex="^(reading_)?(log_likelihood|ess)$").columns)
+            output.report(report_sections(job, model, {"The states": result}), shared.file.name)
+        elif _is_exact(result) and len(data := job.long_enough(job.data)):  # Any other check may take long.
+            with collected_warnings(quiet=True):
+                _checked(job, model, data)
+        output.table(states_table(job, result))
 
 
 def headed(heading: str, results: dict[Hashable, Any]) -> dict[str, Any]:
@@ -147,7 +113,9 @@ def fit(shared: Shared, method: str, filter: str | None) -> None:
             say(f"To repeat this run, give --seed {job.seed}.")
         output.report({"The parameters": result}, shared.file.name)
         bounds = ["low", "high"]  # Beside a standard error, the bounds of the search would pass for an interval.
-        output.table(result.summary().drop(columns=bounds, errors="ignore").rename_axis("parameter"))
+        table = result.summary().drop(columns=bounds, errors="ignore")
+        table = table if method == "mcmc" else table.join(result.confidence_intervals())
+        output.table(table.rename_axis("parameter"))
 
 
 def _prior(job: Job) -> dict[str, Any]:
@@ -201,7 +169,7 @@ def compare(shared: Shared, methods: str, n_particles: int) -> None:
         _print_verdicts({f"Filters: {name}": study for name, study in studies.items() if name is not None} | findings)
         say(f"To repeat this run, give --seed {job.seed}.")
         if output.page is not None:
-            output.report(_sections(job, job.build(proper=True)(**parameters), findings), shared.file.name)
+            output.report(report_sections(job, job.build(proper=True)(**parameters), findings), shared.file.name)
         output.table(job.joined({name: study.table for name, study in studies.items()}))
 
 

@@ -61,7 +61,7 @@ def section_of(result: object, truth: pd.DataFrame | None) -> Section:
         figures = estimate_figures(dict(result), truth)
         return Section(None, _as_sentence(result), first_track, {"Tracks": result.summary()}, figures)
     if isinstance(result, tuple) and hasattr(result, "states"):  # a forecast
-        result = result.states
+        return _forecast_section(result, truth)
     if not isinstance(result, Estimate):
         raise ValueError(
             f"A report holds results of smc, or a mapping of them by heading; got a {type(result).__name__}."
@@ -113,6 +113,17 @@ def _estimate_section(estimate: Estimate, truth: pd.DataFrame | None) -> Section
     tables = {f"At {estimate._index[-1]}": last_row.rename_axis("state")}
     results = {estimate.method: estimate}
     return Section(None, _as_sentence(estimate), results, tables, estimate_figures(results, truth))
+
+
+def _forecast_section(forecast: Any, truth: pd.DataFrame | None) -> Section:
+    section = _estimate_section(forecast.states, truth)
+    section.figures.pop("Effective particles at each row", None)
+    if (readings := forecast.observations) is not None:
+        caption = "The readings, with their noise" + truncation_note(readings._labels)
+        section.figures = {caption: functools.partial(plot, readings, kind="states")} | section.figures
+        last_row = pd.DataFrame({name: frame.iloc[-1] for name, frame in readings._columns().items()})
+        section.tables[f"The readings at {readings._index[-1]}"] = last_row.rename_axis("column")
+    return section
 
 
 def _posterior_section(posterior: Posterior, truth: pd.DataFrame | None) -> Section:

@@ -33,7 +33,7 @@ PROPAGATE, WEIGH, RESCALE, SUMMARISE, STRATIFY = 1, 2, 4, 8, 16
 SIDE, RESAMPLED, TOP, LOG_TOTAL = range(4)
 # A row of `calls` runs one tape for REPEATS sub-steps, and a row of `faults` says which check stopped a block.
 # If SLOT is not zero, the last `n_window` columns are loaded from the registers there, and put back after the call.
-TAPE, CONSTANTS, VALUES, SUB_STEP, SLOT, REPEATS = range(6)
+TAPE, CONSTANTS, VALUES, SUB_STEP, SLOT, REPEATS, CALL_WIDTH = range(7)
 CALL, PLACE, COUNT, VALUE = range(4)
 # A row of `out` holds these, then for each summarised column its mean, standard deviation and quantiles.
 LOG_LIKELIHOOD, ESS, SUMMARIES = range(3)

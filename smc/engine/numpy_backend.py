@@ -48,7 +48,7 @@ class NumPyBackend(Backend):
 
     def interpreter(self) -> Interpreter:
         callback = _Callback(self)
-        calls = np.zeros((len(callback.owners), 6), np.int64)
+        calls = np.zeros((len(callback.owners), jobs.CALL_WIDTH), np.int64)
         calls[:, jobs.SUB_STEP] = np.arange(len(calls))
         return Interpreter(callback.address, _N_LANES, calls, callback.registers, np.zeros((1, 4)), callback.failure)
 

@@ -88,11 +88,11 @@ class CallTable:
         self.inputs = np.concatenate([np.zeros(0), *(table.ravel() for table in tables)])
         self._shapes = [table.shape for table in tables]
 
-        calls, costs, first_input = [np.zeros((0, 6), np.int64)], [np.zeros(0)], 0
+        calls, costs, first_input = [np.zeros((0, jobs.CALL_WIDTH), np.int64)], [np.zeros(0)], 0
         for place, (trace, table) in enumerate(zip(traces, tables, strict=True)):
             n_steps, n_inputs = table.shape
             steps = trace.part.steps
-            own = np.zeros((n_steps, 6), np.int64)
+            own = np.zeros((n_steps, jobs.CALL_WIDTH), np.int64)
             own[:, jobs.TAPE] = program.first_instructions[place]
             own[:, jobs.CONSTANTS] = program.first_constants[place]
             own[:, jobs.VALUES] = first_input + n_inputs * np.arange(n_steps)

@@ -165,9 +165,9 @@ class Sweeper:
             raise self._call_table.failure(faults, row, n)
         readings = timeline.readings_in(row)
         raise ZeroLikelihoodError(
-            f"None of the {n:,} particles can explain {timeline.label(row)}, which reads {readings}. Check that row "
-            "and its units: it may lie outside the sensor's support, as a fractional count does. If it is right, use "
-            "more particles, or a sensor whose noise has heavier tails."
+            f"None of the {n:,} particles can explain {timeline.label(row)}, which reads {readings}. Check that row, "
+            "its covariates and its units: it may lie outside the sensor's support, as a fractional count does. "
+            "If it is right, use more particles, or a sensor whose noise has heavier tails."
             + ("" if timeline.events.t[row] else " No move has been made yet; pass t0 if the start is earlier.")
         )
 

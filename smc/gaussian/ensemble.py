@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from smc.distributions.covariance import transform
+from smc.each_series import per_track
 from smc.engine.cloud import new_key
 from smc.engine.feynman_kac import FeynmanKac
 from smc.engine.loop import Run
@@ -37,7 +38,6 @@ from smc.ssm.views import States, graph_in
 from smc.tracing.checks import FINITE, require
 from smc.tracing.symbol import spread
 from smc.tracing.ufuncs import FLOAT
-from smc.tracks import per_track
 from smc.typing import Data, Seed
 
 # After its states, a member has these for each observed column. The variance of a cell that is not read is zero.

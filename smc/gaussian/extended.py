@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from smc.angles import wrap
+from smc.each_series import per_track
 from smc.engine.calling import call_on_points
 from smc.gaussian.nonlinear import (
     DIRECTION,
@@ -35,7 +36,6 @@ from smc.ssm.views import States
 from smc.tracing.checks import FINITE, require
 from smc.tracing.derivatives import ADAPTIVE_STEP, jacobian
 from smc.tracing.ufuncs import FLOAT
-from smc.tracks import per_track
 from smc.typing import Data, Seed
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from smc.each_series import per_track
 from smc.engine.preparation import ENGINES, PreparedModel
 from smc.errors import StateOverflowError, ZeroLikelihoodError, check_choice
 from smc.gaussian.extended import EXTENDED
@@ -27,10 +28,9 @@ from smc.ssm.layout import Layout
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
 from smc.ssm.schedule import Schedule, with_start_part
-from smc.tracks import per_track
 from smc.typing import Data
 
-LINEARISATIONS = {
+APPROXIMATIONS = {
     "extended": EXTENDED._replace(kernel=extended_imm_pass),
     "unscented": UNSCENTED._replace(kernel=unscented_imm_pass),
 }
@@ -44,7 +44,7 @@ def imm_filter(
     model: StateSpaceModel,
     data: Data,
     *,
-    linearisation: str = "extended",
+    linearization: str = "extended",
     engine: str = "auto",
     by: Hashable = None,
     n_jobs: int = 1,
@@ -61,7 +61,7 @@ def imm_filter(
         Within a mode it must suit `extended_kalman_filter`. The sensors may read the mode, and the probabilities of
         switching may depend on any of the states.
     data : DataFrame, Series, array, or a list of frames
-    linearisation : {"extended", "unscented"}
+    linearization : {"extended", "unscented"}
         How each mode's filter treats what is not linear.
     engine : {"auto", "compiled", "numpy"}
     by : column or index level, optional
@@ -95,9 +95,9 @@ def imm_filter(
     >>> smc.imm_filter(model, [0.0, 0.1, 0.0, 6.0, -2.0]).probabilities("mode")[1].round(2).tolist()
     [0.0, 0.05, 0.05, 0.95, 0.95]
     """
-    check_choice("linearisation", linearisation, LINEARISATIONS)
+    check_choice("linearization", linearization, APPROXIMATIONS)
     check_choice("engine", engine, ENGINES)
-    run = InteractingFilters(with_start_part(Schedule.on_data(specify(model), data, "linear")), engine, linearisation)
+    run = InteractingFilters(with_start_part(Schedule.on_data(specify(model), data, "linear")), engine, linearization)
     run.filter()
     run.schedule.review_time()
     run.review_angles()
@@ -109,7 +109,7 @@ def mixture_estimate(
 ) -> MixtureEstimate:
     """Return the result for a user, given the weights, the means and the factors of each row's mixture."""
     by_label = pd.Series(layout.column_dtypes(dtypes), layout.labels, object)
-    return MixtureEstimate.of(method, by_label, layout.angle_labels(), *mixtures, **fields)
+    return MixtureEstimate._of(method, by_label, layout.angle_labels(), *mixtures, **fields)
 
 
 class ModeFilters(NamedTuple):
@@ -150,7 +150,7 @@ class InteractingFilters:
         self,
         schedule: Schedule,
         engine: str,
-        linearisation: str = "extended",
+        linearization: str = "extended",
         keeps_mixtures: bool = True,
         *,
         dtypes: dict[str, np.dtype] | None = None,
@@ -190,7 +190,7 @@ class InteractingFilters:
         )
         self.n_done = 0
         self._chunk = max(1, _WORK_PER_CHUNK // (n_modes**2 * (d + 8) ** 3))
-        self._attach(linearise(LINEARISATIONS[linearisation], prepared, modes, n_states))
+        self._attach(linearise(APPROXIMATIONS[linearization], prepared, modes, n_states))
 
     def _attach(self, linearisation: ByPoints) -> None:
         """Make a workspace with room for a linearisation's calls."""

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from smc.each_series import per_track
 from smc.gaussian.linear_system import LinearSystem, linear_start
 from smc.gaussian.recursion import Kept, Recursion
 from smc.results.estimate import GaussianEstimate
+from smc.ssm.folding import with_folding
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
-from smc.ssm.schedule import Schedule
-from smc.tracks import per_track
+from smc.ssm.schedule import timeline_of_data
+from smc.ssm.specification import Specification
 from smc.typing import Data, Seed
 
 
@@ -58,8 +60,7 @@ def kalman_filter(model: StateSpaceModel, data: Data, *, by: Hashable = None, n_
     >>> round(smc.kalman_filter(model, smc.datasets.load("nile")).log_likelihood, 4)
     -632.5456
     """
-    schedule = Schedule.on_data(specify(model), data, "linear", may_fold=True)
-    return exact_recursion(schedule, keeps="filtered").estimate("Kalman filter")
+    return exact_recursion(specify(model), data, keeps="filtered").estimate("Kalman filter")
 
 
 @per_track
@@ -77,18 +78,16 @@ def kalman_smoother(
 
     With `n_paths`, the result's `paths` holds that many independent draws of the whole path, made with `rng`.
     """
-    run = exact_recursion(Schedule.on_data(specify(model), data, "linear", may_fold=True), keeps="links")
+    run = exact_recursion(specify(model), data, keeps="links")
     run.smooth(n_paths, rng)
     return run.estimate("Kalman smoother")
 
 
-def exact_recursion(schedule: Schedule, keeps: Kept) -> Recursion:
+def exact_recursion(model: Specification, data: Data, keeps: Kept) -> Recursion:
     """Return the finished forward pass of a linear-Gaussian model."""
-    start = linear_start(schedule.model)
-    system = LinearSystem(schedule)
-    if schedule.moves.are_folded and schedule.moves.vary_within_gaps:
-        system = LinearSystem(schedule.unfolded())
-    run = Recursion(system, start, keeps)
+    timeline = timeline_of_data(model, data)
+    start = linear_start(model)
+    run = Recursion(with_folding(model, timeline, "linear", LinearSystem), start, keeps)
     run.filter()
     run.review()
     return run

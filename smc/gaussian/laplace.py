@@ -7,6 +7,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from smc.angles import wrap
+from smc.each_series import per_track
 from smc.errors import ConvergenceWarning, ModelError, warn
 from smc.gaussian.path_search import NoPathError, PathSearch, needing_traces, prepare_for_search
 from smc.gaussian.turns import other_turns
@@ -14,7 +15,6 @@ from smc.results.estimate import LaplaceEstimate
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
 from smc.ssm.schedule import Schedule
-from smc.tracks import per_track
 from smc.typing import Data
 
 _TOLERANCE = 1e-14

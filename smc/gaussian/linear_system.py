@@ -18,6 +18,7 @@ from smc.gaussian.affine_form import ADVICE, AffineForm, Coefficients, NotLinear
 from smc.gaussian.batch import AffineMaps
 from smc.gaussian.blas import one_thread
 from smc.gaussian.passes import (
+    EXACT_WIDTH,
     MATRIX,
     MOVE,
     NOISES,
@@ -112,7 +113,7 @@ class LinearSystem:
             calls = [maps.place(self.model, start) for maps, start in zip(self.maps, starts, strict=False)]
         self._varying_maps = [maps for maps in self.maps if maps.may_vary]
         order, self.first_call = schedule.sequence([trace.part for trace in traces])
-        self.calls = np.concatenate([np.zeros((0, 6), np.int64), *calls]).take(order, axis=0)
+        self.calls = np.concatenate([np.zeros((0, EXACT_WIDTH), np.int64), *calls]).take(order, axis=0)
         self.owners = np.repeat(np.arange(len(calls)), [len(own) for own in calls])[order]
 
     def failure(self, row: int) -> None:
@@ -292,7 +293,7 @@ class StepMaps:
         if form.has_constant_matrix and form.n_noises == form.n_outputs >= _FEWEST_TRIANGULAR:
             _triangularise(self.matrices[0, -form.n_noises :].T)
         self._check_angles()
-        calls = np.empty((n_steps, 6), np.int64)
+        calls = np.empty((n_steps, EXACT_WIDTH), np.int64)
         calls[:] = start, start + n_offsets, form.n_outputs, form.n_noises, self.column, 1
         calls[:, REPEATS] = self.trace.part.steps.repeats
         for item, stack in (OFFSET, self.offsets), (MATRIX, self.matrices):

@@ -105,7 +105,7 @@ def approximate(
     specification = specify(model)
     if specification.diffuse:
         with only_if_linear(specification):
-            return exact_recursion(Schedule.on_data(specification, data, "linear"), keeps)
+            return exact_recursion(specification, data, keeps)
     require_means(specification)
     run = ApproximateRecursion(approximation, Schedule.on_data(specification, data, "linear"), engine, keeps)
     run.filter()

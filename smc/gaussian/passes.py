@@ -21,7 +21,7 @@ from smc.kernels.references import reference
 # A call applies one affine map. Its items are where its offset and its matrix begin in a pool of numbers, how many
 # outputs and noises it has, and the first column of the readings that it predicts. That is MOVE for a transition.
 # A call of the exact filter has a further item, which is how many times it is made.
-OFFSET, MATRIX, OUTPUTS, NOISES, COLUMN, REPEATS = range(6)
+OFFSET, MATRIX, OUTPUTS, NOISES, COLUMN, REPEATS, EXACT_WIDTH = range(7)
 MOVE = -1
 LARGEST_VARIANCE = 1e300
 
@@ -101,6 +101,7 @@ def forward_pass(write_outputs: Callable[..., bool], is_linear: bool) -> Callabl
                     compress(g)
                     _record_moments(g, records.predicted, t)
                     is_predicted = True
+                # A folded call makes all the sub-steps of its gap. Only the exact filter has those.
                 for _ in range(calls[call, REPEATS] if is_linear else 1):
                     if not g.sizes[IS_STEADY] and g.sizes[N_COLUMNS] > g.sizes[N_KEPT] * (1 if column == MOVE else 2):
                         compress(g)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from smc.each_series import per_track
 from smc.engine.calling import call_on_points
 from smc.gaussian.nonlinear import (
     EVALUATIONS,
@@ -35,7 +36,6 @@ from smc.ssm.parts import Part
 from smc.ssm.recording import recorded
 from smc.ssm.reparameterisation import Reparameterisation
 from smc.ssm.views import States
-from smc.tracks import per_track
 from smc.typing import Data, Seed
 
 _NOISE_SPREAD = math.sqrt(3.0)  # It matches the fourth moment of a normal.

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from smc.each_series import per_track
 from smc.engine.preparation import ENGINES
 from smc.errors import ZeroLikelihoodError, check_choice, check_count
 from smc.hmm import recursions
@@ -18,7 +19,6 @@ from smc.results.finite import FiniteEstimate
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
 from smc.ssm.schedule import Schedule
-from smc.tracks import per_track
 from smc.typing import Data, Seed
 
 
@@ -177,7 +177,7 @@ class ForwardPass:
     def estimate(self, method: str, probabilities: np.ndarray, **fields: Any) -> FiniteEstimate:
         schedule = self.chain.schedule
         fields = {"_paths": None, **schedule.placement(), "_log_likelihoods": self.log_likelihoods} | fields
-        return FiniteEstimate.of(method, self.states(), probabilities, schedule.layout.angle_labels(), **fields)
+        return FiniteEstimate._of(method, self.states(), probabilities, schedule.layout.angle_labels(), **fields)
 
 
 def _filtered(model: StateSpaceModel, data: Data, engine: str) -> ForwardPass:

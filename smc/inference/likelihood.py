@@ -181,6 +181,11 @@ class Likelihood:
         return list(self._family.space.labels)
 
     @property
+    def engine(self) -> str:
+        """The engine that runs the model: "compiled" or "numpy"."""
+        return self._estimators.engine
+
+    @property
     def engine_reason(self) -> str | None:
         """Why each call builds and traces the model again, or runs it on the NumPy engine; or None if neither is so."""
         return self._estimators.reason

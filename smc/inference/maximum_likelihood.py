@@ -157,7 +157,9 @@ def maximum_likelihood(
         error.args = (f"{error} If those parameters are out of range, pass bounds.",)
         raise
     used = found.objective.likelihood.method
-    fit = _result(found, FitSettings(used, by, options.n_particles, engine, alpha, scales, controls.is_initial))
+    fit = _result(
+        found, FitSettings(used, by, options.n_particles, engine, alpha, scales, controls.is_initial, given[0])
+    )
     review_guessed_bounds(limits, bounds or {}, likelihood, fit.parameters.to_numpy())
     return fit
 
@@ -174,7 +176,8 @@ def _result(found: Found, settings: FitSettings) -> Fit:
         if likelihood.method in METHODS:
             cause += " Or the filter's noise hides the peak; then use more particles."
         warn(
-            f"The likelihood has no peak in {flat}, so there are no standard errors for them. {cause}",
+            f"The likelihood has no peak in {flat}, so there are no standard errors for them. {cause} The "
+            "other errors take those as known, and may be far too small; smc.profile does not.",
             ConvergenceWarning,
         )
     ends = pd.DataFrame(limits.constrain(found.ends), columns=space.labels)

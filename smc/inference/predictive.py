@@ -12,7 +12,8 @@ from scipy import special
 
 from smc.angles import whole_turns
 from smc.automatic.routines import choose_filter
-from smc.errors import Note, check_count, collected_warnings, options_by_name, warn
+from smc.engine.preparation import ENGINES
+from smc.errors import ConvergenceWarning, Note, check_choice, check_count, collected_warnings, options_by_name, warn
 from smc.forecasting import Forecast, forecast
 from smc.gaussian.kalman import kalman_filter
 from smc.hmm.filtering import hmm_filter
@@ -40,6 +41,7 @@ def forecast_posterior(
     n_draws: int = 200,
     n_particles: int = 2000,
     quantiles: Sequence[float] = (0.05, 0.95),
+    engine: str = "auto",
     rng: Seed = None,
 ) -> Forecast:
     """Predict the states and the readings after the data, with the parameters drawn from their posterior.
@@ -51,12 +53,15 @@ def forecast_posterior(
     ----------
     build, data
         Those from which the `posterior` was sampled. The data may have gained rows since, or be one of several series.
+        If the model reads ``step.t``, they must begin at the same time, unless it has a `t0`.
     future : int, index or DataFrame
         It is as in `forecast`.
     n_draws : int
         How many of the posterior's draws to use. They are evenly spaced along its chains.
     n_particles : int
         The size of each filter, unless an exact one applies.
+    quantiles, engine, rng
+        They are as in `forecast`.
 
     Returns
     -------
@@ -72,17 +77,20 @@ def forecast_posterior(
     >>> smc.forecast_posterior(level, posterior, nile, 1, n_draws=50).observations.std.volume.round(-1).tolist()
     [150.0]
     """
+    check_choice("engine", engine, ENGINES)
     if not isinstance(posterior, Posterior):
         raise ValueError(f"The second argument must be a posterior, got {type(posterior).__name__}. Or use forecast.")
     if own_names := getattr(posterior, "_per_series", ()):
         raise ValueError(f"Each series has its own {own_names[0]!r}, and forecast_posterior takes only shared ones.")
+    if not posterior.converged:
+        warn(f"The posterior has not converged, so the forecast may be off: {posterior.problem}.", ConvergenceWarning)
     draws, levels, generator = posterior.draws, check_levels(quantiles), np.random.default_rng(rng)
     n_draws = min(max(check_count("n_draws", n_draws), 2), len(draws))
     space = _space_of(draws.columns)
     named = Named(build, space.shapes, "build")
     chosen = draws[space.labels].to_numpy(float)[np.linspace(0, len(draws) - 1, n_draws).round().astype(int)]
     models = [named(space.unflatten(values)) for values in chosen]
-    method = choose_filter(models[0], data, "auto", generator)
+    method = choose_filter(models[0], data, engine, generator)
     forecasts: list[Forecast] = []
     warned: dict[type[Warning], list[Note]] = {}
     for model in models:
@@ -91,8 +99,8 @@ def forecast_posterior(
                 estimate: Estimate = (kalman_filter if method == "kalman" else hmm_filter)(model, data)
             else:
                 options: Any = {"method": method, "n_particles": n_particles, "quantiles": (), "rng": generator}
-                estimate = particle_filter(model, data, **options)
-            forecasts.append(forecast(model, estimate, future, quantiles=_LEVELS, rng=generator))
+                estimate = particle_filter(model, data, engine=engine, **options)
+            forecasts.append(forecast(model, estimate, future, quantiles=_LEVELS, engine=engine, rng=generator))
         for note in notes:
             warned.setdefault(note.category, []).append(note)
     for category, own in warned.items():
@@ -133,7 +141,7 @@ def _mixture(parts: Sequence[Any], levels: np.ndarray, degrees: Sequence[Any], r
         knots = np.array([np.stack([part._quantiles[q] for q in _LEVELS.tolist()], -1) for part in parts])
         knots -= turns[..., None]
     particles = pd.concat([_last_draws(part, rng) for part in parts], ignore_index=True)
-    is_whole = np.array([dtype.kind != "f" for dtype in particles.dtypes])
+    is_whole = (knots % 1 == 0).all(axis=(0, 1, -1))
     has_failed = not all(getattr(part, "reliable", True) for part in parts)
     return ParticleEstimate(
         method=f"Forecast from {n:,} draws of the parameters",

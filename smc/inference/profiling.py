@@ -37,6 +37,7 @@ _BEYOND = 1.5  # The points go on until the profile has fallen this much further
 _MOST_ROUNDS = 3
 _STEEPEST, _MOST_HALVINGS = 0.35, 40
 _BANDWIDTH = 3.0  # of the smoother, in points
+_FLAT_ERROR = 3.0  # a standard error, on the scale of the search
 
 
 class _Point(NamedTuple):
@@ -150,6 +151,9 @@ class _Profiler:
         # Along this step, the others keep to their best if the log-likelihood is quadratic.
         self._step = cov[k] / math.sqrt(cov[k, k]) if cov[k, k] else (np.arange(len(values)) == k) * 1.0
         self._step *= _STEP / max(abs(self._step[k]) * bounds.is_bounded[k], 1.0)
+        # A parameter that has run onto the plateau beside a bound has no slope to bring it back.
+        self._is_flat = ~(fit._cov.diagonal() < (_FLAT_ERROR * slopes) ** 2) & bounds.is_bounded & (scales != 0)
+        self._first_guess = settings.start
         self._search: IterativeSearch | None = None
         if settings.filter in METHODS and np.count_nonzero(scales) > MOST_FOR_VALUES:
             self._search = self._noisy_search(
@@ -177,7 +181,12 @@ class _Profiler:
         for sign in 1, -1:
             step, own = sign * self._step, [points[0] if sign < 0 else points[-1]]
             while len(own) <= _MOST_STEPS and self.objective.value_if_valid(own[-1].z + step) > -math.inf:
-                own.append(self._fit(own[-1].z + step))
+                try:
+                    own.append(self._fit(own[-1].z + step))
+                except ModelError:
+                    if len(own) < _N_EVEN_STEPS:
+                        raise
+                    break  # It has gone so far along a plateau that the model's arithmetic fails.
                 highest = max(point.log_likelihood - point.error for point in (*points, *own))
                 if len(own) > 3 and own[-1].log_likelihood + own[-1].error < highest - fall:
                     break
@@ -224,6 +233,12 @@ class _Profiler:
         return z
 
     def _fit(self, z: np.ndarray) -> _Point:
+        """Return the best point with this value of the parameter. Flat ones are tried from their start too."""
+        again = np.where(self._is_flat, self._first_guess, z)
+        starts = [z, again] if self._is_flat.any() and self.objective.value_if_valid(again) > -math.inf else [z]
+        return max(map(self._fit_from, starts), key=lambda point: point.log_likelihood)
+
+    def _fit_from(self, z: np.ndarray) -> _Point:
         objective = self.objective
         if objective.likelihood.method in METHODS:
             z = self._improved(z) if len(objective.free) else z

@@ -27,6 +27,7 @@ class HeaderScore(NamedTuple):
     n_names_found: int
     is_not_comment: bool
     has_several_cells: bool
+    is_not_spaced: bool
     names_a_time: bool
     ends_the_comments: bool
     fraction_fitting: float
@@ -77,13 +78,14 @@ def candidates(
         is_last = index not in comments or comments.isdisjoint(filled[bisect(filled, index) :][:1])
         has_evidence = bool(joined or names_a_time or (found and found == len(names)))
         fraction_fitting = _fraction_fitting(cells, below[len(further) * bool(joined) :][:4])
+        fraction_of_later = _fraction_fitting(cells, below[len(further) :][:4]) if has_evidence else 0.0
         score = HeaderScore(
             has_all_names=found == len(names),
-            most_rows_fit=max(fraction_fitting, has_evidence * _fraction_fitting(cells, below[len(further) :][:4]))
-            > 0.5,
+            most_rows_fit=max(fraction_fitting, fraction_of_later) > 0.5,
             n_names_found=found,
             is_not_comment=index not in comments,
             has_several_cells=len(cells) > 1,
+            is_not_spaced=True,
             names_a_time=names_a_time and len(cells) > 1,
             ends_the_comments=is_last,
             fraction_fitting=fraction_fitting,

@@ -49,7 +49,7 @@ def usual_mark(columns: Iterable[pd.Series]) -> str | None:
     return shown.pop() if len(shown) == 1 else None
 
 
-def read_numbers(
+def parse_numbers(
     text: pd.Series, name: Any, decimal: str | None, usual: str | None, separator: str | None
 ) -> pd.Series:
     """Parse a column of text, as integers if all its cells are written as such, and otherwise as floats.

@@ -102,8 +102,7 @@ def _find_header(lines: list[str], wanted: Sequence[Any], given: str | None) -> 
         for score, index, cells in (one for rows in layouts for one in candidates(rows, comments | broken, wanted)):
             has_separator = separator in bare[index] or (separator == " " and "\t" in bare[index])
             if has_separator or given or separator == _ONE_COLUMN:
-                # Spaces lose to any other separator before the weakest evidence counts. Ties go to the earlier line.
-                rank = (*score[:5], separator != " ", *score[5:], -index, -order)
+                rank = score._replace(is_not_spaced=separator != " "), -index, -order  # Ties go to the earlier line.
                 found.append((rank, index, separator, cells, score))
     if not found:
         raise DataError(_NO_HEADER if any(line.strip() for line in lines) else "The file is empty.")

@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 
 from smc.errors import DataError, check_choice, warn
-from smc.identifiers import interleaving_column
 from smc.io import sources, times
 from smc.io.files import FilePath
 from smc.io.headers import TIME_NAMES, column_index, plain
 from smc.io.notes import warn_of_totals, without_notes
-from smc.io.numbers import UNCALCULATED, as_text, is_number, read_numbers, usual_mark
+from smc.io.numbers import UNCALCULATED, as_text, is_number, parse_numbers, usual_mark
 from smc.memory import require_memory
+from smc.series_columns import advise_by, ordering_column, warn_of_tracks
 
 MAX_FILE_SIZE = 2 * 10**9
 _MISSING_CODES = (-999, -9999, -99999, -999.9, -99.99, -9999.9)
@@ -136,7 +136,9 @@ class _Reader:
         by_columns = [] if self.by is None else [column_index(self.by, header)]
         time = time or self._find_time_columns({*wanted.values(), *by_columns})
         time_columns = [column_index(name, header) for name in time]
-        key = time_columns[0] if time_columns else 0
+        key = next(index for index in (*time_columns, 0, 1) if index not in by_columns)
+        if key >= len(header):
+            raise DataError(f"There is no column but {self.by!r}.")
         taken = [*time_columns, *wanted.values(), *by_columns]
         self._require_calculated(range(len(header)) if others and not columns else taken)
         table = without_notes(self.cells.table, key, list(wanted.values()), bool(time_columns))
@@ -151,37 +153,30 @@ class _Reader:
             label = f"{name} ({index + 1})" if name in values else name
             values[label] = self._numbers_or_text(table[index], name, lenient=bool(columns))
         frame = pd.DataFrame(values, table.index)
+        labels = table[list(rest)].infer_objects().set_axis(list(rest.values()), axis=1)
         if time_columns:
             stamps = self._times([table[index] for index in time_columns], time[0])
             tracks = frame.groupby(self.by, sort=False, dropna=False) if by_columns else [(None, frame)]
-            stamps = pd.concat([self._oldest_first(stamps[own.index], time[0]) for _, own in tracks])
+            pieces = [self._oldest_first(stamps[own.index], time[0]) for _, own in tracks]
+            if unsorted := [own for own in pieces if not own.is_monotonic_increasing]:
+                _warn_of_order(unsorted[0], time[0], labels)
+            stamps = pd.concat(pieces)
             stamps = stamps.sort_values(kind="stable")
             frame, new_index = frame.loc[stamps.index], pd.Index(stamps, name=time[0])
         else:
             warn_of_totals(table)
             new_index = pd.RangeIndex(len(frame))
         if not others and not by_columns:
-            warn_of_tracks(
-                table.loc[frame.index, list(rest)].infer_objects().set_axis(list(rest.values()), axis=1), frame
-            )
+            warn_of_tracks(labels.loc[frame.index], frame)
         return frame.set_axis(new_index)
 
     def _oldest_first(self, stamps: pd.Series, name: Hashable) -> pd.Series:
-        """Return one track's times in their zone, reversed if they run backwards. Warn if any are out of order."""
+        """Return one track's times in their zone, reversed if they run backwards."""
         earlier, later = pd.Index(stamps)[:-1], pd.Index(stamps)[1:]
         if np.count_nonzero(later < earlier) > np.count_nonzero(later > earlier):
             # The file runs newest first, and so do its rows of one time, which a stable sort would leave that way.
             stamps = stamps[::-1]
-        if self.timezone is not None:
-            stamps = times.localised(stamps, name, self.timezone)
-        if not stamps.is_monotonic_increasing:
-            line = stamps.index[stamps < stamps.cummax()][0]
-            advice = " If the clocks changed, name the zone, as in timezone='Europe/Paris'."
-            warn(
-                f"Line {line}, column {name!r}, is out of order, so the rows were sorted by time."
-                + (advice if stamps.dtype.kind == "M" and stamps.dt.tz is None else "")
-            )
-        return stamps
+        return stamps if self.timezone is None else times.localised(stamps, name, self.timezone)
 
     def _require_calculated(self, columns: Iterable[int]) -> None:
         for index in columns:
@@ -194,9 +189,9 @@ class _Reader:
 
     def _labels(self, cells: pd.Series) -> pd.Series:
         """Read the tracks' names: as integers if that loses nothing, as it would of 007, and otherwise as text."""
-        text = as_text(cells, self.missing).reindex(cells.index)
-        if text.isna().any():
-            raise DataError(f"Line {text.isna().idxmax()} has no {self.by!r}. Name its track, or drop the line.")
+        text = cells.astype(str).str.strip()  # Even NA may be a name.
+        if (is_empty := cells.isna() | (text == "")).any():
+            raise DataError(f"Line {is_empty.idxmax()} has no {self.by!r}. Name its track, or drop the line.")
         return text.astype(np.int64) if text.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all() else text
 
     def _find_time_columns(self, taken: set[int]) -> list[str]:
@@ -229,7 +224,7 @@ class _Reader:
 
     def _numbers(self, cells: pd.Series, name: Hashable) -> pd.Series:
         typed, text = self._split(cells)
-        read = read_numbers(text, name, self.decimal, self._usual_mark, self.cells.separator) if len(text) else typed
+        read = parse_numbers(text, name, self.decimal, self._usual_mark, self.cells.separator) if len(text) else typed
         values = pd.concat([typed, read]) if len(typed) and len(text) else read
         values = values.astype(np.int64 if values.dtype.kind in "biu" and len(values) else float)
         if np.isinf(values).any():
@@ -264,7 +259,7 @@ class _Reader:
                 if stamps.dtype.kind != "M" and stamps.notna().all():
                     times.warn_if_packed(stamps, name)
             else:
-                stamps = times.read_times(text, name, self.day_first, self.date_format, self.timezone)
+                stamps = times.parse_times(text, name, self.day_first, self.date_format, self.timezone)
                 stamps = stamps.reindex(cells.index)
         if stamps.isna().any():
             raise DataError(
@@ -273,13 +268,15 @@ class _Reader:
         return stamps
 
 
-def warn_of_tracks(labels: pd.DataFrame, readings: pd.DataFrame) -> None:
-    """Warn if one of some columns that will not be used seems to tell apart several tracks."""
-    if (name := interleaving_column(labels, readings)) is not None:
-        warn(
-            f"The column {name!r} seems to name several tracks, whose rows would be taken for one. "
-            f"To keep them apart, pass by={name!r}."
-        )
+def _warn_of_order(stamps: pd.Series, name: Hashable, labels: pd.DataFrame) -> None:
+    """Warn that some times are out of order, with the likely cause: several tracks, or a change of the clocks."""
+    is_late = stamps < stamps.cummax()
+    advice = ""
+    if (column := ordering_column(labels.loc[stamps.index], pd.Index(stamps))) is not None:
+        advice = f" {advise_by(column)}"
+    elif stamps.dtype.kind == "M" and stamps.dt.tz is None and (stamps.cummax() - stamps).max() >= pd.Timedelta("1min"):
+        advice = " If the clocks changed, name the zone, as in timezone='Europe/Paris'."
+    warn(f"Line {is_late.idxmax()}, column {name!r}, is out of order, so the rows were sorted by time.{advice}")
 
 
 def _warn_of_missing_codes(values: pd.Series, name: Hashable) -> None:

@@ -65,7 +65,7 @@ def warn_if_packed(numbers: pd.Series, name: Hashable) -> None:
             return
 
 
-def read_times(
+def parse_times(
     text: pd.Series, name: Hashable, day_first: bool | None, date_format: str | None, zone: str | None
 ) -> pd.Series:
     """Parse text as dates, in UTC if they have offsets, or as durations if it holds only times of day.
@@ -73,7 +73,7 @@ def read_times(
     The index of `text` holds the line numbers, for messages.
     """
     given = text
-    if date_format is not None and re.fullmatch(r"(%\w)+(\.%f)?", date_format):
+    if date_format is not None and re.fullmatch(r"(%[ymdHMS])+(\.%f)?", date_format):
         text = _with_leading_zeros(text, date_format)
     if date_format is None and text.str.match(r"-?\d+ days?$|(-?\d+ days?,? \+?)?\d+:\d\d:\d\d[.,\d]*$").all():
         durations = pd.to_timedelta(text.str.replace(r",(\d)", r".\1", regex=True))
@@ -111,13 +111,12 @@ def localised(times: pd.Series, name: Hashable, zone: str) -> pd.Series:
 
 def _with_leading_zeros(text: pd.Series, date_format: str) -> pd.Series:
     """Restore the zeros that a packed time has lost as a number. Without them, 10203 would be read as 10:20:03."""
+    if not text.str.fullmatch(r"\d+\.?\d*").all():
+        return text
     whole, _, fraction = (part for _, part in text.str.partition(".").items())
-    width = len(pd.Timestamp("2000-01-01").strftime(date_format.replace("%f", "").rstrip(".")))
     if date_format.endswith(".%f"):
-        return whole.str.zfill(width) + "." + fraction.replace("", "0")
-    if "%f" in date_format:  # The fraction has three digits or six.
-        width += 3 if whole.str.len().max() <= width + 3 else 6
-    return text.mask(text.str.isdigit(), text.str.zfill(width))
+        return whole.str.zfill(len(date_format) - len(".%f")) + "." + fraction.replace("", "0")
+    return text.str.zfill(len(date_format))  # Each field has two digits, as its code has two characters.
 
 
 def _parsed(text: pd.Series, date_format: str | None, utc: bool) -> pd.Series:

@@ -283,6 +283,6 @@ def _unseen(window: Window, entries: Sequence[Message | Table]) -> Sequence[Mess
     """Return the entries whose id has not come before. If the last has, so have the others, however long ago."""
     if not entries or window.has_seen(last := entries[-1]):
         return []
-    if isinstance(last, Message) and last.is_counted and last.ids[0] in window.latest.ids:
+    if isinstance(last, Message) and last.is_counted and set(last.ids) & set(window.latest.ids):
         warn("This row has the id of the one before. With no time, it counts as the next row and not as a repeat.")
     return [entry for entry in entries if not window.has_seen(entry)]

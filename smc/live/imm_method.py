@@ -44,9 +44,9 @@ class ModesBelief(NamedTuple):
 class InteractingMethod(Method):
     name = "imm"
 
-    def __init__(self, model: Specification, linearisation: str, engine: str) -> None:
+    def __init__(self, model: Specification, linearization: str, engine: str) -> None:
         super().__init__(model, "linear")
-        self._linearisation = linearisation
+        self._linearization = linearization
         self._engine = engine
         self._dtypes = None
         with contextlib.suppress(Exception), caught_warnings():  # The model may refuse a made-up row.
@@ -175,7 +175,7 @@ class InteractingMethod(Method):
         return InteractingFilters(
             with_start_part(schedule) if draws_start else schedule,
             self._engine,
-            self._linearisation,
+            self._linearization,
             dtypes=dtypes,
             known_modes=known_modes,
             carried_are_angles=are_angles,

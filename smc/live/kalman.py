@@ -27,7 +27,7 @@ class KalmanFilter(LiveFilter):
     model : StateSpaceModel
     method : {"exact", "extended", "unscented", "imm"}
         That of `kalman_filter`, `extended_kalman_filter`, `unscented_kalman_filter` or `imm_filter`.
-    linearisation : {"extended", "unscented"}
+    linearization : {"extended", "unscented"}
         For "imm", how each mode's filter treats what is not linear.
     engine : {"auto", "compiled", "numpy"}
         For any method but "exact".
@@ -53,21 +53,22 @@ class KalmanFilter(LiveFilter):
         model: StateSpaceModel,
         method: str = "exact",
         *,
-        linearisation: str = "extended",
+        linearization: str = "extended",
         engine: str = "auto",
         max_delay: Any = None,
         lag: int | None = None,
         gate: float | None = None,
     ) -> None:
+        method = "exact" if method == "kalman" else method  # as `Likelihood` and `check` call it
         check_choice("method", method, ["exact", *APPROXIMATIONS, "imm"])
-        check_choice("linearisation", linearisation, APPROXIMATIONS)
+        check_choice("linearization", linearization, APPROXIMATIONS)
         check_choice("engine", engine, ENGINES)
-        if linearisation != "extended" and method != "imm":
-            raise ValueError(f"linearisation is for method='imm'. For one filter, pass method={linearisation!r}.")
+        if linearization != "extended" and method != "imm":
+            raise ValueError(f"linearization is for method='imm'. For one filter, pass method={linearization!r}.")
         handling = Handling.of(max_delay, lag, gate)
-        self._options = {"method": method, "linearisation": linearisation, "engine": engine}
+        self._options = {"method": method, "linearization": linearization, "engine": engine}
         if method == "imm":
-            super().__init__(InteractingMethod(specify(model), linearisation, engine), handling)
+            super().__init__(InteractingMethod(specify(model), linearization, engine), handling)
         else:
             super().__init__(GaussianMethod(specify(model), method, engine), handling)
 
@@ -77,7 +78,7 @@ class KalmanFilter(LiveFilter):
         section, options = cls._open(path), {}
         if section.version > 1:
             stored = section.part(section.value("options", dict))
-            options = {name: stored.value(name, str) for name in ("method", "linearisation", "engine")}
+            options = {name: stored.value(name, str) for name in ("method", "linearization", "engine")}
         live = cls(model) if options.get("method", "exact") == "exact" else cls(model, **options)
         base = live._resume(section)
         live._window = saving.replayed(section, live._method, live._handling, base)

@@ -13,8 +13,8 @@ from smc.engine.preparation import PreparedModel
 from smc.engine.reloading import Reloader
 from smc.engine.sweeper import Settings
 from smc.gaussian.recursion import angular_columns
+from smc.ssm.drawing import with_drawn_readings
 from smc.ssm.schedule import Schedule
-from smc.ssm.simulation import with_drawn_readings
 
 FEWEST_DRAWS, MOST_DRAWS = 4096, 65_536
 _ROUNDING = 1e-9

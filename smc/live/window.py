@@ -47,7 +47,8 @@ class Window(NamedTuple):
             limit = "and the filter has no max_delay" if handling.max_delay is None else "by more than max_delay"
             raise DataError(
                 f"Time goes backwards at row {entry.time}, which follows {time_of(latest.tick, kind)}. It is late, "
-                f"{limit}. Drop it, or give the filter a max_delay that allows for it."
+                f"{limit}. Drop it, or give the filter a max_delay that allows for it. If it is that later time "
+                "which is wrong, go back to a copy or a checkpoint from before it."
             )
         return len(steps) if handling.max_delay is None else self._among_equals(entry, rules)
 

@@ -22,13 +22,13 @@ class PositionEllipse(Observation):
     """A fix that comes with an error ellipse, as from Argos or from a GPS receiver's GST sentence.
 
     `major` and `minor` are the ellipse's semi-axes. `orientation` is the direction of the major one, in degrees
-    clockwise from north. The ellipse lies `sigmas` standard deviations out: 1 for GST, the square root of 2 for Argos,
+    clockwise from north. The ellipse lies `n_std` standard deviations out: 1 for GST, the square root of 2 for Argos,
     and 2.448 for one that holds 95%. With `df`, the noise is a joint Student's t with that shape.
     `columns` and `axes` list east, and then north.
 
     Examples
     --------
-    >>> argos = smc.models.PositionEllipse("semi_major", "semi_minor", "orientation", sigmas=2**0.5, north="north")
+    >>> argos = smc.models.PositionEllipse("semi_major", "semi_minor", "orientation", n_std=2**0.5, north="north")
     """
 
     major: float | str
@@ -37,7 +37,7 @@ class PositionEllipse(Observation):
     _: KW_ONLY
     columns: Sequence[Any] = ("x", "y")
     axes: Sequence[str] = ("x", "y")
-    sigmas: float = 1.0
+    n_std: float = 1.0
     north: float | str | None = None
     df: float | None = None
 
@@ -47,13 +47,13 @@ class PositionEllipse(Observation):
         if self.columns == self.axes[::-1]:
             raise ModelError(f"columns and axes both list east and then north, but are {self.columns} and {self.axes}.")
         check_sizes(self, "major", "minor", column=True)
-        check_sizes(self, "sigmas", positive=True)
+        check_sizes(self, "n_std", positive=True)
         check_numbers(self, "orientation", column=True)
         check_north(self)
         check_df(self)
 
     def distribution(self, x: States, step: Step) -> Mapping[Any, Any]:
-        major, minor = (number_or_column(length, step) / self.sigmas for length in (self.major, self.minor))
+        major, minor = (number_or_column(length, step) / self.n_std for length in (self.major, self.minor))
         require(np.minimum(major, minor), NOT_NEGATIVE, "each semi-axis of PositionEllipse")
         north = 0.0 if self.north is None else number_or_column(self.north, step)
         angle = np.radians(number_or_column(self.orientation, step) + north)

@@ -163,7 +163,7 @@ class Seasonal(_Term):
     sigma: float = 0.0
     _: KW_ONLY
     name: str = "season"
-    summed: bool | None = None
+    summed: bool | None = None  # The default is not False, so that it stays out of the fingerprints of format 1.
 
     def __post_init__(self) -> None:
         self.n_harmonics = check_count("n_harmonics", self.n_harmonics)

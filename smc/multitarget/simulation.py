@@ -15,10 +15,10 @@ from smc.multitarget.rates import surviving_births
 from smc.multitarget.scene import Scene
 from smc.multitarget.sensing import chance_inside, means_and_draws
 from smc.schedule.rules import EVERY_ROW
+from smc.ssm.drawing import frame_and_tables
 from smc.ssm.dry_run import dry_run
 from smc.ssm.parts import Part
 from smc.ssm.schedule import Schedule, rules_for, timeline_of
-from smc.ssm.simulation import frame_and_tables
 from smc.typing import Seed
 
 

@@ -26,6 +26,7 @@ from smc.ssm.recording import recorded
 from smc.typing import Seed
 
 _MOST_PASSES = 30
+_FEWEST_REVIEWED = 50  # detections
 # The rates have settled when a pass changes each by less than this share of its standard error.
 _SETTLED, _SETTLED_BY_PARTICLES = 0.05, 0.5
 
@@ -93,7 +94,25 @@ def track_targets(
     if not (scans := scans_of(run.scene, frames)):
         raise DataError("The detections have no rows. Give a scan that saw nothing one row of empty cells.")
     rates = run.scene.rates if run.scene.rates.are_known else _estimated_rates(run, scans)
-    return _tracked(run, scans, rates, smooth, coasting)
+    result = _tracked(run, scans, rates, smooth, coasting)
+    _review(result, [name for name in result._assignments if name not in ("track", "probability")])
+    return result
+
+
+def _review(result: TargetTracks, columns: list[Any]) -> None:
+    """Warn of detections that cannot be what the scene takes them for."""
+    detections = result._assignments
+    if len(detections) < _FEWEST_REVIEWED:
+        return
+    if detections[columns].reset_index().duplicated().mean() > 0.25:
+        warn(
+            "Many detections copy the time and the readings of another, and would count as further targets. Drop them."
+        )
+    if detections.index.nunique() > 0.8 * len(detections) and detections.track.notna().mean() < 0.2:
+        warn(
+            "Nearly every detection has a time of its own, so each was taken for a whole scan, and few belong to any "
+            "track. If the sensor sweeps, give all of one sweep the same time."
+        )
 
 
 def _estimated_rates(run: SceneFilter, scans: list[Scan]) -> Rates:

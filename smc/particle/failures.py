@@ -16,7 +16,7 @@ from smc.gaussian.linear_system import LinearSystem, linear_start
 from smc.particle.guided import can_be_guided
 from smc.particle.options import TWISTED, Options
 from smc.particle.rao_blackwell import likely_linear_states
-from smc.ssm.schedule import Schedule
+from smc.ssm.folding import with_folding
 from smc.tracing.graph import UntraceableError
 
 
@@ -90,7 +90,7 @@ def _remedies(cause: int, state: str, options: Options, prepared: PreparedModel 
 def _linear_system(prepared: PreparedModel) -> LinearSystem:
     model = prepared.schedule.model
     linear_start(model)
-    return LinearSystem(Schedule(model, prepared.schedule.timeline, "linear", may_fold=True))
+    return with_folding(model, prepared.schedule.timeline, "linear", LinearSystem)
 
 
 def _are_all_but_angles(labels: list[str], prepared: PreparedModel) -> bool:

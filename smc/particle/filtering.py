@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from smc.each_series import per_track
 from smc.engine.cloud import new_key
 from smc.engine.loop import Run
 from smc.engine.sweeper import Settings
@@ -15,10 +17,10 @@ from smc.particle.options import Options, refuse_twisted
 from smc.particle.running import Filter
 from smc.results.estimate import ParticleEstimate, running_total
 from smc.ssm.components import Proposal
+from smc.ssm.folding import with_folding
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
-from smc.ssm.schedule import Schedule
-from smc.tracks import per_track
+from smc.ssm.schedule import Schedule, timeline_of_data
 from smc.typing import Data, Seed
 from smc.weights import check_levels
 
@@ -189,11 +191,12 @@ def run_filter(
 ) -> tuple[Filter, Run]:
     """Take a particle method through all the rows, and give its warnings."""
     generator = np.random.default_rng(rng)
-    may_fold = options.method == "bootstrap" and not options.regularize and options.engine != "numpy"
-    schedule = Schedule.on_data(specify(model), data, "filter", by, may_fold)
-    method = Filter(schedule, options)
-    if schedule.moves.are_folded and (schedule.moves.vary_within_gaps or method.backend.reason is not None):
-        method = Filter(schedule.unfolded(), options)
+    specification = specify(model)
+    timeline, make = timeline_of_data(specification, data, by), functools.partial(Filter, options=options)
+    if options.method == "bootstrap" and not options.regularize:
+        method = with_folding(specification, timeline, "filter", make, lambda made: made.backend.reason is None)
+    else:
+        method = make(Schedule(specification, timeline, "filter"))
     run = method.start(new_key(generator), settings)
     run.advance()
     method.review(run)

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from smc.each_series import per_track
 from smc.engine.calling import Caller
 from smc.engine.cloud import Cloud, new_key
 from smc.engine.history import History
@@ -26,7 +27,6 @@ from smc.ssm.factors import NoDensityError
 from smc.ssm.model import StateSpaceModel, specify
 from smc.ssm.recording import recorded
 from smc.ssm.schedule import Schedule
-from smc.tracks import per_track
 from smc.typing import Data, Seed
 from smc.weights import check_levels
 

@@ -72,7 +72,7 @@ def plot(
         check_choice("kind", kind, ["pit", "residuals"])
         draw = diagnostics.pit if kind == "pit" else diagnostics.residuals
         return draw(result, choose(names, list(result.pit), ax), ax)
-    results = _by_name(result)
+    results = _by_name(result, [names] if isinstance(names, str) else list(names or ()))
     if results and all(isinstance(one, Posterior) for one in results.values()):
         return _plot_posteriors(results, ax, kind or "density", names)
     if results and all(isinstance(one, Estimate) for one in results.values()):
@@ -83,13 +83,18 @@ def plot(
     )
 
 
-def _by_name(given: object) -> dict[Any, Any]:
-    """Return one result or several as a mapping. A forecast stands for its states, and a method for a missing name."""
+def _by_name(given: object, names: list[Any]) -> dict[Any, Any]:
+    """Return one result or several as a mapping, in which a method stands for a missing name.
+
+    A forecast stands for its states, unless the `names` are those of its readings alone.
+    """
     listed = given if isinstance(given, Mapping) else {None: given}
     results = {}
     for name, result in listed.items():
         if isinstance(result, tuple) and hasattr(result, "states"):
-            result = result.states
+            states, readings = result
+            are_readings = names and readings is not None and set(names) <= set(readings._labels) - set(states._labels)
+            result = readings if are_readings else states
         results[getattr(result, "method", None) if name is None else name] = result
     return results
 

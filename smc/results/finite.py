@@ -21,7 +21,7 @@ class FiniteEstimate(Estimate):
     _best: np.ndarray | None = field(default=None, kw_only=True)
 
     @classmethod
-    def of(cls, method: str, states: pd.DataFrame, joint: np.ndarray, angles: tuple[str, ...], **fields: Any) -> Self:
+    def _of(cls, method: str, states: pd.DataFrame, joint: np.ndarray, angles: tuple[str, ...], **fields: Any) -> Self:
         values, labels = states.to_numpy(float), tuple(states)
         mean, std = joint @ values, np.empty((len(joint), len(labels)))
         for column, label in enumerate(labels):

@@ -17,7 +17,7 @@ from smc.results.provenance import Evidence, Provenance
 
 
 class FitSettings(NamedTuple):
-    """What a profile must repeat of a fit. `filter` is a method of `Likelihood`, and `scales` is as in a search."""
+    """What a profile must repeat of a fit. `filter` is a method of `Likelihood`, and the arrays are as in a search."""
 
     filter: str
     by: Any
@@ -26,6 +26,7 @@ class FitSettings(NamedTuple):
     alpha: float
     scales: np.ndarray
     is_initial: np.ndarray
+    start: np.ndarray
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -68,7 +68,7 @@ class MixtureEstimate(Estimate):
     _factors: np.ndarray  # (rows, modes, any, states): the transposed square root of each covariance
 
     @classmethod
-    def of(
+    def _of(
         cls,
         method: str,
         dtypes: pd.Series,

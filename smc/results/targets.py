@@ -60,8 +60,12 @@ class TargetTracks:
     def summary(self) -> pd.DataFrame:
         """Return each track's first and last time, and its counts of scans and of detections."""
         times = pd.Series(self._tracks.index).groupby(self._tracks.track.to_numpy())
-        table = pd.DataFrame({"first": times.first(), "last": times.last(), "scans": times.size()}).rename_axis("track")
-        table["detections"] = self._assignments.track.value_counts().reindex(table.index, fill_value=0).astype(np.int64)
+        table = pd.DataFrame({"first": times.first(), "last": times.last(), "n_scans": times.size()}).rename_axis(
+            "track"
+        )
+        table["n_detections"] = (
+            self._assignments.track.value_counts().reindex(table.index, fill_value=0).astype(np.int64)
+        )
         return table
 
     def __repr__(self) -> str:

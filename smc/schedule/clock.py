@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 from smc.errors import DataError, ModelError
-from smc.identifiers import ordering_column
 from smc.schedule.cells import row_label
+from smc.series_columns import advise_by, ordering_column
 
 ROW = "row"
 # Only times of one kind can be compared. Checkpoints store these words.
@@ -69,7 +69,8 @@ def unit_length(time_unit: Any) -> float:
         except ValueError:
             pass
     raise ModelError(
-        f"time_unit must be a fixed duration, such as '1s', '1h' or '365.25D', or else 'row'; got {time_unit!r}."
+        f"time_unit must be a fixed duration, such as '1s', '1h' or '365.25D', or else 'row'; got {time_unit!r}. "
+        "Months differ in length, so for those use 'row', or their mean of '30.4375D'."
     )
 
 
@@ -223,7 +224,7 @@ def _check_order(index: pd.Index, times: pd.Index, date_column: Hashable | None,
         if date_column is not None:
             advice = advise_set_index(date_column)
         elif frame is not None and (name := ordering_column(frame, times)) is not None:
-            advice = f"The column {name!r} seems to name several tracks. To keep them apart, pass by={name!r}."
+            advice = advise_by(name)
         else:
             advice = "Sort the data with data.sort_index(kind='stable')."
         raise DataError(f"Time goes backwards at {row_label(index, row)}, which follows {index[row - 1]}. {advice}")

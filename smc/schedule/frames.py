@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from smc.schedule.cells import Column, date_column, read_column, read_numbers, r
 from smc.schedule.clock import PLURALS, advise_set_index, as_times, kind_of_times, read_times
 from smc.schedule.rows import Clocks, Rows, in_radians
 from smc.schedule.rules import FIRST_SENSOR, LINEAR, TRANSITION, Rules
+from smc.series_columns import warn_of_tracks
 
 
 class FrameRows(Rows):
@@ -109,6 +110,15 @@ class FrameRows(Rows):
         deciding = {None, *(rules.covariates.get(name) for name in rules.move_columns or rules.covariates)} - {LINEAR}
         others = (self._frames[place] for place in self._places if place not in self._frames_of_moves(rules))
         return [name for frame in others for name in frame.columns if rules.covariates.get(name) in deciding]
+
+    def review_labels(self, read: Container[Hashable]) -> None:
+        """Warn if a column that the model has not `read` seems to name several tracks."""
+        frame = self._frames[self._places[0]]
+        if self.is_merged or not self.observed or frame.shape[1] <= len(self.readings) or frame.columns.nlevels > 1:
+            return
+        is_unused = [name not in read and dtype.kind != "f" for name, dtype in frame.dtypes.items()]
+        if any(is_unused):
+            warn_of_tracks(frame.loc[:, is_unused], pd.DataFrame(self.readings.T), is_strict=True)
 
     def require_columns(self, names: Sequence[Hashable]) -> None:
         """Raise `NoColumnError` for the first of some names that no frame has."""

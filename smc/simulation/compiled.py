@@ -1,7 +1,7 @@
 """Simulates a long path of a model with Gaussian noise in compiled code.
 
 The noise is drawn beforehand, in the order in which the model's own calls would draw it. So a seed gives the same path
-either way, but for rounding, and the choice may depend on the length.
+either way, but for rounding, which only a chaotic model magnifies.
 """
 
 from __future__ import annotations
@@ -19,11 +19,11 @@ from smc.engine.calling import Caller, run_calls_on_one_point
 from smc.engine.compiled_backend import CompiledBackend
 from smc.engine.feynman_kac import FeynmanKac
 from smc.errors import ModelError
-from smc.memory import free_memory
+from smc.memory import require_memory
+from smc.ssm.drawing import with_drawn_readings
 from smc.ssm.dry_run import Arrays, DryRun
 from smc.ssm.outer_state import undoing_writes
 from smc.ssm.schedule import Schedule
-from smc.ssm.simulation import with_drawn_readings
 from smc.ssm.tracer import trace_parts
 from smc.ssm.traces import SHARED, Trace
 from smc.tracing.derivatives import substitute
@@ -32,6 +32,8 @@ from smc.tracing.ufuncs import FLOAT
 
 _FEWEST_CALLS = 5_000  # Fewer are made in less time than it takes to load the kernels.
 _MOST_TAPES = 64
+_BYTES_FOR_A_CALL = 200
+N_PARTICLES = 2  # The path is the first one's. A second keeps `squeeze` and the like from dropping the axis.
 
 
 class Path(NamedTuple):
@@ -48,8 +50,10 @@ def try_compiled(schedule: Schedule, trial: DryRun, start: Arrays, rng: np.rando
     """
     n_calls = sum(len(part.steps) for part in schedule.parts)
     n_values = len(schedule.layout.labels) + len(schedule.model.columns)
-    if n_calls < _FEWEST_CALLS or n_calls * (200 + 48 * n_values) > free_memory():  # It keeps the values of each call.
+    if n_calls < _FEWEST_CALLS:
         return None
+    size = n_calls * (_BYTES_FOR_A_CALL + 8 * (N_PARTICLES + 4) * n_values)
+    require_memory(size, f"Simulating {n_calls:,} moves and readings", "Use fewer rows at a time, or raise max_dt.")
     own_rng = copy.deepcopy(rng)
     with contextlib.suppress(UntraceableError, ModelError):
         path = _compiled(schedule, trial, start, own_rng)
@@ -85,11 +89,11 @@ def _with_noise(schedule: Schedule, traces: list[Trace], trial: DryRun, rng: np.
     """Return the traces with an input in the place of each draw."""
     places = [_places_of_draws(trace, trial) for trace in traces]
     owners, _, _ = schedule.calls()
-    ends = np.cumsum(np.array([2 * len(own) for own in places])[owners])
+    ends = np.cumsum(np.array([N_PARTICLES * len(own) for own in places])[owners])
     noise = rng.standard_normal(ends[-1])
     revised = []
     for owner, (trace, own) in enumerate(zip(traces, places, strict=True)):
-        graph, firsts = trace.graph, ends[owners == owner] - 2 * len(own)
+        graph, firsts = trace.graph, ends[owners == owner] - N_PARTICLES * len(own)
         inputs = {draw: graph.input((SHARED, k), noise[firsts + own[k]]) for k, draw in enumerate(graph.draws)}
         terms = substitute(graph, [*trace.outputs, *(check.node for check in trace.checks)], inputs)
         pairs = zip(trace.checks, terms[len(trace.outputs) :], strict=True)
@@ -99,14 +103,14 @@ def _with_noise(schedule: Schedule, traces: list[Trace], trial: DryRun, rng: np.
 
 
 def _places_of_draws(trace: Trace, trial: DryRun) -> list[int]:
-    """Return where the first particle's draws lie among all those that a call on two particles makes."""
+    """Return where the first particle's draws lie among all those that a call on `N_PARTICLES` makes."""
     places: list[int] = []
     real, replayed = np.random.default_rng(0), np.random.default_rng(0)
 
     def source(family: str, shape: tuple[int, ...], *_: Any) -> np.ndarray:
         if family != "normal":
             raise UntraceableError("a draw that is not normal")
-        places.extend(range(2 * len(places), 2 * len(places) + math.prod(shape[1:])))
+        places.extend(range(N_PARTICLES * len(places), N_PARTICLES * len(places) + math.prod(shape[1:])))
         return replayed.standard_normal(shape)
 
     with undoing_writes(trace.part.outer_states):

@@ -11,10 +11,10 @@ import pandas as pd
 from smc.errors import ModelError, warn
 from smc.memory import require_memory
 from smc.schedule.steps import COVARIATE
-from smc.simulation.compiled import Path, try_compiled
+from smc.simulation.compiled import N_PARTICLES, Path, try_compiled
+from smc.ssm.drawing import frame_and_tables
 from smc.ssm.dry_run import Arrays, cast, dry_run, widen
 from smc.ssm.schedule import Schedule, rules_for, timeline_of
-from smc.ssm.simulation import frame_and_tables
 from smc.ssm.specification import Specification
 from smc.ssm.statefulness import own_generators
 from smc.typing import Seed
@@ -34,8 +34,7 @@ def simulate(model: Specification, times: Any, seed: Seed) -> tuple[pd.DataFrame
     )
     trial = dry_run(schedule)
     generators = own_generators(model.components)
-    # A second particle keeps `squeeze` and the like from dropping the axis.
-    start = cast(model.start(2, rng), trial.dtypes)
+    start = cast(model.start(N_PARTICLES, rng), trial.dtypes)
     path = try_compiled(schedule, trial, start, rng) or _step_by_step(schedule, trial.dtypes, start, rng)
     schedule.review_time()
     if generators and own_generators(model.components) != generators:
@@ -53,7 +52,7 @@ def simulate(model: Specification, times: Any, seed: Seed) -> tuple[pd.DataFrame
 
 def _step_by_step(schedule: Schedule, dtypes: dict[str, np.dtype], states: Arrays, rng: np.random.Generator) -> Path:
     layout = schedule.layout
-    table = np.empty((len(layout.labels), len(schedule.timeline), 2))
+    table = np.empty((len(layout.labels), len(schedule.timeline), N_PARTICLES))
     readings: dict[Any, list[Any]] = {column: [] for column in schedule.model.columns}
     for row, calls in enumerate(schedule.stages()):
         for part, member in calls:

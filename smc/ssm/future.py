@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from smc.errors import DataError, check_count
+from smc.errors import DataError, check_count, warn
 from smc.memory import require_rows
 from smc.results.estimate import Estimate, ResumePoint
 from smc.schedule.cells import as_frames
@@ -36,6 +36,8 @@ def future_schedule(model: Specification, estimate: Estimate, future: Any) -> Sc
             if len(frame) and not (len(frames) > 1 and rules.is_table(frame.columns)):
                 frames[place] = frame.set_axis(_following(estimate._index, frame.index))
     rows = FrameRows(frames, rules, observed=False)
+    if rules.by_row and len(frames) == 1:
+        _warn_of_skipped_rows(past, rows.index)
     cursor = cursor.for_other_sensors(old_rules, rules)
     if rules.by_row and (rows.times.kind != cursor.kind or rows.times.ticks[0] < cursor.latest[EVERY_ROW]):
         cursor = _relabelled(rules, cursor, rows)
@@ -72,7 +74,23 @@ def _future_frames(past: pd.Index, future: Any, by_row: bool) -> tuple[list[pd.D
     is_framed = isinstance(future, pd.DataFrame) or (
         isinstance(future, list) and any(isinstance(item, pd.DataFrame) for item in future)
     )
-    return as_frames(future if is_framed else pd.DataFrame(index=pd.Index(future)), ()), past
+    return as_frames(future if is_framed else pd.DataFrame(index=_named(pd.Index(future), past)), ()), past
+
+
+def _named(future: pd.Index, past: pd.Index) -> pd.Index:
+    return future.rename(past.name) if future.nlevels == 1 and future.name is None else future
+
+
+def _warn_of_skipped_rows(past: pd.Index, future: pd.Index) -> None:
+    """Warn if each row is one step, but some future dates leave out rows of the past's own frequency."""
+    if isinstance(past, pd.DatetimeIndex) and isinstance(future, pd.DatetimeIndex) and len(past) > 2:
+        with contextlib.suppress(DataError, TypeError):  # The past is uneven, or only one of the two has a zone.
+            reached = _next_times(past, len(future) + 1, by_row=False)[-1]
+            if future[-1] >= reached:
+                warn(
+                    f"Each row is one step, so the forecast for {future[-1]} looks only {len(future):,} ahead. To look "
+                    "as far as that date, ask for every row up to it."
+                )
 
 
 def _relabelled(rules: Rules, cursor: Cursor, rows: FrameRows) -> Cursor:
@@ -119,7 +137,8 @@ def _next_times(past: pd.Index, n_rows: int, by_row: bool) -> pd.Index:
     if isinstance(times, pd.DatetimeIndex):
         freq = times.freq or pd.DatetimeIndex(times, freq="infer").freq
         # July, August and September are 31 days apart only by chance.
-        if (freq is None or (freq.rule_code == "D" and times.day.nunique() == 1)) and (n_months := months_apart(times)):
+        is_by_chance = times.freq is None and freq is not None and freq.rule_code == "D" and times.day.nunique() == 1
+        if (freq is None or is_by_chance) and (n_months := months_apart(times)):
             day = int(np.median(times.day))
             dates = [times[-1] + pd.DateOffset(months=n_months * int(k), day=day) for k in ahead]
             return pd.DatetimeIndex(dates, name=past.name).as_unit(times.unit)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import dataclasses
 import functools
 import inspect
 import secrets
@@ -52,10 +53,11 @@ def recorded(routine: Routine) -> Routine:
 
 def _in_words(routine: str, given: dict[str, Any]) -> tuple[str, str]:
     """Return a text for the call, and one for the model."""
-    shown = [
-        name if name in ("model", "build", "data", "scene", "detections") else f"{name}={_text(value)}"
-        for name, value in given.items()
-    ]
+    shown: list[str] = []
+    for name, value in given.items():
+        is_named_only = name in ("model", "build", "data", "scene", "detections")
+        follows_a_keyword = any("=" in earlier for earlier in shown)
+        shown.append(f"{name}=" * follows_a_keyword + name if is_named_only else f"{name}={_text(value)}")
     parts = (part for name in ("model", "scene", "build", "proposal", "update") for part in _describe(given.get(name)))
     return f"smc.{routine}({', '.join(shown)})", "\n\n".join(dict.fromkeys(parts))
 
@@ -105,14 +107,15 @@ def _describe(subject: Any, seen: tuple[Any, ...] = ()) -> Iterator[str]:
 
 def _describe_class(kind: Any) -> Iterator[str]:
     """Yield the constants that a component class's methods read, and then the source of the class."""
-    members = (getattr(item, "__func__", item) for item in vars(kind).values())
+    members = (getattr(item, "__func__", item) for name, item in vars(kind).items() if not name.startswith("__"))
     methods = [item for item in members if isinstance(item, types.FunctionType) and _source(item.__code__)]
     for method in methods:
         yield from _constants(method)
+    fields = [f"{field.name}: object" for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     columns = [f"columns = {kind.columns!r}"] if "columns" in vars(kind) else []
-    sources = [*columns, *(_source(method.__code__) for method in methods)]
+    sources = [*filter(None, ["\n".join(fields + columns)]), *(_source(method.__code__) for method in methods)]
     if body := textwrap.indent("\n\n".join(sources), "    "):
-        yield f"class {kind.__name__}({kind.__base__.__name__}):\n{body}"
+        yield "@dataclass\n" * bool(fields) + f"class {kind.__name__}({kind.__base__.__name__}):\n{body}"
 
 
 def _constants(function: types.FunctionType) -> Iterator[str]:

@@ -38,7 +38,6 @@ from smc.ssm.start import Start
 from smc.typing import Data
 
 LONG_FIRST_GAP = 1.5  # A gap from t0 that is this many times the others cannot pass for one of them.
-_FEWEST_FOLDED = 10_000  # Fewer sub-steps are not worth a trace that may have to be made again.
 _UNWRAPPED = {operations.move: operations.move_unwrapped, operations.observe: operations.observe_unwrapped}
 
 
@@ -74,6 +73,11 @@ def observed_timeline(model: Specification, rules: Rules, frames: Sequence[pd.Da
     return SeriesTimeline(by, pieces)
 
 
+def timeline_of_data(model: Specification, data: Data, by: Hashable = None) -> Timeline:
+    frames = as_frames(data, model.columns)
+    return observed_timeline(model, rules_for(model, frames), frames, by)
+
+
 class Schedule:
     """A model bound to a timeline.
 
@@ -82,7 +86,7 @@ class Schedule:
     that have readings, and angles are left unwrapped.
 
     An algorithm may `revise` the parts, and may give each row two stages, with resampling between them.
-    One that can repeat a call says that the schedule `may_fold`, and then many sub-steps take no memory (see `Steps`).
+    Only `with_folding` makes one that `folds` its sub-steps.
 
     Attributes
     ----------
@@ -102,7 +106,7 @@ class Schedule:
         timeline: Timeline,
         purpose: Purpose,
         past: pd.Index | None = None,
-        may_fold: bool = False,
+        folds: bool = False,
     ) -> None:
         self.model = model
         self.timeline = timeline
@@ -110,8 +114,6 @@ class Schedule:
         self.n_stages = 1
         self.window: tuple[str, ...] = ()
         self.past = past
-        self._purpose = purpose
-        folds = may_fold and timeline.events.n_sub_steps.sum() > len(timeline) + _FEWEST_FOLDED
         self.moves = (Steps.of_gaps if folds else Steps.of_moves)(timeline, _withheld_from_moves(timeline))
         move = operations.move_unwrapped if purpose == "linear" else operations.move
         parts = [drawing_the_start(self, move)] if timeline.pieces else []
@@ -130,16 +132,9 @@ class Schedule:
         self.unweighed = np.flatnonzero(~self.weighed)
 
     @classmethod
-    def on_data(
-        cls, model: Specification, data: Data, purpose: Purpose, by: Hashable = None, may_fold: bool = False
-    ) -> Schedule:
+    def on_data(cls, model: Specification, data: Data, purpose: Purpose, by: Hashable = None) -> Schedule:
         """Schedule whatever a user passed as data."""
-        frames = as_frames(data, model.columns)
-        return cls(model, observed_timeline(model, rules_for(model, frames), frames, by), purpose, may_fold=may_fold)
-
-    def unfolded(self) -> Schedule:
-        """Return a new schedule with a call for each sub-step."""
-        return Schedule(self.model, self.timeline, self._purpose, self.past)
+        return cls(model, timeline_of_data(model, data, by), purpose)
 
     def revise(
         self, parts: Sequence[Part], layout: Layout | None = None, n_stages: int = 1, window: tuple[str, ...] = ()
@@ -253,6 +248,9 @@ class Schedule:
         if message is not None:
             warn(message)
         MeaningReview(self.model).review(self.moves)
+        if isinstance(self.timeline.rows, FrameRows) and not self.timeline.rules.has_grouped_sensor:
+            read = {key[1] for part in self.parts for key in part.steps.read if key[0] == COVARIATE}
+            self.timeline.rows.review_labels({*read, *self.model.columns})
 
     def doubt_about_pieces(self) -> str | None:
         """Return a warning if a gap has been cut into pieces, which something that ignores dt has taken for steps."""

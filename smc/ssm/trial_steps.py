@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import types
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from smc.schedule.steps import COVARIATE, TIME, Key, Steps
 from smc.ssm.parts import Part
-from smc.ssm.variables import closure_of, constants, globals_of, names_in_code, usage_by
+from smc.ssm.variables import closure_of, constants, functions_of, globals_of, names_in_code
 
 _MOST_LABELS = 8
 _MOST_THRESHOLDS = 12
@@ -52,8 +51,7 @@ def _chosen(steps: Steps, keys: Collection[Key], members: np.ndarray, part: Part
 
 def _thresholds(definition: Any) -> Iterator[Any]:
     """Yield the numbers that a component's code may compare with: its literals, and the values that it names."""
-    held = [value for value in getattr(definition, "__dict__", {}).values() if isinstance(value, types.FunctionType)]
-    for function in (function for owner in (definition.__class__, *held) for function in usage_by(owner).functions):
+    for function in functions_of(definition):
         names = names_in_code(function.__code__)
         attributes = [
             getattr(definition, "__dict__", {}).get(name, vars(type(definition)).get(name)) for name in names.loads

@@ -19,6 +19,7 @@ from smc.ssm.generators import GENERATORS, scipy_generator
 _INSTALLED = ("<frozen", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 _ADDING = ("append", "appendleft", "add", "extend")
 _CHANGING = (*_ADDING, "clear", "fill", "insert", "pop", "popleft", "remove", "rotate", "setdefault", "update")
+_MAKERS = "default_rng", "RandomState", "Random", "SystemRandom"
 
 
 class Names(NamedTuple):
@@ -150,6 +151,22 @@ def usage_by(owner: Any) -> Usage:
         outer = globals_of(function) | closure_of(function)
         variables += [(function, name) for name, value in outer.items() if _is_generator(value)]
     return Usage(write_only, variables, list(functions))
+
+
+def functions_of(definition: Any) -> list[types.FunctionType]:
+    """Return the user's functions that a component's methods, or functions that it holds, may run."""
+    held = [value for value in getattr(definition, "__dict__", {}).values() if isinstance(value, types.FunctionType)]
+    return [function for owner in (definition.__class__, *held) for function in usage_by(owner).functions]
+
+
+@functools.lru_cache(maxsize=1024)
+def makes_unseeded_generator(code: types.CodeType) -> bool:
+    """Return whether some code, or code nested in it, calls the maker of a random generator with no arguments."""
+    steps = [step for step in dis.get_instructions(code) if step.opname not in ("PRECALL", "PUSH_NULL")]
+    return any(
+        load.opname.startswith("LOAD") and load.argval in _MAKERS and (call.opname, call.arg) == ("CALL", 0)
+        for load, call in itertools.pairwise(steps)
+    ) or any(makes_unseeded_generator(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
 
 
 def _is_generator(value: Any) -> bool:

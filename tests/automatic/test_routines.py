@@ -40,6 +40,7 @@ def reported_error(result):
     return np.sqrt(((result.mcse / result.std) ** 2).mean()).max()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("routine", "exact"), zip(ROUTINES, [smc.kalman_filter, smc.kalman_smoother], strict=True))
 def test_a_linear_model_gets_the_kalman_answer(routine, exact):
     model = walk(start=smc.Diffuse())
@@ -49,6 +50,7 @@ def test_a_linear_model_gets_the_kalman_answer(routine, exact):
     assert "linear-Gaussian" in repr(result) and exact(model, JUMPY).choice is None
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("routine", "exact"), zip(ROUTINES, [smc.hmm_filter, smc.hmm_smoother], strict=True))
 def test_finite_states_get_the_exact_sums(routine, exact):
     model = custom(lambda x, step: {"x": smc.Bernoulli(0.2 + 0.6 * x.x)}, initial={"x": smc.Bernoulli(0.5)})
@@ -65,6 +67,7 @@ def test_an_uncertain_angle_is_not_left_to_the_kalman_filter():
     assert smc.auto_filter(model, [0.0, 3.0, 0.0], rng=0).choice.n_particles
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("tolerance", [0.05, 0.015])
 @pytest.mark.parametrize("routine", ROUTINES)
 def test_the_tolerance_is_met_against_quadrature(routine, tolerance):
@@ -80,6 +83,7 @@ def test_the_tolerance_is_met_against_quadrature(routine, tolerance):
     assert result.reliable and "is within the tolerance" in result.choice.trials.outcome.tolist()
 
 
+@pytest.mark.thorough
 def test_a_run_that_has_missed_a_rare_start_is_not_confirmed():
     start, y = smc.Mixture([smc.Normal(-3, 0.3), smc.Normal(3, 0.3)], [1, 1e-4]), np.full(30, 3.0)
     model = custom(
@@ -105,6 +109,7 @@ def outlier_under_student_moves(height):
     return model, y, stats.t.pdf(GRID, 3, GRID[:, None], 0.1), stats.t.pdf(y[:, None], 5, GRID, 0.3)
 
 
+@pytest.mark.thorough
 @pytest.mark.slow_where("-[1-7]$")
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize(
@@ -144,6 +149,7 @@ def test_an_exact_answer_shows_the_quantiles_that_were_asked_for():
     assert "x_q25" in smc.auto_filter(walk(), JUMPY, quantiles=[0.25]).to_frame()
 
 
+@pytest.mark.thorough
 def test_a_smoothers_errors_come_from_its_runs():
     joint, _, means, _ = enumerated()
     result = smc.auto_smoother(switching(), JUMPY, tolerance=0.02, rng=0)
@@ -153,6 +159,7 @@ def test_a_smoothers_errors_come_from_its_runs():
     assert result.paths.index.levshape[0] >= 1000
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("routine", "model", "methods"),
     [
@@ -170,6 +177,7 @@ def test_it_finds_the_method_that_suits_the_model(routine, model, methods):
     assert methods == ["bootstrap"] or "Lost the posterior in a pilot run: bootstrap" in result.choice.reason
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("model", [counts, sharp, heavy_tailed])
 def test_check_makes_the_same_choice(model):
     model, data = simulated(model(), 40)

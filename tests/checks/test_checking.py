@@ -9,6 +9,7 @@ import smc
 from tests.builders import custom, everything, frame, radar, sensor, walk
 
 
+@pytest.mark.thorough
 def test_the_exact_values():
     truth = pd.DataFrame({"x": [1.0, 1.0, 2.0]})
     checks = smc.check(walk(), [1, np.nan, 3], truth=truth)
@@ -39,6 +40,7 @@ def test_a_diffuse_start_predicts_nothing_until_it_is_known():
     np.testing.assert_allclose(checks.residuals.y[:2], [np.nan, 1 / np.sqrt(3)])
 
 
+@pytest.mark.thorough
 def test_counts_are_randomised_and_angles_wrap():
     readings = sensor(
         lambda x, step: {"y": smc.Poisson(np.exp(x.x)), "a": smc.VonMises(np.pi + x.x / 9, 20)}, ["y", "a"]
@@ -60,6 +62,7 @@ def tracker(time_unit="1s", columns=("east", "north")):
     return smc.StateSpaceModel(start, smc.models.ConstantVelocity(0.3), gps, time_unit=time_unit)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["kalman", "bootstrap"])
 @pytest.mark.parametrize("wrong", [tracker("250ms"), tracker(columns=["north", "east"])], ids=["unit", "swapped"])
 @pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
@@ -71,6 +74,7 @@ def test_mistakes_show_although_the_ess_is_healthy(wrong, method):
     assert not mistaken.passed and mistaken.log_score < right.log_score and "time unit" in mistaken.reason
 
 
+@pytest.mark.thorough
 def test_nis_and_nees_average_one():
     runs = (tracker().simulate(pd.date_range("2024", periods=50, freq="s"), rng=seed) for seed in range(40))
     scores = pd.DataFrame([smc.check(tracker(), data, truth=truth).scores() for truth, data in runs])
@@ -94,6 +98,7 @@ def test_particles_find_an_outlier_beyond_them_all(jump):
         assert not checks.passed and 4.5 < checks.residuals.y.iloc[-1] * np.sign(jump) < np.inf
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("distribution", [smc.StudentT(2, 0, 1), smc.Poisson(0.03), smc.Uniform(0, 1)], ids=repr)
 @pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
 def test_readings_beyond_few_particles_are_no_outliers(distribution):
@@ -133,6 +138,7 @@ def nonlinear_walk(noise=1.0):
     )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["bootstrap", "guided", "auxiliary", "rao_blackwell", "extended", "unscented"])
 def test_every_method_predicts_as_kalman_does(method):
     model, data = everything()

@@ -39,6 +39,7 @@ def test_without_it_the_column_is_named():
     assert "--by 'boat'" in run(f"smooth {LEVEL} {SET}")[1]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("command", "routine"), [("filter", smc.kalman_filter), ("smooth", smc.kalman_smoother)])
 def test_each_track_is_estimated_apart(command, routine, boats, tmp_path):
     table, said = run(f"{command} boats.csv --model local-level {SET} --by Boat --report page.html")
@@ -53,6 +54,7 @@ def test_particles_start_near_their_own_track(boats):
     np.testing.assert_allclose(table.level_mean, smc.kalman_filter(level(), boats, by="boat").mean.level, atol=0.3)
 
 
+@pytest.mark.thorough
 def test_the_parameters_are_shared_and_a_stray_fix_does_not_stop_the_fit(boats):
     with open("boats.csv", "a") as file:
         file.write("60,c,7.0\n")
@@ -76,6 +78,7 @@ def test_each_track_is_compared():
     assert set(table.boat) == {"a", "b"} and "Filters: b" in said
 
 
+@pytest.mark.thorough
 def test_each_scene_is_tracked_apart():
     scans = pd.DataFrame({"x": np.arange(10.0), "y": 5.0}, pd.Index(range(10), name="time"))
     pd.concat([scans.assign(site="north"), scans.assign(site="south", y=50.0)]).to_csv("scans.csv")
@@ -84,3 +87,17 @@ def test_each_scene_is_tracked_apart():
     )
     table, _ = run(f"track scans.csv --by site --set sigma=0.1 --set noise=0.2 --set speed=1 {rates}")
     assert table.groupby("site").y.mean().round().to_dict() == {"north": 5, "south": 50}
+
+
+def test_each_track_is_forecast_by_its_own_gaps_and_short_ones_are_reported():
+    rows = {"time": [0, 1, 2, 4, 0, 100, 200, 7], "boat": [*"aaaabbbc"], "y": 1.0}
+    pd.DataFrame(rows).to_csv("boats.csv", index=False)
+    assert run(f"forecast {LEVEL} {SET} --by boat --steps 1")[0].time.tolist() == [5, 300]
+    pd.DataFrame(rows)[4:].to_csv("boats.csv", index=False)
+    assert len(run(f"filter {LEVEL} {SET} --by boat --report page.html")[0]) == 4
+
+
+def test_a_future_file_with_no_times_goes_on_from_each_track(boats):
+    boats.to_csv("boats.csv", index=False)
+    pd.DataFrame({"boat": ["a", "b", "b"], "u": 1}).to_csv("future.csv", index=False)
+    assert run(f"forecast {LEVEL} {SET} --by boat --future future.csv")[0].row.tolist() == [30, 30, 31]

@@ -35,6 +35,7 @@ def table(done):
     return pd.read_csv(io.StringIO(done.stdout), index_col=0)
 
 
+@pytest.mark.thorough
 def test_a_file_and_its_times_are_enough():
     done = run("track seen.csv --time scan --smooth --report tracks.html")
     found = {name: float(value) for name, value in re.findall(r"(\w+)=([\d.]+) \(estimated\)", done.stderr)}
@@ -61,6 +62,7 @@ def test_latitudes_and_longitudes_at_dates():
     assert smc.metrics.clear_mot(TRUTH, found, distance=20).mota > 0.95
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("model", ["random-walk", "constant-acceleration", "correlated-random-walk"])
 def test_each_motion(model):
     tracks = table(run(f"track seen.csv --time scan --model {model} --smooth"))
@@ -88,3 +90,15 @@ def test_a_row_of_empty_cells_is_a_scan_that_saw_nothing():
 )
 def test_bad_options(options, words):
     assert words in run(f"track seen.csv {options}", 1).stderr
+
+
+def test_the_default_region_of_a_radar_is_one_turn(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "radar.py").write_text(
+        "import smc\n"
+        "build = smc.StateSpaceModel({('x', 'y'): smc.Uniform([-900, -900], 900)}, smc.models.RandomWalk(1),"
+        " smc.models.RangeBearing(5, 1, compass=True, degrees=True))"
+    )
+    pd.DataFrame({"time": np.arange(12) // 2, "range": [500, 800] * 6, "bearing": [0.5, 359.5] * 6}).to_csv("scans.csv")
+    done = CliRunner().invoke(app, ["track", "scans.csv", "--model", "radar.py", "--smooth"])
+    assert "bearing=0:360" in done.stderr and "2 tracks" in done.stderr

@@ -56,6 +56,7 @@ def test_states_lie_over_their_own_readings():
     assert len(drawn(smc.particle_filter(volatility, volatility.simulate(50, rng=0)[1], rng=0)).lines) == 1
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("names", "kinds"),
     [
@@ -157,6 +158,7 @@ def test_bad_arguments_of_a_plot(results, name, options, message):
         drawn(results[name], **options)
 
 
+@pytest.mark.thorough
 def test_a_report_of_every_kind_needs_no_other_file(results, tmp_path):
     page = html.unescape(smc.report(results, tmp_path / "all.html").read_text("utf-8"))
     assert not re.search(r"<script|<link|url\(|(src|href)=\"(?!data:|#)", page)

@@ -31,6 +31,7 @@ def test_the_power_of_the_verdict(factor, verdict):
     assert counts[verdict] >= 95
 
 
+@pytest.mark.thorough
 @quiet
 @pytest.mark.parametrize("n_particles", [30, 100])
 def test_too_few_particles_are_inconclusive(n_particles):
@@ -77,6 +78,7 @@ def test_two_runs_are_too_few_to_agree():
     assert comparison.verdict == "inconclusive" and "n_runs" in comparison.reason
 
 
+@pytest.mark.thorough
 @quiet
 def test_a_model_is_not_ranked_above_itself_by_runs_that_collapse():
     sharp = custom(observe=lambda x, step: {"y": smc.StudentT(30, x.x, 0.1)})
@@ -157,6 +159,7 @@ def test_a_wrong_spread_around_the_right_mean_disagrees():
     assert "the deviation of 'a'" in smc.compare({"narrow": narrow, "wide": wide}).reason
 
 
+@pytest.mark.thorough
 def test_unconverged_chains_whose_means_pass_a_z_test_are_inconclusive():
     comparison = smc.compare_samplers(level, PRIOR, NILE, n_draws=50, rng=0)
     assert comparison.table.largest_z.PMMH < comparison.table.critical_z.PMMH

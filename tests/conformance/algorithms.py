@@ -193,7 +193,7 @@ ALGORITHMS = {
     "hidden Markov filter": Algorithm(smc.hmm_filter, refusal=lambda problem: "'z' has a Normal"),
     # With no finite states there is one mode. `test_modes` gives the same clocks and cells to two.
     "IMM filter": Algorithm(smc.imm_filter, takes_slopes=True),
-    "unscented IMM filter": Algorithm(functools.partial(smc.imm_filter, linearisation="unscented")),
+    "unscented IMM filter": Algorithm(functools.partial(smc.imm_filter, linearization="unscented")),
     "IMM Likelihood": Algorithm(functools.partial(reusable, "imm"), takes_slopes=True),
     "ensemble filter": _particles(ensemble),
     "Kalman Likelihood": Algorithm(functools.partial(reusable, "kalman"), engines=()),

@@ -35,9 +35,9 @@ def problem_of(key):
     return Problem(0, CHOSEN[key]) if key in CHOSEN else Problem(key)
 
 
-def cases(random, quick, slow):
+def cases(random, thorough, slow):
     chosen = [case for case in CASES if ALGORITHMS[case[0]].random == random]
-    marks = dict.fromkeys(quick, ()) | dict.fromkeys(slow, pytest.mark.slow)
+    marks = dict.fromkeys(thorough, pytest.mark.thorough) | dict.fromkeys(slow, pytest.mark.slow) | {"density": ()}
     return [pytest.param(*case, key, marks=mark) for key, mark in marks.items() for case in chosen]
 
 
@@ -76,11 +76,13 @@ def test_exact_algorithms(name, engine, key):
     check(ALGORITHMS[name], engine, problem_of(key))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("name", "engine", "key"), cases(True, list(CHOSEN)[:3], [*list(CHOSEN)[3:], *range(16)]))
 def test_monte_carlo_algorithms(name, engine, key):
     check(ALGORITHMS[name], engine, problem_of(key))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("method", ["bootstrap", "guided", "auxiliary", "rao_blackwell"])
 @pytest.mark.parametrize("key", [*CHOSEN, *range(8)])
@@ -96,6 +98,7 @@ def test_a_live_filter_gives_the_bits_of_the_batch_run(key, method, engine):
     np.testing.assert_array_equal([running.mean, running.std], [batch.mean, batch.std])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("key", [key for key in [*CHOSEN, *range(8)] if len(problem_of(key).frames) == 1])
 def test_simulated_paths_follow_the_prior(key):
     problem = problem_of(key)
@@ -104,6 +107,7 @@ def test_simulated_paths_follow_the_prior(key):
     assert_mean(means, np.hsplit(problem.oracle.moments(lambda row: -1), 2)[0], 1e-7)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("key", ["density", "frames", "commands", "table"])
 def test_finite_states(key, engine):
@@ -130,6 +134,7 @@ def test_modes(key, engine):
     check(Algorithm(functools.partial(without_the_coin, smc.imm_filter), takes_slopes=True), engine, problem)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["kalman", "extended", "unscented", "imm", "particle"])
 @pytest.mark.parametrize("smooth", [False, True])
 @pytest.mark.parametrize("key", ["density", "singular"])
@@ -154,6 +159,7 @@ def test_one_target_among_many(key, smooth, method):
     agree(found, exact, 1e-10 + 1e-14 * problem.features.origin / (COARSE_STEP if by_differences else 1))
 
 
+@pytest.mark.thorough
 def test_the_generator_mixes_every_pair_of_features():
     table = pd.DataFrame([dataclasses.asdict(Features.draw(np.random.default_rng(seed))) for seed in range(200)])
     table = table.astype(str).fillna("None")
@@ -162,6 +168,7 @@ def test_the_generator_mixes_every_pair_of_features():
             assert pd.crosstab(table[first], table[second]).to_numpy().all(), (first, second)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["Kalman filter", "bootstrap"])
 @pytest.mark.parametrize("change", [{"u": 1.0}, {"variance": 1.0}, {"fault": False}, {"bearing": np.nan}])
 def test_the_suite_notices_an_ignored_column(name, change):

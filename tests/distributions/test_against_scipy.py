@@ -73,6 +73,7 @@ LEVELS = np.array([1e-9, 1e-3, 0.123, 0.5001, 0.9, 1 - 1e-6])
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:scipy", "ignore::RuntimeWarning:numpy")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("ours", "theirs", "values"), CASES)
 def test_functions_and_moments(ours, theirs, values):
     distribution, reference = ours(*values), theirs(*values)
@@ -104,6 +105,7 @@ def test_functions_and_moments(ours, theirs, values):
     np.testing.assert_allclose(traced, expected, rtol=1e-9, atol=1e-9)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", FAMILIES)
 def test_draws(name, engine):
     ours, theirs, grid = FAMILIES[name]
@@ -135,6 +137,7 @@ class Turn:
         return np.array([integrate.quad(self.density, -np.pi, v, points=[min(v, 0)], epsabs=1e-13)[0] for v in values])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("family", "spread", "density"),
     [

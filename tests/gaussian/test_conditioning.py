@@ -29,6 +29,7 @@ def test_long_seasons_from_a_diffuse_start(routine, period, harmonics):
     np.testing.assert_allclose(exact.std[-20:], vague.std[-20:], rtol=1e-6)
 
 
+@pytest.mark.thorough
 @ROUTINES
 def test_a_diffuse_start_long_before_the_first_reading(routine):
     F, Q, y = np.array([[1, -0.16], [1, 0]]), np.diag([1.0, 0.0]), np.array([np.nan] * 22 + [1, 2, 3, 2])

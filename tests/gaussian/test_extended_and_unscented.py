@@ -27,6 +27,7 @@ def assert_same(result, exact, tolerance=1e-8):
     assert np.all(np.abs(result.cov - exact.cov) <= tolerance * scale[:, :, None] * scale[:, None, :])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", LINEAR)
 @pytest.mark.parametrize("routine", FILTERS + SMOOTHERS)
 @pytest.mark.filterwarnings("ignore:.*a whole turn away")  # all take a wide angle on its nearest turn

@@ -57,11 +57,12 @@ def textbook(readings):
         means = mixed
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("linearisation", LINEARISATIONS)
 def test_it_is_the_textbook_filter(linearisation, engine):
     data = manoeuvring().simulate(TIMES, rng=1)[1]
     data.iloc[[7, 8]] = np.nan
-    result = smc.imm_filter(manoeuvring(), data, linearisation=linearisation, engine=engine)
+    result = smc.imm_filter(manoeuvring(), data, linearization=linearisation, engine=engine)
     increments, weights, means, covs = map(np.array, zip(*textbook(data.x), strict=True))
     np.testing.assert_allclose(result.log_likelihoods, increments, atol=1e-8)
     np.testing.assert_allclose(result.probabilities("mode"), weights, atol=1e-8)
@@ -88,7 +89,7 @@ def by_pairs_of_modes():
 @pytest.mark.parametrize("linearisation", LINEARISATIONS)
 def test_a_sensor_may_read_the_mode(linearisation, engine):
     """Nothing has been merged before the second row's reading, so the first two rows are exact."""
-    result = smc.imm_filter(switching(), JUMPY, linearisation=linearisation, engine=engine)
+    result = smc.imm_filter(switching(), JUMPY, linearization=linearisation, engine=engine)
     for n_rows in 1, 2:
         joint, modes, means, covariances = enumerated(JUMPY[:n_rows])
         weights, row = joint / joint.sum(), n_rows - 1
@@ -133,7 +134,7 @@ def test_turns_under_a_radar_are_close_to_the_particle_answer(linearisation):
     model = smc.StateSpaceModel(start | {"mode": 0}, motion, models.RangeBearing(3.0, 0.01))
     truth, data = model.simulate(15, rng=0)
     assert np.ptp(data.bearing) > 6 and truth["mode"].any()
-    result = smc.imm_filter(model, data, linearisation=linearisation)
+    result = smc.imm_filter(model, data, linearization=linearisation)
     reference = smc.particle_filter(model, data, n_particles=300_000, rng=0)
     assert np.abs((result.mean - reference.mean) / reference.std).max(axis=None) < 0.25
     assert np.abs(result.std / reference.std - 1).max(axis=None) < 0.15
@@ -161,10 +162,11 @@ def test_switching_may_depend_on_the_other_states(linearisation):
         lambda x, step: {"k": smc.Bernoulli(0.5 + 0.02 * x.x), "x": smc.Normal(x.x, 1)},
         initial={"k": 0, "x": smc.Normal(4, 1)},
     )
-    result = smc.imm_filter(model, [6.0, np.nan], linearisation=linearisation)
+    result = smc.imm_filter(model, [6.0, np.nan], linearization=linearisation)
     assert result.probabilities("k")[1].tolist() == pytest.approx([0, 0.6])
 
 
+@pytest.mark.thorough
 def test_the_likelihood_follows_its_parameters(engine):
     data = manoeuvring().simulate(TIMES[:12], rng=1)[1]
 

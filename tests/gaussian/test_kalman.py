@@ -11,6 +11,7 @@ from tests.builders import CV, constant_velocity, custom, frame, sensor, transit
 from tests.oracles import condition_jointly
 
 
+@pytest.mark.thorough
 @settings(max_examples=60)
 @given(st.integers(0, 10**6), st.integers(1, 3), st.integers(1, 3), st.booleans(), st.booleans())
 def test_random_models_match_direct_conditioning(seed, d, k, diffuse, extreme_units):

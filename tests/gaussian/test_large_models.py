@@ -80,6 +80,7 @@ class Dense:
         return stats.multivariate_normal(H @ mean, S).logpdf(y[seen]), *(part.reshape(n, d) for part in moments)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("way", ["by_matrices", "by_hand"])
 @pytest.mark.parametrize("is_even", [True, False])
 @pytest.mark.parametrize(
@@ -104,6 +105,7 @@ def test_the_graph_grows_with_the_states_and_not_with_their_square(way, is_even)
     assert max(len(ancestry(maps.trace.outputs)) for maps in system.maps) < 20 * 100
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("case", ["plain", "known state", "vague start", "sharp sensor"])
 def test_against_eighty_digits(case):
     """The last two cases have covariances whose Cholesky factors keep no digits, so they need the rotations."""

@@ -74,6 +74,7 @@ def test_the_kalman_likelihood(name):
         assert likelihood(np.array(values)) == pytest.approx(truth, rel=1e-11)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["bootstrap", "guided", "auxiliary", "rao_blackwell"])
 @pytest.mark.parametrize("name", ["by label", "scalar matrices", "velocity", "branch"])
 def test_the_particle_likelihood(name, method):

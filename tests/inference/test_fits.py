@@ -74,6 +74,7 @@ def test_the_standard_errors_of_many_parameters_come_from_gradients():
     np.testing.assert_allclose(fit.standard_errors, top.standard_errors, rtol=0.15)
 
 
+@pytest.mark.thorough
 def test_finite_states_are_fitted_exactly():
     def build(stay, mean):
         def move(x, step):
@@ -251,6 +252,7 @@ def test_a_point_that_overflows_is_rejected_but_a_negative_scale_is_an_error():
     assert smc.Likelihood(lambda s: walk(np.exp(s)), {"s": 1.0}, [0.0, 0.0])([800.0]) == -np.inf
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("start", [(0.05, -0.1, 0.1, -0.1), (0.5, 1.0, 1.0, 1.0)])
 def test_the_van_drivers(start):
     vans = reference_frame("van_drivers")
@@ -262,6 +264,7 @@ def test_the_van_drivers(start):
     assert smc.profile(van_drivers_of, fit, vans, "b", rng=0).interval == pytest.approx((-0.586, 0.010), abs=0.003)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("start", [(-1.0, 0.95, 0.2), (1.0, 0.3, 1.0)])
 def test_the_pound_and_the_dollar(start):
     returns = reference_frame("gbpusd_1981_85").return_pct

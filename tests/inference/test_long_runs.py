@@ -60,6 +60,7 @@ def interrupted(name, share, **options):
         return whole, run(name, **options)
 
 
+@pytest.mark.thorough
 @each_sampler
 def test_workers_change_nothing(name):
     serial = run(name)

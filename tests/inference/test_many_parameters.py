@@ -29,6 +29,7 @@ def assert_means(posterior, values, truth):
     assert posterior.converged and np.all(np.abs(batches.mean(axis=0) - truth) < 4.5 * stats.sem(batches))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("joint", [False, True])
 @pytest.mark.slow_where("True")
 def test_the_no_u_turn_sampler_on_a_conjugate_regression(joint):
@@ -71,6 +72,7 @@ def conjugate(frames):
     return variance * sum(map(np.dot, weights, frames)), variance
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("sampler", [smc.kalman_mcmc, smc.pmmh, smc.particle_gibbs, smc.smc2])
 def test_each_sampler_takes_several_series(sampler):
     mean, variance = conjugate([rows.y for _, rows in SERIES.groupby("id")])
@@ -99,6 +101,7 @@ def test_check_takes_several_series(method, tolerance):
     assert together.pit.index[3] == ("b", 0)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("sensor", [smc.Normal, lambda *arguments: smc.Censored(smc.Normal(*arguments), high=99)])
 def test_a_forecast_includes_the_uncertainty_of_the_parameters(sensor):
     def build(mu):

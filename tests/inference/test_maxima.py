@@ -69,6 +69,7 @@ def from_a_constant(drift, noise):
     return smc.StateSpaceModel({"level": 9 * noise}, Drift(drift), Gauge(noise), t0=1870)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("method", "build"), [("mcem", level), ("if2", level), ("if2", by_matrices), ("mcem", from_a_constant)]
 )
@@ -80,6 +81,7 @@ def test_the_particle_methods_reach_the_kalman_maximum(method, build):
     assert top - 0.3 < exact <= top and abs(fit.log_likelihood - exact) < 5 * fit.log_likelihood_se
 
 
+@pytest.mark.thorough
 def test_if2_on_the_numpy_engine():
     def build(r):
         return custom(observe=lambda x, step: {"y": smc.Normal(opaque(x.x), r)})
@@ -148,6 +150,7 @@ def test_a_range_that_hangs_on_another_parameter():
     assert fit.parameters.tolist() == pytest.approx([np.mean(data**2), np.mean(data.y * data.z)], rel=1e-4)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("origin", "bounds"), [(1000, None), (5e6, None), (1000, {"mu": (0, None)})])
 def test_if2_finds_a_parameter_that_is_large_beside_its_error(origin, bounds):
     def build(mu, r):

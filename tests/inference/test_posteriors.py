@@ -14,6 +14,7 @@ from tests.inference.problems import NILE, PRIOR, errors, exact, level, unconver
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("sampler", "options"),
     [
@@ -45,6 +46,7 @@ def test_the_posterior_and_the_evidence_after_each_row(method):
         assert abs(row.drift_mean - truth.moments[0]) < 4 * row.drift_std / 400**0.5
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("sampler", "options"),
     [
@@ -65,6 +67,7 @@ def test_very_few_particles_are_still_exact(sampler, options):
     assert errors(posterior, exact(5, least_noise=75)).max() > 4  # the check can tell one more row
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings(unconverged)
 def test_particle_gibbs_keeps_the_state_at_t0():
     build = functools.partial(level, t0=1870)
@@ -85,6 +88,7 @@ def test_an_update_of_the_users_own():
     assert abs(mine["mean"].r - truth["mean"].r) < 4 * np.hypot(mine.mcse.r, truth.mcse.r)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("sampler", [smc.kalman_mcmc, smc.pmmh, smc.particle_gibbs])
 @pytest.mark.filterwarnings(unconverged)
 @pytest.mark.slow_where("particle_gibbs")
@@ -97,6 +101,7 @@ def test_bands_include_the_uncertainty_of_the_parameters(sampler):
     assert states.quantile(0.05).level[1875] == pytest.approx(np.quantile(last, 0.05))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "distribution",
     [
@@ -117,6 +122,7 @@ def test_with_no_readings_the_posterior_is_the_prior(distribution):
     assert np.all(np.abs(found.value) < 4 * found.se)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("sampler", [smc.kalman_mcmc, smc.pmmh])
 def test_a_narrow_prior(sampler):
     posterior = sampler(lambda s: walk(R=s**2), {"s": smc.Uniform(0.4, 0.45)}, [1, 2, 3], n_draws=2000, rng=0)

@@ -75,6 +75,7 @@ def test_finite_states():
     np.testing.assert_allclose(likelihood.value_and_gradient(values)[1], differences(likelihood, flat), 1e-6)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("t0", [None, -3])
 @pytest.mark.parametrize("method", ["bootstrap", "guided", "auxiliary", "rao_blackwell", "twisted"])
 def test_the_particle_likelihoods_are_unbiased(method, t0):

@@ -24,6 +24,7 @@ def run_chain(fitted_to, n_points, rng):
     return np.array(draws)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("fitted_to", "n_points", "least_rate"), [(banana, 1000, 0.7), (lambda z: banana(z - 0.7), 1000, 0), (banana, 0, 0)]
 )

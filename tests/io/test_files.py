@@ -69,6 +69,7 @@ def dated(labels):
     return "date;flow\n" + "".join(f"{label};{flow}\n" for label, flow in zip(labels, FLOW, strict=True))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("names", [("date", ["flow"]), ()], ids=["named", "found"])
 @pytest.mark.parametrize("form", FORMS)
 def test_forms(read, form, names):

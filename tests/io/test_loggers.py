@@ -78,6 +78,7 @@ def test_a_lone_title_that_could_be_the_header_is_warned_of(tmp_path):
         ([10158, 10159, 10200, 10201], "%H%M%S", "1s"),
         ([101558000, 101559000, 101600000, 101601000], "%H%M%S%f", "1s"),
         ([101559.0, 101559.5, 101600.0, 101600.5], "%H%M%S.%f", "0.5s"),
+        ([10155900, 10155950, 10160000, 10160050], "%H%M%S%f", "0.5s"),
         ([1040, 1050, 1100, 1110], "%H%M", "10min"),
         ([105800, 105900, 110000, 110100], "%H%M%S", "1min"),
         ([240227, 240228, 240229, 240301], "%y%m%d", "1D"),
@@ -146,3 +147,8 @@ def test_a_frame_of_several_tracks_is_told_to_pass_by():
 def test_monthly_dates_are_forecast_by_a_count(past, future):
     estimate = smc.kalman_filter(walk(), pd.DataFrame({"y": 0.0}, pd.to_datetime(past)))
     assert list(smc.forecast(walk(), estimate, 2).states.mean.index) == list(pd.to_datetime(future))
+
+
+def test_no_track_is_taken_for_a_note_or_a_missing_value(tmp_path):
+    path = written(tmp_path, "id,y\nA,1\n" + "".join(f"{k},2\n" for k in range(9)) + "NA,3\n")
+    assert smc.read_table(path, None, ["y"], by="id").id.tolist() == ["A", *"012345678", "NA"]

@@ -29,6 +29,7 @@ TIMES = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx", "parquet"])
 @pytest.mark.parametrize("name", TIMES)
 def test_times_are_read_back(name, suffix, tmp_path):

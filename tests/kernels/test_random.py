@@ -97,6 +97,7 @@ SAMPLERS = [
 ]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("method", "parameters", "distribution"), SAMPLERS, ids=[f"{m}{p}" for m, p, _ in SAMPLERS])
 def test_goodness_of_fit(method, parameters, distribution):
     draws = on_tape(lambda n, rng: getattr(rng, method)(*parameters, size=n), n=N)

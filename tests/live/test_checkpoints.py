@@ -86,6 +86,7 @@ def spoilt_arrays(array):
         yield np.full_like(array, value) if array.dtype == float or value == value else array[:0]
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.slow_where("header-(imm|extended|.*_2)")
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ WAYS = {
 DATA = vessel().simulate(14, rng=0)[1]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("method", METHODS)
 def test_copies_go_their_own_ways_without_tracing(method, way, monkeypatch):
@@ -73,6 +74,7 @@ def test_each_copy_gives_its_own_warnings():
             live.update({"distance": 1.0, "turn": 0.0}, time=1)
 
 
+@pytest.mark.thorough
 def test_a_filter_is_unpickled_in_another_process(tmp_path):
     model = walk(Q=lambda step: 2 * step.dt)
     filters = [feed(pair.live(model, max_delay=3), frame([1.0, 2.0], [0, 2])) for pair in METHODS.values()]
@@ -84,6 +86,7 @@ def test_a_filter_is_unpickled_in_another_process(tmp_path):
     assert printed.strip() == str([live.update({"y": 0.5}, time=1).log_likelihood for live in filters])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["extended", "imm", "bootstrap", "numpy"])
 def test_threads_share_a_filter_and_its_copies(method, tmp_path):
     data, pair = voyage(40), METHODS[method]

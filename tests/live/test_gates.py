@@ -48,6 +48,7 @@ COMPASS = custom(
 )
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
 @pytest.mark.parametrize(
     ("method", "problem"),
@@ -92,6 +93,7 @@ def test_a_late_row_is_judged_in_its_place():
         live.surprise({"sped": 1.0}, time=5)
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
 @pytest.mark.parametrize("method", METHODS)
 def test_a_rejected_reading_counts_as_missing(method, tmp_path):

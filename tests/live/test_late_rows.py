@@ -23,6 +23,7 @@ DATA, DELAY = voyage(12), 3.0
 DELAYS = st.floats(0, DELAY)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", METHODS)
 @settings(max_examples=6, deadline=None, derandomize=True, database=None)
 @given(
@@ -44,6 +45,7 @@ def shuffled(rows, delay, seed=0):
     return sorted(rows, key=lambda pair: pair[0] + delay * rng.random())
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "max_delay", [10, "10s", datetime.timedelta(seconds=10), np.timedelta64(10_000, "ms")], ids=repr
 )
@@ -221,6 +223,7 @@ def test_a_cell_that_a_checkpoint_cannot_hold(tmp_path):
         live.update({"y": 0.0, "push": np.ones(2)}, time=1).save(tmp_path / "state")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("n_rows", [3000, pytest.param(1_000_000, marks=pytest.mark.slow)])
 def test_a_long_feed_with_late_rows_takes_flat_memory(n_rows):
     rng, live, sizes = np.random.default_rng(0), smc.KalmanFilter(vessel(), "extended", max_delay=10), []
@@ -236,6 +239,7 @@ def test_a_long_feed_with_late_rows_takes_flat_memory(n_rows):
     assert_same_bits(live, smc.extended_kalman_filter(vessel(), data))
 
 
+@pytest.mark.thorough
 def test_the_plaza_robot_as_a_feed_with_delays():
     model, frames = plaza()
     live = smc.KalmanFilter(model, "extended", max_delay=0.5)

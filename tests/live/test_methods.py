@@ -26,6 +26,7 @@ def row_by_row(pair, model, data, folder):
     return live, batch
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", [*LINEAR, "radar", "untraceable"])
 @pytest.mark.parametrize("method", ["extended", "unscented", "imm"])
 def test_gaussian_methods(method, name, tmp_path):
@@ -33,12 +34,13 @@ def test_gaussian_methods(method, name, tmp_path):
     np.testing.assert_allclose(live.cov, batch.cov[-1], rtol=1e-14)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("linearisation", ["extended", "unscented"])
 @pytest.mark.parametrize(
     "problem", [manoeuvres, lambda: (switching(), frame(JUMPY)), lambda: (switching(opaque), frame(JUMPY))]
 )
 def test_modes(problem, linearisation, tmp_path):
-    live, batch = row_by_row(kalman(smc.imm_filter, "imm", linearisation=linearisation), *problem(), tmp_path)
+    live, batch = row_by_row(kalman(smc.imm_filter, "imm", linearization=linearisation), *problem(), tmp_path)
     assert live.probabilities("mode").tolist() == batch.probabilities("mode").iloc[-1].tolist()
     np.testing.assert_allclose(live.quantile(0.2), batch.quantile(0.2).iloc[-1])
 
@@ -55,6 +57,7 @@ def shared_covariance():
     return model, frame([np.nan, *Y, *Y], [0, 1, 1.5, 2, 4, 4, 5, 6, 6.2, 7, 8])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "problem", [heavy_tailed, shared_covariance, lambda: (switching(), frame(JUMPY)), lambda: LINEAR["everything"]]
 )
@@ -121,6 +124,7 @@ def test_the_shortcut_misses_no_error_and_no_warning():
     assert exact.update({"y": 1.0}, time=5).mean.x == 1.0
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("future", [[30.0, 31.5], 3])
 def test_a_forecast_is_that_of_the_batch_estimate(method, future):
@@ -134,6 +138,7 @@ def test_a_forecast_is_that_of_the_batch_estimate(method, future):
     assert live.n_rows == 12
 
 
+@pytest.mark.thorough
 def test_a_forecast_keeps_held_commands_and_dates():
     model = custom(
         lambda x, step: {"x": smc.Normal(x.x + step["u"] * step.dt, step.dt)}, time_unit="1D", covariates={"u": "hold"}
@@ -156,6 +161,7 @@ def test_a_forecast_counts_days_in_the_zone_of_the_rows(first_day, tmp_path):
     assert mine.index.tolist() == theirs.index.tolist() and mine.x.tolist() == pytest.approx(theirs.x.tolist())
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", METHODS)
 def test_quantiles(method):
     live = METHODS[method].live(vessel())

@@ -14,6 +14,7 @@ from tests.switching import JUMPY, enumerated, switching
 TREND = models.structural([models.LocalLinearTrend(1, 0.1)], 1.0)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("method", "smoother", "model", "data"),
     [
@@ -37,6 +38,7 @@ def test_gaussian_methods(method, smoother, model, data, lag, tmp_path):
         np.testing.assert_allclose(found.cov, expected.cov[-lag - 1 :], rtol=1e-9, atol=1e-12)
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
 @pytest.mark.parametrize("method", ["bootstrap", "numpy", "guided", "auxiliary", "rao_blackwell", "regularised"])
 def test_particle_methods(method):

@@ -77,6 +77,7 @@ def assert_same_bits(live, batch, data, tmp_path, model):
     return live
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", LINEAR | OTHERS)
 @pytest.mark.parametrize(("method", "engine"), [("bootstrap", "auto"), ("bootstrap", "numpy"), ("auxiliary", "auto")])
 def test_particles_row_by_row_and_resumed(name, method, engine, tmp_path):
@@ -184,6 +185,7 @@ def test_warnings_come_once():
     assert [warning.category for warning in caught] == [smc.DegeneracyWarning, UserWarning]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("n_rows", [1000, pytest.param(1_000_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", [smc.ParticleFilter, smc.KalmanFilter])
 def test_a_long_feed_takes_flat_memory_and_a_checkpoint_of_one_size(kind, n_rows, tmp_path):

@@ -19,6 +19,7 @@ def bowl(a, b):
 START = {"a": 0, "b": np.zeros((2, 2))}
 
 
+@pytest.mark.thorough
 @unconverged
 def test_draws_do_not_depend_on_workers_and_their_warnings_come_back():
     def noisy(a, b):

@@ -91,6 +91,7 @@ def test_metropolis_stays_in_one_mode_and_tempering_does_not():
     assert mass.se < 0.02 and posterior.statistics.round_trips.min() > 50
 
 
+@pytest.mark.thorough
 def test_the_ladder_tunes_itself():
     """The target is flat on its support from a temperature of about 10, so rungs above that are wasted."""
     options = {"max_temperature": 1e9, "n_temperatures": 5, "n_draws": 2000, "n_warmup": 2000, "rng": 0}
@@ -104,6 +105,7 @@ def tilted(a, b):
     return -(a * a - 1.2 * a * b + b * b) / (2 * 0.64)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("scan", ["systematic", "random"])
 @pytest.mark.parametrize(
     "updates",
@@ -123,6 +125,7 @@ def test_gibbs_with_each_kind_of_step(updates, scan):
     assert_within_error(posterior.expectation(lambda draws: draws.a * draws.b), 0.6)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("step", [mcmc.SliceStep, mcmc.AdaptiveRejectionStep])
 @pytest.mark.slow_where("Adaptive")
 def test_pump_failures(step):

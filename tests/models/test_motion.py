@@ -59,6 +59,7 @@ def one_move(motion, start, dt, routine=smc.extended_kalman_filter, **options):
     return routine(model, pd.DataFrame({"obs": [np.nan]}, index=[dt]), **options)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("dt", GAPS)
 @pytest.mark.parametrize("name", MOTIONS)
 def test_the_distribution_of_one_gap(name, dt):

@@ -14,7 +14,7 @@ STILL = models.RandomWalk(0.0)
 N_PATHS = 40_000
 
 
-def euler_paths(speed, heading, rate, sigmas, duration, n_steps=400):
+def euler_paths(speed, heading, rate, n_std, duration, n_steps=400):
     """The last position, velocity and heading of paths whose position, velocity, heading and turn rate have noise."""
     rng, dt = np.random.default_rng(0), duration / n_steps
     position, velocity = np.zeros(N_PATHS, complex), np.full(N_PATHS, speed * np.exp(1j * heading))
@@ -24,10 +24,10 @@ def euler_paths(speed, heading, rate, sigmas, duration, n_steps=400):
         return sigma * np.sqrt(dt) * rng.standard_normal(N_PATHS) if sigma else 0.0
 
     for _ in range(n_steps):
-        half_turn = np.exp(0.5j * (rate * dt + noise(sigmas[2])))
-        position += velocity * half_turn * dt + noise(sigmas[0]) + 1j * noise(sigmas[0])
-        velocity = velocity * half_turn**2 + noise(sigmas[1]) + 1j * noise(sigmas[1])
-        rate += noise(sigmas[3])
+        half_turn = np.exp(0.5j * (rate * dt + noise(n_std[2])))
+        position += velocity * half_turn * dt + noise(n_std[0]) + 1j * noise(n_std[0])
+        velocity = velocity * half_turn**2 + noise(n_std[1]) + 1j * noise(n_std[1])
+        rate += noise(n_std[3])
     return position, velocity
 
 
@@ -38,6 +38,7 @@ def assert_same_moments(estimate, columns, tolerance):
     assert np.abs((estimate.cov[-1, :k, :k] - np.cov(columns)) / np.outer(stds, stds)).max() < tolerance
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("rate", [0.0, 0.6])
 @pytest.mark.parametrize("times", [[0, 4], [0, 0.5, 3, 4]])
 def test_a_unicycle_against_its_differential_equation(rate, times, engine):
@@ -49,6 +50,7 @@ def test_a_unicycle_against_its_differential_equation(rate, times, engine):
     assert_same_moments(estimate, [position.real, position.imag, np.angle(velocity)], 0.03)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("rate", [0.0, 0.06, -0.07, 1.0])
 @pytest.mark.parametrize("is_unicycle", [True, False])
 def test_one_move_equals_many_however_far_it_turns(rate, is_unicycle):
@@ -79,6 +81,7 @@ def empty(times):
     return pd.DataFrame(np.nan, times, ["x", "y"])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("sigma", [0.0, 0.5])
 def test_one_continuous_turn_against_its_differential_equation(sigma, engine):
     position, velocity = euler_paths(200, 0.0, 0.02, [0, sigma, 0, 2e-5], 60)
@@ -86,6 +89,7 @@ def test_one_continuous_turn_against_its_differential_equation(sigma, engine):
     assert_same_moments(estimate, [position.real, position.imag, velocity.real, velocity.imag], 0.03)
 
 
+@pytest.mark.thorough
 def test_a_long_forecast_of_a_turn_does_not_depend_on_its_times():
     position, _ = euler_paths(200, 0.0, 0.02, [0, 0.5, 0, 0.002], 60)
     exact = np.array([position.real.mean(), position.imag.mean(), position.real.std(), position.imag.std()])
@@ -134,7 +138,7 @@ def test_a_landmark_is_seen_from_the_heading(options, bearing, engine):
 @pytest.mark.parametrize("df", [None, 4])
 def test_an_error_ellipse(df, engine):
     """Its major axis points 20 degrees east of a north that is itself 10 degrees east of the second axis."""
-    fix = models.PositionEllipse("major", 2.0, "angle", sigmas=2.0, north=10, df=df)
+    fix = models.PositionEllipse("major", 2.0, "angle", n_std=2.0, north=10, df=df)
     data = pd.DataFrame({"x": [1.0], "y": [4.0], "major": 10, "angle": 20})
     axes = np.array([[np.sin(np.pi / 6), np.cos(np.pi / 6)], [np.cos(np.pi / 6), -np.sin(np.pi / 6)]])
     cov = axes.T @ np.diag([25, 1]) @ axes

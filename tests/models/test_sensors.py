@@ -74,6 +74,7 @@ def test_many_beacons_compile_and_an_unknown_one_is_named():
     assert "row 7" in caught.value.__notes__[0]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["bootstrap", "smoother", "live"])
 def test_clutter_matches_enumeration_of_the_associations(method, engine):
     scans, detection, rate, volume = {0: [0.3, -4.0], 1: [], 2: [1.5], 4: [5.0, 2.0, 2.6]}, 0.8, 1.5, 20.0

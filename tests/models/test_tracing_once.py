@@ -44,6 +44,7 @@ BUILDS = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", BUILDS)
 def test_one_trace_gives_the_likelihood_of_the_plain_model(name):
     build = BUILDS[name]

@@ -25,6 +25,7 @@ CASES = [
 pytestmark = pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("make", "options"), CASES)
 def test_it_gives_the_bits_of_a_batch_run_through_a_checkpoint(make, options, tmp_path):
     _, detections = make().simulate(12, rng=1)

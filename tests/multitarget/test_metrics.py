@@ -65,7 +65,7 @@ def test_times_that_differ_by_rounding_are_one():
 
 def test_with_no_estimates_every_target_is_missed():
     truth, tracks = a_case(0)
-    assert smc.metrics.gospa(truth, tracks[:0], 6).missed.sum() == len(truth)
+    assert smc.metrics.gospa(truth, tracks[:0], 6).n_missed.sum() == len(truth)
     assert smc.metrics.clear_mot(truth, tracks[:0], distance=5).mota == 0
 
 

@@ -34,7 +34,7 @@ def test_a_target_that_leaves_one_region_is_kept_until_the_other_sensor_has_look
     west = straight(range(30), (20, 250), (16, 0))[["x", "y"]]
     east = west.loc[east_scans].set_axis(["east", "north"], axis=1)
     result = smc.track_targets(scene, [west.where(west.x < west_ends), east.where(east.east > 250)], smooth=True)
-    assert result.summary().scans.tolist() == [30]
+    assert result.summary().n_scans.tolist() == [30]
 
 
 @pytest.mark.parametrize("change", [{"detection": lambda x, step: 0.3}, {"sensor": models.Position("accuracy")}])
@@ -59,7 +59,7 @@ def test_an_empty_scan_does_not_need_another_sensors_covariate():
     scene = scene_of(sensors, scenes.SQUARE | {"east": (0, 500), "north": (0, 500)})
     first = straight(range(6), (100, 100), (2, 0))[["x", "y"]]
     second = first.set_axis(["east", "north"], axis=1).assign(accuracy=2.0)
-    assert smc.track_targets(scene, [first.where(first.x != 106), second]).summary().detections.tolist() == [11]
+    assert smc.track_targets(scene, [first.where(first.x != 106), second]).summary().n_detections.tolist() == [11]
 
 
 def test_a_target_that_stands_near_an_edge_does_not_fade():
@@ -80,6 +80,7 @@ def test_a_narrow_moving_view_remembers_where_it_has_looked():
         assert seen.tracks.existence.item() == pytest.approx(found / (found + 0.5), rel=1e-3)
 
 
+@pytest.mark.thorough
 def test_the_rates_of_a_wide_world_are_estimated_through_a_narrow_view():
     start = scenes.START | {("x", "y"): smc.Uniform([0, 0], 5000)}
     scene = scene_of(start=start, survival=0.95, birth_rate=50, initial_count=1000)

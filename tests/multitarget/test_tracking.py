@@ -27,6 +27,7 @@ CASES = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
 @pytest.mark.parametrize("name", CASES)
 def test_targets_are_found_with_honest_errors(name):
@@ -65,6 +66,7 @@ def test_one_certain_target_is_its_own_kalman_filter_and_smoother(method):
         np.testing.assert_allclose(tracks.filter(like="_std"), exact.std, atol=1e-7)
 
 
+@pytest.mark.thorough
 def test_one_certain_target_by_particles_agrees_with_the_clutter_sensor():
     """The first scan is alone, so that the target is certain. Its clutter could not be told from it otherwise."""
     start = {("x", "y", "vx", "vy"): smc.Normal([250, 250, 1, 0], [2, 2, 1, 1])}
@@ -123,6 +125,7 @@ def test_a_smoothed_track_runs_from_its_first_detection_to_its_last():
     assert 14 in smc.track_targets(scene_of(), detections).tracks.index
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
 @pytest.mark.parametrize(("make", "options"), [(scene_of, {}), (scene_of, PARTICLES), (scenes.radar_scene, {})])
 def test_a_target_that_is_missed_as_it_leaves_a_gate_is_found_further_on(make, options):
@@ -150,7 +153,7 @@ def test_a_known_target_is_taken_up_again_after_five_misses():
     detections = (
         straight(range(30), (100, 100), (5, 0))[["x", "y"]].drop(range(10, 15)).reindex(pd.RangeIndex(30, name="scan"))
     )
-    assert smc.track_targets(scene_of(birth_rate=0.01), detections, smooth=True).summary().scans.tolist() == [30]
+    assert smc.track_targets(scene_of(birth_rate=0.01), detections, smooth=True).summary().n_scans.tolist() == [30]
 
 
 @pytest.mark.parametrize("smooth", [False, True])
@@ -243,6 +246,7 @@ def test_a_track_crosses_the_cut_of_a_bearing():
     np.testing.assert_allclose(tracks[["x", "y"]], truth[["x", "y"]], atol=0.5)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("make", [scene_of, scenes.two_sensor_scene])
 def test_rates_that_are_left_out_are_recovered(make):
     scene = make(survival=0.95, birth_rate=0.5, initial_count=10)
@@ -268,6 +272,7 @@ def test_a_simulation_has_its_rates():
     assert_mean(counts, [5, later, 0.9 * 5 + 4, 0.9 * later + 4])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("are_known", "smooth", "most"), [(True, False, 24.8), (False, False, 25.1), (True, True, 13)])
 def test_the_reference_scene(are_known, smooth, most):
     spec = importlib.util.spec_from_file_location("scene", reference_file("../scene.py"))

@@ -84,6 +84,7 @@ except KeyboardInterrupt:
 """
 
 
+@pytest.mark.thorough
 @posix
 @pytest.mark.parametrize(("n_rows", "n", "max_dt"), [(100_000, 1_000_000, 1), (2, 5_000_000, 1e-4)])
 @pytest.mark.slow_where("^100000")
@@ -138,6 +139,7 @@ print(smc.weights.normalize([0.0, 0.0]).weights[0])
 """
 
 
+@pytest.mark.thorough
 def test_a_filled_cache_serves_when_it_is_read_only(tmp_path):
     shutil.copytree(ROOT / "smc", tmp_path / "smc", ignore=shutil.ignore_patterns("__pycache__"))
     places = {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": str(tmp_path / "filled")}

@@ -21,6 +21,7 @@ def sharp_track():
     return model, model.simulate(pd.Index(np.arange(8) * 10.0), rng=0)[1]
 
 
+@pytest.mark.thorough
 @METHODS
 def test_a_grid_of_empty_rows_costs_little_and_reports_the_prediction(method, engine):
     model, data = sharp_track()
@@ -68,18 +69,21 @@ def assert_unbiased(name, n_runs, **options):
     assert_mean(np.exp(many_log_likelihoods(model, frame(GAPPY), n_runs, n_particles=20, **options) - exact), 1.0)
 
 
+@pytest.mark.thorough
 @METHODS
 @pytest.mark.parametrize("name", NONLINEAR)
 def test_unbiased_where_the_linearisation_is_wrong(name, method, engine):
     assert_unbiased(name, 1000 if engine == "compiled" else 60, method=method, engine=engine)
 
 
+@pytest.mark.thorough
 def test_a_wrong_mixture_weight_would_show(monkeypatch):
     monkeypatch.setattr(bridge, "defended", lambda log_ratio, share, right=bridge.defended: right(log_ratio, 0.6))
     with pytest.raises(AssertionError):
         assert_unbiased("bent", 1000, method="guided")
 
 
+@pytest.mark.thorough
 @METHODS
 @pytest.mark.parametrize("most_steps", [2, 3, 4, 500])
 def test_a_gap_that_is_cut_short_keeps_its_resets(most_steps, method, monkeypatch):
@@ -91,6 +95,7 @@ def test_a_gap_that_is_cut_short_keeps_its_resets(most_steps, method, monkeypatc
     assert_mean(np.exp(many_log_likelihoods(model, data, 1000, n_particles=20, method=method) - exact), 1.0)
 
 
+@pytest.mark.thorough
 @METHODS
 def test_a_rough_map_is_no_harder_than_for_the_bootstrap(method):
     places = np.arange(6000.0)
@@ -135,6 +140,7 @@ def test_pending_rows_survive_a_checkpoint_a_failed_update_and_a_reused_record(e
     np.testing.assert_array_equal(means, batch.mean)
 
 
+@pytest.mark.thorough
 def test_paths_through_empty_rows_are_the_smoothed_ones():
     model, data = walk(), frame(GAPPY)
     exact = smc.kalman_smoother(model, data).mean

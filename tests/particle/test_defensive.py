@@ -36,6 +36,7 @@ def likelihood_ratios(kind, method, engine, n_runs=600):
     return np.exp(np.array(totals) - exact)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("engine", ["compiled", "numpy"])
 @pytest.mark.parametrize(
     ("kind", "method"),

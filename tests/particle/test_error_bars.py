@@ -39,6 +39,7 @@ def test_over_two_hundred_seeds(name):
     assert len(judged) >= 2 and all(0.75 < ratio < 1.25 and 0.9 < covered < 0.99 for ratio, covered in judged)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "options",
     [
@@ -57,6 +58,7 @@ def test_every_filter(options):
     assert 0.75 < ratio < 1.3 and 0.9 < covered < 0.99  # the true deviation is itself known to 7%
 
 
+@pytest.mark.thorough
 def test_integrated_states_and_angles():
     def move(x, step):
         return {"a": smc.Normal(x.a, 0.2), "x": smc.Normal(0.8 * x.x + np.cos(x.a), 1.0)}
@@ -105,6 +107,7 @@ def test_a_live_filter_reports_the_same_errors(tmp_path):
     assert (live.log_likelihood_se, live.mcse.x) == (batch.log_likelihood_se, batch.mcse.x.iloc[-1])
 
 
+@pytest.mark.thorough
 def test_replicates_of_a_frozen_distribution_differ_and_ignore_the_workers():
     model = custom(initial={"x": stats.t(5)})
     serial, shared = (smc.replicate(model, [1, 2, 3], n_runs=2, n_jobs=n_jobs, rng=0) for n_jobs in (1, 2))

@@ -55,6 +55,7 @@ def test_each_kind_of_failure_gets_one_warning(name, engine):
     assert "Not reliable" in repr(result) and not pickle.loads(pickle.dumps(result)).reliable
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
 @pytest.mark.parametrize("name", ["impoverished", "entangled", "outrun", "collapsed"])
 def test_at_most_one_row_is_two_standard_deviations_out_with_a_small_error_bar(name):
@@ -126,6 +127,7 @@ def test_the_remedy_applies_to_the_model():
         smc.particle_filter(label, frame(np.zeros(300)), n_particles=300, rng=0)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", FAILURES)
 def test_a_live_filter_warns_once_at_the_same_row_and_remembers_it(name, tmp_path):
     model, data = FAILURES[name][0]()

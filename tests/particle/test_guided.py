@@ -29,11 +29,13 @@ def assert_unbiased(model, data, exact, engine="compiled", **options):
     assert_mean(np.exp(many_log_likelihoods(model, data, n_runs, engine=engine, **options) - exact), 1.0)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["missing cell", "equal times", "singular noise", "known start", "map coordinates"])
 def test_linear_cases_match_kalman(name, method, engine):
     assert_filter_matches(*FOR_ALL[name][:2], engine, method=method, n_runs=10)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("threshold", [0.0, 0.8, 1.0])
 def test_unbiased_with_four_particles(method, threshold):
     model, data = everything()
@@ -51,6 +53,7 @@ PRIMITIVE_DRAWS = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", PRIMITIVE_DRAWS)
 @pytest.mark.slow_where("heavy|square|laplace|jumps")
 def test_unbiased_where_the_linearisation_is_wrong(name, method, engine):
@@ -66,6 +69,7 @@ def test_unbiased_where_the_linearisation_is_wrong(name, method, engine):
         assert_unbiased(model, READINGS, exact, method=method)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "distribution",
     [
@@ -148,11 +152,13 @@ def test_a_sharp_radar_across_pi(method, engine):
     assert np.abs((result.mean - reference.mean) / reference.std).max().max() < 0.5
 
 
+@pytest.mark.thorough
 def test_threads_do_not_change_the_answer(method, eager_threads):
     one, three = (smc.particle_filter(*everything(), method=method, n_threads=k, rng=0).to_frame() for k in (1, 3))
     assert one.equals(three)
 
 
+@pytest.mark.thorough
 def test_a_users_proposal(method, engine):
     offset = proposal(lambda y, x, step: {"x": smc.StudentT(4, (x.x + y["y"]) / 2 + 0.3, 0.8)})
     exact = smc.kalman_filter(walk(), READINGS).log_likelihood
@@ -162,6 +168,7 @@ def test_a_users_proposal(method, engine):
         smc.particle_filter(walk(), READINGS, method=method, proposal=far, engine=engine, rng=0)
 
 
+@pytest.mark.thorough
 def test_a_proposal_for_some_states_and_some_columns(method, engine):
     near = proposal(lambda y, x, step: {"z": smc.Normal(x.z + 0.1 * (y.a - x.z[:, :1]), 1.0)}, columns=["a"])
     assert_filter_matches(*everything(), engine, method=method, proposal=near, n_runs=10)
@@ -226,6 +233,7 @@ def test_counts_can_be_looked_ahead_but_not_guided(method, engine):
     assert "no look-ahead" in smc.particle_filter(simulator, Y, method=method, engine=engine).method
 
 
+@pytest.mark.thorough
 def test_a_missing_covariate_is_excused_only_for_the_cell_it_belongs_to(method, engine):
     gauges = sensor(lambda x, step: {"y": smc.Normal(x.x, step["sd"]), "b": smc.Normal(x.x, 1.0)}, ["y", "b"])
     data = frame([1, np.nan, 3], b=Y, sd=[1, np.nan, 2])
@@ -258,6 +266,7 @@ HARD = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", HARD)
 @pytest.mark.slow_where("numpy")
 def test_never_much_worse_than_the_bootstrap(name, method, engine):

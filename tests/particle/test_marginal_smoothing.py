@@ -32,6 +32,7 @@ def assert_matches_enumeration(runs):
     assert_mean([path["mode"].T @ path["mode"] / len(path["x"]) for path in paths], (weights * modes.T) @ modes)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["auto", "exact", "genealogy"])
 def test_whole_paths_of_a_switching_model_match_enumeration(method, engine):
     n_particles = 500 if method == "exact" else 2000
@@ -56,6 +57,7 @@ def test_backward_sampling_keeps_paths_that_the_genealogy_loses():
     assert backward.n_distinct[:50].median() > 100 > 10 * genealogy.n_distinct[:50].median()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("case", "named"),
     [

@@ -34,6 +34,7 @@ def test_with_every_state_linear_it_is_the_kalman_filter(name, engine):
     assert ("shared covariance" in result.method) == (engine == "compiled")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("case", "named"),
     [
@@ -51,6 +52,7 @@ def test_sampled_states_may_depend_on_linear_ones(case, named, engine):
         assert_mean(np.exp(many_log_likelihoods(*case, 3000, **options) - smc.kalman_filter(*case).log_likelihood), 1)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["rao_blackwell", "guided", "auxiliary", "named"])
 @pytest.mark.slow_where("compiled-(guided|auxiliary)")
 def test_a_switching_model_matches_enumeration(method, engine):
@@ -99,6 +101,7 @@ FOUND = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", FOUND)
 def test_it_finds_the_linear_states_and_agrees_with_the_bootstrap(name, engine):
     model, expected = FOUND[name]

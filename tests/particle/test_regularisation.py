@@ -32,6 +32,7 @@ def test_dead_reckoning_is_kept_on_track(method):
     assert result.method.endswith("regularised")
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
 def test_error_bars_allow_for_the_drift_of_a_constant():
     model, data = hidden_constant()
@@ -93,6 +94,7 @@ def test_discrete_states_and_constraints_are_left_alone():
     np.testing.assert_allclose(last.x + last.rest - last.label, 7, atol=1e-9)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["bootstrap", "auxiliary"])
 def test_live_equals_batch_across_a_checkpoint(method, engine, tmp_path):
     model, data = dead_reckoning(n_rows=30)

@@ -51,6 +51,7 @@ def assert_matches(model, data, answer, engine, **options):
         assert_mean(np.exp(few - log_likelihood), 1.0)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", NOISES)
 @pytest.mark.slow_where("compiled-(Cauchy|two)")
 def test_noisy_readings(name, engine):
@@ -95,6 +96,7 @@ VECTORS = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", VECTORS)
 @pytest.mark.slow_where("compiled-(a mixture|beside)")
 def test_vectors_with_missing_cells(name, engine):
@@ -103,6 +105,7 @@ def test_vectors_with_missing_cells(name, engine):
     assert_matches(model, PAIRS, exact(density, PAIRS.to_numpy()), engine)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["Student", "Laplace", "two normals", "a simulator's Laplace"])
 @pytest.mark.slow_where("compiled-(Student|two|a sim)")
 def test_noisy_moves(name, engine):

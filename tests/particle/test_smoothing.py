@@ -24,6 +24,7 @@ def assert_smooths(model, data, exact, n_runs=12, **options):
     return runs[0]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "options",
     [
@@ -80,6 +81,7 @@ def test_cutting_a_row_into_pieces_for_ctrl_c_changes_nothing(monkeypatch):
     assert smoothed().paths.equals(whole.paths) and smoothed().to_frame().equals(whole.to_frame())
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["metropolis", "exact"])
 def test_an_angle_with_wide_noise(method, engine):
     gauge = lambda x, step: {"y": smc.VonMises(x.x, 4.0)}  # noqa: E731

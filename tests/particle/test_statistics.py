@@ -22,6 +22,7 @@ def likelihood_ratios(scheme, threshold, engine, n_runs):
     return np.exp(many_log_likelihoods(MODEL, Y, n_runs, **options) - smc.kalman_filter(MODEL, Y).log_likelihood)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("scheme", SCHEMES)
 @pytest.mark.parametrize("threshold", [0.0, 0.5, 0.8, 1.0])
 @pytest.mark.parametrize("n_runs", [5000, pytest.param(200_000, marks=pytest.mark.slow)])
@@ -30,6 +31,7 @@ def test_the_likelihood_is_unbiased_with_four_particles(scheme, threshold, n_run
     assert_mean(likelihood_ratios(scheme, threshold, "compiled", n_runs), 1.0)
 
 
+@pytest.mark.thorough
 def test_unbiased_on_the_numpy_engine_and_the_check_can_fail():
     ratios = likelihood_ratios("systematic", 0.8, "numpy", 3000)
     assert_mean(ratios, 1.0)
@@ -56,6 +58,7 @@ def test_quantiles_match_kalman(engine):
         assert_mean([run.quantile(level) for run in runs], smc.kalman_filter(MODEL, Y).quantile(level).to_numpy())
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["bootstrap", "guided", "auxiliary"])
 def test_everything_at_once(method, engine):
     assert_filter_matches(*everything(), engine, method=method)
@@ -87,6 +90,7 @@ def test_a_joint_mixture_with_a_missing_cell_and_an_angle(engine):
     assert smc.log_likelihood(model, [[np.nan, -3.0]], engine=engine) == pytest.approx(expected)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("errors", [False, True])
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_offspring_in_the_loop_match_the_weights_across_blocks(scheme, errors):

@@ -83,6 +83,7 @@ PROBLEMS = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("ess_threshold", [0.0, 0.8, 1.0])
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_two_particles_give_an_unbiased_likelihood(name, ess_threshold):
@@ -143,6 +144,7 @@ def test_the_estimate_depends_on_the_parameters_and_the_seed_alone():
     assert likelihood.engine_reason is None
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["metropolis", "exact", "genealogy"])
 def test_the_smoother_takes_the_look_ahead_off_its_backward_weights(method):
     exact, means = on_grid(stats.norm.pdf, autoregression(0.8, 0.5), poisson, COUNTS)
@@ -240,6 +242,7 @@ def test_a_model_that_no_gaussian_fits_gets_the_bootstrap_filter():
     assert abs(twisted - plain.log_likelihood) < 4 * 2**0.5 * plain.log_likelihood_se
 
 
+@pytest.mark.thorough
 def test_a_search_that_finds_no_path_leaves_the_likelihood_unbiased():
     model, y = custom(observe=lambda x, step: {"y": smc.Poisson(np.maximum(x.x - 1, 0.0))}), np.array([0.0, 2.0])
     exact, _ = on_grid(

@@ -120,6 +120,7 @@ def test_adaptive_rejection_finds_the_support_by_itself():
         assert fit_p_value(sample.samples, distribution) > RARE
 
 
+@pytest.mark.thorough
 def test_the_first_draw_of_an_envelope_is_exact_and_cheap():
     rng, evaluations = np.random.default_rng(0), []
 
@@ -157,6 +158,7 @@ def test_refusals(call, message):
         call()
 
 
+@pytest.mark.thorough
 def test_tempered_smc_gives_the_evidence_and_honest_errors():
     y, d = np.array([1.0, -2, 0.5]), 3
     exact = stats.norm(0, np.hypot(2, 0.1)).logpdf(y).sum()

@@ -58,6 +58,7 @@ def test_the_proposal_proportional_to_p_times_f_has_no_variance():
     assert sample.expectation(lambda x: x) == pytest.approx((1.5, 0), abs=1e-12)
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
 @pytest.mark.parametrize("n", [5, 20, 80])
 def test_the_self_normalised_bias_falls_as_one_over_n(n):

@@ -132,6 +132,7 @@ def test_tracks_share_a_table():
     assert [results[name].mean.x.iloc[-1] for name in "ab"] == pytest.approx([2, 12])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", ["kalman", "bootstrap"])
 def test_a_fit_reads_them(method):
     def build(gain):

@@ -33,7 +33,7 @@ def diffusing(mean, max_dt=0.3, **options):
 
 def assert_folding_changes_nothing(run, monkeypatch):
     expected = run()
-    monkeypatch.setattr("smc.ssm.schedule._FEWEST_FOLDED", -100)
+    monkeypatch.setattr("smc.ssm.folding._FEWEST_FOLDED", -100)
     found = run()
     assert found.log_likelihood == pytest.approx(expected.log_likelihood, rel=1e-13)
     np.testing.assert_allclose(found.to_frame(), expected.to_frame(), rtol=1e-12)

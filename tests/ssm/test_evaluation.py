@@ -36,6 +36,7 @@ def test_no_other_module_names_a_users_method():
     assert [path for path in paths if calls_of_users_methods(path.read_text("utf-8"))] == [CALLER]
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::smc.DegeneracyWarning")
 @pytest.mark.parametrize("simulator", [False, True])
 @pytest.mark.parametrize("name", ALGORITHMS)

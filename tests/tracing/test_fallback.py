@@ -44,6 +44,7 @@ class OwnGenerator(smc.Transition):
         return {"x": smc.Normal(x.x + 1e-9 * (self.rng.random() < 1e-9), 1.0)}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("move", "reason"),
     [
@@ -131,3 +132,11 @@ def test_integers_too_large_for_the_tape_are_an_error():
     model = custom(lambda x, step: {"x": x.x, "k": x.k * x.k % (2**40 + 1)}, initial={"x": 0.0, "k": 3})
     with pytest.raises(smc.ModelError, match=r"2\*\*53"):
         smc.particle_filter(model, np.zeros(9), engine="compiled")
+
+
+def test_a_rare_event_from_a_new_generator_is_not_frozen():
+    def jump(x, step):
+        return {"x": smc.Normal(100.0 * (np.random.default_rng().random() < 0.02), 1.0)}
+
+    assert custom(jump).simulate(3000, rng=0)[0].x.max() > 50  # This fails once in 10**26 runs.
+    assert "its own random numbers" in smc.particle_filter(custom(jump), frame([np.nan] * 2), rng=0).engine_reason

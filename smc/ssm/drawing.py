@@ -1,4 +1,4 @@
-"""What simulations and forecasts share: the rows to fill, and parts that draw the readings."""
+"""What it takes to draw readings, in a simulation or a forecast: the rows to fill, and parts that draw them."""
 
 from __future__ import annotations
 
