@@ -62,11 +62,9 @@ def test_a_recorded_call_is_valid_python():
     assert "start={'q': 1.0}, data=data" in fit.provenance.call
 
 
-def test_ids_are_told_apart_by_their_columns_and_not_by_their_types():
+def test_a_missing_id_is_no_id():
     live = smc.KalmanFilter(walk())
-    for row, id in ({"y": 1}, 9), ({"y": 1}, 9.0), ({"y": 1, "u": 0}, 9), ({"y": 1}, np.nan), ({"y": 1}, np.nan):
-        live.update(row, time=0, id=id)
-    assert live.n_rows == 4
+    assert live.update({"y": 1}, time=0, id=np.nan).update({"y": 2}, time=0, id=np.nan).n_rows == 2
 
 
 def test_interleaved_series_in_a_frame_are_warned_of():
@@ -86,3 +84,22 @@ def test_detections_that_are_not_scans_are_warned_of():
         smc.track_targets(scene, scans.set_axis(scans.index + scans.x / 1001).sort_index())
     with pytest.warns(UserWarning, match="copy the time and the readings"):
         smc.track_targets(scene, pd.concat([scans, scans]).sort_index())
+
+
+def test_a_gradient_by_differences_is_right_far_below_the_parameters_of_the_first_model():
+    def build(size):
+        return smc.StateSpaceModel({"h": smc.Normal(0, 1)}, smc.LinearGaussianTransition(0.5, 0.1), Catch(size))
+
+    class Catch(smc.Observation):
+        columns = ["count"]
+
+        def __init__(self, size):
+            self.size = size
+
+        def distribution(self, x, step):
+            return {"count": smc.NegativeBinomial(mean=np.exp(x.h), size=self.size)}
+
+    data = pd.DataFrame({"count": [0, 3, 1, 9, 0, 2]})
+    likelihood = smc.Likelihood(build, {"size": 1e25}, data, method="laplace")
+    slope = (likelihood([2.001]) - likelihood([1.999])) / 0.002
+    assert likelihood.value_and_gradient([2.0])[1]["size"] == pytest.approx(slope, rel=1e-4)

@@ -54,6 +54,7 @@ EXACT = ("kalman", "hmm")
 WITHOUT_PARTICLES = (*_APPROXIMATIONS, "hmm", "imm", "laplace")
 ALPHA = 0.97
 _MOST_BEND = 1e-4  # the largest second difference over a step from which a slope is taken
+_LEAST_RISE = 1e-11  # as a share of the log-likelihood
 
 
 def storable_key(rng: np.random.Generator) -> int:
@@ -375,8 +376,14 @@ class Likelihood:
             known = [rise for rise in rises if math.isfinite(rise)]
             return sum(known) / len(known) / shorter.sum() if known else math.nan
 
-        sizes = np.maximum(np.where(values != 0, np.abs(values), 1.0), 1e-2 * np.abs(self._family.reference))
-        return np.array([slope(step) for step in np.diag(1e-5 * sizes)])
+        # A value near zero needs a longer step than its own size gives, unless that step already shows above rounding.
+        own = 1e-5 * np.where(values != 0, np.abs(values), 1.0)
+        steps = np.diag(np.maximum(own, 1e-7 * np.abs(self._family.reference)))
+        for k in np.flatnonzero(steps.diagonal() > 1e3 * own):
+            short = own * (steps[k] != 0)
+            if _LEAST_RISE * (1 + abs(total)) < abs(total_at(values + short) - total) < math.inf:
+                steps[k] = short
+        return np.array([slope(step) for step in steps])
 
     def _reject(self, error: Exception, values: np.ndarray) -> None:
         """Raise a run's error, unless it only shows that nothing is explained at these parameters."""

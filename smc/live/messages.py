@@ -58,7 +58,8 @@ Entry = Message | Restart
 
 def entries_of(row: Any, time: Any, id: Hashable, rules: Rules, cursor: Cursor) -> Sequence[Message | Table]:
     """Return the entries of an update, in turn. Each carries the id."""
-    ids = () if id is None else _digests(id, row)
+    is_absent = id is None or pd.isna(id) is True  # as in a frame's empty cell
+    ids = () if is_absent else (hashlib.sha256(str(id).encode()).hexdigest()[:16],)
     if type(row) is dict and time is not None:  # the commonest case, made quick
         time = parse_date(time)
         messages = [Message((row,), time, read_time(time), False, ids)]
@@ -72,18 +73,6 @@ def entries_of(row: Any, time: Any, id: Hashable, rules: Rules, cursor: Cursor) 
             [Message((record,), when, read_time(when), is_counted, ids) for record, when in rows], rules
         )
     return [Table(messages)] if rules.covariates and rules.is_table(messages[0].records[0]) else messages
-
-
-def _digests(id: Any, row: Any) -> tuple[str, ...]:
-    """Return what a repeat would share with this update: its id, and the columns that it names.
-
-    So two sensors may each count their own messages. A frame turns an id of 9 into 9.0, and a missing one into NaN.
-    """
-    if pd.isna(id) is True:
-        return ()
-    id = int(id) if isinstance(id, float) and id.is_integer() else id
-    columns = sorted(map(str, row.keys())) if hasattr(row, "keys") else []
-    return (hashlib.sha256(str((str(id), columns)).encode()).hexdigest()[:16],)
 
 
 def time_of(tick: Any, kind: str | None) -> Any:

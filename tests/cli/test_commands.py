@@ -108,7 +108,7 @@ def test_a_forecast_holds_the_level_and_adds_the_variances():
 def test_fit_estimates_what_is_not_set():
     fit = table(f"fit {NILE} --set noise=122.876")
     assert fit.estimate.to_dict() == pytest.approx({"sigma": 1469.18**0.5}, rel=1e-3)
-    assert list(fit) == ["estimate", "se"]
+    assert list(fit) == ["estimate", "se", "lower", "upper"]
 
 
 @pytest.mark.slow

@@ -100,5 +100,5 @@ def test_the_default_region_of_a_radar_is_one_turn(tmp_path, monkeypatch):
         " smc.models.RangeBearing(5, 1, compass=True, degrees=True))"
     )
     pd.DataFrame({"time": np.arange(12) // 2, "range": [500, 800] * 6, "bearing": [0.5, 359.5] * 6}).to_csv("scans.csv")
-    done = CliRunner().invoke(app, ["track", "scans.csv", "--model", "radar.py", "--smooth"])
+    done = run("track scans.csv --model radar.py --smooth")
     assert "bearing=0:360" in done.stderr and "2 tracks" in done.stderr

@@ -35,7 +35,7 @@ def test_gaussian_methods(method, name, tmp_path):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("linearisation", ["extended", "unscented"])
+@pytest.mark.parametrize("linearization", ["extended", "unscented"])
 @pytest.mark.parametrize(
     "problem", [manoeuvres, lambda: (switching(), frame(JUMPY)), lambda: (switching(opaque), frame(JUMPY))]
 )
@@ -186,7 +186,7 @@ def test_a_particle_filters_mode_probabilities():
     ("options", "message"),
     [
         ({"method": "ekf"}, "method='ekf' is not available"),
-        ({"linearisation": "unscented"}, "for method='imm'"),
+        ({"linearization": "unscented"}, "for method='imm'"),
         *(({"max_delay": delay}, "max_delay must be") for delay in (-1, np.nan, np.inf, "soon", "5", True, [1])),
         *(({"lag": lag}, "lag must be") for lag in (-1, 1.5, "3")),
         *(({"gate": gate}, "not a distance") for gate in (3, 0.01, 1, True, np.nan)),

@@ -167,7 +167,7 @@ def test_likely_mistakes_in_the_data_are_named():
     _, detections = scene_of().simulate(20, rng=0)
     with pytest.warns(UserWarning, match="outside the region"):
         smc.track_targets(scene_of(), detections + 1000)
-    with pytest.warns(UserWarning, match="bursts"):
+    with pytest.warns(UserWarning, match="bursts"), pytest.warns(UserWarning, match="time of its own, so"):
         smc.track_targets(scene_of(), detections.set_axis(detections.index + np.arange(len(detections)) * 1e-5))
     with pytest.raises(smc.DataError, match="'sky', which must be the same"):
         smc.track_targets(scene_of(detection=lambda x, step: step["sky"]), detections.assign(sky=detections.x / 1000))
