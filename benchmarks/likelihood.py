@@ -32,14 +32,15 @@ def race(method, n_rows):
     )
     rng = np.random.default_rng(0)
     likelihood(VALUES, rng)
-    run = likelihood._estimators.at(VALUES)._run
+    estimator = likelihood._estimators.at(VALUES)
+    (run,) = estimator._runs.values() if method in PARTICLE_METHODS else [estimator._run]
 
     def kernel():
         if method in PARTICLE_METHODS:
             run.cloud.key += 1  # The processor would learn the branches of one repeated run.
             run._sweeper.sweep(PROPAGATE | WEIGH | SETTLE, 0, n_rows * run.backend.schedule.n_stages)
         else:
-            run._kernel(run.linearisation.model, run._rows, run._workspace, run.records, 0, n_rows)
+            run._kernel(run.linearisation.model, run.rows, run._workspace, run.records, 0, n_rows)
 
     return least_microseconds(lambda: likelihood(VALUES, rng), kernel)
 
