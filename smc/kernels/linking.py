@@ -1,7 +1,7 @@
 """Spares Numba the work that our kernels do not need, which is about a third of its time.
 
 The methods that are overridden here are private to Numba. They are tried on a tiny kernel before their first use. If
-that fails, Numba's own compiler is used, which is only slower.
+that fails, Numba's own compiler is used. It gives the same results, but may take minutes over a first run.
 """
 
 from __future__ import annotations
