@@ -31,8 +31,8 @@ def interleaving_column(labels: pd.DataFrame, readings: pd.DataFrame, is_strict:
     Either it has the name of an identifier, or the readings change far less within its groups than between rows.
     If it `is_strict`, a name alone is not enough, and nor are whole numbers that could be a known state.
     """
-    readings = readings[:_MOST_ROWS].reset_index(drop=True).astype(float)
-    for name, codes in _groupings(labels[:_MOST_ROWS]):
+    readings = readings.iloc[:_MOST_ROWS].reset_index(drop=True).astype(float)
+    for name, codes in _groupings(labels.iloc[:_MOST_ROWS]):
         within, overall = readings.groupby(codes).diff().abs().mean(), readings.diff().abs().mean()
         is_smoother = (overall > 0).any() and (within < _MUCH_SMOOTHER * overall)[overall > 0].all()
         is_named = bool(_NAMES.fullmatch(str(name)))

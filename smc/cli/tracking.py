@@ -137,8 +137,9 @@ def _region(readings: pd.DataFrame, ends: list[str] | None, turns: dict[Any, flo
     margins = (0.01 * (readings.max() - readings.min())).replace(0, 1)
     region = dict(zip(readings, zip(readings.min() - margins, readings.max() + margins, strict=True), strict=True))
     for name, turn in turns.items():
-        excess = max(region[name][1] - region[name][0] - turn, 0.0)
-        region[name] = region[name][0] + excess / 2, region[name][1] - excess / 2
+        if region[name][1] - region[name][0] > turn:
+            start = round((sum(region[name]) - turn) / 2, 12) + 0.0  # so that a zero is printed as one
+            region[name] = start, start + turn
     for given in ends or ():
         name, _, span = given.rpartition("=")
         try:

@@ -70,9 +70,9 @@ def test_each_motion(model):
 
 
 def test_a_row_of_empty_cells_is_a_scan_that_saw_nothing():
-    pd.concat([DETECTIONS.loc[:9], DETECTIONS[:0].reindex([10]), DETECTIONS.loc[11:20]]).rename_axis("scan").to_csv(
-        "gap.csv"
-    )
+    pd.concat([DETECTIONS.loc[:9], pd.DataFrame(np.nan, [10], DETECTIONS.columns), DETECTIONS.loc[11:20]]).rename_axis(
+        "scan"
+    ).to_csv("gap.csv")
     existence = table(run(f"track gap.csv --time scan {SET} --set detection=0.9")).existence
     assert existence.loc[10].max() < 0.95 < existence.loc[9].max()
 

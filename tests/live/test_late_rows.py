@@ -175,8 +175,8 @@ def test_a_reading_that_was_rejected_for_a_stale_place_is_judged_again():
 
 
 def test_ids_of_frames_and_of_counted_rows():
-    live = smc.KalmanFilter(vessel(), max_delay=10).update(DATA[:3], id="a").update(DATA[:2], id="a")
-    assert_same_bits(live.update(DATA[1:4], id="a"), smc.kalman_filter(vessel(), DATA[:4]))
+    live = smc.KalmanFilter(vessel(), max_delay=10).update(DATA.iloc[:3], id="a").update(DATA.iloc[:2], id="a")
+    assert_same_bits(live.update(DATA.iloc[1:4], id="a"), smc.kalman_filter(vessel(), DATA.iloc[:4]))
     with pytest.warns(UserWarning, match="not as a repeat"):
         smc.KalmanFilter(walk()).update({"y": 3.0}, id="a").update({"y": 3.0}, id="a")
 

@@ -39,8 +39,8 @@ def test_gaussian_methods(method, name, tmp_path):
 @pytest.mark.parametrize(
     "problem", [manoeuvres, lambda: (switching(), frame(JUMPY)), lambda: (switching(opaque), frame(JUMPY))]
 )
-def test_modes(problem, linearisation, tmp_path):
-    live, batch = row_by_row(kalman(smc.imm_filter, "imm", linearization=linearisation), *problem(), tmp_path)
+def test_modes(problem, linearization, tmp_path):
+    live, batch = row_by_row(kalman(smc.imm_filter, "imm", linearization=linearization), *problem(), tmp_path)
     assert live.probabilities("mode").tolist() == batch.probabilities("mode").iloc[-1].tolist()
     np.testing.assert_allclose(live.quantile(0.2), batch.quantile(0.2).iloc[-1])
 

@@ -61,7 +61,7 @@ def test_jitter_keeps_the_genealogy_through_a_look_ahead():
 def test_the_bootstrap_filter_gives_the_batch_fixed_lag_smoother():
     live = feed(smc.ParticleFilter(vessel(), n_particles=3000, lag=3, rng=0), voyage(12))
     batch = smc.particle_smoother(vessel(), voyage(12), n_particles=3000, method="fixed_lag", lag=3, rng=0)
-    np.testing.assert_allclose(live.smoothed.quantile(0.05), batch.quantile(0.05)[-4:], rtol=1e-12)
+    np.testing.assert_allclose(live.smoothed.quantile(0.05), batch.quantile(0.05).iloc[-4:], rtol=1e-12)
     np.testing.assert_allclose(live.smoothed.mean.iloc[-1], live.mean, rtol=1e-12)
 
 
@@ -98,7 +98,7 @@ def test_late_and_rejected_rows_count_as_in_the_filter():
         smc.KalmanFilter(vessel(), lag=3, max_delay=5, gate=0.9999), spoilt.iloc[[*range(len(data) - 2), -1, -2]]
     )
     expected = smc.kalman_smoother(vessel(), spoilt.replace(500.0, np.nan))
-    np.testing.assert_allclose(live.smoothed.mean, expected.mean[-4:], rtol=1e-9)
+    np.testing.assert_allclose(live.smoothed.mean, expected.mean.iloc[-4:], rtol=1e-9)
 
 
 def test_it_goes_back_no_further_than_a_reset():
