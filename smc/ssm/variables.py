@@ -10,7 +10,7 @@ import itertools
 import sys
 import sysconfig
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from smc.errors import is_library_file
@@ -93,22 +93,22 @@ def names_in_code(code: types.CodeType) -> Names:
         elif first.argrepr == "+=" and second.opname in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"):
             additions.append(second.argval)
 
-    def targets(writes: Iterable[dis.Instruction]) -> list[Any]:
+    # Python 3.13 joins two local variables in one instruction, which has the position of the first.
+    pairs = [(one, following) for one, following in itertools.pairwise(instructions) if "_LOAD_FAST" in one.opname]
+    loads = [one for one in instructions if one.opname.startswith(("LOAD_FAST", *variables, *members))]
+
+    def targets(writes: list[dis.Instruction]) -> list[Any]:
         """Return the names that lead to what is written. In the source, they begin where the write does."""
         starts = set(map(_start, writes))
-        loads = (
-            instruction
-            for instruction in instructions
-            if instruction.opname.startswith(("LOAD_FAST", *variables, *members))
-        )
-        return [instruction.argval for instruction in loads if _start(instruction) in starts]
+        names = [one.argval[0] if "_LOAD_FAST" in one.opname else one.argval for one in loads if _start(one) in starts]
+        return names + [
+            pair.argval[1]
+            for pair, following in pairs
+            if any(_lies_in(following, write) and not _lies_in(pair, write) for write in writes)
+        ]
 
-    stores = targets(
-        instruction for instruction in instructions if instruction.opname in ("STORE_SUBSCR", "STORE_SLICE")
-    )
-    called = targets(
-        instruction for instruction in instructions if instruction.opname in members and instruction.argval in _CHANGING
-    )
+    stores = targets([one for one in instructions if one.opname in ("STORE_SUBSCR", "STORE_SLICE")])
+    called = targets([one for one in instructions if one.opname in members and one.argval in _CHANGING])
     return Names(
         tuple(dict.fromkeys(named("LOAD_GLOBAL"))),
         bool(named("COMPARE_OP", "CONTAINS_OP")),
@@ -125,6 +125,12 @@ def names_in_code(code: types.CodeType) -> Names:
 
 def _start(instruction: dis.Instruction) -> Any:
     return instruction.positions and (instruction.positions.lineno, instruction.positions.col_offset)
+
+
+def _lies_in(inner: dis.Instruction, outer: dis.Instruction) -> bool:
+    if inner.positions is None or outer.positions is None or None in (*inner.positions, *outer.positions):
+        return False
+    return _start(outer) <= _start(inner) < (outer.positions.end_lineno, outer.positions.end_col_offset)
 
 
 @functools.lru_cache(maxsize=256)
