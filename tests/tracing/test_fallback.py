@@ -134,6 +134,7 @@ def test_integers_too_large_for_the_tape_are_an_error():
         smc.particle_filter(model, np.zeros(9), engine="compiled")
 
 
+@pytest.mark.filterwarnings("ignore:.*draws random numbers of its own")  # It is given only if a trial call jumps.
 def test_a_rare_event_from_a_new_generator_is_not_frozen():
     def jump(x, step):
         return {"x": smc.Normal(100.0 * (np.random.default_rng().random() < 0.02), 1.0)}
