@@ -12,9 +12,9 @@ from tests.results.fixtures import DATA, FOLDER, level, results
 pytestmark = pytest.mark.skipif(int(pd.__version__[0]) < 3, reason="pandas cannot read the pickles of a later version")
 
 
-@pytest.fixture(scope="module")
-def stored():
-    return pickle.loads((FOLDER / "1.pickle").read_bytes())
+@pytest.fixture(scope="module", params=sorted(path.name for path in FOLDER.glob("*.pickle")))
+def stored(request):
+    return pickle.loads((FOLDER / request.param).read_bytes())
 
 
 def test_they_hold_what_they_would_today(stored):
