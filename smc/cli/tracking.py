@@ -64,10 +64,15 @@ class _Scenes:
         self._rates: dict[str, Any] = {name: rate for name, rate in settings.items() if name != _SPEED}
         self._speed = settings.get(_SPEED)
         self._has_speed = has_speed
-        self._columns = job.setting.columns if job.setting else specify(job.build()()).columns
-        own = None if job.setting else specify(job.build()())
-        angles = [name for name in self._columns if own is not None and own.layout.is_direction(name)]
-        turns = {name: 360.0 if own is not None and name in own.degrees else math.tau for name in angles}
+        turns: dict[Any, float] = {}
+        self._columns: Any
+        if job.setting:
+            self._columns = job.setting.columns
+        else:
+            own = specify(job.build()())
+            self._columns = own.columns
+            angles = filter(own.layout.is_direction, own.columns)
+            turns = {name: 360.0 if name in own.degrees else math.tau for name in angles}
         self._region = _region(job.data[self._columns], ends, turns)
         say("Region: " + ", ".join(f"{name}={low:.6g}:{high:.6g}" for name, (low, high) in self._region.items()))
 

@@ -29,7 +29,7 @@ from smc.ssm.operations import DENSITY
 from smc.ssm.outer_state import undoing_writes
 from smc.ssm.parts import Part
 from smc.ssm.traces import Tabulated, Trace
-from smc.ssm.variables import functions_of, makes_unseeded_generator
+from smc.ssm.variables import maker_of_unseeded_generator
 from smc.ssm.verification import Verifier
 from smc.tracing.checks import obeys
 from smc.tracing.graph import (
@@ -91,10 +91,9 @@ def _trace_part(part: Part, trial: DryRun, most_groups: float) -> list[Trace]:
     """Trace a copy of a part, and refuse the part if tracing changes the copy. A graph cannot repeat such a change."""
     if all(map(is_only_matrices, part.definitions)):
         return _trace_groups(part, trial, most_groups, compares=False)
-    for function in (function for definition in part.definitions for function in functions_of(definition)):
-        # Two traces would differ if such draws entered every call, but not if they only decide a rare event.
-        if function.__name__ != "__post_init__" and makes_unseeded_generator(function.__code__):
-            raise _stateful(part, f"draws its own random numbers, from a generator that {function.__name__} makes")
+    # Two traces would differ if such draws entered every call, but not if they only decide a rare event.
+    if maker := maker_of_unseeded_generator(part.definitions):
+        raise _stateful(part, f"draws its own random numbers, from a generator that {maker.__name__} makes")
     copied = part.copy()
     before = _contents(copied)
     try:

@@ -18,7 +18,7 @@ from smc.ssm.outer_state import undoing_writes
 from smc.ssm.parts import Part
 from smc.ssm.schedule import Schedule
 from smc.ssm.trial_steps import trial_steps
-from smc.ssm.variables import functions_of, makes_unseeded_generator
+from smc.ssm.variables import maker_of_unseeded_generator
 
 _FEW_PARTICLES = 17
 
@@ -124,8 +124,7 @@ class _Restarting(np.random.Generator):
 @np.errstate(all="ignore")
 def _review_mixing(part: Part, member: int, states: Arrays) -> str | None:
     """Look for an output that changes for the first particle when the others become copies of it, or are gone."""
-    functions = (function for definition in part.definitions for function in functions_of(definition))
-    if any(makes_unseeded_generator(function.__code__) for function in functions):
+    if maker_of_unseeded_generator(part.definitions):
         return None  # Its results may differ by chance, which would be taken for mixing.
     name = part.components[0].name
     among, n_draws = _first_draws_fixed(part, member, states)

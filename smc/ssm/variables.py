@@ -10,7 +10,7 @@ import itertools
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from smc.errors import is_library_file
@@ -165,14 +165,21 @@ def functions_of(definition: Any) -> list[types.FunctionType]:
     return [function for owner in (definition.__class__, *held) for function in usage_by(owner).functions]
 
 
+def maker_of_unseeded_generator(definitions: Iterable[Any]) -> types.FunctionType | None:
+    """Return a function of some components that makes an unseeded generator each time it is called, if any does."""
+    functions = (one for definition in definitions for one in functions_of(definition))
+    makers = (one for one in functions if one.__name__ != "__post_init__" and _makes_unseeded_generator(one.__code__))
+    return next(makers, None)
+
+
 @functools.lru_cache(maxsize=1024)
-def makes_unseeded_generator(code: types.CodeType) -> bool:
+def _makes_unseeded_generator(code: types.CodeType) -> bool:
     """Return whether some code, or code nested in it, calls the maker of a random generator with no arguments."""
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("PRECALL", "PUSH_NULL")]
     return any(
         load.opname.startswith("LOAD") and load.argval in _MAKERS and (call.opname, call.arg) == ("CALL", 0)
         for load, call in itertools.pairwise(steps)
-    ) or any(makes_unseeded_generator(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
+    ) or any(_makes_unseeded_generator(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
 
 
 def _is_generator(value: Any) -> bool:
