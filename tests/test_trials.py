@@ -103,3 +103,23 @@ def test_a_gradient_by_differences_is_right_far_below_the_parameters_of_the_firs
     likelihood = smc.Likelihood(build, {"size": 1e25}, data, method="laplace")
     slope = (likelihood([2.001]) - likelihood([1.999])) / 0.002
     assert likelihood.value_and_gradient([2.0])[1]["size"] == pytest.approx(slope, rel=1e-4)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("times", "unit"), [(pd.date_range("2024-01-01", periods=12), "1D"), (range(5, 17), None)])
+def test_a_forecast_from_a_posterior_warns_if_its_season_would_shift(times, unit):
+    class Seasonal(smc.Observation):
+        columns = ["y"]
+
+        def distribution(self, x, step):
+            return {"y": smc.Normal(x.h + np.sin(step.t), 1.0)}
+
+    def build(variance):
+        walk = smc.LinearGaussianTransition(1, variance)
+        return smc.StateSpaceModel({"h": smc.Normal(0, 1)}, walk, Seasonal(), time_unit=unit)
+
+    data = pd.DataFrame({"y": np.sin(np.arange(12.0))}, times)
+    posterior = smc.kalman_mcmc(build, {"variance": smc.Uniform(0.1, 1)}, data, rng=0)
+    smc.forecast_posterior(build, posterior, data, 2, n_draws=2, rng=0)
+    with pytest.warns(UserWarning, match="season or trend is shifted"):
+        smc.forecast_posterior(build, posterior, data.iloc[3:], 2, n_draws=2, rng=0)

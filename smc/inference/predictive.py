@@ -20,8 +20,12 @@ from smc.hmm.filtering import hmm_filter
 from smc.mcmc.parameters import Named, Space
 from smc.particle.filtering import particle_filter
 from smc.results.estimate import Estimate, GaussianEstimate, ParticleEstimate
+from smc.results.parameters import ModelPosterior
 from smc.results.posterior import Posterior
-from smc.ssm.model import StateSpaceModel
+from smc.schedule.steps import NOW
+from smc.ssm.dry_run import dry_run
+from smc.ssm.model import StateSpaceModel, specify
+from smc.ssm.schedule import Schedule
 from smc.typing import Data, Seed
 from smc.weights import check_levels
 
@@ -90,6 +94,8 @@ def forecast_posterior(
     named = Named(build, space.shapes, "build")
     chosen = draws[space.labels].to_numpy(float)[np.linspace(0, len(draws) - 1, n_draws).round().astype(int)]
     models = [named(space.unflatten(values)) for values in chosen]
+    if isinstance(posterior, ModelPosterior):
+        _warn_of_shifted_clock(models[0], data, posterior._evidence.index[0])
     method = choose_filter(models[0], data, engine, generator)
     forecasts: list[Forecast] = []
     warned: dict[type[Warning], list[Note]] = {}
@@ -115,6 +121,19 @@ def forecast_posterior(
 
 def _sensors(model: StateSpaceModel) -> Sequence[Any]:
     return model.observation if isinstance(model.observation, list | tuple) else [model.observation]
+
+
+def _warn_of_shifted_clock(model: StateSpaceModel, data: Data, first_fitted: Any) -> None:
+    """Warn if ``step.t`` counts from another time than it did for the posterior, which would shift a season."""
+    schedule = Schedule.on_data(specify(model), data, "filter")
+    first = schedule.index[0]
+    if model.t0 is None and first != first_fitted:
+        dry_run(schedule)
+        if any(NOW in part.steps.read for part in schedule.parts):
+            warn(
+                f"The model reads step.t, which counts from the first row. That is {first}, but for the posterior it "
+                f"was {first_fitted}, so any season or trend is shifted. Begin at the same time, or give the model t0."
+            )
 
 
 def _space_of(labels: Sequence[str]) -> Space:
